@@ -1,0 +1,1 @@
+"""ipuc: an open compiler toolchain for Graphcore's IPU."""

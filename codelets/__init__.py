@@ -1,0 +1,1 @@
+"""The kinds of vertex: each has a signature, a numpy body and a cycle cost."""

@@ -1,0 +1,33 @@
+"""The ways in which a reduction combines elements."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..target.dtypes import Array, DType, Shape, extremes, widen
+
+Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge"]
+"""`merge` ors the bits: it joins partials of which at most one is not all zeros, for any type."""
+
+UFUNCS: dict[Combiner, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def identity(combiner: Combiner, dtype: DType) -> float:
+    if combiner in ("max", "min"):
+        return extremes(dtype)[combiner == "min"]
+    return int(combiner == "mul")
+
+
+def combine(combiner: Combiner, x: Array, axes: Shape) -> Array:
+    """Reduces `axes` to extent 1. Narrow floats give float32."""
+    if combiner == "merge":
+        bits = x.view(f"u{x.itemsize}")
+        return np.bitwise_or.reduce(bits, axes, keepdims=True).view(x.dtype)
+    wide = widen(x)
+    start = identity(combiner, x.dtype)
+    return np.asarray(UFUNCS[combiner].reduce(wide, axes, wide.dtype, None, True, start))

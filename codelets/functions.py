@@ -1,0 +1,188 @@
+"""The elementwise functions, as one table. Each row is an `ipu` op and a kind of vertex."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..target.dtypes import BOOL, Array, DType, kind, widen
+
+# erf(x) = tanh(x * P(x * x)) on [-4, 4]: a minimax fit with a relative error under 1e-7.
+_ERF_POLYNOMIAL = (
+    1.41894485e-07,
+    -5.66903958e-06,
+    8.7639926e-05,
+    -6.19789687e-04,
+    -1.91826844e-04,
+    1.02769055e-01,
+    1.12837927,
+)
+_ERF_SATURATES = 4.0
+
+
+def _erf(x: Array, scale: float = 1.0) -> Array:
+    """erf(scale * x). numpy has none."""
+    limit = _ERF_SATURATES / scale
+    x = np.clip(x, -limit, limit)
+    square = x * x
+    degree = len(_ERF_POLYNOMIAL) - 1
+    terms = [c * scale ** (2 * (degree - i) + 1) for i, c in enumerate(_ERF_POLYNOMIAL)]
+    total = np.asarray(square * terms[0])
+    for term in terms[1:-1]:
+        total += term
+        total *= square
+    total += terms[-1]
+    total *= x
+    return np.tanh(total, out=total)
+
+
+def _gate(x: Array, signed_gate: Array) -> Array:
+    signed_gate *= 0.5
+    signed_gate += 0.5
+    signed_gate *= x
+    return signed_gate
+
+
+def _gelu_erf(x: Array) -> Array:
+    return _gate(x, _erf(x, math.sqrt(0.5)))
+
+
+def _gelu(x: Array) -> Array:
+    scale = math.sqrt(2 / math.pi)
+    inner = np.asarray(x * x)
+    inner *= 0.044715 * scale
+    inner += scale
+    inner *= x
+    return _gate(x, np.tanh(inner, out=inner))
+
+
+def _sigmoid(x: Array) -> Array:
+    total = np.asarray(np.exp(-x))
+    total += 1
+    return np.reciprocal(total, out=total)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    """Integers round toward zero."""
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def _power(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    # numpy refuses negative integer exponents, whose results truncate to 0 unless |x| is 1.
+    magnitude = np.power(x, np.where(y < 0, y & 1, y))
+    return np.where((y < 0) & (np.abs(x) != 1), 0, magnitude)
+
+
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    return np.minimum(np.maximum(x, low), high)
+
+
+def _relu(x: Array) -> Array:
+    # numpy vectorises a maximum of two arrays, but not one with a scalar.
+    zeros = np.zeros_like(x)
+    return np.maximum(x, zeros, out=zeros)
+
+
+def _rsqrt(x: Array) -> Array:
+    return np.reciprocal(np.sqrt(x))
+
+
+class Function(NamedTuple):
+    name: str
+    arity: int
+    kinds: str
+    """The kinds of element that it takes (see `Element.kind`)."""
+    body: Callable[..., Any]
+    cycles: tuple[float, float, float]
+    """Tile cycles for one element: float, half, int32."""
+    is_test: bool = False
+    """Whether the result is bool, whatever the operands are."""
+
+    def result_dtype(self, dtype: DType) -> DType:
+        return BOOL if self.is_test else dtype
+
+    def operand_dtypes(self, dtype: DType) -> tuple[DType, ...]:
+        return (BOOL, dtype, dtype) if self.name == "where" else (dtype,) * self.arity
+
+    def accepts(self, dtype: DType) -> bool:
+        return kind(dtype) in self.kinds
+
+    def evaluate(self, *operands: Array) -> Array:
+        dtype = self.result_dtype(operands[-1].dtype)
+        return np.asarray(self.body(*map(widen, operands))).astype(dtype, copy=False)
+
+
+_NUMBER, _ANY = "fiu", "fiub"
+_TRIGONOMETRIC, _INVERSE_TRIGONOMETRIC, _HYPERBOLIC = (2304, 25, 0), (136, 144.5, 0), (12, 6, 0)
+_COMPARE, _COMPARE_OR_EQUAL = (3.5, 2.25, 5.5), (3.5, 2.25, 6.5)
+
+FUNCTIONS = {
+    row.name: row
+    for row in (
+        Function("neg", 1, _NUMBER, np.negative, (1, 0.5, 6)),
+        Function("abs", 1, _NUMBER, np.abs, (5, 5, 6)),
+        Function("sign", 1, _NUMBER, np.sign, (4.5, 2.25, 9)),
+        Function("square", 1, _NUMBER, np.square, (1, 0.5, 2.5)),
+        Function("relu", 1, _NUMBER, _relu, (1.5, 0.75, 7)),
+        Function("exp", 1, "f", np.exp, (3, 1, 0)),
+        Function("expm1", 1, "f", np.expm1, (4, 1.5, 0)),
+        Function("log", 1, "f", np.log, (6, 1, 0)),
+        Function("log1p", 1, "f", np.log1p, (7, 1.5, 0)),
+        Function("sqrt", 1, "f", np.sqrt, (5, 5.75, 0)),
+        Function("rsqrt", 1, "f", _rsqrt, (4, 4.75, 0)),
+        Function("reciprocal", 1, "f", np.reciprocal, (3, 3.75, 0)),
+        Function("sigmoid", 1, "f", _sigmoid, (6, 1.5, 0)),
+        Function("tanh", 1, "f", np.tanh, (6, 1, 0)),
+        Function("erf", 1, "f", _erf, (41, 13, 0)),
+        Function("gelu", 1, "f", _gelu, (12, 4, 0)),
+        Function("gelu_erf", 1, "f", _gelu_erf, (22, 16, 0)),
+        Function("floor", 1, "f", np.floor, (3, 1.5, 0)),
+        Function("ceil", 1, "f", np.ceil, (3, 1.5, 0)),
+        Function("round", 1, "f", np.rint, (3, 1.5, 0)),
+        Function("sin", 1, "f", np.sin, _TRIGONOMETRIC),
+        Function("cos", 1, "f", np.cos, _TRIGONOMETRIC),
+        Function("tan", 1, "f", np.tan, _TRIGONOMETRIC),
+        Function("asin", 1, "f", np.arcsin, _INVERSE_TRIGONOMETRIC),
+        Function("acos", 1, "f", np.arccos, _INVERSE_TRIGONOMETRIC),
+        Function("atan", 1, "f", np.arctan, _INVERSE_TRIGONOMETRIC),
+        Function("sinh", 1, "f", np.sinh, _HYPERBOLIC),
+        Function("cosh", 1, "f", np.cosh, _HYPERBOLIC),
+        Function("asinh", 1, "f", np.arcsinh, _HYPERBOLIC),
+        Function("acosh", 1, "f", np.arccosh, _HYPERBOLIC),
+        Function("atanh", 1, "f", np.arctanh, _HYPERBOLIC),
+        Function("is_nan", 1, "f", np.isnan, _COMPARE, is_test=True),
+        Function("is_inf", 1, "f", np.isinf, _COMPARE, is_test=True),
+        Function("not", 1, "iub", np.invert, (0, 0, 7)),
+        Function("add", 2, _NUMBER, np.add, (1.5, 0.75, 7)),
+        Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7)),
+        Function("mul", 2, _NUMBER, np.multiply, (1.5, 0.75, 7)),
+        Function("div", 2, _NUMBER, _divide, (5, 5.25, 277)),
+        Function("pow", 2, _NUMBER, _power, (312, 325, 32)),
+        Function("fmod", 2, _NUMBER, np.fmod, (66.5, 75, 292)),
+        Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292)),
+        Function("max", 2, _ANY, np.maximum, (1.5, 1, 7)),
+        Function("min", 2, _ANY, np.minimum, (1.5, 1, 7)),
+        Function("atan2", 2, "f", np.arctan2, _INVERSE_TRIGONOMETRIC),
+        Function("and", 2, "iub", np.bitwise_and, (0, 0, 7)),
+        Function("or", 2, "iub", np.bitwise_or, (0, 0, 7)),
+        Function("xor", 2, "iub", np.bitwise_xor, (0, 0, 7)),
+        Function("shift_left", 2, "iu", np.left_shift, (0, 0, 7)),
+        Function("shift_right", 2, "iu", np.right_shift, (0, 0, 7)),
+        Function("equal", 2, _ANY, np.equal, _COMPARE, is_test=True),
+        Function("not_equal", 2, _ANY, np.not_equal, (5, 2.75, 5.5), is_test=True),
+        Function("less", 2, _ANY, np.less, _COMPARE, is_test=True),
+        Function("less_equal", 2, _ANY, np.less_equal, _COMPARE_OR_EQUAL, is_test=True),
+        Function("greater", 2, _ANY, np.greater, _COMPARE, is_test=True),
+        Function("greater_equal", 2, _ANY, np.greater_equal, _COMPARE_OR_EQUAL, is_test=True),
+        Function("where", 3, _ANY, np.where, (5, 5, 5)),
+        Function("clip", 3, _NUMBER, _clip, (1, 0.5, 7)),
+    )
+}
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """A cast as in C: floats truncate to integers, integers wrap, and floats do not saturate."""
+    return widen(array).astype(dtype)

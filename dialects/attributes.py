@@ -1,0 +1,103 @@
+"""Attributes that hold plain Python data, in `.data`."""
+
+from typing import Any, ClassVar, Self, TypeVar
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ..target import Target
+from ..target.dtypes import DType
+from .literals import format_literal, from_literal, parse_literal, to_literal
+
+_T = TypeVar("_T")
+
+
+class PlainAttr(Data[_T]):
+    """Data of the type `HOLDS`, which an op's custom syntax shows as a bare literal."""
+
+    HOLDS: ClassVar[Any]
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        """Converts `value`, or raises ValueError."""
+        return cls(from_literal(value, cls.HOLDS))
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> _T:
+        start = parser.pos
+        try:
+            return cls.of(parse_literal(parser)).data
+        except ValueError as error:
+            parser.raise_error(str(error), start)
+
+    def format_bare(self) -> str:
+        return format_literal(to_literal(self.data))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> _T:
+        with parser.in_angle_brackets():
+            return cls.parse_bare(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.format_bare()}>")
+
+
+@irdl_attr_definition
+class Flag(PlainAttr[bool]):
+    name = "ipu.flag"
+    HOLDS = bool
+
+
+@irdl_attr_definition
+class Int(PlainAttr[int]):
+    name = "ipu.int"
+    HOLDS = int
+
+
+@irdl_attr_definition
+class Ints(PlainAttr[tuple[int, ...]]):
+    name = "ipu.ints"
+    HOLDS = tuple[int, ...]
+
+
+@irdl_attr_definition
+class Real(PlainAttr[float]):
+    name = "ipu.real"
+    HOLDS = float
+
+
+@irdl_attr_definition
+class Reals(PlainAttr[tuple[float, ...]]):
+    name = "ipu.reals"
+    HOLDS = tuple[float, ...]
+
+
+@irdl_attr_definition
+class Text(PlainAttr[str]):
+    name = "ipu.text"
+    HOLDS = str
+
+
+@irdl_attr_definition
+class Texts(PlainAttr[tuple[str, ...]]):
+    name = "ipu.texts"
+    HOLDS = tuple[str, ...]
+
+
+@irdl_attr_definition
+class TargetAttr(PlainAttr[Target]):
+    """The chip that a module is compiled for. Fields that are left out are the mk2's."""
+
+    name = "ipu.target"
+    HOLDS = Target
+
+
+@irdl_attr_definition
+class DTypeAttr(PlainAttr[DType]):
+    name = "ipu.dtype"
+    HOLDS = DType
+
+
+PLAIN_ATTRIBUTES = (Flag, Int, Ints, Real, Reals, Text, Texts, TargetAttr, DTypeAttr)

@@ -1,0 +1,226 @@
+"""What the ops of all our dialects share: one way to build them, and one syntax.
+
+    %y, %z = dialect.op %a, _, %c {axis = 1} {…regions…} : type of y, type of z
+
+`_` stands for an optional operand or result that is absent. Properties at their default are left
+out. Operand types are not repeated, so a value must be defined above its uses.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, Self, TypeVar, cast
+
+from xdsl.dialects.builtin import DenseArrayBase, i32
+from xdsl.ir import Attribute, OpResult, Region, SSAValue
+from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from .attributes import PlainAttr
+
+_T = TypeVar("_T")
+_OPERAND_SIZES, _RESULT_SIZES = "operandSegmentSizes", "resultSegmentSizes"
+_Definitions = Sequence[tuple[str, object]]
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> DenseArrayBase[Any]:
+    sizes = [int(item is not None) for item in positional[: len(definitions)]]
+    sizes += [0] * (len(definitions) - len(sizes))
+    last = definitions[-1][1]
+    if len(positional) > len(definitions):
+        require(
+            isinstance(last, VariadicDef) and not isinstance(last, OptionalDef),
+            f"expected at most {len(definitions)} values, not {len(positional)}",
+        )
+        sizes[-1] = sum(item is not None for item in positional[len(definitions) - 1 :])
+    return DenseArrayBase.from_list(i32, sizes)
+
+
+def _with_holes(values: Iterable[_T], sizes: Attribute | None) -> list[_T | None]:
+    if sizes is None:
+        return list(values)
+    remaining = iter(values)
+    positional: list[_T | None] = []
+    for size in cast(DenseArrayBase[Any], sizes).get_values():
+        positional += [next(remaining, None) for _ in range(int(size))] or [None]
+    while positional and positional[-1] is None:
+        positional.pop()
+    return positional
+
+
+class BaseOp(IRDLOperation):
+    """An op whose properties are plain data."""
+
+    @classmethod
+    @cache
+    def property_classes(cls) -> Mapping[str, type[PlainAttr[Any]] | None]:
+        """The class of each property, or None for one that holds any attribute."""
+        classes: dict[str, type[PlainAttr[Any]] | None] = {}
+        for name, definition in cls.get_irdl_definition().properties.items():
+            if name not in (_OPERAND_SIZES, _RESULT_SIZES):
+                bases = definition.constr.get_bases() or ()
+                classes[name] = next((b for b in bases if issubclass(b, PlainAttr)), None)
+        return classes
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue | None] = (),
+        result_types: Sequence[Attribute | None] = (),
+        regions: Sequence[Region] = (),
+        /,
+        **properties: Any,
+    ) -> Self:
+        """Builds the op from positional operands and Python values. None means absent."""
+        converted = {
+            name: cls._convert(name, value)
+            for name, value in properties.items()
+            if value is not None
+        }
+        definition = cls.get_irdl_definition()
+        for key, definitions, positional in (
+            (_OPERAND_SIZES, definition.operands, operands),
+            (_RESULT_SIZES, definition.results, result_types),
+        ):
+            if key in definition.properties:
+                converted[key] = _segment_sizes(definitions, positional)
+            else:
+                present = [item is not None for item in positional]
+                require(present == sorted(present, reverse=True), "a required value is absent")
+        return cls.create(
+            operands=[operand for operand in operands if operand is not None],
+            result_types=[type for type in result_types if type is not None],
+            properties=converted,
+            regions=regions,
+        )
+
+    @classmethod
+    def _convert(cls, name: str, value: Any) -> Attribute:
+        classes = cls.property_classes()
+        require(name in classes, f"{cls.name} has no property {name!r}")
+        if isinstance(value, Attribute) or (holder := classes[name]) is None:
+            return value
+        try:
+            return holder.of(value)
+        except ValueError as error:
+            raise VerifyException(f"{name}: {error}") from None
+
+    def set(self, **properties: Any) -> None:
+        """Changes properties, given as Python values. None removes one."""
+        for name, value in properties.items():
+            if value is None:
+                self.properties.pop(name, None)
+            else:
+                self.properties[name] = self._convert(name, value)
+
+    def settings(self) -> dict[str, Any]:
+        """The properties that are present, as the Python values that `make` takes."""
+        present = ((name, self.properties.get(name)) for name in self.property_classes())
+        return {
+            name: cast(PlainAttr[Any], value).data if isinstance(value, PlainAttr) else value
+            for name, value in present
+            if value is not None
+        }
+
+    @property
+    def positional_operands(self) -> list[SSAValue | None]:
+        """The operands, with None for each absent one before the last that is present."""
+        return _with_holes(self.operands, self.properties.get(_OPERAND_SIZES))
+
+    @property
+    def positional_results(self) -> list[OpResult | None]:
+        return _with_holes(self.results, self.properties.get(_RESULT_SIZES))
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            printer.print_string(" ")
+            printer.print_list(
+                self.positional_operands,
+                lambda v: printer.print_string("_") if v is None else printer.print_operand(v),
+            )
+        self.print_tail(printer)
+
+    def print_tail(self, printer: Printer, shown: Sequence[str] = ()) -> None:
+        """Prints all that follows the operands, except the properties already `shown`."""
+        definitions = self.get_irdl_definition().properties
+        entries = [
+            f"{name} = {_format_property(value)}"
+            for name in self.property_classes()
+            if (value := self.properties.get(name)) is not None and name not in shown
+            if repr(value) != repr(definitions[name].default_value)
+        ]
+        if entries or (self.regions and self.property_classes()):
+            printer.print_string(" {" + ", ".join(entries) + "}")
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(
+                self.positional_results,
+                lambda v: (
+                    printer.print_string("_") if v is None else printer.print_attribute(v.type)
+                ),
+            )
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands: list[SSAValue | None] = []
+        # An op with no operands may be followed by the results of the next one.
+        line_start = parser.lexer.input.content.rfind("\n", 0, parser.pos)
+        on_same_line = parser.lexer.input.content[line_start + 1 : parser.pos].strip()
+        if on_same_line and parser.lexer.input.at(parser.pos) in ("%", "_"):
+            operands = parser.parse_comma_separated_list(
+                parser.Delimiter.NONE,
+                lambda: None if parser.parse_optional_keyword("_") else parse_value(parser),
+            )
+        return cls.parse_tail(parser, operands)
+
+    @classmethod
+    def parse_tail(cls, parser: Parser, operands: Sequence[SSAValue | None], **shown: Any) -> Self:
+        def entry() -> tuple[str, Attribute]:
+            name = parser.parse_identifier()
+            if name not in classes:
+                parser.raise_error(f"{cls.name} has no property {name!r}")
+            parser.parse_punctuation("=")
+            holder = classes[name]
+            return name, holder(holder.parse_bare(parser)) if holder else parser.parse_attribute()
+
+        start, classes = parser.pos, cls.property_classes()
+        if classes:
+            entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry)
+            shown.update(entries or ())
+        regions = list(iter(parser.parse_optional_region, None))
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        types: list[Attribute | None] = []
+        if parser.parse_optional_punctuation(":"):
+            types = parser.parse_comma_separated_list(
+                parser.Delimiter.NONE,
+                lambda: None if parser.parse_optional_keyword("_") else parser.parse_type(),
+            )
+        try:
+            op = cls.make(operands, types, regions, **shown)
+        except VerifyException as error:
+            parser.raise_error(str(error), start)
+        op.attributes.update(attributes.data if attributes else {})
+        return op
+
+
+def _format_property(value: Attribute) -> str:
+    return value.format_bare() if isinstance(value, PlainAttr) else str(value)
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    """Parses a use of a value that is already defined."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
+    return values[operand.index]

@@ -1,0 +1,189 @@
+"""Builds `ipu` ops from Python, with inferred result types."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...target.dtypes import FLOAT32, Array, DType, kind
+from ..base import require
+from ..types import spec_of
+from .base import IpuOp
+from .data import ConstantOp, InputOp, IotaOp, OutputOp
+from .elementwise import MAP_OPS
+from .indexing import GatherOp
+from .linear import ConvOp, MatMulOp, PoolOp
+from .movement import ConcatOp, PadOp, ViewOp
+from .reduction import NormaliseOp, SoftmaxOp
+from .tensor import Operand, Tensor, constant_of
+
+_Op = TypeVar("_Op", bound=Operation)
+
+SMALL_CONSTANT = 1024
+"""Up to this many elements, a result with constant operands is computed as it is built."""
+
+
+class GraphBuilder:
+    """Inserts ops at one point, and gives each the location and attributes of their origin."""
+
+    def __init__(
+        self,
+        at: InsertPoint | Builder,
+        location: LocationAttr = UNKNOWN_LOC,
+        attributes: dict[str, Attribute] | None = None,
+    ) -> None:
+        self.inserter = at if isinstance(at, Builder) else Builder(at)
+        self.location = location
+        self.attributes = attributes or {}
+
+    @classmethod
+    def before(cls, op: Operation) -> Self:
+        """For ops that replace `op`."""
+        return cls(InsertPoint.before(op), op.location, op.attributes)
+
+    def insert(self, op: _Op) -> _Op:
+        op.location = self.location
+        op.attributes.update(self.attributes)
+        self.inserter.insert(op)
+        return op
+
+    def tensor(self, value: SSAValue) -> Tensor:
+        return Tensor(self, value)
+
+    def op(self, op_class: type[IpuOp], *operands: Tensor | None, **properties: Any) -> Tensor:
+        """Adds an op that has one result."""
+        values = [None if operand is None else operand.value for operand in operands]
+        op = op_class.of(*values, **properties)
+        if (folded := _small_result(op)) is not None:
+            op.erase()
+            op = ConstantOp.of(value=folded)
+        return self.tensor(self.insert(op).results[0])
+
+    def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Tensor:
+        return self.op(InputOp, tensor=name, shape=shape, dtype=np.dtype(dtype))
+
+    def output(self, name: str, x: Tensor) -> None:
+        self.insert(OutputOp.of(x.value, tensor=name))
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        with np.errstate(all="ignore"):
+            return self.op(ConstantOp, value=np.asarray(value, dtype))
+
+    def full(self, shape: Sequence[int], value: float | Array, dtype: DTypeLike) -> Tensor:
+        return self.constant(value, dtype).broadcast_to(shape)
+
+    def iota(self, count: int) -> Tensor:
+        return self.op(IotaOp, count=count)
+
+    def map(self, function: str, *operands: Operand) -> Tensor:
+        """Applies a row of `codelets.functions.FUNCTIONS`."""
+        op_class = MAP_OPS[function]
+        typed = [x for x in operands[function == "where" :] if isinstance(x, Tensor | np.ndarray)]
+        dtypes = op_class.FUNCTION.operand_dtypes(typed[0].dtype if typed else FLOAT32)
+        require(len(operands) == len(dtypes), f"{function} takes {len(dtypes)} operands")
+        return self.op(op_class, *map(self._as_tensor, operands, dtypes))
+
+    def _as_tensor(self, operand: Operand, dtype: DType) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        if isinstance(operand, np.ndarray):
+            return self.constant(operand)
+        exact = kind(dtype) == "f" or float(operand).is_integer()
+        require(exact, f"{operand} cannot be combined with a tensor of {dtype}")
+        return self.constant(operand, dtype)
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        return self.op(ConcatOp, *parts, axis=parts[0].axis(axis))
+
+    def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return self.concat([part[None].moveaxis(0, axis) for part in parts], axis)
+
+    def pad(
+        self,
+        x: Tensor,
+        before: Sequence[int],
+        after: Sequence[int],
+        fill: float | Array = 0,
+        strides: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Pads the last `len(before)` axes, after spacing them by `strides`. Negative crops."""
+        rest = x.rank - len(before)
+        before, after = (0,) * rest + tuple(before), (0,) * rest + tuple(after)
+        strides = (1,) * rest + tuple(strides or (1,) * (x.rank - rest))
+        if max((*before, *after), default=0) > 0 or max(strides, default=1) > 1:
+            low, high = [max(n, 0) for n in before], [max(n, 0) for n in after]
+            value = np.asarray(fill, x.dtype).reshape(())
+            x = self.op(PadOp, x, before=low, after=high, strides=strides, fill=value)
+        edges = zip(before, after, strict=True)
+        return x[tuple(slice(max(-low, 0), high if high < 0 else None) for low, high in edges)]
+
+    def matmul(self, lhs: Tensor, rhs: Tensor, **options: Any) -> Tensor:
+        """As numpy's, vectors included. `options` are the properties of a `ProductOp`."""
+        require(lhs.rank and rhs.rank, "cannot multiply scalars as matrices")
+        if rhs.rank == 1:
+            return self.matmul(lhs, rhs[:, None], **options)[..., 0]
+        if lhs.rank == 1:
+            return self.matmul(lhs[None], rhs, **options)[..., 0, :]
+        return self.op(MatMulOp, lhs, rhs, **options)
+
+    def conv(
+        self,
+        x: Tensor,
+        weights: Tensor,
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        groups: int = 1,
+        **options: Any,
+    ) -> Tensor:
+        """A convolution without a border: `pad` the input first."""
+        ones = (1,) * (x.rank - 2)
+        window = {"strides": strides or ones, "dilations": dilations or ones}
+        return self.op(ConvOp, x, weights, groups=groups, **window, **options)
+
+    def pool(
+        self,
+        combiner: str,
+        x: Tensor,
+        kernel: Sequence[int],
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+    ) -> Tensor:
+        ones = (1,) * len(kernel)
+        window = {"kernel": kernel, "strides": strides or ones, "dilations": dilations or ones}
+        return self.op(PoolOp, x, combiner=combiner, **window)
+
+    def gather(self, data: Tensor, indices: Tensor, axis: int = 0, **options: Any) -> Tensor:
+        return self.op(GatherOp, data, indices, axis=data.axis(axis), **options)
+
+    def softmax(self, x: Tensor, axis: int = -1) -> Tensor:
+        return self.op(SoftmaxOp, x, axis=x.axis(axis))
+
+    def normalise(self, x: Tensor, axis: int, epsilon: float) -> Tensor:
+        return self.op(NormaliseOp, x, axis=x.axis(axis), epsilon=epsilon)
+
+
+def _small_result(op: IpuOp) -> Array | None:
+    if isinstance(op, ViewOp) or type(op).evaluate is IpuOp.evaluate:
+        return None
+    if any(math.prod(spec_of(v).shape) > SMALL_CONSTANT for v in (*op.operands, *op.results)):
+        return None
+    return fold(op)
+
+
+def fold(op: IpuOp) -> Array | None:
+    """The result of `op`, if its operands are constant and it can be evaluated."""
+    arrays: list[Array] = []
+    for operand in op.operands:
+        if (array := constant_of(operand)) is None:
+            return None
+        arrays.append(array)
+    with np.errstate(all="ignore"):
+        return op.evaluate(*arrays)

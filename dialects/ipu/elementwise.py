@@ -1,0 +1,78 @@
+"""Elementwise ops. Operands broadcast as in numpy."""
+
+from typing import ClassVar
+
+import numpy as np
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.utils.exceptions import VerifyException
+
+from ...codelets.functions import FUNCTIONS, Function, convert
+from ...target.dtypes import Array, Shape
+from ..attributes import DTypeAttr
+from ..base import require
+from ..types import Spec, spec_of
+from .base import PureOp
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise VerifyException(f"the shapes {listed} do not broadcast") from None
+
+
+class ElementwiseOp(PureOp):
+    """Each element of the result depends on the same element of each operand."""
+
+
+class MapOp(ElementwiseOp):
+    """Applies one row of the table of functions. `MAP_OPS` holds a subclass for each."""
+
+    FUNCTION: ClassVar[Function]
+    inputs = var_operand_def()
+
+    def infer(self) -> list[Spec]:
+        function, specs = self.FUNCTION, [spec_of(operand) for operand in self.operands]
+        require(
+            len(specs) == function.arity, f"expected {function.arity} operands, not {len(specs)}"
+        )
+        dtype = specs[-1].dtype
+        expected = function.operand_dtypes(dtype)
+        if tuple(spec.dtype for spec in specs) != expected or not function.accepts(dtype):
+            require(False, f"{function.name} cannot take {' and '.join(map(str, specs))}")
+        shape = broadcast_shapes(*(spec.shape for spec in specs))
+        return [Spec(shape, function.result_dtype(dtype))]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.FUNCTION.evaluate(*operands)
+
+
+def _define(function: Function) -> type[MapOp]:
+    class_name = function.name.title().replace("_", "") + "Op"
+    fields = {"name": f"ipu.{function.name}", "FUNCTION": function, "__module__": __name__}
+    fields["__annotations__"] = {"FUNCTION": ClassVar[Function]}  # pyright: ignore[reportArgumentType]
+    return irdl_op_definition(type(class_name, (MapOp,), fields))
+
+
+MAP_OPS = {name: _define(function) for name, function in FUNCTIONS.items()}
+
+
+@irdl_op_definition
+class CastOp(ElementwiseOp):
+    """Converts as C does: floats truncate to integers, integers wrap, nothing saturates."""
+
+    name = "ipu.cast"
+    input = operand_def()
+    to = prop_def(DTypeAttr)
+
+    def infer(self) -> list[Spec]:
+        return [Spec(spec_of(self.input).shape, self.to.data)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return convert(operands[0], self.to.data)
+
+
+OPS = (*MAP_OPS.values(), CastOp)

@@ -1,0 +1,124 @@
+"""Ops that only rearrange elements. They cost nothing by themselves, and join an exchange."""
+
+from typing import ClassVar
+
+import numpy as np
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+
+from ...target.dtypes import Array
+from .. import views
+from ..attributes import Int, Ints
+from ..base import require
+from ..dense import Dense
+from ..types import Spec, spec_of
+from .base import PureOp, require_axis, require_same_dtype
+
+
+class ViewOp(PureOp):
+    """One view of one operand. The properties are the fields of the view."""
+
+    VIEW: ClassVar[type[views.View]]
+    input = operand_def()
+
+    @property
+    def view(self) -> views.View:
+        return self.VIEW(**self.settings())
+
+    def infer(self) -> list[Spec]:
+        shape, dtype = spec_of(self.input)
+        return [Spec(self.view.shape_after(shape), dtype)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.view.apply(operands[0])
+
+
+@irdl_op_definition
+class ReshapeOp(ViewOp):
+    name = "ipu.reshape"
+    VIEW: ClassVar[type[views.View]] = views.Reshape
+    shape = prop_def(Ints)
+
+
+@irdl_op_definition
+class TransposeOp(ViewOp):
+    name = "ipu.transpose"
+    VIEW: ClassVar[type[views.View]] = views.Transpose
+    perm = prop_def(Ints)
+
+
+@irdl_op_definition
+class SliceOp(ViewOp):
+    """Forward steps only, with bounds for each axis. A backward slice is a flip and a slice."""
+
+    name = "ipu.slice"
+    VIEW: ClassVar[type[views.View]] = views.Slice
+    starts = prop_def(Ints)
+    stops = prop_def(Ints)
+    steps = prop_def(Ints)
+
+
+@irdl_op_definition
+class FlipOp(ViewOp):
+    name = "ipu.flip"
+    VIEW: ClassVar[type[views.View]] = views.Flip
+    axes = prop_def(Ints)
+
+
+@irdl_op_definition
+class BroadcastOp(ViewOp):
+    name = "ipu.broadcast"
+    VIEW: ClassVar[type[views.View]] = views.Broadcast
+    shape = prop_def(Ints)
+
+
+VIEW_OPS = {op.VIEW: op for op in (ReshapeOp, TransposeOp, SliceOp, FlipOp, BroadcastOp)}
+
+
+@irdl_op_definition
+class ConcatOp(PureOp):
+    name = "ipu.concat"
+    inputs = var_operand_def()
+    axis = prop_def(Int)
+
+    def infer(self) -> list[Spec]:
+        require(self.operands, "there is nothing to concatenate")
+        require_same_dtype(*self.operands)
+        axis, (first, dtype) = self.axis.data, spec_of(self.operands[0])
+        require_axis(axis, len(first))
+        total = 0
+        for shape, _ in map(spec_of, self.operands):
+            rest_agrees = shape[:axis] == first[:axis] and shape[axis + 1 :] == first[axis + 1 :]
+            if len(shape) != len(first) or not rest_agrees:
+                require(False, f"cannot join {list(first)} and {list(shape)} on axis {axis}")
+            total += shape[axis]
+        return [Spec((*first[:axis], total, *first[axis + 1 :]), dtype)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis.data)
+
+
+@irdl_op_definition
+class PadOp(PureOp):
+    """Puts `fill` before and after each axis, and spaces its elements `strides` apart."""
+
+    name = "ipu.pad"
+    input = operand_def()
+    before = prop_def(Ints)
+    after = prop_def(Ints)
+    strides = prop_def(Ints)
+    fill = prop_def(Dense)
+
+    def infer(self) -> list[Spec]:
+        shape, dtype = spec_of(self.input)
+        before, after, strides = self.before.data, self.after.data, self.strides.data
+        ranks = {len(before), len(after), len(strides)}
+        require(ranks == {len(shape)}, "padding needs an entry for each axis")
+        require(min((*before, *after), default=0) >= 0, "padding cannot be negative")
+        require(min(strides, default=1) >= 1, "strides must be positive")
+        require(self.fill.data.spec == ((), dtype), f"the fill must be a scalar of type {dtype}")
+        axes = zip(shape, before, after, strides, strict=True)
+        padded = [low + max((n - 1) * stride + 1, 0) + high for n, low, high, stride in axes]
+        return [Spec(tuple(padded), dtype)]
+
+
+OPS = (*VIEW_OPS.values(), ConcatOp, PadOp)

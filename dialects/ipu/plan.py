@@ -1,0 +1,51 @@
+"""How a convolution or a matrix product is laid over the tiles."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from xdsl.irdl import irdl_attr_definition
+
+from ...target.dtypes import Shape
+from ..attributes import PlainAttr
+
+Method: TypeAlias = Literal["1x1", "nx1", "hmac", "slic", "vmac", "outer_product"]
+SerialAxis: TypeAlias = Literal["rows", "inputs", "outputs"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The vertex, the transforms, and into how many parts each axis is split.
+
+    A matrix product is a convolution with no field: its rows are the batch, its contracted axis
+    the input channels, and its batch axes the groups. The splits count axes after the transforms.
+    """
+
+    vertex: Method
+    swap: bool = False
+    """Compute the transposed product, so that the matrix unit holds the left operand."""
+    expand: bool = False
+    """Copy each window into the input channels, on the tile, which leaves a 1x1 kernel."""
+    flatten: bool = False
+    """Make one axis of the batch and the field. Only for a 1x1 kernel."""
+    groups: int = 1
+    batch: int = 1
+    field: Shape = ()
+    inputs: int = 1
+    outputs: int = 1
+    serial: int = 1
+    """The steps of a loop over `serial_axis`, which the splits above then divide one step of."""
+    serial_axis: SerialAxis = "outputs"
+
+    def __post_init__(self) -> None:
+        if min(*self.splits, self.serial) < 1:
+            raise ValueError("each split of a plan must be at least 1")
+
+    @property
+    def splits(self) -> Shape:
+        return (self.groups, self.batch, *self.field, self.outputs, self.inputs)
+
+
+@irdl_attr_definition
+class PlanAttr(PlainAttr[Plan]):
+    name = "ipu.plan"
+    HOLDS = Plan

@@ -1,0 +1,68 @@
+"""Reductions, and the ops that normalise rows."""
+
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+
+from ...codelets.combiners import UFUNCS, Combiner, combine
+from ...target.dtypes import Array, kind
+from ..attributes import Int, Ints, Real, Text
+from ..base import require
+from ..literals import from_literal
+from ..types import Spec, spec_of
+from ..views import require_axes
+from .base import PureOp, require_axis
+
+
+@irdl_op_definition
+class ReduceOp(PureOp):
+    """Combines along `axes` with add, mul, max or min. They stay, with extent 1.
+
+    Narrow floats accumulate in float32.
+    """
+
+    name = "ipu.reduce"
+    input = operand_def()
+    combiner = prop_def(Text)
+    axes = prop_def(Ints)
+
+    @property
+    def combines_with(self) -> Combiner:
+        return from_literal(self.combiner.data, Combiner)
+
+    def infer(self) -> list[Spec]:
+        shape, dtype = spec_of(self.input)
+        require(self.combiner.data in UFUNCS, f"the combiner must be one of {', '.join(UFUNCS)}")
+        require_axes(self.axes.data, len(shape))
+        reduced = tuple(1 if axis in self.axes.data else n for axis, n in enumerate(shape))
+        return [Spec(reduced, dtype)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return combine(self.combines_with, operands[0], self.axes.data).astype(operands[0].dtype)
+
+
+class RowOp(PureOp):
+    """Maps each row along `axis` of a float tensor to a new row. It computes in float32."""
+
+    input = operand_def()
+    axis = prop_def(Int)
+
+    def infer(self) -> list[Spec]:
+        spec = spec_of(self.input)
+        require(kind(spec.dtype) == "f", f"expected floats, not {spec}")
+        require_axis(self.axis.data, len(spec.shape))
+        return [spec]
+
+
+@irdl_op_definition
+class SoftmaxOp(RowOp):
+    name = "ipu.softmax"
+
+
+@irdl_op_definition
+class NormaliseOp(RowOp):
+    """(x - mean) / sqrt(variance + epsilon): the core of the layer, group and instance norms."""
+
+    name = "ipu.normalise"
+    epsilon = prop_def(Real)
+
+
+OPS = (ReduceOp, SoftmaxOp, NormaliseOp)

@@ -1,0 +1,58 @@
+"""What a module and its ops record beside the program: the target, the phase, the source node."""
+
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Attribute, Operation
+
+from ..target import Target
+from .attributes import TargetAttr
+
+_TARGET, _PHASE = "ipu.target", "ipu.phase"
+
+
+def target_of(op: Operation) -> Target:
+    """The target of the module that holds `op`: the mk2, unless it names another."""
+    module = op.get_toplevel_object()
+    recorded = module.attributes.get(_TARGET) if isinstance(module, ModuleOp) else None
+    return recorded.data if isinstance(recorded, TargetAttr) else Target()
+
+
+def set_target(module: ModuleOp, target: Target) -> None:
+    module.attributes[_TARGET] = TargetAttr(target)
+
+
+def phase_of(module: ModuleOp) -> str | None:
+    """The last phase of the pipeline that the module has completed."""
+    recorded = module.attributes.get(_PHASE)
+    return recorded.data if isinstance(recorded, StringAttr) else None
+
+
+def set_phase(module: ModuleOp, phase: str) -> None:
+    module.attributes[_PHASE] = StringAttr(phase)
+
+
+class Node(NamedTuple):
+    """The part of the user's model that an op came from: `loc("name"("op"("scope")))`."""
+
+    name: str
+    op: str
+    scope: str = ""
+    """The path of modules around the node, where the exporter recorded one."""
+
+    def location(self) -> LocationAttr:
+        inner = NameLoc(StringAttr(self.scope), NoneAttr()) if self.scope else NoneAttr()
+        return NameLoc(StringAttr(self.name), NameLoc(StringAttr(self.op), inner))
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op})" if self.name else self.op
+
+
+def node_of(op: Operation) -> Node:
+    """The node in the location of `op`. An op written by hand stands for itself."""
+    names: list[str] = []
+    location: Attribute = op.location
+    while isinstance(location, NameLoc):
+        names.append(location.desc.data)
+        location = location.location
+    return Node(*names[:3]) if len(names) > 1 else Node(names[0] if names else "", op.name)

@@ -1,0 +1,75 @@
+"""Between xDSL's tensor types and numpy's shapes and dtypes."""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
+from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
+
+from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
+
+
+@irdl_attr_definition
+class StringType(ParametrizedAttribute, TypeAttribute):
+    """The element type of string tensors."""
+
+    name = "onnx.string"
+
+
+class Spec(NamedTuple):
+    """A static tensor type, in numpy's terms."""
+
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+
+@cache
+def element_type(dtype: DType) -> Attribute:
+    context = Context()
+    context.load_attr_or_type(StringType)
+    return Parser(context, ELEMENTS[dtype].ir_name).parse_type()
+
+
+@cache
+def numpy_dtype(element: Attribute) -> DType:
+    if (dtype := BY_IR_NAME.get(str(element))) is None:
+        raise VerifyException(f"{element} is not a known element type")
+    return dtype
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(shape: Shape, dtype: DType) -> TensorType:
+    """An extent of `DYNAMIC_INDEX` is open."""
+    return TensorType(element_type(dtype), [int(extent) for extent in shape])
+
+
+def is_static(type: Attribute) -> bool:
+    return isa(type, TensorType) and DYNAMIC_INDEX not in type.get_shape()
+
+
+def spec_of(value: SSAValue | Attribute) -> Spec:
+    """The shape and dtype of a value, or a type, that must be a static tensor."""
+    type = value.type if isinstance(value, SSAValue) else value
+    # Types are shared and immutable, and this is the compiler's most frequent question.
+    if (spec := vars(type).get("_spec")) is None:
+        if not isa(type, TensorType) or DYNAMIC_INDEX in type.get_shape():
+            raise VerifyException(f"expected a tensor with a static shape, not {type}")
+        spec = Spec(type.get_shape(), numpy_dtype(type.element_type))
+        object.__setattr__(type, "_spec", spec)
+    return spec
+
+
+def parse_spec(parser: AttrParser) -> Spec:
+    """Parses 2x3xf32."""
+    extents, element = parser.parse_ranked_shape()
+    if DYNAMIC_INDEX in extents or str(element) not in BY_IR_NAME:
+        parser.raise_error("expected a static shape and a known element type")
+    return Spec(tuple(extents), numpy_dtype(element))

@@ -1,0 +1,42 @@
+"""Verification with short messages. xDSL's own prints the whole module and names no node."""
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import InvalidInputError
+from .module import node_of
+
+
+def verify_module(module: Operation) -> None:
+    """Checks each op, and that values are defined above their uses."""
+    for region in module.regions:
+        for block in region.blocks:
+            _verify_block(block, set())
+
+
+def _verify_block(block: Block, visible: set[SSAValue]) -> None:
+    defined: list[SSAValue] = list(block.args)
+    visible.update(defined)
+    for op in block.ops:
+        for region in op.regions:
+            for inner in region.blocks:
+                _verify_block(inner, visible)
+        try:
+            if not visible.issuperset(op.operands):
+                raise VerifyException("an operand is used before it is defined")
+            _verify_op(op)
+        except VerifyException as error:
+            node = node_of(op)
+            where = f"{op.name} of {node}" if node.name else op.name
+            raise InvalidInputError(f"{where}: {error}") from None
+        visible.update(op.results)
+        defined += op.results
+    visible.difference_update(defined)
+
+
+def _verify_op(op: Operation) -> None:
+    if isinstance(op, IRDLOperation):
+        op.verify_()
+    else:
+        op.verify(verify_nested_ops=False)

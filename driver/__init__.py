@@ -1,0 +1,1 @@
+"""Options, the pipeline and the executable."""

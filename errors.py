@@ -1,0 +1,31 @@
+"""The exceptions and warnings of ipuc. Every refusal is an `Error`."""
+
+from typing import Any
+
+
+class Error(Exception):
+    """ipuc refuses something, and the message says what and why."""
+
+
+class InvalidInputError(Error, ValueError):
+    """A model, an option, a file or an input is malformed or contradicts another."""
+
+
+class UnsupportedError(Error):
+    """The input is valid, but ipuc cannot compile it."""
+
+
+class ExecutionError(Error, RuntimeError):
+    """A program failed while it ran."""
+
+
+class OutOfMemoryError(Error):
+    """The program does not fit in tile memory. `report` is its full report."""
+
+    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report: dict[str, Any] = report or {}
+
+
+class CompileWarning(UserWarning):
+    """The compiler did something that the user did not ask for and should know of."""

@@ -1,0 +1,1 @@
+"""Between ONNX's protobuf and the onnx dialect."""

@@ -1,0 +1,1 @@
+"""What a program costs, as data and as text."""

@@ -1,0 +1,1 @@
+"""Runs vertex programs, and host code, on numpy."""

@@ -1,0 +1,106 @@
+"""Element types: their numpy, IR and Poplar names, and which of them the tiles hold."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Element(NamedTuple):
+    dtype: DType
+    ir_name: str
+    kind: str
+    """(b)ool, signed (i)nteger, (u)nsigned integer, (f)loat, (c)omplex or (s)tring."""
+    poplar_name: str | None = None
+    """The name in a vertex's template arguments. None: the type belongs to the host."""
+
+
+def _row(scalar: Any, ir_name: str, kind: str, poplar_name: str | None = None) -> Element:
+    dtype: DType = np.zeros((), scalar).dtype
+    return Element(dtype, ir_name, kind, poplar_name)
+
+
+ELEMENTS = {
+    row.dtype: row
+    for row in (
+        _row(np.bool_, "i1", "b", "bool"),
+        _row(np.int8, "i8", "i", "char"),
+        _row(np.int16, "i16", "i", "short"),
+        _row(np.int32, "i32", "i", "int"),
+        _row(np.int64, "i64", "i", "longlong"),
+        _row(np.uint8, "ui8", "u", "uchar"),
+        _row(np.uint16, "ui16", "u", "ushort"),
+        _row(np.uint32, "ui32", "u", "uint"),
+        _row(np.uint64, "ui64", "u", "ulonglong"),
+        _row(np.float16, "f16", "f", "half"),
+        _row(np.float32, "f32", "f", "float"),
+        _row(ml_dtypes.bfloat16, "bf16", "f", "bfloat16"),
+        _row(ml_dtypes.float8_e4m3fn, "f8E4M3FN", "f", "quarter_e4m3fn"),
+        _row(ml_dtypes.float8_e4m3fnuz, "f8E4M3FNUZ", "f", "quarter_e4m3fnuz"),
+        _row(ml_dtypes.float8_e5m2, "f8E5M2", "f", "quarter_e5m2"),
+        _row(ml_dtypes.float8_e5m2fnuz, "f8E5M2FNUZ", "f", "quarter_e5m2fnuz"),
+        _row(np.float64, "f64", "f"),
+        _row(ml_dtypes.float8_e8m0fnu, "f8E8M0FNU", "f"),
+        _row(ml_dtypes.float6_e2m3fn, "f6E2M3FN", "f"),
+        _row(ml_dtypes.float6_e3m2fn, "f6E3M2FN", "f"),
+        _row(ml_dtypes.float4_e2m1fn, "f4E2M1FN", "f"),
+        _row(ml_dtypes.int4, "i4", "i"),
+        _row(ml_dtypes.uint4, "ui4", "u"),
+        _row(ml_dtypes.int2, "i2", "i"),
+        _row(ml_dtypes.uint2, "ui2", "u"),
+        _row(np.complex64, "complex<f32>", "c"),
+        _row(np.complex128, "complex<f64>", "c"),
+        _row(object, "!onnx.string", "s"),
+    )
+}
+BY_IR_NAME = {row.ir_name: dtype for dtype, row in ELEMENTS.items()}
+BY_POPLAR_NAME = {row.poplar_name: dtype for dtype, row in ELEMENTS.items() if row.poplar_name}
+
+BOOL, INT32, INT64, UINT32 = (BY_IR_NAME[name] for name in ("i1", "i32", "i64", "ui32"))
+FLOAT16, FLOAT32 = BY_IR_NAME["f16"], BY_IR_NAME["f32"]
+
+
+def kind(dtype: DType) -> str:
+    """Like `dtype.kind`, which says "V" for bfloat16 and most float8 types."""
+    return ELEMENTS[dtype].kind
+
+
+def on_tiles(dtype: DType) -> bool:
+    return dtype in ELEMENTS and ELEMENTS[dtype].poplar_name is not None
+
+
+def compute_dtype(dtype: DType) -> DType:
+    """The type that arithmetic is done in: narrow floats are computed as float32."""
+    return FLOAT32 if dtype.itemsize < 4 and kind(dtype) == "f" else dtype
+
+
+def widen(array: Array) -> Array:
+    return array.astype(compute_dtype(array.dtype), copy=False)
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest finite values."""
+    if kind(dtype) == "b":
+        return False, True
+    if kind(dtype) == "f":
+        highest = float(ml_dtypes.finfo(dtype).max)
+        return -highest, highest
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest values, which are infinite where the type can hold that."""
+    if kind(dtype) == "f" and np.isinf(np.float32(np.inf).astype(dtype)):
+        return -np.inf, np.inf
+    return finite_range(dtype)
+
+
+def describe(shape: Shape, dtype: DType) -> str:
+    """A tensor type as the IR spells it: 2x3xf32."""
+    return "".join(f"{extent}x" for extent in shape) + ELEMENTS[dtype].ir_name
