@@ -1,0 +1,76 @@
+"""`ipuc run --compare`: our results against those of another engine."""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ..errors import ExecutionError, InvalidInputError
+from ..target.dtypes import Array, DType, kind
+from .command import note
+
+
+class Comparison(NamedTuple):
+    agrees: bool
+    verdict: str
+
+
+def reference_outputs(
+    path: Path, inputs: Mapping[str, Array], names: Sequence[str]
+) -> tuple[str, dict[str, Array]]:
+    """The engine's name, and what it computes for the tensors `names`."""
+    try:
+        model = onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
+    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
+        raise InvalidInputError(f"cannot read the reference model {path}: {error}") from None
+    declared = {output.name for output in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
+    engines = [("ONNX's reference evaluator", _evaluator)]
+    if find_spec("onnxruntime") is not None:
+        engines.insert(0, ("onnxruntime", _onnxruntime))
+    for engine, start in engines:
+        try:
+            results = start(model).run(list(names), dict(inputs))
+            return engine, dict(zip(names, map(np.asarray, results), strict=True))
+        except Exception as error:  # neither engine has a base class for its errors
+            note(f"warning: {engine} cannot run this model: {error}")
+    raise ExecutionError("there is no result to compare with")
+
+
+def _onnxruntime(model: onnx.ModelProto) -> Any:
+    onnxruntime = import_module("onnxruntime")
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=providers)
+
+
+def _evaluator(model: onnx.ModelProto) -> Any:
+    return import_module("onnx.reference").ReferenceEvaluator(model)
+
+
+def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Comparison:
+    """Integers must be equal. Floats may differ by a share of the largest expected value."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return Comparison(False, f"expected {expected.dtype} of shape {list(expected.shape)}")
+    if kind(actual.dtype) != "f":
+        wrong = np.count_nonzero(actual != expected)
+        return Comparison(not wrong, f"{wrong} of {actual.size} differ" if wrong else "equal")
+    allowed = _default_tolerance(actual.dtype) if tolerance is None else tolerance
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return Comparison(False, "the infinities or NaNs differ")
+    difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0))
+    error = difference / (float(np.abs(theirs[finite]).max(initial=0)) or 1)
+    return Comparison(error <= allowed, f"off by {error:.1e} of the largest, {allowed:.0e} allowed")
+
+
+def _default_tolerance(dtype: DType) -> float:
+    return min(max(1e-4, 10 * float(ml_dtypes.finfo(dtype).eps)), 0.25)

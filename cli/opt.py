@@ -1,0 +1,142 @@
+"""`ipuc-opt`: runs passes on an IR file. The flags are those of `xdsl-opt`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from xdsl.passes import ModulePass
+from xdsl.transforms import get_all_passes
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+
+from ..dialects.verify import verify_module
+from ..driver import registry
+from ..driver.files import decode, read_text
+from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
+from ..errors import Error, InvalidInputError
+from .command import Command, note
+from .ir_output import store_weights, write_text
+
+_SEPARATOR = "// -----"
+
+
+def _parse_passes(_: click.Context, __: click.Parameter, text: str) -> list[ModulePass]:
+    available = get_all_passes() | registry.passes()
+    try:
+        specs = list(parse_pipeline(text))
+    except ArgSpecParseError as error:
+        raise click.BadParameter(str(error)) from None
+    for spec in specs:
+        if spec.name not in available:
+            ours = ", ".join(registry.passes())
+            raise click.BadParameter(f"there is no pass {spec.name!r}; the passes are {ours}")
+    try:
+        return [available[spec.name]().from_spec(spec) for spec in specs]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@dataclass(frozen=True)
+class _Session:
+    """One invocation. The fields are the command's parameters."""
+
+    file: Path | None
+    passes: Sequence[ModulePass]
+    output_file: Path | None
+    split_input_file: bool
+    verify_diagnostics: bool
+    parsing_diagnostics: bool
+    disable_verify: bool
+    allow_unregistered_dialect: bool
+    no_implicit_module: bool
+    print_between_passes: bool
+    time_passes: bool
+    print_op_generic: bool
+    print_no_properties: bool
+    print_debuginfo: bool
+
+    def run(self) -> None:
+        text = read_text(self.file) if self.file else decode(sys.stdin.buffer.read(), "the input")
+        results: list[Parsed | str] = []
+        first_line = 0
+        for chunk in text.split(_SEPARATOR) if self.split_input_file else [text]:
+            try:
+                results.append(self._transform(chunk, first_line))
+            except Error as error:
+                is_syntax = isinstance(error, IrSyntaxError)
+                if not (self.parsing_diagnostics if is_syntax else self.verify_diagnostics):
+                    raise
+                results.append(f"{error}\n")
+            first_line += chunk.count("\n")
+
+        parsed = [result for result in results if isinstance(result, Parsed)]
+        side_file = store_weights(
+            [result.module for result in parsed],
+            self.output_file,
+            self.file.stem if self.file else "stdin",
+            parsed[0].side_file if parsed else None,
+        )
+        texts = (r if isinstance(r, str) else self._format(r, side_file) for r in results)
+        write_text(f"{_SEPARATOR}\n".join(texts), self.output_file)
+
+    def _transform(self, text: str, first_line: int) -> Parsed:
+        context = registry.new_context(self.allow_unregistered_dialect)
+        parsed = parse_module(text, self.file, context, first_line, not self.no_implicit_module)
+        self._verify(parsed)
+        for position, step in enumerate(self.passes, 1):
+            start = time.perf_counter()
+            try:
+                step.apply(context, parsed.module)
+            except DiagnosticException as error:
+                raise InvalidInputError(f"{step.name}: {error}") from None
+            if self.time_passes:
+                note(f"Pass {step.name} took {time.perf_counter() - start:.3f} seconds")
+            self._verify(parsed)
+            if self.print_between_passes and position < len(self.passes):
+                click.echo(f"IR after {step.name}:\n{self._format(parsed, None)}")
+        return parsed
+
+    def _verify(self, parsed: Parsed) -> None:
+        if not self.disable_verify:
+            verify_module(parsed.module)
+
+    def _format(self, parsed: Parsed, side_file: str | None) -> str:
+        locations = self.print_debuginfo or has_locations(parsed.module)
+        return format_module(
+            parsed.module, side_file, locations, self.print_op_generic, self.print_no_properties
+        )
+
+
+def _path_or_stream(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
+    return None if value in (None, "-") else Path(value)
+
+
+@click.command(
+    cls=Command,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=f"\b\nThe passes, beside xDSL's own:\n  {(chr(10) + '  ').join(registry.passes())}",
+)
+@click.argument("file", required=False, callback=_path_or_stream)
+@click.option(
+    "-p", "--passes", default="", callback=_parse_passes, help="As in a,b{option=value other=1}."
+)
+@click.option("-o", "--output-file", callback=_path_or_stream, help="Default: standard output.")
+@click.option("--split-input-file", is_flag=True, help=f"Treat each part between {_SEPARATOR}.")
+@click.option("--verify-diagnostics", is_flag=True, help="Print refusals as output, and exit 0.")
+@click.option("--parsing-diagnostics", is_flag=True, help="The same for syntax errors.")
+@click.option("--disable-verify", is_flag=True, help="Do not verify before and after passes.")
+@click.option("--allow-unregistered-dialect", is_flag=True, help="Accept unknown generic ops.")
+@click.option("--no-implicit-module", is_flag=True, help="Require a top-level module op.")
+@click.option("--print-between-passes", is_flag=True, help="Print the IR between passes.")
+@click.option("--time-passes", is_flag=True, help="Print how long each pass took.")
+@click.option("--print-op-generic", is_flag=True, help="Print ops in the generic form.")
+@click.option("--print-no-properties", is_flag=True, help="Print properties as attributes.")
+@click.option("--print-debuginfo", is_flag=True, help="Print locations even if none is known.")
+@click.version_option(None, "-v", "--version", package_name="ipuc")
+def main(**parameters: Any) -> None:
+    """Runs passes on the IR in FILE, or on standard input, and prints the result."""
+    _Session(**parameters).run()

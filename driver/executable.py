@@ -1,0 +1,68 @@
+"""A compiled program."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, cast
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.types import Spec
+from ..errors import InvalidInputError
+from ..report.data import report_data
+from ..runtime import Program
+from ..target.dtypes import Array
+from .inputs import conform
+from .ir_text import format_module
+from .pipeline import PHASE_NAMES
+
+
+class Executable:
+    """A program for the tiles of an IPU, as `ipuc.compile` returns it."""
+
+    def __init__(self, snapshots: Mapping[str, ModuleOp]) -> None:
+        self._snapshots = snapshots
+        self._module = snapshots[PHASE_NAMES[-1]]
+        self._program = Program(self._module)
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        """The `shape` and `dtype` of each input."""
+        return dict(self._program.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Spec]:
+        """The `shape` and `dtype` of each output."""
+        return dict(self._program.outputs)
+
+    def run(
+        self, inputs: Mapping[str, Any] | None = None, checked: bool = False
+    ) -> dict[str, Array]:
+        """Computes the outputs, as arrays that the caller owns.
+
+        A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
+        layout, address or lifetime shows in its result.
+        """
+        if not isinstance(cast(object, inputs), Mapping | None):
+            raise InvalidInputError(
+                f"the inputs must be a dict with the keys {list(self._program.inputs)}, "
+                f"not {type(inputs).__name__}"
+            )
+        return self._program.run(conform(inputs or {}, self._program.inputs), checked)
+
+    def ir(self, phase: str = "vertex") -> str:
+        """The IR at the end of a phase: "onnx", "ipu" or "vertex". Large constants are digests."""
+        if phase not in PHASE_NAMES:
+            known = ", ".join(PHASE_NAMES)
+            raise InvalidInputError(f"there is no phase {phase!r}; the phases are {known}")
+        if phase not in self._snapshots:
+            raise InvalidInputError(f"this program came from IR that was past the {phase} phase")
+        return format_module(self._snapshots[phase])
+
+    def report(self) -> dict[str, Any]:
+        """Memory and estimated cycles, as plain JSON data."""
+        return copy.deepcopy(self._report)
+
+    @cached_property
+    def _report(self) -> dict[str, Any]:
+        return report_data(self._module)

@@ -1,0 +1,45 @@
+"""Reading and writing the user's files, with refusals in place of `OSError`."""
+
+import os
+import secrets
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import InvalidInputError
+
+
+def decode(data: bytes, name: object) -> str:
+    """UTF-8 text, without a byte-order mark or carriage returns."""
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise InvalidInputError(f"{name} is not UTF-8 text") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def writing(path: Path) -> Generator[BinaryIO]:
+    """A file that appears at `path` whole, or not at all."""
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        final = path.resolve()
+        partial = final.with_name(f".ipuc-{secrets.token_hex(4)}.partial")
+        try:
+            with partial.open("xb") as file:
+                yield file
+            os.replace(partial, final)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,205 @@
+"""The options of a compilation, declared once for Python and for the command line.
+
+To add one, add a field to `Options`. It becomes an argument of `ipuc.compile` and a flag of each
+command, and a pass that has a field of the same name receives its value.
+"""
+
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, cast
+
+from ..errors import InvalidInputError
+from ..target import TARGETS, Target
+from .target_file import find_target
+
+
+@dataclass(frozen=True)
+class Declaration:
+    flag: str
+    help: str
+    check: Callable[[Any], Any]
+    """Returns the value in its normal form, or raises ValueError."""
+    parse: Callable[[str], Any] = str
+    """Reads the text after the flag, or raises ValueError."""
+    metavar: str | None = None
+    repeats: Literal["list", "mapping"] | None = None
+    """How a repeated flag is collected. A mapping is given as NAME=VALUE."""
+    phase: str | None = None
+    """The last phase that heeds the option. IR that is past it cannot take the option."""
+
+
+def _option(default: Any, declaration: Declaration) -> Any:
+    return field(default_factory=lambda: default, metadata={"declaration": declaration})
+
+
+def _integer(value: Any, minimum: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"expected an integer of at least {minimum}, not {value!r}")
+    return operator.index(value)
+
+
+def _items(value: Any, example: str) -> list[Any]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ValueError(f"expected something like {example}, not {value!r}")
+    return list(cast(Iterable[Any], value))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return tuple(map(_integer, _items(value, "(1, 3, 224, 224)")))
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.replace(",", "x").split("x"))) if text else ()
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = _items(value, '["a", "b"]')
+    for name in names:
+        if not isinstance(name, str):
+            raise ValueError(f"a name must be a string, not {name!r}")
+    return tuple(dict.fromkeys(names))
+
+
+def _by_name(check: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
+    def check_each(value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected a dict, not {value!r}")
+        given = cast(Mapping[str, Any], value)
+        return {name: check(given[name]) for name in _names(given)}
+
+    return check_each
+
+
+def _one_of(*choices: Any) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+            raise ValueError(f"expected {' or '.join(map(repr, choices))}, not {value!r}")
+        return value
+
+    return check
+
+
+def _share(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"expected a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Options:
+    dims: Mapping[str, int] = _option(
+        {},
+        Declaration(
+            "--dim",
+            "The value of a named dimension.",
+            _by_name(_integer),
+            int,
+            "NAME=N",
+            repeats="mapping",
+            phase="onnx",
+        ),
+    )
+    shapes: Mapping[str, tuple[int, ...]] = _option(
+        {},
+        Declaration(
+            "--shape",
+            "The shape of an input.",
+            _by_name(_shape),
+            _parse_shape,
+            "NAME=1x3x8x8",
+            repeats="mapping",
+        ),
+    )
+    outputs: tuple[str, ...] = _option(
+        (),
+        Declaration(
+            "--output-tensor",
+            "An inner tensor to return beside the model's outputs.",
+            _names,
+            metavar="NAME",
+            repeats="list",
+        ),
+    )
+    target: Target | None = _option(
+        None,
+        Declaration(
+            "--target",
+            f"{', '.join(TARGETS)} or a TOML file. The default is mk2, or what the IR records.",
+            find_target,
+            metavar="CHIP",
+        ),
+    )
+    tiles: int | None = _option(
+        None,
+        Declaration("--tiles", "Use only this many tiles.", lambda n: _integer(n, 1), int, "N"),
+    )
+    partials: str = _option(
+        "float32",
+        Declaration(
+            "--partials",
+            "The type in which float16 products are summed.",
+            _one_of("float32", "float16"),
+            metavar="float32|float16",
+            phase="ipu",
+        ),
+    )
+    memory_share: float = _option(
+        0.6,
+        Declaration(
+            "--memory-share",
+            "The share of a tile for one op's temporaries. It is lowered if the model won't fit.",
+            _share,
+            float,
+            "SHARE",
+            phase="vertex",
+        ),
+    )
+    host_fallback: bool = _option(
+        True,
+        Declaration(
+            "--host-fallback/--no-host-fallback",
+            "Whether an op that the tiles cannot run may go to the host.",
+            _one_of(True, False),
+        ),
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Checks options as a user gave them. None stands for the default."""
+        checked: dict[str, Any] = {}
+        for name, value in given.items():
+            if name not in DECLARATIONS:
+                known = ", ".join(DECLARATIONS)
+                raise InvalidInputError(f"there is no option {name!r}; the options are {known}")
+            try:
+                if value is not None:
+                    checked[name] = DECLARATIONS[name].check(value)
+            except ValueError as error:
+                raise InvalidInputError(f"{spell(name)}: {error}") from None
+        return cls(**checked)
+
+    def changed(self) -> list[str]:
+        """The options that are not at their default."""
+        defaults = Options()
+        return [name for name in DECLARATIONS if getattr(self, name) != getattr(defaults, name)]
+
+    def for_pass(self, name: str) -> Any:
+        """An option as a pass takes it. A pass has no mappings, so those are NAME=VALUE strings."""
+        value = getattr(self, name)
+        if DECLARATIONS[name].repeats != "mapping":
+            return value
+        return tuple(f"{key}={_format_extents(item)}" for key, item in value.items())
+
+
+def _format_extents(extents: int | tuple[int, ...]) -> str:
+    return str(extents) if isinstance(extents, int) else "x".join(map(str, extents))
+
+
+DECLARATIONS: dict[str, Declaration] = {f.name: f.metadata["declaration"] for f in fields(Options)}
+
+
+def spell(name: str) -> str:
+    """An option's name in a message, for users of Python and of the command line alike."""
+    return f"{name} ({DECLARATIONS[name].flag})"

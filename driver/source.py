@@ -1,0 +1,120 @@
+"""From what the user has to a module that the compiler owns, and that agrees with the options."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..dialects.attributes import Text
+from ..dialects.module import set_target, target_of
+from ..dialects.types import spec_of
+from ..dialects.verify import verify_module
+from ..dialects.vertex import VariableType
+from ..errors import InvalidInputError
+from .files import read_text
+from .ir_text import parse_module
+from .options import DECLARATIONS, Options, spell
+from .pipeline import PHASE_NAMES, phases_done
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
+
+
+def is_ir_file(path: Path) -> bool:
+    return path.suffix.lower() == ".mlir"
+
+
+def port_names(module: ModuleOp, direction: str) -> list[str]:
+    """The names of the module's "input" or "output" tensors, at any level."""
+    return [name for op in module.ops if (name := _port_name(op, direction)) is not None]
+
+
+def _port_name(op: Operation, direction: str) -> str | None:
+    tensor = op.properties.get("tensor")
+    return tensor.data if op.name.endswith(f".{direction}") and isinstance(tensor, Text) else None
+
+
+def check_shapes(module: ModuleOp, options: Options) -> None:
+    """Holds `shapes` against the inputs of a module whose shapes are already fixed."""
+    inputs = {name: op for op in module.ops if (name := _port_name(op, "input")) is not None}
+    for name, shape in options.shapes.items():
+        if name not in inputs:
+            raise InvalidInputError(
+                f"{spell('shapes')}: there is no input {name!r}; the inputs are {list(inputs)}"
+            )
+        type = inputs[name].results[0].type
+        fixed = (type.spec if isinstance(type, VariableType) else spec_of(type)).shape
+        if shape != fixed:
+            raise InvalidInputError(
+                f"input {name!r} has the shape {list(fixed)} in this IR, not {list(shape)}"
+            )
+
+
+def load_module(source: Source, options: Options) -> ModuleOp:
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+    if isinstance(source, ModuleOp):
+        verify_module(source)
+        module = source.clone()
+        _check_resumable(module, options)
+    elif isinstance(source, Path) and is_ir_file(source):
+        module = parse_module(read_text(source), source).module
+        verify_module(module)
+        _check_resumable(module, options)
+    else:
+        module = _import_onnx(source, options)
+    _apply_target(module, options)
+    return module
+
+
+def _import_onnx(source: object, options: Options) -> ModuleOp:
+    # Importing onnx takes a second, which IR input need not pay.
+    from onnx import ModelProto
+
+    from ..onnx_io import import_model
+
+    if not isinstance(source, Path | bytes | ModelProto):
+        raise InvalidInputError(
+            "a model is a path, bytes, an onnx.ModelProto or an xDSL module, "
+            f"not {type(source).__name__}"
+        )
+    return import_model(source, options.outputs)
+
+
+def _check_resumable(module: ModuleOp, options: Options) -> None:
+    """Refuses IR that is no program, and options that come too late for it."""
+    if not (outputs := port_names(module, "output")):
+        raise InvalidInputError("the IR has no output op, so there is nothing to compile")
+    if absent := [name for name in options.outputs if name not in outputs]:
+        raise InvalidInputError(
+            f"{spell('outputs')}: IR does not keep the names of inner tensors. Ask for "
+            f"{absent[0]!r} when the ONNX model is compiled, or add an output op to the IR"
+        )
+    done = PHASE_NAMES[: phases_done(module)]
+    for name in options.changed():
+        if (phase := DECLARATIONS[name].phase) in done:
+            raise InvalidInputError(
+                f"{spell(name)} cannot apply: this IR is past the {phase} phase, which settles it"
+            )
+
+
+def _apply_target(module: ModuleOp, options: Options) -> None:
+    recorded = target_of(module)
+    target = options.target or recorded
+    if options.tiles is not None:
+        if options.tiles > target.tiles:
+            raise InvalidInputError(
+                f"{spell('tiles')}: {target.name} has {target.tiles} tiles, not {options.tiles}"
+            )
+        target = replace(target, tiles=options.tiles)
+    if target != recorded and "ipu" in PHASE_NAMES[: phases_done(module)]:
+        raise InvalidInputError(
+            f"this IR is already planned for {recorded.name} with {recorded.tiles} tiles. "
+            "For another target, start from the model or its onnx IR, or edit ipu.target"
+        )
+    set_target(module, target)

@@ -1,0 +1,49 @@
+"""Targets by name, and as TOML files."""
+
+import json
+import os
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+
+from ..errors import InvalidInputError
+from ..target import TARGETS, Target
+from .files import read_text
+
+
+def find_target(wanted: object) -> Target:
+    """The target that a name, the path of a TOML file or a `Target` stands for."""
+    if isinstance(wanted, Target):
+        return wanted
+    if isinstance(wanted, str) and wanted in TARGETS:
+        return TARGETS[wanted]
+    if isinstance(wanted, str | Path) and os.path.exists(wanted):
+        return _read(Path(wanted))
+    raise InvalidInputError(
+        f"the target {wanted!r} is neither one of {', '.join(TARGETS)} nor a TOML file that exists"
+    )
+
+
+def _read(path: Path) -> Target:
+    try:
+        figures = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidInputError(f"{path} is not a TOML file: {error}") from None
+    known = [figure.name for figure in fields(Target)]
+    if unknown := figures.keys() - known:
+        raise InvalidInputError(
+            f"{path}: a target has no field {min(unknown)!r}; the fields are {', '.join(known)}"
+        )
+    return Target(**{"name": path.stem} | figures)
+
+
+def format_target(target: Target) -> str:
+    lines = [
+        "# Edit this file and pass it to --target. A field that is left out is the mk2's.",
+        f"name = {json.dumps(target.name, ensure_ascii=False)}",
+    ]
+    for figure in fields(Target):
+        if meaning := figure.metadata.get("meaning"):
+            setting = f"{figure.name} = {getattr(target, figure.name):_}"
+            lines.append(f"{setting:<32} # {meaning}")
+    return "\n".join(lines) + "\n"

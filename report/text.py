@@ -1,0 +1,63 @@
+"""A report as text for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from .plain import plain
+
+Report: TypeAlias = Mapping[str, Any]
+
+_LISTED = 5
+
+
+def summary(report: Report) -> str:
+    """The target, the fit and the cycles, in a few lines."""
+    target, memory, cycles = report["target"], report["memory"], report["cycles"]
+    peak, capacity = memory["peak_tile_bytes"], target["tile_bytes"]
+    microseconds = cycles["total"] / target["clock_hz"] * 1e6
+    lines = [
+        f"target  {plain(target['name'])}: {target['tiles']:,} tiles of {capacity:,} bytes "
+        f"at {target['clock_hz'] / 1e9:g} GHz",
+        f"memory  {'fits' if memory['fits'] else 'does not fit'}: {peak:,} bytes on the fullest "
+        f"tile ({peak / capacity:.0%}), {memory['mean_tile_bytes']:,.0f} on average",
+        f"cycles  {cycles['total']:,} estimated ({microseconds:,.1f} us): "
+        + ", ".join(f"{cycles[part]:,} {part}" for part in ("compute", "exchange", "sync")),
+    ]
+    lines += [f"host    {_label(op)}: {plain(op['reason'])}" for op in report["host_ops"]]
+    return "\n".join(lines)
+
+
+def costliest_nodes(report: Report, count: int = 10) -> str:
+    nodes = sorted(report["nodes"], key=lambda node: -node["cycles"])
+    total = max(report["cycles"]["total"], 1)
+    lines = [f"{'estimated cycles':>16}  share  tiles  node"]
+    lines += [
+        f"{node['cycles']:>16,}  {node['cycles'] / total:>5.0%}  {node['tiles']:>5}  {_label(node)}"
+        for node in nodes[:count]
+    ]
+    if rest := nodes[count:]:
+        cycles = sum(node["cycles"] for node in rest)
+        lines.append(f"{cycles:>16,}  {cycles / total:>5.0%}  {'':>5}  {len(rest)} more")
+    return "\n".join(lines)
+
+
+def explain_overflow(report: Report) -> str:
+    """Which tile is too full, by how much, and with what."""
+    target, memory = report["target"], report["memory"]
+    lines = [
+        f"the program does not fit on {plain(target['name'])} with {target['tiles']:,} tiles: "
+        f"tile {memory['fullest_tile']} needs {memory['peak_tile_bytes']:,} bytes and has "
+        f"{target['tile_bytes']:,}, of which an estimated {target['reserved_bytes']:,} go to code "
+        "and stacks.",
+        "The largest live tensors on that tile:",
+    ]
+    lines += [
+        f"{live['tile_bytes']:>12,} bytes of {live['type']}, "
+        f"{'always live, ' if live['permanent'] else ''}from {_label(live)}"
+        for live in memory["largest_live"][:_LISTED]
+    ]
+    return "\n".join(lines)
+
+
+def _label(node: Mapping[str, Any]) -> str:
+    return plain(f"{node['name']} ({node['op']})" if node["name"] else node["op"])

@@ -1,0 +1,15 @@
+import zlib
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def _seed_random_data(request):
+    """Gives each test the same data, whichever tests ran before it."""
+    import support
+
+    seed = zlib.crc32(request.node.name.encode())
+    support.RANDOM.bit_generator.state = np.random.PCG64(seed).state
