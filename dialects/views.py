@@ -100,6 +100,18 @@ class Slice(View):
     def apply(self, array: Array) -> Array:
         return array[(*map(slice, self.starts, self.stops, self.steps), ...)]
 
+    def merged(self, later: View) -> View | None:
+        if not isinstance(later, Slice):
+            return None
+        first = map(range, self.starts, self.stops, self.steps)
+        second = map(slice, later.starts, later.stops, later.steps)
+        taken = [kept[key] or range(0) for kept, key in zip(first, second, strict=True)]
+        return Slice(
+            tuple(kept.start for kept in taken),
+            tuple(kept[-1] + 1 if kept else 0 for kept in taken),
+            tuple(kept.step for kept in taken),
+        )
+
 
 @dataclass(frozen=True)
 class Flip(View):

@@ -1,0 +1,114 @@
+"""Matrix products and convolutions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects.base import require
+from ...dialects.ipu import Tensor
+from ...target.dtypes import FLOAT32, kind
+from .normalisation import per_channel
+from .padding import SAME_MODES, border_of, explicit_border, shared_border, window_of
+from .registry import rule
+
+
+@rule("MatMul")
+def matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
+    return lhs @ rhs
+
+
+@rule("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Tensor:
+    product = (a.transpose(1, 0) if transA else a) @ (b.transpose(1, 0) if transB else b)
+    fractional = kind(a.dtype) != "f" and not (alpha.is_integer() and beta.is_integer())
+    dtype = FLOAT32 if fractional else a.dtype
+    result = _scaled(product.astype(dtype), alpha)
+    if c is not None and beta != 0:
+        result += _scaled(c.astype(dtype), beta)
+    return result.astype(a.dtype)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return x
+    if kind(x.dtype) != "f":
+        return x * np.array(int(factor)).astype(x.dtype)
+    return (x.widen() * factor).astype(x.dtype)
+
+
+def _kernel(weights: Tensor, kernel_shape: Sequence[int]) -> Sequence[int]:
+    kernel = weights.shape[2:]
+    agrees = tuple(kernel_shape) in ((), kernel)
+    require(agrees, f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
+    return kernel
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + per_channel(bias, y)
+
+
+@rule("Conv")
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+) -> Tensor:
+    field = x.shape[2:]
+    window = window_of(field, _kernel(weights, kernel_shape), strides, dilations)
+    padded = x.builder.pad(x, *border_of(field, window, pads, auto_pad))
+    return _biased(x.builder.conv(padded, weights, strides, dilations, group), bias)
+
+
+def transposed_weights(weights: Tensor, groups: int) -> Tensor:
+    """Swaps the input and output channels of each group, and flips the kernel."""
+    inputs, outputs, *kernel = weights.shape
+    require(groups > 0 and inputs % groups == 0, f"{inputs} channels do not make {groups} groups")
+    swapped = weights.reshape(groups, inputs // groups, outputs, *kernel).moveaxis(1, 2)
+    merged = swapped.reshape(groups * outputs, inputs // groups, *kernel)
+    return merged.flip(range(2, weights.rank))
+
+
+@rule("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+) -> Tensor:
+    field = x.shape[2:]
+    window = window_of(field, _kernel(weights, kernel_shape), strides, dilations)
+    extra = np.array(output_padding or [0] * window.rank)
+    if output_shape or auto_pad in SAME_MODES:
+        wanted = output_shape[-window.rank :] or np.multiply(field, window.strides)
+        cut = shared_border((window.input_field(field) + extra - wanted).tolist(), auto_pad)
+    else:
+        cut = explicit_border(window.rank, pads, auto_pad)
+    reach = np.subtract(window.spans, 1)
+    before, after = reach - cut.before, reach - cut.after + extra
+    spaced = x.builder.pad(x, before.tolist(), after.tolist(), strides=window.strides)
+    flipped = transposed_weights(weights, group)
+    return _biased(x.builder.conv(spaced, flipped, dilations=dilations, groups=group), bias)

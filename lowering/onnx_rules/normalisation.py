@@ -1,0 +1,99 @@
+"""Softmax and the normalisations. Statistics are always taken in float32."""
+
+import math
+
+from ...dialects.base import require
+from ...dialects.ipu import Tensor
+from ...dialects.types import spec_of
+from ...target.dtypes import FLOAT32
+from .registry import Site, rule
+
+
+def per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    """`vector` shaped to broadcast along axis 1 of `x`."""
+    return vector.reshape(vector.size, *[1] * (x.rank - 2))
+
+
+@rule("Softmax")
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    return x.builder.softmax(x, axis)
+
+
+@rule("LogSoftmax")
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    shifted = x.widen() - x.max(axis, keepdims=True).widen()
+    return (shifted - shifted.map("exp").sum(axis, keepdims=True).map("log")).astype(x.dtype)
+
+
+def _normalise_rows(x: Tensor, rows: tuple[int, ...], epsilon: float) -> Tensor:
+    """Normalises each row of `x`, seen with the shape `[*rows, the rest]`."""
+    flat = x.reshape(*rows, x.size // max(math.prod(rows), 1))
+    return x.builder.normalise(flat, -1, epsilon).reshape(*x.shape)
+
+
+def _moments(x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+    wide = x.widen()
+    mean = wide.mean(axes, keepdims=True)
+    return mean, (wide - mean).map("square").mean(axes, keepdims=True)
+
+
+@rule("LayerNormalization")
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    site: Site,
+) -> list[Tensor]:
+    axis = axis if axis == x.rank else x.axis(axis)
+    y = _normalise_rows(x, x.shape[:axis], epsilon) * scale
+    results = [y if bias is None else y + bias]
+    if site.wants(1) or site.wants(2):
+        mean, variance = _moments(x, list(range(axis, x.rank)))
+        stash = spec_of(site.op.results[-1]).dtype
+        results += [mean.astype(stash), (variance + epsilon).map("rsqrt").astype(stash)]
+    return results
+
+
+@rule("GroupNormalization")
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float, stash_type: int
+) -> Tensor:
+    divides = x.rank >= 2 and num_groups > 0 and x.shape[1] % num_groups == 0
+    require(divides, f"the channels of {list(x.shape)} do not make {num_groups} groups")
+    y = _normalise_rows(x, (x.shape[0], num_groups), epsilon)
+    return y * per_channel(scale, x) + per_channel(bias, x)
+
+
+@rule("InstanceNormalization")
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    y = _normalise_rows(x, x.shape[:2], epsilon)
+    return y * per_channel(scale, x) + per_channel(bias, x)
+
+
+@rule("BatchNormalization")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: int,
+) -> list[Tensor]:
+    running: list[Tensor] = []
+    if training_mode:
+        batch = [m.reshape(m.size) for m in _moments(x, [a for a in range(x.rank) if a != 1])]
+        for old, new in zip((mean, variance), batch, strict=True):
+            running.append((old.widen() * momentum + new * (1 - momentum)).astype(old.dtype))
+        mean, variance = batch
+    factor = scale.widen() / (variance.widen() + epsilon).map("sqrt")
+    # In the type of x where the statistics have it too, so that the steps fold into a convolution.
+    dtype = x.dtype if mean.dtype == x.dtype else FLOAT32
+    mean, factor, bias = (per_channel(v.astype(dtype), x) for v in (mean, factor, bias))
+    return [((x.astype(dtype) - mean) * factor + bias).astype(x.dtype), *running]

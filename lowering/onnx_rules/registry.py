@@ -1,0 +1,92 @@
+"""How a rule is declared and called.
+
+A rule takes the operands of its op by position, as `Tensor` or None, and the attributes as
+keywords. It returns a tensor for each result, or raises NotImplementedError with the reason.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import onnx
+from ...dialects.ipu import GraphBuilder, Tensor, constant_of
+from ...dialects.types import Spec, spec_of
+from ...target.dtypes import Array
+
+Results: TypeAlias = Tensor | Sequence[Tensor | None]
+_Function = TypeVar("_Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Site:
+    """The op being lowered. A rule that has a keyword `site` is given one."""
+
+    op: onnx.OnnxOp
+    builder: GraphBuilder
+
+    @property
+    def result(self) -> Spec:
+        """The declared type of the first result."""
+        return spec_of(self.op.results[0])
+
+    def wants(self, position: int) -> bool:
+        """Whether the op has this optional result."""
+        results = self.op.positional_results
+        return position < len(results) and results[position] is not None
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Results]
+    constants: dict[int, str]
+    """The position and name of each operand that must be known at compile time."""
+    takes_site: bool
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str, constants: Sequence[str] = ()) -> Callable[[_Function], _Function]:
+    """Registers a rule. The operands named in `constants` come to it as numpy arrays."""
+
+    def register(function: _Function) -> _Function:
+        names = list(inspect.signature(function).parameters)
+        entry = Rule(function, {names.index(name): name for name in constants}, "site" in names)
+        RULES.update(dict.fromkeys(op_types, entry))
+        return function
+
+    return register
+
+
+def rule_for(op: Operation) -> Rule | None:
+    return RULES.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
+
+
+def has_rule(op: Operation) -> bool:
+    return rule_for(op) is not None
+
+
+def known_value(value: SSAValue) -> Array | None:
+    """The elements of `value`, if it is a constant of either dialect."""
+    if isinstance(owner := value.owner, onnx.ConstantOp | onnx.ParameterOp):
+        return owner.value.array
+    return constant_of(value)
+
+
+def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
+    """Builds the results of an op that has no `unsupported_reason`."""
+    entry = RULES[op.OP_TYPE]
+    operands = [
+        value and (known_value(value) if position in entry.constants else builder.tensor(value))
+        for position, value in enumerate(op.positional_operands)
+    ]
+    keywords = op.settings()
+    if entry.takes_site:
+        keywords["site"] = Site(op, builder)
+    built = entry.function(*operands, **keywords)
+    tensors = [built] if isinstance(built, Tensor) else built
+    pairs = zip(op.positional_results, tensors, strict=False)
+    return [tensor for result, tensor in pairs if result is not None and tensor is not None]
