@@ -15,7 +15,7 @@ from ..report.data import report_data
 from ..report.text import explain_overflow
 from .executable import Executable
 from .options import Options
-from .pipeline import PHASE_NAMES, PHASES, Hook, Step, check_legal, no_hook, phases_done, steps_of
+from .pipeline import PHASE_NAMES, PHASES, Hook, Stage, check_legal, no_hook, phases_done, stages_of
 from .source import Source, check_shapes, load_module
 
 _RETRIES = 4
@@ -59,22 +59,24 @@ def lower(
         check_legal(module, PHASES[done - 1])
         check_shapes(module, options)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
-    steps = steps_of(PHASES[done : PHASE_NAMES.index(until) + 1])
+    stages = stages_of(PHASES[done : PHASE_NAMES.index(until) + 1])
     if until != PHASE_NAMES[-1]:
-        return snapshots | _run(steps, module, options, hook)
-    first = next((i for i, step in enumerate(steps) if "memory_share" in step.options), len(steps))
-    snapshots |= _run(steps[:first], module, options, hook)
-    return snapshots | _fit(steps[first:], module, options, hook)
+        return snapshots | _run(stages, module, options, hook)
+    first = next(
+        (i for i, stage in enumerate(stages) if "memory_share" in stage.options), len(stages)
+    )
+    snapshots |= _run(stages[:first], module, options, hook)
+    return snapshots | _fit(stages[first:], module, options, hook)
 
 
 def _run(
-    steps: Sequence[Step], module: ModuleOp, options: Options, hook: Hook
+    stages: Sequence[Stage], module: ModuleOp, options: Options, hook: Hook
 ) -> dict[str, ModuleOp]:
     snapshots: dict[str, ModuleOp] = {}
-    for step in steps:
-        step.run(module, options, hook)
-        if step.ends_phase:
-            snapshots[step.phase.name] = module if step.phase is PHASES[-1] else module.clone()
+    for stage in stages:
+        stage.run(module, options, hook)
+        if stage.ends_phase:
+            snapshots[stage.phase.name] = module if stage.phase is PHASES[-1] else module.clone()
     return snapshots
 
 
@@ -84,17 +86,17 @@ class _Attempt(NamedTuple):
 
 
 def _fit(
-    steps: Sequence[Step], start: ModuleOp, options: Options, hook: Hook
+    stages: Sequence[Stage], start: ModuleOp, options: Options, hook: Hook
 ) -> dict[str, ModuleOp]:
-    """Runs the steps that heed the memory share, with an ever tighter one until the result fits."""
+    """Runs the stages that heed the memory share, and tightens it until the result fits."""
     failures: list[_Attempt] = []
     while True:
         module = start.clone()
-        snapshots = _run(steps, module, options, hook)
+        snapshots = _run(stages, module, options, hook)
         if (usage := memory_usage(module)).fits:
             return snapshots
         failures.append(_Attempt(module, usage))
-        if not steps or _is_hopeless(start, [f.usage.peak_tile_bytes for f in failures]):
+        if not stages or _is_hopeless(start, [f.usage.peak_tile_bytes for f in failures]):
             break
         options = replace(options, memory_share=options.memory_share * _TIGHTENING)
     report = report_data(min(failures, key=lambda failure: failure.usage.peak_tile_bytes).module)

@@ -30,8 +30,8 @@ class Declaration:
     """The last phase that heeds the option. IR that is past it cannot take the option."""
 
 
-def _option(default: Any, declaration: Declaration) -> Any:
-    return field(default_factory=lambda: default, metadata={"declaration": declaration})
+def _declare(*arguments: Any, **keywords: Any) -> dict[str, Declaration]:
+    return {"declaration": Declaration(*arguments, **keywords)}
 
 
 def _integer(value: Any, minimum: int = 0) -> int:
@@ -89,9 +89,9 @@ def _share(value: Any) -> float:
 
 @dataclass(frozen=True)
 class Options:
-    dims: Mapping[str, int] = _option(
-        {},
-        Declaration(
+    dims: Mapping[str, int] = field(
+        default_factory=dict[str, Any],
+        metadata=_declare(
             "--dim",
             "The value of a named dimension.",
             _by_name(_integer),
@@ -101,9 +101,9 @@ class Options:
             phase="onnx",
         ),
     )
-    shapes: Mapping[str, tuple[int, ...]] = _option(
-        {},
-        Declaration(
+    shapes: Mapping[str, tuple[int, ...]] = field(
+        default_factory=dict[str, Any],
+        metadata=_declare(
             "--shape",
             "The shape of an input.",
             _by_name(_shape),
@@ -112,9 +112,9 @@ class Options:
             repeats="mapping",
         ),
     )
-    outputs: tuple[str, ...] = _option(
-        (),
-        Declaration(
+    outputs: tuple[str, ...] = field(
+        default=(),
+        metadata=_declare(
             "--output-tensor",
             "An inner tensor to return beside the model's outputs.",
             _names,
@@ -122,22 +122,24 @@ class Options:
             repeats="list",
         ),
     )
-    target: Target | None = _option(
-        None,
-        Declaration(
+    target: Target | None = field(
+        default=None,
+        metadata=_declare(
             "--target",
             f"{', '.join(TARGETS)} or a TOML file. The default is mk2, or what the IR records.",
             find_target,
             metavar="CHIP",
         ),
     )
-    tiles: int | None = _option(
-        None,
-        Declaration("--tiles", "Use only this many tiles.", lambda n: _integer(n, 1), int, "N"),
+    tiles: int | None = field(
+        default=None,
+        metadata=_declare(
+            "--tiles", "Use only this many tiles.", lambda n: _integer(n, 1), int, "N"
+        ),
     )
-    partials: str = _option(
-        "float32",
-        Declaration(
+    partials: str = field(
+        default="float32",
+        metadata=_declare(
             "--partials",
             "The type in which float16 products are summed.",
             _one_of("float32", "float16"),
@@ -145,9 +147,9 @@ class Options:
             phase="ipu",
         ),
     )
-    memory_share: float = _option(
-        0.6,
-        Declaration(
+    memory_share: float = field(
+        default=0.6,
+        metadata=_declare(
             "--memory-share",
             "The share of a tile for one op's temporaries. It is lowered if the model won't fit.",
             _share,
@@ -156,9 +158,9 @@ class Options:
             phase="vertex",
         ),
     )
-    host_fallback: bool = _option(
-        True,
-        Declaration(
+    host_fallback: bool = field(
+        default=True,
+        metadata=_declare(
             "--host-fallback/--no-host-fallback",
             "Whether an op that the tiles cannot run may go to the host.",
             _one_of(True, False),

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of, set_phase
+from ..dialects.types import is_static
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError, UnsupportedError
 from . import registry
@@ -58,7 +59,7 @@ Hook: TypeAlias = Callable[[ModulePass, ModuleOp], AbstractContextManager[object
 """Is entered before each pass and left after it."""
 
 
-def no_hook(step: ModulePass, module: ModuleOp) -> AbstractContextManager[object]:
+def no_hook(configured: ModulePass, module: ModuleOp) -> AbstractContextManager[object]:
     return nullcontext()
 
 
@@ -75,12 +76,18 @@ def phases_done(module: ModuleOp) -> int:
     claimed = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
     present = {op.dialect_name() for op in module.ops}
     lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), 0)
-    unplanned = any(isinstance(op, ProductOp) and op.plan is None for op in module.walk())
-    return lowest + (claimed > lowest and not unplanned)
+    return lowest + (claimed > lowest and not any(map(_is_unfinished, module.walk())))
+
+
+def _is_unfinished(op: Operation) -> bool:
+    """Whether the phase of the op's dialect would still have work to do on it."""
+    if op.name == "onnx.input":
+        return not is_static(op.results[0].type)
+    return op.name == "onnx.parameter" or (isinstance(op, ProductOp) and op.plan is None)
 
 
 @dataclass(frozen=True)
-class Step:
+class Stage:
     """One pass of the pipeline."""
 
     phase: Phase
@@ -102,9 +109,9 @@ class Step:
             set_phase(module, self.phase.name)
 
 
-def steps_of(phases: Sequence[Phase]) -> list[Step]:
+def stages_of(phases: Sequence[Phase]) -> list[Stage]:
     return [
-        Step(phase, registry.passes()[name](), position == len(phase.passes))
+        Stage(phase, registry.passes()[name](), position == len(phase.passes))
         for phase in phases
         for position, name in enumerate(phase.passes, 1)
     ]

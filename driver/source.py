@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..dialects.attributes import Text
+from ..dialects.attributes import Ints, Text
 from ..dialects.module import set_target, target_of
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
-from ..dialects.vertex import VariableType
 from ..errors import InvalidInputError
 from .files import read_text
 from .ir_text import parse_module
@@ -31,24 +30,24 @@ def is_ir_file(path: Path) -> bool:
 
 def port_names(module: ModuleOp, direction: str) -> list[str]:
     """The names of the module's "input" or "output" tensors, at any level."""
-    return [name for op in module.ops if (name := _port_name(op, direction)) is not None]
+    return list(_ports(module, direction))
 
 
-def _port_name(op: Operation, direction: str) -> str | None:
-    tensor = op.properties.get("tensor")
-    return tensor.data if op.name.endswith(f".{direction}") and isinstance(tensor, Text) else None
+def _ports(module: ModuleOp, direction: str) -> dict[str, Operation]:
+    ports = (op for op in module.ops if op.name.endswith(f".{direction}"))
+    return {name.data: op for op in ports if isinstance(name := op.properties.get("tensor"), Text)}
 
 
 def check_shapes(module: ModuleOp, options: Options) -> None:
     """Holds `shapes` against the inputs of a module whose shapes are already fixed."""
-    inputs = {name: op for op in module.ops if (name := _port_name(op, "input")) is not None}
+    inputs = _ports(module, "input")
     for name, shape in options.shapes.items():
         if name not in inputs:
             raise InvalidInputError(
                 f"{spell('shapes')}: there is no input {name!r}; the inputs are {list(inputs)}"
             )
-        type = inputs[name].results[0].type
-        fixed = (type.spec if isinstance(type, VariableType) else spec_of(type)).shape
+        stated, type = inputs[name].properties.get("shape"), inputs[name].results[0].type
+        fixed = stated.data if isinstance(stated, Ints) else spec_of(type).shape
         if shape != fixed:
             raise InvalidInputError(
                 f"input {name!r} has the shape {list(fixed)} in this IR, not {list(shape)}"

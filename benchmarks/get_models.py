@@ -1,0 +1,73 @@
+"""Fetches pretrained models from Hugging Face, and writes NAME.onnx with its inputs, NAME.npz.
+
+python3 -m venv build/export && build/export/bin/pip install -r benchmarks/requirements.txt
+build/export/bin/python benchmarks/get_models.py build/models [NAME ...]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+Inputs = dict[str, np.ndarray]
+
+TEXT = (
+    "Each tile of the chip has a processor and a memory of its own. The tiles compute, wait for "
+    "one another, and then exchange data in a pattern that the compiler has fixed beforehand. "
+)
+
+
+def tokens(repository: str, text: str, count: int, **settings: str) -> Inputs:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    encoded = tokenizer([text], max_length=count, truncation=True, **settings)
+    return {name: np.array(values, np.int64) for name, values in encoded.items()}
+
+
+def export(model: torch.nn.Module, inputs: Inputs, path: Path) -> Inputs:
+    arguments = {name: torch.from_numpy(value) for name, value in inputs.items()}
+    torch.onnx.export(model.eval(), (), path, kwargs=arguments, output_names=["logits"])
+    return inputs
+
+
+def resnet50(path: Path) -> Inputs:
+    """As PyTorch exports it."""
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    image = np.random.default_rng(50).normal(size=(1, 3, 224, 224)).astype(np.float32)
+    return export(model, {"pixel_values": image}, path)
+
+
+def minilm(path: Path) -> Inputs:
+    """As it is published, on a text that is padded to 128 tokens."""
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path.write_bytes(Path(published).read_bytes())
+    inputs = tokens("sentence-transformers/all-MiniLM-L6-v2", TEXT * 2, 128, padding="max_length")
+    inputs.setdefault("token_type_ids", np.zeros_like(inputs["input_ids"]))
+    return inputs
+
+
+def distilgpt2(path: Path) -> Inputs:
+    """As PyTorch exports it without the key-value cache, on 64 tokens."""
+    repository = "distilbert/distilgpt2"
+    model = transformers.GPT2LMHeadModel.from_pretrained(repository, use_cache=False)
+    return export(model, {"input_ids": tokens(repository, TEXT * 3, 64)["input_ids"]}, path)
+
+
+def main() -> None:
+    writers = {writer.__name__: writer for writer in (resnet50, minilm, distilgpt2)}
+    parser = argparse.ArgumentParser(description="Writes the benchmarks' models.")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(writers)}; by default all")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - writers.keys():
+        parser.error(f"there is no model {min(unknown)}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or writers:
+        path = arguments.folder / f"{name}.onnx"
+        np.savez(path.with_suffix(".npz"), **writers[name](path))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import dataclasses
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from xdsl.universe import Universe
+
+import ipuc
+from ipuc.driver import registry
+from ipuc.driver.options import DECLARATIONS
+from ipuc.driver.pipeline import PHASES
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_package_list_is_complete():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    tops = [file.parent for file in ROOT.glob("*/__init__.py")]
+    folders = {file.parent.relative_to(ROOT) for top in tops for file in top.rglob("*.py")}
+    assert set(listed) == {"ipuc", *(".".join(("ipuc", *folder.parts)) for folder in folders)}
+
+
+def test_each_public_name_resolves():
+    assert all(getattr(ipuc, name) is not None for name in ipuc.__all__)
+    assert not hasattr(ipuc, "nonsense")
+
+
+def test_the_plug_in_offers_each_dialect_and_pass():
+    universe = Universe.get_multiverse()
+    for name in registry.dialects():
+        assert universe.all_dialects[name]().name == name
+    for name in registry.passes():
+        assert universe.all_passes[name]().name == name
+    assert {name for phase in PHASES for name in phase.passes} <= registry.passes().keys()
+
+
+def test_a_pass_has_the_default_of_the_option_that_it_takes():
+    options = ipuc.driver.options.Options()
+    for load in registry.passes().values():
+        for field in dataclasses.fields(load()):
+            if field.name in DECLARATIONS:
+                assert field.default == options.for_pass(field.name), (load(), field.name)
+
+
+def test_compile_documents_each_option():
+    assert re.findall(r"^ *(\w+): ", ipuc.compile.__doc__, re.MULTILINE) == list(DECLARATIONS)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import ipuc.cli.main", {"numpy", "onnx", "xdsl"}),
+        ("import ipuc.cli.opt, ipuc.dialects.onnx, ipuc.dialects.vertex", {"onnx"}),
+    ],
+)
+def test_the_commands_import_little(code, unwanted):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert not unwanted.intersection(loaded)
+
+
+def test_the_python_example_of_the_readme_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (example,) = re.findall(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert "True" in capsys.readouterr().out
