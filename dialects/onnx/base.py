@@ -1,0 +1,139 @@
+"""The base of ONNX's operators, and the ops that give a graph its structure."""
+
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_region_def,
+    var_result_def,
+)
+from xdsl.traits import IsTerminator, Pure
+
+from ...target.dtypes import Array
+from ..attributes import Ints, Text, Texts
+from ..base import BaseOp, require
+from ..dense import Dense
+from ..types import tensor_type
+from .types import contradicts, shape_of
+
+
+class OnnxOp(BaseOp):
+    """An ONNX operator, with its meaning in the newest opset."""
+
+    OP_TYPE: ClassVar[str] = ""
+    DOMAIN: ClassVar[str] = ""
+    SINCE: ClassVar[int] = 0
+    """The opset that brought this form of the operator."""
+    RANDOM: ClassVar[bool] = False
+
+    def verify_(self) -> None:
+        # An optional subgraph that is absent is a region with no block.
+        for region in self.regions:
+            ends = [isinstance(block.last_op, YieldOp) for block in region.blocks]
+            require(ends in ([], [True]), "a subgraph must be one block that ends in onnx.yield")
+
+
+@irdl_op_definition
+class ConstantOp(OnnxOp):
+    name = "onnx.Constant"
+    OP_TYPE: ClassVar[str] = "Constant"
+    SINCE: ClassVar[int] = 13
+    output = result_def()
+    value = prop_def(Dense)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, value: Array | Dense) -> Self:
+        dense = value if isinstance(value, Dense) else Dense.of(value)
+        return cls.make((), [tensor_type(*dense.data.spec)], value=dense)
+
+    def verify_(self) -> None:
+        _require_type_of(self.value, self.output)
+
+
+@irdl_op_definition
+class CustomOp(OnnxOp):
+    """A node that ONNX does not define."""
+
+    name = "onnx.custom"
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    op_type = prop_def(Text)
+    domain = prop_def(Text)
+    attrs = opt_prop_def(DictionaryAttr)
+    absent = opt_prop_def(Ints)
+    """The positions of the inputs that the node leaves out."""
+    graphs = opt_prop_def(Texts)
+    """The attribute that each region stands for."""
+    bodies = var_region_def()
+
+
+@irdl_op_definition
+class InputOp(BaseOp):
+    name = "onnx.input"
+    result = result_def()
+    tensor = prop_def(Text)
+    dims = opt_prop_def(Texts)
+    """The name of each dimension, or "" for one that has none."""
+
+    def verify_(self) -> None:
+        if self.dims is not None:
+            rank = len(shape_of(self.result.type) or ())
+            require(len(self.dims.data) == rank, f"dims must hold {rank} names, one for each axis")
+
+
+@irdl_op_definition
+class ParameterOp(BaseOp):
+    """An initializer, whose value may still be trained or set."""
+
+    name = "onnx.parameter"
+    result = result_def()
+    tensor = prop_def(Text)
+    value = prop_def(Dense)
+
+    def verify_(self) -> None:
+        _require_type_of(self.value, self.result)
+
+
+@irdl_op_definition
+class OutputOp(BaseOp):
+    name = "onnx.output"
+    value = operand_def()
+    tensor = prop_def(Text)
+    declared = opt_prop_def(Attribute)
+    """The type that the model states."""
+
+    def verify_(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp), "an output cannot stand in a subgraph")
+        if self.declared is not None and contradicts(self.declared, self.value.type):
+            declaration = f"output {self.tensor.data!r} is declared as {self.declared}"
+            require(False, f"{declaration}, but comes out as {self.value.type}")
+
+
+@irdl_op_definition
+class YieldOp(BaseOp):
+    """The outputs of a subgraph."""
+
+    name = "onnx.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+
+def constant_of(value: SSAValue | None) -> Array | None:
+    """The data of a value that an `onnx.Constant` defines."""
+    owner = None if value is None else value.owner
+    return owner.value.array if isinstance(owner, ConstantOp) else None
+
+
+def _require_type_of(data: Dense, result: SSAValue) -> None:
+    expected = tensor_type(*data.data.spec)
+    if result.type != expected:
+        require(False, f"the result should be {expected}, not {result.type}")

@@ -1,0 +1,310 @@
+"""From ONNX's protobuf to the `onnx` dialect. Results stay untyped until `onnx-fold`."""
+
+import ast
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
+from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import onnx
+from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
+from ..dialects.base import require
+from ..dialects.dense import Dense
+from ..dialects.module import Node
+from ..dialects.types import tensor_type
+from ..errors import Error, InvalidInputError, UnsupportedError
+from ..target.dtypes import Array
+from .call import Call
+from .files import ModelSource, read_model
+from .node_order import in_dependency_order
+from .tensors import import_sparse_tensor, import_tensor, import_type
+from .upgrade import emit_upgraded
+
+MAX_NESTING = 64
+"""Of subgraphs and function calls."""
+
+_Values: TypeAlias = ChainMap[str, SSAValue | None]
+_HOLDERS = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
+_CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
+
+
+def import_model(source: ModelSource, outputs: Sequence[str] = ()) -> ModuleOp:
+    """The model as a module. `outputs` names tensors to return beside the model's own."""
+    model, model_path = read_model(source)
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions)
+    graph, block = model.graph, Block()
+    values: _Values = ChainMap()
+
+    def add(op: onnx.InputOp | onnx.ParameterOp, role: str) -> None:
+        op.location = Node(op.tensor.data, role).location()
+        block.add_op(op)
+        _define(values, op.tensor.data, op.result)
+
+    initializers = list(importer.initializers(graph))
+    initialised = {name for name, _ in initializers}
+    for info in graph.input:
+        if (name := _text(info.name)) not in initialised:
+            if (type := import_type(info.type)) == onnx.UNKNOWN:
+                raise InvalidInputError(f"input {name!r} has no type")
+            dims = [_text(dim.dim_param) for dim in info.type.tensor_type.shape.dim]
+            add(
+                onnx.InputOp.make((), [type], tensor=name, dims=dims if any(dims) else None),
+                "Input",
+            )
+    for name, array in initializers:
+        type = tensor_type(array.shape, array.dtype)
+        add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
+    importer.add_nodes(graph.node, values, block)
+
+    declared = {_text(info.name): import_type(info.type) for info in graph.output}
+    for name in dict.fromkeys([*declared, *outputs]):
+        if (value := values.get(name)) is None:
+            raise InvalidInputError(f"the model has no tensor {name!r} to return as an output")
+        type = declared.get(name, onnx.UNKNOWN)
+        op = onnx.OutputOp.make(
+            [value], tensor=name, declared=None if type == onnx.UNKNOWN else type
+        )
+        op.location = Node(name, "Output").location()
+        block.add_op(op)
+    if not declared and not outputs:
+        raise InvalidInputError("the model has no outputs")
+    return ModuleOp(Region(block))
+
+
+@dataclass(frozen=True)
+class Importer:
+    """What the nodes of one graph or function body are read against."""
+
+    opsets: Mapping[str, int]
+    model_path: Path | None = None
+    functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=lambda: {})
+    arguments: Mapping[str, AttributeProto] = field(default_factory=lambda: {})
+    """The attributes of the call, inside a function body."""
+    caller: LocationAttr | None = None
+    depth: int = 0
+
+    def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
+        for tensor in graph.initializer:
+            yield _text(tensor.name), import_tensor(tensor, self.model_path)
+        for sparse in graph.sparse_initializer:
+            yield _text(sparse.values.name), import_sparse_tensor(sparse, self.model_path)
+
+    def add_nodes(self, nodes: Sequence[NodeProto], values: _Values, block: Block) -> None:
+        if self.depth > MAX_NESTING:
+            raise InvalidInputError(
+                f"a function calls itself, or graphs nest more than {MAX_NESTING} deep"
+            )
+        for node in in_dependency_order(nodes):
+            source = _describe(node)
+            try:
+                results = self._add_node(node, values, block, self.caller or source.location())
+            except Error:
+                raise
+            except (VerifyException, ValueError) as error:
+                raise InvalidInputError(f"{source}: {error}") from None
+            except NotImplementedError as error:
+                raise UnsupportedError(f"{source}: {error}") from None
+            for name, result in zip(node.output, results, strict=False):
+                if name:
+                    _define(values, name, result)
+
+    def inline(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[SSAValue | None],
+        arguments: Mapping[str, AttributeProto],
+        block: Block,
+        location: LocationAttr,
+        captured: Mapping[str, SSAValue] | None = None,
+    ) -> list[SSAValue | None]:
+        """Adds the body of `function` to `block`, and returns its outputs.
+
+        `captured` holds the outer values that subgraphs among the arguments read.
+        """
+        require(len(inputs) <= len(function.input), f"{function.name} is given too many inputs")
+        values: _Values = ChainMap(dict.fromkeys(function.input), dict(captured or {}))
+        values.update(zip(function.input, inputs, strict=False))
+        inner = replace(
+            self,
+            opsets={**self.opsets, **_opsets(function.opset_import)},
+            arguments={**{a.name: a for a in function.attribute_proto}, **arguments},
+            caller=location,
+            depth=self.depth + 1,
+        )
+        inner.add_nodes(function.node, values, block)
+        return [values.get(name) for name in function.output]
+
+    def _add_node(
+        self, node: NodeProto, values: _Values, block: Block, location: LocationAttr
+    ) -> Sequence[SSAValue | None]:
+        inputs = [_look_up(values, name) if name else None for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        given = {
+            _text(a.name): self.arguments[a.ref_attr_name] if a.ref_attr_name else a
+            for a in node.attribute
+            if not a.ref_attr_name or a.ref_attr_name in self.arguments
+        }
+        domain, op_type = _domain(node.domain), _text(node.op_type)
+        if function := self.functions.get((node.domain, op_type, node.overload)):
+            return self.inline(function, inputs, given, block, location)
+
+        wanted = [bool(name) for name in node.output]
+        call = Call(op_type, self.opsets.get(domain, 0), inputs, {}, wanted, block, location)
+        schema = _schema(op_type, domain, call.opset)
+        if schema is not None:
+            _check_against(schema, call, given)
+        for name, attribute in given.items():
+            if attribute.HasField("g"):
+                call.graphs[name] = self._subgraph(attribute.g, values)
+            else:
+                kind = schema.attributes[name].type.name if schema else _kind(attribute)
+                call.attributes[name] = self._decode(attribute, kind)
+        if schema is None:
+            return _add_custom(call, domain, given)
+        return [_add_constant(call)] if op_type == "Constant" else emit_upgraded(call)
+
+    def _subgraph(self, graph: GraphProto, outer: _Values) -> Region:
+        constants = dict(self.initializers(graph))
+        inputs = [info for info in graph.input if info.name not in constants]
+        block, values = Block(arg_types=[import_type(i.type) for i in inputs]), outer.new_child()
+        values.update(zip((info.name for info in inputs), block.args, strict=True))
+        for name, array in constants.items():
+            block.add_op(constant := onnx.ConstantOp.of(array))
+            values[name] = constant.output
+        replace(self, depth=self.depth + 1).add_nodes(graph.node, values, block)
+        block.add_op(onnx.YieldOp.make([_look_up(values, info.name) for info in graph.output]))
+        return Region(block)
+
+    def _decode(self, attribute: AttributeProto, kind: str) -> Any:
+        match kind:
+            case "INT" | "FLOAT":
+                return attribute.i if kind == "INT" else attribute.f
+            case "INTS" | "FLOATS":
+                return tuple(attribute.ints if kind == "INTS" else attribute.floats)
+            case "STRING":
+                return _text(attribute.s)
+            case "STRINGS":
+                return tuple(map(_text, attribute.strings))
+            case "TENSOR":
+                return import_tensor(attribute.t, self.model_path)
+            case "SPARSE_TENSOR":
+                return import_sparse_tensor(attribute.sparse_tensor, self.model_path)
+            case "TYPE_PROTO":
+                return import_type(attribute.tp)
+            case _:
+                raise NotImplementedError(f"cannot read the {kind} attribute {attribute.name!r}")
+
+
+def _text(text: str | bytes) -> str:
+    """Protobuf hands on a string that is not UTF-8 as bytes."""
+    return text if isinstance(text, str) else text.decode(errors="replace")
+
+
+def _kind(attribute: AttributeProto) -> str:
+    return AttributeProto.AttributeType.Name(attribute.type)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else _text(name)
+
+
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    if opsets.get("", 0) > (newest := defs.onnx_opset_version()):
+        raise UnsupportedError(f"the model has opset {opsets['']}; the newest known is {newest}")
+    return opsets
+
+
+def _describe(node: NodeProto) -> Node:
+    scope = ""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            try:
+                scope = "/".join(filter(None, ast.literal_eval(entry.value)))
+            except (ValueError, SyntaxError, TypeError):
+                scope = _text(entry.value)
+    name = node.name or next(filter(None, node.output), "")
+    return Node(_text(name), _text(node.op_type), scope)
+
+
+def _define(values: _Values, name: str, value: SSAValue | None) -> None:
+    if values.maps[0].get(name) is not None:
+        raise InvalidInputError(f"the tensor {name!r} is defined twice")
+    values[name] = value
+
+
+def _look_up(values: _Values, name: str) -> SSAValue | None:
+    try:
+        return values[name]
+    except KeyError:
+        raise VerifyException(f"the tensor {name!r} is not defined") from None
+
+
+@cache
+def _schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
+    if not defs.has(op_type, domain):
+        return None
+    require(opset > 0, f"the model names no opset for the domain {domain or 'ai.onnx'!r}")
+    opset = min(opset, 2**31 - 1)
+    require(defs.has(op_type, opset, domain), f"opset {opset} has no {op_type} yet")
+    schema = defs.get_schema(op_type, opset, domain)
+    removed = schema.deprecated and op_type not in onnx.OPERATORS and opset > 10
+    require(not removed, f"opset {opset} no longer has {op_type}")
+    return schema
+
+
+def _check_against(schema: defs.OpSchema, call: Call, given: Mapping[str, AttributeProto]) -> None:
+    known = schema.attributes
+    for name, attribute in given.items():
+        require(name in known, f"unknown attribute {name!r} in opset {call.opset}")
+        expected, found = known[name].type.name, _kind(attribute)
+        require(found in (expected, "UNDEFINED"), f"{name!r} must be {expected}, not {found}")
+    for name, definition in known.items():
+        require(name in given or not definition.required, f"the attribute {name!r} is missing")
+    for index, formal in enumerate(schema.inputs):
+        present = formal.option.name != "Single" or call.input(index) is not None
+        require(present, f"the input {formal.name!r} is missing")
+    for role, count, fewest, most in (
+        ("inputs", len(call.inputs), schema.min_input * (schema.name != "Loop"), schema.max_input),
+        ("outputs", len(call.wanted), schema.min_output, schema.max_output),
+    ):
+        require(count >= fewest, f"it has {count} {role}, but needs at least {fewest}")
+        require(count <= most, f"it has {count} {role}, but takes at most {most}")
+
+
+def _add_constant(call: Call) -> SSAValue:
+    require(len(call.attributes) == 1, "it must have exactly one value")
+    ((name, value),) = call.attributes.items()
+    dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
+    return call.constant(value, dtype)
+
+
+def _add_custom(call: Call, domain: str, given: Mapping[str, AttributeProto]) -> Sequence[SSAValue]:
+    holders = {**_HOLDERS, "STRINGS": Texts, "TENSOR": Dense, "SPARSE_TENSOR": Dense}
+    attributes = {
+        name: value if isinstance(value, Attribute) else holders[_kind(given[name])].of(value)
+        for name, value in call.attributes.items()
+    }
+    op = onnx.CustomOp.make(
+        [value for value in call.inputs if value is not None],
+        [onnx.UNKNOWN] * len(call.wanted),
+        list(call.graphs.values()),
+        op_type=call.op_type,
+        domain=domain,
+        attrs=DictionaryAttr(attributes) if attributes else None,
+        absent=[index for index, value in enumerate(call.inputs) if value is None] or None,
+        graphs=list(call.graphs) or None,
+    )
+    op.location = call.location
+    call.block.add_op(op)
+    return op.results

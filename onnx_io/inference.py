@@ -1,0 +1,131 @@
+"""The result types of one op: by ONNX's own inference, and by our rules where that falls short."""
+
+import math
+import re
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+from onnx import helper, numpy_helper, shape_inference
+from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import onnx
+from ..dialects.base import require
+from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
+from ..dialects.onnx.types import dtype_of, tensor_of
+from ..dialects.types import is_static, spec_of
+from .export import Names, export_node, newest_opsets, schema_of
+from .tensors import export_type, import_type
+
+SMALL_ELEMENTS = 1024
+"""Inference reads the values of constants up to this size, and folding makes none larger."""
+
+_Types: TypeAlias = list[Attribute]
+
+
+class Inference:
+    """Infers ops without regions, and remembers the answers: a model repeats its layers."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Types] = {}
+
+    def result_types(self, op: OnnxOp) -> _Types:
+        """Raises VerifyException if the operands contradict the op or each other."""
+        if not op.OP_TYPE or any(operand.type == UNKNOWN for operand in op.operands):
+            return [result.type for result in op.results]
+        constants = [_shape_data(operand) for operand in op.operands]
+        key = (
+            type(op),
+            len(op.results),
+            tuple(op.properties.items()),
+            tuple(op.operand_types),
+            tuple(None if array is None else array.tobytes() for array in constants),
+        )
+        if (types := self._known.get(key)) is None:
+            types = _infer_by_schema(op)
+            if (rule := _RULES.get(type(op))) and is_static(op.operands[0].type):
+                types = rule(op, types)
+            self._known[key] = types
+        return types
+
+
+def _shape_data(value: Any) -> Any:
+    """The data of a constant that could decide a shape."""
+    array = constant_of(value)
+    fits = array is not None and array.size <= SMALL_ELEMENTS and array.ndim <= 1
+    return array if array is not None and fits and array.dtype != object else None
+
+
+def _infer_by_schema(op: OnnxOp) -> _Types:
+    node = export_node(op, names := Names())
+    types = {names[operand]: export_type(operand.type) for operand in op.operands}
+    data = {
+        names[operand]: numpy_helper.from_array(array)
+        for operand in op.operands
+        if (array := _shape_data(operand)) is not None
+    }
+    opsets = [helper.make_opsetid(*entry) for entry in newest_opsets().items()]
+    try:
+        inferred = shape_inference.infer_node_outputs(
+            schema_of(type(op)), node, types, data, opset_imports=opsets
+        )
+    except Exception as error:  # ONNX's C++ exceptions have no common base.
+        cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip()
+        operands = ", ".join(str(operand.type) for operand in op.operands)
+        raise VerifyException(f"{cause} (its inputs are {operands or 'absent'})") from None
+    protos = [inferred.get(names[result]) for result in op.results]
+    for proto in filter(None, protos):
+        negative = any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim)
+        require(not negative, "the result would have a negative extent")
+    return [UNKNOWN if proto is None else import_type(proto) for proto in protos]
+
+
+def _like_first_operand(op: OnnxOp, types: _Types) -> _Types:
+    return [op.operands[0].type]
+
+
+def _pool(op: onnx.MaxPoolOp | onnx.AveragePoolOp | onnx.LpPoolOp, types: _Types) -> _Types:
+    """With `ceil_mode`, a last window that would start in the padding does not count."""
+    shape, settings = spec_of(op.X).shape, op.settings()
+    rank, padding = len(shape) - 2, op.auto_pad.data
+    strides, dilations = (settings.get(name) or (1,) * rank for name in ("strides", "dilations"))
+    pads = (padding == "NOTSET" and settings.get("pads")) or (0,) * (2 * rank)
+    extents: list[int] = []
+    for axis, (extent, stride) in enumerate(zip(shape[2:], strides, strict=True)):
+        require(stride > 0, "strides must be positive")
+        window = (op.kernel_shape.data[axis] - 1) * dilations[axis] + 1
+        room = extent + pads[axis] + pads[rank + axis] - window
+        if padding.startswith("SAME"):
+            count = -(-extent // stride)
+        elif op.ceil_mode.data:
+            count = -(-room // stride) + 1
+            count -= (count - 1) * stride >= extent + pads[axis]
+        else:
+            count = int(room / stride) + 1
+        require(count >= 0, "the window is larger than the padded input")
+        extents.append(count)
+    return [tensor_of((*shape[:2], *extents), dtype_of(type)) for type in types]
+
+
+def _reshape(op: onnx.ReshapeOp, types: _Types) -> _Types:
+    if is_static(types[0]):
+        before, after = spec_of(op.data), spec_of(types[0])
+        same_size = math.prod(before.shape) == math.prod(after.shape)
+        require(same_size, f"cannot reshape {before} to {after}")
+    return types
+
+
+def _max_unpool(op: onnx.MaxUnpoolOp, types: _Types) -> _Types:
+    shape = constant_of(op.output_shape)
+    return types if shape is None else [tensor_of(tuple(shape.tolist()), dtype_of(op.X.type))]
+
+
+_RULES: dict[type[OnnxOp], Callable[[Any, _Types], _Types]] = {
+    onnx.AveragePoolOp: _pool,
+    onnx.GroupNormalizationOp: _like_first_operand,
+    onnx.LpPoolOp: _pool,
+    onnx.MaxPoolOp: _pool,
+    onnx.MaxUnpoolOp: _max_unpool,
+    onnx.MeanVarianceNormalizationOp: _like_first_operand,
+    onnx.ReshapeOp: _reshape,
+}

@@ -1,0 +1,120 @@
+"""Tensors and types, from protobuf and back."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Attribute
+
+from ..dialects.onnx import UNKNOWN, MapType, OptionalType, SequenceType
+from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
+from ..dialects.types import element_type, numpy_dtype
+from ..errors import InvalidInputError
+from ..target.dtypes import Array, DType, on_tiles
+
+
+def dtype_from_onnx(code: int) -> DType:
+    """The element type that a `TensorProto.DataType` stands for."""
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise InvalidInputError(f"{code} is not an ONNX element type") from None
+
+
+def import_type(proto: TypeProto) -> Attribute:
+    match proto.WhichOneof("value"):
+        case "tensor_type" if (tensor := proto.tensor_type).elem_type:
+            shape = tuple(
+                dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else DYNAMIC_INDEX
+                for dim in tensor.shape.dim
+            )
+            ranked = tensor.HasField("shape")
+            return tensor_of(shape if ranked else None, dtype_from_onnx(tensor.elem_type))
+        case "sequence_type":
+            return SequenceType(import_type(proto.sequence_type.elem_type))
+        case "optional_type":
+            return OptionalType(import_type(proto.optional_type.elem_type))
+        case "map_type":
+            key = element_type(dtype_from_onnx(proto.map_type.key_type))
+            return MapType(key, import_type(proto.map_type.value_type))
+        case _:
+            return UNKNOWN
+
+
+@lru_cache(maxsize=1024)
+def export_type(type: Attribute) -> TypeProto:
+    """The result is shared: do not change it."""
+    match type:
+        case SequenceType():
+            return helper.make_sequence_type_proto(export_type(type.element))
+        case OptionalType():
+            return helper.make_optional_type_proto(export_type(type.element))
+        case MapType():
+            key = helper.np_dtype_to_tensor_dtype(numpy_dtype(type.key))
+            return helper.make_map_type_proto(key, export_type(type.element))
+        case _:
+            if (dtype := dtype_of(type)) is None:
+                return TypeProto()
+            shape = shape_of(type)
+            extents = shape and [None if extent == DYNAMIC_INDEX else extent for extent in shape]
+            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), extents)
+
+
+def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+    """External data is looked for beside `model_path`."""
+    try:
+        if any(extent < 0 for extent in tensor.dims):
+            raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
+        dtype = dtype_from_onnx(tensor.data_type)
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        if on_tiles(dtype):
+            size = math.prod(tensor.dims) * dtype.itemsize
+            return _read_external(tensor, model_path, size).view(dtype).reshape(tensor.dims)
+        data = _read_external(tensor, model_path, None).tobytes()
+        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(inline)
+    except (ValueError, TypeError, OSError) as error:
+        raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+
+
+def _read_external(tensor: TensorProto, model_path: Path | None, size: int | None) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if model_path is None:
+        raise ValueError(f"its data is in the file {location!r}, so give the model by its path")
+    folder = model_path.parent
+    path = (folder / location).resolve()
+    # In a download cache, the model and its data are both links into one other folder.
+    if not (path.is_relative_to(folder.resolve()) or path.parent == model_path.resolve().parent):
+        raise ValueError(f"its external data {location!r} lies outside the model's folder")
+    if not path.is_file():
+        raise ValueError(f"its external data file {location!r} is missing from {folder}")
+    offset, available = int(entries.get("offset", 0)), path.stat().st_size
+    length = int(entries.get("length", available - offset if size is None else size))
+    if min(offset, length) < 0 or offset + length > available:
+        needed = f"bytes {offset} to {offset + length}"
+        raise ValueError(f"it needs {needed} of {location!r}, which has only {available}")
+    return np.fromfile(path, np.uint8, count=length, offset=offset)
+
+
+def import_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> Array:
+    values, indices = (
+        import_tensor(tensor.values, model_path),
+        import_tensor(tensor.indices, model_path),
+    )
+    try:
+        shape = tuple(tensor.dims)
+        dense = np.full(shape, "", object) if values.dtype == object else None
+        dense = np.zeros(shape, values.dtype) if dense is None else dense
+        if (indices < 0).any():
+            raise ValueError("an index is negative")
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        dense.reshape(-1)[flat] = values
+    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        name = tensor.values.name
+        raise InvalidInputError(f"cannot read the sparse tensor {name!r}: {error}") from None
+    return dense

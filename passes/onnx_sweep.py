@@ -1,0 +1,100 @@
+"""The forward sweep behind `onnx-fold` and `onnx-expand-functions`.
+
+Types decide what folds, and folded values decide types. Both flow forward, so one visit to each op
+in order settles them. What replaces an op is visited next.
+"""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import onnx
+from ..dialects.base import require
+from ..dialects.onnx import UNKNOWN, OnnxOp
+from ..dialects.onnx.types import contradicts
+from ..dialects.types import is_static
+from ..errors import InvalidInputError
+from ..onnx_io.functions import expand_function
+from ..onnx_io.inference import Inference
+from .onnx_constants import Constants
+from .onnx_simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
+from .onnx_subgraph_types import infer_through_regions
+from .rewriting import blamed_on, replace_op
+
+
+class Sweep:
+    def __init__(self, should_expand: Callable[[OnnxOp], bool] | None = None) -> None:
+        self._should_expand = should_expand
+        self._inference = Inference()
+        self._constants = Constants()
+
+    def run(self, module: ModuleOp) -> None:
+        self._visit(module.body.block)
+        _erase_unused(module)
+        for op in module.ops:
+            if isinstance(op, onnx.OutputOp):
+                try:
+                    op.verify_()
+                except VerifyException as error:
+                    raise InvalidInputError(str(error)) from None
+
+    def _visit(self, block: Block) -> None:
+        op, new = block.first_op, Block()
+        while op is not None:
+            values = None
+            if isinstance(op, OnnxOp) and not isinstance(op, onnx.ConstantOp):
+                with blamed_on(op):
+                    values = self._replacement(op, new)
+            if values is None:
+                op = op.next_op
+                continue
+            following = new.first_op or op.next_op
+            for added in list(new.ops):
+                added.detach()
+                block.insert_op_before(added, op)
+            replace_op(op, values)
+            op = following
+
+    def _replacement(self, op: OnnxOp, new: Block) -> Replacement:
+        """Types `op`. If other values can stand for it, adds the ops that they need to `new`."""
+        if (rule := SIMPLIFIERS.get(type(op))) and (values := rule(op, new)) is not None:
+            return values
+        if op.regions or not all(map(is_static, op.result_types)):
+            self._infer(op)
+        if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
+            return values
+        if (arrays := self._constants.fold(op)) is not None:
+            return [add_constant(array, op, new) for array in arrays]
+        if self._should_expand is not None and self._should_expand(op):
+            body = Block()
+            if (values := expand_function(op, body)) is not None:
+                Rewriter.inline_block(body, InsertPoint.at_end(new))
+                return values
+            body.drop_all_references()
+        return None
+
+    def _infer(self, op: OnnxOp) -> None:
+        if op.regions:
+            types = infer_through_regions(op, self._visit)
+        else:
+            types = self._inference.result_types(op)
+        for result, type in zip(op.results, types, strict=True):
+            if type is not UNKNOWN and not is_static(result.type):
+                Rewriter.replace_value_with_new_type(result, type)
+            elif contradicts(result.type, type):
+                require(False, f"the result should be {type}, not {result.type}")
+
+
+def _erase_unused(module: ModuleOp) -> None:
+    """Goes further than `Pure` allows: an unused random op or loop has no effect either."""
+    for op in list(module.walk(reverse=True)):
+        unused = isinstance(op, OnnxOp) and all(r.first_use is None for r in op.results)
+        if unused and op.parent is not None and all(map(_is_standard, op.walk())):
+            op.parent.erase_op(op)
+
+
+def _is_standard(op: Operation) -> bool:
+    return isinstance(op, onnx.YieldOp) or (isinstance(op, OnnxOp) and bool(op.OP_TYPE))
