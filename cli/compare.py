@@ -73,4 +73,5 @@ def compare(actual: Array, expected: Array, tolerance: float | None = None) -> C
 
 
 def _default_tolerance(dtype: DType) -> float:
-    return min(max(1e-4, 10 * float(ml_dtypes.finfo(dtype).eps)), 0.25)
+    """Ten units in the last place of a narrow type, within bounds."""
+    return min(max(1e-4, 10 / 2 ** ml_dtypes.finfo(dtype).nmant), 0.25)

@@ -11,13 +11,13 @@ import click
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..dialects.verify import verify_module
 from ..driver import registry
 from ..driver.files import decode, read_text
 from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
-from ..errors import Error, InvalidInputError
+from ..errors import Error
 from .command import Command, note
 from .ir_output import store_weights, write_text
 
@@ -89,10 +89,7 @@ class _Session:
         self._verify(parsed)
         for position, step in enumerate(self.passes, 1):
             start = time.perf_counter()
-            try:
-                step.apply(context, parsed.module)
-            except DiagnosticException as error:
-                raise InvalidInputError(f"{step.name}: {error}") from None
+            registry.apply_pass(step, context, parsed.module)
             if self.time_passes:
                 note(f"Pass {step.name} took {time.perf_counter() - start:.3f} seconds")
             self._verify(parsed)
@@ -115,10 +112,13 @@ def _path_or_stream(_: click.Context, __: click.Parameter, value: str | None) ->
     return None if value in (None, "-") else Path(value)
 
 
+_PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes()])
+
+
 @click.command(
     cls=Command,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=f"\b\nThe passes, beside xDSL's own:\n  {(chr(10) + '  ').join(registry.passes())}",
+    epilog=_PASS_LIST,
 )
 @click.argument("file", required=False, callback=_path_or_stream)
 @click.option(

@@ -8,6 +8,7 @@ import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, Literal, Self, cast
 
 from ..errors import InvalidInputError
@@ -134,7 +135,7 @@ class Options:
     tiles: int | None = field(
         default=None,
         metadata=_declare(
-            "--tiles", "Use only this many tiles.", lambda n: _integer(n, 1), int, "N"
+            "--tiles", "Use only this many tiles.", partial(_integer, minimum=1), int, "N"
         ),
     )
     partials: str = field(

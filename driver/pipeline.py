@@ -13,6 +13,7 @@ from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of, set_phase
 from ..dialects.types import is_static
 from ..dialects.verify import verify_module
+from ..dialects.vertex import VertexOp
 from ..errors import InvalidInputError, UnsupportedError
 from . import registry
 from .options import DECLARATIONS, Options
@@ -76,14 +77,18 @@ def phases_done(module: ModuleOp) -> int:
     claimed = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
     present = {op.dialect_name() for op in module.ops}
     lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), 0)
-    return lowest + (claimed > lowest and not any(map(_is_unfinished, module.walk())))
+    # Addresses speak for themselves, and those written by hand are kept.
+    may_be_done = claimed > lowest or PHASE_NAMES[lowest] == "vertex"
+    return lowest + (may_be_done and not any(map(_is_unfinished, module.walk())))
 
 
 def _is_unfinished(op: Operation) -> bool:
     """Whether the phase of the op's dialect would still have work to do on it."""
-    if op.name == "onnx.input":
-        return not is_static(op.results[0].type)
-    return op.name == "onnx.parameter" or (isinstance(op, ProductOp) and op.plan is None)
+    if isinstance(op, VertexOp):
+        return bool(op.variables) and op.addresses is None
+    if isinstance(op, ProductOp):
+        return op.plan is None
+    return op.name == "onnx.input" and not is_static(op.results[0].type)
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ class Stage:
     def run(self, module: ModuleOp, options: Options, hook: Hook) -> None:
         configured = self.pass_class(**{name: options.for_pass(name) for name in self.options})
         with hook(configured, module):
-            configured.apply(registry.new_context(), module)
+            registry.apply_pass(configured, registry.new_context(), module)
         if self.ends_phase:
             check_legal(module, self.phase)
             verify_module(module)

@@ -12,9 +12,12 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import Builtin
+from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import DiagnosticException
+
+from ..errors import InvalidInputError
 
 _ROOT = Path(__file__).parent.parent
 
@@ -48,3 +51,11 @@ def new_context(allow_unregistered: bool = False) -> Context:
         context.register_dialect(name, factory)
     context.load_registered_dialect(Builtin.name)
     return context
+
+
+def apply_pass(configured: ModulePass, context: Context, module: ModuleOp) -> None:
+    """Runs a pass. Where it refuses in xDSL's way, that becomes a short error of ours."""
+    try:
+        configured.apply(context, module)
+    except DiagnosticException as error:
+        raise InvalidInputError(f"{configured.name}: {error}") from None

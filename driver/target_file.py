@@ -34,7 +34,8 @@ def _read(path: Path) -> Target:
         raise InvalidInputError(
             f"{path}: a target has no field {min(unknown)!r}; the fields are {', '.join(known)}"
         )
-    return Target(**{"name": path.stem} | figures)
+    figures.setdefault("name", path.stem)
+    return Target(**figures)
 
 
 def format_target(target: Target) -> str:
