@@ -43,7 +43,7 @@ def export_node(op: OnnxOp, names: Names) -> NodeProto:
     for (name, _), region in zip(op.get_irdl_definition().regions, op.regions, strict=True):
         if region.blocks:
             values[name] = _export_graph(name, region.block, names)
-    known = schema_of(type(op)).attributes
+    known: Any = schema_of(type(op)).attributes
     for name, value in values.items():
         if isinstance(value, Blob):
             value = numpy_helper.from_array(value.array)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, serialization
 
 from ..errors import InvalidInputError
 from .wire import without_weights
@@ -23,7 +23,7 @@ def read_model(source: ModelSource) -> tuple[ModelProto, Path | None]:
         model, path, name = _parse(source, "the model", "protobuf"), None, "the model"
     else:
         path = Path(source)
-        format = onnx.serialization.registry.get_format_from_file_extension(path.suffix)
+        format = serialization.registry.get_format_from_file_extension(path.suffix)
         format = format or "protobuf"
         try:
             data = _read_binary(path) if format == "protobuf" else path.read_bytes()

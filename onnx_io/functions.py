@@ -6,7 +6,7 @@ from onnx import FunctionProto, TypeProto
 from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..dialects.onnx import UNKNOWN, OnnxOp
+from ..dialects.onnx import UNKNOWN, CustomOp, OnnxOp
 from .export import Names, export_node, newest_opsets, schema_of
 from .importer import Importer
 from .tensors import export_type
@@ -17,7 +17,7 @@ def expand_function(op: OnnxOp, block: Block) -> list[SSAValue] | None:
 
     None if the operator has no body, or none for operands of these types.
     """
-    if not op.OP_TYPE or any(operand.type == UNKNOWN for operand in op.operands):
+    if UNKNOWN in op.operand_types or any(isinstance(inner, CustomOp) for inner in op.walk()):
         return None
     schema: Any = schema_of(type(op))
     if not (schema.has_function or schema.has_context_dependent_function):

@@ -71,7 +71,7 @@ def _literal(value: Any) -> str:
     return "(" + ", ".join(map(_literal, value)) + ("," if len(value) == 1 else "") + ")"
 
 
-def _property(attribute: defs.OpSchema.Attribute) -> str:
+def _property(attribute: Any) -> str:
     holder = _HOLDERS[attribute.type.name]
     if attribute.default_value.type:
         default = _literal(helper.get_attribute_value(attribute.default_value))
@@ -79,11 +79,11 @@ def _property(attribute: defs.OpSchema.Attribute) -> str:
     return f"{'' if attribute.required else 'opt_'}prop_def({holder})"
 
 
-def _may_have_holes(parameters: Sequence[defs.OpSchema.FormalParameter]) -> bool:
+def _may_have_holes(parameters: Sequence[Any]) -> bool:
     return any(parameter.option.name != "Single" for parameter in parameters[:-1])
 
 
-def _members(schema: defs.OpSchema) -> Iterator[str]:
+def _members(schema: Any) -> Iterator[str]:
     yield f'name = "onnx.{schema.name}"'
     yield f'OP_TYPE: ClassVar[str] = "{schema.name}"'
     if schema.domain:

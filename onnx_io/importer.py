@@ -251,7 +251,8 @@ def _look_up(values: _Values, name: str) -> SSAValue | None:
 
 
 @cache
-def _schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
+def _schema(op_type: str, domain: str, opset: int) -> Any:
+    """The `OpSchema`, whose stubs are incomplete, or None for a node that ONNX does not define."""
     if not defs.has(op_type, domain):
         return None
     require(opset > 0, f"the model names no opset for the domain {domain or 'ai.onnx'!r}")
@@ -263,7 +264,7 @@ def _schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
     return schema
 
 
-def _check_against(schema: defs.OpSchema, call: Call, given: Mapping[str, AttributeProto]) -> None:
+def _check_against(schema: Any, call: Call, given: Mapping[str, AttributeProto]) -> None:
     known = schema.attributes
     for name, attribute in given.items():
         require(name in known, f"unknown attribute {name!r} in opset {call.opset}")

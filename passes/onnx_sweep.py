@@ -54,6 +54,7 @@ class Sweep:
             following = new.first_op or op.next_op
             for added in list(new.ops):
                 added.detach()
+                added.attributes = op.attributes | added.attributes
                 block.insert_op_before(added, op)
             replace_op(op, values)
             op = following

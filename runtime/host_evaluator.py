@@ -96,7 +96,7 @@ def _slice(
 
 
 def _gather_elements(op: onnx.GatherElementsOp, data: Array, indices: Array) -> Array:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Any] = [*np.indices(indices.shape, sparse=True)]
     index[op.axis.data] = indices
     return data[tuple(index)]
 
