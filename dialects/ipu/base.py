@@ -39,7 +39,7 @@ class IpuOp(BaseOp):
             expected, found = (", ".join(map(str, specs)) for specs in (inferred, declared))
             require(False, f"the result should be {expected or 'absent'}, not {found or 'absent'}")
         for spec in declared:
-            require(on_tiles(spec.dtype), f"the tiles cannot hold the type {spec.dtype}")
+            require(on_tiles(spec.dtype), f"the tiles cannot hold a tensor of {spec}")
 
 
 class PureOp(IpuOp):

@@ -28,7 +28,8 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    product = (a.transpose(1, 0) if transA else a) @ (b.transpose(1, 0) if transB else b)
+    lhs = a.moveaxis(-1, -2) if transA and a.rank > 1 else a
+    product = lhs @ (b.transpose(1, 0) if transB else b)
     fractional = kind(a.dtype) != "f" and not (alpha.is_integer() and beta.is_integer())
     dtype = FLOAT32 if fractional else a.dtype
     result = _scaled(product.astype(dtype), alpha)
@@ -102,9 +103,12 @@ def conv_transpose(
     field = x.shape[2:]
     window = window_of(field, _kernel(weights, kernel_shape), strides, dilations)
     extra = np.array(output_padding or [0] * window.rank)
-    if output_shape or auto_pad in SAME_MODES:
-        wanted = output_shape[-window.rank :] or np.multiply(field, window.strides)
-        cut = shared_border((window.input_field(field) + extra - wanted).tolist(), auto_pad)
+    uncut = window.input_field(field) + extra
+    if output_shape:
+        cut = shared_border((uncut - output_shape[-window.rank :]).tolist(), auto_pad)
+    elif auto_pad in SAME_MODES:
+        excess = uncut - np.multiply(field, window.strides)
+        cut = shared_border(excess.clip(min=0).tolist(), auto_pad)
     else:
         cut = explicit_border(window.rank, pads, auto_pad)
     reach = np.subtract(window.spans, 1)

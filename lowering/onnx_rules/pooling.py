@@ -72,7 +72,11 @@ class Pooling:
         return x
 
     def counts(self, axis: int, with_border: bool) -> Array:
-        """How many elements each window covers along one axis."""
+        """How many elements each window covers along one axis.
+
+        What ceil_mode adds past the border never counts, as in PyTorch and onnxruntime. ONNX's
+        reference evaluator counts it with the border.
+        """
         window, (before, after) = self.window, self.border
         starts = np.arange(self.output[axis])[:, None] * window.strides[axis] - before[axis]
         taps = starts + np.arange(window.kernel[axis]) * window.dilations[axis]
