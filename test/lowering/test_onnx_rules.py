@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
+
 from support import check_model, check_op, make_model, node, normal
 
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from support import check_model, make_model, node, normal
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
@@ -13,6 +12,8 @@ from ipuc.dialects.ipu import GraphBuilder
 from ipuc.passes.ipu_cse import IpuCse
 from ipuc.passes.ipu_fold_constants import IpuFoldConstants
 from ipuc.passes.ipu_simplify import IpuSimplify
+
+from support import check_model, make_model, node, normal
 
 
 def after(step, build):
