@@ -1,1 +1,5 @@
 """Runs vertex programs, and host code, on numpy."""
+
+from .program import Program
+
+__all__ = ["Program"]

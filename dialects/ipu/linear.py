@@ -1,16 +1,20 @@
 """Matrix products, convolutions and pools."""
 
+import math
+
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.window import Window
-from ...target.dtypes import FLOAT16, FLOAT32, Shape, kind
+from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype, kind
 from ..attributes import DTypeAttr, Int, Ints, Real, Text
 from ..base import require
+from ..module import target_of
 from ..types import Spec, spec_of
 from .base import PureOp, require_same_dtype
 from .elementwise import broadcast_shapes
 from .plan import PlanAttr
+from .product import Product
 
 
 def _window(kernel: Shape, strides: Ints, dilations: Ints) -> Window:
@@ -43,6 +47,23 @@ class ProductOp(PureOp):
     memory_share = opt_prop_def(Real)
     plan = opt_prop_def(PlanAttr)
 
+    @property
+    def product(self) -> Product:
+        raise NotImplementedError
+
+    @property
+    def accumulator(self) -> DType:
+        dtype = spec_of(self.lhs).dtype
+        return self.partials.data if self.partials and dtype == FLOAT16 else compute_dtype(dtype)
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.plan is not None:
+            try:
+                self.product.check(self.plan.data, target_of(self))
+            except ValueError as error:
+                raise VerifyException(f"the plan does not suit: {error}") from None
+
     def check_product(self) -> None:
         require_same_dtype(self.lhs, self.rhs)
         require(kind(spec_of(self.lhs).dtype) != "b", "cannot multiply booleans")
@@ -57,6 +78,27 @@ class MatMulOp(ProductOp):
     """`[..., M, K]` times `[..., K, N]`. The leading axes broadcast."""
 
     name = "ipu.matmul"
+
+    @property
+    def batch_axes(self) -> tuple[Shape, Shape, Shape]:
+        """The result's leading axes that both operands have, only the left, and only the right."""
+        shape = spec_of(self.result).shape[:-2]
+        lhs, rhs = ((1,) * len(shape) + spec_of(x).shape[:-2] for x in (self.lhs, self.rhs))
+        lacking = [
+            (lhs[a - len(shape)] != n, rhs[a - len(shape)] != n) for a, n in enumerate(shape)
+        ]
+        shared, of_lhs, of_rhs = (
+            tuple(axis for axis, lacks in enumerate(lacking) if lacks == which)
+            for which in ((False, False), (False, True), (True, False))
+        )
+        return shared, of_lhs, of_rhs
+
+    @property
+    def product(self) -> Product:
+        shape, dtype = spec_of(self.result)
+        groups, rows, columns = (math.prod(shape[a] for a in axes) for axes in self.batch_axes)
+        sizes = groups, rows * shape[-2], (), spec_of(self.lhs).shape[-1], columns * shape[-1]
+        return Product(dtype, self.accumulator, *sizes, Window())
 
     def infer(self) -> list[Spec]:
         self.check_product()
@@ -78,6 +120,13 @@ class ConvOp(ProductOp):
     @property
     def window(self) -> Window:
         return _window(spec_of(self.rhs).shape[2:], self.strides, self.dilations)
+
+    @property
+    def product(self) -> Product:
+        (batch, channels, *field), dtype = spec_of(self.result)
+        groups, inputs = self.groups.data, spec_of(self.rhs).shape[1]
+        sizes = groups, batch, tuple(field), inputs, channels // groups
+        return Product(dtype, self.accumulator, *sizes, self.window)
 
     def infer(self) -> list[Spec]:
         self.check_product()

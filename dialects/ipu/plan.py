@@ -21,6 +21,8 @@ class Plan:
     """
 
     vertex: Method
+    units: int = 0
+    """Units of the matrix engine to use, 8 or 16. 0: as many as the types allow."""
     swap: bool = False
     """Compute the transposed product, so that the matrix unit holds the left operand."""
     expand: bool = False
@@ -42,7 +44,7 @@ class Plan:
 
     @property
     def splits(self) -> Shape:
-        return (self.groups, self.batch, *self.field, self.outputs, self.inputs)
+        return (self.groups, self.batch, *self.field, self.inputs, self.outputs)
 
 
 @irdl_attr_definition

@@ -1,0 +1,109 @@
+"""How much of each tile's memory an allocated vertex program takes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from ..dialects.module import Node, node_of, target_of
+from ..dialects.types import Spec
+from ..dialects.vertex import Layout
+from ..target import Target
+from ..target.dtypes import Array
+from .liveness import Buffer, Liveness, address_of
+
+
+class LiveVariable(NamedTuple):
+    node: Node
+    spec: Spec
+    tile_bytes: int
+    permanent: bool
+
+
+@dataclass(frozen=True)
+class MemoryUsage:
+    target: Target
+    tile_bytes: Array
+    """For each tile: the top address in use, plus the allowance for code and stacks."""
+    live_bytes: Array
+    """For each step: the live variables on all tiles, with their padding and copies."""
+    largest_live: list[LiveVariable]
+    """On the fullest tile, at the step where it holds the most."""
+
+    @property
+    def fullest_tile(self) -> int:
+        return int(self.tile_bytes.argmax())
+
+    @property
+    def peak_tile_bytes(self) -> int:
+        return int(self.tile_bytes.max())
+
+    @property
+    def peak_total_bytes(self) -> int:
+        return int(self.live_bytes.max(initial=0))
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_tile_bytes <= self.target.tile_bytes
+
+
+def tile_key(layout: Layout) -> slice | Array:
+    """Selects the tiles of a variable from a vector over all tiles."""
+    return slice(*layout.tile_span) if isinstance(layout.tiles, int) else layout.tile_numbers
+
+
+def memory_usage(module: ModuleOp) -> MemoryUsage:
+    target, liveness = target_of(module), Liveness(module)
+    buffers, steps = liveness.buffers, len(liveness.steps)
+    top = np.zeros(target.tiles, np.int64)
+    for buffer in buffers:
+        if size := buffer.layout.tile_bytes:
+            tiles = tile_key(buffer.layout)
+            top[tiles] = np.maximum(top[tiles], address_of(buffer.values[0]) + size)
+    total = _by_step(buffers, [b.layout.block_bytes * b.layout.tile_count for b in buffers], steps)
+
+    there = [buffer for buffer in buffers if _is_on(buffer.layout, int(top.argmax()))]
+    peak = int(_by_step(there, [b.layout.tile_bytes for b in there], max(steps, 1)).argmax())
+    live = [_describe(buffer) for buffer in there if buffer.first <= peak <= buffer.last]
+    live.sort(key=lambda variable: -variable.tile_bytes)
+    return MemoryUsage(target, top + target.reserved_bytes, total, live)
+
+
+def _is_on(layout: Layout, tile: int) -> bool:
+    return tile in (range(*layout.tile_span) if isinstance(layout.tiles, int) else layout.tiles)
+
+
+def _by_step(buffers: list[Buffer], sizes: list[int], steps: int) -> Array:
+    change = [0] * (steps + 1)
+    for buffer, size in zip(buffers, sizes, strict=True):
+        change[buffer.first] += size
+        change[buffer.last + 1] -= size
+    return np.cumsum(change)[:-1]
+
+
+def _describe(buffer: Buffer) -> LiveVariable:
+    owner = buffer.values[0].owner
+    op = owner.parent_op() if isinstance(owner, Block) else owner
+    assert op is not None
+    return LiveVariable(node_of(op), buffer.layout.spec, buffer.layout.tile_bytes, buffer.permanent)
+
+
+def find_overlap(module: ModuleOp) -> tuple[LiveVariable, LiveVariable] | None:
+    """Two variables that are live at once and share bytes on some tile, if there are any."""
+    liveness = Liveness(module)
+    buffers = [buffer for buffer in liveness.buffers if buffer.layout.tile_bytes]
+    rows = [
+        (b.first, b.last + 1, *b.layout.tile_span, address, address + b.layout.tile_bytes)
+        for b in buffers
+        for address in (address_of(b.values[0]),)
+    ]
+    boxes = np.array(rows, np.int64).reshape(-1, 3, 2)
+    for number, (buffer, box) in enumerate(zip(buffers, boxes, strict=True)):
+        earlier = boxes[:number]
+        meets = ((earlier[..., 0] < box[:, 1]) & (box[:, 0] < earlier[..., 1])).all(axis=1)
+        for other in (buffers[index] for index in np.flatnonzero(meets).tolist()):
+            if np.intersect1d(other.layout.tile_numbers, buffer.layout.tile_numbers).size:
+                return _describe(other), _describe(buffer)
+    return None

@@ -1,0 +1,96 @@
+"""What each tile sends and receives in an exchange. Data that stays on its tile counts too."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dialects.vertex import ExchangeOp, Layout, Piece, layout_of
+from ..dialects.views import Broadcast, Slice, chain_shape
+from ..target import Target
+from ..target.dtypes import Array
+from .strides import access
+
+
+class Traffic(NamedTuple):
+    received_bytes: int
+    """By all tiles together: each copy of a multicast counts."""
+    cycles: int
+    """Of the busiest sender or receiver. A multicast is sent once."""
+
+
+def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = False) -> Any:
+    """For `size` bytes in contiguous runs of `run_bytes`. Takes numbers or arrays of them.
+
+    Two neighbours that receive the same data (`paired`) share their bus, at twice the width.
+    """
+    width = target.exchange_bytes_per_cycle * (1 + paired)
+    return size / width + size / run_bytes * target.message_cycles
+
+
+def traffic(op: ExchangeOp, target: Target) -> Traffic:
+    sources = tuple(layout_of(source) for source in op.operands)
+    return _traffic(target, sources, op.pieces.data, layout_of(op.result))
+
+
+@lru_cache(maxsize=4096)
+def _traffic(
+    target: Target, sources: tuple[Layout, ...], pieces: tuple[Piece, ...], result: Layout
+) -> Traffic:
+    size = result.dtype.itemsize
+    paired = len(result.grid) - 1 in result.multicast_axes
+    sending = np.zeros(max((source.tile_span[1] for source in sources), default=0))
+    receiving, total = np.zeros(result.grid), 0
+    for source, piece in zip(sources, pieces, strict=True):
+        ranges = piece.ranges(chain_shape(source.shape, piece.views))
+        run = min(access(source.shape, piece.views).run, _run(source), _run(result))
+        run_bytes = size * (1 if piece.strides and piece.strides[-1] > 1 else run)
+        received = _held(result, ranges) * size
+        total += int(received.sum())
+        receiving += transfer_cycles(target, received, run_bytes, paired)
+        sent = transfer_cycles(target, _sent(source, piece) * size, run_bytes)
+        np.add.at(sending, source.tile_numbers, sent.reshape(-1))
+    by_tile = np.bincount(result.tile_numbers, receiving.reshape(-1))
+    return Traffic(total, math.ceil(max(sending.max(initial=0), by_tile.max())))
+
+
+def _run(layout: Layout) -> int:
+    """How many consecutive elements of the logical order lie together on a tile."""
+    run = 1
+    for axis, extent in zip(reversed(layout.axes), reversed(layout.shape), strict=True):
+        run *= min(axis.block, extent)
+        if axis.block != extent:
+            break
+    return max(run, 1)
+
+
+def _held(layout: Layout, ranges: Sequence[range]) -> Array:
+    """Over the grid: how many of the positions in `ranges` each tile holds."""
+    counts = np.ones(layout.grid, np.int64)
+    for axis, positions in zip(layout.axes, ranges, strict=True):
+        if axis.grid is None:
+            counts *= len(positions)
+            continue
+        starts = np.arange(layout.grid[axis.grid]) * axis.step
+        edges = np.stack([starts, starts + axis.block])
+        before = np.clip(-((positions.start - edges) // positions.step), 0, len(positions))
+        counts *= (before[1] - before[0]).reshape(-1, *[1] * (len(layout.grid) - 1 - axis.grid))
+    return counts
+
+
+def _sent(source: Layout, piece: Piece) -> Array:
+    """Exact for a slice of the source itself. A later slice is taken to fall evenly on all tiles."""
+    views, shape = list(piece.views), source.shape
+    ranges = [range(extent) for extent in shape]
+    if views and isinstance(first := views[0], Slice):
+        ranges = list(map(range, first.starts, first.stops, first.steps))
+        shape = views.pop(0).shape_after(shape)
+    share = 1.0
+    for view in views:
+        viewed = view.shape_after(shape)
+        if not isinstance(view, Broadcast):
+            share *= math.prod(viewed) / max(math.prod(shape), 1)
+        shape = viewed
+    return _held(source, ranges) * share

@@ -1,0 +1,150 @@
+"""What the convolution vertices share: one signature and one body.
+
+They differ in what they accept and in what they cost. A matrix product is the case of no field.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...target import Target
+from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, kind
+from ..base import Codelet, Field, Partial, Signature, Site, Slide, expect, labels
+from ..window import Window
+from .arithmetic import accumulate_in_half, convolve
+
+
+class Work(NamedTuple):
+    """What one tile computes. Each entry is a number, or an array of them for many candidates."""
+
+    groups: Any
+    batch: Any
+    field: tuple[Any, ...]
+    inputs: Any
+    outputs: Any
+
+    @property
+    def positions(self) -> Any:
+        return math.prod(self.field, start=self.batch)
+
+    @property
+    def width(self) -> Any:
+        """Of one row of the output: the innermost axis."""
+        return self.field[-1] if self.field else self.batch
+
+
+class Grains(NamedTuple):
+    """A tile's groups, input channels and output channels must be multiples of these."""
+
+    groups: int = 1
+    inputs: int = 1
+    outputs: int = 1
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
+    """The row segments that the busiest worker takes, and the length of each."""
+    rows = work.positions // work.width
+    cuts = np.maximum(workers // rows, 1)
+    segments = ceil_div(rows * cuts, workers)
+    # A row may straddle two workers, so that all get the same number of positions.
+    straddled = (rows * cuts) % workers != 0
+    length = np.where(straddled, work.positions / workers / (segments + 1), work.width / cuts)
+    return segments + straddled, np.ceil(length * (segments + straddled)) / (segments + straddled)
+
+
+@dataclass(frozen=True)
+class ConvPartial(Codelet):
+    """`[N, *field, G, C]` with weights `[G, *kernel, C, O]` gives `[partial C, N, *field, G, O]`."""
+
+    dtype: DType
+    partials: DType
+    window: Window = field(default=Window(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        allowed = (self.dtype,) if kind(self.dtype) != "f" else (FLOAT32,)
+        allowed += (FLOAT16,) if self.is_half else ()
+        expect(self.partials in allowed, f"{self.dtype} cannot have {self.partials} partials")
+
+    @property
+    def is_half(self) -> bool:
+        return self.dtype == FLOAT16
+
+    @property
+    def float_partials(self) -> bool:
+        return self.partials != FLOAT16
+
+    @property
+    @abstractmethod
+    def grains(self) -> Grains: ...
+
+    @abstractmethod
+    def estimate(self, target: Target, work: Work) -> Any:
+        """Tile cycles, for each candidate in `work`."""
+
+    def rounding_group(self, inputs: int) -> int:
+        """How many of a tile's `inputs` channels are summed before half partials are rounded."""
+        return self.grains.inputs
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        window = self.window
+        out, taps = labels(window.rank, "f"), labels(window.rank, "k")
+        x = Field(self.dtype, ("n", *map(Slide, out, window.spans, window.strides), "g", "c"))
+        weights = Field(self.dtype, ("g", *taps, "c", "o"))
+        result = Field(self.partials, (Partial("c"), "n", *out, "g", "o"))
+        extents = dict(zip(taps, window.kernel, strict=True))
+        return Signature((x, weights), (result,), extents=extents, combiner="add")
+
+    def work(self, blocks: Sequence[Shape]) -> Work:
+        (batch, *extents, groups, inputs), outputs = blocks[0], blocks[1][-1]
+        return Work(groups, batch, self.window.output_field(tuple(extents)), inputs, outputs)
+
+    def check(self, target: Target, blocks: Sequence[Shape]) -> None:
+        work = self.work(blocks)
+        names = ("groups", "input channels", "output channels")
+        held = (work.groups, work.inputs, work.outputs)
+        for name, count, grain in zip(names, held, self.grains, strict=True):
+            expect(
+                count % grain == 0, f"a tile's {name} must be a multiple of {grain}, not {count}"
+            )
+
+    def padding(self, operand: int) -> float:
+        return 0
+
+    def widens(self, operand: int) -> bool:
+        return True
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        x, weights = operands
+        parts, _, *out, _, _ = site.shapes[0]
+        rank = len(site.shapes[0])
+        if self.float_partials:
+            return np.expand_dims(convolve(x, weights, self.window, tuple(out)), -rank)
+        held = site.tile_blocks[0][-1]
+        group = self.rounding_group(held)
+        cuts = [slice(part * held, (part + 1) * held) for part in range(parts)]
+        sums = [
+            accumulate_in_half(x[..., cut], weights[..., cut, :], self.window, tuple(out), group)
+            for cut in cuts
+        ]
+        return np.stack(sums, -rank)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return math.ceil(self.estimate(target, self.work(operands)))
+
+    def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return math.prod(results[0][1:]) * math.prod(operands[1][1:-1])
+
+    def clearing_cycles(self, target: Target, work: Work) -> Any:
+        """For a vertex that zeroes its partials, and then always adds to them."""
+        grain = self.grains.outputs
+        per_round = target.workers * max(target.vector_bytes // self.partials.itemsize, 1)
+        rounds = ceil_div(work.positions * grain, per_round)
+        return target.workers * work.groups * (work.outputs // grain) * (5 + rounds)

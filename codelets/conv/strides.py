@@ -1,0 +1,37 @@
+"""The packed strides and worklists that the matrix engine's vertices read."""
+
+from ...target.dtypes import Shape
+
+
+def _threshold(units: int, float_partials: bool) -> int:
+    """How far the engine's output pointer has run ahead when it takes a stride."""
+    return -(6 if float_partials else 4) - (8 if units > 8 else 0)
+
+
+def transformed_out_stride(
+    stride: int, channels: int, units: int, float_partials: bool, flip: bool = False
+) -> int:
+    return _threshold(units, float_partials) + (-stride if flip else stride) * channels
+
+
+def plain_out_stride(
+    transformed: int, channels: int, units: int, float_partials: bool
+) -> tuple[bool, int]:
+    """The flip and the stride that `transformed_out_stride` packed."""
+    distance = transformed - _threshold(units, float_partials)
+    return distance < 0, abs(distance) // channels
+
+
+def transformed_in_stride(stride: int, channels: int, load_elements: int) -> int:
+    return (stride - 1) * channels // load_elements + 1
+
+
+def worklists(rows: int, out_row_bytes: int, in_row_bytes: int, workers: int) -> Shape:
+    """For each worker: its output offset, its rows less 3, its input offset, in 8-byte units."""
+    entries: list[int] = []
+    start = 0
+    for worker in range(workers):
+        count = rows // workers + (worker < rows % workers)
+        entries += (start * out_row_bytes // 8, count - 3, start * in_row_bytes // 8)
+        start += count
+    return tuple(entries)

@@ -1,0 +1,133 @@
+"""Vertices that make each element from the same element of each operand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..target import Target
+from ..target.dtypes import FLOAT16, FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind
+from .base import Codelet, Field, Signature, Site, expect, labels, register, stream_cycles
+from .functions import FUNCTIONS, Function, convert
+
+_INT64_SLOWDOWN = 11 / 7
+_BOOL_CYCLES = 1.25
+_WIDENING_CYCLES = 1.0
+
+
+def broadcast_signature(
+    shapes: Sequence[Shape], dtypes: Sequence[DType], result: DType
+) -> Signature:
+    expect(len(shapes) == len(dtypes), f"expected {len(dtypes)} operands, not {len(shapes)}")
+    expect(len({len(shape) for shape in shapes}) == 1, "the operands must have one rank")
+    names = labels(len(shapes[0]))
+    unit = [all(extent == 1 for extent in extents) for extents in zip(*shapes, strict=True)]
+    operands = tuple(
+        Field(
+            dtype,
+            tuple(n if e != 1 or u else None for n, e, u in zip(names, shape, unit, strict=True)),
+        )
+        for shape, dtype in zip(shapes, dtypes, strict=True)
+    )
+    return Signature(operands, (Field(result, names),))
+
+
+@register
+@dataclass(frozen=True)
+class Map(Codelet):
+    """Applies one row of the table of functions."""
+
+    NAME = "popops::Map"
+    TEMPLATE = ("function", "dtype")
+
+    function: str
+    dtype: DType
+    scalars: tuple[bool | int | float | None, ...] = ()
+    """For each argument: a constant that the vertex carries, or None for the next operand."""
+
+    def __post_init__(self) -> None:
+        expect(self.function in FUNCTIONS, f"there is no function {self.function!r}")
+        expect(self.row.accepts(self.dtype), f"{self.function} cannot take {self.dtype}")
+        arity = self.row.arity
+        expect(len(self.scalars) in (0, arity), f"expected {arity} entries in scalars")
+
+    @property
+    def row(self) -> Function:
+        return FUNCTIONS[self.function]
+
+    @cached_property
+    def _carried(self) -> tuple[Array | None, ...]:
+        pairs = zip(self.scalars, self.row.operand_dtypes(self.dtype), strict=False)
+        return tuple(None if value is None else np.array(value, dtype) for value, dtype in pairs)
+
+    def arguments(self, operands: Sequence[Array]) -> Sequence[Array]:
+        """The operands, with the scalars in their places."""
+        remaining = iter(operands)
+        return [next(remaining) if c is None else c for c in self._carried] or operands
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        dtypes = self.row.operand_dtypes(self.dtype)
+        if self.scalars:
+            dtypes = [dtype for dtype, c in zip(dtypes, self.scalars, strict=True) if c is None]
+        return broadcast_signature(shapes, dtypes, self.row.result_dtype(self.dtype))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return self.row.evaluate(*self.arguments(operands))
+
+    def overwriter(self, operand: int) -> Callable[..., Array] | None:
+        body: Any = self.row.body
+        if not isinstance(body, np.ufunc) or compute_dtype(self.dtype) != self.dtype:
+            return None
+        return lambda *operands: body(*self.arguments(operands), out=operands[operand])
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        single, half, integer = self.row.cycles
+        if kind(self.dtype) == "f":
+            each = {FLOAT32: single, FLOAT16: half}.get(self.dtype, single + _WIDENING_CYCLES)
+        elif kind(self.dtype) == "b":
+            each = _BOOL_CYCLES
+        else:
+            each = integer * (_INT64_SLOWDOWN if self.dtype.itemsize == 8 else 1)
+        fixed = 122 if self.row.arity == 1 else 185 if self.dtype == FLOAT32 else 167
+        if self.scalars and self.function in ("add", "sub", "mul"):
+            each, fixed = each * 2 / 3, 131
+        return stream_cycles(target, results[0], self.dtype, each, fixed)
+
+
+@register
+@dataclass(frozen=True)
+class Cast(Codelet):
+    NAME = "popops::Cast"
+    TEMPLATE = ("source", "dtype")
+
+    source: DType
+    dtype: DType
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        return broadcast_signature(shapes, [self.source], self.dtype)
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return convert(operands[0], self.dtype)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        each = 0.5 if kind(self.source) == kind(self.dtype) == "f" else 2
+        return stream_cycles(target, results[0], self.dtype, each, 234)
+
+
+@register
+@dataclass(frozen=True)
+class Iota(Codelet):
+    """Each element of a vector is its own index."""
+
+    NAME = "popops::Iota"
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        return Signature((), (Field(INT32, ("i",)),))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return (site.origin(0, 0)[..., None] + np.arange(site.shapes[0][0])).astype(INT32)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return stream_cycles(target, results[0], INT32, 2, 122)

@@ -1,0 +1,161 @@
+"""Vertices that resolve indices which are known only at run time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..target import Target
+from ..target.dtypes import INT32, Array, DType, Shape
+from .base import (
+    Codelet,
+    Field,
+    Partial,
+    Signature,
+    Site,
+    expect,
+    labels,
+    register,
+    stream_cycles,
+    vector_width,
+)
+from .elementwise import broadcast_signature
+
+
+@register
+@dataclass(frozen=True)
+class ResolveIndices(Codelet):
+    """Makes int32 positions in `range(extent)` of indices, where -1 is the last.
+
+    An index out of range stops the run. If `lenient`, it gives -1, and so does a negative one.
+    """
+
+    NAME = "popops::ResolveIndices"
+    TEMPLATE = ("source",)
+
+    source: DType
+    extent: int
+    lenient: bool = False
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        return broadcast_signature(shapes, [self.source], INT32)
+
+    def padding(self, operand: int) -> float:
+        return 0
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return self.resolve(operands[0])
+
+    def resolve(self, indices: Array) -> Array:
+        valid = (indices < self.extent) & (indices >= (0 if self.lenient else -self.extent))
+        positions = indices.astype(INT32)
+        if self.lenient:
+            return np.where(valid, positions, INT32.type(-1))
+        if not valid.all():
+            wrong = indices[~valid].flat[0]
+            raise IndexError(f"index {wrong} is out of range for an axis of {self.extent} elements")
+        return np.where(positions < 0, positions + self.extent, positions)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return stream_cycles(target, results[0], self.source, 12, 167)
+
+
+@register
+@dataclass(frozen=True)
+class MultiSlice(Codelet):
+    """Takes rows `[G, I]` of a table `[G, A, R, D]`, giving `[partial R, G, A, I, D]`.
+
+    A tile writes zeros for the rows that it does not hold, so the partials merge.
+    """
+
+    NAME = "popops::MultiSlice"
+    TEMPLATE = ("dtype",)
+
+    dtype: DType
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        operands = Field(self.dtype, ("g", "a", "r", "d")), Field(INT32, ("g", "i"))
+        result = Field(self.dtype, (Partial("r"), "g", "a", "i", "d"))
+        return Signature(operands, (result,), combiner="merge")
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        table, indices = operands
+        rows = indices - site.origin(0, 2)[..., None, None]
+        absent = (rows < 0) | (rows >= table.shape[-2])
+        rows[absent] = 0
+        outer = [axis[..., None] for axis in np.indices(rows.shape[:-1], sparse=True)]
+        taken = np.swapaxes(table, -3, -2)[(*outer, rows)]
+        taken.view(f"u{taken.itemsize}")[absent] = 0
+        return np.swapaxes(taken, -3, -2)[..., None, :, :, :, :]
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        *outer, width = results[0]
+        return int(self.estimate(target, math.prod(outer), width))
+
+    def estimate(self, target: Target, slices: Any, width: Any) -> Any:
+        """Takes numbers or arrays of them. Each slice is charged as if the tile held it."""
+        vectors = -(-width // vector_width(target, self.dtype))
+        return target.workers * (30 + -(-slices // target.workers) * (19 + 2 * vectors))
+
+
+def _select(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:
+    """The key that picks, on each tile, its entry of a stack of blocks of `rank` axes."""
+    if index.size and not 0 <= index.min() <= index.max() < stack.shape[-rank - 1]:
+        raise IndexError(f"index {index.max()} is out of range for {stack.shape[-rank - 1]} slices")
+    return (*np.indices(index.shape, sparse=True), index)
+
+
+@register
+@dataclass(frozen=True)
+class DynamicSlice(Codelet):
+    """One entry of the first axis, which each tile holds whole. Operands: the stack, the index."""
+
+    NAME = "popops::DynamicSlice"
+    TEMPLATE = ("dtype",)
+
+    dtype: DType
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(shapes and shapes[0], "the stack needs a first axis")
+        names = labels(len(shapes[0]))
+        operands = Field(self.dtype, names), Field(INT32, ())
+        return Signature(operands, (Field(self.dtype, names[1:]),))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        stack, index = operands
+        return np.array(stack[_select(index, stack, len(site.shapes[0]))])
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return stream_cycles(target, results[0], self.dtype, self.dtype.itemsize / 4, 403)
+
+
+@register
+@dataclass(frozen=True)
+class DynamicUpdate(Codelet):
+    """The stack with one entry replaced. Operands: the stack, the index, the entry."""
+
+    NAME = "popops::DynamicUpdateSlice"
+    TEMPLATE = ("dtype",)
+
+    dtype: DType
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        sliced = DynamicSlice(self.dtype).signature(shapes)
+        stack = sliced.operands[0]
+        return Signature((*sliced.operands, *sliced.results), (stack,), whole=frozenset({"i0"}))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return self._update(operands[0].copy(), *operands[1:])
+
+    def overwriter(self, operand: int) -> Callable[..., Array] | None:
+        return self._update if operand == 0 else None
+
+    @staticmethod
+    def _update(stack: Array, index: Array, entry: Array) -> Array:
+        stack[_select(index, stack, entry.ndim - index.ndim)] = entry
+        return stack
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return DynamicSlice(self.dtype).cycles(target, operands, operands[2:])

@@ -1,0 +1,185 @@
+"""Vertices that combine many elements: reductions, pools, and the norms of whole rows."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..target import Target
+from ..target.dtypes import FLOAT16, Array, DType, Shape, widen
+from .base import (
+    Codelet,
+    Field,
+    Partial,
+    Signature,
+    Site,
+    Slide,
+    expect,
+    labels,
+    register,
+    stream_cycles,
+    vector_width,
+)
+from .combiners import UFUNCS, Combiner, combine, identity
+from .window import Window
+
+
+def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) -> Any:
+    """Combines `depth` rows of `columns` elements. Takes numbers or arrays of them."""
+    rounds = -(-columns // (2 * target.workers * vector_width(target, dtype)))
+    return 153 + target.workers * (2 * depth + 9) * rounds
+
+
+@register
+@dataclass(frozen=True)
+class Reduce(Codelet):
+    """Combines what a tile holds along `axes`. It is the only consumer of partials."""
+
+    NAME = "popops::Reduce"
+    TEMPLATE = ("combiner", "source", "dtype")
+
+    combiner: Combiner
+    source: DType
+    dtype: DType
+    axes: Shape
+    """Counted from the end, as the body sees grid axes in front."""
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 1, "expected one operand")
+        rank = len(shapes[0])
+        expect(all(-rank <= axis < 0 for axis in self.axes), f"axes must be from {-rank} to -1")
+        names = labels(rank)
+        result = tuple(Partial(n) if i - rank in self.axes else n for i, n in enumerate(names))
+        fields = (Field(self.source, names),), (Field(self.dtype, result),)
+        return Signature(*fields, combiner=self.combiner)
+
+    def padding(self, operand: int) -> float:
+        return identity(self.combiner, self.source)
+
+    def passes_through(self, shapes: Sequence[Shape]) -> bool:
+        return self.source == self.dtype and all(shapes[0][axis] == 1 for axis in self.axes)
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        (x,) = operands
+        if all(x.shape[axis] == 1 for axis in self.axes):
+            return x.astype(self.dtype)
+        return combine(self.combiner, x, self.axes).astype(self.dtype, copy=False)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        block, outputs = operands[0], math.prod(results[0])
+        depth = math.prod(block[axis] for axis in self.axes)
+        innermost = next((axis for axis in range(-1, -len(block) - 1, -1) if block[axis] > 1), -1)
+        if innermost not in self.axes:
+            return column_sum_cycles(target, self.source, depth, outputs)
+        # Contiguous runs. With fewer runs than workers, the workers share each run.
+        sharing = max(target.workers // max(outputs, 1), 1)
+        vectors = math.ceil(depth / sharing / vector_width(target, self.source))
+        runs = math.ceil(outputs / target.workers)
+        return 50 + target.workers * (17 + runs * (12 + vectors) + 2 * sharing)
+
+
+@register
+@dataclass(frozen=True)
+class Pool(Codelet):
+    """The max or the sum of each window of `[N, *field, C]`."""
+
+    NAME = "popnn::Pool"
+    TEMPLATE = ("combiner", "dtype")
+
+    combiner: Combiner
+    dtype: DType
+    window: Window
+
+    def __post_init__(self) -> None:
+        expect(self.combiner in ("max", "add"), "a pool's combiner must be max or add")
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        field = labels(self.window.rank, "f")
+        slides = map(Slide, field, self.window.spans, self.window.strides)
+        operand = Field(self.dtype, ("n", *slides, "c"))
+        return Signature((operand,), (Field(self.dtype, ("n", *field, "c")),))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        x, window, ufunc = widen(operands[0]), self.window, UFUNCS[self.combiner]
+        # A box is separable, so one axis at a time costs the sum of its sides, not their product.
+        for axis, outputs in enumerate(site.shapes[0][1:-1]):
+            stride, inner = window.strides[axis], (slice(None),) * (window.rank - axis)
+            starts = range(0, window.spans[axis], window.dilations[axis])
+            taps = [x[..., s : s + (outputs - 1) * stride + 1 : stride, *inner] for s in starts]
+            x = ufunc(taps[0], taps[1]) if len(taps) > 1 else taps[0].copy("K")
+            for tap in taps[2:]:
+                ufunc(x, tap, out=x)
+        return x.astype(self.dtype, copy=False)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return int(self.estimate(target, math.prod(results[0][:-1]), results[0][-1]))
+
+    def estimate(self, target: Target, positions: Any, channels: Any) -> Any:
+        """Takes numbers or arrays of them."""
+        vectors = -(-channels // vector_width(target, self.dtype))
+        work = -(-positions * vectors // target.workers)
+        return 13 + target.workers * (45 + work + math.prod(self.window.kernel) * (30 + 3 * work))
+
+
+@dataclass(frozen=True)
+class RowCodelet(Codelet):
+    """Maps each row, which a tile holds whole, to a new row."""
+
+    TEMPLATE = ("dtype",)
+    ELEMENT_CYCLES: ClassVar[tuple[float, float]]
+    """For float and for half."""
+
+    dtype: DType
+    axis: int
+    """Counted from the end."""
+
+    @abstractmethod
+    def map_rows(self, x: Array) -> Array: ...
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 1, "expected one operand")
+        names = labels(len(shapes[0]))
+        expect(-len(names) <= self.axis < 0, f"axis must be from {-len(names)} to -1")
+        fields = (Field(self.dtype, names),)
+        return Signature(fields, fields, whole=frozenset({names[self.axis]}))
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        return self.map_rows(widen(operands[0])).astype(self.dtype, copy=False)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        rows = math.prod(results[0]) // max(results[0][self.axis], 1)
+        fixed = 400 + 60 * target.workers * math.ceil(rows / target.workers)
+        each = self.ELEMENT_CYCLES[self.dtype == FLOAT16]
+        return stream_cycles(target, results[0], self.dtype, each, fixed)
+
+
+@register
+@dataclass(frozen=True)
+class Softmax(RowCodelet):
+    NAME = "popnn::Softmax"
+    ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
+
+    def map_rows(self, x: Array) -> Array:
+        y = x - x.max(self.axis, keepdims=True)
+        np.exp(y, out=y)
+        y /= y.sum(self.axis, keepdims=True)
+        return y
+
+
+@register
+@dataclass(frozen=True)
+class Normalise(RowCodelet):
+    NAME = "popnn::Normalise"
+    ELEMENT_CYCLES = (3, 1.5)  # sum, subtract, sum of squares and scale
+
+    epsilon: float
+
+    def map_rows(self, x: Array) -> Array:
+        count = x.shape[self.axis]
+        y = x - x.sum(self.axis, keepdims=True) / count
+        variance = np.square(y).sum(self.axis, keepdims=True) / count
+        y *= 1 / np.sqrt(variance + self.epsilon)
+        return y

@@ -1,0 +1,172 @@
+"""A variable's logical shape, and which part of it each tile holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ...codelets.combiners import Combiner
+from ...target.dtypes import FLOAT16, Array, DType, Shape, on_tiles
+from ..base import require
+from ..types import Spec
+
+ALIGNMENT = 8
+"""Of addresses, in bytes."""
+
+
+class Axis(NamedTuple):
+    """Position i on grid axis `grid` holds `[i * step, i * step + block)`.
+
+    With no grid axis, every tile holds the whole axis. What lies past the extent is padding.
+    """
+
+    grid: int | None
+    step: int
+    block: int
+    partial: bool = False
+
+    @classmethod
+    def whole(cls, extent: int) -> "Axis":
+        return cls(None, extent, extent)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A grid axis that no axis names is a multicast: each tile along it holds a copy."""
+
+    shape: Shape
+    dtype: DType
+    axes: tuple[Axis, ...]
+    grid: Shape = ()
+    tiles: int | tuple[int, ...] = 0
+    """The first of a range of tiles, or a tile for each grid position in row-major order."""
+    combiner: Combiner | None = None
+    """What joins the partial axes."""
+
+    @classmethod
+    def split(cls, spec: Spec, axes: Sequence[Axis], grid: Sequence[int], first: int = 0) -> Self:
+        """A layout without the grid axes of extent 1, so that equal placements compare equal."""
+        kept = [axis for axis, parts in enumerate(grid) if parts > 1]
+        renamed = tuple(
+            axis._replace(grid=kept.index(axis.grid))
+            if axis.grid in kept
+            else Axis.whole(max(axis.block, extent))._replace(partial=axis.partial)
+            for axis, extent in zip(axes, spec.shape, strict=True)
+        )
+        return cls(spec.shape, spec.dtype, renamed, tuple(grid[axis] for axis in kept), first)
+
+    def verify(self) -> None:
+        require(on_tiles(self.dtype), f"the tiles cannot hold the type {self.dtype}")
+        require(len(self.axes) == len(self.shape), "a layout needs an entry for each axis")
+        require(min(self.grid, default=1) >= 1, "a grid cannot be empty")
+        named = [axis.grid for axis in self.axes if axis.grid is not None]
+        require(len(named) == len(set(named)), "two axes are split over one grid axis")
+        require(all(0 <= g < len(self.grid) for g in named), "an axis names no axis of the grid")
+        for number, (axis, extent) in enumerate(zip(self.axes, self.shape, strict=True)):
+            covered = self.covered(axis)
+            require(0 <= axis.step <= axis.block, f"axis {number} has gaps between its blocks")
+            require(
+                covered >= extent, f"the blocks cover {covered} of the {extent} on axis {number}"
+            )
+            used = axis.grid is None or (self.grid[axis.grid] - 1) * axis.step < extent
+            require(used, f"axis {number} leaves a tile with nothing but padding")
+        has_partials = any(axis.partial for axis in self.axes)
+        require(has_partials == (self.combiner is not None), "partial axes go with a combiner")
+        if isinstance(self.tiles, tuple):
+            count = len(self.tiles)
+            require(
+                count == self.tile_count, f"the grid needs {self.tile_count} tiles, not {count}"
+            )
+        require(self.tile_span[0] >= 0, "a tile number cannot be negative")
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    @cached_property
+    def block(self) -> Shape:
+        return tuple(axis.block for axis in self.axes)
+
+    @cached_property
+    def tile_count(self) -> int:
+        """Grid positions: a tile that a list repeats counts each time."""
+        return math.prod(self.grid)
+
+    @property
+    def tile_span(self) -> tuple[int, int]:
+        """The lowest tile, and one past the highest."""
+        if isinstance(self.tiles, int):
+            return self.tiles, self.tiles + self.tile_count
+        return min(self.tiles), max(self.tiles) + 1
+
+    @property
+    def tile_numbers(self) -> Array:
+        return np.arange(*self.tile_span) if isinstance(self.tiles, int) else np.array(self.tiles)
+
+    @cached_property
+    def slots(self) -> Array:
+        """For each grid position, how many earlier ones are on its tile. Their blocks stack up."""
+        tiles = self.tile_numbers
+        order = np.argsort(tiles, kind="stable")
+        slots = np.empty_like(order)
+        slots[order] = np.arange(len(tiles)) - np.searchsorted(tiles[order], tiles[order])
+        return slots
+
+    @cached_property
+    def block_bytes(self) -> int:
+        return -(-math.prod(self.block) * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+    @cached_property
+    def tile_bytes(self) -> int:
+        """What the variable takes from its address on, on each of its tiles."""
+        depth = 1 if isinstance(self.tiles, int) else int(self.slots.max()) + 1
+        return depth * self.block_bytes
+
+    def covered(self, axis: Axis) -> int:
+        """The extent of an axis with its padding."""
+        return axis.block + (0 if axis.grid is None else (self.grid[axis.grid] - 1) * axis.step)
+
+    @property
+    def multicast_axes(self) -> Shape:
+        named = {axis.grid for axis in self.axes}
+        return tuple(g for g, parts in enumerate(self.grid) if g not in named and parts > 1)
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether an element is on several tiles, through a multicast or a halo."""
+        return bool(self.multicast_axes) or any(axis.block > axis.step for axis in self.axes)
+
+    @property
+    def whole_shape(self) -> Shape:
+        """The shape when one tile runs the program: partials are joined as they are made.
+
+        Sums of half partials keep their axis, and so their rounding.
+        """
+        if self.combiner == "add" and self.dtype == FLOAT16:
+            return self.shape
+        return tuple(1 if a.partial else n for a, n in zip(self.axes, self.shape, strict=True))
+
+    def same_tiles(self, other: "Layout") -> bool:
+        return (self.grid, self.tiles) == (other.grid, other.tiles)
+
+    def same_storage(self, other: "Layout") -> bool:
+        """Whether equal elements of the two would lie at equal addresses."""
+        same_size = self.dtype.itemsize == other.dtype.itemsize
+        return same_size and replace(other, dtype=self.dtype) == self
+
+    def broadcasting(self, spec: Spec) -> "Layout":
+        """For an operand that meets this variable element by element; its unit axes multicast."""
+        pairs = zip(self.axes, self.shape, spec.shape, strict=True)
+        axes = tuple(axis if mine == its else Axis.whole(1) for axis, mine, its in pairs)
+        return Layout(spec.shape, spec.dtype, axes, self.grid, self.tiles)
+
+    def scalar(self, dtype: DType) -> "Layout":
+        """One element, on each of these tiles."""
+        return Layout((), dtype, (), self.grid, self.tiles)
+
+    def stacked(self, count: int) -> "Layout":
+        """`count` such variables, along a new first axis that each tile holds whole."""
+        return replace(self, shape=(count, *self.shape), axes=(Axis.whole(count), *self.axes))

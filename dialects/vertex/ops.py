@@ -1,0 +1,293 @@
+"""The ops of the tile level. A variable is written once, by the op that defines it."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...target.dtypes import Shape
+from ..attributes import Int, Ints, Text
+from ..base import BaseOp, parse_value, require
+from ..dense import Dense
+from ..module import target_of
+from ..types import Spec, spec_of
+from ..views import chain_shape, invert_chain
+from .attributes import CodeletAttr, Piece, PiecesAttr, VariableType, ViewsAttr, layout_of
+from .layout import ALIGNMENT, Layout
+from .signatures import check_field, result_layouts, signature_of
+
+
+class VertexOp(BaseOp):
+    addresses = opt_prop_def(Ints)
+    """Of `variables`, once they are allocated."""
+
+    @property
+    def variables(self) -> Sequence[SSAValue]:
+        """The variables that this op defines."""
+        return self.results
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether its variables are in memory before the program starts, and stay there."""
+        return False
+
+    def check(self) -> None:
+        """The op's own rules."""
+
+    def verify_(self) -> None:
+        target = target_of(self)
+        for variable in self.variables:
+            layout = layout_of(variable)
+            layout.verify()
+            last = layout.tile_span[1] - 1
+            require(last < target.tiles, f"tile {last} is out of range for {target.tiles} tiles")
+        if self.addresses is not None:
+            addresses, count = self.addresses.data, len(self.variables)
+            require(len(addresses) == count, f"expected {count} addresses, not {len(addresses)}")
+            aligned = all(address >= 0 and address % ALIGNMENT == 0 for address in addresses)
+            require(aligned, f"addresses must be multiples of {ALIGNMENT}")
+        self.check()
+
+
+def require_complete(layout: Layout) -> None:
+    require(layout.combiner is None, "partials must be reduced first")
+
+
+@irdl_op_definition
+class InputOp(VertexOp):
+    """The host writes a variable with these `views` of an input of `shape`."""
+
+    name = "vertex.input"
+    result = result_def(VariableType)
+    tensor = prop_def(Text)
+    shape = prop_def(Ints)
+    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape.data, layout_of(self.result).dtype)
+
+    def check(self) -> None:
+        layout, viewed = layout_of(self.result), chain_shape(self.shape.data, self.views.data)
+        require(viewed == layout.shape, f"an input of {list(viewed)} cannot fill a {layout.spec}")
+        require_complete(layout)
+
+
+@irdl_op_definition
+class OutputOp(VertexOp):
+    """The host reads a variable, and returns these `views` of it, which only reorder it."""
+
+    name = "vertex.output"
+    value = operand_def(VariableType)
+    tensor = prop_def(Text)
+    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
+
+    @property
+    def spec(self) -> Spec:
+        layout = layout_of(self.value)
+        return Spec(chain_shape(layout.shape, self.views.data), layout.dtype)
+
+    def check(self) -> None:
+        layout = layout_of(self.value)
+        require_complete(layout)
+        reorders = invert_chain(layout.shape, self.views.data) is not None
+        require(reorders, "the host cannot slice or broadcast an output")
+
+
+@irdl_op_definition
+class ConstantOp(VertexOp):
+    name = "vertex.constant"
+    result = result_def(VariableType)
+    value = prop_def(Dense)
+    traits = traits_def(Pure())
+
+    @property
+    def is_permanent(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        layout, spec = layout_of(self.result), self.value.data.spec
+        require(spec == layout.spec, f"a {spec} cannot fill a {layout.spec}")
+        require_complete(layout)
+
+
+@irdl_op_definition
+class ExchangeOp(VertexOp):
+    """Fills a variable with `fill`, then with a piece of each source in turn.
+
+    vertex.exchange %a[transpose [1, 0]] at [1, 1] stride [2, 2], %b {fill = dense<f32, 0.0>}
+    """
+
+    name = "vertex.exchange"
+    sources = var_operand_def(VariableType)
+    result = result_def(VariableType)
+    pieces = prop_def(PiecesAttr)
+    fill = opt_prop_def(Dense)
+    traits = traits_def(Pure())
+
+    def placed_pieces(self) -> list[tuple[SSAValue, Piece, tuple[range, ...]]]:
+        """Each source and its piece, with the positions that it fills along each axis."""
+        return [
+            (source, piece, piece.ranges(chain_shape(layout_of(source).shape, piece.views)))
+            for source, piece in zip(self.operands, self.pieces.data, strict=True)
+        ]
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the result is all of one view of one source."""
+        if len(self.pieces.data) != 1:
+            return False
+        ((_, _, ranges),) = self.placed_pieces()
+        return tuple(map(len, ranges)) == layout_of(self.result).shape
+
+    def check(self) -> None:
+        layout, pieces = layout_of(self.result), self.pieces.data
+        require(len(pieces) == len(self.operands), "expected one piece for each source")
+        for source, piece in zip(map(layout_of, self.operands), pieces, strict=True):
+            require(source.dtype == layout.dtype, f"a {source.spec} cannot fill a {layout.spec}")
+            _check_piece(piece, chain_shape(source.shape, piece.views), layout.shape)
+            if source.combiner or layout.combiner:
+                marks = [[axis.partial for axis in side.axes] for side in (source, layout)]
+                kept = source.combiner == layout.combiner and marks[0] == marks[1]
+                moved = pieces == (Piece(),) and source.shape == layout.shape
+                require(kept and moved, "partials can only move whole, and stay partials")
+        if self.fill is not None:
+            require(self.fill.data.spec == ((), layout.dtype), "the fill must be one element")
+            require_complete(layout)
+            return
+        filled = sum(math.prod(map(len, ranges)) for _, _, ranges in self.placed_pieces())
+        size = math.prod(layout.shape)
+        require(filled == size, f"with no fill, the pieces must hold {size} elements, not {filled}")
+
+    def print(self, printer: Printer) -> None:
+        for number, (source, piece) in enumerate(
+            zip(self.operands, self.pieces.data, strict=False)
+        ):
+            printer.print_string(", " if number else " ")
+            printer.print_operand(source)
+            printer.print_string(piece.format())
+        self.print_tail(printer, shown=("pieces",))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        entries: list[tuple[SSAValue, Piece]] = []
+        if parser.lexer.input.at(parser.pos) == "%":
+            entries = parser.parse_comma_separated_list(
+                parser.Delimiter.NONE, lambda: (parse_value(parser), Piece.parse(parser))
+            )
+        sources, pieces = [source for source, _ in entries], [piece for _, piece in entries]
+        return cls.parse_tail(parser, sources, pieces=pieces)
+
+
+def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:
+    ranks = {len(viewed), len(piece.offset or shape), len(piece.strides or shape)}
+    require(ranks == {len(shape)}, f"a piece of {list(viewed)} does not have {len(shape)} axes")
+    require(min(piece.strides, default=1) >= 1, "a piece's strides must be positive")
+    for positions, extent in zip(piece.ranges(viewed), shape, strict=True):
+        inside = not positions or (positions[0] >= 0 and positions[-1] < extent)
+        require(inside, f"a piece of {list(viewed)} reaches outside {list(shape)}")
+
+
+@irdl_op_definition
+class RunOp(VertexOp):
+    """A compute set: one codelet, on every tile of a grid.
+
+        vertex.run "popops::Reduce<add,float,float>" {axes = [-1]}(%x)
+
+    `inplace` names the operand whose address the result takes.
+    """
+
+    name = "vertex.run"
+    inputs = var_operand_def(VariableType)
+    outputs = var_result_def(VariableType)
+    codelet = prop_def(CodeletAttr)
+    inplace = opt_prop_def(Int)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        codelet = self.codelet.data
+        operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
+        fields = signature_of(codelet, operands).results
+        require(len(fields) == len(results), f"expected {len(fields)} results, not {len(results)}")
+        if operands:
+            for expected, found in zip(result_layouts(codelet, operands), results, strict=True):
+                if expected != found:
+                    require(False, f"the result must be {VariableType(expected)}")
+        else:
+            for field, layout in zip(fields, results, strict=True):
+                check_field("the result", field, layout)
+                require_complete(layout)
+        try:
+            codelet.check(target_of(self), [layout.block for layout in operands])
+        except ValueError as error:
+            raise VerifyException(f"{codelet.NAME}: {error}") from None
+        if self.inplace is not None:
+            number = self.inplace.data
+            require(
+                0 <= number < len(operands) and results,
+                f"there is no operand {number} to overwrite",
+            )
+            require(results[0].same_storage(operands[number]), "in-place needs equal layouts")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.codelet.format_bare()}")
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_operand)
+        self.print_tail(printer, shown=("codelet",))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        codelet = CodeletAttr.parse_bare(parser)
+        operands = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_value(parser)
+        )
+        return cls.parse_tail(parser, operands, codelet=codelet)
+
+
+@irdl_op_definition
+class PlaceOp(BaseOp):
+    """A tensor of the graph level as a variable. It lets a module mix the two levels."""
+
+    name = "vertex.place"
+    input = operand_def()
+    result = result_def(VariableType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _require_same_value(spec_of(self.input), layout_of(self.result))
+
+
+@irdl_op_definition
+class ReadOp(BaseOp):
+    """A variable as a tensor of the graph level: the inverse of `vertex.place`."""
+
+    name = "vertex.read"
+    input = operand_def(VariableType)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        _require_same_value(spec_of(self.result), layout_of(self.input))
+
+
+def _require_same_value(spec: Spec, layout: Layout) -> None:
+    require(spec == layout.spec, f"the tensor is a {spec}, but the variable a {layout.spec}")
+    require_complete(layout)
+
+
+OPS = (InputOp, OutputOp, ConstantOp, ExchangeOp, RunOp, PlaceOp, ReadOp)

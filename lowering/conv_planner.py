@@ -1,0 +1,231 @@
+"""Chooses how a convolution or a matrix product is laid over the tiles.
+
+Each *scheme* (a vertex, transforms, a serial split) has many splits over the tiles. All of them
+are costed at once, as arrays.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from ..analysis.traffic import transfer_cycles
+from ..codelets.conv import ConvPartial, ExpandKernel, Work
+from ..codelets.conv.amp import most_units
+from ..codelets.reduction import column_sum_cycles
+from ..dialects.ipu.plan import Method, Plan, SerialAxis
+from ..dialects.ipu.product import Product
+from ..target import Target
+from ..target.dtypes import Array, Shape
+from .splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
+
+_SERIAL_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+_FEW_CHANNELS = 16
+"""Below this, the matrix engine is not full, and expanding the kernel can fill it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a plan depends on. Equal problems are planned once."""
+
+    product: Product
+    target: Target
+    lhs_is_weight: bool = False
+    rhs_is_weight: bool = False
+
+
+class Cost(NamedTuple):
+    """Estimates for the busiest tile: numbers for one plan, or arrays for many."""
+
+    cycles: Any
+    temporary_bytes: Any
+
+
+def grains_of(product: Product, plan: Plan, vertex: ConvPartial) -> Shape:
+    """For each of `product.extents`. Expanded inputs are padded after the expansion."""
+    groups, inputs, outputs = vertex.grains
+    return (
+        groups,
+        1,
+        *(1 for _ in product.field),
+        product.inputs if plan.expand else inputs,
+        outputs,
+    )
+
+
+def blocks_of(product: Product, plan: Plan, vertex: ConvPartial) -> list[int]:
+    """What a tile holds along each of `product.extents`, for one step of the plan."""
+    return list(map(block_for, product.extents, plan.splits, grains_of(product, plan, vertex)))
+
+
+def schemes(problem: Problem) -> Iterator[Plan]:
+    """The vertices and transforms that suit, as plans that split nothing."""
+    product, target = problem.product, problem.target
+    flatten = bool(product.field) and product.taps == 1
+    swaps = [False]
+    if flatten or not product.field:
+        # The vertices hold one operand and stream the other. A weight is stored to be held.
+        one_weight = problem.lhs_is_weight != problem.rhs_is_weight
+        swaps = [problem.lhs_is_weight] if one_weight else [False, True]
+    expansions = [False, True] if product.taps > 1 and product.inputs < _FEW_CHANNELS else [False]
+    for method in get_args(Method):
+        narrower = (
+            method in ("1x1", "nx1") and most_units(target, product.dtype, product.partials) > 8
+        )
+        for swap in swaps:
+            for expand in expansions:
+                if method == "nx1" and (expand or product.taps == 1):
+                    continue
+                for units in (0, 8) if narrower else (0,):
+                    field = () if flatten else (1,) * len(product.field)
+                    scheme = Plan(method, units, swap, expand, flatten, field=field)
+                    try:
+                        product.vertex(scheme, target)
+                    except ValueError:
+                        continue
+                    yield scheme
+
+
+def candidates(problem: Problem, scheme: Plan) -> tuple[Array, Cost]:
+    """Each split of a scheme as a column of `Plan.splits`, and the costs of all of them."""
+    step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
+    splits = all_splits(step.extents, grains_of(step, scheme, vertex), problem.target.tiles)
+    return splits.parts, _cost(problem, scheme, list(splits.blocks), list(splits.parts))
+
+
+def with_splits(scheme: Plan, splits: Array) -> Plan:
+    groups, batch, *field, inputs, outputs = map(int, splits)
+    return replace(
+        scheme, groups=groups, batch=batch, field=tuple(field), inputs=inputs, outputs=outputs
+    )
+
+
+def plan_cost(problem: Problem, plan: Plan) -> Cost:
+    """The planner's estimate for one plan."""
+    step, vertex = problem.product.step(plan), problem.product.vertex(plan, problem.target)
+    blocks = blocks_of(step, plan, vertex)
+    parts = [-(-extent // block) for extent, block in zip(step.extents, blocks, strict=True)]
+    return Cost(*map(math.ceil, _cost(problem, plan, blocks, parts)))
+
+
+@lru_cache(maxsize=1024)
+def best_plan(problem: Problem, memory_share: float) -> Plan:
+    """The fewest cycles within a share of tile memory; if nothing fits, the least memory."""
+    limit = memory_share * problem.target.tile_bytes
+    found: list[tuple[Plan, Cost]] = []
+
+    def fastest() -> float:
+        return min((c.cycles for _, c in found if c.temporary_bytes <= limit), default=math.inf)
+
+    def attempt(scheme: Plan) -> bool:
+        splits, (cycles, memory) = candidates(problem, scheme)
+        best = cheapest(cycles, memory, limit)
+        found.append((with_splits(scheme, splits[:, best]), Cost(cycles[best], memory[best])))
+        return memory[best] <= limit
+
+    bounds = sorted(((_least_cycles(problem, s), s) for s in schemes(problem)), key=lambda b: b[0])
+    for bound, scheme in bounds:
+        if bound >= fastest() or attempt(scheme):
+            continue
+        for axis in get_args(SerialAxis):
+            for serial in _serial_schemes(problem, scheme, axis):
+                if attempt(serial) or found[-1][1].cycles >= fastest():
+                    break
+    cycles, memory = np.array([cost for _, cost in found]).T
+    # When nothing fits, a few more bytes are better than many more steps.
+    return found[
+        cheapest(cycles, memory, max(limit, 0 if fastest() < math.inf else 1.1 * memory.min()))
+    ][0]
+
+
+def _serial_schemes(problem: Problem, scheme: Plan, axis: SerialAxis) -> Iterator[Plan]:
+    product = problem.product.transformed(scheme)
+    extent = product.batch if axis == "rows" else getattr(product, axis)
+    counts = {-(-extent // block_for(extent, steps)) for steps in _SERIAL_STEPS} - {1}
+    return (replace(scheme, serial=count, serial_axis=axis) for count in sorted(counts))
+
+
+def _work(product: Product, scheme: Plan, vertex: ConvPartial, blocks: list[Any]) -> Work:
+    groups, batch, *field, inputs, outputs = blocks
+    if scheme.expand:
+        inputs = block_for(product.inputs * product.taps, 1, vertex.grains.inputs)
+    return Work(groups, batch, tuple(field), inputs, outputs)
+
+
+def _least_cycles(problem: Problem, scheme: Plan) -> float:
+    """No split beats the time of one tile, divided by the tiles."""
+    step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
+    whole = _work(step, scheme, vertex, blocks_of(step, scheme, vertex))
+    return float(vertex.estimate(problem.target, whole)) / problem.target.tiles
+
+
+def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -> Cost:
+    target, step = problem.target, problem.product.step(scheme)
+    vertex = problem.product.vertex(scheme, target)
+    work, size = _work(step, scheme, vertex, blocks), step.dtype.itemsize
+    rows_split, inputs_split, outputs_split = math.prod(parts[1:-2]), parts[-2], parts[-1]
+    held_is_weight = problem.lhs_is_weight if scheme.swap else problem.rhs_is_weight
+
+    x_bytes = (
+        math.prod(halo_blocks(step.window, work.field))
+        * work.batch
+        * work.groups
+        * blocks[-2]
+        * size
+    )
+    x_run = blocks[-2] * size * np.where(inputs_split == 1, work.groups, 1)
+    taps = 1 if scheme.expand else step.taps
+    w_bytes = work.groups * taps * work.inputs * work.outputs * size
+    w_run = work.outputs * size * np.where(outputs_split == 1, work.inputs, 1)
+    w_stays = (rows_split == 1) & held_is_weight
+    if scheme.swap and not held_is_weight:
+        x_run = w_run = size  # both operands arrive transposed
+    cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
+    w_paired = (outputs_split == 1) & (inputs_split == 1) & (rows_split > 1)
+    cycles = cycles + np.where(w_stays, 0, transfer_cycles(target, w_bytes, w_run, w_paired))
+    # Padding in a weight that stays costs memory for good.
+    fair_share = step.groups * step.taps * step.inputs * step.outputs * size / target.tiles
+    operand_bytes = x_bytes + np.where(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
+
+    if scheme.expand:
+        elements = work.positions * work.groups * work.inputs
+        cycles = cycles + target.launch_cycles + ExpandKernel.estimate(elements)
+        operand_bytes = operand_bytes + elements * size
+    cycles = cycles + target.launch_cycles + vertex.estimate(target, work)
+
+    results = work.positions * work.groups * work.outputs
+    partial_bytes = results * vertex.partials.itemsize
+    reduction = _reduction(target, step, vertex, work, inputs_split)
+    cast = (vertex.partials != step.dtype) * (272 + results / 2)
+    cycles = cycles + np.where(inputs_split > 1, reduction.cycles, cast)
+    after = np.where(inputs_split > 1, reduction.temporary_bytes, results * size * (cast > 0))
+    memory = partial_bytes + np.maximum(operand_bytes, after)
+    if scheme.serial == 1:
+        return Cost(cycles, memory)
+
+    # Each step slices an operand and stores a result. Sliced activations are a second copy.
+    slices = {"rows": 1, "inputs": 1 + (not held_is_weight), "outputs": int(not held_is_weight)}
+    x_share = (
+        math.prod(step.window.input_field(step.field)) * step.batch * step.groups * step.inputs
+    )
+    sliced = fair_share if scheme.serial_axis == "outputs" else x_share * size / target.tiles
+    copies = slices[scheme.serial_axis] * sliced
+    stored = results * size / inputs_split
+    cycles = cycles + 1500 + (sliced + stored + copies) / 4
+    taken = np.where(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
+    return Cost(cycles * scheme.serial, memory + taken + copies * scheme.serial)
+
+
+def _reduction(target: Target, step: Product, vertex: ConvPartial, work: Work, depth: Any) -> Cost:
+    """Of partials that are `depth` deep, spread over all the tiles."""
+    size = vertex.partials.itemsize
+    total = step.groups * step.batch * math.prod(step.field) * step.outputs
+    columns = np.maximum(-(-total // target.tiles), -(-MIN_TILE_BYTES // (size * depth)))
+    gathered = depth * columns * size
+    busiest = np.maximum(gathered, work.positions * work.groups * work.outputs * size)
+    moving = transfer_cycles(target, busiest, np.minimum(columns, work.outputs) * size)
+    summing = target.launch_cycles + column_sum_cycles(target, vertex.partials, depth, columns)
+    return Cost(target.sync_cycles + moving + summing, gathered)

@@ -1,0 +1,192 @@
+"""Lowers each matrix product and convolution to vertices, as its plan says."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..codelets.conv import ConvPartial1x1Out, ExpandKernel
+from ..dialects import ipu, vertex
+from ..dialects.base import require
+from ..dialects.ipu import GraphBuilder, Plan, Tensor
+from ..dialects.module import target_of
+from ..dialects.types import Spec, spec_of, tensor_type
+from ..dialects.vertex import Axis, Layout, VariableType, layout_of
+from ..passes.rewriting import apply_rules
+from ..target.dtypes import DType
+from .conv_planner import blocks_of
+from .ipu_plan_convs import is_weight
+from .splitting import block_for, grid_axes, halo_axes
+from .vertex_builder import VertexBuilder
+
+_Operands = tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]
+"""Both operands in the vertices' axis order, and what turns their product into the op's result."""
+
+
+def _conv_operands(op: ipu.ConvOp, x: Tensor, weights: Tensor) -> _Operands:
+    product, shape = op.product, spec_of(op.result).shape
+    needed = product.window.input_field(product.field)
+    x = x[(..., *map(slice, needed))].moveaxis(1, -1)
+    x = x.reshape(*x.shape[:-1], product.groups, product.inputs)
+    weights = weights.reshape(product.groups, product.outputs, *weights.shape[1:])
+    weights = weights.transpose(0, *range(3, weights.rank), 2, 1)
+    return x, weights, lambda y: y.reshape(shape[0], *shape[2:], shape[1]).moveaxis(-1, 1)
+
+
+def _matmul_operands(op: ipu.MatMulOp, lhs: Tensor, rhs: Tensor) -> _Operands:
+    product, shape = op.product, spec_of(op.result).shape
+    shared, of_lhs, of_rhs = op.batch_axes
+    rows, columns = len(shape) - 2, len(shape) - 1
+    lhs, rhs = (x.reshape(*[1] * (len(shape) - x.rank), *x.shape) for x in (lhs, rhs))
+    lhs = lhs.transpose(*of_rhs, *of_lhs, rows, *shared, columns)
+    rhs = rhs.transpose(*of_lhs, *shared, rows, *of_rhs, columns)
+    order = [*of_lhs, rows, *shared, *of_rhs, columns]
+
+    def finish(y: Tensor) -> Tensor:
+        y = y.reshape(*(shape[axis] for axis in order))
+        return y.transpose(*(order.index(axis) for axis in range(len(shape))))
+
+    lhs = lhs.reshape(product.batch, product.groups, product.inputs)
+    return lhs, rhs.reshape(product.groups, product.inputs, product.outputs), finish
+
+
+class _Lowering:
+    def __init__(self, op: ipu.ProductOp, plan: Plan, graph: GraphBuilder) -> None:
+        target = target_of(op)
+        self.plan, self.graph = plan, graph
+        self.tiles = VertexBuilder(graph.inserter, op.location, target)
+        self.product, self.step = op.product, op.product.step(plan)
+        self.vertex = op.product.vertex(plan, target)
+        self.holds_weight = is_weight(op.lhs if plan.swap else op.rhs)
+        self.axes, self.grid = grid_axes(self.step.extents, blocks_of(self.step, plan, self.vertex))
+
+    def lower(self, x: Tensor, weights: Tensor) -> Tensor:
+        """`[N, *input field, G, C]` and `[G, *kernel, C, O]` give `[N, *field, G, O]`."""
+        product = self.product
+        if self.plan.flatten:
+            x = x[(slice(None), *(slice(None, None, s) for s in product.window.strides))]
+            x = x.reshape(-1, product.groups, product.inputs)
+            weights = weights.reshape(product.groups, product.inputs, product.outputs)
+        if self.plan.swap:
+            y = self._serially(weights.transpose(2, 0, 1), x.transpose(1, 2, 0)).transpose(2, 1, 0)
+        else:
+            y = self._serially(x, weights)
+        return y.reshape(product.batch, *product.field, product.groups, product.outputs)
+
+    def _serially(self, x: Tensor, weights: Tensor) -> Tensor:
+        count, axis, dtype = self.plan.serial, self.plan.serial_axis, x.dtype
+        if count == 1:
+            weights = self._as_held(weights[None])[0] if self.plan.expand else weights
+            placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
+            return self._read(self._compute(*placed, dtype))[0]
+
+        x_axis, weights_axis = {"rows": (0, None), "inputs": (-1, -2), "outputs": (None, -1)}[axis]
+        x_stack = self._stack(x, x_axis, is_weight=False)
+        weights_stack = self._as_held(self._stack(weights, weights_axis, self.holds_weight))
+        fetch_x = self._fetcher(x_stack, self._x_layout, is_weight=False)
+        fetch_weights = self._fetcher(weights_stack, self._weights_layout, self.holds_weight)
+        summed = axis == "inputs"
+
+        def step(index: SSAValue) -> SSAValue:
+            result_dtype = self.vertex.partials if summed else dtype
+            return self._compute(fetch_x(index), fetch_weights(index), result_dtype)
+
+        y = self._read(self.tiles.cast(self.tiles.serial(count, step, summed), dtype))
+        if summed:
+            return y[0]
+        if axis == "rows":
+            return y.reshape(-1, *y.shape[3:])[: x.shape[0]]
+        y = y[:, 0].moveaxis(0, -2)
+        return y.reshape(*y.shape[:-2], -1)[..., : weights.shape[-1]]
+
+    def _stack(self, x: Tensor, axis: int | None, is_weight: bool) -> Tensor:
+        """The part of `x` for each serial step along a new first axis, which is 1 if it has none."""
+        if axis is None:
+            return x[None]
+        axis, count = x.axis(axis), self.plan.serial
+        chunk = block_for(x.shape[axis], count)
+        after = [count * chunk - x.shape[axis] if a == axis else 0 for a in range(x.rank)]
+        if is_weight and any(after) and (data := x.constant) is not None:
+            x = self.graph.constant(np.pad(data, [(0, extra) for extra in after]))
+        else:
+            x = self.graph.pad(x, [0] * x.rank, after)
+        return x.reshape(*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]).moveaxis(axis, 0)
+
+    def _fetcher(
+        self, stack: Tensor, layout: Callable[[Spec], Layout], is_weight: bool
+    ) -> Callable[[SSAValue], SSAValue]:
+        """What brings one step's part of an operand to the tiles that compute with it."""
+        if stack.shape[0] == 1:
+            return lambda _: self._place(stack[0], layout)
+        wanted = layout(Spec(stack.shape[1:], stack.dtype))
+        stored = wanted if is_weight and not wanted.has_copies else self.tiles.spread(wanted.spec)
+        variable = self._place(stack, lambda _: stored.stacked(stack.shape[0]))
+        return lambda index: self.tiles.move(self.tiles.take(variable, index), wanted)
+
+    def _as_held(self, stack: Tensor) -> Tensor:
+        """Stacked weights as the vertex takes them: with an expanded kernel in the channels."""
+        if not self.plan.expand:
+            return stack
+        count, groups, *kernel, inputs, outputs = stack.shape
+        return stack.reshape(
+            count, groups, *(1 for _ in kernel), math.prod(kernel) * inputs, outputs
+        )
+
+    def _x_layout(self, spec: Spec) -> Layout:
+        groups, batch, *field, inputs, _ = self.axes
+        halos = halo_axes(self.step.window, field, self.grid)
+        return Layout.split(spec, [batch, *halos, groups, inputs], self.grid)
+
+    def _weights_layout(self, spec: Spec) -> Layout:
+        groups, *_, inputs, outputs = self.axes
+        if self.plan.expand:
+            inputs = Axis.whole(block_for(spec.shape[-2], 1, self.vertex.grains.inputs))
+        kernel = map(Axis.whole, spec.shape[1:-2])
+        return Layout.split(spec, [groups, *kernel, inputs, outputs], self.grid)
+
+    def _compute(self, x: SSAValue, weights: SSAValue, dtype: DType) -> SSAValue:
+        held, codelet = layout_of(weights), self.vertex
+        if self.plan.expand:
+            expand = ExpandKernel(held.dtype, self.step.window, held.shape[-2], held.block[-2])
+            x = self.tiles.run(expand, x)
+        if isinstance(codelet, ConvPartial1x1Out):
+            codelet = codelet.derive(self.tiles.target, [layout_of(x).block, held.block])
+        return self.tiles.reduce_partials(self.tiles.run(codelet, x, weights), dtype)
+
+    def _place(self, x: Tensor, layout: Callable[[Spec], Layout]) -> SSAValue:
+        type = VariableType(layout(spec_of(x.value)))
+        return self.tiles.insert(vertex.PlaceOp.make([x.value], [type])).result
+
+    def _read(self, variable: SSAValue) -> Tensor:
+        type = tensor_type(*layout_of(variable).spec)
+        return self.graph.tensor(self.tiles.insert(vertex.ReadOp.make([variable], [type])).result)
+
+
+def _lower(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor:
+    if min(op.product.extents) == 0:
+        return graph.full(spec_of(op.result).shape, 0, op.product.dtype)
+    require(op.plan, "it has no plan: run ipu-plan-convs first")
+    assert op.plan is not None
+    lowering = _Lowering(op, op.plan.data, graph)
+    lhs, rhs = graph.tensor(op.lhs), graph.tensor(op.rhs)
+    if isinstance(op, ipu.ConvOp):
+        x, weights, finish = _conv_operands(op, lhs, rhs)
+    else:
+        assert isinstance(op, ipu.MatMulOp)
+        x, weights, finish = _matmul_operands(op, lhs, rhs)
+    return finish(lowering.lower(x, weights))
+
+
+@dataclass(frozen=True)
+class IpuLowerConvs(ModulePass):
+    """The vertices meet the rest of the graph through `vertex.place` and `vertex.read`."""
+
+    name = "ipu-lower-convs"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        apply_rules(op, {ipu.ProductOp: [_lower]})

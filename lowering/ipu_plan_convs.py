@@ -1,0 +1,50 @@
+"""Writes a plan on each matrix product and convolution that has none."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import ipu
+from ..dialects.module import target_of
+from ..dialects.types import spec_of
+from ..target.dtypes import FLOAT16
+from .conv_planner import Problem, best_plan
+
+
+def is_weight(value: SSAValue) -> bool:
+    """Whether `value` is stored on the tiles for good, and may be laid out for its one reader."""
+    while value.has_one_use() and isinstance(op := value.owner, ipu.ViewOp):
+        if op.view.inverse(spec_of(op.input).shape) is None:
+            return False
+        value = op.input
+    return value.has_one_use() and isinstance(value.owner, ipu.ConstantOp)
+
+
+def problem_of(op: ipu.ProductOp) -> Problem:
+    return Problem(op.product, target_of(op), is_weight(op.lhs), is_weight(op.rhs))
+
+
+@dataclass(frozen=True)
+class IpuPlanConvs(ModulePass):
+    """The options are defaults, which an op's own `partials` and `memory_share` override."""
+
+    name = "ipu-plan-convs"
+
+    partials: Literal["float32", "float16"] = "float32"
+    memory_share: float = 0.6
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for product in op.walk():
+            if not isinstance(product, ipu.ProductOp):
+                continue
+            is_half = spec_of(product.lhs).dtype == FLOAT16
+            if is_half and product.partials is None and self.partials == "float16":
+                product.set(partials=FLOAT16)
+            if product.plan is None and min(product.product.extents) > 0:
+                own = product.memory_share
+                share = self.memory_share if own is None else own.data
+                product.set(plan=best_plan(problem_of(product), share))

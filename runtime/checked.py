@@ -1,0 +1,124 @@
+"""The checked run, which defines what a program means: each variable lies at its address."""
+
+from collections.abc import Mapping, Sequence
+from functools import singledispatchmethod
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..analysis.liveness import address_of, deaths, is_permanent
+from ..codelets.base import Site
+from ..dialects import vertex
+from ..dialects.vertex import layout_of
+from ..dialects.views import apply_chain
+from ..target.dtypes import INT32, Array
+from .common import Assembler, as_results, failure
+from .tile_memory import TileMemory
+
+
+def _origins(layout: vertex.Layout, axis: int) -> Array:
+    """Over the grid, the first index that each tile holds along an axis."""
+    grid, step = layout.axes[axis][:2]
+    positions = np.indices(layout.grid)
+    return np.zeros(layout.grid, np.int64) if grid is None else positions[grid] * step
+
+
+class CheckedRun:
+    """One run. Results hold poison before their op reads, and variables once they are dead."""
+
+    def __init__(self, module: ModuleOp, inputs: Mapping[str, Array]) -> None:
+        self._module, self._inputs = module, inputs
+        self._outputs: dict[str, Array] = {}
+        ops = [op for op in module.walk() if isinstance(op, vertex.VertexOp)]
+        variables = [variable for op in ops for variable in op.variables]
+        tiles = max((layout_of(v).tile_span[1] for v in variables), default=0)
+        top = max((address_of(v) + layout_of(v).tile_bytes for v in variables), default=0)
+        self.memory = TileMemory(tiles, top)
+        for op in ops:
+            if isinstance(op, vertex.ConstantOp):
+                self._store(op.result, op.value.array)
+
+    def run(self) -> dict[str, Array]:
+        self._run_block(self._module.body.block)
+        return self._outputs
+
+    def _load(self, variable: SSAValue) -> Array:
+        return self.memory.load(layout_of(variable), address_of(variable))
+
+    def _store(self, variable: SSAValue, value: Array) -> None:
+        self.memory.store(layout_of(variable), address_of(variable), value)
+
+    def _poison(self, variables: Sequence[SSAValue]) -> None:
+        for variable in variables:
+            if not is_permanent(variable):
+                self.memory.poison(layout_of(variable), address_of(variable))
+
+    def _run_block(self, block: Block) -> list[Array]:
+        """Returns the blocks of the values that it yields."""
+        for op, dying in deaths(block).items():
+            if isinstance(op, vertex.YieldOp):
+                return self._take(op.operands, dying)
+            # An op poisons its dying operands between its reads and its writes.
+            self._execute(op, [value for value in dying if value in op.operands])
+            self._poison([value for value in dying if value not in op.operands])
+        return []
+
+    def _take(self, variables: Sequence[SSAValue], dying: Sequence[SSAValue]) -> list[Array]:
+        blocks = [self.memory.load_blocks(layout_of(v), address_of(v)) for v in variables]
+        self._poison(dying)
+        return blocks
+
+    def _put(self, variables: Sequence[SSAValue], blocks: Sequence[Array]) -> None:
+        for variable, block in zip(variables, blocks, strict=True):
+            self.memory.store_blocks(layout_of(variable), address_of(variable), block)
+
+    @singledispatchmethod
+    def _execute(self, op: Operation, dying: list[SSAValue]) -> None:
+        assert isinstance(op, vertex.ConstantOp), f"cannot run {op.name}"
+
+    @_execute.register
+    def _input(self, op: vertex.InputOp, dying: list[SSAValue]) -> None:
+        self._store(op.result, apply_chain(self._inputs[op.tensor.data], op.views.data))
+
+    @_execute.register
+    def _output(self, op: vertex.OutputOp, dying: list[SSAValue]) -> None:
+        self._outputs[op.tensor.data] = apply_chain(self._load(op.value), op.views.data).copy()
+        self._poison(dying)
+
+    @_execute.register
+    def _exchange(self, op: vertex.ExchangeOp, dying: list[SSAValue]) -> None:
+        self._poison(op.results)
+        value = Assembler(op)(*map(self._load, op.operands))
+        self._poison(dying)
+        self._store(op.result, value)
+
+    @_execute.register
+    def _run(self, op: vertex.RunOp, dying: list[SSAValue]) -> None:
+        self._poison(op.results[op.inplace is not None :])
+        codelet = op.codelet.data
+        operands, results = list(map(layout_of, op.operands)), list(map(layout_of, op.results))
+        site = Site(
+            shapes=tuple(layout.block for layout in results),
+            tile_blocks=tuple(layout.block for layout in operands),
+            origin=lambda field, axis: _origins([*operands, *results][field], axis),
+        )
+        blocks = [
+            self.memory.load_blocks(layout, address_of(variable), codelet.padding(number))
+            for number, (variable, layout) in enumerate(zip(op.operands, operands, strict=True))
+        ]
+        try:
+            computed = as_results(codelet.run(site, *blocks))
+        except IndexError as error:
+            raise failure(op, error) from None
+        self._poison(dying)
+        self._put(op.results, computed)
+
+    @_execute.register
+    def _loop(self, op: vertex.LoopOp, dying: list[SSAValue]) -> None:
+        captured = {value for inner in op.body.walk() for value in inner.operands}
+        self._put(op.results, self._take(op.operands, [v for v in dying if v not in captured]))
+        for iteration in range(op.count.data):
+            self._store(op.iteration, np.array(iteration, INT32))
+            self._put(op.results, self._run_block(op.body.block))
+        self._poison([op.iteration, *(value for value in dying if value in captured)])

@@ -1,0 +1,53 @@
+"""What the two ways to run a program share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ..dialects.module import node_of
+from ..dialects.vertex import ExchangeOp, Piece, layout_of
+from ..dialects.views import apply_chain
+from ..errors import ExecutionError
+from ..target.dtypes import Array
+
+
+class Assembler:
+    """Makes the logical value of an exchange from the logical values of its sources."""
+
+    def __init__(self, op: ExchangeOp) -> None:
+        self._spec = layout_of(op.result).spec
+        self._fill = None if op.fill is None else op.fill.array
+        self._is_view = op.is_view
+        self._pieces: list[tuple[Piece, tuple[slice, ...]]] = [
+            (piece, tuple(slice(r.start, r.stop, r.step) for r in ranges))
+            for _, piece, ranges in op.placed_pieces()
+        ]
+
+    def __call__(self, *sources: Array) -> Array:
+        if self._is_view:
+            return apply_chain(sources[0], self._pieces[0][0].views)
+        result = np.empty(*self._spec) if self._fill is None else self._filled()
+        for source, (piece, where) in zip(sources, self._pieces, strict=True):
+            result[(*where, ...)] = apply_chain(source, piece.views)
+        return result
+
+    def _filled(self) -> Array:
+        result = np.empty(*self._spec)
+        if len(self._pieces) != 1 or self._pieces[0][0].strides:
+            result[...] = self._fill
+            return result
+        # Around one dense piece, only the border needs writing.
+        for axis, cut in enumerate(self._pieces[0][1]):
+            along = np.moveaxis(result, axis, 0)
+            along[: cut.start] = along[cut.stop :] = self._fill
+        return result
+
+
+def as_results(results: Array | Sequence[Array]) -> Sequence[Array]:
+    return (results,) if isinstance(results, np.ndarray) else results
+
+
+def failure(op: Operation, error: IndexError) -> ExecutionError:
+    """A vertex raises IndexError for bad data; this says where."""
+    return ExecutionError(f"{node_of(op)}: {error}")
