@@ -6,14 +6,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from ..errors import ExecutionError, InvalidInputError
-from ..target.dtypes import Array, DType, kind
+from ..target.dtypes import Array, kind
 from .command import note
+
+_TOLERANCES = {1: 0.25, 2: 2e-2}
+"""For the narrow floats, by their size in bytes."""
 
 
 class Comparison(NamedTuple):
@@ -62,7 +64,7 @@ def compare(actual: Array, expected: Array, tolerance: float | None = None) -> C
     if kind(actual.dtype) != "f":
         wrong = np.count_nonzero(actual != expected)
         return Comparison(not wrong, f"{wrong} of {actual.size} differ" if wrong else "equal")
-    allowed = _default_tolerance(actual.dtype) if tolerance is None else tolerance
+    allowed = _TOLERANCES.get(actual.itemsize, 1e-4) if tolerance is None else tolerance
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
@@ -70,8 +72,3 @@ def compare(actual: Array, expected: Array, tolerance: float | None = None) -> C
     difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0))
     error = difference / (float(np.abs(theirs[finite]).max(initial=0)) or 1)
     return Comparison(error <= allowed, f"off by {error:.1e} of the largest, {allowed:.0e} allowed")
-
-
-def _default_tolerance(dtype: DType) -> float:
-    """Ten units in the last place of a narrow type, within bounds."""
-    return min(max(1e-4, 10 / 2 ** ml_dtypes.finfo(dtype).nmant), 0.25)

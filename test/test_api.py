@@ -98,7 +98,7 @@ def test_a_model_that_does_not_fit_is_refused_with_its_report():
     assert "1024x1024xf32" in message
 
 
-def shares_tried(model, **given):
+def shares_tried(model, fits=False, **given):
     shares = []
 
     def record(configured, module):
@@ -107,9 +107,17 @@ def shares_tried(model, **given):
         return nullcontext()
 
     options = Options.of(given)
-    with pytest.raises(ipuc.OutOfMemoryError):
+    with nullcontext() if fits else pytest.raises(ipuc.OutOfMemoryError):
         compile_module(load_module(model, options), options, record)
     return shares
+
+
+def test_the_memory_share_is_tightened_until_the_model_fits():
+    inputs = {"x": normal(256, 256)}
+    model = make_model([node("MatMul", "x w", "y")], inputs, w=normal(256, 256))
+    options = {"target": ipuc.Target(tiles=16, tile_bytes=120_000), "memory_share": 1}
+    assert len(shares_tried(model, fits=True, **options)) > 1
+    check_model(model, inputs, **options)
 
 
 def test_the_memory_share_is_tightened_only_while_there_is_hope():
