@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..analysis.memory import MemoryUsage, memory_usage
+from ..analysis.memory import MemoryUsage, find_overlap, memory_usage
 from ..dialects.ipu import ConstantOp
 from ..dialects.module import target_of
-from ..errors import OutOfMemoryError
+from ..errors import InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
 from .executable import Executable
@@ -58,6 +58,8 @@ def lower(
     if done:
         check_legal(module, PHASES[done - 1])
         check_shapes(module, options)
+        if done == len(PHASES):
+            _check_addresses(module)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
     stages = stages_of(PHASES[done : PHASE_NAMES.index(until) + 1])
     if until != PHASE_NAMES[-1]:
@@ -67,6 +69,16 @@ def lower(
     )
     snapshots |= _run(stages[:first], module, options, hook)
     return snapshots | _fit(stages[first:], module, options, hook)
+
+
+def _check_addresses(module: ModuleOp) -> None:
+    """The fast run reads no address, so it would hide a clash in those that the user wrote."""
+    if overlap := find_overlap(module):
+        first, second = (f"the {variable.spec} of {variable.node}" for variable in overlap)
+        raise InvalidInputError(
+            f"{first} and {second} are live at once and overlap in tile memory; "
+            "remove the addresses to have them allocated"
+        )
 
 
 def _run(

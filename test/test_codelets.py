@@ -1,0 +1,188 @@
+"""Each codelet, on tiles with padding and on whole tensors, against a formula in numpy."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from xdsl.dialects.builtin import ModuleOp
+
+import ipuc
+from ipuc.codelets import CODELETS, Codelet, conv, elementwise, indexing, reduction
+from ipuc.codelets.window import Window
+from ipuc.dialects import vertex
+from ipuc.dialects.vertex import Axis, Layout, VariableType, layout_of
+from ipuc.dialects.vertex.signatures import result_layouts
+from ipuc.target.dtypes import FLOAT16, FLOAT32, INT32
+
+from support import RANDOM, assert_same, normal
+
+GRID = (2, 2, 2)
+THREE_TAPS = Window((3,), (2,), (1,))
+ONE_TAP = Window((1,), (1,), (1,))
+
+
+class Case(NamedTuple):
+    codelet: Codelet
+    operands: list
+    """Each is an array and its axes, in which None is whole."""
+    expected: np.ndarray
+
+
+def split(grid, step, halo=0):
+    return Axis(grid, step, step + halo)
+
+
+def rows(x):
+    """Lays a 5x7 array over two grid axes."""
+    return x, [split(0, 3), split(1, 4)]
+
+
+def windows(x, window):
+    """Along axis 1, with the taps as a new last axis."""
+    return sliding_window_view(x, window.kernel[0], 1)[:, :: window.strides[0]]
+
+
+def field_axis(window):
+    """Three outputs on each tile."""
+    return split(0, 3 * window.strides[0], window.kernel[0] - window.strides[0])
+
+
+def convolution(codelet, groups=(2, None), inputs=(5, None), outputs=(3, None)):
+    """`groups`, `inputs` and `outputs` are each an extent and an axis."""
+    window, (g, c, o) = codelet.window, (groups[0], inputs[0], outputs[0])
+    x = normal(2, *window.input_field((5,)), g, c, dtype=codelet.dtype)
+    weights = normal(g, *window.kernel, c, o, dtype=codelet.dtype)
+    expected = np.einsum("nfgck,gkco->nfgo", windows(x, window), weights, dtype=np.float64)
+    operands = [
+        (x, [None, field_axis(window), groups[1], inputs[1]]),
+        (weights, [groups[1], None, inputs[1], outputs[1]]),
+    ]
+    return Case(codelet, operands, expected[None].astype(codelet.partials))
+
+
+def convolutions():
+    amp = {"inputs": (11, split(1, 8)), "outputs": (13, split(2, 8))}
+    yield convolution(conv.ConvPartial1x1Out(FLOAT32, FLOAT32, window=ONE_TAP), **amp)
+    yield convolution(conv.ConvPartialnx1(FLOAT32, FLOAT32, window=THREE_TAPS), **amp)
+    yield convolution(
+        conv.ConvPartialnx1(FLOAT16, FLOAT16, load=4, window=THREE_TAPS),
+        inputs=(19, split(1, 16)),
+        outputs=amp["outputs"],
+    )
+    for dtype in (FLOAT32, INT32):
+        mac = conv.ConvPartialHorizontalMac(dtype, dtype, window=THREE_TAPS)
+        yield convolution(mac, inputs=(5, split(1, 3)), outputs=(3, split(2, 2)))
+    slic = conv.ConvPartial1xNSLIC(FLOAT16, FLOAT32, stride=2, window=THREE_TAPS)
+    yield convolution(slic, inputs=(5, split(1, 4)), outputs=(7, split(2, 4)))
+    vertical = conv.ConvPartialVerticalMac(FLOAT16, FLOAT32, window=THREE_TAPS)
+    yield convolution(vertical, groups=(7, split(1, 4)), inputs=(1, None), outputs=(1, None))
+    outer = conv.OuterProduct(FLOAT32, FLOAT32, window=ONE_TAP)
+    yield convolution(outer, inputs=(1, None), outputs=(3, split(2, 2)))
+
+    x = normal(1, 11, 1, 2)
+    expanded = windows(x, THREE_TAPS).swapaxes(-1, -2).reshape(1, 5, 1, 6)
+    operand = x, [None, field_axis(THREE_TAPS), None, None]
+    yield Case(conv.ExpandKernel(FLOAT32, THREE_TAPS, 6, 8), [operand], expanded)
+
+
+def maps():
+    x, row = normal(5, 7), normal(1, 7)
+    yield Case(elementwise.Map("sub", FLOAT32), [rows(x), (row, [None, split(1, 4)])], x - row)
+    yield Case(elementwise.Map("sub", FLOAT32, (2.0, None)), [rows(x)], 2 - x)
+    yield Case(elementwise.Cast(FLOAT32, INT32), [rows(x * 9)], np.trunc(x * 9).astype(INT32))
+    yield Case(elementwise.Iota(), [], np.arange(5, dtype=INT32))
+
+
+def lookups():
+    indices = RANDOM.integers(-9, 9, (5, 7))
+    resolve = indexing.ResolveIndices(indices.dtype, 9)
+    yield Case(resolve, [rows(indices)], (indices % 9).astype(INT32))
+
+    table, wanted = normal(1, 2, 5, 7), np.array([[4, 0, 3, 2, 4]], INT32)
+    operands = [(table, [None, None, split(0, 3), split(1, 4)]), (wanted, [None, split(2, 3)])]
+    yield Case(indexing.MultiSlice(FLOAT32), operands, table[None, :, :, wanted[0]])
+
+    stack, entry = normal(3, 5, 7), normal(5, 7)
+    operands = [(stack, [None, *rows(entry)[1]]), (np.array(1, INT32), [])]
+    yield Case(indexing.DynamicSlice(FLOAT32), operands, stack[1])
+    updated = np.stack([stack[0], entry, stack[2]])
+    yield Case(indexing.DynamicUpdate(FLOAT32), [*operands, rows(entry)], updated)
+
+
+def reductions():
+    x = normal(5, 7)
+    # Padding of zeros would show: it beats each maximum and minimum, and wipes out each product.
+    for combiner, formula, data in [
+        ("add", np.sum, x),
+        ("mul", np.prod, x),
+        ("max", np.max, -1 - abs(x)),
+        ("min", np.min, 1 + abs(x)),
+    ]:
+        codelet = reduction.Reduce(combiner, FLOAT32, FLOAT32, (-1,))
+        yield Case(codelet, [rows(data)], formula(data, 1, keepdims=True))
+
+    image = normal(1, 11, 3)
+    operand = image, [None, field_axis(THREE_TAPS), split(1, 2)]
+    for combiner, formula in [("add", np.sum), ("max", np.max)]:
+        pool = reduction.Pool(combiner, FLOAT32, THREE_TAPS)
+        yield Case(pool, [operand], formula(windows(image, THREE_TAPS), -1))
+
+    operand = x, [split(0, 3), None]
+    softmax = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    yield Case(reduction.Softmax(FLOAT32, -1), [operand], softmax)
+    normalised = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.1)
+    yield Case(reduction.Normalise(FLOAT32, -1, 0.1), [operand], normalised)
+
+
+CASES = [*convolutions(), *maps(), *lookups(), *reductions()]
+
+
+def tiled(array, axes):
+    axes = tuple(axis or Axis.whole(n) for axis, n in zip(axes, array.shape, strict=True))
+    return Layout(array.shape, array.dtype, axes, GRID)
+
+
+def program(case):
+    """The codelet between its inputs and an output, with a Reduce for any partials."""
+    ops = []
+
+    def add(op_class, operands, layout, **properties):
+        ops.append(op_class.make(operands, [VariableType(layout)], **properties))
+        return ops[-1].results[0]
+
+    def run(codelet, operands):
+        layouts = [layout_of(operand) for operand in operands]
+        if isinstance(codelet, conv.ConvPartial1x1Out):
+            codelet = codelet.derive(ipuc.Target(), [layout.block for layout in layouts])
+        if not operands:
+            return add(vertex.RunOp, [], tiled(case.expected, [split(0, 3)]), codelet=codelet)
+        return add(vertex.RunOp, operands, *result_layouts(codelet, layouts), codelet=codelet)
+
+    inputs = [
+        add(vertex.InputOp, [], tiled(array, axes), tensor=f"x{i}", shape=array.shape)
+        for i, (array, axes) in enumerate(case.operands)
+    ]
+    result = run(case.codelet, inputs)
+    if (made := layout_of(result)).combiner:
+        pairs = zip(made.axes, made.shape, strict=True)
+        axes = tuple(Axis.whole(n)._replace(partial=axis.partial) for axis, n in pairs)
+        together = Layout(made.shape, made.dtype, axes, combiner=made.combiner)
+        moved = add(vertex.ExchangeOp, [result], together, pieces=[vertex.Piece()])
+        partial = tuple(i - len(axes) for i, axis in enumerate(axes) if axis.partial)
+        result = run(reduction.Reduce(made.combiner, made.dtype, made.dtype, partial), [moved])
+    return ModuleOp([*ops, vertex.OutputOp.make([result], [], tensor="y")])
+
+
+def test_every_codelet_has_a_case():
+    assert {case.codelet.NAME for case in CASES} == set(CODELETS)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.codelet.NAME)
+def test_tiled_equals_whole_equals_the_formula(case):
+    executable = ipuc.compile(program(case))
+    inputs = {f"x{i}": array for i, (array, _) in enumerate(case.operands)}
+    whole, on_tiles = (executable.run(inputs, checked=checked) for checked in (False, True))
+    assert_same(on_tiles, whole)
+    assert_same(whole, {"y": case.expected})
+    assert_same(on_tiles, {"y": case.expected})
