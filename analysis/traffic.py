@@ -81,7 +81,7 @@ def _held(layout: Layout, ranges: Sequence[range]) -> Array:
 
 
 def _sent(source: Layout, piece: Piece) -> Array:
-    """Exact for a slice of the source itself. A later slice is taken to fall evenly on all tiles."""
+    """Exact for a slice of the source itself. A later slice counts evenly on all tiles."""
     views, shape = list(piece.views), source.shape
     ranges = [range(extent) for extent in shape]
     if views and isinstance(first := views[0], Slice):

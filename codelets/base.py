@@ -109,9 +109,11 @@ class Codelet(ABC):
         """A body without a site that leaves its result in one operand, if there is one."""
         return None
 
-    def widens(self, operand: int) -> bool:
-        """Whether the body takes float32 in place of a narrow float for this operand."""
-        return False
+    def specialise(
+        self, site: Site, constants: Sequence[Array | None]
+    ) -> Callable[..., Array] | None:
+        """A faster body for whole tensors, of just the operands that are not among `constants`."""
+        return None
 
 
 CODELETS: dict[str, type[Codelet]] = {}

@@ -1,6 +1,6 @@
 """The ways in which a reduction combines elements."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -30,4 +30,5 @@ def combine(combiner: Combiner, x: Array, axes: Shape) -> Array:
         return np.bitwise_or.reduce(bits, axes, keepdims=True).view(x.dtype)
     wide = widen(x)
     start = identity(combiner, x.dtype)
-    return np.asarray(UFUNCS[combiner].reduce(wide, axes, wide.dtype, None, True, start))
+    ufunc: Any = UFUNCS[combiner]
+    return np.asarray(ufunc.reduce(wide, axes, wide.dtype, keepdims=True, initial=start))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -77,10 +76,10 @@ class Map(Codelet):
         return self.row.evaluate(*self.arguments(operands))
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
-        body: Any = self.row.body
-        if not isinstance(body, np.ufunc) or compute_dtype(self.dtype) != self.dtype:
-            return None
-        return lambda *operands: body(*self.arguments(operands), out=operands[operand])
+        def overwrite(*operands: Array) -> Array:
+            return self.row.body(*self.arguments(operands), out=operands[operand])
+
+        return overwrite if self.row.takes_out and compute_dtype(self.dtype) == self.dtype else None
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         single, half, integer = self.row.cycles

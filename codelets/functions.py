@@ -19,6 +19,8 @@ _ERF_POLYNOMIAL = (
     1.12837927,
 )
 _ERF_SATURATES = 4.0
+_ZEROS = np.zeros(1 << 25, np.uint8)
+"""Never written, so all its pages are the kernel's one page of zeros, which stays in the cache."""
 
 
 def _erf(x: Array, scale: float = 1.0) -> Array:
@@ -63,9 +65,11 @@ def _sigmoid(x: Array) -> Array:
     return np.reciprocal(total, out=total)
 
 
-def _divide(x: Array, y: Array) -> Array:
+def _divide(x: Array, y: Array, out: Array | None = None) -> Array:
     """Integers round toward zero."""
-    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    if x.dtype.kind == "f":
+        return np.divide(x, y, out=out)
+    return np.floor_divide(x - np.fmod(x, y), y, out=out)
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -80,10 +84,11 @@ def _clip(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 
 
-def _relu(x: Array) -> Array:
+def _relu(x: Array, out: Array | None = None) -> Array:
     # numpy vectorises a maximum of two arrays, but not one with a scalar.
-    zeros = np.zeros_like(x)
-    return np.maximum(x, zeros, out=zeros)
+    if x.flags.c_contiguous and x.nbytes <= _ZEROS.nbytes:
+        return np.maximum(x, _ZEROS[: x.nbytes].view(x.dtype).reshape(x.shape), out=out)
+    return np.maximum(x, 0, out=out)
 
 
 def _rsqrt(x: Array) -> Array:
@@ -106,6 +111,11 @@ class Function(NamedTuple):
 
     def operand_dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (BOOL, dtype, dtype) if self.name == "where" else (dtype,) * self.arity
+
+    @property
+    def takes_out(self) -> bool:
+        """Whether the body can write its result to an array given as `out`."""
+        return isinstance(self.body, np.ufunc) or self.body in (_relu, _divide)
 
     def accepts(self, dtype: DType) -> bool:
         return kind(dtype) in self.kinds

@@ -15,6 +15,7 @@ import numpy as np
 from ..analysis.traffic import transfer_cycles
 from ..codelets.conv import ConvPartial, ExpandKernel, Work
 from ..codelets.conv.amp import most_units
+from ..codelets.conv.base import select
 from ..codelets.reduction import column_sum_cycles
 from ..dialects.ipu.plan import Method, Plan, SerialAxis
 from ..dialects.ipu.product import Product
@@ -176,19 +177,19 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
         * blocks[-2]
         * size
     )
-    x_run = blocks[-2] * size * np.where(inputs_split == 1, work.groups, 1)
+    x_run = blocks[-2] * size * select(inputs_split == 1, work.groups, 1)
     taps = 1 if scheme.expand else step.taps
     w_bytes = work.groups * taps * work.inputs * work.outputs * size
-    w_run = work.outputs * size * np.where(outputs_split == 1, work.inputs, 1)
+    w_run = work.outputs * size * select(outputs_split == 1, work.inputs, 1)
     w_stays = (rows_split == 1) & held_is_weight
     if scheme.swap and not held_is_weight:
         x_run = w_run = size  # both operands arrive transposed
     cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
     w_paired = (outputs_split == 1) & (inputs_split == 1) & (rows_split > 1)
-    cycles = cycles + np.where(w_stays, 0, transfer_cycles(target, w_bytes, w_run, w_paired))
+    cycles = cycles + select(w_stays, 0, transfer_cycles(target, w_bytes, w_run, w_paired))
     # Padding in a weight that stays costs memory for good.
     fair_share = step.groups * step.taps * step.inputs * step.outputs * size / target.tiles
-    operand_bytes = x_bytes + np.where(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
+    operand_bytes = x_bytes + select(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
 
     if scheme.expand:
         elements = work.positions * work.groups * work.inputs
@@ -200,8 +201,8 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     partial_bytes = results * vertex.partials.itemsize
     reduction = _reduction(target, step, vertex, work, inputs_split)
     cast = (vertex.partials != step.dtype) * (272 + results / 2)
-    cycles = cycles + np.where(inputs_split > 1, reduction.cycles, cast)
-    after = np.where(inputs_split > 1, reduction.temporary_bytes, results * size * (cast > 0))
+    cycles = cycles + select(inputs_split > 1, reduction.cycles, cast)
+    after = select(inputs_split > 1, reduction.temporary_bytes, results * size * (cast > 0))
     memory = partial_bytes + np.maximum(operand_bytes, after)
     if scheme.serial == 1:
         return Cost(cycles, memory)
@@ -215,7 +216,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     copies = slices[scheme.serial_axis] * sliced
     stored = results * size / inputs_split
     cycles = cycles + 1500 + (sliced + stored + copies) / 4
-    taken = np.where(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
+    taken = select(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
     return Cost(cycles * scheme.serial, memory + taken + copies * scheme.serial)
 
 

@@ -44,7 +44,7 @@ def lowers(*op_classes: type[Operation]) -> Callable[[_Lowering], _Lowering]:
 
 
 class Emitter(VertexBuilder):
-    """Inputs and constants go to the tiles when they are first needed, in the form that is needed."""
+    """Inputs and constants go to the tiles when first needed, in the form that is needed."""
 
     LOWERINGS: ClassVar[dict[type[Operation], Lowering]] = {}
 
@@ -108,7 +108,7 @@ class Emitter(VertexBuilder):
         return self.view(Pending.of(variable), order.inverse(pending.shape))
 
     def place(self, pending: Pending, layout: Layout) -> SSAValue:
-        """The tensor as a variable with this layout. It is an exchange, unless it is one already."""
+        """The tensor as a variable with this layout. It takes an exchange, unless it lies so."""
         assert pending.spec == layout.spec, f"cannot place a {pending.spec} as a {layout.spec}"
         only = pending.only_part
         parts = [self.resolve(part, layout if only else None) for part in pending.parts]

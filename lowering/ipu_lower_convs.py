@@ -105,7 +105,7 @@ class _Lowering:
         return y.reshape(*y.shape[:-2], -1)[..., : weights.shape[-1]]
 
     def _stack(self, x: Tensor, axis: int | None, is_weight: bool) -> Tensor:
-        """The part of `x` for each serial step along a new first axis, which is 1 if it has none."""
+        """Each serial step's part of `x`, along a new first axis. With no `axis`, one part."""
         if axis is None:
             return x[None]
         axis, count = x.axis(axis), self.plan.serial

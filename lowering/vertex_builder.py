@@ -1,6 +1,6 @@
 """Builds vertex ops on variables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -38,7 +38,7 @@ class VertexBuilder:
         return op
 
     @contextmanager
-    def at(self, point: InsertPoint) -> Iterator[None]:
+    def at(self, point: InsertPoint) -> Generator[None]:
         before, self.inserter.insertion_point = self.inserter.insertion_point, point
         try:
             yield

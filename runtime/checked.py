@@ -98,10 +98,14 @@ class CheckedRun:
         self._poison(op.results[op.inplace is not None :])
         codelet = op.codelet.data
         operands, results = list(map(layout_of, op.operands)), list(map(layout_of, op.results))
+
+        def origin(field: int, axis: int) -> Array:
+            return _origins([*operands, *results][field], axis)
+
         site = Site(
             shapes=tuple(layout.block for layout in results),
             tile_blocks=tuple(layout.block for layout in operands),
-            origin=lambda field, axis: _origins([*operands, *results][field], axis),
+            origin=origin,
         )
         blocks = [
             self.memory.load_blocks(layout, address_of(variable), codelet.padding(number))

@@ -17,12 +17,12 @@ from ..dialects import vertex
 from ..dialects.dense import compact
 from ..dialects.vertex import layout_of
 from ..dialects.views import Broadcast, apply_chain
-from ..target.dtypes import INT32, Array, widen
+from ..target.dtypes import INT32, Array
 from .common import Assembler, failure
 from .ownership import Ownership
 
 Slots: TypeAlias = list[Any]
-_ORIGIN = np.zeros((), np.int64)
+_HEAP_BYTES = 31 << 20
 
 
 class Call(NamedTuple):
@@ -49,6 +49,19 @@ def execute(calls: Sequence[Call], slots: Slots) -> None:
             slots[slot] = None
 
 
+def _keep_heap() -> None:
+    """Once it has freed a block this large, glibc keeps smaller ones for reuse.
+
+    Otherwise each temporary comes fresh from the kernel, and its page faults cost more than the
+    arithmetic on it.
+    """
+    np.empty(_HEAP_BYTES, np.uint8)
+
+
+def _origin(field: int, axis: int) -> Array:
+    return np.zeros((), np.int64)
+
+
 def _same(array: Array) -> Array:
     return array
 
@@ -73,10 +86,11 @@ class FastProgram:
         self._slot: dict[SSAValue, int] = {}
         self._inputs: list[tuple[str, int]] = []
         self._outputs: dict[str, int] = {}
-        self._every_call: list[Call] = []
+        self._read: set[int] = set()
         self._top = module.body.block
         self._calls = self._prepare(self._top)
         self._ready_constants()
+        _keep_heap()
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         slots = self._initial.copy()
@@ -112,7 +126,7 @@ class FastProgram:
             owners.dying = dying
             if (call := self._translate(op, owners)) is not None and not self._folded(call):
                 calls.append(call)
-                self._every_call.append(call)
+                self._read.update(call.reads)
                 call.frees.extend(self._slot[value] for value in dying)
             owners.bury()
         return calls
@@ -137,16 +151,11 @@ class FastProgram:
         return True
 
     def _ready_constants(self) -> None:
-        """Keeps only the constants that the run reads, each in the form that its reader wants."""
+        """Keeps only the constants that the run reads."""
         originals, self._initial = self._initial, [None] * len(self._initial)
-        for op, _, reads, _, _ in self._every_call:
-            for number, slot in enumerate(reads):
-                if originals[slot] is None or self._initial[slot] is not None:
-                    continue
+        for slot in self._read:
+            if originals[slot] is not None:
                 self._initial[slot] = _dense(originals[slot])
-                if isinstance(op, vertex.RunOp) and op.operands[number].has_one_use():
-                    if op.codelet.data.widens(number):
-                        self._initial[slot] = widen(self._initial[slot])
 
     @singledispatchmethod
     def _translate(self, op: Operation, owners: Ownership) -> Call | None:
@@ -191,9 +200,14 @@ class FastProgram:
         site = Site(
             shapes=tuple(layout.whole_shape for layout in results),
             tile_blocks=tuple(layout.block for layout in operands),
-            origin=lambda field, axis: _ORIGIN,
+            origin=_origin,
         )
-        return self._fresh(self._call(op, partial(codelet.run, site)), owners)
+        call = self._call(op, partial(codelet.run, site))
+        constants = [self._initial[slot] for slot in call.reads]
+        if specialised := codelet.specialise(site, constants):
+            reads = tuple(slot for slot in call.reads if self._initial[slot] is None)
+            call = call._replace(function=specialised, reads=reads)
+        return self._fresh(call, owners)
 
     def _fresh(self, call: Call, owners: Ownership) -> Call:
         op = call.op

@@ -26,7 +26,7 @@ class Target:
     conv_units: int = _figure(16, "units of the matrix engine, 8 or 16")
     exchange_bytes_per_cycle: int = _figure(4, "what one tile can send, or receive")
     message_cycles: int = _figure(1, "overhead of each contiguous run that is exchanged", 0)
-    sync_cycles: int = _figure(200, "a sync, and the latency of the exchange after it", 0)
+    sync_cycles: int = _figure(264, "a sync, and the latency of the exchange after it", 0)
     launch_cycles: int = _figure(38, "starting one compute set", 0)
 
     def __post_init__(self) -> None:

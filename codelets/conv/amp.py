@@ -10,7 +10,7 @@ import numpy as np
 from ...target import Target
 from ...target.dtypes import FLOAT16, DType, Shape, kind
 from ..base import expect, register
-from .base import ConvPartial, Grains, Work, ceil_div, share_rows
+from .base import ConvPartial, Grains, Work, ceil_div, select, share_rows
 from .strides import transformed_in_stride, transformed_out_stride, worklists
 
 
@@ -103,7 +103,7 @@ class ConvPartial1x1Out(AmpPartial):
         outs, outputs = self.out_group, self.work(blocks).outputs
         expect(
             outs > 0 and outs % self.units == 0 and outputs % outs == 0,
-            f"outChansPerGroup must be a multiple of {self.units} that divides {outputs}, not {outs}",
+            f"outChansPerGroup must be a multiple of {self.units} dividing {outputs}, not {outs}",
         )
         for name, derived in vars(self.derive(target, blocks)).items():
             given = getattr(self, name)
@@ -120,7 +120,7 @@ class ConvPartial1x1Out(AmpPartial):
         else:
             few = (24, 39 + 4 * first, 40 + 6 * first)
             many = 41 + first * (2 + 2 * rows) + 4 * (rows - 3)
-        return np.where(rows < 3, np.take(few, np.minimum(rows, 2)), many)
+        return select(rows < 3, np.take(few, np.minimum(rows, 2)), many)
 
     def estimate(self, target: Target, work: Work) -> Any:
         workers, load = target.workers, self.weight_load_cycles(target)
@@ -152,9 +152,9 @@ class ConvPartialnx1(AmpPartial):
         segments, length = share_rows(work, target.workers)
         half_partials = int(not self.float_partials)
         if self.is_half:
-            segment = np.where(length <= 1, 29, 34 + 4 * np.maximum(length - 3, 0))
+            segment = select(length <= 1, 29, 34 + 4 * np.maximum(length - 3, 0))
         else:
-            segment = np.where(length <= 1, 33, 45 + 8 * np.maximum(length - 3, 0))
+            segment = select(length <= 1, 33, 45 + 8 * np.maximum(length - 3, 0))
         worker = 17 + half_partials + segments * (segment - 6)
         *outer, inner = self.window.kernel or (1,)
         tap = 30 + self.weight_load_cycles(target) + target.workers * worker + 9

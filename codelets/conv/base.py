@@ -5,16 +5,18 @@ They differ in what they accept and in what they cost. A matrix product is the c
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ...target import Target
-from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, kind
+from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, kind, widen
 from ..base import Codelet, Field, Partial, Signature, Site, Slide, expect, labels
 from ..window import Window
+from . import winograd
 from .arithmetic import accumulate_in_half, convolve
 
 
@@ -49,6 +51,11 @@ def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`np.where`, for formulas that take numbers and arrays alike."""
+    return cast(Any, np.where(condition, if_true, if_false))
+
+
 def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
     """The row segments that the busiest worker takes, and the length of each."""
     rows = work.positions // work.width
@@ -56,13 +63,13 @@ def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
     segments = ceil_div(rows * cuts, workers)
     # A row may straddle two workers, so that all get the same number of positions.
     straddled = (rows * cuts) % workers != 0
-    length = np.where(straddled, work.positions / workers / (segments + 1), work.width / cuts)
+    length = select(straddled, work.positions / workers / (segments + 1), work.width / cuts)
     return segments + straddled, np.ceil(length * (segments + straddled)) / (segments + straddled)
 
 
 @dataclass(frozen=True)
 class ConvPartial(Codelet):
-    """`[N, *field, G, C]` with weights `[G, *kernel, C, O]` gives `[partial C, N, *field, G, O]`."""
+    """`[N, *field, G, C]` and `[G, *kernel, C, O]` give `[partial C, N, *field, G, O]`."""
 
     dtype: DType
     partials: DType
@@ -118,8 +125,28 @@ class ConvPartial(Codelet):
     def padding(self, operand: int) -> float:
         return 0
 
-    def widens(self, operand: int) -> bool:
-        return True
+    def specialise(
+        self, site: Site, constants: Sequence[Array | None]
+    ) -> Callable[..., Array] | None:
+        x, weights = constants
+        if x is not None or weights is None:
+            return None
+        batch, field = site.shapes[0][1], site.shapes[0][2:-2]
+        side = winograd.square_side(self.window, weights.shape, batch, field)
+        if side is None or self.partials != FLOAT32:
+            dense = np.ascontiguousarray(widen(weights))
+            return partial(self._run_with, site, dense)
+        transformed = winograd.transform_weights(weights, side)
+
+        def run(x: Array) -> Array:
+            y = winograd.convolve(x, transformed, side, field)
+            finite = np.isfinite(np.vdot(y, y))
+            return y[None] if finite else self.run(site, x, weights)
+
+        return run
+
+    def _run_with(self, site: Site, weights: Array, x: Array) -> Array:
+        return self.run(site, x, weights)
 
     def run(self, site: Site, *operands: Array) -> Array:
         x, weights = operands

@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ...target import Target
 from ...target.dtypes import FLOAT16, FLOAT32, Shape, kind
 from ..base import expect, register
-from .base import ConvPartial, Grains, Work, ceil_div, share_rows
+from .base import ConvPartial, Grains, Work, ceil_div, select, share_rows
 
 _INTEGER_MAC_CYCLES = {4: 4, 8: 12}
 """Worker cycles for one integer multiply-accumulate, by width. There is no vector unit for it."""
@@ -45,7 +43,7 @@ class ConvPartialHorizontalMac(ConvPartial):
             )
             lanes = max(target.vector_bytes // (2 if self.is_half else 4), 1)
             # Channels that do not fill whole vectors are loaded half a vector at a time.
-            dot = start + ceil_div(work.inputs, lanes) * np.where(work.inputs % lanes, 2, 1)
+            dot = start + ceil_div(work.inputs, lanes) * select(work.inputs % lanes, 2, 1)
             dot = dot * self.grains.outputs - start * (self.grains.outputs - 1)
         segments, length = share_rows(work, target.workers)
         tap = 16 - 6 * self.is_half + segments * (19 + length * (7 + dot))
@@ -186,6 +184,6 @@ class OuterProduct(ConvPartial):
     def estimate(self, target: Target, work: Work) -> Any:
         lanes, slow = (4, 2.5) if self.is_half else (2, 2)
         vectorised = (work.outputs % lanes == 0) & (work.outputs >= 3 * lanes)
-        row = np.where(vectorised, 3 + work.outputs // lanes, 10 + slow * work.outputs)
+        row = select(vectorised, 3 + work.outputs // lanes, 10 + slow * work.outputs)
         rows = ceil_div(work.positions * work.groups, target.workers)
         return target.workers * (36 + rows * row)

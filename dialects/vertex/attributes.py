@@ -51,7 +51,7 @@ def _parse_axis(parser: AttrParser) -> Axis:
 
 @irdl_attr_definition
 class VariableType(Data[Layout], TypeAttribute):
-    """`!vertex.var<4x30x8xf32, [partial g1:1, g0 step 6 block 8, whole] of add, grid [5, 4] from 0>`
+    """`!vertex.var<4x30xf32, [partial g1:1, g0 step 6 block 8] of add, grid [5, 4] from 0>`
 
     `on [0, 3]` in place of `from 0` lists the tiles.
     """
@@ -225,7 +225,7 @@ class CodeletAttr(PlainAttr[Codelet]):
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Codelet:
         start, name = parser.pos, parser.parse_str_literal()
-        attributes = parse_literal(parser) if parser.lexer.input.at(parser.pos) == "{" else {}
+        attributes: Any = parse_literal(parser) if parser.lexer.input.at(parser.pos) == "{" else {}
         try:
             return make_codelet(name, attributes)
         except ValueError as error:

@@ -43,11 +43,11 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> Pending:
 
 
 def row_frame(emit: Emitter, operand: Pending, axis: int) -> tuple[Frame, int]:
-    """A frame in which each tile holds whole rows along `axis`, and that axis in it, from the end."""
+    """A frame with whole rows along `axis` on each tile, and that axis in it, from the end."""
     frame = own_frame(emit, operand)
-    if frame and (axes := frame.axes_of([axis])) and len(axes) == 1:
-        if frame.layout.axes[axes[0]] == Axis.whole(operand.shape[axis]):
-            return frame, axes[0] - len(frame.layout.shape)
+    axes = (frame and frame.axes_of([axis])) or ()
+    if frame and [frame.layout.axes[a] for a in axes] == [Axis.whole(operand.shape[axis])]:
+        return frame, axes[0] - len(frame.layout.shape)
     order = operand.axis_order
     return new_frame(emit, operand.spec, order, [axis]), order.index(axis) - len(order)
 

@@ -1,0 +1,63 @@
+"""Winograd's minimal filtering, for 3x3 kernels whose weights can be transformed ahead of time.
+
+A square of m x m outputs takes (m + 2)^2 products for each pair of channels, in place of 9 m^2.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from ...target.dtypes import FLOAT32, Array, Shape, widen
+from ..window import Window
+
+_WINDOW = Window((3, 3), (1, 1), (1, 1))
+# Beside infinity. These keep the rounding error within a few times that of a direct sum.
+_POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
+_LEAST_CHANNELS = 32
+_LEAST_SQUARES = 40
+"""With fewer, loading the larger weights costs more than the products that are saved."""
+
+
+@cache
+def _transforms(side: int) -> tuple[Array, Array, Array]:
+    """Of the input, the weights and the output, each on a flattened square."""
+
+    def evaluation(terms: int) -> Array:
+        at_infinity = np.eye(terms)[-1]
+        return np.vstack([np.vander(_POINTS[side], terms, increasing=True), at_infinity])
+
+    matrices = np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
+    x, weights, y = (np.kron(m, m).astype(FLOAT32) for m in matrices)
+    return x, weights, y
+
+
+def square_side(window: Window, weights: Shape, batch: int, field: Shape) -> int | None:
+    """The best side for the output squares, or None if a direct sum is faster."""
+    if window != _WINDOW or weights[0] != 1 or min(weights[-2:]) < _LEAST_CHANNELS:
+        return None
+    squares = {side: batch * math.prod(-(-extent // side) for extent in field) for side in _POINTS}
+    return next((side for side, count in squares.items() if count >= _LEAST_SQUARES), None)
+
+
+def transform_weights(weights: Array, side: int) -> Array:
+    """`[1, 3, 3, C, O]` to `[(side + 2)^2, C, O]`."""
+    flat = widen(weights).reshape(9, -1)
+    return (_transforms(side)[1] @ flat).reshape(-1, *weights.shape[-2:])
+
+
+def convolve(x: Array, transformed: Array, side: int, field: Shape) -> Array:
+    """`[N, *input field, 1, C]` to `[N, *field, 1, O]`. An infinity or NaN spoils its square."""
+    into, _, out_of = _transforms(side)
+    x, (points, channels, outputs) = widen(x)[..., 0, :], transformed.shape
+    rows, columns = (-(-extent // side) for extent in field)
+    covered = (len(x), rows * side + 2, columns * side + 2, channels)
+    if x.shape != covered:
+        x, inner = np.zeros(covered, FLOAT32), x
+        x[:, : inner.shape[1], : inner.shape[2]] = inner
+    squares = Window((side + 2,) * 2, (side,) * 2, (1, 1)).slide(x, (rows, columns))
+    spectrum = into @ squares.transpose(3, 4, 0, 1, 2, 5).reshape(points, -1)
+    products = spectrum.reshape(points, -1, channels) @ transformed
+    y = (out_of @ products.reshape(points, -1)).reshape(side, side, -1, rows, columns, outputs)
+    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(-1, rows * side, columns * side, 1, outputs)
+    return np.ascontiguousarray(y[:, : field[0], : field[1]])
