@@ -35,6 +35,7 @@ def compile(model: Source, **options: Any) -> Executable:
     target: "mk1", "mk2" (the default), "bow", "c600", a TOML file or a `Target`.
     tiles: use only this many of the target's tiles.
     partials: "float32" or "float16", the type in which float16 products are summed.
+    half_partials: names of nodes that sum in float16, whatever `partials` says.
     memory_share: the share of a tile for one op's temporaries; lowered if the model won't fit.
     host_fallback: whether an op that the tiles cannot run may go to the host.
 

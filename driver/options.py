@@ -148,6 +148,17 @@ class Options:
             phase="ipu",
         ),
     )
+    half_partials: tuple[str, ...] = field(
+        default=(),
+        metadata=_declare(
+            "--half-partials",
+            "A node whose float16 products are summed in float16, whatever --partials says.",
+            _names,
+            metavar="NODE",
+            repeats="list",
+            phase="ipu",
+        ),
+    )
     memory_share: float = field(
         default=0.6,
         metadata=_declare(

@@ -44,6 +44,7 @@ PHASES = (
             "ipu-fold-constants",
             "ipu-fold-affine",
             "ipu-cse",
+            "ipu-serialise-matmuls",
             "ipu-plan-convs",
         ),
         leaves=("ipu", "vertex"),

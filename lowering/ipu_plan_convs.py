@@ -9,8 +9,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
-from ..dialects.module import target_of
+from ..dialects.module import node_of, target_of
 from ..dialects.types import spec_of
+from ..errors import InvalidInputError
 from ..target.dtypes import FLOAT16
 from .conv_planner import Problem, best_plan
 
@@ -35,14 +36,20 @@ class IpuPlanConvs(ModulePass):
     name = "ipu-plan-convs"
 
     partials: Literal["float32", "float16"] = "float32"
+    half_partials: tuple[str, ...] = ()
+    """Nodes that take half partials, whatever `partials` says."""
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for product in op.walk():
-            if not isinstance(product, ipu.ProductOp):
-                continue
+        products = [inner for inner in op.walk() if isinstance(inner, ipu.ProductOp)]
+        if unknown := set(self.half_partials) - {node_of(product).name for product in products}:
+            raise InvalidInputError(
+                f"half_partials: no matrix product or convolution is named {min(unknown)!r}"
+            )
+        for product in products:
             is_half = spec_of(product.lhs).dtype == FLOAT16
-            if is_half and product.partials is None and self.partials == "float16":
+            asked = self.partials == "float16" or node_of(product).name in self.half_partials
+            if is_half and asked and product.partials is None and product.plan is None:
                 product.set(partials=FLOAT16)
             if product.plan is None and min(product.product.extents) > 0:
                 own = product.memory_share

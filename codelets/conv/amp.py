@@ -122,16 +122,14 @@ class ConvPartial1x1Out(AmpPartial):
             many = 41 + first * (2 + 2 * rows) + 4 * (rows - 3)
         return select(rows < 3, np.take(few, np.minimum(rows, 2)), many)
 
+    def _pass_cycles(self, rows: Any, workers: int, first: int) -> Any:
+        # Two rows can cost more than three, so the worker with more need not be the slower.
+        a, b = (self._worker_cycles(n, first) for n in (ceil_div(rows, workers), rows // workers))
+        return np.maximum(workers * np.maximum(a, b), workers * np.minimum(a, b) + 14)
+
     def estimate(self, target: Target, work: Work) -> Any:
         workers, load = target.workers, self.weight_load_cycles(target)
-        most, fewest = ceil_div(work.positions, workers), work.positions // workers
-        first, later = (
-            np.maximum(
-                workers * self._worker_cycles(most, z),
-                workers * self._worker_cycles(fewest, z) + 14,
-            )
-            for z in (1, 0)
-        )
+        first, later = (self._pass_cycles(work.positions, workers, z) for z in (1, 0))
         in_groups, out_groups = work.inputs // self.grains.inputs, work.outputs // self.out_group
         passes = self.out_group // self.units
         c = int(self.float_partials or self.units == 16)

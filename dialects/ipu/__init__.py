@@ -23,6 +23,7 @@ from .movement import (
 )
 from .plan import Plan, PlanAttr
 from .reduction import NormaliseOp, ReduceOp, RowOp, SoftmaxOp
+from .serialisation import Serialisation, SerialisationAttr
 from .tensor import Tensor, constant_of, viewed_source
 
 _FAMILIES = (data, elementwise, indexing, linear, movement, reduction)
@@ -30,7 +31,7 @@ _FAMILIES = (data, elementwise, indexing, linear, movement, reduction)
 IPU = Dialect(
     "ipu",
     [op for family in _FAMILIES for op in family.OPS],
-    [*PLAIN_ATTRIBUTES, Dense, PlanAttr],
+    [*PLAIN_ATTRIBUTES, Dense, PlanAttr, SerialisationAttr],
 )
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "ReduceOp",
     "ReshapeOp",
     "RowOp",
+    "Serialisation",
     "SliceOp",
     "SoftmaxOp",
     "Tensor",

@@ -15,6 +15,7 @@ from .base import PureOp, require_same_dtype
 from .elementwise import broadcast_shapes
 from .plan import PlanAttr
 from .product import Product
+from .serialisation import SerialisationAttr
 
 
 def _window(kernel: Shape, strides: Ints, dilations: Ints) -> Window:
@@ -78,6 +79,7 @@ class MatMulOp(ProductOp):
     """`[..., M, K]` times `[..., K, N]`. The leading axes broadcast."""
 
     name = "ipu.matmul"
+    serialise = opt_prop_def(SerialisationAttr)
 
     @property
     def batch_axes(self) -> tuple[Shape, Shape, Shape]:
@@ -105,6 +107,12 @@ class MatMulOp(ProductOp):
         (lhs, dtype), (rhs, _) = spec_of(self.lhs), spec_of(self.rhs)
         valid = min(len(lhs), len(rhs)) >= 2 and lhs[-1] == rhs[-2]
         require(valid, f"cannot multiply {list(lhs)} by {list(rhs)}")
+        if self.serialise is not None:
+            mode, factor = self.serialise.data.mode, self.serialise.data.factor
+            extent = {"input_channels": lhs[-2], "reducing_dim": lhs[-1]}.get(mode, rhs[-1])
+            divides = factor > 0 and extent % factor == 0
+            require(divides, f"the factor {factor} does not divide the {extent} of {mode}")
+            require(self.plan is None, "a serialised product cannot have a plan: its pieces do")
         return [Spec((*broadcast_shapes(lhs[:-2], rhs[:-2]), lhs[-2], rhs[-1]), dtype)]
 
 
