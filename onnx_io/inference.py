@@ -107,6 +107,18 @@ def _pool(op: onnx.MaxPoolOp | onnx.AveragePoolOp | onnx.LpPoolOp, types: _Types
     return [tensor_of((*shape[:2], *extents), dtype_of(type)) for type in types]
 
 
+def _conv_transpose(op: onnx.ConvTransposeOp, types: _Types) -> _Types:
+    """With SAME, `output_padding` never takes an extent past the input's times the stride."""
+    settings = op.settings()
+    same = op.auto_pad.data.startswith("SAME") and not settings.get("output_shape")
+    if not (same and is_static(types[0])):
+        return types
+    field, (shape, dtype) = spec_of(op.X).shape[2:], spec_of(types[0])
+    strides = settings.get("strides") or (1,) * len(field)
+    limits = (extent * stride for extent, stride in zip(field, strides, strict=True))
+    return [tensor_of((*shape[:2], *map(min, shape[2:], limits)), dtype)]
+
+
 def _reshape(op: onnx.ReshapeOp, types: _Types) -> _Types:
     if is_static(types[0]):
         before, after = spec_of(op.data), spec_of(types[0])
@@ -122,6 +134,7 @@ def _max_unpool(op: onnx.MaxUnpoolOp, types: _Types) -> _Types:
 
 _RULES: dict[type[OnnxOp], Callable[[Any, _Types], _Types]] = {
     onnx.AveragePoolOp: _pool,
+    onnx.ConvTransposeOp: _conv_transpose,
     onnx.GroupNormalizationOp: _like_first_operand,
     onnx.LpPoolOp: _pool,
     onnx.MaxPoolOp: _pool,
