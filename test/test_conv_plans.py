@@ -137,7 +137,7 @@ def test_each_wrong_attribute_of_the_1x1_vertex_is_caught(tmp_path):
     for number in numbers:
         wrong = f"{line[: number.start()]}{int(number[0]) + 1}{line[number.end() :]}"
         path.write_text(ir.replace(line, wrong))
-        with pytest.raises(ipuc.Error, match="(?i)1x1|worklist"):
+        with pytest.raises(ipuc.Error, match=r"(?i)1x1|worklist"):
             ipuc.compile(path)
 
 
