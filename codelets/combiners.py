@@ -9,6 +9,9 @@ from ..target.dtypes import Array, DType, Shape, extremes, widen
 Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge"]
 """`merge` ors the bits: it joins partials of which at most one is not all zeros, for any type."""
 
+Updater: TypeAlias = Literal["replace", "add", "mul", "max", "min"]
+"""How an update meets the element that it lands on."""
+
 UFUNCS: dict[Combiner, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,

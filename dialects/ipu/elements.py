@@ -1,0 +1,52 @@
+"""Gathers and scatters of single elements, and sorts, as functions on tensors."""
+
+from ..base import require
+from .indexing import ScatterOp
+from .sorting import SortOp
+from .tensor import Tensor
+
+
+def _reached(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The corner of `data` that the indices address, with `axis` last."""
+    require(
+        data.rank == indices.rank
+        and all(a == axis or n <= data.shape[a] for a, n in enumerate(indices.shape)),
+        f"indices of shape {list(indices.shape)} do not suit data of shape {list(data.shape)}",
+    )
+    corner = tuple(slice(None if a == axis else n) for a, n in enumerate(indices.shape))
+    return data[corner].moveaxis(axis, -1)
+
+
+def gather_elements(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """ONNX's GatherElements: numpy's `take_along_axis`, for indices that may be smaller."""
+    axis, last = data.axis(axis), data.rank - 1
+    rows = _reached(data, indices, axis)
+    taken = data.builder.gather(rows, indices.moveaxis(axis, -1), last, batch_axes=last)
+    return taken.moveaxis(-1, axis)
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: int, combiner: str = "replace"
+) -> Tensor:
+    """ONNX's ScatterElements. `combiner` is that of a `ScatterOp`."""
+    graph, axis, last = data.builder, data.axis(axis), data.rank - 1
+    rows = _reached(data, indices, axis)
+    require(updates.shape == indices.shape, "the updates and the indices must have one shape")
+    operands = rows, indices.moveaxis(axis, -1), updates.moveaxis(axis, -1)
+    result = graph.op(ScatterOp, *operands, axis=last, batch_axes=last, combiner=combiner)
+    result = result.moveaxis(-1, axis)
+    for number, extent in enumerate(data.shape):
+        if result.shape[number] < extent:
+            beside = [slice(n) for n in result.shape]
+            beside[number] = slice(result.shape[number], None)
+            result = graph.concat([result, data[tuple(beside)]], number)
+    return result
+
+
+def sort(
+    x: Tensor, axis: int = -1, descending: bool = False, count: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The values and the indices of a `SortOp`."""
+    graph = x.builder
+    op = graph.insert(SortOp.of(x.value, axis=x.axis(axis), descending=descending, count=count))
+    return graph.tensor(op.values), graph.tensor(op.indices)

@@ -1,0 +1,57 @@
+"""Ops on raw bits: random numbers, and one type read as another."""
+
+from typing import get_args
+
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+
+from ...codelets.bits import SEED, Distribution, reinterpret
+from ...target.dtypes import FLOAT32, Array
+from ..attributes import DTypeAttr, Ints, Text
+from ..base import require
+from ..literals import from_literal
+from ..types import Spec, spec_of
+from .base import PureOp
+
+
+@irdl_op_definition
+class RandomOp(PureOp):
+    """float32, uniform in [0, 1) or standard normal.
+
+    An element is a hash of the seed and its flat index, and so does not depend on the tiles.
+    """
+
+    name = "ipu.random"
+    seed = operand_def()
+    shape = prop_def(Ints)
+    distribution = prop_def(Text, default_value=Text("uniform"))
+
+    @property
+    def draws_from(self) -> Distribution:
+        return from_literal(self.distribution.data, Distribution)
+
+    def infer(self) -> list[Spec]:
+        seed, known = spec_of(self.seed), get_args(Distribution)
+        require(seed == ((), SEED), f"the seed must be a uint64 scalar, not {seed}")
+        require(self.distribution.data in known, f"the distribution must be {' or '.join(known)}")
+        require(min(self.shape.data, default=0) >= 0, "an extent cannot be negative")
+        return [Spec(self.shape.data, FLOAT32)]
+
+
+@irdl_op_definition
+class BitCastOp(PureOp):
+    """The same bits, as another type of the same size. As a bool, any byte but 0 is true."""
+
+    name = "ipu.bit_cast"
+    input = operand_def()
+    to = prop_def(DTypeAttr)
+
+    def infer(self) -> list[Spec]:
+        (shape, dtype), to = spec_of(self.input), self.to.data
+        require(dtype.itemsize == to.itemsize, f"{dtype} and {to} differ in size")
+        return [Spec(shape, to)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return reinterpret(operands[0], self.to.data)
+
+
+OPS = (RandomOp, BitCastOp)
