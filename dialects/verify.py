@@ -6,13 +6,22 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import InvalidInputError
 from .module import node_of
+from .overwrites import illegal_overwrites
 
 
 def verify_module(module: Operation) -> None:
-    """Checks each op, and that values are defined above their uses."""
+    """Checks each op, that values are defined above their uses, and that `inplace` is safe."""
     for region in module.regions:
         for block in region.blocks:
             _verify_block(block, set())
+    for op, blocker in illegal_overwrites(module):
+        raise _invalid(op, f"cannot work in place: the operand {blocker.value}")
+
+
+def _invalid(op: Operation, reason: object) -> InvalidInputError:
+    node = node_of(op)
+    where = f"{op.name} of {node}" if node.name else op.name
+    return InvalidInputError(f"{where}: {reason}")
 
 
 def _verify_block(block: Block, visible: set[SSAValue]) -> None:
@@ -27,9 +36,7 @@ def _verify_block(block: Block, visible: set[SSAValue]) -> None:
                 raise VerifyException("an operand is used before it is defined")
             _verify_op(op)
         except VerifyException as error:
-            node = node_of(op)
-            where = f"{op.name} of {node}" if node.name else op.name
-            raise InvalidInputError(f"{where}: {error}") from None
+            raise _invalid(op, error) from None
         visible.update(op.results)
         defined += op.results
     visible.difference_update(defined)

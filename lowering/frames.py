@@ -110,15 +110,20 @@ def without_broadcast(emit: Emitter, operand: Pending, rank: int) -> Pending:
 
 
 def elementwise(
-    emit: Emitter, operands: Sequence[Pending], shape: Shape, run: Callable[..., SSAValue]
+    emit: Emitter,
+    operands: Sequence[Pending],
+    shape: Shape,
+    run: Callable[..., SSAValue],
+    leader: int = 0,
 ) -> Pending:
     """Brings operands that broadcast to `shape` together, and calls `run` on their variables.
 
-    The first operand that lies well decides where.
+    The operand `leader` decides where if it lies well, or else the first that does.
     """
     operands = [without_broadcast(emit, operand, len(shape)) for operand in operands]
     computed = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
-    full = [operand for operand in operands if operand.shape == computed]
+    in_turn = [operands[leader], *operands[:leader], *operands[leader + 1 :]]
+    full = [operand for operand in in_turn if operand.shape == computed]
     frames = (own_frame(emit, operand) for operand in full)
     frame = next(
         (f for f in frames if f and all(f.entry(x.shape) is not None for x in operands)), None

@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
+from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
-from .pending import Pending
 from .vertex_rules.reduction import split_long_rows
 
 
@@ -20,16 +20,15 @@ class IpuToVertex(ModulePass):
     name = "ipu-to-vertex"
 
     memory_share: float = 0.6
+    explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {ipu.RowOp: [split_long_rows]})
         emit = Emitter(op, self.memory_share)
+        candidates = (inner for inner in op.walk() if isinstance(inner, ipu.ElementwiseOp))
+        writers = [c for c in candidates if c.inplace is not None] if self.explain_inplace else []
         emit.lower_block(op.body.block)
-        # An input that nothing reads is still part of the program's interface.
-        for unread in (inner for inner in emit.lowered if isinstance(inner, ipu.InputOp)):
-            emit.location = unread.location
-            emit.resolve(Pending.of(unread.result).parts[0])
-        for lowered in reversed(emit.lowered):
-            lowered.detach()
-            lowered.erase(safe_erase=False)
+        for dropped in (writer for writer in writers if writer.inplace is None):
+            explain(dropped, "dropped; the layouts of the operand and the result differ")
+        emit.finish()
         erase_dead_ops(op)

@@ -11,6 +11,7 @@ from xdsl.traits import Pure
 
 from ..dialects.attributes import Real, Reals
 from ..dialects.ipu import IpuOp
+from ..dialects.overwrites import drop_illegal_overwrites
 from .rewriting import erase_dead_ops, replace_op
 
 
@@ -23,6 +24,7 @@ class IpuCse(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)
         _merge_within(op.body.block)
+        drop_illegal_overwrites(op)
 
 
 def _merge_within(block: Block) -> None:

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.dense import compact
 from ..dialects.ipu import ConvOp, GraphBuilder, MapOp, ProductOp, constant_of
+from ..dialects.overwrites import drop_illegal_overwrites
 from ..dialects.types import spec_of
 from ..target.dtypes import FLOAT32, Array, DType, kind, widen
 from .constants import float_limits, freed_bytes
@@ -35,6 +36,7 @@ class IpuFoldAffine(ModulePass):
                     taken.update(chain.ops)
                     _rewrite(chain)
         erase_dead_ops(op)
+        drop_illegal_overwrites(op)
 
 
 class _Chain(NamedTuple):

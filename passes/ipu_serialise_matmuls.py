@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects.ipu import GraphBuilder, MatMulOp, Tensor
+from ..dialects.overwrites import drop_illegal_overwrites
 from .rewriting import apply_rules
 
 
@@ -42,3 +43,4 @@ class IpuSerialiseMatmuls(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {MatMulOp: [_serialise]})
+        drop_illegal_overwrites(op)

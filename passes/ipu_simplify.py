@@ -14,6 +14,7 @@ from ..codelets.combiners import identity
 from ..dialects import ipu, views
 from ..dialects.ipu import MAP_OPS, GraphBuilder, Tensor, constant_of, viewed_source
 from ..dialects.ipu.base import PureOp
+from ..dialects.overwrites import drop_illegal_overwrites
 from ..dialects.types import spec_of
 from ..target.dtypes import INT64, Shape, compute_dtype, kind
 from .constants import uniform_value
@@ -29,6 +30,7 @@ class IpuSimplify(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, _RULES, until_stable=True)
+        drop_illegal_overwrites(op)
 
 
 def _merge_views(op: ipu.ViewOp, builder: GraphBuilder) -> Tensor | None:

@@ -11,6 +11,7 @@ from ..analysis.liveness import Buffer, Liveness
 from ..analysis.memory import tile_key
 from ..dialects.module import target_of
 from ..dialects.vertex import VertexOp
+from .explaining import explain
 
 
 def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
@@ -56,10 +57,14 @@ class VertexAllocate(ModulePass):
 
     name = "vertex-allocate"
 
+    explain_inplace: bool = False
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         liveness = Liveness(op)
         for run in liveness.refused_inplace:
             run.set(inplace=None)
+            if self.explain_inplace:
+                explain(run, "dropped; the variable is still needed")
         planned = plan_addresses(liveness.buffers, target_of(op).tiles)
         address = {value: at for buffer, at in planned.items() for value in buffer.values}
         for step in liveness.steps:

@@ -3,15 +3,17 @@
 from typing import ClassVar
 
 import numpy as np
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.functions import FUNCTIONS, Function, convert
 from ...target.dtypes import Array, Shape
-from ..attributes import DTypeAttr
+from ..attributes import DTypeAttr, Int, Ints
 from ..base import require
 from ..types import Spec, spec_of
 from .base import PureOp
+
+DEFAULT_PRIORITY = 10
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -25,7 +27,28 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 class ElementwiseOp(PureOp):
-    """Each element of the result depends on the same element of each operand."""
+    """Each element of the result depends on the same element of each operand.
+
+    `inplace` names the operand whose storage the result takes. `inplace_priorities` has a number
+    for each operand: `ipu-inplace` prefers a higher one, and never takes 0 or less.
+    """
+
+    inplace = opt_prop_def(Int)
+    inplace_priorities = opt_prop_def(Ints)
+
+    def priority(self, number: int) -> int:
+        priorities = self.inplace_priorities
+        return DEFAULT_PRIORITY if priorities is None else priorities.data[number]
+
+    def verify_(self) -> None:
+        super().verify_()
+        count = len(self.operands)
+        if self.inplace is not None:
+            number = self.inplace.data
+            require(0 <= number < count, f"there is no operand {number} to overwrite")
+        if self.inplace_priorities is not None:
+            given = len(self.inplace_priorities.data)
+            require(given == count, f"expected {count} in-place priorities, not {given}")
 
 
 class MapOp(ElementwiseOp):

@@ -1,11 +1,13 @@
 """Elementwise ops run where their operands lie."""
 
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
+from xdsl.ir import SSAValue
 
+from ...codelets import Codelet
 from ...codelets.elementwise import Cast, Map
-from ...dialects import ipu
+from ...dialects import ipu, vertex
 from ...dialects.types import spec_of
 from ...target.dtypes import widen
 from ..emitter import Emitter, lowers
@@ -27,16 +29,37 @@ def lower_map(emit: Emitter, op: ipu.MapOp) -> Pending:
     scalars = [_scalar(operand) for operand in operands]
     if None not in scalars:
         scalars[0] = None
-    variable = [
-        operand for operand, scalar in zip(operands, scalars, strict=True) if scalar is None
-    ]
+    variable = {number: x for number, x in enumerate(operands) if scalars[number] is None}
     carried = tuple(scalars) if len(variable) < len(operands) else ()
     codelet = Map(op.FUNCTION.name, operands[-1].spec.dtype, carried)
-    return elementwise(emit, variable, spec_of(op.result).shape, partial(emit.run, codelet))
+    return _run(emit, op, codelet, variable)
 
 
 @lowers(ipu.CastOp)
 def lower_cast(emit: Emitter, op: ipu.CastOp) -> Pending:
     operand = emit[op.input]
     codelet = Cast(operand.spec.dtype, op.to.data)
-    return elementwise(emit, [operand], operand.shape, partial(emit.run, codelet))
+    return _run(emit, op, codelet, {0: operand})
+
+
+def _run(
+    emit: Emitter, op: ipu.ElementwiseOp, codelet: Codelet, operands: Mapping[int, Pending]
+) -> Pending:
+    """Takes `inplace` off `op` unless the vertex overwrites that operand where it lies.
+
+    If an exchange has to copy the operand first, the vertex overwrites the copy.
+    """
+    number = None if op.inplace is None else op.inplace.data
+    position = None if number is None or number not in operands else list(operands).index(number)
+
+    def run(*variables: SSAValue) -> SSAValue:
+        result = emit.run(codelet, *variables, inplace=position)
+        assert isinstance(result.owner, vertex.RunOp)
+        shared = position is not None and result.owner.inplace is not None
+        part = pendings[position or 0].only_part if shared else None
+        if part is None or emit.resolve(part).source is not variables[position or 0]:
+            op.set(inplace=None)
+        return result
+
+    pendings = list(operands.values())
+    return elementwise(emit, pendings, spec_of(op.result).shape, run, position or 0)

@@ -26,3 +26,16 @@ ipu.output %b {tensor = "b"}
 // CHECK: ipu.output %a
 // CHECK-NEXT: ipu.output %b
 // CHECK-NEXT: ipu.output %b
+
+// -----
+
+// Merging gives %a a later reader, so it can no longer be overwritten.
+%x = ipu.input {tensor = "x", shape = [4], dtype = "f32"} : tensor<4xf32>
+%a = ipu.exp %x : tensor<4xf32>
+%b = ipu.log %a {inplace = 0} : tensor<4xf32>
+%again = ipu.exp %x : tensor<4xf32>
+%c = ipu.add %b, %again {inplace = 0} : tensor<4xf32>
+ipu.output %c {tensor = "c"}
+// CHECK-LABEL: builtin.module
+// CHECK: ipu.log %a :
+// CHECK-NEXT: ipu.add %b, %a {inplace = 0}

@@ -1,0 +1,153 @@
+"""Orders the ops of a block so that few bytes are live at once."""
+
+import heapq
+import math
+from collections.abc import Container, Sequence
+from itertools import accumulate
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import ipu
+from ..dialects.effects import is_pure
+from ..dialects.overwrites import is_alias, reads_of
+from ..dialects.types import spec_of
+
+
+class Dependencies:
+    """The ops of a block, numbered as they stand, with what each waits for and keeps alive."""
+
+    def __init__(self, block: Block) -> None:
+        self.ops = list(block.ops)
+        self.number = {op: number for number, op in enumerate(self.ops)}
+        self.is_alias = [is_alias(op) for op in self.ops]
+        self.reads = [list(dict.fromkeys(reads_of(op))) for op in self.ops]
+        self.readers: dict[SSAValue, list[int]] = {argument: [] for argument in block.args}
+        self.bytes: dict[SSAValue, int] = {argument: _bytes(argument) for argument in block.args}
+        self.made: list[int] = []
+        """The bytes of each op's results."""
+        self.after: list[list[int]] = []
+        """For each op: the makers of its operands, and for an effect the effect before it."""
+        maker: dict[SSAValue, int] = {}
+        last_effect: list[int] = []
+        for number, op in enumerate(self.ops):
+            reads = self.reads[number] = [x for x in self.reads[number] if x in self.readers]
+            for value in reads:
+                self.readers[value].append(number)
+            after = [maker[value] for value in (*op.operands, *reads) if value in maker]
+            if op is block.last_op and op.has_trait(IsTerminator):
+                after = list(range(number))
+            elif not is_pure(op):
+                after, last_effect = last_effect + after, [number]
+            self.after.append(list(dict.fromkeys(after)))
+            is_free = self.is_alias[number] or type(op) in (ipu.ConstantOp, ipu.ParameterOp)
+            made = 0
+            for result in op.results:
+                maker[result], self.readers[result] = number, []
+                self.bytes[result] = size = 0 if is_free else _bytes(result)
+                made += size
+            self.made.append(made)
+
+    def peak(self, order: Sequence[int], in_place: Container[Operation] = ()) -> int:
+        """The most bytes that are live at once, beyond the block's arguments."""
+        end: dict[SSAValue, int] = {}
+        change = [0] * (len(order) + 1)
+        for step in reversed(range(len(order))):
+            number = order[step]
+            op, until = self.ops[number], step
+            for result in op.results:
+                last = end.pop(result, step)
+                change[last + 1] -= self.bytes[result]
+                until = last if self.is_alias[number] else step
+            change[step + (op in in_place)] += self.made[number]
+            for value in self.reads[number]:
+                if end.get(value, -1) < until:
+                    end[value] = until
+        for argument, last in end.items():
+            change[last + 1] -= self.bytes[argument]
+        return max(accumulate(change))
+
+
+def _bytes(value: SSAValue) -> int:
+    if not isinstance(value.type, TensorType):
+        return 0
+    try:
+        shape, dtype = spec_of(value)
+    except VerifyException:  # an open dimension, in a module that still holds ONNX ops
+        return 0
+    return math.prod(shape) * dtype.itemsize
+
+
+def plan_schedule(block: Block) -> list[Operation]:
+    """The best of three orders. The given one wins a tie."""
+    graph = Dependencies(block)
+    on_demand = _depth_first(graph)
+    orders = (range(len(graph.ops)), on_demand, _freeing_first(graph, on_demand))
+    return [graph.ops[number] for number in min(orders, key=graph.peak)]
+
+
+def _depth_first(graph: Dependencies) -> list[int]:
+    """Each op as late as it can be, and the hungriest operand first, after Sethi and Ullman."""
+    need: list[int] = []
+    operands: list[list[int]] = []
+    for number, after in enumerate(graph.after):
+        if len(after) > 1:
+            after = sorted(after, key=lambda earlier: graph.made[earlier] - need[earlier])
+        most = held = 0
+        for earlier in after:
+            most, held = max(most, held + need[earlier]), held + graph.made[earlier]
+        need.append(max(most, held + graph.made[number]))
+        operands.append(after)
+    awaited = {earlier for after in graph.after for earlier in after}
+    stack = [number for number in reversed(range(len(need))) if number not in awaited]
+    order: list[int] = []
+    seen: set[int] = set()
+    while stack:
+        if (number := stack.pop()) < 0:
+            order.append(~number)
+        elif number not in seen:
+            seen.add(number)
+            stack += [~number, *reversed(operands[number])]
+    return order
+
+
+def _freeing_first(graph: Dependencies, base: Sequence[int]) -> list[int]:
+    """Follows `base`, but runs an op as soon as it frees at least what it makes."""
+    rank = {number: position for position, number in enumerate(base)}
+    waiting = [len(after) for after in graph.after]
+    followers: list[list[int]] = [[] for _ in base]
+    for number, after in enumerate(graph.after):
+        for earlier in after:
+            followers[earlier].append(number)
+    unread = {value: set(readers) for value, readers in graph.readers.items()}
+    held, frees = dict(graph.bytes), [0] * len(base)
+    ready = [(True, rank[number]) for number in base if not waiting[number]]
+    order: dict[int, None] = {}
+
+    def offer(number: int) -> None:
+        if not waiting[number]:
+            heapq.heappush(ready, (graph.made[number] > frees[number], rank[number]))
+
+    def credit_last_reader(value: SSAValue) -> None:
+        if len(unread[value]) == 1:
+            (reader,) = unread[value]
+            frees[reader] += held[value]
+            offer(reader)
+
+    while ready:
+        if (number := base[heapq.heappop(ready)[1]]) in order:
+            continue
+        order[number] = None
+        for value in graph.reads[number]:
+            unread[value].remove(number)
+            credit_last_reader(value)
+        for result in graph.ops[number].results:
+            if graph.is_alias[number]:
+                held[result] = frees[number]
+            credit_last_reader(result)
+        for follower in followers[number]:
+            waiting[follower] -= 1
+            offer(follower)
+    return list(order)

@@ -1,0 +1,182 @@
+"""Which operands an op may overwrite. The verifier and the planner of `inplace` both ask here.
+
+A view, a concat or a pad has no storage: it stands for that of its operands until something reads
+it. Storage is followed whole, so two slices of one tensor count as overlapping.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from typing import TypeGuard
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
+
+from . import ipu
+from .effects import is_pure
+from .types import spec_of
+
+_ALIASING = (ipu.ViewOp, ipu.ConcatOp, ipu.PadOp)
+
+
+class Blocker(Enum):
+    """Why an operand cannot be overwritten. Each value completes "the operand …"."""
+
+    FORBIDDEN = "has no positive priority"
+    BROADCAST = "is broadcast"
+    OTHER_SIZE = "has elements of another size"
+    CONSTANT = "is a constant"
+    COUNTER = "counts the iterations of a loop"
+    CAPTURED = "belongs to an outer region"
+    ESCAPES = "is returned, stored or sent to the host"
+    READ_LATER = "is read later"
+    OVERLAPS = "overlaps itself or another operand"
+    PARAMETER = "is a parameter, and the result is not assigned to it in place"
+
+
+def is_alias(op: Operation | Block) -> TypeGuard[Operation]:
+    return isinstance(op, _ALIASING)
+
+
+def reads_of(op: Operation) -> Sequence[SSAValue]:
+    """The operands and the captured values whose contents `op` needs."""
+    if isinstance(op, ipu.AssignOp):
+        return op.operands[1:]
+    if not op.regions:
+        return op.operands
+    inner = list(op.walk())[1:]
+    blocks = {nested.parent for nested in inner}
+    used = (value for nested in inner for value in nested.operands)
+    return [*op.operands, *(value for value in used if _block_of(value) not in blocks)]
+
+
+def _block_of(value: SSAValue) -> Block | None:
+    return value.owner if isinstance(value.owner, Block) else value.owner.parent
+
+
+def blocks_of(root: Operation) -> Iterator[Block]:
+    """All blocks within `root`, outermost first."""
+    for region in root.regions:
+        for block in region.blocks:
+            yield block
+            for op in [op for op in block.ops if op.regions]:
+                yield from blocks_of(op)
+
+
+def whole_source(value: SSAValue) -> SSAValue:
+    """The value that `value` only reorders."""
+    while isinstance(op := value.owner, ipu.ReshapeOp | ipu.TransposeOp | ipu.FlipOp):
+        value = op.input
+    return value
+
+
+def _escaping(op: Operation) -> Iterator[SSAValue]:
+    for inner in op.walk() if op.regions else (op,):
+        if not (inner.regions or is_pure(inner) or inner.has_trait(IsTerminator)):
+            yield from reads_of(inner)
+
+
+class Storage:
+    """What shares storage in a block whose ops run in `order`, found in two linear sweeps."""
+
+    def __init__(self, block: Block, order: Sequence[Operation]) -> None:
+        self._position = {op: position for position, op in enumerate(order)}
+        self._last_read: dict[SSAValue, tuple[int, bool]] = {}
+        """Where the storage is last read, and whether more than once there."""
+        self._protected: dict[SSAValue, Blocker] = {}
+        self._in_parameter: set[SSAValue] = set()
+        self._block = block
+        if isinstance(block.parent_op(), ipu.LoopOp):
+            self._protected.update(dict.fromkeys(block.args[:1], Blocker.COUNTER))
+        for op in reversed(order):
+            self._tell_sources(op)
+        for op in order:
+            self._tell_result(op)
+
+    def _tell_sources(self, op: Operation) -> None:
+        if is_alias(op):
+            if (read := self._last_read.get(op.results[0])) is None:
+                return
+            escaping = op.operands if op.results[0] in self._protected else ()
+        else:
+            read = self._position[op], False
+            escaping = () if isinstance(op, ipu.ElementwiseOp) else _escaping(op)
+        for value in escaping:
+            self._protected[value] = Blocker.ESCAPES
+        for value in reads_of(op):
+            known = self._last_read.get(value, (-1, False))
+            self._last_read[value] = (read[0], True) if known[0] == read[0] else max(known, read)
+
+    def _tell_result(self, op: Operation) -> None:
+        if is_alias(op):
+            result, sources = op.results[0], op.operands
+            self._last_read[result] = max(self._last_read.get(x, (-1, False)) for x in sources)
+            if not self._in_parameter.isdisjoint(sources):
+                self._in_parameter.add(result)
+            if isinstance(op, ipu.BroadcastOp) and _count(result) != _count(op.input):
+                self._protected[result] = Blocker.BROADCAST
+            elif blocker := next(filter(None, map(self._protection, sources)), None):
+                self._protected[result] = blocker
+        elif isinstance(op, ipu.ConstantOp):
+            self._protected[op.result] = Blocker.CONSTANT
+        elif isinstance(op, ipu.ParameterOp):
+            self._in_parameter.add(op.results[0])
+
+    def _protection(self, value: SSAValue) -> Blocker | None:
+        return self._protected.get(value) if _block_of(value) is self._block else Blocker.CAPTURED
+
+    def blocker(self, op: ipu.ElementwiseOp, number: int) -> Blocker | None:
+        """PARAMETER comes last: nothing else is in the way, and `updaters` can lift it."""
+        operand = op.operands[number]
+        if op.priority(number) <= 0:
+            return Blocker.FORBIDDEN
+        if blocker := self._protection(operand):
+            return blocker
+        if operand.type is not op.result.type:
+            if _count(operand) != _count(op.result):
+                return Blocker.BROADCAST
+            if spec_of(operand).dtype.itemsize != spec_of(op.result).dtype.itemsize:
+                return Blocker.OTHER_SIZE
+        position, repeated = self._last_read[operand]
+        if position > self._position[op]:
+            return Blocker.READ_LATER
+        if repeated:
+            return Blocker.OVERLAPS
+        return Blocker.PARAMETER if operand in self._in_parameter else None
+
+
+def _count(value: SSAValue) -> int:
+    return math.prod(spec_of(value).shape)
+
+
+def updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) -> set[Operation]:
+    """The ops that overwrite a parameter at the start of an in-place chain to its own assign."""
+    found: set[Operation] = set()
+    for assign in (op for op in block.ops if isinstance(op, ipu.AssignOp)):
+        parameter, value = assign.operands[0], whole_source(assign.operands[1])
+        while isinstance(op := value.owner, ipu.ElementwiseOp) and op in chosen:
+            if (value := whole_source(op.operands[chosen[op]])) is parameter:
+                found.add(op)
+    return found
+
+
+def illegal_overwrites(root: Operation) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
+    """The ops within `root` whose `inplace` cannot stand."""
+    illegal: list[tuple[ipu.ElementwiseOp, Blocker]] = []
+    for block in blocks_of(root):
+        order = list(block.ops)
+        writers = (op for op in order if isinstance(op, ipu.ElementwiseOp))
+        if not (chosen := {op: op.inplace.data for op in writers if op.inplace is not None}):
+            continue
+        storage = Storage(block, order)
+        blockers = {op: storage.blocker(op, number) for op, number in chosen.items()}
+        sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
+        excused = updaters(block, sound)
+        illegal += [(op, why) for op, why in blockers.items() if why and op not in excused]
+    return illegal
+
+
+def drop_illegal_overwrites(root: Operation) -> None:
+    """For the end of a pass that may have given a value new readers, or moved them."""
+    for op, _ in illegal_overwrites(root):
+        op.set(inplace=None)
