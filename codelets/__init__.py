@@ -1,6 +1,6 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import conv, elementwise, indexing, reduction
+from . import bits, conv, elementwise, indexing, reduction, sorting
 from .base import CODELETS, Codelet
 
-__all__ = ["CODELETS", "Codelet", "conv", "elementwise", "indexing", "reduction"]
+__all__ = ["CODELETS", "Codelet", "bits", "conv", "elementwise", "indexing", "reduction", "sorting"]

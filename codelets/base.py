@@ -131,6 +131,15 @@ def expect(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
+def row_signature(shapes: Sequence[Shape], dtype: DType, axis: int) -> Signature:
+    """Of a vertex that maps whole rows along `axis`, counted from the end, to new rows."""
+    expect(len(shapes) == 1, "expected one operand")
+    names = labels(len(shapes[0]))
+    expect(-len(names) <= axis < 0, f"axis must be from {-len(names)} to -1")
+    fields = (Field(dtype, names),)
+    return Signature(fields, fields, whole=frozenset({names[axis]}))
+
+
 def vector_width(target: Target, dtype: DType) -> int:
     return max(target.vector_bytes // dtype.itemsize, 1)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..target import Target
-from ..target.dtypes import INT32, Array, DType, Shape
+from ..target.dtypes import INT32, Array, DType, Shape, widen
 from .base import (
     Codelet,
     Field,
@@ -21,6 +21,7 @@ from .base import (
     stream_cycles,
     vector_width,
 )
+from .combiners import UFUNCS, Updater
 from .elementwise import broadcast_signature
 
 
@@ -98,6 +99,64 @@ class MultiSlice(Codelet):
         """Takes numbers or arrays of them. Each slice is charged as if the tile held it."""
         vectors = -(-width // vector_width(target, self.dtype))
         return target.workers * (30 + -(-slices // target.workers) * (19 + 2 * vectors))
+
+
+@register
+@dataclass(frozen=True)
+class MultiUpdate(Codelet):
+    """Combines updates `[G, A, I, D]` into rows `[G, I]` of a table `[G, A, R, D]`.
+
+    The operands are the table, the rows and the updates. A tile skips the rows that it lacks.
+    """
+
+    NAME = "popops::MultiUpdate"
+    TEMPLATE = ("combiner", "dtype")
+
+    combiner: Updater
+    dtype: DType
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        table, indices = MultiSlice(self.dtype).signature(shapes).operands
+        return Signature((table, indices, Field(self.dtype, ("g", "a", "i", "d"))), (table,))
+
+    def padding(self, operand: int) -> float | None:
+        return -1 if operand == 1 else None
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        table, indices, updates = operands
+        return self._update(table.copy(), indices - site.origin(0, 2)[..., None, None], updates)
+
+    def overwriter(self, operand: int) -> Callable[..., Array] | None:
+        return self._update if operand == 0 else None
+
+    def _update(self, table: Array, rows: Array, updates: Array) -> Array:
+        held = np.nonzero((rows >= 0) & (rows < table.shape[-2]))
+        if not held[0].size:
+            return table
+        # A stable sort brings the updates of one row together, in the order of their indices.
+        places = np.ravel_multi_index((*held[:-1], rows[held]), (*rows.shape[:-1], table.shape[-2]))
+        order = np.argsort(places, kind="stable")
+        firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
+        lasts = tuple(axis[order[np.append(firsts[1:], len(order)) - 1]] for axis in held)
+        by_row, updates = np.swapaxes(table, -3, -2), np.swapaxes(updates, -3, -2)
+        where = (*lasts[:-1], rows[lasts])
+        if self.combiner == "replace":
+            by_row[where] = updates[lasts]
+            return table
+        ufunc, terms = UFUNCS[self.combiner], widen(updates[tuple(axis[order] for axis in held)])
+        if len(firsts) < len(order):
+            terms = ufunc.reduceat(terms, firsts, 0, terms.dtype)
+        by_row[where] = ufunc(widen(by_row[where]), terms).astype(self.dtype, copy=False)
+        return table
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        *outer, width = operands[2]
+        return int(self.estimate(target, math.prod(outer), width))
+
+    def estimate(self, target: Target, slices: Any, width: Any) -> Any:
+        """Takes numbers or arrays of them. To combine, a vertex reads two vectors for each."""
+        reads = 1 if self.combiner == "replace" else 2
+        return MultiSlice(self.dtype).estimate(target, slices, reads * width)
 
 
 def _select(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:

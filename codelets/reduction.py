@@ -20,6 +20,7 @@ from .base import (
     expect,
     labels,
     register,
+    row_signature,
     stream_cycles,
     vector_width,
 )
@@ -140,11 +141,7 @@ class RowCodelet(Codelet):
     def map_rows(self, x: Array) -> Array: ...
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
-        expect(len(shapes) == 1, "expected one operand")
-        names = labels(len(shapes[0]))
-        expect(-len(names) <= self.axis < 0, f"axis must be from {-len(names)} to -1")
-        fields = (Field(self.dtype, names),)
-        return Signature(fields, fields, whole=frozenset({names[self.axis]}))
+        return row_signature(shapes, self.dtype, self.axis)
 
     def run(self, site: Site, *operands: Array) -> Array:
         return self.map_rows(widen(operands[0])).astype(self.dtype, copy=False)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xdsl.dialects.builtin import ModuleOp
 
 import ipuc
-from ipuc.codelets import CODELETS, Codelet, conv, elementwise, indexing, reduction
+from ipuc.codelets import CODELETS, Codelet, bits, conv, elementwise, indexing, reduction, sorting
 from ipuc.codelets.window import Window
 from ipuc.dialects import vertex
 from ipuc.dialects.vertex import Axis, Layout, VariableType, layout_of
@@ -103,6 +103,12 @@ def lookups():
     operands = [(table, [None, None, split(0, 3), split(1, 4)]), (wanted, [None, split(2, 3)])]
     yield Case(indexing.MultiSlice(FLOAT32), operands, table[None, :, :, wanted[0]])
 
+    updates = normal(1, 2, 5, 7)
+    operands = [operands[0], (wanted, [None, None]), (updates, [None, None, None, split(1, 4)])]
+    added = table.copy()
+    np.add.at(added, (slice(None), slice(None), wanted[0]), updates)
+    yield Case(indexing.MultiUpdate("add", FLOAT32), operands, added)
+
     stack, entry = normal(3, 5, 7), normal(5, 7)
     operands = [(stack, [None, *rows(entry)[1]]), (np.array(1, INT32), [])]
     yield Case(indexing.DynamicSlice(FLOAT32), operands, stack[1])
@@ -135,7 +141,31 @@ def reductions():
     yield Case(reduction.Normalise(FLOAT32, -1, 0.1), [operand], normalised)
 
 
-CASES = [*convolutions(), *maps(), *lookups(), *reductions()]
+def orders():
+    x = normal(5, 7)
+    operand, positions = (x, [split(0, 3), None]), np.indices(x.shape, INT32)[1]
+    operands = [operand, (positions, operand[1])]
+    yield Case(sorting.Sort(FLOAT32, 3, descending=True), operands, np.sort(x)[:, :3:-1])
+    yield Case(sorting.Cumulate("add", FLOAT32, -1), [operand], x.cumsum(1))
+
+
+def split_mix(state, count):
+    for _ in range(count):
+        state = z = (state + 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        yield z ^ z >> 31
+
+
+def raw_bits():
+    x = normal(5, 7)
+    yield Case(bits.BitCast(FLOAT32, INT32), [rows(x)], x.view(INT32))
+    fractions = [(z >> 40) / 2**24 for z in split_mix(next(split_mix(7, 1)), 5)]
+    operands = [(np.array(7, np.uint64), []), (normal(5), [split(0, 3)])]
+    yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
+
+
+CASES = [*convolutions(), *maps(), *lookups(), *reductions(), *orders(), *raw_bits()]
 
 
 def tiled(array, axes):
@@ -147,8 +177,8 @@ def program(case):
     """The codelet between its inputs and an output, with a Reduce for any partials."""
     ops = []
 
-    def add(op_class, operands, layout, **properties):
-        ops.append(op_class.make(operands, [VariableType(layout)], **properties))
+    def add(op_class, operands, *layouts, **properties):
+        ops.append(op_class.make(operands, list(map(VariableType, layouts)), **properties))
         return ops[-1].results[0]
 
     def run(codelet, operands):

@@ -1,5 +1,33 @@
 """How each `ipu` op becomes vertices and exchanges. Importing a family registers its rules."""
 
-from . import data, elementwise, gather, movement, pool, reduction
+from . import (
+    control,
+    cumulate,
+    data,
+    dynamic,
+    elementwise,
+    gather,
+    movement,
+    pool,
+    random,
+    reduction,
+    scatter,
+    sort,
+    transfers,
+)
 
-__all__ = ["data", "elementwise", "gather", "movement", "pool", "reduction"]
+__all__ = [
+    "control",
+    "cumulate",
+    "data",
+    "dynamic",
+    "elementwise",
+    "gather",
+    "movement",
+    "pool",
+    "random",
+    "reduction",
+    "scatter",
+    "sort",
+    "transfers",
+]

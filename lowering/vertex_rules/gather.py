@@ -72,33 +72,65 @@ def resolve_indices(emit: Emitter, indices: Pending, extent: int, lenient: bool 
     return elementwise(emit, [indices], indices.shape, partial(emit.run, codelet))
 
 
+def padded(emit: Emitter, x: Pending, axis: int, extent: int, fill: float) -> Pending:
+    """`x`, filled up at the end of `axis` to `extent`."""
+    if extent == x.shape[axis]:
+        return x
+    parts = x.parts if x.fill is None else emit.joined(x).parts
+    spec = Spec((*x.shape[:axis], extent, *x.shape[axis + 1 :]), x.spec.dtype)
+    return Pending(spec, parts, np.array(fill).astype(spec.dtype))
+
+
+def cut(emit: Emitter, x: Pending, axis: int, start: int, stop: int) -> Pending:
+    """A slice along one axis."""
+    starts, stops = [0] * len(x.shape), list(x.shape)
+    starts[axis], stops[axis] = start, stop
+    return emit.view(x, Slice(tuple(starts), tuple(stops), (1,) * len(stops)))
+
+
+def chunked(emit: Emitter, x: Pending, axis: int, count: int, fill: float) -> Pending:
+    """`x` with `axis` made into two: `count` padded chunks, and the elements of each."""
+    chunk = block_for(x.shape[axis], count)
+    shape = (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :])
+    return emit.view(padded(emit, x, axis, count * chunk, fill), Reshape(shape))
+
+
+def moving_axis(rank: int, source: int, destination: int) -> Transpose:
+    perm = [axis for axis in range(rank) if axis != source]
+    perm.insert(destination, source)
+    return Transpose(tuple(perm))
+
+
 def serial_stack(emit: Emitter, x: Pending, axis: int, count: int, fill: float) -> SSAValue:
     """`x` cut into `count` padded chunks along `axis`, as a variable for `VertexBuilder.take`."""
-    before, after, dtype = x.shape[:axis], x.shape[axis + 1 :], x.spec.dtype
-    chunk = block_for(x.shape[axis], count)
-    if count * chunk != x.shape[axis]:
-        parts = x.parts if x.fill is None else emit.joined(x).parts
-        x = Pending(
-            Spec((*before, count * chunk, *after), dtype), parts, np.array(fill).astype(dtype)
-        )
-    to_front = Transpose((axis, *(a for a in range(len(x.shape) + 1) if a != axis)))
-    stack = emit.view(x, Reshape((*before, count, chunk, *after)), to_front)
-    return emit.place(stack, emit.spread(Spec(stack.shape[1:], dtype)).stacked(count))
+    stack = emit.view(chunked(emit, x, axis, count, fill), moving_axis(len(x.shape) + 1, axis, 0))
+    return emit.place(stack, emit.spread(Spec(stack.shape[1:], x.spec.dtype)).stacked(count))
+
+
+def as_table(emit: Emitter, data: Pending, axis: int, batch: int) -> Pending:
+    """As `[G, A, R, D]`, where G are the first `batch` axes, and R is `axis`."""
+    shape = data.shape
+    groups = shape[:batch], shape[batch:axis], (shape[axis],), shape[axis + 1 :]
+    return emit.view(data, Reshape(tuple(map(math.prod, groups))))
 
 
 @lowers(ipu.GatherOp)
 def lower_gather(emit: Emitter, op: ipu.GatherOp) -> Pending:
-    data, axis, batch, spec = emit[op.data], op.axis.data, op.batch_axes.data, spec_of(op.result)
-    extent, dtype = data.shape[axis], spec.dtype
+    data, axis, spec = emit[op.data], op.axis.data, spec_of(op.result)
+    extent = data.shape[axis]
     if not extent and not op.zero_out_of_range.data:
         raise NotImplementedError("every index is out of range for an empty axis")
     if not extent:
-        return Pending(spec, fill=np.zeros((), dtype))
-    indices = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
-    groups, outer, width = map(
-        math.prod, (data.shape[:batch], data.shape[batch:axis], data.shape[axis + 1 :])
-    )
-    table = emit.view(data, Reshape((groups, outer, extent, width)))
+        return Pending(spec, fill=np.zeros((), spec.dtype))
+    positions = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
+    return gather(emit, data, positions, axis, op.batch_axes.data)
+
+
+def gather(emit: Emitter, data: Pending, indices: Pending, axis: int, batch: int = 0) -> Pending:
+    """As `ipu.gather`, for indices that `resolve_indices` has made."""
+    shape = (*data.shape[:axis], *indices.shape[batch:], *data.shape[axis + 1 :])
+    table, dtype = as_table(emit, data, axis, batch), data.spec.dtype
+    groups, outer, _, width = table.shape
     count = math.prod(indices.shape) // groups
     indices = emit.view(indices, Reshape((groups, count)))
     stays = table.only_part is not None and not emit.is_on_tiles(table.only_part)
@@ -109,7 +141,7 @@ def lower_gather(emit: Emitter, op: ipu.GatherOp) -> Pending:
         return emit.reduce_partials(emit.run(MultiSlice(dtype), held, positions), dtype)
 
     if plan.serial == 1:
-        return emit.view(Pending.of(take(emit.place(indices, plan.indices))), Reshape(spec.shape))
+        return emit.view(Pending.of(take(emit.place(indices, plan.indices))), Reshape(shape))
     stack = serial_stack(emit, indices, 1, plan.serial, fill=-1)
     taken = emit.serial(
         plan.serial,
@@ -121,5 +153,5 @@ def lower_gather(emit: Emitter, op: ipu.GatherOp) -> Pending:
         Transpose((1, 2, 3, 0, 4, 5)),
         Reshape((groups, outer, plan.serial * plan.indices.shape[1], width)),
         Slice((0,) * 4, (groups, outer, count, width), (1,) * 4),
-        Reshape(spec.shape),
+        Reshape(shape),
     )

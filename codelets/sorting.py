@@ -1,0 +1,101 @@
+"""Vertices that depend on the order within a row: sorts and scans."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..target import Target
+from ..target.dtypes import INT32, INT64, UINT32, Array, DType, Shape, kind, widen
+from .base import Codelet, Field, Signature, Site, expect, labels, register, row_signature
+from .combiners import UFUNCS, Combiner
+
+NO_POSITION = 2**31 - 1
+"""Marks an element that only fills up a row. It comes last, whatever its value."""
+
+
+def _rank_keys(values: Array) -> Array:
+    """For a type of up to 32 bits: int32 in the same order, with one zero, and NaN on top."""
+    if kind(values.dtype) != "f":
+        return (values ^ np.uint32(1 << 31) if values.dtype == UINT32 else values).astype(INT32)
+    wide = widen(values) + np.float32(0)
+    bits, top = wide.view(INT32), np.int32(2**31 - 1)
+    return np.where(np.isnan(wide), top, bits ^ ((bits >> 31) & top))
+
+
+def _rows_each(target: Target, block: Shape, axis: int) -> int:
+    """The rows that the busiest worker has."""
+    return math.ceil(math.prod(block) / max(block[axis], 1) / target.workers)
+
+
+@register
+@dataclass(frozen=True)
+class Sort(Codelet):
+    """The first `count` of each row of values and their positions, by value, then by position."""
+
+    NAME = "popops::SortKV"
+    TEMPLATE = ("dtype",)
+
+    dtype: DType
+    count: int
+    descending: bool = False
+    merges: bool = False
+    """Each half of a row is expected to be in order, which makes the work linear."""
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(shapes and shapes[0], "the values need a last axis")
+        expect(0 < self.count <= shapes[0][-1], f"cannot keep {self.count} of {shapes[0][-1]}")
+        outer = labels(len(shapes[0]) - 1)
+        operands, results = (
+            (Field(self.dtype, (*outer, last)), Field(INT32, (*outer, last))) for last in "nk"
+        )
+        return Signature(operands, results, extents={"k": self.count})
+
+    def run(self, site: Site, *operands: Array) -> tuple[Array, ...]:
+        order = self._order(*operands)[..., : self.count]
+        return tuple(np.take_along_axis(operand, order, -1) for operand in operands)
+
+    def _order(self, values: Array, positions: Array) -> Array:
+        keys = values if values.itemsize == 8 else _rank_keys(values)
+        keys, filler = ~keys if self.descending else keys, positions == NO_POSITION
+        if keys.itemsize == 8:
+            return np.lexsort((positions, keys, filler))
+        packed = (keys.astype(INT64) << 32) | positions
+        packed[filler] = np.iinfo(INT64).max
+        return np.argsort(packed, kind="stable" if self.merges else None)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        """A worker passes each element of its row through a heap of `count`."""
+        levels = 1 if self.merges else self.count.bit_length()
+        steps = _rows_each(target, operands[0], -1) * operands[0][-1] * levels
+        return 200 + target.workers * steps * (16 if self.dtype.itemsize == 8 else 10)
+
+
+@register
+@dataclass(frozen=True)
+class Cumulate(Codelet):
+    """The inclusive scan of each row, which a tile holds whole."""
+
+    NAME = "popops::Cumulate"
+    TEMPLATE = ("combiner", "dtype")
+
+    combiner: Combiner
+    dtype: DType
+    axis: int
+    """Counted from the end."""
+
+    def __post_init__(self) -> None:
+        expect(self.combiner in UFUNCS, f"the combiner must be one of {', '.join(UFUNCS)}")
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        return row_signature(shapes, self.dtype, self.axis)
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        x = widen(operands[0])
+        scanned = UFUNCS[self.combiner].accumulate(x, self.axis, x.dtype)
+        return scanned.astype(self.dtype, copy=False)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        steps = _rows_each(target, results[0], self.axis) * (8 + results[0][self.axis])
+        return 150 + target.workers * steps * (6 if self.dtype.itemsize == 8 else 2)

@@ -1,0 +1,31 @@
+"""Ops on raw bits: random numbers, and one type read as another."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ...codelets.bits import SEED, BitCast, Random
+from ...dialects.ipu.random import BitCastOp, RandomOp
+from ...dialects.types import Spec
+from ...dialects.views import Reshape
+from ...target.dtypes import FLOAT32
+from ..emitter import Emitter, lowers
+from ..frames import elementwise
+from ..pending import Pending
+
+
+@lowers(RandomOp)
+def lower_random(emit: Emitter, op: RandomOp) -> Pending:
+    layout = emit.spread(Spec((math.prod(op.shape.data),), FLOAT32))
+    seed = emit.place(emit[op.seed], layout.scalar(SEED))
+    blank = emit.exchange(layout, fill=np.zeros((), FLOAT32))
+    drawn = emit.run(Random(op.draws_from), seed, blank, inplace=1)
+    return emit.view(Pending.of(drawn), Reshape(op.shape.data))
+
+
+@lowers(BitCastOp)
+def lower_bit_cast(emit: Emitter, op: BitCastOp) -> Pending:
+    operand = emit[op.input]
+    codelet = BitCast(operand.spec.dtype, op.to.data)
+    return elementwise(emit, [operand], operand.shape, partial(emit.run, codelet))

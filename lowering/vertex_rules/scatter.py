@@ -1,0 +1,120 @@
+"""A scatter: the table stays, and the tiles that share its rows each see all their updates."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...analysis.traffic import transfer_cycles
+from ...codelets.combiners import Updater
+from ...codelets.indexing import MultiUpdate
+from ...dialects import vertex
+from ...dialects.ipu.indexing import ScatterOp
+from ...dialects.types import Spec
+from ...dialects.vertex import Axis, Layout, VariableType
+from ...dialects.views import Reshape
+from ...target import Target
+from ...target.dtypes import INT32, Shape, compute_dtype
+from ..emitter import Emitter, lowers
+from ..pending import Pending
+from ..splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, grid_axes
+from .gather import as_table, resolve_indices, serial_stack
+
+
+class ScatterPlan(NamedTuple):
+    table: Layout
+    """`[G, A, R, D]`"""
+    indices: Layout
+    """`[G, I]`, for one serial step."""
+    updates: Layout
+    """`[G, A, I, D]`, for one serial step."""
+    serial: int
+
+
+@lru_cache(maxsize=256)
+def plan_scatter(
+    codelet: MultiUpdate, table: Shape, count: int, target: Target, limit: float
+) -> ScatterPlan:
+    """For `count` indices in each group, in the fewest serial steps that fit."""
+    size = codelet.dtype.itemsize
+    total = math.prod(table) * size
+    worthwhile = (total + total // table[2] * count) // MIN_TILE_BYTES
+    blocks, _ = all_splits(table, (1,) * 4, max(min(target.tiles, worthwhile), 1))
+    groups, outer, rows, width = blocks
+    held = groups * outer * rows * width * size
+    index_bytes = groups * (outer * width * size + INT32.itemsize)
+    steps = np.clip((limit - held) // index_bytes, 1, count).astype(np.int64)
+    serial = -(-count // steps)
+    cycles = codelet.estimate(target, groups * outer * steps, width) + target.sync_cycles
+    cycles = serial * (cycles + transfer_cycles(target, steps * index_bytes, width * size))
+    cycles = cycles + 2 * transfer_cycles(target, held, width * size)
+    best = cheapest(cycles, held + steps * index_bytes, limit)
+    axes, grid = grid_axes(table, blocks[:, best].tolist())
+    chunk = block_for(count, int(serial[best]))
+    whole, updates = Axis.whole(chunk), Spec((*table[:2], chunk, table[3]), codelet.dtype)
+    return ScatterPlan(
+        Layout.split(Spec(table, codelet.dtype), axes, grid),
+        Layout.split(Spec((table[0], chunk), INT32), [axes[0], whole], grid),
+        Layout.split(updates, [*axes[:2], whole, axes[3]], grid),
+        int(serial[best]),
+    )
+
+
+def _repeat(
+    emit: Emitter, count: int, initial: SSAValue, step: Callable[[SSAValue, SSAValue], SSAValue]
+) -> SSAValue:
+    """A loop in which `step` makes the next value of the iteration's number and the last one."""
+    body = Block(arg_types=[VariableType(Layout((), INT32, ())), initial.type])
+    with emit.at(InsertPoint.at_end(body)):
+        emit.insert(vertex.YieldOp.make([step(*body.args)]))
+    loop = vertex.LoopOp.make([initial], [initial.type], [Region(body)], count=count)
+    return emit.insert(loop).results[0]
+
+
+@lowers(ScatterOp)
+def lower_scatter(emit: Emitter, op: ScatterOp) -> Pending:
+    data, updates, axis = emit[op.data], emit[op.updates], op.axis.data
+    if not math.prod(updates.shape):
+        return data
+    positions = resolve_indices(emit, emit[op.indices], data.shape[axis], op.drop_out_of_range.data)
+    return scatter(emit, data, positions, updates, axis, op.batch_axes.data, op.combines_with)
+
+
+def scatter(
+    emit: Emitter,
+    data: Pending,
+    indices: Pending,
+    updates: Pending,
+    axis: int,
+    batch: int = 0,
+    combiner: Updater = "replace",
+) -> Pending:
+    """As `ipu.scatter`, for indices that `resolve_indices` has made."""
+    table, dtype = as_table(emit, data, axis, batch), data.spec.dtype
+    groups, outer, _, width = table.shape
+    count = math.prod(indices.shape) // groups
+    indices = emit.view(indices, Reshape((groups, count)))
+    updates = emit.view(updates, Reshape((groups, outer, count, width)))
+    codelet = MultiUpdate(combiner, dtype)
+    plan = plan_scatter(codelet, table.shape, count, emit.target, emit.memory_limit)
+    if plan.serial == 1:
+        operands = map(emit.place, (table, indices, updates), plan[:3])
+        return emit.view(Pending.of(emit.run(codelet, *operands, inplace=0)), Reshape(data.shape))
+    if combiner in ("add", "mul"):  # or a narrow float would be rounded at each step
+        codelet = MultiUpdate(combiner, compute_dtype(dtype))
+        plan = plan_scatter(codelet, table.shape, count, emit.target, emit.memory_limit)
+    index_stack = serial_stack(emit, indices, 1, plan.serial, fill=-1)
+    update_stack = serial_stack(emit, updates, 2, plan.serial, fill=0)
+
+    def step(number: SSAValue, held: SSAValue) -> SSAValue:
+        rows = emit.move(emit.take(index_stack, number), plan.indices)
+        terms = emit.move(emit.cast(emit.take(update_stack, number), codelet.dtype), plan.updates)
+        return emit.run(codelet, held, rows, terms, inplace=0)
+
+    initial = emit.cast(emit.place(table, plan.table.broadcasting(table.spec)), codelet.dtype)
+    result = emit.cast(_repeat(emit, plan.serial, initial, step), dtype)
+    return emit.view(Pending.of(result), Reshape(data.shape))
