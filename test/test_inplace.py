@@ -167,7 +167,9 @@ def test_a_residual_block_takes_less():
     x = graph.input("x", (2048, 2048))
     branch = (x * graph.constant(normal(2048))).maximum(0)
     graph.output("y", (branch + x).maximum(0))
-    assert (copies(module, x) < copies(module, x, inplace=False) - 0.9).all()
+    # Two tensors at the add, not three. The rest is the scale, which each row of tiles needs.
+    assert copies(module, x).max() < 2.25
+    assert copies(module, x, inplace=False).min() >= 3
 
 
 def test_an_update_takes_no_copy_of_the_parameter():
