@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from . import dialects, lowering, passes
     from .driver.compiler import compile
     from .driver.executable import Executable
+    from .driver.pipeline import Pipeline, pipeline
     from .target import Target
 
 __all__ = [
@@ -25,16 +26,24 @@ __all__ = [
     "ExecutionError",
     "InvalidInputError",
     "OutOfMemoryError",
+    "Pipeline",
     "Target",
     "UnsupportedError",
     "compile",
     "dialects",
     "lowering",
     "passes",
+    "pipeline",
 ]
 
 # Imported at first use, so that a command pays only for what it needs.
-_HOMES = {"compile": ".driver.compiler", "Executable": ".driver.executable", "Target": ".target"}
+_HOMES = {
+    "compile": ".driver.compiler",
+    "Executable": ".driver.executable",
+    "Pipeline": ".driver.pipeline",
+    "pipeline": ".driver.pipeline",
+    "Target": ".target",
+}
 
 
 def __getattr__(name: str) -> Any:

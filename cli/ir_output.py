@@ -42,7 +42,7 @@ def store_weights(
 
 def write_text(text: str, output: Path | None) -> None:
     if output is None:
-        click.echo(text, nl=False)
+        click.echo(text, nl=False, color=True)
     else:
         with writing(output) as file:
             file.write(text.encode())

@@ -58,10 +58,16 @@ def compile_command(model: Path, emit: str | None, output: Path | None, **flags:
     "input_files",
     multiple=True,
     metavar="NAME=FILE.npy|FILE.npz",
-    help="Inputs. Their shapes set the model's open dimensions.",
+    help="Inputs, whose shapes set the model's open dimensions, and streams, as [items, ...].",
 )
 @click.option("--random-inputs", is_flag=True, help="Draw the inputs that no file gives.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For --random-inputs.")
+@click.option(
+    "--stream-items",
+    type=click.IntRange(0),
+    default=1,
+    metavar="N",
+    help="How many items --random-inputs draws for each stream. Default: 1.",
+)
 @click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
 @click.option("--checked", is_flag=True, help="Simulate each tile's memory, which is slower.")
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
@@ -76,7 +82,7 @@ def run_command(
     model: Path,
     input_files: tuple[str, ...],
     random_inputs: bool,
-    seed: int,
+    stream_items: int,
     output: Path | None,
     checked: bool,
     compare: bool,
@@ -93,7 +99,7 @@ def run_command(
     if reference is not None and is_ir_file(reference):
         raise click.UsageError("to compare IR, name its ONNX model with --reference")
     executable, inputs = run.prepare(
-        model, Options.of(flags), input_files, seed if random_inputs else None
+        model, Options.of(flags), input_files, random_inputs, stream_items
     )
     outputs = executable.run(inputs, checked)
     if output is not None:
@@ -121,6 +127,14 @@ def report_command(model: Path, as_json: bool, **flags: Any) -> None:
     click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
     if not report["memory"]["fits"]:
         click.echo(f"\n{text.explain_overflow(report)}")
+
+
+@main.command("passes", cls=Command)
+def passes_command() -> None:
+    """Lists the passes of the pipeline, in order, each after its phase."""
+    from ..driver.pipeline import PHASES
+
+    click.echo("\n".join(f"{phase.name:8}{name}" for phase in PHASES for name in phase.passes))
 
 
 @main.command("target", cls=Command)

@@ -9,35 +9,19 @@ from typing import Any
 
 import click
 from xdsl.passes import ModulePass
-from xdsl.transforms import get_all_passes
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..dialects.verify import verify_module
 from ..driver import registry
 from ..driver.files import decode, read_text
 from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
-from ..errors import Error
+from ..driver.pass_files import load_passes
+from ..errors import Error, InvalidInputError
 from .command import Command, note
+from .flags import load_flag
 from .ir_output import store_weights, write_text
 
 _SEPARATOR = "// -----"
-
-
-def _parse_passes(_: click.Context, __: click.Parameter, text: str) -> list[ModulePass]:
-    available = get_all_passes() | registry.passes()
-    try:
-        specs = list(parse_pipeline(text))
-    except ArgSpecParseError as error:
-        raise click.BadParameter(str(error)) from None
-    for spec in specs:
-        if spec.name not in available:
-            ours = ", ".join(registry.passes())
-            raise click.BadParameter(f"there is no pass {spec.name!r}; the passes are {ours}")
-    try:
-        return [available[spec.name]().from_spec(spec) for spec in specs]
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+_MLIR = click.Choice(["mlir"])
 
 
 @dataclass(frozen=True)
@@ -58,6 +42,7 @@ class _Session:
     print_op_generic: bool
     print_no_properties: bool
     print_debuginfo: bool
+    syntax_highlight: bool
 
     def run(self) -> None:
         text = read_text(self.file) if self.file else decode(sys.stdin.buffer.read(), "the input")
@@ -104,7 +89,12 @@ class _Session:
     def _format(self, parsed: Parsed, side_file: str | None) -> str:
         locations = self.print_debuginfo or has_locations(parsed.module)
         return format_module(
-            parsed.module, side_file, locations, self.print_op_generic, self.print_no_properties
+            parsed.module,
+            side_file,
+            locations,
+            self.print_op_generic,
+            self.print_no_properties,
+            self.syntax_highlight,
         )
 
 
@@ -121,9 +111,8 @@ _PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes
     epilog=_PASS_LIST,
 )
 @click.argument("file", required=False, callback=_path_or_stream)
-@click.option(
-    "-p", "--passes", default="", callback=_parse_passes, help="As in a,b{option=value other=1}."
-)
+@click.option("-p", "--passes", default="", help="As in a,b{option=value other=1}.")
+@load_flag
 @click.option("-o", "--output-file", callback=_path_or_stream, help="Default: standard output.")
 @click.option("--split-input-file", is_flag=True, help=f"Treat each part between {_SEPARATOR}.")
 @click.option("--verify-diagnostics", is_flag=True, help="Print refusals as output, and exit 0.")
@@ -136,7 +125,15 @@ _PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes
 @click.option("--print-op-generic", is_flag=True, help="Print ops in the generic form.")
 @click.option("--print-no-properties", is_flag=True, help="Print properties as attributes.")
 @click.option("--print-debuginfo", is_flag=True, help="Print locations even if none is known.")
+@click.option("--syntax-highlight", is_flag=True, help="Print the IR in colour.")
+@click.option("-f", "--frontend", type=_MLIR, expose_value=False, help="The input's format.")
+@click.option("-t", "--target", type=_MLIR, expose_value=False, help="The output's format.")
 @click.version_option(None, "-v", "--version", package_name="ipuc")
-def main(**parameters: Any) -> None:
+def main(passes: str, load: Sequence[Path], **parameters: Any) -> None:
     """Runs passes on the IR in FILE, or on standard input, and prints the result."""
-    _Session(**parameters).run()
+    loaded = load_passes(load)
+    try:
+        steps = registry.parse_passes(passes, loaded)
+    except InvalidInputError as error:
+        raise click.BadParameter(str(error), param_hint="'-p' / '--passes'") from None
+    _Session(passes=steps, **parameters).run()

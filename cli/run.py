@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 import numpy as np
 
+from ..dialects.types import Spec
 from ..driver.compiler import compile_module
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform
 from ..driver.options import Options
-from ..driver.source import load_module, port_names
+from ..driver.source import load_module, port_names, stream_names
 from ..errors import InvalidInputError
 from ..report.plain import plain
 from ..target.dtypes import Array
@@ -21,22 +22,27 @@ _SHOWN_ELEMENTS = 24
 
 
 def prepare(
-    model: Path, options: Options, input_files: Sequence[str], seed: int | None
+    model: Path, options: Options, input_files: Sequence[str], draw: bool, stream_items: int
 ) -> tuple[Executable, dict[str, Array]]:
-    """Compiles for the shapes in the input files. With a `seed`, the other inputs are random."""
+    """Compiles for the shapes in the input files. With `draw`, the other inputs are random."""
     module = load_module(model, options)
-    names = port_names(module, "input")
-    if names and not input_files and seed is None:
+    streams = stream_names(module)
+    names = port_names(module, "input") + streams
+    if names and not input_files and not draw:
         raise InvalidInputError(
             f"the model takes {', '.join(map(repr, names))}: "
             "give -i NAME=FILE.npy, -i FILE.npz or --random-inputs"
         )
     given = read_inputs(input_files, names)
-    check_names(given, names, complete=seed is None)
-    shapes = {name: array.shape for name, array in given.items()} | dict(options.shapes)
-    executable = compile_module(module, replace(options, shapes=shapes))
-    absent = {name: spec for name, spec in executable.inputs.items() if name not in given}
-    return executable, conform(given | random_inputs(absent, seed or 0), executable.inputs)
+    check_names(given, names, complete=not draw)
+    shapes = {name: array.shape for name, array in given.items() if name not in streams}
+    executable = compile_module(module, replace(options, shapes=shapes | dict(options.shapes)))
+    specs = executable.inputs | {
+        name: Spec((stream_items, *shape), dtype)
+        for name, (shape, dtype) in executable.streams.items()
+    }
+    drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, options.seed)
+    return executable, conform(given | drawn, executable.inputs, executable.streams)
 
 
 def show(outputs: Mapping[str, Array], values: bool) -> None:

@@ -1,1 +1,22 @@
-"""Types, ops, verifiers and syntax."""
+"""Types, ops, verifiers and syntax. Each dialect is imported at its first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import ipu, onnx, vertex
+
+__all__ = ["ipu", "onnx", "vertex"]
+
+
+def __getattr__(name: str) -> Any:
+    """`ipu` is a dialect's module, and `IPU` is its xDSL `Dialect`."""
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    if name in map(str.upper, __all__):
+        return getattr(import_module(f".{name.lower()}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *map(str.upper, __all__)]

@@ -1,6 +1,7 @@
 """Takes a module through the pipeline, and makes it fit in tile memory if it can."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,14 +9,26 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analysis.memory import MemoryUsage, find_overlap, memory_usage
-from ..dialects.ipu import ConstantOp
+from ..dialects.ipu import ConstantOp, ParameterOp
 from ..dialects.module import target_of
-from ..errors import InvalidInputError, OutOfMemoryError
+from ..errors import Error, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
 from .executable import Executable
 from .options import Options
-from .pipeline import PHASE_NAMES, PHASES, Hook, Stage, check_legal, no_hook, phases_done, stages_of
+from .pipeline import (
+    PHASE_NAMES,
+    PHASES,
+    Hook,
+    PhaseEnd,
+    Step,
+    absent_passes,
+    check_legal,
+    is_edited,
+    no_hook,
+    phases_done,
+    steps_of,
+)
 from .source import Source, check_shapes, load_module
 
 _RETRIES = 4
@@ -38,6 +51,10 @@ def compile(model: Source, **options: Any) -> Executable:
     half_partials: names of nodes that sum in float16, whatever `partials` says.
     memory_share: the share of a tile for one op's temporaries; lowered if the model won't fit.
     host_fallback: whether an op that the tiles cannot run may go to the host.
+    inplace: whether a result may overwrite an operand that nothing needs any more.
+    explain_inplace: print why each candidate for in-placing was refused or dropped.
+    seed: the seed of the random ops.
+    pipeline: the passes to run, as an edit of `ipuc.pipeline()`.
 
     Every refusal is an `ipuc.Error`. If the model does not fit, it is an `OutOfMemoryError`.
     """
@@ -47,7 +64,7 @@ def compile(model: Source, **options: Any) -> Executable:
 
 def compile_module(module: ModuleOp, options: Options, hook: Hook = no_hook) -> Executable:
     """Compiles a module from `load_module`, and uses it up."""
-    return Executable(lower(module, options, PHASE_NAMES[-1], hook))
+    return Executable(lower(module, options, PHASE_NAMES[-1], hook), options.seed)
 
 
 def lower(
@@ -62,14 +79,15 @@ def lower(
         if done == len(PHASES):
             _check_addresses(module)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
-    stages = stages_of(PHASES[done : PHASE_NAMES.index(until) + 1])
+    steps = steps_of(PHASES[done : PHASE_NAMES.index(until) + 1], options)
     if until != PHASE_NAMES[-1]:
-        return snapshots | _run(stages, module, options, hook)
-    first = next(
-        (i for i, stage in enumerate(stages) if "memory_share" in stage.options), len(stages)
-    )
-    snapshots |= _run(stages[:first], module, options, hook)
-    return snapshots | _fit(stages[first:], module, options, hook)
+        return snapshots | _run(steps, module, options, hook)
+    first = next((i for i, step in enumerate(steps) if "memory_share" in step.options), len(steps))
+    snapshots |= _run(steps[:first], module, options, hook)
+    snapshots |= _fit(steps[first:], module, options, hook)
+    if is_edited(PHASES[-1], options):
+        _check_addresses(snapshots[until])
+    return snapshots
 
 
 def _check_addresses(module: ModuleOp) -> None:
@@ -83,13 +101,18 @@ def _check_addresses(module: ModuleOp) -> None:
 
 
 def _run(
-    stages: Sequence[Stage], module: ModuleOp, options: Options, hook: Hook
+    steps: Sequence[Step], module: ModuleOp, options: Options, hook: Hook
 ) -> dict[str, ModuleOp]:
     snapshots: dict[str, ModuleOp] = {}
-    for stage in stages:
-        stage.run(module, options, hook)
-        if stage.ends_phase:
-            snapshots[stage.phase.name] = module if stage.phase is PHASES[-1] else module.clone()
+    for step in steps:
+        try:
+            step.run(module, options, hook)
+        except Error as error:
+            if absent := absent_passes(step, options):
+                error.args = (f"{error}\nThe pipeline may not finish without {', '.join(absent)}.",)
+            raise
+        if isinstance(step, PhaseEnd):
+            snapshots[step.phase.name] = module if step.phase is PHASES[-1] else module.clone()
     return snapshots
 
 
@@ -99,19 +122,21 @@ class _Attempt(NamedTuple):
 
 
 def _fit(
-    stages: Sequence[Stage], start: ModuleOp, options: Options, hook: Hook
+    steps: Sequence[Step], start: ModuleOp, options: Options, hook: Hook
 ) -> dict[str, ModuleOp]:
-    """Runs the stages that heed the memory share, and tightens it until the result fits."""
+    """Runs the steps that heed the memory share, and tightens it until the result fits."""
     failures: list[_Attempt] = []
     while True:
         module = start.clone()
-        snapshots = _run(stages, module, options, hook)
+        snapshots = _run(steps, module, options, hook)
         if (usage := memory_usage(module)).fits:
             return snapshots
         failures.append(_Attempt(module, usage))
-        if not stages or _is_hopeless(start, [f.usage.peak_tile_bytes for f in failures]):
+        if not steps or _is_hopeless(start, [f.usage.peak_tile_bytes for f in failures]):
             break
         options = replace(options, memory_share=options.memory_share * _TIGHTENING)
+        if options.explain_inplace:
+            print("inplace: that did not fit; the lines below replace those above", file=sys.stderr)
     report = report_data(min(failures, key=lambda failure: failure.usage.peak_tile_bytes).module)
     raise OutOfMemoryError(explain_overflow(report), report)
 
@@ -125,6 +150,11 @@ def _is_hopeless(module: ModuleOp, peaks: Sequence[int]) -> bool:
 
 
 def _weight_bytes(module: ModuleOp) -> int:
-    blobs = (op.value.data for op in module.walk() if isinstance(op, ConstantOp))
-    specs = (blob.spec for blob in blobs if not blob.is_splat)
+    """A constant splat takes no room. A parameter does, whatever it starts as."""
+    specs = (
+        op.value.data.spec
+        for op in module.walk()
+        if isinstance(op, ParameterOp)
+        or (isinstance(op, ConstantOp) and not op.value.data.is_splat)
+    )
     return sum(math.prod(shape) * dtype.itemsize for shape, dtype in specs)

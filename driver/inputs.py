@@ -1,4 +1,4 @@
-"""A caller's inputs, checked against a program's and converted where nothing is lost."""
+"""A caller's inputs and weights, checked, and converted where nothing is lost."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,18 +20,33 @@ def check_names(given: Collection[str], expected: Collection[str], complete: boo
         raise InvalidInputError(f"{'; '.join(problems)}. The model takes {takes}")
 
 
-def conform(given: Mapping[str, Any], expected: Mapping[str, Spec]) -> dict[str, Array]:
-    check_names(given, expected)
-    return {name: _conform_one(name, given[name], spec) for name, spec in expected.items()}
+def conform(
+    given: Mapping[str, Any], inputs: Mapping[str, Spec], streams: Mapping[str, Spec]
+) -> dict[str, Array]:
+    """A stream takes any number of its items, stacked along a first axis."""
+    check_names(given, [*inputs, *streams])
+    arrays = {name: _conform_one(f"input {name!r}", given[name], s) for name, s in inputs.items()}
+    for name, spec in streams.items():
+        arrays[name] = _conform_one(f"stream {name!r}", given[name], spec, stacked=True)
+    return arrays
 
 
-def _conform_one(name: str, value: Any, spec: Spec) -> Array:
-    wanted = f"input {name!r} must be {spec.dtype} of shape {list(spec.shape)}"
+def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) -> dict[str, Array]:
+    for name in given:
+        if name not in parameters:
+            has = ", ".join(map(repr, parameters)) or "none: its weights are constants"
+            raise InvalidInputError(f"there is no parameter {name!r}. The program has {has}")
+    return {name: _conform_one(f"weight {name!r}", given[name], parameters[name]) for name in given}
+
+
+def _conform_one(what: str, value: Any, spec: Spec, stacked: bool = False) -> Array:
+    extents = ["items"] * stacked + list(map(str, spec.shape))
+    wanted = f"{what} must be {spec.dtype} of shape [{', '.join(extents)}]"
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInputError(f"{wanted}, but it is no array: {error}") from None
-    if array.shape != spec.shape:
+    if array.ndim != len(extents) or array.shape[stacked:] != spec.shape:
         raise InvalidInputError(f"{wanted}, but its shape is {list(array.shape)}")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

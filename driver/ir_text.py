@@ -10,6 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import BytesAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
 
 from ..errors import InvalidInputError
@@ -74,12 +75,13 @@ def format_module(
     locations: bool = True,
     generic: bool = False,
     properties_as_attributes: bool = False,
+    coloured: bool = False,
 ) -> str:
     if side_file_name is not None:
         module = module.clone()
         module.attributes[side_file.ATTRIBUTE] = StringAttr(side_file_name)
     text = io.StringIO()
-    Printer(
+    (SyntaxPrinter if coloured else Printer)(
         text,
         print_generic_format=generic,
         print_properties_as_attributes=properties_as_attributes,

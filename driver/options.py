@@ -9,16 +9,20 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
 from .target_file import find_target
 
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
+
 
 @dataclass(frozen=True)
 class Declaration:
-    flag: str
+    flag: str | None
+    """None where no single flag stands for the option."""
     help: str
     check: Callable[[Any], Any]
     """Returns the value in its normal form, or raises ValueError."""
@@ -86,6 +90,20 @@ def _share(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"expected a number from 0 to 1, not {value!r}")
     return float(value)
+
+
+def check_seed(value: Any) -> int:
+    if (seed := _integer(value)) >= 2**64:
+        raise ValueError(f"expected an integer below 2**64, not {seed}")
+    return seed
+
+
+def _pipeline(value: Any) -> "Pipeline":
+    from .pipeline import Pipeline  # it imports xDSL, which `ipuc --help` need not
+
+    if not isinstance(value, Pipeline):
+        raise ValueError(f"expected ipuc.pipeline() or an edit of it, not {value!r}")
+    return value
 
 
 @dataclass(frozen=True)
@@ -178,6 +196,33 @@ class Options:
             _one_of(True, False),
         ),
     )
+    inplace: bool = field(
+        default=True,
+        metadata=_declare(
+            "--inplace/--no-inplace",
+            "Whether a result may overwrite an operand that nothing needs any more.",
+            _one_of(True, False),
+            phase="ipu",
+        ),
+    )
+    explain_inplace: bool = field(
+        default=False,
+        metadata=_declare(
+            "--explain-inplace/--no-explain-inplace",
+            "Print why each candidate for in-placing was refused or dropped.",
+            _one_of(True, False),
+            phase="vertex",
+        ),
+    )
+    seed: int = field(
+        default=0,
+        metadata=_declare(
+            "--seed", "The seed of the random ops, and of --random-inputs.", check_seed, int, "N"
+        ),
+    )
+    pipeline: "Pipeline | None" = field(
+        default=None, metadata=_declare(None, "The passes to run.", _pipeline)
+    )
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -216,4 +261,5 @@ DECLARATIONS: dict[str, Declaration] = {f.name: f.metadata["declaration"] for f 
 
 def spell(name: str) -> str:
     """An option's name in a message, for users of Python and of the command line alike."""
-    return f"{name} ({DECLARATIONS[name].flag})"
+    flag = DECLARATIONS[name].flag
+    return f"{name} ({flag})" if flag else name

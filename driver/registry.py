@@ -1,47 +1,45 @@
-"""The dialects and passes by name. Each is imported when it is first used.
+"""The dialects and passes by name. Each is imported when it is first used."""
 
-The pass `foo-bar` is the class `FooBar` in `passes/foo_bar.py` or `lowering/foo_bar.py`, so adding
-a pass is adding a file.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.transforms import get_all_passes
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
+from .. import dialects as our_dialects
 from ..errors import InvalidInputError
-
-_ROOT = Path(__file__).parent.parent
-
-
-def _load(module: str, name: str) -> Any:
-    return getattr(import_module(f"..{module}", __package__), name)
+from ..passes.catalogue import passes_of
 
 
 def dialects() -> dict[str, Callable[[], Dialect]]:
-    names = ("onnx", "ipu", "vertex")
-    return {name: partial(_load, f"dialects.{name}", name.upper()) for name in names}
+    return {name: partial(getattr, our_dialects, name.upper()) for name in our_dialects.__all__}
 
 
 @cache
 def passes() -> dict[str, Callable[[], type[ModulePass]]]:
-    found: dict[str, Callable[[], type[ModulePass]]] = {}
-    for folder in ("passes", "lowering"):
-        for file in sorted((_ROOT / folder).glob("*_*.py")):
-            words = file.stem.split("_")
-            class_name = "".join(map(str.capitalize, words))
-            # Helpers lie in the same folders, and importing a file to tell would be slow.
-            if f"class {class_name}(ModulePass".encode() in file.read_bytes():
-                found["-".join(words)] = partial(_load, f"{folder}.{file.stem}", class_name)
-    return found
+    return passes_of("ipuc.passes") | passes_of("ipuc.lowering")
+
+
+def parse_passes(
+    text: str, loaded: Mapping[str, type[ModulePass]] | None = None
+) -> list[ModulePass]:
+    """Reads `a,b{option=value}`. A pass is a `loaded` one, one of ours or one of xDSL's."""
+    loaded, available = loaded or {}, get_all_passes() | passes()
+    try:
+        specs = list(parse_pipeline(text))
+        for spec in specs:
+            if spec.name not in loaded and spec.name not in available:
+                known = ", ".join([*passes(), *loaded])
+                raise ValueError(f"there is no pass {spec.name!r}; the passes are {known}")
+        return [(loaded.get(s.name) or available[s.name]()).from_spec(s) for s in specs]
+    except (ArgSpecParseError, ValueError) as error:
+        raise InvalidInputError(str(error)) from None
 
 
 def new_context(allow_unregistered: bool = False) -> Context:

@@ -16,12 +16,14 @@ from ..errors import InvalidInputError
 from .files import read_text
 from .ir_text import parse_module
 from .options import DECLARATIONS, Options, spell
-from .pipeline import PHASE_NAMES, phases_done
+from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
+
+_WRITES = (".host_store", ".remote_store", ".assign")
 
 
 def is_ir_file(path: Path) -> bool:
@@ -31,6 +33,13 @@ def is_ir_file(path: Path) -> bool:
 def port_names(module: ModuleOp, direction: str) -> list[str]:
     """The names of the module's "input" or "output" tensors, at any level."""
     return list(_ports(module, direction))
+
+
+def stream_names(module: ModuleOp) -> list[str]:
+    """The names of the streams that the module loads from, at any level."""
+    loads = (op for op in module.walk() if op.name.endswith(".host_load"))
+    names = (op.properties.get("stream") for op in loads)
+    return list(dict.fromkeys(name.data for name in names if isinstance(name, Text)))
 
 
 def _ports(module: ModuleOp, direction: str) -> dict[str, Operation]:
@@ -87,8 +96,11 @@ def _import_onnx(source: object, options: Options) -> ModuleOp:
 
 def _check_resumable(module: ModuleOp, options: Options) -> None:
     """Refuses IR that is no program, and options that come too late for it."""
-    if not (outputs := port_names(module, "output")):
-        raise InvalidInputError("the IR has no output op, so there is nothing to compile")
+    outputs = port_names(module, "output")
+    if not outputs and not any(op.name.endswith(_WRITES) for op in module.walk()):
+        raise InvalidInputError(
+            "the IR has no output op, store or assign, so there is nothing to compile"
+        )
     if absent := [name for name in options.outputs if name not in outputs]:
         raise InvalidInputError(
             f"{spell('outputs')}: IR does not keep the names of inner tensors. Ask for "
@@ -99,6 +111,11 @@ def _check_resumable(module: ModuleOp, options: Options) -> None:
         if (phase := DECLARATIONS[name].phase) in done:
             raise InvalidInputError(
                 f"{spell(name)} cannot apply: this IR is past the {phase} phase, which settles it"
+            )
+    for phase in PHASES[: len(done)]:
+        if is_edited(phase, options):
+            raise InvalidInputError(
+                f"the pipeline's changes to the {phase.name} phase cannot apply: this IR is past it"
             )
 
 
