@@ -7,6 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
+from ..dialects.module import node_of
+from ..errors import UnsupportedError
 from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
@@ -24,6 +26,8 @@ class IpuToVertex(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {ipu.RowOp: [split_long_rows]})
+        if product := next((p for p in op.walk() if isinstance(p, ipu.ProductOp)), None):
+            raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")
         emit = Emitter(op, self.memory_share)
         candidates = (inner for inner in op.walk() if isinstance(inner, ipu.ElementwiseOp))
         writers = [c for c in candidates if c.inplace is not None] if self.explain_inplace else []
