@@ -225,3 +225,15 @@
 %i = ipu.input {tensor = "i", shape = [2], dtype = "i32"} : tensor<2xi32>
 %y = ipu.softmax %i {axis = 0} : tensor<2x3xf32>
 // CHECK: expected floats, not 2xi32
+
+// -----
+
+%x = ipu.input {tensor = "x", shape = [2, 3], dtype = "f32"} : tensor<2x3xf32>
+%y = ipu.normalise %x {axis = 2, epsilon = 0.5} : tensor<2x3xf32>
+// CHECK: axis 2 is out of range for a tensor of rank 2
+
+// -----
+
+%x = ipu.input {tensor = "x", shape = [2, 3], dtype = "f32"} : tensor<2x3xf32>
+%y = ipu.cast %x {to = "i32"} : tensor<2x3xf16>
+// CHECK: the result should be 2x3xi32, not 2x3xf16
