@@ -1,36 +1,58 @@
 """Estimates of what each step of a vertex program costs. docs/cost-model.md states the model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..codelets.base import stream_cycles
+from ..dialects.base import yielded
 from ..dialects.module import Node, node_of, target_of
-from ..dialects.vertex import ExchangeOp, Layout, LoopOp, RunOp, layout_of, vertex_name
+from ..dialects.vertex import (
+    AssignOp,
+    CallOp,
+    ConstantOp,
+    ExchangeOp,
+    IfOp,
+    InputOp,
+    Layout,
+    LoopOp,
+    ParameterOp,
+    RunOp,
+    YieldOp,
+    layout_of,
+    vertex_name,
+)
 from ..target import Target
 from .liveness import address_of
 from .traffic import traffic
 
-_LOOP_CYCLES = 30
-"""To count one iteration and branch."""
+_BRANCH_CYCLES = 30
+"""For one turn of a loop, a branch or a call."""
 
 
 class Step(NamedTuple):
-    """The figures are for a whole run: those of a loop's body are multiplied by its count."""
+    """The figures are for a whole run: those of a loop's body are multiplied by its count.
+
+    A loop with no count is taken to run once, and a branch to go the costlier way.
+    """
 
     op: Operation
     node: Node
     kind: str
-    """A vertex's name, "exchange" or "loop"."""
+    """A vertex's name, or that of the op: "exchange", "loop", …."""
     compute: int = 0
     exchange: int = 0
     sync: int = 0
     tiles: int = 0
     exchanged_bytes: int = 0
     macs: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return self.compute + self.exchange + self.sync
 
 
 def estimate_cycles(module: ModuleOp) -> list[Step]:
@@ -48,13 +70,33 @@ def _steps(block: Block, target: Target, times: int) -> Iterator[Step]:
             if op.operands:
                 arriving.add(op.result)
             yield _exchange(op, target, times, needs_sync=bool(op.operands) and not shares_sync)
-        elif isinstance(op, RunOp):
+        elif not isinstance(op, ConstantOp | InputOp | ParameterOp):
             arriving.clear()
-            yield _run(op, target, times)
-        elif isinstance(op, LoopOp):
-            arriving.clear()
-            yield _loop(op, target, times)
-            yield from _steps(op.body.block, target, times * op.count.data)
+            yield from _other_steps(op, target, times)
+
+
+def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
+    if isinstance(op, RunOp):
+        yield _run(op, target, times)
+    elif isinstance(op, LoopOp):
+        trips = op.count.data if op.count else 1
+        turn = _BRANCH_CYCLES + _copies(yielded(op.body, YieldOp), op.results, target)
+        cycles = _copies(op.operands, op.results, target) + trips * turn
+        yield _control(op, times * cycles, times * trips * op.conditional.data * target.sync_cycles)
+        yield from _steps(op.body.block, target, times * trips)
+    elif isinstance(op, IfOp):
+        branches = [list(_steps(region.block, target, times)) for region in op.regions]
+        cycles = _BRANCH_CYCLES + _copies(yielded(op.then, YieldOp), op.results, target)
+        yield _control(op, times * cycles, times * target.sync_cycles)
+        yield from max(branches, key=lambda steps: sum(step.cycles for step in steps))
+    elif isinstance(op, CallOp):
+        body = op.callee.body
+        cycles = _copies(op.arguments, body.block.args, target)
+        cycles += _BRANCH_CYCLES + _copies(yielded(body, YieldOp), op.results, target)
+        yield _control(op, times * cycles)
+        yield from _steps(body.block, target, times)
+    elif isinstance(op, AssignOp):
+        yield _control(op, _copies(op.sent, op.operands[::2], target))
 
 
 def _local_copy(layout: Layout, target: Target, cycles_per_byte: float = 0.25) -> int:
@@ -97,12 +139,12 @@ def _run(op: RunOp, target: Target, times: int) -> Step:
     )
 
 
-def _loop(op: LoopOp, target: Target, times: int) -> Step:
-    def copies(values: list[SSAValue]) -> int:
-        pairs = zip(values, op.results, strict=True)
-        moved = [value for value, result in pairs if address_of(value) != address_of(result)]
-        return sum(_local_copy(layout_of(value), target) for value in moved)
+def _copies(values: Sequence[SSAValue], places: Sequence[SSAValue], target: Target) -> int:
+    pairs = zip(values, places, strict=True)
+    moved = [value for value, place in pairs if address_of(value) != address_of(place)]
+    return sum(_local_copy(layout_of(value), target) for value in moved)
 
-    cycles = copies(list(op.operands)) + op.count.data * (_LOOP_CYCLES + copies(list(op.yielded)))
+
+def _control(op: Operation, cycles: int, sync: int = 0) -> Step:
     tiles = max((layout_of(result).tile_count for result in op.results), default=1)
-    return Step(op, node_of(op), "loop", compute=times * cycles, tiles=tiles)
+    return Step(op, node_of(op), op.name.removeprefix("vertex."), cycles, sync=sync, tiles=tiles)

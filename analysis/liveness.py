@@ -6,30 +6,48 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..dialects.vertex import Layout, LoopOp, RunOp, VertexOp, layout_of
+from ..dialects.vertex import (
+    CallOp,
+    FunctionOp,
+    Layout,
+    LoopOp,
+    ParameterOp,
+    RunOp,
+    TransferOp,
+    VariableType,
+    VertexOp,
+    layout_of,
+)
 
 
 def uses_within(op: Operation) -> Iterator[SSAValue]:
-    """The operands of `op`, and of the ops in its regions."""
+    """What `op` reads, and the ops in its regions."""
     for inner in op.walk() if op.regions else (op,):
-        yield from inner.operands
+        yield from inner.sent if isinstance(inner, TransferOp) else inner.operands
 
 
 def deaths(block: Block) -> dict[Operation, list[SSAValue]]:
-    """For each op, the values of `block` that nothing reads after it."""
+    """For each op, the variables of `block` that nothing reads after it."""
     last: dict[SSAValue, Operation | None] = dict.fromkeys(block.args, block.first_op)
     for op in block.ops:
         last.update((value, op) for value in uses_within(op) if value in last)
         last.update(dict.fromkeys(op.results, op))
     dying: dict[Operation, list[SSAValue]] = {op: [] for op in block.ops}
     for value, op in last.items():
-        if op is not None:
+        if op is not None and isinstance(value.type, VariableType):
             dying[op].append(value)
     return dying
 
 
 def is_permanent(value: SSAValue) -> bool:
     return isinstance(value.owner, VertexOp) and value.owner.is_permanent
+
+
+def is_protected(value: SSAValue) -> bool:
+    """Whether the next run needs the variable as it is."""
+    return is_permanent(value) and not (
+        isinstance(value.owner, ParameterOp) and value.owner.is_assigned
+    )
 
 
 def address_of(value: SSAValue) -> int:
@@ -45,12 +63,20 @@ def address_of(value: SSAValue) -> int:
 
 @dataclass(eq=False)
 class Buffer:
-    """Variables that follow each other at one address, from step `first` to step `last`."""
+    """Variables that follow each other at one address."""
 
     values: list[SSAValue]
-    first: int
-    last: int
+    spans: list[list[int]]
+    """The first and last step of each life. A function's variables have one for each call."""
     permanent: bool = False
+
+    @property
+    def first(self) -> int:
+        return self.spans[0][0]
+
+    @property
+    def last(self) -> int:
+        return self.spans[-1][1]
 
     @property
     def layout(self) -> Layout:
@@ -58,7 +84,7 @@ class Buffer:
 
 
 class Liveness:
-    """The program as numbered steps, in which a loop's body appears once."""
+    """The program as numbered steps, with a loop's body once and a function's at each call."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.steps: list[Operation] = []
@@ -69,17 +95,24 @@ class Liveness:
         self._visit(module.body.block)
         for buffer in self.buffers:
             if buffer.permanent:
-                buffer.first, buffer.last = 0, len(self.steps) - 1
+                buffer.spans = [[0, len(self.steps) - 1]]
 
     def _visit(self, block: Block) -> None:
         for op, dying in deaths(block).items():
             self.steps.append(op)
-            reusable = [value for value in dying if not is_permanent(value)]
+            reusable = [value for value in dying if not is_protected(value)]
             if isinstance(op, LoopOp):
                 self._visit_loop(op, reusable)
+            elif isinstance(op, FunctionOp):
+                if not any(isinstance(use.operation, CallOp) for use in op.function.uses):
+                    self._visit_function(op)  # its variables need addresses all the same
             else:
                 for number, result in enumerate(op.results):
                     self._define(result, None if number else self._overwritten(op, reusable))
+                if isinstance(op, CallOp):
+                    self._visit_function(op.callee)
+                for region in op.regions:
+                    self._visit(region.block)
             for value in dying:
                 self._extend(value)
 
@@ -90,6 +123,11 @@ class Liveness:
             return operand
         self.refused_inplace.append(op)
         return None
+
+    def _visit_function(self, op: FunctionOp) -> None:
+        for argument in op.variables:
+            self._define(argument, None)
+        self._visit(op.body.block)
 
     def _visit_loop(self, op: LoopOp, reusable: list[SSAValue]) -> None:
         uses = list(uses_within(op))
@@ -104,13 +142,17 @@ class Liveness:
             self._extend(value)
 
     def _define(self, value: SSAValue, after: SSAValue | None) -> None:
+        step = len(self.steps) - 1
+        if value in self._buffer_of:
+            if after is None:
+                self._buffer_of[value].spans.append([step, step])
+            return
         if after is None:
-            step = len(self.steps) - 1
-            self.buffers.append(buffer := Buffer([], step, step, is_permanent(value)))
+            self.buffers.append(buffer := Buffer([], [[step, step]], is_permanent(value)))
         else:
             buffer = self._buffer_of[after]
         buffer.values.append(value)
         self._buffer_of[value] = buffer
 
     def _extend(self, value: SSAValue) -> None:
-        self._buffer_of[value].last = len(self.steps) - 1
+        self._buffer_of[value].spans[-1][1] = len(self.steps) - 1

@@ -66,7 +66,7 @@ def memory_usage(module: ModuleOp) -> MemoryUsage:
 
     there = [buffer for buffer in buffers if _is_on(buffer.layout, int(top.argmax()))]
     peak = int(_by_step(there, [b.layout.tile_bytes for b in there], max(steps, 1)).argmax())
-    live = [_describe(buffer) for buffer in there if buffer.first <= peak <= buffer.last]
+    live = [_describe(buffer) for buffer in there if any(a <= peak <= b for a, b in buffer.spans)]
     live.sort(key=lambda variable: -variable.tile_bytes)
     return MemoryUsage(target, top + target.reserved_bytes, total, live)
 
@@ -78,8 +78,9 @@ def _is_on(layout: Layout, tile: int) -> bool:
 def _by_step(buffers: list[Buffer], sizes: list[int], steps: int) -> Array:
     change = [0] * (steps + 1)
     for buffer, size in zip(buffers, sizes, strict=True):
-        change[buffer.first] += size
-        change[buffer.last + 1] -= size
+        for first, last in buffer.spans:
+            change[first] += size
+            change[last + 1] -= size
     return np.cumsum(change)[:-1]
 
 
@@ -92,11 +93,11 @@ def _describe(buffer: Buffer) -> LiveVariable:
 
 def find_overlap(module: ModuleOp) -> tuple[LiveVariable, LiveVariable] | None:
     """Two variables that are live at once and share bytes on some tile, if there are any."""
-    liveness = Liveness(module)
-    buffers = [buffer for buffer in liveness.buffers if buffer.layout.tile_bytes]
+    lives = [(b, span) for b in Liveness(module).buffers if b.layout.tile_bytes for span in b.spans]
+    buffers = [buffer for buffer, _ in lives]
     rows = [
-        (b.first, b.last + 1, *b.layout.tile_span, address, address + b.layout.tile_bytes)
-        for b in buffers
+        (first, last + 1, *b.layout.tile_span, address, address + b.layout.tile_bytes)
+        for b, (first, last) in lives
         for address in (address_of(b.values[0]),)
     ]
     boxes = np.array(rows, np.int64).reshape(-1, 3, 2)

@@ -29,6 +29,14 @@ def require(condition: object, message: str) -> None:
         raise VerifyException(message)
 
 
+def yielded(region: Region, terminator: type[IRDLOperation]) -> list[SSAValue]:
+    """The operands of the op that ends a region of one block."""
+    last = region.block.last_op if len(region.blocks) == 1 else None
+    require(isinstance(last, terminator), f"the body must end with {terminator.name}")
+    assert last is not None
+    return list(last.operands)
+
+
 def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> DenseArrayBase[Any]:
     sizes = [int(item is not None) for item in positional[: len(definitions)]]
     sizes += [0] * (len(definitions) - len(sizes))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.builder import Builder
@@ -19,7 +19,6 @@ from ..dialects.views import (
     Chain,
     Transpose,
     View,
-    apply_chain,
     chain_shape,
     invert_chain,
     simplify_chain,
@@ -29,6 +28,8 @@ from ..target.dtypes import Shape
 from .pending import Part, Pending, source_spec
 from .vertex_builder import VertexBuilder
 
+Creator = Callable[[Layout, Chain], SSAValue]
+"""Makes a variable with this layout, which holds these views of a tensor."""
 Lowering = Callable[["Emitter", Any], Pending | Sequence[Pending]]
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 
@@ -43,6 +44,17 @@ def lowers(*op_classes: type[Operation]) -> Callable[[_Lowering], _Lowering]:
     return register
 
 
+class Stored(NamedTuple):
+    """A tensor as a variable, and the views of the variable that give the tensor."""
+
+    variable: SSAValue
+    views: Chain
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.variable)
+
+
 class Emitter(VertexBuilder):
     """Inputs and constants go to the tiles when first needed, in the form that is needed."""
 
@@ -53,11 +65,16 @@ class Emitter(VertexBuilder):
         super().__init__(Builder(InsertPoint.at_end(top)), module.location, target_of(module))
         self.memory_limit = memory_share * self.target.tile_bytes
         self.lowered: list[Operation] = []
+        self.functions: dict[SSAValue, tuple[SSAValue, list[Stored], list[Stored]]] = {}
+        """For each function: its vertex function, and how that holds arguments and results."""
+        self.assigned: list[SSAValue] = []
+        """Each parameter that changes, followed by its new value."""
         self._top = top
         self._outermost = InsertPoint.at_end(top)
         self._pending: dict[SSAValue, Pending] = {}
-        self._stored: dict[SSAValue, tuple[SSAValue, Chain]] = {}
-        """For an input or a constant: its variable, and the views of it that give the tensor."""
+        self._creators: dict[SSAValue, Creator] = {}
+        self._required: list[SSAValue] = []
+        self._stored: dict[SSAValue, Stored] = {}
 
     def __getitem__(self, tensor: SSAValue) -> Pending:
         return self._pending[tensor]
@@ -67,6 +84,7 @@ class Emitter(VertexBuilder):
 
     def lower_block(self, block: Block) -> None:
         """Puts vertex ops before each op that has a lowering, and notes the op in `lowered`."""
+        around = self.location
         for op in list(block.ops):
             self.location = op.location
             if block is self._top:
@@ -84,6 +102,7 @@ class Emitter(VertexBuilder):
                 )
             )
             self.lowered.append(op)
+        self.location = around
 
     @staticmethod
     def _empty_results(op: Operation) -> list[Pending]:
@@ -124,6 +143,46 @@ class Emitter(VertexBuilder):
         ]
         return self.exchange(layout, [part.source for part in parts], pieces, pending.fill)
 
+    def place_invariant(self, pending: Pending, layout: Layout) -> SSAValue:
+        """As `place`, but outside the loops in which the sources do not change."""
+        point = self.inserter.insertion_point
+        while isinstance(loop := point.block.parent_op(), ipu.LoopOp):
+            if any(
+                loop.is_ancestor(part.source.owner) and not _is_constant(part)
+                for part in pending.parts
+            ):
+                break
+            point = InsertPoint.before(loop)
+        with self.at(point):
+            return self.place(pending, layout)
+
+    def place_like(self, pending: Pending, model: Stored) -> SSAValue:
+        """The tensor as a variable that holds it just as `model` holds its own."""
+        to_variable = invert_chain(model.layout.shape, model.views) or ()
+        return self.place(self.view(pending, *to_variable), model.layout)
+
+    def scalar(self, tensor: SSAValue) -> SSAValue:
+        """A variable for a tensor of rank 0."""
+        return self.place(self[tensor], self.spread(spec_of(tensor)))
+
+    def settle(self, pending: Pending) -> Stored:
+        """The tensor in one variable that holds nothing else: where it lies already, if it does."""
+        part = pending.only_part and self.resolve(pending.only_part)
+        if not part or invert_chain(layout_of(part.source).shape, part.views) is None:
+            part = self.joined(pending).parts[0]
+        return Stored(part.source, part.views)
+
+    def defer(self, tensor: SSAValue, create: Creator, always: bool = False) -> Pending:
+        """A tensor whose variable is created for its first reader, or `always`, in any case."""
+        self._creators[tensor] = create
+        self._required += [tensor] if always else []
+        return Pending.of(tensor)
+
+    def stored(self, tensor: SSAValue) -> Stored:
+        """Where a deferred tensor lies."""
+        self.resolve(Pending.of(tensor).parts[0])
+        return self._stored[tensor]
+
     def is_on_tiles(self, part: Part) -> bool:
         return isinstance(part.source.type, VariableType) or part.source in self._stored
 
@@ -139,19 +198,35 @@ class Emitter(VertexBuilder):
 
     def _store(self, part: Part, wanted: Layout | None) -> None:
         shape, dtype = source_spec(part.source)
-        views = _reordering_prefix(shape, part.views)
+        # A scalar stays one, as it may be a loop's counter or its condition.
+        views = _reordering_prefix(shape, part.views) if shape else ()
         if wanted is None or views != part.views or _is_wasteful(wanted):
             wanted = self.spread(Spec(chain_shape(shape, views), dtype))
-        source, types = part.source.owner, [VariableType(wanted)]
-        if isinstance(source, ipu.InputOp):
-            op = vertex.InputOp.make([], types, tensor=source.tensor, shape=shape, views=views)
-        else:
-            assert isinstance(source, ipu.ConstantOp)
-            op = vertex.ConstantOp.make([], types, value=apply_chain(source.value.array, views))
-        here = self.inserter.insertion_point
-        with self.at(here if here.block is self._top else self._outermost):
-            self.insert(op)
-        self._stored[part.source] = op.result, invert_chain(shape, views) or ()
+        variable = self._creators[part.source](wanted, views)
+        self._stored[part.source] = Stored(variable, invert_chain(shape, views) or ())
+
+    @property
+    def top_level(self) -> InsertPoint:
+        """The latest point outside all regions that comes before the insertion point."""
+        point = self.inserter.insertion_point
+        while point.block is not self._top and (around := point.block.parent_op()) is not None:
+            point = InsertPoint.before(around)
+        # A serial loop's body is built before it has an op around it.
+        return point if point.block is self._top else self._outermost
+
+    def finish(self) -> None:
+        """Ends the program, and erases the ops that were lowered."""
+        for tensor in self._required:
+            self.stored(tensor)
+        if self.assigned:
+            self._top.add_op(vertex.AssignOp.make(self.assigned))
+        for op in reversed(self.lowered):
+            op.detach()
+            op.erase(safe_erase=False)
+
+
+def _is_constant(part: Part) -> bool:
+    return isinstance(part.source.owner, ipu.ConstantOp)
 
 
 def _reordering_prefix(shape: Shape, views: Chain) -> Chain:

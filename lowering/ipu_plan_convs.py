@@ -22,7 +22,7 @@ def is_weight(value: SSAValue) -> bool:
         if op.view.inverse(spec_of(op.input).shape) is None:
             return False
         value = op.input
-    return value.has_one_use() and isinstance(value.owner, ipu.ConstantOp)
+    return value.has_one_use() and isinstance(value.owner, ipu.ConstantOp | ipu.ParameterOp)
 
 
 def problem_of(op: ipu.ProductOp) -> Problem:

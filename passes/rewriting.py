@@ -1,15 +1,15 @@
 """What the passes share: rules over one op class, and the removal of dead ops."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
-from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
+from ..dialects.effects import is_pure
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.module import node_of
 from ..errors import InvalidInputError, UnsupportedError
@@ -19,7 +19,7 @@ Rule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None
 
 
 @contextmanager
-def blamed_on(op: Operation) -> Iterator[None]:
+def blamed_on(op: Operation) -> Generator[None]:
     """Turns a refusal that is raised inside into an error that names the node of `op`."""
     try:
         yield
@@ -59,7 +59,7 @@ def apply_rules(
 
 
 def is_dead(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results) and op.has_trait(Pure)
+    return all(result.first_use is None for result in op.results) and is_pure(op)
 
 
 def erase_dead_ops(root: Operation) -> None:

@@ -1,19 +1,19 @@
 """The checked run, which defines what a program means: each variable lies at its address."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import singledispatchmethod
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..analysis.liveness import address_of, deaths, is_permanent
+from ..analysis.liveness import address_of, deaths, is_protected
 from ..codelets.base import Site
 from ..dialects import vertex
 from ..dialects.vertex import layout_of
-from ..dialects.views import apply_chain
 from ..target.dtypes import INT32, Array
 from .common import Assembler, as_results, failure
+from .host import Host
 from .tile_memory import TileMemory
 
 
@@ -27,9 +27,8 @@ def _origins(layout: vertex.Layout, axis: int) -> Array:
 class CheckedRun:
     """One run. Results hold poison before their op reads, and variables once they are dead."""
 
-    def __init__(self, module: ModuleOp, inputs: Mapping[str, Array]) -> None:
-        self._module, self._inputs = module, inputs
-        self._outputs: dict[str, Array] = {}
+    def __init__(self, module: ModuleOp, host: Host) -> None:
+        self._module, self._host = module, host
         ops = [op for op in module.walk() if isinstance(op, vertex.VertexOp)]
         variables = [variable for op in ops for variable in op.variables]
         tiles = max((layout_of(v).tile_span[1] for v in variables), default=0)
@@ -38,10 +37,11 @@ class CheckedRun:
         for op in ops:
             if isinstance(op, vertex.ConstantOp):
                 self._store(op.result, op.value.array)
+            elif isinstance(op, vertex.ParameterOp):
+                self._store(op.result, *host.serve(op))
 
-    def run(self) -> dict[str, Array]:
+    def run(self) -> None:
         self._run_block(self._module.body.block)
-        return self._outputs
 
     def _load(self, variable: SSAValue) -> Array:
         return self.memory.load(layout_of(variable), address_of(variable))
@@ -51,7 +51,7 @@ class CheckedRun:
 
     def _poison(self, variables: Sequence[SSAValue]) -> None:
         for variable in variables:
-            if not is_permanent(variable):
+            if not is_protected(variable):
                 self.memory.poison(layout_of(variable), address_of(variable))
 
     def _run_block(self, block: Block) -> list[Array]:
@@ -75,16 +75,23 @@ class CheckedRun:
 
     @singledispatchmethod
     def _execute(self, op: Operation, dying: list[SSAValue]) -> None:
-        assert isinstance(op, vertex.ConstantOp), f"cannot run {op.name}"
+        assert isinstance(op, vertex.ConstantOp | vertex.FunctionOp), f"cannot run {op.name}"
 
     @_execute.register
-    def _input(self, op: vertex.InputOp, dying: list[SSAValue]) -> None:
-        self._store(op.result, apply_chain(self._inputs[op.tensor.data], op.views.data))
-
-    @_execute.register
-    def _output(self, op: vertex.OutputOp, dying: list[SSAValue]) -> None:
-        self._outputs[op.tensor.data] = apply_chain(self._load(op.value), op.views.data).copy()
+    def _transfer(self, op: vertex.TransferOp, dying: list[SSAValue]) -> None:
+        if isinstance(op, vertex.ParameterOp):
+            return
+        sent = op.sent
+        if isinstance(op, vertex.AssignOp):
+            self._put(op.operands[::2], self._take(sent, dying))
+            sent, dying = op.operands[::2], []
+        try:
+            results = self._host.serve(op, *map(self._load, sent))
+        except IndexError as error:
+            raise failure(op, error) from None
         self._poison(dying)
+        for variable, value in zip(op.results, results, strict=True):
+            self._store(variable, value)
 
     @_execute.register
     def _exchange(self, op: vertex.ExchangeOp, dying: list[SSAValue]) -> None:
@@ -122,7 +129,22 @@ class CheckedRun:
     def _loop(self, op: vertex.LoopOp, dying: list[SSAValue]) -> None:
         captured = {value for inner in op.body.walk() for value in inner.operands}
         self._put(op.results, self._take(op.operands, [v for v in dying if v not in captured]))
-        for iteration in range(op.count.data):
+        for iteration in op.iterations:
+            if op.conditional.data and not self._load(op.results[0]):
+                break
             self._store(op.iteration, np.array(iteration, INT32))
             self._put(op.results, self._run_block(op.body.block))
         self._poison([op.iteration, *(value for value in dying if value in captured)])
+
+    @_execute.register
+    def _if(self, op: vertex.IfOp, dying: list[SSAValue]) -> None:
+        taken = op.then if self._load(op.condition) else op.otherwise
+        results = self._run_block(taken.block)
+        self._poison(dying)
+        self._put(op.results, results)
+
+    @_execute.register
+    def _call(self, op: vertex.CallOp, dying: list[SSAValue]) -> None:
+        body = op.callee.body.block
+        self._put(body.args, self._take(op.arguments, dying))
+        self._put(op.results, self._run_block(body))

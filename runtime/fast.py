@@ -3,13 +3,13 @@
 Each variable is its logical array, in a numbered slot, and most exchanges are views.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial, singledispatchmethod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..analysis.liveness import deaths
 from ..codelets.base import Site
@@ -17,36 +17,13 @@ from ..dialects import vertex
 from ..dialects.dense import compact
 from ..dialects.vertex import layout_of
 from ..dialects.views import Broadcast, apply_chain
-from ..target.dtypes import INT32, Array
-from .common import Assembler, failure
+from ..target.dtypes import Array
+from .calls import Body, Call, Slots, branch, copy, execute, invoke, loop, unwrap
+from .common import Assembler
+from .host import Host
 from .ownership import Ownership
 
-Slots: TypeAlias = list[Any]
 _HEAP_BYTES = 31 << 20
-
-
-class Call(NamedTuple):
-    op: Operation
-    function: Callable[..., Any]
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    """With any number but one, the function returns a sequence."""
-    frees: list[int]
-
-
-def execute(calls: Sequence[Call], slots: Slots) -> None:
-    for op, function, reads, writes, frees in calls:
-        try:
-            result = function(*[slots[slot] for slot in reads])
-        except IndexError as error:
-            raise failure(op, error) from None
-        if len(writes) == 1:
-            slots[writes[0]] = result
-        else:
-            for slot, value in zip(writes, result, strict=True):
-                slots[slot] = value
-        for slot in frees:
-            slots[slot] = None
 
 
 def _keep_heap() -> None:
@@ -66,10 +43,6 @@ def _same(array: Array) -> Array:
     return array
 
 
-def _copy(array: Array) -> Array:
-    return array.copy("K")
-
-
 def _dense(array: Array) -> Array:
     """Row-major, unless that would expand a broadcast."""
     return np.asarray(array, order="C") if compact(array).size == array.size else array
@@ -78,32 +51,27 @@ def _dense(array: Array) -> Array:
 class FastProgram:
     """Prepared once, and safe to run from several threads: each run has its own slots."""
 
-    _SLOTS = 0
-    """The slot that holds the list of slots, for the calls that run a region."""
+    _SLOTS, _HOST = 0, 1
+    """The slots that hold the list of slots, for the calls that run a region, and the host."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._initial: Slots = [None]
+        self._initial: Slots = [None, None]
         self._slot: dict[SSAValue, int] = {}
-        self._inputs: list[tuple[str, int]] = []
-        self._outputs: dict[str, int] = {}
         self._read: set[int] = set()
         self._top = module.body.block
         self._calls = self._prepare(self._top)
         self._ready_constants()
         _keep_heap()
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, host: Host) -> None:
         slots = self._initial.copy()
-        for name, slot in self._inputs:
-            slots[slot] = inputs[name]
-        slots[self._SLOTS] = slots
+        slots[self._SLOTS], slots[self._HOST] = slots, host
         try:
             execute(self._calls, slots)
-            return {name: slots[slot] for name, slot in self._outputs.items()}
         finally:
             slots.clear()
 
-    def _new_slot(self, value: SSAValue | None = None, constant: Array | None = None) -> int:
+    def _new_slot(self, value: SSAValue | None = None, constant: Array | Body | None = None) -> int:
         self._initial.append(constant)
         if value is not None:
             self._slot[value] = len(self._initial) - 1
@@ -127,7 +95,9 @@ class FastProgram:
             if (call := self._translate(op, owners)) is not None and not self._folded(call):
                 calls.append(call)
                 self._read.update(call.reads)
-                call.frees.extend(self._slot[value] for value in dying)
+                call.frees.extend(
+                    self._slot[value] for value in dying if not self._is_constant(value)
+                )
             owners.bury()
         return calls
 
@@ -154,8 +124,10 @@ class FastProgram:
         """Keeps only the constants that the run reads."""
         originals, self._initial = self._initial, [None] * len(self._initial)
         for slot in self._read:
-            if originals[slot] is not None:
-                self._initial[slot] = _dense(originals[slot])
+            constant = originals[slot]
+            self._initial[slot] = (
+                constant if isinstance(constant, Body | None) else _dense(constant)
+            )
 
     @singledispatchmethod
     def _translate(self, op: Operation, owners: Ownership) -> Call | None:
@@ -164,19 +136,14 @@ class FastProgram:
         return None
 
     @_translate.register
-    def _input(self, op: vertex.InputOp, owners: Ownership) -> Call:
-        self._inputs.append((op.tensor.data, slot := self._new_slot()))
-        return self._call(op, partial(apply_chain, chain=op.views.data), slot)
+    def _transfer(self, op: vertex.TransferOp, owners: Ownership) -> Call:
+        keeps = [_same if owners.take(value) else copy for value in op.sent]
 
-    @_translate.register
-    def _output(self, op: vertex.OutputOp, owners: Ownership) -> Call:
-        views, copy = op.views.data, None if owners.can_overwrite(op.value) else True
+        def transfer(host: Host, *sent: Array) -> Any:
+            return unwrap(host.serve(op, *(keep(x) for keep, x in zip(keeps, sent, strict=True))))
 
-        def hand_over(value: Array) -> Array:
-            return np.array(apply_chain(value, views), copy=copy, order="C")
-
-        self._outputs[op.tensor.data] = slot = self._new_slot()
-        return Call(op, hand_over, (self._slot[op.value],), (slot,), [])
+        reads = (self._HOST, *(self._slot[value] for value in op.sent))
+        return self._call(op, transfer)._replace(reads=reads)
 
     @_translate.register
     def _exchange(self, op: vertex.ExchangeOp, owners: Ownership) -> Call:
@@ -219,40 +186,34 @@ class FastProgram:
     @_translate.register
     def _yield(self, op: vertex.YieldOp, owners: Ownership) -> Call:
         """Hands on arrays that the receiver may overwrite, as a list in one slot."""
-        keeps = [_same if owners.take(value) else _copy for value in op.operands]
+        keeps = [_same if owners.take(value) else copy for value in op.operands]
 
         def gather(*values: Array) -> list[Array]:
             return [keep(value) for keep, value in zip(keeps, values, strict=True)]
 
         return self._call(op, gather)._replace(writes=(self._new_slot(),))
 
-    @_translate.register
-    def _loop(self, op: vertex.LoopOp, owners: Ownership) -> Call:
-        body = _Region(self._prepare(op.body.block), [self._slot[a] for a in op.body.block.args])
-        call = self._call(op, _Loop(body, op.count.data), self._SLOTS)
+    def _body(self, region: Region) -> Body:
+        return Body(self._prepare(region.block), [self._slot[a] for a in region.block.args])
+
+    def _control(self, op: Operation, function: Callable[..., Any], owners: Ownership) -> Call:
         for result in op.results:
             owners.fresh(result)
-        return call
+        return self._call(op, function, self._SLOTS)
 
+    @_translate.register
+    def _loop(self, op: vertex.LoopOp, owners: Ownership) -> Call:
+        run = partial(loop, self._body(op.body), op.iterations, op.conditional.data)
+        return self._control(op, run, owners)
 
-class _Region(NamedTuple):
-    calls: list[Call]
-    arguments: list[int]
+    @_translate.register
+    def _if(self, op: vertex.IfOp, owners: Ownership) -> Call:
+        return self._control(op, partial(branch, *map(self._body, op.regions)), owners)
 
-    def __call__(self, slots: Slots, values: Sequence[Array]) -> list[Array]:
-        """The body owns `values`, and the caller what it yields."""
-        for slot, value in zip(self.arguments, values, strict=True):
-            slots[slot] = value
-        execute(self.calls, slots)
-        return slots[self.calls[-1].writes[0]]
+    @_translate.register
+    def _function(self, op: vertex.FunctionOp, owners: Ownership) -> None:
+        self._new_slot(op.function, self._body(op.body))
 
-
-class _Loop:
-    def __init__(self, body: _Region, count: int) -> None:
-        self.body, self.count = body, count
-
-    def __call__(self, slots: Slots, *initial: Array) -> Array | list[Array]:
-        carried = list(map(_copy, initial))
-        for iteration in range(self.count):
-            carried = self.body(slots, [np.array(iteration, INT32), *carried])
-        return carried[0] if len(carried) == 1 else carried
+    @_translate.register
+    def _invoke(self, op: vertex.CallOp, owners: Ownership) -> Call:
+        return self._control(op, invoke, owners)

@@ -1,21 +1,22 @@
 """Builds `ipu` ops from Python, with inferred result types."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from xdsl.builder import Builder
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...target.dtypes import FLOAT32, Array, DType, kind
+from ...target.dtypes import FLOAT32, INT32, Array, DType, kind
 from ..base import require
-from ..types import spec_of
+from ..types import Spec, spec_of, tensor_type
 from .base import IpuOp
-from .data import ConstantOp, InputOp, IotaOp, OutputOp
+from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
+from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
 from .elementwise import MAP_OPS
 from .indexing import GatherOp
 from .linear import ConvOp, MatMulOp, PoolOp
@@ -24,6 +25,7 @@ from .reduction import NormaliseOp, SoftmaxOp
 from .tensor import Operand, Tensor, constant_of
 
 _Op = TypeVar("_Op", bound=Operation)
+Body: TypeAlias = Callable[..., Sequence[Tensor]]
 
 SMALL_CONSTANT = 1024
 """Up to this many elements, a result with constant operands is computed as it is built."""
@@ -64,6 +66,55 @@ class GraphBuilder:
             op.erase()
             op = ConstantOp.of(value=folded)
         return self.tensor(self.insert(op).results[0])
+
+    def ops(
+        self,
+        op_class: type[IpuOp],
+        *operands: Tensor | None,
+        regions: Sequence[Region] = (),
+        **properties: Any,
+    ) -> list[Tensor]:
+        """Adds an op that has any number of results."""
+        values = [None if operand is None else operand.value for operand in operands]
+        op = self.insert(op_class.of(*values, regions=regions, **properties))
+        return [self.tensor(result) for result in op.results]
+
+    def region(self, arguments: Sequence[Spec], body: Body) -> Region:
+        """While `body` runs, this builder, and so each of its tensors, inserts into the region."""
+        block = Block(arg_types=[tensor_type(*spec) for spec in arguments])
+        outer, self.inserter = self.inserter, Builder(InsertPoint.at_end(block))
+        try:
+            self.ops(YieldOp, *body(*map(self.tensor, block.args)))
+        finally:
+            self.inserter = outer
+        return Region(block)
+
+    def loop(
+        self, count: int | None, initial: Sequence[Tensor], body: Body, conditional: bool = False
+    ) -> list[Tensor]:
+        """`body` takes the iteration and the carried values, and returns their next values."""
+        region = self.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], body)
+        return self.ops(LoopOp, *initial, regions=[region], count=count, conditional=conditional)
+
+    def branch(self, condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
+        return self.ops(
+            IfOp, condition, regions=[self.region([], then), self.region([], otherwise)]
+        )
+
+    def function(self, arguments: Sequence[Spec], body: Body) -> SSAValue:
+        return self.insert(FunctionOp.of(regions=[self.region(arguments, body)])).function
+
+    def call(self, function: SSAValue, *arguments: Tensor) -> list[Tensor]:
+        return self.ops(CallOp, self.tensor(function), *arguments)
+
+    def parameter(self, name: str, value: ArrayLike) -> Tensor:
+        return self.op(ParameterOp, tensor=name, value=value)
+
+    def assign(self, parameter: Tensor, value: Tensor) -> None:
+        self.ops(AssignOp, parameter, value)
+
+    def seed(self, salt: int = 0) -> Tensor:
+        return self.op(SeedOp, salt=salt)
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Tensor:
         return self.op(InputOp, tensor=name, shape=shape, dtype=np.dtype(dtype))

@@ -1,13 +1,14 @@
 """Where tensors come from and go to."""
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
 
 from ...target.dtypes import INT32, Array
 from ..attributes import DTypeAttr, Int, Ints, Text
 from ..base import require
 from ..dense import Dense
-from ..types import Spec
+from ..types import Spec, spec_of
 from .base import IpuOp, PureOp
 
 
@@ -61,4 +62,52 @@ class IotaOp(PureOp):
         return np.arange(self.count.data, dtype=INT32)
 
 
-OPS = (InputOp, OutputOp, ConstantOp, IotaOp)
+@irdl_op_definition
+class ParameterOp(IpuOp):
+    """A named tensor that lasts from run to run, as it is when this run starts."""
+
+    name = "ipu.parameter"
+    result = result_def()
+    tensor = prop_def(Text)
+    value = prop_def(Dense)
+    """What it holds before the first run."""
+
+    def infer(self) -> list[Spec]:
+        require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")
+        return [self.value.data.spec]
+
+
+@irdl_op_definition
+class AssignOp(IpuOp):
+    """Gives a parameter its value for the next run."""
+
+    name = "ipu.assign"
+    parameter = operand_def()
+    value = operand_def()
+
+    def infer(self) -> list[Spec]:
+        require(isinstance(self.parameter.owner, ParameterOp), "only a parameter can be assigned")
+        require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")
+        old, new = spec_of(self.parameter), spec_of(self.value)
+        require(old == new, f"a {old} parameter cannot take a {new}")
+        writers = [
+            u for u in self.parameter.uses if isinstance(u.operation, AssignOp) and not u.index
+        ]
+        require(len(writers) == 1, "a parameter can be assigned only once")
+        return []
+
+
+@irdl_op_definition
+class SeedOp(IpuOp):
+    """A new ui64 scalar each time that it runs, drawn from the executable's seed and `salt`."""
+
+    name = "ipu.seed"
+    result = result_def()
+    salt = prop_def(Int, default_value=Int(0))
+
+    def infer(self) -> list[Spec]:
+        require(self.salt.data >= 0, "the salt cannot be negative")
+        return [Spec((), np.dtype(np.uint64))]
+
+
+OPS = (InputOp, OutputOp, ConstantOp, IotaOp, ParameterOp, AssignOp, SeedOp)

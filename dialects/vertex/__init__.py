@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from . import control, ops
+from . import control, ops, transfers
 from .attributes import (
     CodeletAttr,
     Piece,
@@ -12,27 +12,60 @@ from .attributes import (
     layout_of,
     vertex_name,
 )
-from .control import LoopOp, YieldOp
+from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
-from .ops import ConstantOp, ExchangeOp, InputOp, OutputOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .ops import ConstantOp, ExchangeOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .transfers import (
+    AssignOp,
+    HostLoadOp,
+    HostStoreOp,
+    InboundOp,
+    InputOp,
+    OutboundOp,
+    OutputOp,
+    ParameterOp,
+    RemoteBufferOp,
+    RemoteCodeLoadOp,
+    RemoteLoadOp,
+    RemoteStoreOp,
+    SeedOp,
+    TransferOp,
+)
 
 VERTEX = Dialect(
-    "vertex", [*ops.OPS, *control.OPS], [VariableType, ViewsAttr, PiecesAttr, CodeletAttr]
+    "vertex",
+    [*ops.OPS, *control.OPS, *transfers.OPS],
+    [VariableType, ViewsAttr, PiecesAttr, CodeletAttr],
 )
 
 __all__ = [
     "VERTEX",
+    "AssignOp",
     "Axis",
+    "CallOp",
     "ConstantOp",
     "ExchangeOp",
+    "FunctionOp",
+    "HostLoadOp",
+    "HostStoreOp",
+    "IfOp",
+    "InboundOp",
     "InputOp",
     "Layout",
     "LoopOp",
+    "OutboundOp",
     "OutputOp",
+    "ParameterOp",
     "Piece",
     "PlaceOp",
     "ReadOp",
+    "RemoteBufferOp",
+    "RemoteCodeLoadOp",
+    "RemoteLoadOp",
+    "RemoteStoreOp",
     "RunOp",
+    "SeedOp",
+    "TransferOp",
     "VariableType",
     "VertexOp",
     "YieldOp",

@@ -2,22 +2,40 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
+    operand_def,
+    opt_prop_def,
     prop_def,
     region_def,
+    result_def,
     traits_def,
     var_operand_def,
     var_result_def,
 )
 from xdsl.traits import IsTerminator
 
-from ...target.dtypes import INT32
-from ..attributes import Int
-from ..base import require
+from ...target.dtypes import BOOL, INT32
+from ..attributes import Flag, Int
+from ..base import require, yielded
+from ..effects import HasEffectsOfCode
 from .attributes import VariableType, layout_of
-from .ops import VertexOp, require_complete
+from .ops import ConstantOp, VertexOp, require_complete
+
+
+def _require_alike(what: str, *sides: Sequence[SSAValue]) -> None:
+    layouts = [[layout_of(value) for value in side] for side in sides]
+    require(all(side == layouts[0] for side in layouts), f"{what} must have equal layouts")
+    for layout in layouts[0]:
+        require_complete(layout)
+
+
+def _require_condition(values: Sequence[SSAValue]) -> None:
+    require(
+        values and layout_of(values[0]).spec == ((), BOOL), "the condition must be an i1 scalar"
+    )
 
 
 @irdl_op_definition
@@ -31,16 +49,19 @@ class YieldOp(VertexOp):
 
 @irdl_op_definition
 class LoopOp(VertexOp):
-    """Runs its body `count` times. The body takes the int32 iteration, then the carried values.
+    """Runs its body at most `count` times, and if `conditional`, while its first value is true.
 
-    A carried value and its result are one variable, into which the initial value is copied.
+    The body takes the i32 iteration, then the carried values. A carried value and its result are
+    one variable, into which the initial value is copied.
     """
 
     name = "vertex.loop"
     initial = var_operand_def(VariableType)
     final = var_result_def(VariableType)
-    count = prop_def(Int)
+    count = opt_prop_def(Int)
+    conditional = prop_def(Flag, default_value=Flag(False))
     body = region_def("single_block")
+    traits = traits_def(HasEffectsOfCode())
 
     @property
     def variables(self) -> Sequence[SSAValue]:
@@ -55,24 +76,83 @@ class LoopOp(VertexOp):
         return self.body.block.args[1:]
 
     @property
-    def yielded(self) -> Sequence[SSAValue]:
-        last = self.body.block.last_op
-        require(isinstance(last, YieldOp), "the body must end with vertex.yield")
-        assert last is not None
-        return list(last.operands)
+    def iterations(self) -> range:
+        """All that there can be."""
+        return range(self.count.data if self.count else 2**31)
 
     def check(self) -> None:
-        require(self.count.data >= 0, "the count cannot be negative")
+        require(self.count or self.conditional.data, "a loop needs a count or a condition")
+        require(not self.count or self.count.data >= 0, "the count cannot be negative")
         counts = self.body.block.args and layout_of(self.iteration).spec == ((), INT32)
         require(counts, "the body's first argument must be an i32 scalar")
-        sides = (self.operands, self.carried, self.yielded, self.results)
-        layouts = [[layout_of(value) for value in side] for side in sides]
+        sides = self.operands, self.carried, yielded(self.body, YieldOp), self.results
+        _require_alike("initial values, arguments, yielded values and results", *sides)
+        if self.conditional.data:
+            _require_condition(self.operands)
+
+
+@irdl_op_definition
+class IfOp(VertexOp):
+    name = "vertex.if"
+    condition = operand_def(VariableType)
+    outputs = var_result_def(VariableType)
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+    traits = traits_def(HasEffectsOfCode())
+
+    def check(self) -> None:
+        _require_condition(self.operands)
+        branches = (yielded(region, YieldOp) for region in self.regions)
+        _require_alike("yielded values and results", self.results, *branches)
         require(
-            all(side == layouts[0] for side in layouts),
-            "initial values, arguments, yielded values and results must have equal layouts",
+            not (self.then.block.args or self.otherwise.block.args), "a branch has no arguments"
         )
-        for layout in layouts[0]:
-            require_complete(layout)
 
 
-OPS = (YieldOp, LoopOp)
+@irdl_op_definition
+class FunctionOp(VertexOp):
+    """A body over fixed variables. A call copies its arguments in and its results out."""
+
+    name = "vertex.function"
+    function = result_def(FunctionType)
+    body = region_def("single_block")
+    traits = traits_def(HasEffectsOfCode())
+
+    @property
+    def variables(self) -> Sequence[SSAValue]:
+        return self.body.block.args
+
+    def check(self) -> None:
+        yielded(self.body, YieldOp)
+        for value in (value for op in self.body.walk() for value in op.operands):
+            shared = isinstance(value.owner, ConstantOp | FunctionOp)
+            require(shared or self.is_ancestor(value.owner), "a function cannot capture a variable")
+
+
+def callee_of(function: SSAValue) -> FunctionOp:
+    require(isinstance(function.owner, FunctionOp), "the first operand must be a vertex.function")
+    assert isinstance(function.owner, FunctionOp)
+    return function.owner
+
+
+@irdl_op_definition
+class CallOp(VertexOp):
+    name = "vertex.call"
+    function = operand_def(FunctionType)
+    arguments = var_operand_def(VariableType)
+    outputs = var_result_def(VariableType)
+    traits = traits_def(HasEffectsOfCode())
+
+    @property
+    def callee(self) -> FunctionOp:
+        return callee_of(self.function)
+
+    def check(self) -> None:
+        body = self.callee.body
+        _require_alike("the arguments and the function's own", self.arguments, body.block.args)
+        _require_alike(
+            "the results and what the function yields", self.results, yielded(body, YieldOp)
+        )
+
+
+OPS = (YieldOp, LoopOp, IfOp, FunctionOp, CallOp)

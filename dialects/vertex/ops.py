@@ -21,13 +21,13 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...target.dtypes import Shape
-from ..attributes import Int, Ints, Text
+from ..attributes import Int, Ints
 from ..base import BaseOp, parse_value, require
 from ..dense import Dense
 from ..module import target_of
 from ..types import Spec, spec_of
-from ..views import chain_shape, invert_chain
-from .attributes import CodeletAttr, Piece, PiecesAttr, VariableType, ViewsAttr, layout_of
+from ..views import chain_shape
+from .attributes import CodeletAttr, Piece, PiecesAttr, VariableType, layout_of
 from .layout import ALIGNMENT, Layout
 from .signatures import check_field, result_layouts, signature_of
 
@@ -66,47 +66,6 @@ class VertexOp(BaseOp):
 
 def require_complete(layout: Layout) -> None:
     require(layout.combiner is None, "partials must be reduced first")
-
-
-@irdl_op_definition
-class InputOp(VertexOp):
-    """The host writes a variable with these `views` of an input of `shape`."""
-
-    name = "vertex.input"
-    result = result_def(VariableType)
-    tensor = prop_def(Text)
-    shape = prop_def(Ints)
-    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
-
-    @property
-    def spec(self) -> Spec:
-        return Spec(self.shape.data, layout_of(self.result).dtype)
-
-    def check(self) -> None:
-        layout, viewed = layout_of(self.result), chain_shape(self.shape.data, self.views.data)
-        require(viewed == layout.shape, f"an input of {list(viewed)} cannot fill a {layout.spec}")
-        require_complete(layout)
-
-
-@irdl_op_definition
-class OutputOp(VertexOp):
-    """The host reads a variable, and returns these `views` of it, which only reorder it."""
-
-    name = "vertex.output"
-    value = operand_def(VariableType)
-    tensor = prop_def(Text)
-    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
-
-    @property
-    def spec(self) -> Spec:
-        layout = layout_of(self.value)
-        return Spec(chain_shape(layout.shape, self.views.data), layout.dtype)
-
-    def check(self) -> None:
-        layout = layout_of(self.value)
-        require_complete(layout)
-        reorders = invert_chain(layout.shape, self.views.data) is not None
-        require(reorders, "the host cannot slice or broadcast an output")
 
 
 @irdl_op_definition
@@ -290,4 +249,4 @@ def _require_same_value(spec: Spec, layout: Layout) -> None:
     require_complete(layout)
 
 
-OPS = (InputOp, OutputOp, ConstantOp, ExchangeOp, RunOp, PlaceOp, ReadOp)
+OPS = (ConstantOp, ExchangeOp, RunOp, PlaceOp, ReadOp)

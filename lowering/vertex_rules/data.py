@@ -1,18 +1,15 @@
-"""Inputs, outputs, constants, and the bridge from ops that are on the tiles already."""
+"""Constants, and the bridge from ops that are on the tiles already."""
+
+from xdsl.ir import SSAValue
 
 from ...codelets.elementwise import Iota
 from ...dialects import ipu, vertex
 from ...dialects.dense import compact
 from ...dialects.types import spec_of
-from ...dialects.vertex import layout_of
-from ...dialects.views import invert_chain
+from ...dialects.vertex import Layout, VariableType, layout_of
+from ...dialects.views import Chain, apply_chain
 from ..emitter import Emitter, lowers
 from ..pending import Pending
-
-
-@lowers(ipu.InputOp)
-def lower_input(emit: Emitter, op: ipu.InputOp) -> Pending:
-    return Pending.of(op.result)
 
 
 @lowers(ipu.ConstantOp)
@@ -20,22 +17,20 @@ def lower_constant(emit: Emitter, op: ipu.ConstantOp) -> Pending:
     data = compact(op.value.array)
     if data.size == 1:
         return Pending(spec_of(op.result), fill=data.reshape(()))
-    return Pending.of(op.result)
+
+    def store(layout: Layout, views: Chain) -> SSAValue:
+        value = apply_chain(op.value.array, views)
+        with emit.at(emit.top_level):
+            return emit.insert(
+                vertex.ConstantOp.make([], [VariableType(layout)], value=value)
+            ).result
+
+    return emit.defer(op.result, store)
 
 
 @lowers(ipu.IotaOp)
 def lower_iota(emit: Emitter, op: ipu.IotaOp) -> Pending:
     return Pending.of(emit.generate(Iota(), emit.spread(spec_of(op.result))))
-
-
-@lowers(ipu.OutputOp)
-def lower_output(emit: Emitter, op: ipu.OutputOp) -> list[Pending]:
-    value = emit[op.value]
-    part = value.only_part and emit.resolve(value.only_part)
-    if not part or invert_chain(layout_of(part.source).shape, part.views) is None:
-        part = emit.joined(value).parts[0]
-    emit.insert(vertex.OutputOp.make([part.source], tensor=op.tensor, views=part.views))
-    return []
 
 
 @lowers(vertex.PlaceOp)

@@ -1,0 +1,92 @@
+"""Streams to and from the host, and remote buffers. These ops keep their order."""
+
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, result_def
+
+from ..attributes import DTypeAttr, Ints, Text
+from ..base import require
+from ..remote import RemoteBuffer, check_access
+from ..types import Spec, spec_of
+from .base import IpuOp
+from .control import FunctionOp
+
+
+@irdl_op_definition
+class HostLoadOp(IpuOp):
+    """The next item of a stream. A run is given all the items, along a first axis."""
+
+    name = "ipu.host_load"
+    result = result_def()
+    stream = prop_def(Text)
+    shape = prop_def(Ints)
+    dtype = prop_def(DTypeAttr)
+
+    def infer(self) -> list[Spec]:
+        require(min(self.shape.data, default=0) >= 0, "an extent cannot be negative")
+        return [Spec(self.shape.data, self.dtype.data)]
+
+
+@irdl_op_definition
+class HostStoreOp(IpuOp):
+    """Adds an item to a stream. A run returns all the items, along a first axis."""
+
+    name = "ipu.host_store"
+    value = operand_def()
+    stream = prop_def(Text)
+
+    def infer(self) -> list[Spec]:
+        spec_of(self.value)
+        return []
+
+
+@irdl_op_definition
+class RemoteBufferOp(RemoteBuffer, IpuOp):
+    name = "ipu.remote_buffer"
+
+    def infer(self) -> list[Spec]:
+        self.check_declaration()
+        return []
+
+
+@irdl_op_definition
+class RemoteLoadOp(IpuOp):
+    """Slot `offset` of a remote buffer, or its first."""
+
+    name = "ipu.remote_load"
+    offset = opt_operand_def()
+    result = result_def()
+    buffer = prop_def(Text)
+    shape = prop_def(Ints)
+    dtype = prop_def(DTypeAttr)
+
+    def infer(self) -> list[Spec]:
+        item = Spec(self.shape.data, self.dtype.data)
+        check_access(self, self.buffer.data, item, self.offset and spec_of(self.offset))
+        return [item]
+
+
+@irdl_op_definition
+class RemoteStoreOp(IpuOp):
+    name = "ipu.remote_store"
+    value = operand_def()
+    offset = opt_operand_def()
+    buffer = prop_def(Text)
+
+    def infer(self) -> list[Spec]:
+        offset = self.offset and spec_of(self.offset)
+        check_access(self, self.buffer.data, spec_of(self.value), offset)
+        return []
+
+
+@irdl_op_definition
+class RemoteCodeLoadOp(IpuOp):
+    """Brings a function's code on to the chip. It changes no value."""
+
+    name = "ipu.remote_code_load"
+    function = operand_def()
+
+    def infer(self) -> list[Spec]:
+        require(isinstance(self.function.owner, FunctionOp), "the operand must be an ipu.function")
+        return []
+
+
+OPS = (HostLoadOp, HostStoreOp, RemoteBufferOp, RemoteLoadOp, RemoteStoreOp, RemoteCodeLoadOp)

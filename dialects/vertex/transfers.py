@@ -1,0 +1,221 @@
+"""The ops through which the tiles meet the host and the state that outlasts a run.
+
+The host may reorder a tensor as it goes to the tiles: a variable holds its `views`. On the way
+back, `views` lead from the variable to the tensor.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
+
+from ..attributes import Int, Ints, Text
+from ..base import require
+from ..dense import Dense
+from ..remote import RemoteBuffer, check_access
+from ..types import Spec
+from ..views import chain_shape, invert_chain
+from .attributes import VariableType, ViewsAttr, layout_of
+from .control import callee_of
+from .ops import VertexOp, require_complete
+
+
+class TransferOp(VertexOp):
+    """The host reads the whole of each variable in `sent`, and then writes each result."""
+
+    @property
+    def sent(self) -> Sequence[SSAValue]:
+        return [value for value in self.operands if isinstance(value.type, VariableType)]
+
+    def check(self) -> None:
+        for variable in (*self.sent, *self.results):
+            require_complete(layout_of(variable))
+
+
+class InboundOp(TransferOp):
+    """Writes a variable with these `views` of a tensor of `shape`."""
+
+    result = result_def(VariableType)
+    shape = prop_def(Ints)
+    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape.data, layout_of(self.result).dtype)
+
+    def check(self) -> None:
+        super().check()
+        layout, viewed = layout_of(self.result), chain_shape(self.shape.data, self.views.data)
+        require(viewed == layout.shape, f"an input of {list(viewed)} cannot fill a {layout.spec}")
+
+
+class OutboundOp(TransferOp):
+    """Reads a variable, and takes these `views` of it, which only reorder it."""
+
+    value = operand_def(VariableType)
+    views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
+
+    @property
+    def spec(self) -> Spec:
+        layout = layout_of(self.value)
+        return Spec(chain_shape(layout.shape, self.views.data), layout.dtype)
+
+    def check(self) -> None:
+        super().check()
+        reorders = invert_chain(layout_of(self.value).shape, self.views.data) is not None
+        require(reorders, "the host cannot slice or broadcast an output")
+
+
+@irdl_op_definition
+class InputOp(InboundOp):
+    name = "vertex.input"
+    tensor = prop_def(Text)
+
+
+@irdl_op_definition
+class OutputOp(OutboundOp):
+    name = "vertex.output"
+    tensor = prop_def(Text)
+
+
+@irdl_op_definition
+class HostLoadOp(InboundOp):
+    """The next item of a stream."""
+
+    name = "vertex.host_load"
+    stream = prop_def(Text)
+
+
+@irdl_op_definition
+class HostStoreOp(OutboundOp):
+    name = "vertex.host_store"
+    stream = prop_def(Text)
+
+
+@irdl_op_definition
+class RemoteBufferOp(RemoteBuffer, TransferOp):
+    name = "vertex.remote_buffer"
+
+    def check(self) -> None:
+        self.check_declaration()
+
+
+@irdl_op_definition
+class RemoteLoadOp(InboundOp):
+    name = "vertex.remote_load"
+    offset = opt_operand_def(VariableType)
+    buffer = prop_def(Text)
+
+    def check(self) -> None:
+        super().check()
+        check_access(self, self.buffer.data, self.spec, self.offset and layout_of(self.offset).spec)
+
+
+@irdl_op_definition
+class RemoteStoreOp(OutboundOp):
+    name = "vertex.remote_store"
+    value = operand_def(VariableType)  # again, as inherited operands would come last
+    offset = opt_operand_def(VariableType)
+    buffer = prop_def(Text)
+
+    def check(self) -> None:
+        super().check()
+        check_access(self, self.buffer.data, self.spec, self.offset and layout_of(self.offset).spec)
+
+
+@irdl_op_definition
+class RemoteCodeLoadOp(TransferOp):
+    name = "vertex.remote_code_load"
+    function = operand_def(FunctionType)
+
+    def check(self) -> None:
+        callee_of(self.function)
+
+
+@irdl_op_definition
+class SeedOp(TransferOp):
+    """A new 64-bit seed each time that it runs."""
+
+    name = "vertex.seed"
+    result = result_def(VariableType)
+    salt = prop_def(Int, default_value=Int(0))
+
+    def check(self) -> None:
+        require(layout_of(self.result).spec == ((), np.uint64), "a seed must be a ui64 scalar")
+        require(self.salt.data >= 0, "the salt cannot be negative")
+
+
+@irdl_op_definition
+class ParameterOp(InboundOp):
+    """A variable that keeps its value from run to run. `value` is the first, before the `views`."""
+
+    name = "vertex.parameter"
+    tensor = prop_def(Text)
+    value = prop_def(Dense)
+
+    @property
+    def is_permanent(self) -> bool:
+        return True
+
+    @property
+    def is_assigned(self) -> bool:
+        users = ((use.operation, use.index) for use in self.result.uses)
+        return any(isinstance(op, AssignOp) and index % 2 == 0 for op, index in users)
+
+    def check(self) -> None:
+        super().check()
+        require(self.value.data.spec == self.spec, f"the value must be a {self.spec}")
+        reorders = invert_chain(self.shape.data, self.views.data) is not None
+        require(reorders, "a parameter cannot be sliced or broadcast")
+
+
+@irdl_op_definition
+class AssignOp(TransferOp):
+    """Ends a program: `%parameter, %new value, …`. A value that lies there already is not copied.
+
+    It does not read the parameters, so an op before it may overwrite them.
+    """
+
+    name = "vertex.assign"
+    pairs = var_operand_def(VariableType)
+
+    @property
+    def parameters(self) -> list[ParameterOp]:
+        return [op for value in self.operands[::2] if isinstance(op := value.owner, ParameterOp)]
+
+    @property
+    def sent(self) -> Sequence[SSAValue]:
+        return self.operands[1::2]
+
+    def check(self) -> None:
+        distinct = len(set(self.parameters)) * 2 == len(self.operands)
+        require(distinct, "expected distinct parameters, each followed by its new value")
+        top_level = self.parent is self.parameters[0].parent if self.parameters else True
+        require(self.next_op is None and top_level, "it must be the last op of the program")
+        for parameter, value in zip(self.parameters, self.sent, strict=True):
+            alike = layout_of(parameter.result) == layout_of(value)
+            require(alike, f"the new value of {parameter.tensor.data!r} must have its layout")
+
+
+OPS = (
+    InputOp,
+    OutputOp,
+    HostLoadOp,
+    HostStoreOp,
+    RemoteBufferOp,
+    RemoteLoadOp,
+    RemoteStoreOp,
+    RemoteCodeLoadOp,
+    SeedOp,
+    ParameterOp,
+    AssignOp,
+)

@@ -1,0 +1,73 @@
+"""What comes from the host, and goes to it."""
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import ipu, vertex
+from ...dialects.types import Spec, spec_of
+from ...dialects.vertex import Layout, VariableType
+from ...dialects.views import Chain
+from ..emitter import Emitter, lowers
+from ..pending import Pending
+
+_INBOUND: dict[type[Operation], type[vertex.InboundOp]] = {
+    ipu.InputOp: vertex.InputOp,
+    ipu.ParameterOp: vertex.ParameterOp,
+    ipu.HostLoadOp: vertex.HostLoadOp,
+    ipu.RemoteLoadOp: vertex.RemoteLoadOp,
+}
+_OUTBOUND: dict[type[Operation], type[vertex.OutboundOp]] = {
+    ipu.OutputOp: vertex.OutputOp,
+    ipu.HostStoreOp: vertex.HostStoreOp,
+    ipu.RemoteStoreOp: vertex.RemoteStoreOp,
+}
+
+
+@lowers(*_INBOUND)
+def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> Pending:
+    offset = [emit.scalar(operand) for operand in op.operands]
+    properties = op.settings() | {"shape": spec_of(op.results[0]).shape, "dtype": None}
+
+    def receive(layout: Layout, views: Chain) -> SSAValue:
+        new = _INBOUND[type(op)].make(offset, [VariableType(layout)], views=views, **properties)
+        # An input or a parameter can wait for its first reader. The rest keep their order.
+        can_wait = isinstance(op, ipu.InputOp | ipu.ParameterOp)
+        with emit.at(emit.top_level if can_wait else InsertPoint.before(op)):
+            emit.insert(new).location = op.location
+        return new.result
+
+    return emit.defer(op.results[0], receive, always=True)
+
+
+@lowers(*_OUTBOUND)
+def lower_outbound(emit: Emitter, op: ipu.IpuOp) -> list[Pending]:
+    variable, views = emit.settle(emit[op.operands[0]])
+    offset = [emit.scalar(operand) for operand in op.operands[1:]]
+    emit.insert(_OUTBOUND[type(op)].make([variable, *offset], views=views, **op.settings()))
+    return []
+
+
+@lowers(ipu.RemoteBufferOp)
+def lower_remote_buffer(emit: Emitter, op: ipu.RemoteBufferOp) -> list[Pending]:
+    emit.insert(vertex.RemoteBufferOp.make(**op.settings()))
+    return []
+
+
+@lowers(ipu.RemoteCodeLoadOp)
+def lower_remote_code_load(emit: Emitter, op: ipu.RemoteCodeLoadOp) -> list[Pending]:
+    emit.insert(vertex.RemoteCodeLoadOp.make([emit.functions[op.function][0]]))
+    return []
+
+
+@lowers(ipu.SeedOp)
+def lower_seed(emit: Emitter, op: ipu.SeedOp) -> Pending:
+    type = VariableType(emit.spread(Spec((), np.dtype(np.uint64))))
+    return Pending.of(emit.insert(vertex.SeedOp.make([], [type], **op.settings())).result)
+
+
+@lowers(ipu.AssignOp)
+def lower_assign(emit: Emitter, op: ipu.AssignOp) -> list[Pending]:
+    parameter = emit.stored(op.parameter)
+    emit.assigned += parameter.variable, emit.place_like(emit[op.value], parameter)
+    return []

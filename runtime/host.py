@@ -1,0 +1,116 @@
+"""The host's side of a run: inputs, outputs, streams, and the state that outlasts the run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import singledispatchmethod
+
+import numpy as np
+
+from ..dialects import vertex
+from ..dialects.views import apply_chain
+from ..target.dtypes import Array
+
+
+@dataclass(frozen=True)
+class State:
+    """Its arrays are replaced, never changed, so a run that fails leaves no trace."""
+
+    parameters: Mapping[str, Array]
+    """As the tiles hold them: after the views of their ops."""
+    slots: Mapping[tuple[str, int], Array] = field(default_factory=dict[tuple[str, int], Array])
+    """What has been stored in the remote buffers."""
+    seed: int = 0
+    seeds_drawn: int = 0
+
+
+class Host:
+    """Serves one run."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Array],
+        state: State,
+        buffers: Mapping[str, vertex.RemoteBufferOp],
+    ) -> None:
+        self.outputs: dict[str, Array] = {}
+        self.stored: dict[str, list[Array]] = defaultdict(list)
+        self._inputs, self._before, self._buffers = inputs, state, buffers
+        self._loaded: dict[str, int] = defaultdict(int)
+        self._parameters, self._slots = dict(state.parameters), dict(state.slots)
+        self._seeds_drawn = state.seeds_drawn
+
+    @property
+    def state(self) -> State:
+        changed = {"parameters": self._parameters, "slots": self._slots}
+        return replace(self._before, seeds_drawn=self._seeds_drawn, **changed)
+
+    @singledispatchmethod
+    def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:
+        """The results of a transfer, which must not be changed. The host may keep `sent`.
+
+        Raises IndexError for what does not exist.
+        """
+        return ()
+
+    @serve.register
+    def _input(self, op: vertex.InputOp) -> Sequence[Array]:
+        return (apply_chain(self._inputs[op.tensor.data], op.views.data),)
+
+    @serve.register
+    def _output(self, op: vertex.OutputOp, value: Array) -> Sequence[Array]:
+        self.outputs[op.tensor.data] = np.asarray(apply_chain(value, op.views.data), order="C")
+        return ()
+
+    @serve.register
+    def _host_load(self, op: vertex.HostLoadOp) -> Sequence[Array]:
+        name = op.stream.data
+        items, position = self._inputs[name], self._loaded[name]
+        if position == len(items):
+            raise IndexError(f"the stream {name!r} has no more than its {position} items")
+        self._loaded[name] += 1
+        return (apply_chain(items[position, ...], op.views.data),)
+
+    @serve.register
+    def _host_store(self, op: vertex.HostStoreOp, value: Array) -> Sequence[Array]:
+        self.stored[op.stream.data].append(apply_chain(value, op.views.data))
+        return ()
+
+    def _slot(self, name: str, offset: Array | None) -> tuple[str, int]:
+        slot, count = 0 if offset is None else int(offset), self._buffers[name].slots.data
+        if not 0 <= slot < count:
+            raise IndexError(f"the remote buffer {name!r} has {count} slots, and no slot {slot}")
+        return name, slot
+
+    @serve.register
+    def _remote_load(self, op: vertex.RemoteLoadOp, offset: Array | None = None) -> Sequence[Array]:
+        name, slot = self._slot(op.buffer.data, offset)
+        if (item := self._slots.get((name, slot))) is None:
+            initial = self._buffers[name].value
+            item = np.zeros(*op.spec) if initial is None else initial.array[slot, ...]
+        return (apply_chain(item, op.views.data),)
+
+    @serve.register
+    def _remote_store(
+        self, op: vertex.RemoteStoreOp, value: Array, offset: Array | None = None
+    ) -> Sequence[Array]:
+        self._slots[self._slot(op.buffer.data, offset)] = apply_chain(value, op.views.data)
+        return ()
+
+    @serve.register
+    def _seed(self, op: vertex.SeedOp) -> Sequence[Array]:
+        self._seeds_drawn += 1
+        entropy = np.random.SeedSequence(
+            self._before.seed, spawn_key=(op.salt.data, self._seeds_drawn)
+        )
+        return (entropy.generate_state(1, np.uint64).reshape(()),)
+
+    @serve.register
+    def _parameter(self, op: vertex.ParameterOp) -> Sequence[Array]:
+        return (self._parameters[op.tensor.data],)
+
+    @serve.register
+    def _assign(self, op: vertex.AssignOp, *values: Array) -> Sequence[Array]:
+        for parameter, value in zip(op.parameters, values, strict=True):
+            self._parameters[parameter.tensor.data] = np.asarray(value, order="C")
+        return ()
