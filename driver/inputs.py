@@ -1,13 +1,18 @@
 """A caller's inputs and weights, checked, and converted where nothing is lost."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Attribute
 
-from ..dialects.types import Spec
+from ..dialects.onnx import MapType, OptionalType, SequenceType
+from ..dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
+from ..dialects.types import Spec, numpy_dtype
 from ..errors import InvalidInputError
-from ..target.dtypes import ELEMENTS, Array, DType, kind
+from ..runtime.host_values import convert
+from ..target.dtypes import Array, DType, Shape, kind
 
 
 def check_names(given: Collection[str], expected: Collection[str], complete: bool = True) -> None:
@@ -39,35 +44,58 @@ def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) ->
     return {name: _conform_one(f"weight {name!r}", given[name], parameters[name]) for name in given}
 
 
+def conform_host(name: str, value: Any, type: Attribute) -> Any:
+    """An input that only the host reads, which may have any of ONNX's types."""
+    return _conform_value(f"input {name!r}", value, type)
+
+
+def _conform_value(what: str, value: Any, type: Attribute) -> Any:
+    given = value.__class__.__name__
+    match type:
+        case OptionalType():
+            return None if value is None else _conform_value(what, value, type.element)
+        case SequenceType():
+            if not isinstance(cast(object, value), list | tuple):
+                raise InvalidInputError(f"{what} is a sequence, so it must be a list, not {given}")
+            return [
+                _conform_value(f"item {index} of {what}", item, type.element)
+                for index, item in enumerate(value)
+            ]
+        case MapType():
+            if not isinstance(cast(object, value), Mapping):
+                raise InvalidInputError(f"{what} is a map, so it must be a dict, not {given}")
+            keys = Spec((), numpy_dtype(type.key))
+            return {
+                _conform_one(f"key {key!r} of {what}", key, keys).item(): _conform_value(
+                    f"entry {key!r} of {what}", item, type.element
+                )
+                for key, item in value.items()
+            }
+        case _:
+            dtype = dtype_of(type)
+            return value if dtype is None else _conform_tensor(what, value, shape_of(type), dtype)
+
+
 def _conform_one(what: str, value: Any, spec: Spec, stacked: bool = False) -> Array:
-    extents = ["items"] * stacked + list(map(str, spec.shape))
-    wanted = f"{what} must be {spec.dtype} of shape [{', '.join(extents)}]"
+    shape = (DYNAMIC_INDEX,) * stacked + spec.shape
+    return _conform_tensor(what, value, shape, spec.dtype, "items")
+
+
+def _conform_tensor(
+    what: str, value: Any, shape: Shape | None, dtype: DType, open_extent: str = "?"
+) -> Array:
+    wanted = f"{what} must be {'strings' if kind(dtype) == 's' else dtype}"
+    if shape is not None:
+        extents = (open_extent if extent == DYNAMIC_INDEX else str(extent) for extent in shape)
+        wanted += f" of shape [{', '.join(extents)}]"
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInputError(f"{wanted}, but it is no array: {error}") from None
-    if array.ndim != len(extents) or array.shape[stacked:] != spec.shape:
+    if contradicts(tensor_of(shape, dtype), tensor_of(array.shape, dtype)):
         raise InvalidInputError(f"{wanted}, but its shape is {list(array.shape)}")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if array.dtype == spec.dtype:
-        return array
-    if (converted := _convert(array, spec.dtype)) is None:
+    if (converted := convert(array, dtype)) is None:
         raise InvalidInputError(f"{wanted}, and its {array.dtype} values do not convert safely")
     return converted
-
-
-def _convert(array: Array, dtype: DType) -> Array | None:
-    """Floats may be rounded, but not overflow. Any other conversion must be exact."""
-    if kind(dtype) == "s":
-        return array.astype(str).astype(object) if array.dtype.kind in "US" else None
-    if array.dtype not in ELEMENTS or kind(array.dtype) not in "biuf":
-        return None
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-        if kind(array.dtype) == kind(dtype) == "f":
-            safe = np.array_equal(np.isfinite(array), np.isfinite(converted))
-        else:
-            restored = converted.astype(array.dtype)
-            safe = np.array_equal(restored, array) and np.array_equal(converted < 0, array < 0)
-    return converted if safe else None

@@ -1,112 +1,79 @@
-"""Evaluates `onnx` ops on numpy arrays, through `onnx.reference` where that is right.
+"""Evaluates `onnx` and `host` ops on numpy, for host functions and for constant folding.
 
-A tensor is an array, a sequence a list, and an empty optional None.
+A tensor is an array, a sequence a list, a map a dict, and an empty optional None. Another dialect
+adds its ops with `prepares`.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Block, Operation
+from xdsl.traits import IsTerminator
 
-from ..dialects import onnx
-from ..dialects.module import node_of
-from ..dialects.onnx import OnnxOp
-from ..dialects.onnx.types import contradicts, dtype_of, tensor_of
-from ..errors import ExecutionError
-from ..target.dtypes import Array, kind
+from ..dialects.onnx import CustomOp, OnnxOp
+from ..target.dtypes import Array
+from .host_functions import lookup_op
+from .host_plan import NodeError, Plan, failure, prepare, preparer_of
+from .host_plan import prepares as prepares
+from .host_random import GENERATOR
+from .host_standard import is_implemented, prepare_standard
+from .host_values import map_arrays, read_only
+
+for _family in ("control", "indexing", "python"):
+    import_module(f".host_{_family}", __package__)
+
+
+def run_block(
+    block: Block, arguments: Sequence[Any], random: np.random.Generator | None = None
+) -> list[Any]:
+    """What the block yields, in storage that the caller owns. Random ops draw from `random`.
+
+    The block is prepared on its first run, and must not change after that.
+    """
+    # On the block itself, as a weak table would keep alive the keys that its plans refer to.
+    plan: Plan = vars(block).get("_plan") or vars(block).setdefault("_plan", Plan(block))
+    inputs = [np.asarray(value) if isinstance(value, np.generic) else value for value in arguments]
+    token = GENERATOR.set(random)
+    try:
+        results = plan.run(map_arrays(read_only, inputs), {})
+    finally:
+        GENERATOR.reset(token)
+    handed_out: set[int] = set()
+
+    def owned(array: Array) -> Array:
+        # Arguments and constants are read-only, and so is every view of them.
+        storage = id(array if array.base is None else array.base)
+        if not array.flags.writeable or storage in handed_out:
+            return array.copy()
+        handed_out.add(storage)
+        return array
+
+    return map_arrays(owned, results)
 
 
 def evaluate(op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
-    """One value for each of `op.results`, given one for each of `op.operands`.
-
-    The op must be a standard one, without subgraphs.
-    """
+    """One value for each of `op.results`, which may be views. The op must capture nothing."""
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            if (own := _OWN.get(type(op))) is not None:
-                remaining = iter(operands)
-                values = [own(op, *(v and next(remaining) for v in op.positional_operands))]
-            else:
-                values = _by_reference(op, operands)
-            return [_conform(v, result.type) for v, result in zip(values, op.results, strict=True)]
+        with warnings.catch_warnings(action="ignore"):
+            return list(prepare(op)(operands, {}))
+    except NodeError:
+        raise
     except Exception as error:  # The reference raises whatever numpy does.
-        raise ExecutionError(f"{node_of(op)}: {error}") from error
+        raise failure(op, error) from error
 
 
-def _by_reference(op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
-    # Imported late, as they take longer to load than most models take to fold.
-    from onnx.reference import ReferenceEvaluator
+def can_evaluate(op: Operation) -> bool:
+    """Whether the host can run `op`, and all that its regions hold."""
 
-    from ..onnx_io.export import Names, export_node, newest_opsets
+    def is_known(inner: Operation) -> bool:
+        if isinstance(inner, CustomOp):
+            return lookup_op(inner) is not None
+        preparer = preparer_of(inner)
+        if isinstance(inner, OnnxOp) and preparer is prepare_standard:
+            return is_implemented(type(inner))
+        return preparer is not None or inner.has_trait(IsTerminator)
 
-    node = export_node(op, names := Names())
-    feeds = {names[value]: data for value, data in zip(op.operands, operands, strict=True)}
-    evaluator: Any = ReferenceEvaluator(node, opsets=newest_opsets())
-    return evaluator.run([names[result] for result in op.results], feeds)
-
-
-def _conform(value: Any, type: Any) -> Any:
-    """The reference lets numpy promote element types, and returns scalars for rank 0."""
-    if (dtype := dtype_of(type)) is None:
-        return value
-    array = np.asarray(value).astype(dtype, copy=False)
-    if contradicts(found := tensor_of(array.shape, dtype), type):
-        raise ValueError(f"the result is a {found}, not a {type}")
-    return array
-
-
-def _constant(op: onnx.ConstantOp) -> Array:
-    return op.value.array
-
-
-def _constant_of_shape(op: onnx.ConstantOfShapeOp, shape: Array) -> Array:
-    fill = np.zeros((), np.float32) if op.value is None else op.value.array.reshape(())
-    return np.broadcast_to(fill, shape.tolist())
-
-
-def _expand(op: onnx.ExpandOp, data: Array, shape: Array) -> Array:
-    return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape.tolist())))
-
-
-def _divide(op: onnx.DivOp, left: Array, right: Array) -> Array:
-    """Integers round towards zero, and never pass through floats."""
-    if kind(left.dtype) not in "iu":
-        return left / right
-    if not right.all():
-        raise ZeroDivisionError("integer division by zero")
-    return (left - np.fmod(left, right)) // right
-
-
-def _slice(
-    op: onnx.SliceOp,
-    data: Array,
-    starts: Array,
-    ends: Array,
-    axes: Array | None = None,
-    steps: Array | None = None,
-) -> Array:
-    index = [slice(None)] * data.ndim
-    for position, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-        axis = position if axes is None else int(axes[position])
-        # Going backwards from before the first element, ONNX takes that one and numpy none.
-        start = max(start, -data.shape[axis])
-        index[axis] = slice(start, end, 1 if steps is None else int(steps[position]))
-    return data[tuple(index)]
-
-
-def _gather_elements(op: onnx.GatherElementsOp, data: Array, indices: Array) -> Array:
-    index: list[Any] = [*np.indices(indices.shape, sparse=True)]
-    index[op.axis.data] = indices
-    return data[tuple(index)]
-
-
-_OWN: dict[type[OnnxOp], Callable[..., Array]] = {
-    onnx.ConstantOp: _constant,
-    onnx.ConstantOfShapeOp: _constant_of_shape,
-    onnx.DivOp: _divide,
-    onnx.ExpandOp: _expand,
-    onnx.GatherElementsOp: _gather_elements,
-    onnx.SliceOp: _slice,
-}
-"""Where the reference is wrong, or would copy what can be a view."""
+    return all(map(is_known, op.walk()))
