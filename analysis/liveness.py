@@ -71,14 +71,6 @@ class Buffer:
     permanent: bool = False
 
     @property
-    def first(self) -> int:
-        return self.spans[0][0]
-
-    @property
-    def last(self) -> int:
-        return self.spans[-1][1]
-
-    @property
     def layout(self) -> Layout:
         return layout_of(self.values[0])
 
@@ -106,8 +98,8 @@ class Liveness:
             elif isinstance(op, FunctionOp):
                 if not any(isinstance(use.operation, CallOp) for use in op.function.uses):
                     self._visit_function(op)  # its variables need addresses all the same
-            else:
-                for number, result in enumerate(op.results):
+            elif isinstance(op, VertexOp):
+                for number, result in enumerate(op.variables):
                     self._define(result, None if number else self._overwritten(op, reusable))
                 if isinstance(op, CallOp):
                     self._visit_function(op.callee)

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
 
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
 from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array
-from .inputs import conform, conform_weights
+from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
 from .options import check_seed
 from .pipeline import PHASE_NAMES
@@ -32,8 +33,13 @@ class Executable:
         return dict(self._program.inputs)
 
     @property
+    def host_inputs(self) -> dict[str, Attribute]:
+        """The ONNX type of each input that only the host reads, and that `inputs` leaves out."""
+        return dict(self._program.host_inputs)
+
+    @property
     def outputs(self) -> dict[str, Spec]:
-        """The `shape` and `dtype` of each output."""
+        """The `shape` and `dtype` of each output that comes from the tiles."""
         return dict(self._program.outputs)
 
     @property
@@ -53,11 +59,16 @@ class Executable:
         layout, address or lifetime shows in its result.
         """
         if not isinstance(cast(object, inputs), Mapping | None):
+            keys = [*self.inputs, *self.streams, *self.host_inputs]
             raise InvalidInputError(
-                f"the inputs must be a dict with the keys {[*self.inputs, *self.streams]}, "
-                f"not {type(inputs).__name__}"
+                f"the inputs must be a dict with the keys {keys}, not {type(inputs).__name__}"
             )
-        return self._program.run(conform(inputs or {}, self.inputs, self.streams), checked)
+        given, for_host = inputs or {}, self.host_inputs
+        check_names(given, [*self.inputs, *self.streams, *for_host])
+        for_tiles = {name: value for name, value in given.items() if name not in for_host}
+        values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams)
+        values |= {name: conform_host(name, given[name], type) for name, type in for_host.items()}
+        return self._program.run(values, checked)
 
     def weights(self) -> dict[str, Array]:
         """The present value of each parameter, as arrays that the caller owns."""

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ..dialects import host
 from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of, set_phase
 from ..dialects.types import is_static
@@ -19,6 +20,14 @@ from . import registry
 from .options import DECLARATIONS, Options
 
 
+def device_ops(root: Operation) -> Iterator[Operation]:
+    """The ops under `root`, without those inside host code."""
+    for op in (op for region in root.regions for block in region.blocks for op in block.ops):
+        yield op
+        if op.regions and not isinstance(op, host.CodeOp):
+            yield from device_ops(op)
+
+
 @dataclass(frozen=True)
 class Phase:
     name: str
@@ -27,10 +36,12 @@ class Phase:
     """The dialects that may remain at its end."""
 
     def illegal_ops(self, root: Operation) -> Iterator[Operation]:
-        for op in (op for region in root.regions for block in region.blocks for op in block.ops):
-            if op.dialect_name() in self.leaves:
-                yield from self.illegal_ops(op)
+        for op in device_ops(root):
+            if isinstance(op, host.RegionOp):
+                legal = "onnx" in self.leaves
             else:
+                legal = op.dialect_name() in (*self.leaves, "host")
+            if not legal:
                 yield op
 
 
@@ -43,6 +54,7 @@ PHASES = (
     Phase(
         "ipu",
         (
+            "host-extract",
             "onnx-to-ipu",
             "ipu-decompose",
             "ipu-simplify",
@@ -83,8 +95,12 @@ def phases_done(module: ModuleOp) -> int:
             f"the module records the phase {recorded!r}; the phases are {', '.join(PHASE_NAMES)}"
         )
     claimed = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
-    present = {op.dialect_name() for op in module.walk()}
-    lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), 0)
+    present = {op.dialect_name() for op in device_ops(module)}
+    if any(isinstance(op, host.RegionOp) for op in module.walk()):
+        present.add("onnx")
+    # A program for the host alone is finished once it has been extracted.
+    rest = len(PHASE_NAMES) - 1 if present else 0
+    lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), rest)
     # Addresses speak for themselves, and those written by hand are kept.
     may_be_done = claimed > lowest or PHASE_NAMES[lowest] == "vertex"
     return lowest + (may_be_done and not any(map(_is_unfinished, module.walk())))

@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint
 
 from ..dialects import ipu, vertex
 from ..dialects.ipu.base import PureOp
-from ..dialects.module import target_of
+from ..dialects.module import node_of, target_of
 from ..dialects.types import Spec, spec_of
 from ..dialects.vertex import Layout, Piece, VariableType, layout_of
 from ..dialects.views import (
@@ -23,6 +23,7 @@ from ..dialects.views import (
     invert_chain,
     simplify_chain,
 )
+from ..errors import UnsupportedError
 from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
 from .pending import Part, Pending, source_spec
@@ -91,6 +92,8 @@ class Emitter(VertexBuilder):
                 self._outermost = InsertPoint.before(op)
             lowering = next(filter(None, map(self.LOWERINGS.get, type(op).__mro__)), None)
             if lowering is None:
+                if isinstance(op, ipu.IpuOp):
+                    raise UnsupportedError(f"{node_of(op)}: {op.name} has no lowering to vertices")
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     self.lower_block(inner)
                 continue

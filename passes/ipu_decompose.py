@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.composite import DetachOp
 from ..dialects.ipu.expansion import CompositeOp
+from ..dialects.overwrites import drop_illegal_overwrites
 from .rewriting import apply_rules
 
 
@@ -24,6 +25,7 @@ class IpuDecompose(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {CompositeOp: [self._expand]})
+        drop_illegal_overwrites(op)
 
     def _expand(self, op: CompositeOp, graph: GraphBuilder) -> Tensor | Sequence[Tensor] | None:
         if self.keep_detach and isinstance(op, DetachOp):

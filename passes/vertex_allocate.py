@@ -1,6 +1,7 @@
 """Gives every variable its address."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from xdsl.context import Context
@@ -27,23 +28,24 @@ def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
         (b for b in buffers if not b.permanent), key=lambda b: -b.layout.tile_bytes
     )
     # What is placed so far: first and last step, lowest tile and one past the highest, bytes.
-    first, last, low, high, start, end = np.zeros((6, len(temporaries)), np.int64)
-    for count, buffer in enumerate(temporaries):
+    first, last, low, high, start, end = np.zeros(
+        (6, sum(len(b.spans) for b in temporaries)), np.int64
+    )
+    count = 0
+    for buffer in temporaries:
         layout, size = buffer.layout, buffer.layout.tile_bytes
         lowest, beyond = layout.tile_span
-        live = np.flatnonzero((first[:count] <= buffer.last) & (last[:count] >= buffer.first))
+        meets = ((first[:count] <= b) & (last[:count] >= a) for a, b in buffer.spans)
+        live = np.flatnonzero(reduce(np.logical_or, meets))
         rivals = live[(low[live] < beyond) & (high[live] > lowest)]
         rivals = rivals[np.argsort(start[rivals], kind="stable")]
         free_from = np.maximum.accumulate(np.append(floor[tile_key(layout)].max(), end[rivals]))
         fits = np.append(free_from[:-1] + size <= start[rivals], True)
         addresses[buffer] = address = int(free_from[fits.argmax()])
-        first[count], last[count], low[count], high[count] = (
-            buffer.first,
-            buffer.last,
-            lowest,
-            beyond,
-        )
-        start[count], end[count] = address, address + size
+        for span in buffer.spans:
+            first[count], last[count], low[count], high[count] = *span, lowest, beyond
+            start[count], end[count] = address, address + size
+            count += 1
     return addresses
 
 

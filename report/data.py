@@ -11,6 +11,7 @@ from ..analysis.cycles import Step, estimate_cycles
 from ..analysis.memory import MemoryUsage, memory_usage
 from ..dialects.module import Node, target_of
 from ..target import Target
+from .host import host_ops, host_transfers
 
 _LARGEST_LIVE = 10
 
@@ -26,7 +27,8 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "work": _work(steps, target),
         "nodes": [_node(node, its_steps) for node, its_steps in by_node.items()],
-        "host_ops": [],
+        "host_ops": host_ops(module),
+        "host_transfers": host_transfers(module),
     }
 
 

@@ -24,6 +24,9 @@ def summary(report: Report) -> str:
         + ", ".join(f"{cycles[part]:,} {part}" for part in ("compute", "exchange", "sync")),
     ]
     lines += [f"host    {_label(op)}: {plain(op['reason'])}" for op in report["host_ops"]]
+    if report["host_ops"]:
+        out, back = (report["host_transfers"][way]["bytes"] for way in ("to_host", "to_device"))
+        lines.append(f"        {out:,} bytes are sent to the host, and {back:,} come back")
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..analysis.liveness import address_of, deaths, is_protected
 from ..codelets.base import Site
 from ..dialects import vertex
+from ..dialects.host import FunctionOp, StepOp
 from ..dialects.vertex import layout_of
 from ..target.dtypes import INT32, Array
 from .common import Assembler, as_results, failure
@@ -75,7 +76,13 @@ class CheckedRun:
 
     @singledispatchmethod
     def _execute(self, op: Operation, dying: list[SSAValue]) -> None:
-        assert isinstance(op, vertex.ConstantOp | vertex.FunctionOp), f"cannot run {op.name}"
+        assert isinstance(op, vertex.ConstantOp | vertex.FunctionOp | FunctionOp), (
+            f"cannot run {op.name}"
+        )
+
+    @_execute.register
+    def _host_step(self, op: StepOp, dying: list[SSAValue]) -> None:
+        self._host.step(op)
 
     @_execute.register
     def _transfer(self, op: vertex.TransferOp, dying: list[SSAValue]) -> None:
@@ -90,7 +97,7 @@ class CheckedRun:
         except IndexError as error:
             raise failure(op, error) from None
         self._poison(dying)
-        for variable, value in zip(op.results, results, strict=True):
+        for variable, value in zip(op.variables, results, strict=True):
             self._store(variable, value)
 
     @_execute.register

@@ -15,6 +15,7 @@ from ..analysis.liveness import deaths
 from ..codelets.base import Site
 from ..dialects import vertex
 from ..dialects.dense import compact
+from ..dialects.host import FunctionOp, StepOp
 from ..dialects.vertex import layout_of
 from ..dialects.views import Broadcast, apply_chain
 from ..target.dtypes import Array
@@ -143,7 +144,15 @@ class FastProgram:
             return unwrap(host.serve(op, *(keep(x) for keep, x in zip(keeps, sent, strict=True))))
 
         reads = (self._HOST, *(self._slot[value] for value in op.sent))
-        return self._call(op, transfer)._replace(reads=reads)
+        return Call(op, transfer, reads, tuple(map(self._new_slot, op.variables)), [])
+
+    @_translate.register
+    def _host_step(self, op: StepOp, owners: Ownership) -> Call:
+        return Call(op, partial(Host.step, op=op), (self._HOST,), (), [])
+
+    @_translate.register
+    def _host_function(self, op: FunctionOp, owners: Ownership) -> None:
+        return None
 
     @_translate.register
     def _exchange(self, op: vertex.ExchangeOp, owners: Ownership) -> Call:

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import singledispatchmethod
+from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
-from ..dialects import vertex
+from ..dialects import host, vertex
 from ..dialects.views import apply_chain
+from ..errors import Error, ExecutionError
 from ..target.dtypes import Array
 
 
@@ -22,6 +26,17 @@ class State:
     """What has been stored in the remote buffers."""
     seed: int = 0
     seeds_drawn: int = 0
+
+
+def _call(function: host.FunctionOp, arguments: list[Any]) -> list[Any]:
+    # Imported late, as it brings in `onnx`, which a program for the tiles alone does not need.
+    from .host_evaluator import run_block
+
+    try:
+        return run_block(function.body.block, arguments)
+    except Exception as error:  # Host code may be the user's own.
+        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise ExecutionError(f"in the host region {function.label.data!r}: {cause}") from error
 
 
 class Host:
@@ -38,6 +53,7 @@ class Host:
         self._inputs, self._before, self._buffers = inputs, state, buffers
         self._loaded: dict[str, int] = defaultdict(int)
         self._parameters, self._slots = dict(state.parameters), dict(state.slots)
+        self._values: dict[SSAValue, Any] = {}
         self._seeds_drawn = state.seeds_drawn
 
     @property
@@ -95,6 +111,28 @@ class Host:
         self, op: vertex.RemoteStoreOp, value: Array, offset: Array | None = None
     ) -> Sequence[Array]:
         self._slots[self._slot(op.buffer.data, offset)] = apply_chain(value, op.views.data)
+        return ()
+
+    @serve.register
+    def _send(self, op: vertex.SendOp, *values: Array) -> Sequence[Array]:
+        for copy, value, piece in zip(op.results, values, op.pieces.data, strict=True):
+            self._values[copy] = apply_chain(value, piece.views)
+        return ()
+
+    @serve.register
+    def _receive(self, op: vertex.ReceiveOp) -> Sequence[Array]:
+        return [self._values[value] for value in op.operands]
+
+    def step(self, op: host.StepOp) -> Sequence[Array]:
+        """Does what involves no variable."""
+        if isinstance(op, host.InputOp):
+            self._values[op.result] = self._inputs[op.tensor.data]
+        elif isinstance(op, host.OutputOp):
+            self.outputs[op.tensor.data] = deepcopy(self._values[op.value])
+        else:
+            assert isinstance(op, host.CallOp)
+            results = _call(op.callee, [self._values[value] for value in op.arguments])
+            self._values.update(zip(op.results, results, strict=True))
         return ()
 
     @serve.register

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
+from ..dialects.host import InputOp, OutputOp, held_types
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
 from ..errors import InvalidInputError
@@ -34,6 +35,14 @@ class Program:
         self.streams = self._specs(vertex.HostLoadOp, "stream")
         """The type of one item of each stream that the program loads from."""
         self.output_streams = self._specs(vertex.HostStoreOp, "stream")
+        self.host_inputs = {
+            op.tensor.data: held_types([op.result])[0]
+            for op in module.ops
+            if isinstance(op, InputOp) and op.tensor.data not in self.inputs
+        }
+        """The ONNX type of each input that only the host reads."""
+        outputs = (op for op in module.ops if isinstance(op, OutputOp | vertex.OutputOp))
+        self.output_names = [op.tensor.data for op in outputs]
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
@@ -73,7 +82,7 @@ class Program:
             name: np.stack(host.stored[name]) if host.stored[name] else np.empty((0, *shape), dtype)
             for name, (shape, dtype) in self.output_streams.items()
         }
-        return {name: host.outputs[name] for name in self.outputs} | streams
+        return {name: host.outputs[name] for name in self.output_names} | streams
 
     def weights(self) -> dict[str, Array]:
         """A copy of the present value of each parameter."""

@@ -20,10 +20,13 @@ from . import (
 )
 from .base import IpuOp
 from .builder import GraphBuilder
+from .composite import DetachOp, IncrementModOp, InitOp, MatMulToOp, ScaledAddOp, SplitOp
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
+from .elements import gather_elements, scatter_elements, sort
 from .elementwise import MAP_OPS, CastOp, ElementwiseOp, MapOp
-from .indexing import GatherOp
+from .expansion import CompositeOp
+from .indexing import DynamicSliceOp, DynamicUpdateOp, GatherOp, ScatterOp
 from .linear import ConvOp, MatMulOp, PoolOp, ProductOp
 from .movement import (
     BroadcastOp,
@@ -36,16 +39,32 @@ from .movement import (
     ViewOp,
 )
 from .plan import Plan, PlanAttr
+from .random import BitCastOp, RandomOp
 from .reduction import NormaliseOp, ReduceOp, RowOp, SoftmaxOp
+from .sampling import DropoutOp, RandomNormalOp, RandomUniformOp
 from .serialisation import Serialisation, SerialisationAttr
+from .sorting import CumulateOp, SortOp
+from .statistics import REDUCE_OPS, GroupNormOp, NllOp, ReduceMedianOp
 from .tensor import Tensor, constant_of, viewed_source
 from .transfers import (
     HostLoadOp,
     HostStoreOp,
+    ReceiveOp,
     RemoteBufferOp,
     RemoteCodeLoadOp,
     RemoteLoadOp,
     RemoteStoreOp,
+    SendOp,
+)
+from .updates import (
+    AccumulateOp,
+    AccumulatorScaleOp,
+    AccumulatorZeroOp,
+    AdamUpdaterOp,
+    AdamVarUpdateOp,
+    CopyVarUpdateOp,
+    LambSquareOp,
+    SparseAccumulateOp,
 )
 
 _FAMILIES = (
@@ -72,27 +91,47 @@ IPU = Dialect(
 __all__ = [
     "IPU",
     "MAP_OPS",
+    "REDUCE_OPS",
+    "AccumulateOp",
+    "AccumulatorScaleOp",
+    "AccumulatorZeroOp",
+    "AdamUpdaterOp",
+    "AdamVarUpdateOp",
     "AssignOp",
+    "BitCastOp",
     "BroadcastOp",
     "CallOp",
     "CastOp",
+    "CompositeOp",
     "ConcatOp",
     "ConstantOp",
     "ConvOp",
+    "CopyVarUpdateOp",
+    "CumulateOp",
+    "DetachOp",
+    "DropoutOp",
+    "DynamicSliceOp",
+    "DynamicUpdateOp",
     "ElementwiseOp",
     "FlipOp",
     "FunctionOp",
     "GatherOp",
     "GraphBuilder",
+    "GroupNormOp",
     "HostLoadOp",
     "HostStoreOp",
     "IfOp",
+    "IncrementModOp",
+    "InitOp",
     "InputOp",
     "IotaOp",
     "IpuOp",
+    "LambSquareOp",
     "LoopOp",
     "MapOp",
     "MatMulOp",
+    "MatMulToOp",
+    "NllOp",
     "NormaliseOp",
     "OutputOp",
     "PadOp",
@@ -101,6 +140,11 @@ __all__ = [
     "PlanAttr",
     "PoolOp",
     "ProductOp",
+    "RandomNormalOp",
+    "RandomOp",
+    "RandomUniformOp",
+    "ReceiveOp",
+    "ReduceMedianOp",
     "ReduceOp",
     "RemoteBufferOp",
     "RemoteCodeLoadOp",
@@ -108,14 +152,23 @@ __all__ = [
     "RemoteStoreOp",
     "ReshapeOp",
     "RowOp",
+    "ScaledAddOp",
+    "ScatterOp",
     "SeedOp",
+    "SendOp",
     "Serialisation",
     "SliceOp",
     "SoftmaxOp",
+    "SortOp",
+    "SparseAccumulateOp",
+    "SplitOp",
     "Tensor",
     "TransposeOp",
     "ViewOp",
     "YieldOp",
     "constant_of",
+    "gather_elements",
+    "scatter_elements",
+    "sort",
     "viewed_source",
 ]

@@ -1,9 +1,22 @@
 """Streams to and from the host, and remote buffers. These ops keep their order."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, result_def
+from collections.abc import Sequence
+from typing import Any, Self
+
+from xdsl.ir import Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+    var_result_def,
+)
 
 from ..attributes import DTypeAttr, Ints, Text
 from ..base import require
+from ..host import ValueType, held_types
 from ..remote import RemoteBuffer, check_access
 from ..types import Spec, spec_of
 from .base import IpuOp
@@ -89,4 +102,44 @@ class RemoteCodeLoadOp(IpuOp):
         return []
 
 
-OPS = (HostLoadOp, HostStoreOp, RemoteBufferOp, RemoteLoadOp, RemoteStoreOp, RemoteCodeLoadOp)
+@irdl_op_definition
+class SendOp(IpuOp):
+    """Copies tensors to the host, in one transfer."""
+
+    name = "ipu.send"
+    values = var_operand_def()
+    copies = var_result_def(ValueType)
+
+    @classmethod
+    def of(
+        cls, *operands: SSAValue | None, regions: Sequence[Region] = (), **properties: Any
+    ) -> Self:
+        return cls.make(operands, [ValueType(x.type) for x in operands if x is not None])
+
+    def verify_(self) -> None:
+        sent, held = map(spec_of, self.operands), map(spec_of, held_types(self.results))
+        require(list(sent) == list(held), "each result must hold the type of its operand")
+
+
+@irdl_op_definition
+class ReceiveOp(IpuOp):
+    """Copies host values to new tensors, in one transfer."""
+
+    name = "ipu.receive"
+    values = var_operand_def(ValueType)
+    copies = var_result_def()
+
+    def infer(self) -> list[Spec]:
+        return [spec_of(type) for type in held_types(self.operands)]
+
+
+OPS = (
+    SendOp,
+    ReceiveOp,
+    HostLoadOp,
+    HostStoreOp,
+    RemoteBufferOp,
+    RemoteLoadOp,
+    RemoteStoreOp,
+    RemoteCodeLoadOp,
+)

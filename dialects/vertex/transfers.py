@@ -16,28 +16,30 @@ from xdsl.irdl import (
     prop_def,
     result_def,
     var_operand_def,
+    var_result_def,
 )
 
 from ..attributes import Int, Ints, Text
 from ..base import require
 from ..dense import Dense
+from ..host import ValueType, held_types
 from ..remote import RemoteBuffer, check_access
-from ..types import Spec
+from ..types import Spec, spec_of
 from ..views import chain_shape, invert_chain
-from .attributes import VariableType, ViewsAttr, layout_of
+from .attributes import PiecesAttr, VariableType, ViewsAttr, layout_of
 from .control import callee_of
 from .ops import VertexOp, require_complete
 
 
 class TransferOp(VertexOp):
-    """The host reads the whole of each variable in `sent`, and then writes each result."""
+    """The host reads the whole of each variable in `sent`, and then writes each of `variables`."""
 
     @property
     def sent(self) -> Sequence[SSAValue]:
         return [value for value in self.operands if isinstance(value.type, VariableType)]
 
     def check(self) -> None:
-        for variable in (*self.sent, *self.results):
+        for variable in (*self.sent, *self.variables):
             require_complete(layout_of(variable))
 
 
@@ -142,6 +144,43 @@ class RemoteCodeLoadOp(TransferOp):
 
 
 @irdl_op_definition
+class SendOp(TransferOp):
+    """Makes a host value of a view of each variable, in one transfer."""
+
+    name = "vertex.send"
+    values = var_operand_def(VariableType)
+    copies = var_result_def(ValueType)
+    pieces = prop_def(PiecesAttr)
+
+    @property
+    def variables(self) -> Sequence[SSAValue]:
+        return ()
+
+    def check(self) -> None:
+        super().check()
+        require(len(self.pieces.data) == len(self.operands), "expected one piece for each operand")
+        pairs = zip(map(layout_of, self.operands), self.pieces.data, strict=True)
+        sent = [Spec(chain_shape(x.shape, piece.views), x.dtype) for x, piece in pairs]
+        held = [spec_of(type) for type in held_types(self.results)]
+        require(sent == held, "each result must hold the type of its piece")
+
+
+@irdl_op_definition
+class ReceiveOp(TransferOp):
+    """Writes a new variable with each host value, in one transfer."""
+
+    name = "vertex.receive"
+    values = var_operand_def(ValueType)
+    copies = var_result_def(VariableType)
+
+    def check(self) -> None:
+        super().check()
+        held = [spec_of(type) for type in held_types(self.operands)]
+        same = held == [layout_of(result).spec for result in self.results]
+        require(same, "each result must have the type that its operand holds")
+
+
+@irdl_op_definition
 class SeedOp(TransferOp):
     """A new 64-bit seed each time that it runs."""
 
@@ -215,6 +254,8 @@ OPS = (
     RemoteLoadOp,
     RemoteStoreOp,
     RemoteCodeLoadOp,
+    SendOp,
+    ReceiveOp,
     SeedOp,
     ParameterOp,
     AssignOp,

@@ -6,7 +6,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
 from ...dialects.types import Spec, spec_of
-from ...dialects.vertex import Layout, VariableType
+from ...dialects.vertex import Layout, Piece, VariableType
 from ...dialects.views import Chain
 from ..emitter import Emitter, lowers
 from ..pending import Pending
@@ -58,6 +58,24 @@ def lower_remote_buffer(emit: Emitter, op: ipu.RemoteBufferOp) -> list[Pending]:
 def lower_remote_code_load(emit: Emitter, op: ipu.RemoteCodeLoadOp) -> list[Pending]:
     emit.insert(vertex.RemoteCodeLoadOp.make([emit.functions[op.function][0]]))
     return []
+
+
+@lowers(ipu.SendOp)
+def lower_send(emit: Emitter, op: ipu.SendOp) -> list[Pending]:
+    sent = [emit.settle(emit[operand]) for operand in op.operands]
+    pieces = [Piece(each.views) for each in sent]
+    new = vertex.SendOp.make([each.variable for each in sent], op.result_types, pieces=pieces)
+    for old, copy in zip(op.results, emit.insert(new).results, strict=True):
+        old.replace_all_uses_with(copy)
+    return []
+
+
+@lowers(ipu.ReceiveOp)
+def lower_receive(emit: Emitter, op: ipu.ReceiveOp) -> list[Pending]:
+    types = [VariableType(emit.spread(spec_of(result))) for result in op.results]
+    return list(
+        map(Pending.of, emit.insert(vertex.ReceiveOp.make(list(op.operands), types)).results)
+    )
 
 
 @lowers(ipu.SeedOp)

@@ -1,0 +1,167 @@
+"""The `host` dialect: the parts of a program that run outside the tiles.
+
+A `host.region` marks such a part. Extraction turns it into a `host.function` and a `host.call` on
+host values, which `send` and `receive` connect with the device.
+"""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import IsTerminator
+
+from .attributes import Text, Texts
+from .base import BaseOp, require, yielded
+
+REASON = "host.reason"
+"""The attribute that says why an op is on the host, if the user did not put it there."""
+
+
+@irdl_attr_definition
+class ValueType(ParametrizedAttribute, TypeAttribute):
+    """A value that lies on the host. It may have any of ONNX's types."""
+
+    name = "host.value"
+    held: Attribute
+
+
+def held_types(values: Sequence[SSAValue]) -> list[Attribute]:
+    types = [value.type for value in values]
+    require(all(isinstance(type, ValueType) for type in types), "expected host values")
+    return [type.held for type in types if isinstance(type, ValueType)]
+
+
+@irdl_op_definition
+class YieldOp(BaseOp):
+    name = "host.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator())
+
+
+def signature_of(body: Region) -> FunctionType:
+    results = [value.type for value in yielded(body, YieldOp)]
+    return FunctionType.from_lists(body.block.arg_types, results)
+
+
+class CodeOp(BaseOp):
+    """Holds `onnx` ops, prints and Python calls, which use no value from outside."""
+
+    label = prop_def(Text)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        for op in self.body.walk():
+            require(not isinstance(op, CodeOp), "host regions cannot nest")
+            require(op.dialect_name() in ("onnx", "host"), f"the host cannot run {op.name}")
+            inside = all(self.is_ancestor(value.owner) for value in op.operands)
+            require(inside, "a value from outside must come in as an argument")
+
+
+@irdl_op_definition
+class RegionOp(CodeOp):
+    """Runs on the host, in program order. Nothing is folded or merged across its edge."""
+
+    name = "host.region"
+    inputs = var_operand_def()
+    outputs = var_result_def()
+
+    def verify_(self) -> None:
+        super().verify_()
+        own = FunctionType.from_lists(self.operand_types, self.result_types)
+        require(own == signature_of(self.body), f"the body must have the type {own}")
+
+
+@irdl_op_definition
+class FunctionOp(CodeOp):
+    name = "host.function"
+    function = result_def(FunctionType)
+
+    def verify_(self) -> None:
+        super().verify_()
+        expected = signature_of(self.body)
+        require(self.function.type == expected, f"the result should be {expected}")
+
+
+@irdl_op_definition
+class PrintOp(BaseOp):
+    """Prints `texts`, with one operand between each two, to "stdout" or "stderr"."""
+
+    name = "host.print"
+    values = var_operand_def()
+    texts = prop_def(Texts)
+    stream = prop_def(Text, default_value=Text("stdout"))
+
+    def verify_(self) -> None:
+        require(
+            len(self.texts.data) == len(self.values) + 1, "expected one more text than operands"
+        )
+        require(self.stream.data in ("stdout", "stderr"), "the stream must be stdout or stderr")
+
+
+@irdl_op_definition
+class PythonOp(BaseOp):
+    """Calls the Python function that is registered under this name."""
+
+    name = "host.python"
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    function = prop_def(Text)
+
+
+class StepOp(BaseOp):
+    """A step that the host takes amid the device's, on host values alone."""
+
+
+@irdl_op_definition
+class CallOp(StepOp):
+    name = "host.call"
+    function = operand_def(FunctionType)
+    arguments = var_operand_def(ValueType)
+    outputs = var_result_def(ValueType)
+
+    @property
+    def callee(self) -> FunctionOp:
+        require(isinstance(self.function.owner, FunctionOp), "it must call a host.function")
+        assert isinstance(self.function.owner, FunctionOp)
+        return self.function.owner
+
+    def verify_(self) -> None:
+        own = FunctionType.from_lists(held_types(self.arguments), held_types(self.results))
+        require(own == self.callee.function.type, f"the function must have the type {own}")
+
+
+@irdl_op_definition
+class InputOp(StepOp):
+    """An input of the program, which does not pass through the tiles."""
+
+    name = "host.input"
+    result = result_def(ValueType)
+    tensor = prop_def(Text)
+
+
+@irdl_op_definition
+class OutputOp(StepOp):
+    name = "host.output"
+    value = operand_def(ValueType)
+    tensor = prop_def(Text)
+
+    def verify_(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp), "it must stand at the top level")
+
+
+HOST = Dialect(
+    "host",
+    [YieldOp, RegionOp, FunctionOp, PrintOp, PythonOp, CallOp, InputOp, OutputOp],
+    [ValueType],
+)
