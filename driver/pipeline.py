@@ -48,7 +48,13 @@ class Phase:
 PHASES = (
     Phase(
         "onnx",
-        ("onnx-fix-shapes", "onnx-freeze-parameters", "onnx-fold", "onnx-expand-functions"),
+        (
+            "onnx-fix-shapes",
+            "onnx-freeze-parameters",
+            "onnx-fold",
+            "onnx-expand-functions",
+            "onnx-place",
+        ),
         leaves=("onnx", "ipu", "vertex"),
     ),
     Phase(
