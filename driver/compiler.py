@@ -51,6 +51,8 @@ def compile(model: Source, **options: Any) -> Executable:
     half_partials: names of nodes that sum in float16, whatever `partials` says.
     memory_share: the share of a tile for one op's temporaries; lowered if the model won't fit.
     host_fallback: whether an op that the tiles cannot run may go to the host.
+    host_nodes: names of nodes to run on the host.
+    transfer_cluster_bytes: merge adjacent host transfers into copies of up to this size.
     inplace: whether a result may overwrite an operand that nothing needs any more.
     explain_inplace: print why each candidate for in-placing was refused or dropped.
     seed: the seed of the random ops.

@@ -196,6 +196,28 @@ class Options:
             _one_of(True, False),
         ),
     )
+    host_nodes: tuple[str, ...] = field(
+        default=(),
+        metadata=_declare(
+            "--host-node",
+            "A node to run on the host.",
+            _names,
+            metavar="NODE",
+            repeats="list",
+            phase="onnx",
+        ),
+    )
+    transfer_cluster_bytes: int = field(
+        default=0,
+        metadata=_declare(
+            "--transfer-cluster-bytes",
+            "Merge adjacent transfers to or from the host into copies of up to this size.",
+            _integer,
+            int,
+            "BYTES",
+            phase="ipu",
+        ),
+    )
     inplace: bool = field(
         default=True,
         metadata=_declare(

@@ -4,70 +4,46 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import ipu, onnx
+from ..dialects import host, ipu, onnx
 from ..dialects.base import BaseOp, require
 from ..dialects.ipu import GraphBuilder, Tensor
-from ..dialects.module import node_of
-from ..dialects.types import is_static, spec_of
-from ..errors import UnsupportedError
+from ..dialects.types import spec_of
 from ..passes.rewriting import blamed_on, erase_dead_ops, replace_op
 from .onnx_rules import apply_rule, unsupported_reason
-from .onnx_rules.support import inherent_reason
+from .onnx_rules.refusals import Refusals
 
 
 @dataclass(frozen=True)
 class OnnxToIpu(ModulePass):
-    """Replaces each `onnx` op by what its rule builds."""
+    """Replaces each `onnx` op outside host code by what its rule builds."""
 
     name = "onnx-to-ipu"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        refusals = _Refusals()
-        for source in list(op.ops):
-            if not isinstance(source, BaseOp) or source.dialect_name() != "onnx":
-                continue
-            if reason := unsupported_reason(source) or _lower(source, refusals.unknown):
-                refusals.add(source, reason)
+        for unused in list(op.ops):
+            if isinstance(unused, onnx.ParameterOp) and unused.result.first_use is None:
+                op.body.block.erase_op(unused)
+        refusals = Refusals()
+        _lower_inside(op, refusals)
         refusals.raise_if_any()
-        for leftover in list(op.ops):
-            if isinstance(leftover, onnx.ParameterOp) and leftover.result.first_use is None:
-                op.body.block.erase_op(leftover)
         erase_dead_ops(op)
 
 
-class _Refusals:
-    """The nodes to blame, without those that fail only because an earlier one does."""
-
-    def __init__(self) -> None:
-        self.lines: dict[str, None] = {}
-        self.refused: set[SSAValue] = set()
-        self.unknown: set[SSAValue] = set()
-        """Values whose shape or content hangs on a shape that is known only at run time."""
-
-    def add(self, op: BaseOp, reason: str) -> None:
-        if isinstance(op, onnx.ConstantOp | onnx.ParameterOp):
-            return  # its readers are refused, by name
-        follows = not self.unknown.isdisjoint(op.operands)
-        if follows or not all(map(is_static, op.result_types)):
-            self.unknown.update(op.results)
-        self.refused.update(op.results)
-        if isinstance(op, onnx.OutputOp) and self.refused.issuperset(op.operands):
-            return
-        if not follows or inherent_reason(op):
-            self.lines[f"  {_subject(op)}: {reason}"] = None
-
-    def raise_if_any(self) -> None:
-        if self.lines:
-            raise UnsupportedError("\n".join(["the tiles cannot run this model:", *self.lines]))
-
-
-def _subject(op: BaseOp) -> str:
-    if isinstance(op, onnx.InputOp | onnx.OutputOp):
-        return f"{'input' if op.results else 'output'} {op.tensor.data!r}"
-    return str(node_of(op))
+def _lower_inside(parent: Operation, refusals: Refusals) -> None:
+    for op in [op for region in parent.regions for block in region.blocks for op in block.ops]:
+        if isinstance(op, host.CodeOp | onnx.YieldOp):
+            continue
+        if not isinstance(op, BaseOp) or op.dialect_name() != "onnx":
+            _lower_inside(op, refusals)
+        elif reason := unsupported_reason(op):
+            refusals.add(op, reason)
+        else:
+            _lower_inside(op, refusals)
+            if reason := _lower(op, refusals.unknown):
+                refusals.add(op, reason)
 
 
 def _lower(op: BaseOp, unknown: set[SSAValue]) -> str | None:
@@ -95,10 +71,9 @@ def _build(op: BaseOp, builder: GraphBuilder) -> list[Tensor]:
     if isinstance(op, onnx.OutputOp):
         builder.output(op.tensor.data, builder.tensor(op.operands[0]))
         return []
-    if isinstance(op, onnx.ConstantOp | onnx.ParameterOp):
+    if isinstance(op, onnx.ParameterOp):
+        return [builder.op(ipu.ParameterOp, tensor=op.tensor, value=op.value)]
+    if isinstance(op, onnx.ConstantOp):
         return [builder.op(ipu.ConstantOp, value=op.value)]
-    specs = [spec_of(result) for result in op.results]
-    if all(0 in spec.shape for spec in specs):
-        return [builder.full(shape, 0, dtype) for shape, dtype in specs]
     assert isinstance(op, onnx.OnnxOp)
     return apply_rule(op, builder)

@@ -4,21 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ..dialects import onnx
+from ..dialects import host, onnx
 from ..dialects.base import require
 from ..dialects.onnx import OnnxOp, SequenceType, constant_of
 from ..dialects.onnx.types import dtype_of, join, shape_of, tensor_of
 from ..dialects.types import is_static
-from ..target.dtypes import BOOL, INT64, Shape
+from ..target.dtypes import BOOL, INT64, Array, Shape
 
 _Types: TypeAlias = list[Attribute]
 _Visit: TypeAlias = Callable[[Block], None]
 
 
-def infer_through_regions(op: OnnxOp, visit: _Visit) -> _Types:
+def infer_through_regions(op: OnnxOp | host.RegionOp, visit: _Visit) -> _Types:
     """The result types of `op`. `visit` infers and folds a block whose arguments are typed."""
     types = _RULES.get(type(op), _as_declared)(op, visit)
     count = len(op.results)
@@ -84,10 +84,6 @@ def _if(op: onnx.IfOp, visit: _Visit) -> _Types:
     return [join(*pair) for pair in zip(first, second, strict=True)]
 
 
-def _is_true(value: SSAValue) -> bool:
-    return (array := constant_of(value)) is not None and bool(array.all())
-
-
 def _loop(op: onnx.LoopOp, visit: _Visit) -> _Types:
     require(op.body.blocks and len(op.body.block.args) >= 2, "its subgraph has too few inputs")
     # Some exporters declare the counter and the condition as vectors of one element.
@@ -102,11 +98,15 @@ def _loop(op: onnx.LoopOp, visit: _Visit) -> _Types:
     return [*carried, *(_stacked(type, count) for type in scanned)]
 
 
-def trip_count(op: onnx.LoopOp) -> int:
-    """`DYNAMIC_INDEX` if only a run can tell."""
-    again, limit = yielded(op.body)[0], constant_of(op.M)
-    stays_true = again is op.body.block.args[1] or _is_true(again)
-    if limit is not None and (op.cond is None or (_is_true(op.cond) and stays_true)):
+def trip_count(op: onnx.LoopOp, known: Callable[[SSAValue], Array | None] = constant_of) -> int:
+    """`DYNAMIC_INDEX` if only a run can tell. `known` gives the data of a constant."""
+
+    def is_true(value: SSAValue) -> bool:
+        return (array := known(value)) is not None and bool(array.all())
+
+    again, limit = yielded(op.body)[0], None if op.M is None else known(op.M)
+    stays_true = again is op.body.block.args[1] or is_true(again)
+    if limit is not None and (op.cond is None or (is_true(op.cond) and stays_true)):
         require(limit.size == 1, "the trip count must be one number")
         return max(int(limit.item()), 0)
     return DYNAMIC_INDEX
@@ -145,11 +145,16 @@ def _flex_attention(op: onnx.FlexAttentionOp, visit: _Visit) -> _Types:
     return [tensor_of(shape, dtype_of(op.Q.type))]
 
 
+def _host_region(op: host.RegionOp, visit: _Visit) -> _Types:
+    return _run(op.body, op.operand_types, visit)
+
+
 def _as_declared(op: OnnxOp, visit: _Visit) -> _Types:
     return list(op.result_types)
 
 
-_RULES: dict[type[OnnxOp], Callable[[Any, _Visit], _Types]] = {
+_RULES: dict[type[Operation], Callable[[Any, _Visit], _Types]] = {
+    host.RegionOp: _host_region,
     onnx.FlexAttentionOp: _flex_attention,
     onnx.IfOp: _if,
     onnx.LoopOp: _loop,

@@ -11,7 +11,7 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
-from ..dialects import onnx
+from ..dialects import host, onnx
 from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, OnnxOp
 from ..dialects.onnx.types import contradicts
@@ -20,6 +20,7 @@ from ..errors import InvalidInputError
 from ..onnx_io.functions import expand_function
 from ..onnx_io.inference import Inference
 from .onnx_constants import Constants
+from .onnx_custom_types import custom_result_types
 from .onnx_simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .onnx_subgraph_types import infer_through_regions
 from .rewriting import blamed_on, replace_op
@@ -45,7 +46,10 @@ class Sweep:
         op, new = block.first_op, Block()
         while op is not None:
             values = None
-            if isinstance(op, OnnxOp) and not isinstance(op, onnx.ConstantOp):
+            if isinstance(op, host.RegionOp):
+                with blamed_on(op):
+                    self._infer(op, self._visit_host_code)
+            elif isinstance(op, OnnxOp) and not isinstance(op, onnx.ConstantOp):
                 with blamed_on(op):
                     values = self._replacement(op, new)
             if values is None:
@@ -59,12 +63,18 @@ class Sweep:
             replace_op(op, values)
             op = following
 
+    def _visit_host_code(self, block: Block) -> None:
+        """Host code runs as it is written, so it only gets its types."""
+        for op in block.ops:
+            if isinstance(op, OnnxOp):
+                with blamed_on(op):
+                    self._infer(op, self._visit_host_code)
+
     def _replacement(self, op: OnnxOp, new: Block) -> Replacement:
         """Types `op`. If other values can stand for it, adds the ops that they need to `new`."""
         if (rule := SIMPLIFIERS.get(type(op))) and (values := rule(op, new)) is not None:
             return values
-        if op.regions or not all(map(is_static, op.result_types)):
-            self._infer(op)
+        self._infer(op, self._visit)
         if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
             return values
         if (arrays := self._constants.fold(op)) is not None:
@@ -77,24 +87,31 @@ class Sweep:
             body.drop_all_references()
         return None
 
-    def _infer(self, op: OnnxOp) -> None:
-        if op.regions:
-            types = infer_through_regions(op, self._visit)
+    def _infer(self, op: OnnxOp | host.RegionOp, visit: Callable[[Block], None]) -> None:
+        if not op.regions and all(map(is_static, op.result_types)):
+            return
+        if isinstance(op, onnx.CustomOp):
+            types = custom_result_types(op)
+        elif isinstance(op, host.RegionOp) or op.regions:
+            types = infer_through_regions(op, visit)
         else:
             types = self._inference.result_types(op)
         for result, type in zip(op.results, types, strict=True):
-            if type is not UNKNOWN and not is_static(result.type):
+            if type != UNKNOWN and not is_static(result.type):
                 Rewriter.replace_value_with_new_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
 
 
-def _erase_unused(module: ModuleOp) -> None:
+def _erase_unused(parent: Operation) -> None:
     """Goes further than `Pure` allows: an unused random op or loop has no effect either."""
-    for op in list(module.walk(reverse=True)):
+    blocks = (block for region in parent.regions for block in region.blocks)
+    for op in reversed([op for block in blocks for op in block.ops]):
         unused = isinstance(op, OnnxOp) and all(r.first_use is None for r in op.results)
         if unused and op.parent is not None and all(map(_is_standard, op.walk())):
             op.parent.erase_op(op)
+        elif op.regions and not isinstance(op, host.CodeOp):
+            _erase_unused(op)
 
 
 def _is_standard(op: Operation) -> bool:

@@ -71,13 +71,16 @@ def has_rule(op: Operation) -> bool:
 
 def known_value(value: SSAValue) -> Array | None:
     """The elements of `value`, if it is a constant of either dialect."""
-    if isinstance(owner := value.owner, onnx.ConstantOp | onnx.ParameterOp):
+    if isinstance(owner := value.owner, onnx.ConstantOp):
         return owner.value.array
     return constant_of(value)
 
 
 def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     """Builds the results of an op that has no `unsupported_reason`."""
+    specs = [spec_of(result) for result in op.results]
+    if not op.regions and all(0 in spec.shape for spec in specs):
+        return [builder.full(shape, 0, dtype) for shape, dtype in specs]
     entry = RULES[op.OP_TYPE]
     operands = [
         value and (known_value(value) if position in entry.constants else builder.tensor(value))

@@ -1,26 +1,34 @@
 """Whether the tiles can run an `onnx` op, and if not, why."""
 
-from xdsl.dialects.builtin import TensorType, UnrankedTensorType
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnrankedTensorType
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
 from ...dialects import onnx
 from ...dialects.base import BaseOp
 from ...dialects.types import is_static, numpy_dtype
+from ...passes.onnx_subgraph_types import trip_count, yielded
 from ...target.dtypes import on_tiles
 from .registry import has_rule, known_value, rule_for
 
 BOUNDARY_OPS = (onnx.InputOp, onnx.OutputOp, onnx.ParameterOp, onnx.ConstantOp)
 """Where data enters and leaves. These have `ipu` twins, and so need no rule."""
 
+HOW_TO_REGISTER = "give it a Python function with ipuc.register_op"
+
 
 def unsupported_reason(op: BaseOp) -> str | None:
     """Why the tiles cannot run `op`. Its rule may still refuse some of its attributes."""
-    return inherent_reason(op) or run_time_reason(op)
+    return inherent_reason(op) or run_time_reason(op) or _subgraph_reason(op)
 
 
 def inherent_reason(op: BaseOp) -> str | None:
     """A reason that would hold even if every shape were known."""
+    if isinstance(op, onnx.CustomOp):
+        call = f"{HOW_TO_REGISTER}({op.op_type.data!r}, function, domain={op.domain.data!r})"
+        return f"there is no lowering of this custom op; {call}"
     if not isinstance(op, BOUNDARY_OPS) and not has_rule(op):
         return "there is no lowering of this op to the tiles"
     types = (*op.operand_types, *op.result_types)
@@ -34,13 +42,34 @@ def run_time_reason(op: BaseOp) -> str | None:
         name = entry and entry.constants.get(position)
         if name and operand is not None and known_value(operand) is None:
             return f"its operand {name!r} is known only at run time"
-    for role, types in (("an operand", op.operand_types), ("its result", op.result_types)):
-        if not all(map(is_static, types)):
-            return f"the shape of {role} is known only at run time"
-    return None
+    return _value_reason(op.operand_types, "an operand") or _value_reason(
+        op.result_types, "its result"
+    )
+
+
+def _value_reason(types: Sequence[Attribute], role: str) -> str | None:
+    """Why the tiles cannot hold values of all these types."""
+    if reason := next(filter(None, map(_type_reason, types)), None):
+        return reason
+    if onnx.UNKNOWN in types:
+        return f"the type of {role} is known only at run time"
+    return None if all(map(is_static, types)) else f"the shape of {role} is known only at run time"
+
+
+def _subgraph_reason(op: BaseOp) -> str | None:
+    """What keeps a branch or a loop off the tiles, wherever the ops inside it run."""
+    edges = [value.type for body in op.regions for value in (*body.block.args, *yielded(body))]
+    if reason := _value_reason(edges, "a value that its subgraph hands on"):
+        return reason
+    if not isinstance(op, onnx.LoopOp) or len(op.results) == len(op.v_initial):
+        return None
+    is_open = trip_count(op, known_value) == DYNAMIC_INDEX
+    return "the length of its scan outputs is known only at run time" if is_open else None
 
 
 def _type_reason(type: Attribute) -> str | None:
+    if type == onnx.UNKNOWN:
+        return None
     if isa(type, TensorType) or isa(type, UnrankedTensorType):
         if on_tiles(numpy_dtype(type.element_type)):
             return None

@@ -5,7 +5,7 @@
 %y = onnx.Conv %x, %w {auto_pad = "SAME_LOWER", strides = [3]} : tensor<1x4x2xf32> loc("stem"("Conv"))
 onnx.output %y {tensor = "y"}
 // CHECK: ipu.input {tensor = "x"
-// CHECK-NEXT: ipu.constant
+// CHECK-NEXT: ipu.parameter {tensor = "w"
 // CHECK-NEXT: ipu.pad {{.*}} {before = [0, 0, 1], after = [0, 0, 0]{{.*}} loc("stem"("Conv"))
 // CHECK-NEXT: ipu.conv {{.*}} {strides = [3], dilations = [1]} : tensor<1x4x2xf32> loc("stem"("Conv"))
 // CHECK-NEXT: ipu.output
