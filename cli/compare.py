@@ -24,8 +24,8 @@ class Comparison(NamedTuple):
 
 
 def reference_outputs(
-    path: Path, inputs: Mapping[str, Array], names: Sequence[str]
-) -> tuple[str, dict[str, Array]]:
+    path: Path, inputs: Mapping[str, Any], names: Sequence[str]
+) -> tuple[str, dict[str, Any]]:
     """The engine's name, and what it computes for the tensors `names`."""
     try:
         model = onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
@@ -39,7 +39,7 @@ def reference_outputs(
     for engine, start in engines:
         try:
             results = start(model).run(list(names), dict(inputs))
-            return engine, dict(zip(names, map(np.asarray, results), strict=True))
+            return engine, dict(zip(names, results, strict=True))
         except Exception as error:  # neither engine has a base class for its errors
             note(f"warning: {engine} cannot run this model: {error}")
     raise ExecutionError("there is no result to compare with")
@@ -57,8 +57,12 @@ def _evaluator(model: onnx.ModelProto) -> Any:
     return import_module("onnx.reference").ReferenceEvaluator(model)
 
 
-def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Comparison:
+def compare(
+    actual: Array | None, expected: Array | None, tolerance: float | None = None
+) -> Comparison:
     """Integers must be equal. Floats may differ by a share of the largest expected value."""
+    if actual is None or expected is None:
+        return Comparison(actual is expected, "equal" if actual is expected else "one is empty")
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return Comparison(False, f"expected {expected.dtype} of shape {list(expected.shape)}")
     if kind(actual.dtype) != "f":

@@ -3,27 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
+from ..dialects.onnx import InputOp
+from ..dialects.onnx.types import dtype_of
 from ..dialects.types import Spec
 from ..driver.compiler import compile_module
 from ..driver.executable import Executable
-from ..driver.inputs import check_names, conform
+from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
 from ..driver.source import load_module, port_names, stream_names
 from ..errors import InvalidInputError
 from ..report.plain import plain
-from ..target.dtypes import Array
-from .tensor_files import random_inputs, read_inputs
+from .tensor_files import flatten, from_file, random_inputs, random_value, read_inputs
 
 _SHOWN_ELEMENTS = 24
 
 
 def prepare(
     model: Path, options: Options, input_files: Sequence[str], draw: bool, stream_items: int
-) -> tuple[Executable, dict[str, Array]]:
+) -> tuple[Executable, dict[str, Any]]:
     """Compiles for the shapes in the input files. With `draw`, the other inputs are random."""
     module = load_module(model, options)
     streams = stream_names(module)
@@ -35,18 +37,33 @@ def prepare(
         )
     given = read_inputs(input_files, names)
     check_names(given, names, complete=not draw)
-    shapes = {name: array.shape for name, array in given.items() if name not in streams}
+    containers = {
+        op.tensor.data: op.result.type
+        for op in module.ops
+        if isinstance(op, InputOp) and dtype_of(op.result.type) is None
+    }
+    shapes = {n: array.shape for n, array in given.items() if n not in (*streams, *containers)}
     executable = compile_module(module, replace(options, shapes=shapes | dict(options.shapes)))
     specs = executable.inputs | {
         name: Spec((stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
     }
     drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, options.seed)
-    return executable, conform(given | drawn, executable.inputs, executable.streams)
+    on_host = executable.host_inputs
+    for_tiles = {name: array for name, array in given.items() if name not in on_host}
+    inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams)
+    random = np.random.default_rng([options.seed, 1])
+    for name, type in on_host.items():
+        value = from_file(given[name], type) if name in given else random_value(type, random)
+        inputs[name] = conform_host(name, value, type)
+    return executable, inputs
 
 
-def show(outputs: Mapping[str, Array], values: bool) -> None:
-    for name, array in outputs.items():
+def show(outputs: Mapping[str, Any], values: bool) -> None:
+    for name, array in flatten(outputs).items():
+        if array is None:
+            click.echo(f"{plain(name)}: empty")
+            continue
         click.echo(f"{plain(name)}: {array.dtype} {list(array.shape)}")
         if values:
             edge = 3 if array.ndim < 4 else 1
@@ -54,12 +71,13 @@ def show(outputs: Mapping[str, Array], values: bool) -> None:
 
 
 def agrees_with_reference(
-    model: Path, inputs: Mapping[str, Array], outputs: Mapping[str, Array], tolerance: float | None
+    model: Path, inputs: Mapping[str, Any], outputs: Mapping[str, Any], tolerance: float | None
 ) -> bool:
     from .compare import compare, reference_outputs  # it imports onnx, which IR input need not
 
     engine, expected = reference_outputs(model, inputs, list(outputs))
-    results = {name: compare(array, expected[name], tolerance) for name, array in outputs.items()}
+    ours, theirs = flatten(outputs), flatten(expected)
+    results = {name: compare(ours.get(name), theirs.get(name), tolerance) for name in ours | theirs}
     for name, (agrees, verdict) in results.items():
         click.echo(
             f"{plain(name)} {'agrees with' if agrees else 'DIFFERS from'} {engine}: {verdict}"

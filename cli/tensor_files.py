@@ -5,14 +5,19 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Attribute
 
-from ..dialects.types import Spec
+from ..dialects.onnx import MapType, OptionalType, SequenceType
+from ..dialects.onnx.types import dtype_of, shape_of
+from ..dialects.types import Spec, numpy_dtype
 from ..driver.files import writing
 from ..errors import InvalidInputError
-from ..target.dtypes import Array, kind
+from ..runtime.host_values import as_tensor
+from ..target.dtypes import FLOAT32, Array, DType, Shape, kind
 
 
 def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
@@ -58,27 +63,66 @@ def _load(path: str) -> Array | dict[str, Array]:
         raise InvalidInputError(f"{path} is not a whole .npy or .npz file of numbers") from None
 
 
+def from_file(array: Array, type: Attribute) -> Any:
+    """A file holds the items of a sequence along its first axis."""
+    if isinstance(type, OptionalType):
+        return from_file(array, type.element)
+    return list(array) if isinstance(type, SequenceType) and array.ndim else array
+
+
 def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Array]:
-    """Floats are standard normal. Integers are 0 or 1, so they are valid indices and masks."""
     random = np.random.default_rng(seed)
-    inputs: dict[str, Array] = {}
-    for name, (shape, dtype) in specs.items():
-        if kind(dtype) == "f":
-            values = np.asarray(random.standard_normal(shape))
+    return {name: _random_tensor(*spec, random) for name, spec in specs.items()}
+
+
+def random_value(type: Attribute, random: np.random.Generator) -> Any:
+    """Open extents, sequences and maps have two entries."""
+    match type:
+        case OptionalType():
+            return random_value(type.element, random)
+        case SequenceType():
+            return [random_value(type.element, random) for _ in range(2)]
+        case MapType():
+            key = str if kind(numpy_dtype(type.key)) == "s" else int
+            return {key(index): random_value(type.element, random) for index in range(2)}
+        case _:
+            shape = tuple(2 if n == DYNAMIC_INDEX else n for n in shape_of(type) or ())
+            return _random_tensor(shape, dtype_of(type) or FLOAT32, random)
+
+
+def _random_tensor(shape: Shape, dtype: DType, random: np.random.Generator) -> Array:
+    """Floats are standard normal. Integers are 0 or 1, so they are valid indices and masks."""
+    if kind(dtype) == "f":
+        return np.asarray(random.standard_normal(shape)).astype(dtype)
+    values = np.asarray(random.integers(0, 2, shape))
+    values.flat[:1] = 1  # a mask that hides everything gives NaN
+    return (values.astype(str) if kind(dtype) == "s" else values).astype(dtype)
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Array | None]:
+    """Names each item of a sequence or a map, as `y[0]`. None stands for an empty value."""
+    flat: dict[str, Array | None] = {}
+    for name, value in values.items():
+        if isinstance(cast(object, value), list | dict):
+            items = value.items() if hasattr(value, "items") else enumerate(value)
+            flat |= flatten({f"{name}[{key}]": item for key, item in items}) or {name: None}
+        elif isinstance(value, float):  # as onnxruntime gives the float32 entries of a map
+            flat[name] = np.asarray(value, FLOAT32)
         else:
-            values = np.asarray(random.integers(0, 2, shape))
-            values.flat[:1] = 1  # a mask that hides everything gives NaN
-        inputs[name] = values.astype(dtype)
-    return inputs
+            flat[name] = None if value is None else as_tensor(value)
+    return flat
 
 
-def write_outputs(outputs: Mapping[str, Array], path: Path) -> None:
-    """Writes an .npz file, or an .npy file for a single output."""
-    # These files cannot name bfloat16 or float8, whose every value float32 holds.
-    arrays = {
-        name: array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
-        for name, array in outputs.items()
-    }
+def _storable(array: Array) -> Array:
+    """These files cannot name bfloat16, float8 or int4, and hold objects only as pickles."""
+    if array.dtype.isbuiltin == 2:
+        return array.astype(np.float32 if kind(array.dtype) == "f" else np.int8)
+    return array.astype(str) if kind(array.dtype) == "s" else array
+
+
+def write_outputs(outputs: Mapping[str, Any], path: Path) -> None:
+    """Writes an .npz file, or an .npy file for a single output. Empty values are left out."""
+    arrays = {name: _storable(v) for name, v in flatten(outputs).items() if v is not None}
     if path.suffix == ".npy" and len(arrays) != 1:
         raise InvalidInputError(f"{path} cannot hold {len(arrays)} outputs: name an .npz file")
     with writing(path) as file:

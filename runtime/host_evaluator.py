@@ -22,7 +22,16 @@ from .host_random import GENERATOR
 from .host_standard import is_implemented, prepare_standard
 from .host_values import map_arrays, read_only
 
-for _family in ("control", "indexing", "python"):
+for _family in (
+    "control",
+    "indexing",
+    "maps",
+    "normalisation",
+    "python",
+    "recurrent",
+    "resize",
+    "windows",
+):
     import_module(f".host_{_family}", __package__)
 
 
