@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._aliases import install as _install_aliases
 from .errors import (
     CompileWarning,
     Error,
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.pipeline import Pipeline, pipeline
+    from .frontend import eager, ops
+    from .frontend.jit import jit
+    from .frontend.scopes import (
+        ipu_scope,
+        outside_compilation_scope,
+        outside_compilation_scope_if_needed,
+    )
+    from .frontend.trees import register_container
+    from .runtime.host_functions import register_op
     from .target import Target
 
 __all__ = [
@@ -31,9 +41,17 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "dialects",
+    "eager",
+    "ipu_scope",
+    "jit",
     "lowering",
+    "ops",
+    "outside_compilation_scope",
+    "outside_compilation_scope_if_needed",
     "passes",
     "pipeline",
+    "register_container",
+    "register_op",
 ]
 
 # Imported at first use, so that a command pays only for what it needs.
@@ -43,7 +61,20 @@ _HOMES = {
     "Pipeline": ".driver.pipeline",
     "pipeline": ".driver.pipeline",
     "Target": ".target",
+    "jit": ".frontend.jit",
+    "ipu_scope": ".frontend.scopes",
+    "outside_compilation_scope": ".frontend.scopes",
+    "outside_compilation_scope_if_needed": ".frontend.scopes",
+    "register_container": ".frontend.trees",
+    "register_op": ".runtime.host_functions",
 }
+
+# Modules that users import from the root, though they live in a folder.
+_MODULES = {
+    "eager": ".frontend.eager",
+    "ops": ".frontend.ops",
+}
+_install_aliases(__name__, _MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,214 @@
+"""`ipuc.jit`: traces a function once for each kind of arguments, compiles it and runs it."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from ..dialects import host
+from ..dialects.attributes import Int
+from ..dialects.module import node_of
+from ..dialects.types import Spec, tensor_type
+from ..driver.compiler import compile_module
+from ..driver.executable import Executable
+from ..driver.ir_text import format_module
+from ..driver.options import Options
+from ..driver.source import load_module
+from ..errors import InvalidInputError, UnsupportedError
+from ..runtime import host_evaluator
+from ..target.dtypes import Array
+from .outline import as_module, outline
+from .scopes import outside_compilation_scope_if_needed
+from .trace import DEVICE, Trace, current_device, current_trace
+from .trees import Tree, flatten
+from .values import as_array, as_tracer, is_number
+
+BACKENDS = ("ipu", "cpu")
+
+
+class _Signature(NamedTuple):
+    """All that a trace can depend on."""
+
+    tree: Tree
+    specs: tuple[Spec, ...]
+    weak: tuple[bool, ...]
+    static: Hashable
+    device: int
+
+
+class _Traced:
+    """A function at one signature."""
+
+    def __init__(
+        self, call: Callable[[Sequence[Any]], Any], signature: _Signature, jitted: "Jitted"
+    ) -> None:
+        self._backend, self._options = jitted.backend, jitted.options
+        trace = Trace(jitted.backend)
+        types = [tensor_type(*spec) for spec in signature.specs]
+        with trace.body(f"the trace of {jitted.name}", types) as body:
+            arguments = list(map(trace.wrap, body.block.args, signature.weak))
+            leaves, self._results = flatten(call(arguments))
+            # A program needs an output, even if it only prints.
+            results = [as_tracer(leaf).value for leaf in leaves or [np.True_]]
+            body.block.add_op(host.YieldOp.make(results))
+        if jitted.backend == "ipu":
+            for scope in trace.host_scopes:
+                outline(scope)
+        self._block = body.block
+        self._inputs = [f"arg{index}" for index in range(len(types))]
+        self._outputs = [f"result{index}" for index in range(len(results))]
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        if self._backend != "ipu":
+            raise InvalidInputError(
+                'backend="cpu" compiles nothing: it has no executable or report, and only onnx IR'
+            )
+        module = as_module(self._block, self._inputs, self._outputs)
+        for op in module.walk():
+            if isinstance(device := op.attributes.get(DEVICE), Int):
+                raise UnsupportedError(
+                    f"{node_of(op)} is placed on IPU {device.data}, but there is only IPU 0"
+                )
+        return compile_module(load_module(module, self._options), self._options)
+
+    def ir(self, phase: str | None) -> str:
+        if self._backend == "cpu" and phase in (None, "onnx"):
+            return format_module(as_module(self._block, self._inputs, self._outputs))
+        return self.executable.ir() if phase is None else self.executable.ir(phase)
+
+    def run(self, arrays: Sequence[Array], checked: bool) -> Any:
+        if self._backend == "cpu":
+            results = host_evaluator.run_block(self._block, list(arrays))
+            return self._results.fill(map(np.array, results))
+        outputs = self.executable.run(dict(zip(self._inputs, arrays, strict=True)), checked)
+        return self._results.fill(outputs[name] for name in self._outputs)
+
+
+class Jitted:
+    """A function as `ipuc.jit` returns it."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: str,
+        static_argnums: Sequence[int],
+        checked: bool,
+        options: Options,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.name: str = getattr(function, "__name__", "a function")
+        self.backend = backend
+        self.options = options
+        self._function = function
+        self._static_argnums = static_argnums
+        self._checked = checked
+        self._cache: dict[_Signature, _Traced] = {}
+        self._last: _Traced | None = None
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current_trace() is not None:
+            return self._inline(args, kwargs)
+        traced, arrays = self._specialise(args, kwargs)
+        self._last = traced
+        return traced.run(arrays, self._checked)
+
+    def compile(self, *args: Any, **kwargs: Any) -> Executable:
+        """The program for these arguments or, without any, for those of the last call.
+
+        Its inputs are arg0, arg1, … and its outputs result0, result1, …, one for each tensor.
+        """
+        return self._select(args, kwargs).executable
+
+    def ir(self, *args: Any, phase: str | None = None, **kwargs: Any) -> str:
+        """The IR of that program at the end of a phase, by default the last."""
+        return self._select(args, kwargs).ir(phase)
+
+    def report(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The report of that program."""
+        return self.compile(*args, **kwargs).report()
+
+    def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Traced:
+        if not args and not kwargs and self._last is not None:
+            return self._last
+        return self._specialise(args, kwargs)[0]
+
+    def _split(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], Tree, dict[int, Any]]:
+        """The tensors among the arguments, the containers around them, and the static ones."""
+        count = len(args)
+        static = {i % count: args[i] for i in self._static_argnums if -count <= i < count}
+        dynamic = [None if index in static else value for index, value in enumerate(args)]
+        return *flatten((dynamic, dict(kwargs))), static
+
+    def _call(self, tree: Tree, static: Mapping[int, Any], leaves: Sequence[Any]) -> Any:
+        args, kwargs = tree.fill(leaves)
+        return self._function(*(static.get(i, value) for i, value in enumerate(args)), **kwargs)
+
+    def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        leaves, tree, static = self._split(args, kwargs)
+        on_host = self.backend == "cpu"
+        with outside_compilation_scope_if_needed(self.name) if on_host else nullcontext():
+            return self._call(tree, static, list(map(as_tracer, leaves)))
+
+    def _specialise(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[_Traced, list[Array]]:
+        leaves, tree, static = self._split(args, kwargs)
+        arrays = list(map(as_array, leaves))
+        signature = _Signature(
+            tree,
+            tuple(Spec(array.shape, array.dtype) for array in arrays),
+            tuple(map(is_number, leaves)),
+            # 1, 1.0 and True are equal, but trace differently.
+            tuple((index, value, repr(value)) for index, value in static.items()),
+            current_device.get(),
+        )
+        try:
+            traced = self._cache.get(signature)
+        except TypeError as error:
+            raise InvalidInputError(f"a static argument must be hashable: {error}") from None
+        if traced is None:
+            call = functools.partial(self._call, tree, static)
+            traced = self._cache[signature] = _Traced(call, signature, self)
+        return traced, arrays
+
+
+@overload
+def jit(function: Callable[..., Any], backend: str = "ipu", **options: Any) -> Jitted: ...
+@overload
+def jit(*, backend: str = "ipu", **options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    backend: str = "ipu",
+    *,
+    static_argnums: int | Sequence[int] = (),
+    checked: bool = False,
+    **options: Any,
+) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
+    """Compiles a function over arrays, once for each set of shapes and types that it is given.
+
+    backend: "ipu" compiles for the tiles; "cpu" evaluates the same ops on the host.
+    static_argnums: the positions of arguments that stay Python values. Each new value compiles.
+    checked: whether calls use the checked run.
+
+    The other options are those of `ipuc.compile`.
+    """
+    if backend not in BACKENDS:
+        raise InvalidInputError(f"the backend must be 'ipu' or 'cpu', not {backend!r}")
+    static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+    settings = Options.of(options)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        if not callable(function):
+            raise InvalidInputError(f"jit takes a function, not {function!r}")
+        return Jitted(function, backend, static, checked, settings)
+
+    return decorate if function is None else decorate(function)

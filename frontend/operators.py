@@ -1,0 +1,91 @@
+"""Python's operators and numpy's methods, for any class of tensor that `ops` accepts."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeAlias
+
+_Method: TypeAlias = Callable[..., Any]
+
+
+def _call(name: str, *args: Any, **kwargs: Any) -> Any:
+    # The ops return tensors that have these methods, so they cannot be imported above.
+    return getattr(import_module(".ops", __package__), name)(*args, **kwargs)
+
+
+def _method(name: str) -> _Method:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _call(name, self, *args, **kwargs)
+
+    return method
+
+
+def _binary(name: str, reflected: bool = False) -> _Method:
+    def method(self: Any, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return _call(name, other, self) if reflected else _call(name, self, other)
+
+    return method
+
+
+def _both(name: str) -> tuple[_Method, _Method]:
+    return _binary(name), _binary(name, reflected=True)
+
+
+class Operators:
+    """A tensor never changes: `x += 1` binds the name to a new one."""
+
+    __array_priority__ = 100  # so that `array + tensor` is left to the tensor
+
+    __add__, __radd__ = _both("add")
+    __sub__, __rsub__ = _both("subtract")
+    __mul__, __rmul__ = _both("multiply")
+    __truediv__, __rtruediv__ = _both("divide")
+    __floordiv__, __rfloordiv__ = _both("floor_divide")
+    __mod__, __rmod__ = _both("remainder")
+    __pow__, __rpow__ = _both("power")
+    __matmul__, __rmatmul__ = _both("matmul")
+    __and__, __rand__ = _both("bitwise_and")
+    __or__, __ror__ = _both("bitwise_or")
+    __xor__, __rxor__ = _both("bitwise_xor")
+    __lshift__, __rlshift__ = _both("left_shift")
+    __rshift__, __rrshift__ = _both("right_shift")
+    __lt__, __gt__ = _both("less")
+    __le__, __ge__ = _both("less_equal")
+    __eq__ = _binary("equal")
+    __ne__ = _binary("not_equal")
+    __hash__ = object.__hash__
+    __neg__ = _method("negative")
+    __pos__ = _method("identity")
+    __abs__ = _method("abs")
+    __invert__ = _method("invert")
+    __getitem__ = _method("getitem")
+
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    astype = _method("cast")
+    clip = _method("clip")
+    cumsum = _method("cumsum")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    prod = _method("prod")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    sum = _method("sum")
+    var = _method("var")
+
+    @property
+    def T(self) -> Any:
+        return _call("transpose", self)
+
+    def reshape(self, *shape: Any) -> Any:
+        return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> Any:
+        return _call("reshape", self, -1)

@@ -1,0 +1,87 @@
+"""Loops and branches that stay in the program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from xdsl.ir import Region, SSAValue
+
+from ...dialects import onnx
+from ...dialects.types import spec_of, tensor_type
+from ...errors import InvalidInputError
+from ...target.dtypes import BOOL, INT64, kind
+from ..trace import active_trace
+from ..trees import Tree, flatten
+from ..values import as_tracer, common_dtype, convert, is_weak
+from .dispatch import operation
+from .shapes import reshape
+
+
+def _conform(what: str, result: Any, tree: Tree, like: Sequence[SSAValue]) -> list[SSAValue]:
+    """The leaves of `result`, which must have these containers and types."""
+    specs = list(map(spec_of, like))
+    expected = f"{what}: {tree.fill(map(str, specs))}"
+    if (leaves := tree.leaves_of(result)) is None:
+        raise InvalidInputError(f"{expected}, not {result}")
+    values: list[SSAValue] = []
+    for leaf, spec in zip(leaves, specs, strict=True):
+        adapts = is_weak(leaf) and common_dtype(what, [leaf, spec.dtype.type(0)]) == spec.dtype
+        x = convert(leaf, spec.dtype) if adapts else as_tracer(leaf)
+        if x.spec != spec:
+            raise InvalidInputError(f"{expected}, but a {x.spec} stands in place of a {spec}")
+        values.append(x.value)
+    return values
+
+
+@operation
+def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
+    """Runs `inputs = body(*inputs)` n times, and returns what the last round does.
+
+    The body is traced once, and must keep the shapes and types. `n` may be a traced integer.
+    """
+    trace, count = active_trace(), as_tracer(n)
+    if kind(count.dtype) not in "iu" or count.shape:
+        raise InvalidInputError(f"repeat: the count must be one integer, not a {count.spec}")
+    count = convert(n, INT64)
+    many = isinstance(inputs, list | tuple) and not hasattr(cast(object, inputs), "_fields")
+    given: Any = inputs
+    leaves, tree = flatten(tuple(given) if many else (given,))
+    initial = [as_tracer(leaf).value for leaf in leaves]
+    types = [value.type for value in initial]
+    control = [tensor_type((), dtype) for dtype in (INT64, BOOL)]
+    with trace.body("the body of ops.repeat", [*control, *types]) as inner:
+        _, again, *carried = inner.block.args
+        result = body(*tree.fill(map(trace.wrap, carried)))
+        if len(tree.children) == 1 and tree.children[0].leaves_of(result) is not None:
+            tree = tree.children[0]
+        elif result is None and not tree.children:
+            tree = flatten(None)[1]
+        values = _conform("repeat: the body must return what it takes", result, tree, initial)
+        trace.add(onnx.YieldOp.make([again, *values]))
+    loop = onnx.LoopOp.make([count.value, None, *initial], types, [Region(inner.block)])
+    return tree.fill(map(trace.wrap, trace.add(loop).results))
+
+
+@operation
+def cond(
+    predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
+) -> Any:
+    """`true_fn(*operands) if predicate else false_fn(*operands)`, decided when the program runs.
+
+    Both are traced, and must return the same shapes and types.
+    """
+    trace, flag = active_trace(), convert(predicate, BOOL)
+    if flag.size != 1:
+        raise InvalidInputError(
+            f"cond: the predicate must be one value, not a {flag.spec}; ops.where takes many"
+        )
+    flag = reshape(flag, ())
+    with trace.body("a branch of ops.cond") as first:
+        leaves, tree = flatten(true_fn(*operands))
+        values = [as_tracer(leaf).value for leaf in leaves]
+        trace.add(onnx.YieldOp.make(values))
+    with trace.body("a branch of ops.cond") as second:
+        what = "cond: the second branch must return what the first does"
+        trace.add(onnx.YieldOp.make(_conform(what, false_fn(*operands), tree, values)))
+    regions = [Region(first.block), Region(second.block)]
+    branch = onnx.IfOp.make([flag.value], [value.type for value in values], regions)
+    return tree.fill(map(trace.wrap, trace.add(branch).results))

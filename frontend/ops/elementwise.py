@@ -1,0 +1,160 @@
+"""Arithmetic, comparisons and logic, with numpy's meaning and broadcasting."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ...target.dtypes import BOOL, kind
+from ..trace import Tracer
+from ..values import INT32, as_dtype, as_float, as_tracer, convert, is_weak, unify
+from .dispatch import apply, named, operation
+
+_Rule: TypeAlias = Callable[..., Tracer]
+
+
+def _typed(op_type: str, for_bools: str | None = None, **properties: Any) -> _Rule:
+    def rule(*operands: Tracer) -> Tracer:
+        if operands[0].dtype != BOOL:
+            return apply(op_type, *operands, **properties)
+        if for_bools is not None:
+            return apply(for_bools, *operands)
+        return apply(op_type, *(convert(x, INT32) for x in operands), **properties)
+
+    return rule
+
+
+def _on_floats(op_type: str) -> _Rule:
+    return lambda *operands: apply(op_type, *map(as_float, operands))
+
+
+def _on_bools(op_type: str) -> _Rule:
+    return lambda *operands: apply(op_type, *(convert(x, BOOL) for x in operands))
+
+
+def _rounding(op_type: str) -> _Rule:
+    return lambda x: apply(op_type, x) if kind(x.dtype) == "f" else x
+
+
+def _traced(name: str, rule: _Rule, *operands: Any) -> Tracer:
+    result = rule(*unify(name, operands))
+    return Tracer(result.value, result.body, all(map(is_weak, operands)))
+
+
+def _unary(name: str, rule: _Rule) -> Callable[[Any], Any]:
+    def function(x: Any) -> Tracer:
+        return _traced(name, rule, x)
+
+    return named(name, function)
+
+
+def _binary(name: str, rule: _Rule) -> Callable[[Any, Any], Any]:
+    def function(x: Any, y: Any) -> Tracer:
+        return _traced(name, rule, x, y)
+
+    return named(name, function)
+
+
+def _truncated_remainder(x: Tracer, y: Tracer) -> tuple[Tracer, Tracer]:
+    """C's remainder, and where Python's differs from it."""
+    rest = apply("Mod", x, y, fmod=1)
+    return rest, (rest != 0) & ((rest < 0) ^ (y < 0))
+
+
+def _remainder(x: Tracer, y: Tracer) -> Tracer:
+    if kind(x.dtype) != "f":
+        return _typed("Mod")(x, y)
+    rest, differs = _truncated_remainder(x, y)
+    return where(differs, rest + y, rest)
+
+
+def _floor_divide(x: Tracer, y: Tracer) -> Tracer:
+    rest, differs = _truncated_remainder(x, y)
+    if kind(x.dtype) != "f":
+        return apply("Div", x, y) - convert(differs, x.dtype)
+    # The floor of x / y would be one too high wherever the quotient rounds up to an integer.
+    return where(y == 0, x / y, round((x - rest) / y) - convert(differs, x.dtype))
+
+
+def _power(x: Tracer, y: Tracer) -> Tracer:
+    if kind(x.dtype) == "f" or (kind(x.dtype) == "i" and x.dtype.itemsize >= 4):
+        return apply("Pow", x, y)
+    wide = as_dtype("int64") if x.dtype.itemsize >= 4 else INT32
+    return convert(apply("Pow", convert(x, wide), convert(y, wide)), x.dtype)
+
+
+abs = _unary("abs", _typed("Abs", "Identity"))
+negative = _unary("negative", _typed("Neg"))
+sign = _unary("sign", _typed("Sign"))
+square = _unary("square", lambda x: x * x)
+relu = _unary("relu", _typed("Relu"))
+floor = _unary("floor", _rounding("Floor"))
+ceil = _unary("ceil", _rounding("Ceil"))
+round = _unary("round", _rounding("Round"))
+reciprocal = _unary("reciprocal", _on_floats("Reciprocal"))
+sqrt = _unary("sqrt", _on_floats("Sqrt"))
+rsqrt = _unary("rsqrt", lambda x: reciprocal(sqrt(x)))
+exp = _unary("exp", _on_floats("Exp"))
+expm1 = _unary("expm1", _on_floats("Expm1"))
+log = _unary("log", _on_floats("Log"))
+log1p = _unary("log1p", _on_floats("Log1p"))
+sin = _unary("sin", _on_floats("Sin"))
+cos = _unary("cos", _on_floats("Cos"))
+tan = _unary("tan", _on_floats("Tan"))
+arcsin = _unary("arcsin", _on_floats("Asin"))
+arccos = _unary("arccos", _on_floats("Acos"))
+arctan = _unary("arctan", _on_floats("Atan"))
+sinh = _unary("sinh", _on_floats("Sinh"))
+cosh = _unary("cosh", _on_floats("Cosh"))
+tanh = _unary("tanh", _on_floats("Tanh"))
+erf = _unary("erf", _on_floats("Erf"))
+sigmoid = _unary("sigmoid", _on_floats("Sigmoid"))
+isnan = _unary("isnan", _on_floats("IsNaN"))
+isinf = _unary("isinf", _on_floats("IsInf"))
+invert = _unary("invert", _typed("BitwiseNot", "Not"))
+logical_not = _unary("logical_not", _on_bools("Not"))
+
+add = _binary("add", _typed("Add", "Or"))
+subtract = _binary("subtract", _typed("Sub"))
+multiply = _binary("multiply", _typed("Mul", "And"))
+divide = _binary("divide", _on_floats("Div"))
+floor_divide = _binary("floor_divide", _floor_divide)
+remainder = _binary("remainder", _remainder)
+power = _binary("power", _power)
+maximum = _binary("maximum", _typed("Max", "Or"))
+minimum = _binary("minimum", _typed("Min", "And"))
+equal = _binary("equal", _typed("Equal"))
+not_equal = _binary("not_equal", lambda x, y: apply("Not", apply("Equal", x, y)))
+less = _binary("less", _typed("Less"))
+less_equal = _binary("less_equal", _typed("LessOrEqual"))
+greater = _binary("greater", _typed("Greater"))
+greater_equal = _binary("greater_equal", _typed("GreaterOrEqual"))
+logical_and = _binary("logical_and", _on_bools("And"))
+logical_or = _binary("logical_or", _on_bools("Or"))
+logical_xor = _binary("logical_xor", _on_bools("Xor"))
+bitwise_and = _binary("bitwise_and", _typed("BitwiseAnd", "And"))
+bitwise_or = _binary("bitwise_or", _typed("BitwiseOr", "Or"))
+bitwise_xor = _binary("bitwise_xor", _typed("BitwiseXor", "Xor"))
+left_shift = _binary("left_shift", _typed("BitShift", direction="LEFT"))
+right_shift = _binary("right_shift", _typed("BitShift", direction="RIGHT"))
+
+
+@operation
+def identity(x: Any) -> Tracer:
+    return as_tracer(x)
+
+
+@operation
+def cast(x: Any, dtype: Any) -> Tracer:
+    """Converts to another element type. Floats become integers by rounding towards zero."""
+    return convert(x, as_dtype(dtype))
+
+
+@operation
+def where(condition: Any, x: Any, y: Any) -> Tracer:
+    """`x` where the condition holds, and `y` elsewhere."""
+    return apply("Where", convert(condition, BOOL), *unify("where", (x, y)))
+
+
+@operation
+def clip(x: Any, min: Any = None, max: Any = None) -> Tracer:
+    raised = as_tracer(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)

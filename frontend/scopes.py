@@ -1,0 +1,43 @@
+"""Says where the ops of a traced function run."""
+
+import re
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from ..errors import InvalidInputError
+from .trace import current_device, current_trace
+
+
+@contextmanager
+def ipu_scope(device: str) -> Generator[None]:
+    """Places ops on the IPU of this name, such as "/device:IPU:0"."""
+    if not (match := re.fullmatch(r"/?(?:device:)?IPU:(\d+)", str(device), re.IGNORECASE)):
+        raise InvalidInputError(f"ipu_scope takes a name like '/device:IPU:0', not {device!r}")
+    token = current_device.set(int(match[1]))
+    try:
+        yield
+    finally:
+        current_device.reset(token)
+
+
+@contextmanager
+def outside_compilation_scope(name: str = "outside") -> Generator[None]:
+    """Places ops on the host, as one region. Errors and reports call it by its `name`."""
+    if (trace := current_trace()) is None:
+        raise InvalidInputError(
+            "outside_compilation_scope is only allowed in XLA context, "
+            "which here is a function that ipuc.jit traces"
+        )
+    if trace.host_scope is not None:
+        raise InvalidInputError(
+            f"Illegal nesting of outside_compilation_scope: {trace.host_scope.label!r} is open"
+        )
+    with trace.on_host(name):
+        yield
+
+
+def outside_compilation_scope_if_needed(name: str = "outside") -> AbstractContextManager[None]:
+    """Does nothing outside a trace, or where ops already go to the host."""
+    trace = current_trace()
+    needed = trace is not None and trace.host_scope is None
+    return outside_compilation_scope(name) if needed else nullcontext()

@@ -1,0 +1,208 @@
+"""Records what a Python function does to its arguments, as typed ops of the `onnx` dialect."""
+
+import inspect
+import math
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import onnx
+from ..dialects.attributes import Int
+from ..dialects.module import Node, node_of
+from ..dialects.types import Spec, spec_of
+from ..errors import InvalidInputError
+from ..onnx_io.inference import Inference
+from ..target.dtypes import DType, Shape
+from .operators import Operators
+
+DEVICE = "ipu.device"
+"""The attribute that holds the number of an op's IPU, unless that is 0."""
+
+current_device: ContextVar[int] = ContextVar("device", default=0)
+_current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+_FRONTEND = os.path.dirname(__file__) + os.sep
+_Op = TypeVar("_Op", bound=Operation)
+
+
+@dataclass(eq=False)
+class Body:
+    """A function, loop body or branch. Its values can be used only while it is being traced."""
+
+    what: str
+    block: Block
+    is_open: bool = True
+
+
+class Tracer(Operators):
+    """Stands for a tensor while a function is traced. It has a shape and a type, but no data."""
+
+    def __init__(self, value: SSAValue, body: Body, weak: bool = False) -> None:
+        self.value = value
+        self.body = body
+        self.weak = weak
+        """Whether it comes from Python numbers alone, and so takes the type of another operand."""
+
+    @property
+    def spec(self) -> Spec:
+        return spec_of(self.value)
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Tracer({self.spec})"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tracer"]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        self._refuse("Python cannot branch on it; use ops.cond or ops.where")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse("numpy cannot read it; use ipuc.ops, or ops.callback for numpy code")
+
+    def __index__(self) -> int:
+        self._refuse("it cannot be a Python number; use static_argnums, or ops.repeat for a loop")
+
+    def __float__(self) -> float:
+        self._refuse("it cannot be a Python number; use ops.cast, or ops.print to see it")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise InvalidInputError("a traced value cannot be changed; make a new one with ops.where")
+
+    def _refuse(self, consequence: str) -> NoReturn:
+        self.check_alive()
+        raise InvalidInputError(f"a traced {self.spec} has no data yet, so {consequence}")
+
+    def check_alive(self) -> None:
+        if not self.body.is_open:
+            raise InvalidInputError(
+                f"a traced {self.spec} escaped from {self.body.what}, and was used after its end; "
+                "return it from there instead"
+            )
+
+
+@dataclass(eq=False)
+class HostScope:
+    """A run of ops in one block that the user placed on the host."""
+
+    label: str
+    block: Block
+    ops: list[Operation]
+
+
+class Trace:
+    """The ops recorded so far, and the place where the next one goes."""
+
+    def __init__(self, backend: str) -> None:
+        self.backend = backend
+        self.host_scopes: list[HostScope] = []
+        self.host_scope: HostScope | None = None
+        self._bodies: list[Body] = []
+        self._inference = Inference()
+
+    @contextmanager
+    def body(self, what: str, arguments: Sequence[Attribute] = ()) -> Generator[Body]:
+        """Sends ops to a new block."""
+        self._bodies.append(body := Body(what, Block(arg_types=arguments)))
+        token = _current.set(self)
+        try:
+            yield body
+        finally:
+            _current.reset(token)
+            self._bodies.pop().is_open = False
+
+    @contextmanager
+    def on_host(self, name: str) -> Generator[None]:
+        label, taken = name, {scope.label for scope in self.host_scopes}
+        for count in range(1, len(taken) + 1):
+            if label not in taken:
+                break
+            label = f"{name}_{count}"
+        self.host_scope = HostScope(label, self._bodies[-1].block, [])
+        self.host_scopes.append(self.host_scope)
+        try:
+            yield
+        finally:
+            self.host_scope = None
+
+    def wrap(self, value: SSAValue, weak: bool = False) -> Tracer:
+        return Tracer(value, self._bodies[-1], weak)
+
+    def use(self, tracer: Tracer) -> SSAValue:
+        tracer.check_alive()
+        if tracer.body not in self._bodies:
+            raise InvalidInputError(f"a traced {tracer.spec} escaped from {tracer.body.what}")
+        return tracer.value
+
+    def add(self, op: _Op) -> _Op:
+        """Appends an op of any dialect, whose results already have their types."""
+        op.location = _node_for(op).location()
+        block = self._bodies[-1].block
+        if self.host_scope is None:
+            if device := current_device.get():
+                op.attributes[DEVICE] = Int(device)
+        elif self.host_scope.block is block:
+            self.host_scope.ops.append(op)
+        block.add_op(op)
+        return op
+
+    def apply(self, op_type: str, *operands: Tracer, **properties: Any) -> Tracer:
+        """Appends the ONNX op of this name, and infers its one result."""
+        values = [self.use(operand) for operand in operands]
+        op = onnx.OPERATORS[op_type].make(values, [onnx.UNKNOWN], **properties)
+        try:
+            (type,) = self._inference.result_types(op)
+            spec_of(type)
+        except VerifyException as error:
+            op.drop_all_references()
+            raise InvalidInputError(f"{_node_for(op)}: {error}") from None
+        return self.wrap(Rewriter.replace_value_with_new_type(self.add(op).results[0], type))
+
+
+def current_trace() -> Trace | None:
+    return _current.get()
+
+
+def active_trace() -> Trace:
+    """The current trace, for code that is reached only under one."""
+    trace = _current.get()
+    assert trace is not None
+    return trace
+
+
+def user_line() -> str:
+    """The innermost line on the stack that is not the frontend's own."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_FRONTEND):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+def _node_for(op: Operation) -> Node:
+    return Node(user_line(), node_of(op).op.removeprefix("onnx."))
