@@ -20,9 +20,10 @@ from .host_plan import NodeError, Plan, failure, prepare, preparer_of
 from .host_plan import prepares as prepares
 from .host_random import GENERATOR
 from .host_standard import is_implemented, prepare_standard
-from .host_values import map_arrays, read_only
+from .host_values import as_tensor, map_arrays, read_only
 
 for _family in (
+    "arithmetic",
     "control",
     "indexing",
     "maps",
@@ -44,7 +45,7 @@ def run_block(
     """
     # On the block itself, as a weak table would keep alive the keys that its plans refer to.
     plan: Plan = vars(block).get("_plan") or vars(block).setdefault("_plan", Plan(block))
-    inputs = [np.asarray(value) if isinstance(value, np.generic) else value for value in arguments]
+    inputs: list[Any] = [as_tensor(value) if np.isscalar(value) else value for value in arguments]
     token = GENERATOR.set(random)
     try:
         results = plan.run(map_arrays(read_only, inputs), {})

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects import onnx
-from ..target.dtypes import Array, kind
+from ..target.dtypes import Array
 from .host_standard import computes
 
 
@@ -23,16 +23,6 @@ def _constant_of_shape(op: onnx.ConstantOfShapeOp, shape: Array) -> Array:
 @computes(onnx.ExpandOp)
 def _expand(op: onnx.ExpandOp, data: Array, shape: Array) -> Array:
     return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape.tolist())))
-
-
-@computes(onnx.DivOp)
-def _divide(op: onnx.DivOp, left: Array, right: Array) -> Array:
-    """Integers round towards zero, and never pass through floats."""
-    if kind(left.dtype) not in "iu":
-        return left / right
-    if not right.all():
-        raise ZeroDivisionError("integer division by zero")
-    return (left - np.fmod(left, right)) // right
 
 
 @computes(onnx.SliceOp)
@@ -79,6 +69,10 @@ def _gather_elements(op: onnx.GatherElementsOp, data: Array, indices: Array) -> 
 _SCATTERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+def _is_plain_scatter(op: onnx.ScatterElementsOp | onnx.ScatterNDOp) -> bool:
+    return op.reduction.data in ("none", *_SCATTERS)
+
+
 def _scatter(data: Array, index: tuple[Any, ...], updates: Array, reduction: str) -> Array:
     result = data.copy()
     if reduction == "none":
@@ -88,12 +82,12 @@ def _scatter(data: Array, index: tuple[Any, ...], updates: Array, reduction: str
     return result
 
 
-@computes(onnx.ScatterElementsOp)
+@computes(onnx.ScatterElementsOp, when=_is_plain_scatter)
 def _scatter_elements(op: onnx.ScatterElementsOp, data: Array, at: Array, updates: Array) -> Array:
     return _scatter(data, _along(data, at, op.axis.data), updates, op.reduction.data)
 
 
-@computes(onnx.ScatterNDOp)
+@computes(onnx.ScatterNDOp, when=_is_plain_scatter)
 def _scatter_nd(op: onnx.ScatterNDOp, data: Array, indices: Array, updates: Array) -> Array:
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, op.reduction.data)
 
@@ -137,4 +131,4 @@ def _erase(op: onnx.SequenceEraseOp, items: list[Array], at: Array | None = None
 
 @computes(onnx.SequenceAtOp)
 def _at(op: onnx.SequenceAtOp, items: list[Array], position: Array) -> Array:
-    return items[position.item()]
+    return items[int(position.item())]

@@ -1,6 +1,5 @@
-"""The normalisations that the reference gets wrong, and Erf, which it computes in float32."""
+"""The normalisations that the reference gets wrong."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ def _batch_normalization(op: onnx.BatchNormalizationOp, x: Array, *parameters: A
     running: list[Array] = []
     if op.training_mode.data:
         axes, momentum = (0, *range(2, x.ndim)), op.momentum.data
-        batch = np.atleast_1d(x.mean(axes), x.var(axes))
+        batch: list[Array] = [np.atleast_1d(moment(axes)) for moment in (x.mean, x.var)]
         pairs = zip((mean, variance), batch, strict=True)
         running = [old * momentum + new * (1 - momentum) for old, new in pairs]
         mean, variance = batch
@@ -43,8 +42,3 @@ def _lrn(op: onnx.LRNOp, x: Array) -> Array:
 def _log_softmax(op: onnx.LogSoftmaxOp, x: Array) -> Array:
     shifted = x - x.max(op.axis.data, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.exp(shifted).sum(op.axis.data, keepdims=True))
-
-
-@computes(onnx.ErfOp)
-def _erf(op: onnx.ErfOp, x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)

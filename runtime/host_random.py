@@ -22,7 +22,7 @@ def _generator(op: onnx.OnnxOp) -> np.random.Generator:
     return vars(op).setdefault("_generator", seeded)
 
 
-def _shape(op: onnx.OnnxOp, like: Array | None) -> Any:
+def _shape(op: onnx.OnnxOp, like: Array | None) -> tuple[int, ...]:
     return op.settings()["shape"] if like is None else like.shape
 
 

@@ -12,28 +12,37 @@ from .host_standard import computes
 _Activation: TypeAlias = Callable[[Array], Array]
 _Step: TypeAlias = Callable[..., list[Array]]
 
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "relu": (lambda x: np.maximum(x, 0), ()),
-    "tanh": (np.tanh, ()),
-    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
-    "affine": (lambda x, a, b: a * x + b, (1, 0)),
-    "leakyrelu": (lambda x, a: np.where(x >= 0, x, a * x), (0.01,)),
-    "thresholdedrelu": (lambda x, a: np.where(x > a, x, 0), (1,)),
-    "scaledtanh": (lambda x, a, b: a * np.tanh(b * x), (1, 1)),
-    "hardsigmoid": (lambda x, a, b: np.clip(a * x + b, 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, a: np.where(x >= 0, x, a * np.expm1(x)), (1,)),
-    "softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "softplus": (lambda x: np.logaddexp(x, 0), ()),
-}  # pyright: ignore[reportUnknownLambdaType]
-"""With the defaults of the alpha and the beta that each takes."""
+_ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
+    "relu": lambda x, a, b: np.maximum(x, 0),
+    "tanh": lambda x, a, b: np.tanh(x),
+    "sigmoid": lambda x, a, b: 1 / (1 + np.exp(-x)),
+    "affine": lambda x, a, b: a * x + b,
+    "leakyrelu": lambda x, a, b: np.where(x >= 0, x, a * x),
+    "thresholdedrelu": lambda x, a, b: np.where(x > a, x, 0),
+    "scaledtanh": lambda x, a, b: a * np.tanh(b * x),
+    "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "elu": lambda x, a, b: np.where(x >= 0, x, a * np.expm1(x)),
+    "softsign": lambda x, a, b: x / (1 + np.abs(x)),
+    "softplus": lambda x, a, b: np.logaddexp(x, 0),
+}
+_ALPHAS = {
+    "affine": 1,
+    "leakyrelu": 0.01,
+    "thresholdedrelu": 1,
+    "scaledtanh": 1,
+    "hardsigmoid": 0.2,
+    "elu": 1,
+}
+_BETAS = {"affine": 0, "scaledtanh": 1, "hardsigmoid": 0.5}
+"""The defaults. Only the activations named here consume an entry of the op's lists."""
 
 
 def _activations(settings: dict[str, Any], names: Sequence[str]) -> Iterator[_Activation]:
-    given = [iter(settings.get(f"activation_{name}", ())) for name in ("alpha", "beta")]
-    for name in names:
-        function, defaults = _ACTIVATIONS[name.lower()]
-        numbers = [next(values, default) for values, default in zip(given, defaults, strict=False)]
-        yield lambda x, function=function, numbers=numbers: function(x, *numbers)
+    alphas, betas = (iter(settings.get(f"activation_{name}", ())) for name in ("alpha", "beta"))
+    for name in map(str.lower, names):
+        alpha = next(alphas, _ALPHAS[name]) if name in _ALPHAS else 0
+        beta = next(betas, _BETAS[name]) if name in _BETAS else 0
+        yield lambda x, f=_ACTIVATIONS[name], a=alpha, b=beta: f(x, a, b)
 
 
 def _recur(

@@ -24,20 +24,18 @@ def _resize(
         if (policy := op.keep_aspect_ratio_policy.data) != "stretch":
             factors[:] = factors.min() if policy == "not_larger" else factors.max()
             counts = np.floor(factors * extents + 0.5)
-        lengths = counts
     elif scales is not None and scales.size:
-        factors, lengths = scales, scales * extents.astype(scales.dtype)
-        counts = np.floor(lengths)
+        factors, counts = scales, np.floor(scales * extents.astype(scales.dtype))
     else:
         raise ValueError("it needs scales or sizes")
     crops = op.coordinate_transformation_mode.data == "tf_crop_and_resize"
     windows = roi.reshape(2, -1).T.tolist() if crops and roi is not None else [[0, 1]] * len(axes)
     y, outside = x, np.zeros((), bool)
-    for axis, *numbers, window in zip(axes, factors, lengths, counts, windows, strict=True):
-        (scale, length, count), extent = map(float, numbers), x.shape[axis]
+    for axis, factor, count, window in zip(axes, factors, counts, windows, strict=True):
+        scale, extent = float(factor), x.shape[axis]
         if scale == 1 and window == [0, 1]:
             continue
-        source = _sources(op, extent, scale, length, int(count), window)
+        source = _sources(op, extent, scale, int(count), window)
         trailing = (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
         if crops:
             outside = outside | ((source < 0) | (source > extent - 1)).reshape(trailing)
@@ -54,9 +52,9 @@ def _resize(
 
 
 def _sources(
-    op: onnx.ResizeOp, extent: int, scale: float, length: float, count: int, window: list[float]
+    op: onnx.ResizeOp, extent: int, scale: float, count: int, window: list[float]
 ) -> Array:
-    """Where each output element lies in the input. `length` is `count` before rounding down."""
+    """Where each output element lies in the input."""
     at: Array = np.arange(count, dtype=np.float64)
     centred = (at + 0.5) / scale - 0.5
     match mode := op.coordinate_transformation_mode.data:
@@ -71,9 +69,9 @@ def _sources(
         case "asymmetric":
             return at / scale
         case "align_corners":
-            return at * (extent - 1) / (length - 1) if count > 1 else at
+            return at * (extent - 1) / (count - 1) if count > 1 else at
         case "tf_crop_and_resize":
-            share = at / (length - 1) if count > 1 else at + 0.5
+            share = at / (count - 1) if count > 1 else at + 0.5
             return (window[0] + share * (window[1] - window[0])) * (extent - 1)
         case _:
             raise ValueError(f"the coordinate_transformation_mode {mode!r} is unknown")

@@ -22,7 +22,7 @@ from .host_values import coerce, unranked_type_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_OWN: dict[type[OnnxOp], Callable[..., Any]] = {}
+_OWN: dict[type[OnnxOp], tuple[Callable[..., Any], Callable[[Any], bool]]] = {}
 
 _KEEP_NARROW_FLOATS = frozenset(
     (
@@ -34,14 +34,16 @@ _KEEP_NARROW_FLOATS = frozenset(
 """These depend on the element type, or do no arithmetic. Others compute in float32 at least."""
 
 
-def computes(*classes: type[OnnxOp]) -> Callable[[_Function], _Function]:
+def computes(
+    *classes: type[OnnxOp], when: Callable[[Any], bool] = lambda _: True
+) -> Callable[[_Function], _Function]:
     """Replaces the reference, where it is wrong or slow, by `function(op, *positional operands)`.
 
     The function returns its one result, or a tuple with all that the operator can have.
     """
 
     def register(function: _Function) -> _Function:
-        _OWN.update(dict.fromkeys(classes, function))
+        _OWN.update(dict.fromkeys(classes, (function, when)))
         return function
 
     return register
@@ -75,7 +77,8 @@ def _in_reference(cls: type[OnnxOp]) -> bool:
 
 @prepares(OnnxOp)
 def prepare_standard(op: OnnxOp) -> Kernel:
-    if (own := _OWN.get(type(op))) is not None:
+    own, applies = _OWN.get(type(op), (None, bool))
+    if own is not None and applies(op):
         compute = partial(_by_own, own, op)
     elif not op.regions and _in_reference(type(op)):
         compute = _by_reference(op)

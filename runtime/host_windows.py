@@ -149,16 +149,6 @@ def _lp_pool(op: onnx.LpPoolOp, x: Array) -> Any:
     return sum(_Windows(op).unfold(np.abs(x) ** op.p.data, 0)) ** (1 / op.p.data)
 
 
-@computes(onnx.MaxUnpoolOp)
-def _max_unpool(op: onnx.MaxUnpoolOp, x: Array, indices: Array, shape: Array | None = None) -> Any:
-    """The indices count within the shape that pooling implies, which `shape` then extends."""
-    windows = _Windows(op)
-    field = (np.array(x.shape[2:]) - 1) * windows.strides + windows.kernel
-    y = np.zeros((*x.shape[:2], *(field - windows.before - windows.after)), x.dtype)
-    y.reshape(-1)[indices] = x
-    return y if shape is None else _pad(y, 0 * shape, shape - y.shape, 0)
-
-
 @computes(onnx.GlobalMaxPoolOp)
 def _global_max_pool(op: onnx.GlobalMaxPoolOp, x: Array) -> Any:
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
@@ -167,3 +157,8 @@ def _global_max_pool(op: onnx.GlobalMaxPoolOp, x: Array) -> Any:
 @computes(onnx.GlobalLpPoolOp)
 def _global_lp_pool(op: onnx.GlobalLpPoolOp, x: Array) -> Any:
     return (np.abs(x) ** op.p.data).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / op.p.data)
+
+
+@computes(onnx.GlobalAveragePoolOp)
+def _global_average_pool(op: onnx.GlobalAveragePoolOp, x: Array) -> Any:
+    return x.mean(tuple(range(2, x.ndim)), keepdims=True)

@@ -101,3 +101,26 @@ def test_agrees_with_onnxruntime(op):
             np.testing.assert_allclose(
                 ours, theirs, 1e-4, 1e-4, strict=True, err_msg=f"{seed} {settings}"
             )
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "settings"),
+    [
+        ("Softsign", [np.float32(2.5)], {}),
+        ("Softplus", [np.float32([-200, 0, 200])], {}),
+        ("Mish", [np.float32([-200, 1, 200])], {}),
+        ("ReduceLogSumExp", [np.float64(2.5)], {}),
+        ("Pow", [[1, 2, -1], -1], {}),
+        ("GlobalAveragePool", [np.zeros((0, 2, 3), np.float32)], {}),
+        ("Cast", [np.float32([1, 2.5, 1e-7, -np.inf, np.nan])], {"to": 8}),
+        ("CastLike", [[1.5, -2.5], np.int32(0)], {}),
+    ],
+)
+def test_edge_values_agree_with_onnxruntime(op, inputs, settings):
+    model, feeds = node_model(op, [np.asarray(value) for value in inputs], **settings)
+    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (ours,) = run_on_host(model, feeds.values())
+    if theirs.dtype == object:
+        assert ours.tolist() == theirs.tolist()
+    else:
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-30, strict=True)
