@@ -14,7 +14,7 @@ N = np.arange(-12, 12, dtype=np.int32).reshape(2, 3, 4)
 PROGRAMS = {
     "floats": lambda m, x, n: (2 - x, 1 / x, x // 0.7, x % -0.7, 2**x, x**2, -abs(x), X + x),
     "integers": lambda m, x, n: (n // 5, n // -5, n % -5, n / 5, n**2, n * 0.5, ~n, n & 6),
-    "shifts": lambda m, x, n: (n << 2, n >> 1),
+    "shifts": lambda m, x, n: (n << 2, n >> 1, -n.astype("uint8")),
     "logic": lambda m, x, n: ((x < 1) & (n != 0), x <= 1, m.where(n > 0, x, 0), x.clip(0, 1)),
     "maths": lambda m, x, n: (m.tanh(x), m.expm1(x), m.log1p(abs(x)), m.floor(x), m.sqrt(n * n)),
     "reductions": lambda m, x, n: (

@@ -1,7 +1,7 @@
 """Loops and branches that stay in the program."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from xdsl.ir import Region, SSAValue
 
@@ -42,9 +42,7 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
     if kind(count.dtype) not in "iu" or count.shape:
         raise InvalidInputError(f"repeat: the count must be one integer, not a {count.spec}")
     count = convert(n, INT64)
-    many = isinstance(inputs, list | tuple) and not hasattr(cast(object, inputs), "_fields")
-    given: Any = inputs
-    leaves, tree = flatten(tuple(given) if many else (given,))
+    leaves, tree = flatten(tuple(inputs) if type(inputs) in (list, tuple) else (inputs,))
     initial = [as_tracer(leaf).value for leaf in leaves]
     types = [value.type for value in initial]
     control = [tensor_type((), dtype) for dtype in (INT64, BOOL)]

@@ -30,7 +30,7 @@ def _on_bools(op_type: str) -> _Rule:
     return lambda *operands: apply(op_type, *(convert(x, BOOL) for x in operands))
 
 
-def _rounding(op_type: str) -> _Rule:
+def _rounding(op_type: str) -> Callable[[Tracer], Tracer]:
     return lambda x: apply(op_type, x) if kind(x.dtype) == "f" else x
 
 
@@ -39,14 +39,14 @@ def _traced(name: str, rule: _Rule, *operands: Any) -> Tracer:
     return Tracer(result.value, result.body, all(map(is_weak, operands)))
 
 
-def _unary(name: str, rule: _Rule) -> Callable[[Any], Any]:
+def _unary(name: str, rule: Callable[[Tracer], Tracer]) -> Callable[[Any], Any]:
     def function(x: Any) -> Tracer:
         return _traced(name, rule, x)
 
     return named(name, function)
 
 
-def _binary(name: str, rule: _Rule) -> Callable[[Any, Any], Any]:
+def _binary(name: str, rule: Callable[[Tracer, Tracer], Tracer]) -> Callable[[Any, Any], Any]:
     def function(x: Any, y: Any) -> Tracer:
         return _traced(name, rule, x, y)
 
@@ -82,7 +82,7 @@ def _power(x: Tracer, y: Tracer) -> Tracer:
 
 
 abs = _unary("abs", _typed("Abs", "Identity"))
-negative = _unary("negative", _typed("Neg"))
+negative = _unary("negative", lambda x: 0 - x if kind(x.dtype) == "u" else apply("Neg", x))
 sign = _unary("sign", _typed("Sign"))
 square = _unary("square", lambda x: x * x)
 relu = _unary("relu", _typed("Relu"))
