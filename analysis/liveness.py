@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..dialects.host import CodeOp
 from ..dialects.vertex import (
     CallOp,
     FunctionOp,
@@ -98,8 +99,9 @@ class Liveness:
             elif isinstance(op, FunctionOp):
                 if not any(isinstance(use.operation, CallOp) for use in op.function.uses):
                     self._visit_function(op)  # its variables need addresses all the same
-            elif isinstance(op, VertexOp):
-                for number, result in enumerate(op.variables):
+            elif not isinstance(op, CodeOp):
+                variables = (r for r in op.results if isinstance(r.type, VariableType))
+                for number, result in enumerate(variables):
                     self._define(result, None if number else self._overwritten(op, reusable))
                 if isinstance(op, CallOp):
                     self._visit_function(op.callee)
