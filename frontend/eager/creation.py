@@ -1,0 +1,54 @@
+"""Tensors from Python values. No device policy restricts these copies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...errors import InvalidInputError
+from ...target.dtypes import ELEMENTS, FLOAT32, INT32, Array, kind
+from .current import context
+from .devices import HOST
+from .placement import missing_type, place
+from .tensor import Tensor
+
+
+def constant(
+    value: Any, dtype: DTypeLike | None = None, shape: Sequence[int] | None = None
+) -> Tensor:
+    """A tensor on the scope's device, or on CPU:0. `shape` reshapes, or repeats a scalar."""
+    source = value.storage() if isinstance(value, Tensor) else value
+    try:
+        array = _to_array(source, dtype)
+        if shape is not None:
+            array = array.reshape(shape) if array.ndim else np.full(shape, array, array.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInputError(f"constant: {error}") from None
+    active = context()
+    asked = active.device_spec if active.device_name else HOST
+    return Tensor.holding(array, place(active, asked, "constant", missing_type([array.dtype])))
+
+
+def identity(x: Any) -> Tensor:
+    """A copy on the device where an op would run."""
+    tensor, active = x if isinstance(x, Tensor) else constant(x), context()
+    return tensor.copied_to(
+        place(active, active.device_spec, "identity", missing_type([tensor.dtype]))
+    )
+
+
+def _to_array(value: Any, dtype: DTypeLike | None) -> Array:
+    array = np.array(value)
+    if array.dtype not in ELEMENTS or kind(array.dtype) == "s":
+        raise TypeError(f"expected numbers of a known type, not {value!r:.60}")
+    if dtype is not None:
+        if np.dtype(dtype) not in ELEMENTS:
+            raise TypeError(f"a tensor cannot have the type {np.dtype(dtype)}")
+        return np.array(value, dtype)
+    if hasattr(value, "dtype"):
+        return array
+    if array.dtype == np.float64:
+        return array.astype(FLOAT32)
+    fits = kind(array.dtype) == "i" and np.array_equal(array, array.astype(INT32))
+    return array.astype(INT32) if fits else array
