@@ -1,6 +1,7 @@
 """Resize on the host, one axis at a time."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def _resize(
 
 
 def _sources(
-    op: onnx.ResizeOp, extent: int, scale: float, count: int, window: list[float]
+    op: onnx.ResizeOp, extent: int, scale: float, count: int, window: Sequence[float]
 ) -> Array:
     """Where each output element lies in the input."""
     at: Array = np.arange(count, dtype=np.float64)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
@@ -104,7 +104,7 @@ def _widened(value: Any) -> Any:
 
 def _by_own(function: Callable[..., Any], op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
     returned = function(op, *positional(op, operands))
-    values: Any = returned if isinstance(returned, tuple) else (returned,)
+    values = cast(Sequence[Any], returned) if isinstance(returned, tuple) else (returned,)
     return [values[i] for i, result in enumerate(op.positional_results) if result is not None]
 
 

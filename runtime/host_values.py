@@ -49,7 +49,7 @@ def coerce(value: Any, type: Attribute) -> Any:
     if isinstance(type, SequenceType):
         return [coerce(item, type.element) for item in value]
     if (dtype := dtype_of(type)) is None:
-        return value if value is None or isinstance(value, list | dict) else as_tensor(value)
+        return value if isinstance(cast(object, value), list | dict | None) else as_tensor(value)
     if value is None:
         raise ValueError(f"there is no value, where a {type} is needed")
     array = as_tensor(value).astype(dtype, copy=False)
@@ -79,6 +79,6 @@ def convert(array: Array, dtype: DType) -> Array | None:
         if kind(array.dtype) in "fc" and kind(dtype) in "fc":
             safe = np.array_equal(np.isfinite(array), np.isfinite(converted))
         else:
-            restored = converted.real.astype(array.dtype)
+            restored: Array = np.real(converted).astype(array.dtype)
             safe = np.array_equal(restored, array) and np.array_equal(converted < 0, array < 0)
     return converted if safe else None
