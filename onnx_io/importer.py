@@ -12,6 +12,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
 from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
@@ -64,6 +65,13 @@ def import_model(source: ModelSource, outputs: Sequence[str] = ()) -> ModuleOp:
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
     importer.add_nodes(graph.node, values, block)
+    for info in graph.value_info:
+        # Nothing but the model can say what a custom op gives.
+        value = values.get(_text(info.name))
+        if value is not None and isinstance(value.owner, onnx.CustomOp):
+            values[_text(info.name)] = Rewriter.replace_value_with_new_type(
+                value, import_type(info.type)
+            )
 
     declared = {_text(info.name): import_type(info.type) for info in graph.output}
     for name in dict.fromkeys([*declared, *outputs]):

@@ -25,7 +25,7 @@ _NEVER_FOLDED = frozenset(
         *(onnx.GlobalMaxPoolOp, onnx.LpNormalizationOp, onnx.GRUOp, onnx.LSTMOp, onnx.RNNOp),
     )
 )
-"""ONNX's reference evaluator gets some forms of these wrong, and no shape depends on them."""
+"""No shape depends on these, so they are left to the tiles, whose rounding the user asks about."""
 
 
 def _size(type: Attribute) -> int:

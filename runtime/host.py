@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import singledispatchmethod
+from functools import cached_property, singledispatchmethod
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,14 @@ class State:
     seeds_drawn: int = 0
 
 
-def _call(function: host.FunctionOp, arguments: list[Any]) -> list[Any]:
+def _call(
+    function: host.FunctionOp, arguments: list[Any], random: np.random.Generator
+) -> list[Any]:
     # Imported late, as it brings in `onnx`, which a program for the tiles alone does not need.
     from .host_evaluator import run_block
 
     try:
-        return run_block(function.body.block, arguments)
+        return run_block(function.body.block, arguments, random)
     except Exception as error:  # Host code may be the user's own.
         cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise ExecutionError(f"in the host region {function.label.data!r}: {cause}") from error
@@ -60,6 +62,15 @@ class Host:
     def state(self) -> State:
         changed = {"parameters": self._parameters, "slots": self._slots}
         return replace(self._before, seeds_drawn=self._seeds_drawn, **changed)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        """For the random ops of host code."""
+        return np.random.default_rng(self._draw(salt=0))
+
+    def _draw(self, salt: int) -> np.random.SeedSequence:
+        self._seeds_drawn += 1
+        return np.random.SeedSequence(self._before.seed, spawn_key=(salt, self._seeds_drawn))
 
     @singledispatchmethod
     def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:
@@ -131,17 +142,15 @@ class Host:
             self.outputs[op.tensor.data] = deepcopy(self._values[op.value])
         else:
             assert isinstance(op, host.CallOp)
-            results = _call(op.callee, [self._values[value] for value in op.arguments])
+            results = _call(
+                op.callee, [self._values[value] for value in op.arguments], self._random
+            )
             self._values.update(zip(op.results, results, strict=True))
         return ()
 
     @serve.register
     def _seed(self, op: vertex.SeedOp) -> Sequence[Array]:
-        self._seeds_drawn += 1
-        entropy = np.random.SeedSequence(
-            self._before.seed, spawn_key=(op.salt.data, self._seeds_drawn)
-        )
-        return (entropy.generate_state(1, np.uint64).reshape(()),)
+        return (self._draw(op.salt.data).generate_state(1, np.uint64).reshape(()),)
 
     @serve.register
     def _parameter(self, op: vertex.ParameterOp) -> Sequence[Array]:

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
 from ..dialects.host import InputOp, OutputOp, held_types
+from ..dialects.onnx.base import OnnxOp
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
 from ..errors import InvalidInputError
@@ -47,7 +48,10 @@ class Program:
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
         changers = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
-        self._changes_state = any(isinstance(op, changers) for op in self._transfers)
+        self._changes_state = any(
+            isinstance(op, changers) or (isinstance(op, OnnxOp) and op.RANDOM)
+            for op in module.walk()
+        )
         self.state = State({}, seed=seed)
         self.set_weights({name: op.value.array for name, op in self._parameters.items()})
 
