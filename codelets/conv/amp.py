@@ -82,19 +82,38 @@ class ConvPartial1x1Out(AmpPartial):
     def out_group(self) -> int:
         return self.outChansPerGroup or self.units
 
+    def attributes(
+        self,
+        groups: tuple[int, int, int],
+        channels: tuple[int, int],
+        strides: tuple[int, int] = (1, 1),
+        flip: bool = False,
+    ) -> dict[str, int]:
+        """In Poplar's order. `groups` is (conv, in, out); the pairs are (in, out)."""
+        conv_groups, in_groups, out_groups = groups
+        (ins, outs), (in_stride, out_stride) = channels, strides
+        return {
+            "numConvGroupsM1": conv_groups - 1,
+            "numOutGroupsM1": out_groups - 1,
+            "numInGroups": in_groups,
+            "transformedOutStride": transformed_out_stride(
+                out_stride, outs, self.units, self.float_partials, flip
+            ),
+            "transformedInStride": transformed_in_stride(in_stride, ins, self.load),
+            "outChansPerGroup": outs,
+            "inChansPerGroup": ins,
+        }
+
     def derive(self, target: Target, blocks: Sequence[Shape]) -> Self:
         """This vertex with the attributes that follow from a tile's blocks."""
         work, ins, outs = self.work(blocks), self.grains.inputs, self.out_group
-        row_bytes = outs * self.partials.itemsize, 32
+        groups = work.groups, work.inputs // ins, work.outputs // outs
+        # A shard's row holds all of its input groups, so the vertex steps over the others.
+        in_stride = work.inputs // ins if self.shard_ranks else 1
+        row_bytes = outs * self.partials.itemsize, 32 * in_stride
         return replace(
             self,
-            numConvGroupsM1=work.groups - 1,
-            numOutGroupsM1=work.outputs // outs - 1,
-            numInGroups=work.inputs // ins,
-            transformedOutStride=transformed_out_stride(1, outs, self.units, self.float_partials),
-            transformedInStride=transformed_in_stride(1, ins, self.load),
-            outChansPerGroup=outs,
-            inChansPerGroup=ins,
+            **self.attributes(groups, (ins, outs), (in_stride, 1)),
             worklists=worklists(work.positions, *row_bytes, target.workers),
         )
 

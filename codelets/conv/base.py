@@ -1,4 +1,4 @@
-"""What the convolution vertices share: one signature and one body.
+"""What the convolution vertices share: their signature and their body.
 
 They differ in what they accept and in what they cost. A matrix product is the case of no field.
 """
@@ -69,16 +69,29 @@ def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class ConvPartial(Codelet):
-    """`[N, *field, G, C]` and `[G, *kernel, C, O]` give `[partial C, N, *field, G, O]`."""
+    """`[N, *field, G, C]` and `[G, *kernel, C, O]` give `[partial C, N, *field, G, O]`.
+
+    With `shard_ranks`, `[G, N, C]` and `[G, O, C]` give `[G, N, O]`: a product for each shard of
+    data that was placed by hand. A shard of rank 1 has no N, or no O.
+    """
 
     dtype: DType
     partials: DType
     window: Window = field(default=Window(), kw_only=True)
+    shard_ranks: Shape = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
-        allowed = (self.dtype,) if kind(self.dtype) != "f" else (FLOAT32,)
-        allowed += (FLOAT16,) if self.is_half else ()
+        if ranks := self.shard_ranks:
+            expect(len(ranks) == 2 and set(ranks) <= {1, 2}, "shard_ranks must be two of 1 and 2")
+            expect(not self.window.rank, "a product of shards has no window")
+        allowed = self.partials_for(self.dtype)
         expect(self.partials in allowed, f"{self.dtype} cannot have {self.partials} partials")
+
+    @staticmethod
+    def partials_for(dtype: DType) -> tuple[DType, ...]:
+        if kind(dtype) != "f":
+            return (dtype,)
+        return (FLOAT32, FLOAT16) if dtype == FLOAT16 else (FLOAT32,)
 
     @property
     def is_half(self) -> bool:
@@ -101,6 +114,10 @@ class ConvPartial(Codelet):
         return self.grains.inputs
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
+        if self.shard_ranks:
+            n, o = ("n",) * (self.shard_ranks[0] - 1), ("o",) * (self.shard_ranks[1] - 1)
+            shards = Field(self.dtype, ("g", *n, "c")), Field(self.dtype, ("g", *o, "c"))
+            return Signature(shards, (Field(self.partials, ("g", *n, *o)),))
         window = self.window
         out, taps = labels(window.rank, "f"), labels(window.rank, "k")
         x = Field(self.dtype, ("n", *map(Slide, out, window.spans, window.strides), "g", "c"))
@@ -110,6 +127,9 @@ class ConvPartial(Codelet):
         return Signature((x, weights), (result,), extents=extents, combiner="add")
 
     def work(self, blocks: Sequence[Shape]) -> Work:
+        if self.shard_ranks:
+            (groups, *rows, inputs), (_, *columns, _) = blocks
+            return Work(groups, math.prod(rows), (), inputs, math.prod(columns))
         (batch, *extents, groups, inputs), outputs = blocks[0], blocks[1][-1]
         return Work(groups, batch, self.window.output_field(tuple(extents)), inputs, outputs)
 
@@ -129,7 +149,7 @@ class ConvPartial(Codelet):
         self, site: Site, constants: Sequence[Array | None]
     ) -> Callable[..., Array] | None:
         x, weights = constants
-        if x is not None or weights is None:
+        if x is not None or weights is None or self.shard_ranks:
             return None
         batch, field = site.shapes[0][1], site.shapes[0][2:-2]
         side = winograd.square_side(self.window, weights.shape, batch, field)
@@ -150,23 +170,37 @@ class ConvPartial(Codelet):
 
     def run(self, site: Site, *operands: Array) -> Array:
         x, weights = operands
+        if self.shard_ranks:
+            return self.multiply_shards(x, weights)
         parts, _, *out, _, _ = site.shapes[0]
         rank = len(site.shapes[0])
         if self.float_partials:
-            return np.expand_dims(convolve(x, weights, self.window, tuple(out)), -rank)
+            return np.expand_dims(self._sums(x, weights, tuple(out), x.shape[-1]), -rank)
         held = site.tile_blocks[0][-1]
-        group = self.rounding_group(held)
         cuts = [slice(part * held, (part + 1) * held) for part in range(parts)]
-        sums = [
-            accumulate_in_half(x[..., cut], weights[..., cut, :], self.window, tuple(out), group)
-            for cut in cuts
-        ]
+        sums = [self._sums(x[..., cut], weights[..., cut, :], tuple(out), held) for cut in cuts]
         return np.stack(sums, -rank)
+
+    def multiply_shards(self, lhs: Array, rhs: Array) -> Array:
+        """The body under `shard_ranks`. Any axes in front of the shards' own are batch axes."""
+        lead = lhs.shape[: -self.shard_ranks[0]]
+        rows, columns, inputs = lhs.shape[len(lead) : -1], rhs.shape[len(lead) : -1], lhs.shape[-1]
+        x = lhs.reshape(*lead, math.prod(rows), 1, inputs)
+        weights = rhs.reshape(*lead, 1, math.prod(columns), inputs).swapaxes(-1, -2)
+        return self._sums(x, weights, (), inputs).reshape((*lead, *rows, *columns))
+
+    def _sums(self, x: Array, weights: Array, field: Shape, held: int) -> Array:
+        """For tiles that each hold `held` input channels."""
+        if self.float_partials:
+            return convolve(x, weights, self.window, field)
+        return accumulate_in_half(x, weights, self.window, field, self.rounding_group(held))
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.ceil(self.estimate(target, self.work(operands)))
 
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        if self.shard_ranks:
+            return math.prod(results[0]) * operands[0][-1]
         return math.prod(results[0][1:]) * math.prod(operands[1][1:-1])
 
     def clearing_cycles(self, target: Target, work: Work) -> Any:

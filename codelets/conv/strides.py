@@ -22,8 +22,11 @@ def plain_out_stride(
     return distance < 0, abs(distance) // channels
 
 
-def transformed_in_stride(stride: int, channels: int, load_elements: int) -> int:
-    return (stride - 1) * channels // load_elements + 1
+def transformed_in_stride(
+    stride: int, channels: int, load_elements: int, height: int = 1, row_stride: int = 0
+) -> int:
+    """The engine sums `height` kernel rows, `row_stride` apart, before it takes the stride."""
+    return (stride - 1 - (height - 1) * row_stride) * channels // load_elements + 1
 
 
 def worklists(rows: int, out_row_bytes: int, in_row_bytes: int, workers: int) -> Shape:
