@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.pipeline import Pipeline, pipeline
-    from .frontend import eager, ops
+    from .frontend import eager, ops, tile
     from .frontend.jit import jit
     from .frontend.scopes import (
         ipu_scope,
@@ -52,6 +52,7 @@ __all__ = [
     "pipeline",
     "register_container",
     "register_op",
+    "tile",
 ]
 
 # Imported at first use, so that a command pays only for what it needs.
@@ -73,6 +74,7 @@ _HOMES = {
 _MODULES = {
     "eager": ".frontend.eager",
     "ops": ".frontend.ops",
+    "tile": ".frontend.tile",
 }
 _install_aliases(__name__, _MODULES)
 

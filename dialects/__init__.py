@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import host, ipu, onnx, vertex
+    from . import host, ipu, onnx, tile, vertex
 
-__all__ = ["host", "ipu", "onnx", "vertex"]
+__all__ = ["host", "ipu", "onnx", "tile", "vertex"]
 
 
 def __getattr__(name: str) -> Any:

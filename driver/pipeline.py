@@ -55,7 +55,7 @@ PHASES = (
             "onnx-expand-functions",
             "onnx-place",
         ),
-        leaves=("onnx", "ipu", "vertex"),
+        leaves=("onnx", "ipu", "tile", "vertex"),
     ),
     Phase(
         "ipu",
@@ -72,11 +72,17 @@ PHASES = (
             "ipu-schedule",
             "ipu-inplace",
         ),
-        leaves=("ipu", "vertex"),
+        leaves=("ipu", "tile", "vertex"),
     ),
     Phase(
         "vertex",
-        ("ipu-lower-convs", "ipu-to-vertex", "vertex-balance-constants", "vertex-allocate"),
+        (
+            "tile-to-vertex",
+            "ipu-lower-convs",
+            "ipu-to-vertex",
+            "vertex-balance-constants",
+            "vertex-allocate",
+        ),
         leaves=("vertex",),
     ),
 )
@@ -104,6 +110,8 @@ def phases_done(module: ModuleOp) -> int:
     present = {op.dialect_name() for op in device_ops(module)}
     if any(isinstance(op, host.RegionOp) for op in module.walk()):
         present.add("onnx")
+    if "tile" in present:
+        present.add("ipu")
     # A program for the host alone is finished once it has been extracted.
     rest = len(PHASE_NAMES) - 1 if present else 0
     lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), rest)

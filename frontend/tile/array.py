@@ -1,0 +1,180 @@
+"""An array whose rows lie on chosen tiles."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from ...dialects.types import Spec
+from ...errors import InvalidInputError
+from ...target.dtypes import Array, DType, Shape
+from .. import ops
+from ..trace import Tracer
+from ..trees import register_container
+from ..values import as_array
+from .errors import TileIndexError, TileTypeError, demand
+from .primitive import Tiles
+
+
+def as_integers(what: str, values: Iterable[Any]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TileTypeError(f"{what} must be a sequence of integers, not {values!r}") from None
+
+
+def as_tiles(tiles: Iterable[Any]) -> Tiles:
+    numbers = as_integers("the tiles", tiles)
+    if not numbers:
+        raise InvalidInputError("the list of tiles is empty")
+    if min(numbers) < 0:
+        raise InvalidInputError(f"tile {min(numbers)} is out of range: the first tile is 0")
+    return numbers
+
+
+def as_data(value: Any) -> Any:
+    """A traced value or a numpy array."""
+    value = value.array if isinstance(value, TileShardedArray) else value
+    return value if isinstance(value, Tracer) else as_array(value)
+
+
+@dataclass(frozen=True, eq=False)
+class TileShardedArray:
+    """Row i of `array` lies, contiguous, on `tiles[i]`. A tile may hold several rows."""
+
+    array: Any
+    tiles: Tiles
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "array", as_data(self.array))
+        object.__setattr__(self, "tiles", as_tiles(self.tiles))
+        if self.shape[:1] != (self.num_tiles,):
+            raise InvalidInputError(
+                f"a {self.aval} does not have one row for each of {self.num_tiles} tiles"
+            )
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def num_tiles(self) -> int:
+        return len(self.tiles)
+
+    @property
+    def tile_shape(self) -> Shape:
+        return self.shape[1:]
+
+    @property
+    def aval(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    @property
+    def tile_aval(self) -> Spec:
+        return Spec(self.tile_shape, self.dtype)
+
+    @property
+    def device_array(self) -> Any:
+        return self.array
+
+    def __len__(self) -> int:
+        return self.num_tiles
+
+    def __iter__(self) -> Iterator["TileShardedArray"]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> "TileShardedArray":
+        """Axis 0 selects tiles, and stays. The rest must leave each shard contiguous."""
+        items = list(cast(tuple[Any, ...], key)) if isinstance(key, tuple) else [key]
+        place = next((n for n, item in enumerate(items) if item is ...), len(items))
+        if (spare := self.ndim - len(items) + (place < len(items))) < 0:
+            raise InvalidInputError(f"there are too many indices for a {self.aval}")
+        items[place : place + 1] = [slice(None)] * spare
+        rows, *spans = map(_span, items, self.shape)
+        first_wide = next((n for n, span in enumerate(spans) if len(span) > 1), len(spans))
+        if tuple(map(len, spans[first_wide + 1 :])) != self.tile_shape[first_wide + 1 :]:
+            raise InvalidInputError(f"this slice of a {self.tile_aval} shard is not contiguous")
+        kept = slice(rows.start, rows.stop)
+        return TileShardedArray(self.array[(kept, *items[1:])], self.tiles[kept])
+
+    def reshape(self, shape: Sequence[int]) -> "TileShardedArray":
+        shape = as_integers("the shape", shape)
+        if not shape or shape[0] not in (-1, self.num_tiles):
+            raise InvalidInputError(
+                f"cannot reshape to {shape}: the first axis must stay the {self.num_tiles} tiles"
+            )
+        return self.tile_reshape(shape[1:])
+
+    def tile_reshape(self, shape: Sequence[int]) -> "TileShardedArray":
+        """Reshapes each shard."""
+        try:
+            shard = np.broadcast_to(False, self.tile_shape).reshape(shape).shape
+        except (TypeError, ValueError):
+            raise InvalidInputError(f"cannot reshape a {self.tile_aval} shard to {shape}") from None
+        return TileShardedArray(self.array.reshape((self.num_tiles, *shard)), self.tiles)
+
+    def squeeze(self) -> "TileShardedArray":
+        """Drops the shards' axes of extent 1."""
+        return self.tile_reshape([extent for extent in self.tile_shape if extent != 1])
+
+    @classmethod
+    def concatenate(cls, arrays: Sequence["TileShardedArray"]) -> "TileShardedArray":
+        """Joins along the tile axis."""
+        require_sharded("concatenate", arrays)
+        if len(shards := dict.fromkeys(str(x.tile_aval) for x in arrays)) != 1:
+            found = " and ".join(shards) or "none"
+            raise InvalidInputError(f"concatenate needs shards of one type, but has {found}")
+        data = [x.array for x in arrays]
+        join = ops.concatenate if any(isinstance(x, Tracer) for x in data) else np.concatenate
+        return cls(join(data), tuple(tile for x in arrays for tile in x.tiles))
+
+
+def _span(item: Any, extent: int) -> range:
+    try:
+        span: Any = range(extent)[item]
+    except IndexError:
+        raise TileIndexError(f"the index {item} is outside an axis of {extent}") from None
+    except (TypeError, ValueError):
+        raise TileTypeError(f"an index must be a static integer or slice, not {item!r}") from None
+    if isinstance(span, int):
+        return range(span, span + 1)
+    if span.step != 1:
+        raise InvalidInputError(f"a slice cannot have the step {span.step}; use tile_gather")
+    return span
+
+
+def require_sharded(name: str, values: Sequence[object]) -> None:
+    for number, value in enumerate(values):
+        demand(
+            isinstance(value, TileShardedArray),
+            f"{name}: operand {number} is a {type(value).__name__}, not a TileShardedArray; "
+            "place it with tile_put_sharded or tile_put_replicated",
+        )
+
+
+def _rebuild(tiles: Tiles, children: Sequence[Any]) -> TileShardedArray:
+    """Unchecked, as error messages and prints put texts in place of the array."""
+    rebuilt = object.__new__(TileShardedArray)
+    vars(rebuilt).update(array=children[0], tiles=tiles)
+    return rebuilt
+
+
+register_container(TileShardedArray, lambda x: ((x.array,), x.tiles), _rebuild)

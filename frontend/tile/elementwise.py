@@ -1,0 +1,175 @@
+"""The elementwise primitives, under JAX's names. Shards broadcast against each other."""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...codelets.bits import BitCast
+from ...codelets.elementwise import Cast, Map
+from ...codelets.functions import FUNCTIONS
+from ...errors import InvalidInputError
+from ...target.dtypes import BOOL, kind
+from ..values import as_dtype
+from .errors import TileTypeError, demand
+from .primitive import Primitive, Tiles, check_call, run_codelet
+
+
+class RoundingMethod(IntEnum):
+    AWAY_FROM_ZERO = 0
+    TO_NEAREST_EVEN = 1
+
+
+def counted(name: str, operands: Sequence[Any], count: int) -> Sequence[Any]:
+    if len(operands) != count:
+        raise TileTypeError(f"{name} takes {count} operands, not {len(operands)}")
+    return operands
+
+
+def apply(function: str, tiles: Tiles, *arguments: Any, inplace: int | None = None) -> Any:
+    """One vertex of the table of functions. It carries the arguments that are Python numbers."""
+    scalars = tuple(x if type(x) in (int, float) else None for x in arguments)
+    arrays = [x for x, scalar in zip(arguments, scalars, strict=True) if scalar is None]
+    dtype, row = arrays[-1].dtype, FUNCTIONS[function]
+    if not row.accepts(dtype):
+        raise TileTypeError(f"{function} cannot take {dtype}")
+    if len(dtypes := dict.fromkeys(str(x.dtype) for x in arrays[function == "where" :])) > 1:
+        raise TileTypeError(f"{function} needs operands of one type, not {' and '.join(dtypes)}")
+    shards = [x.shape[1:] for x in arrays]
+    try:
+        rank = len(np.broadcast_shapes(*shards))
+    except ValueError:
+        shown = " and ".join(map(str, shards))
+        raise InvalidInputError(f"{function}: shards of {shown} do not broadcast") from None
+    aligned = [
+        x if len(shard) == rank else x.reshape((len(tiles), *(1,) * (rank - len(shard)), *shard))
+        for x, shard in zip(arrays, shards, strict=True)
+    ]
+    codelet = Map(function, dtype, scalars if len(arrays) < len(arguments) else ())
+    return run_codelet(codelet, tiles, aligned, inplace)[0]
+
+
+def cast(tiles: Tiles, x: Any, dtype: Any) -> Any:
+    dtype = as_dtype(dtype)
+    return x if x.dtype == dtype else run_codelet(Cast(x.dtype, dtype), tiles, [x])[0]
+
+
+def _bit_cast(tiles: Tiles, x: Any, dtype: Any) -> Any:
+    if (dtype := as_dtype(dtype)).itemsize != x.dtype.itemsize:
+        raise TileTypeError(f"{x.dtype} and {dtype} differ in size")
+    return x if x.dtype == dtype else run_codelet(BitCast(x.dtype, dtype), tiles, [x])[0]
+
+
+def _shift_right(signedness: str, tiles: Tiles, x: Any, y: Any, inplace: int | None) -> Any:
+    if kind(x.dtype) not in "iu" or x.dtype != y.dtype:
+        raise TileTypeError(f"a shift needs integers of one type, not {x.dtype} and {y.dtype}")
+    operands = (_bit_cast(tiles, v, f"{signedness}{x.dtype.itemsize}") for v in (x, y))
+    return _bit_cast(tiles, apply("shift_right", tiles, *operands, inplace=inplace), x.dtype)
+
+
+def _round(
+    tiles: Tiles, x: Any, inplace: int | None, rounding_method: int = RoundingMethod.AWAY_FROM_ZERO
+) -> Any:
+    demand(rounding_method in (0, 1), f"there is no rounding method {rounding_method!r}")
+    if rounding_method == RoundingMethod.TO_NEAREST_EVEN:
+        return apply("round", tiles, x, inplace=inplace)
+    even = apply("round", tiles, x)
+    is_tie = apply("equal", tiles, apply("abs", tiles, apply("sub", tiles, x, even)), 0.5)
+    away = apply(
+        "add", tiles, x, apply("mul", tiles, apply("sign", tiles, x), 0.5), inplace=inplace
+    )
+    return apply("where", tiles, is_tie, away, even, inplace=1)
+
+
+def _is_finite(tiles: Tiles, x: Any, inplace: int | None) -> Any:
+    # x - x is NaN just where x is NaN or infinite.
+    return apply("not", tiles, apply("is_nan", tiles, apply("sub", tiles, x, x)), inplace=0)
+
+
+def _integer_pow(tiles: Tiles, x: Any, inplace: int | None, y: int) -> Any:
+    if y not in (-1, 2):
+        raise InvalidInputError(f"integer_pow has vertices for the powers -1 and 2, not for {y}")
+    return apply("square" if y == 2 else "reciprocal", tiles, x, inplace=inplace)
+
+
+def _clamp(tiles: Tiles, low: Any, x: Any, high: Any, inplace: int | None) -> Any:
+    return apply("clip", tiles, x, low, high, inplace=inplace)
+
+
+def _scaled(function: str, tiles: Tiles, x: Any, y: Any, scale: Any, inplace: int | None) -> Any:
+    """`x ± scale * y`, which overwrites x where it can."""
+    return apply(function, tiles, x, apply("mul", tiles, y, scale), inplace=0)
+
+
+def _convert(
+    tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any, weak_type: bool = False
+) -> Any:
+    return cast(tiles, x, new_dtype)
+
+
+def _reinterpret(tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any) -> Any:
+    return _bit_cast(tiles, x, new_dtype)
+
+
+def _select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
+    """Case i where the first operand is i. False picks the first of two cases."""
+    demand(len(operands) > 1, "select_n needs a selector and at least one case")
+    which, chosen, *cases = operands
+    if which.dtype == BOOL:
+        demand(len(cases) == 1, "select_n: a bool chooses between two cases")
+        return [apply("where", tiles, which, cases[0], chosen)]
+    demand(kind(which.dtype) in "iu", f"select_n cannot choose by a {which.dtype}")
+    for number, case in enumerate(cases, 1):
+        chosen = apply("where", tiles, apply("greater_equal", tiles, which, number), case, chosen)
+    return [chosen]
+
+
+def _primitive(name: str, arity: int, body: Callable[..., Any], inplace: int | None) -> Primitive:
+    def lower(tiles: Tiles, operands: Sequence[Any], **attributes: Any) -> list[Any]:
+        arguments = tiles, *counted(name, operands, arity)
+        check_call(name, body, *arguments, inplace=inplace, **attributes)
+        return [body(*arguments, inplace=inplace, **attributes)]
+
+    return Primitive(name, lower)
+
+
+_SAME_NAME = (
+    *("abs", "neg", "sign", "square", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh"),
+    *("erf", "floor", "ceil", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"),
+    *("asinh", "acosh", "atanh", "not", "add", "sub", "mul", "div", "pow", "max", "min"),
+    *("atan2", "and", "or", "xor", "shift_left"),
+)
+_FUNCTIONS = {name: name for name in _SAME_NAME} | {
+    "logistic": "sigmoid",
+    "rem": "fmod",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_ROWS: dict[str, tuple[int, Callable[..., Any]]] = {
+    **{name: (FUNCTIONS[f].arity, partial(apply, f)) for name, f in _FUNCTIONS.items()},
+    "shift_right_logical": (2, partial(_shift_right, "u")),
+    "shift_right_arithmetic": (2, partial(_shift_right, "i")),
+    "round": (1, _round),
+    "integer_pow": (1, _integer_pow),
+    "clamp": (3, _clamp),
+}
+_WITHOUT_INPLACE_FORM: dict[str, tuple[int, Callable[..., Any]]] = {
+    "is_finite": (1, _is_finite),
+    "scaled_add": (3, partial(_scaled, "add")),
+    "scaled_sub": (3, partial(_scaled, "sub")),
+    "convert_element_type": (1, _convert),
+    "bitcast_convert_type": (1, _reinterpret),
+}
+
+PRIMITIVES = (
+    *(_primitive(name, *row, None) for name, row in (_ROWS | _WITHOUT_INPLACE_FORM).items()),
+    # The result takes the operand's address only if nothing reads the operand afterwards.
+    *(_primitive(f"{name}_inplace", *row, 0) for name, row in _ROWS.items()),
+    Primitive("select_n", _select_n),
+)

@@ -1,0 +1,104 @@
+"""Maps a primitive over the tiles, and repeats such work in a loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ...errors import InvalidInputError
+from ...target.dtypes import INT32, Array
+from .. import ops
+from ..trace import Tracer, current_trace
+from ..values import as_tracer, convert
+from .array import TileShardedArray, as_integers, as_tiles, require_sharded
+from .errors import TileKeyError, demand
+from .placing import barrier
+from .primitive import Primitive, Tiles, targets_tiles
+
+
+def _common_tiles(name: str, arrays: Sequence[TileShardedArray], tiles: Any) -> Tiles:
+    demand(arrays or tiles is not None, f"{name}: without operands, tile_map needs `tiles`")
+    common = arrays[0].tiles if tiles is None else as_tiles(tiles)
+    for number, x in enumerate(arrays):
+        if x.tiles != common:
+            other = "operand 0 is on" if tiles is None else "`tiles` is"
+            raise InvalidInputError(
+                f"{name}: the operands must be on the same tiles, but operand {number} is on "
+                f"{x.tiles} and {other} {common}; move it with tile_put_sharded"
+            )
+    return common
+
+
+def _on_numpy(
+    primitive: Primitive, count: int, operands: Sequence[Any], attributes: Mapping[str, Any]
+) -> Sequence[Any]:
+    def one_tile(*shards: Array) -> Sequence[Any]:
+        with np.errstate(all="ignore"):
+            made = primitive.evaluate(*shards, **attributes)
+        return cast(Sequence[Any], made) if isinstance(made, tuple | list) else [made]
+
+    def all_tiles(*arrays: Array) -> tuple[Array, ...]:
+        rows = [one_tile(*(x[row, ...] for x in arrays)) for row in range(count)]
+        return tuple(map(np.stack, zip(*rows, strict=True)))
+
+    if current_trace() is None:
+        return all_tiles(*operands)
+    # One shard of zeros shows the types of the results.
+    samples = map(np.asarray, one_tile(*(np.zeros(x.shape[1:], x.dtype) for x in operands)))
+    returns = [np.broadcast_to(sample, (count, *sample.shape)) for sample in samples]
+    all_tiles.__name__ = primitive.name
+    return cast(Sequence[Any], ops.callback(all_tiles, *operands, returns=returns))
+
+
+def tile_map(
+    primitive: Primitive | None,
+    *arrays: TileShardedArray,
+    tiles: Sequence[int] | None = None,
+    sync: bool = False,
+    **attributes: Any,
+) -> Any:
+    """Runs `primitive` on each tile's shards, and gives its result, or a tuple of several.
+
+    tiles: where it runs, if there are no arrays to show that.
+    sync: whether all earlier work ends first.
+    """
+    if primitive is None:
+        return arrays
+    if not isinstance(cast(object, primitive), Primitive):
+        raise TileKeyError(f"tile_map: {primitive!r} is not a primitive of ipuc.tile")
+    require_sharded(primitive.name, arrays)
+    common = _common_tiles(primitive.name, arrays, tiles)
+    operands = [x.array for x in (barrier(arrays) if sync and arrays else arrays)]
+    if targets_tiles():
+        made = primitive.lower(common, list(map(as_tracer, operands)), **attributes)
+    else:
+        made = _on_numpy(primitive, len(common), operands, attributes)
+    results = tuple(TileShardedArray(x, common) for x in made)
+    return results[0] if len(results) == 1 else results
+
+
+def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+    """Runs `value = body(index, value)` for each int32 index from `lower` up to `upper`.
+
+    Under a trace the loop stays in the program, and the bounds may be traced. The body must keep
+    the value's containers, types and tiles.
+    """
+    for bound in (lower, upper):
+        if not isinstance(bound, Tracer):
+            as_integers("the bounds of fori_loop", [bound])
+        elif bound.shape or bound.dtype.kind not in "iu":
+            raise InvalidInputError(f"fori_loop: a bound must be one integer, not a {bound.spec}")
+    if current_trace() is None:
+        for index in range(lower, upper):
+            init = body(np.int32(index), init)
+        return init
+    start = convert(lower, INT32)
+    if isinstance(lower, Tracer) or isinstance(upper, Tracer):
+        count = convert(upper, INT32) - start
+    else:
+        count = len(range(lower, upper))
+
+    def step(index: Tracer, value: Any) -> tuple[Tracer, Any]:
+        return index + 1, body(index, value)
+
+    return ops.repeat(count, step, (start, init))[1]
