@@ -46,7 +46,7 @@ class _Traced:
         self, call: Callable[[Sequence[Any]], Any], signature: _Signature, jitted: "Jitted"
     ) -> None:
         self._backend, self._options = jitted.backend, jitted.options
-        trace = Trace(jitted.backend)
+        trace = Trace(jitted.backend, jitted.options.target)
         types = [tensor_type(*spec) for spec in signature.specs]
         with trace.body(f"the trace of {jitted.name}", types) as body:
             arguments = list(map(trace.wrap, body.block.args, signature.weak))

@@ -19,6 +19,7 @@ from ..dialects.module import Node, node_of
 from ..dialects.types import Spec, spec_of
 from ..errors import InvalidInputError
 from ..onnx_io.inference import Inference
+from ..target import Target
 from ..target.dtypes import DType, Shape
 from .operators import Operators
 
@@ -119,8 +120,9 @@ class HostScope:
 class Trace:
     """The ops recorded so far, and the place where the next one goes."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, target: Target | None = None) -> None:
         self.backend = backend
+        self.target = target or Target()
         self.host_scopes: list[HostScope] = []
         self.host_scope: HostScope | None = None
         self._bodies: list[Body] = []

@@ -1,0 +1,137 @@
+"""`dot_general_p`: on each tile, `lhs @ rhs.T` of two vectors or matrices."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum
+from typing import Any
+
+import numpy as np
+
+from ...codelets.conv import ConvPartial
+from ...errors import InvalidInputError
+from ...lowering.tile_dot import for_target
+from ...target.dtypes import FLOAT16, Array, DType, Shape, widen
+from ..trace import Tracer, active_trace
+from . import dot_vertices
+from .errors import demand
+from .primitive import Primitive, run_codelet
+
+__all__ = ["IpuConvVertexType", "Precision", "dot_general_p"]
+
+
+class IpuConvVertexType(IntEnum):
+    """Automatic is always ConvPartial1x1, so that a slow vertex is never chosen unseen."""
+
+    Automatic = 0
+    ConvPartial1x1 = 1
+    ConvPartialHMAC = 2
+
+
+class Precision(Enum):
+    """JAX's. All mean the same here: `preferred_element_type` decides how sums round."""
+
+    DEFAULT = "default"
+    HIGH = "high"
+    HIGHEST = "highest"
+
+
+@dataclass(frozen=True)
+class _Product:
+    lhs: Shape
+    rhs: Shape
+    dtype: DType
+    partials: DType
+    on_amp: bool
+    in_groups: bool
+
+    def vertex(self) -> ConvPartial:
+        """Refuses the sizes that the vertex cannot take."""
+        if self.on_amp:
+            return dot_vertices.amp_product(
+                self.lhs, self.rhs, self.dtype, self.partials, self.in_groups
+            )
+        return dot_vertices.mac_product(self.lhs, self.rhs, self.dtype, self.partials)
+
+
+def _check_dimensions(dimension_numbers: Any, lhs: Shape, rhs: Shape) -> None:
+    try:
+        contracted, batch = ([list(axes) for axes in pair] for pair in dimension_numbers)
+    except (TypeError, ValueError):
+        raise InvalidInputError(
+            "dot_general: dimension_numbers must be ((lhs axes, rhs axes), ((), ())), "
+            f"not {dimension_numbers!r}"
+        ) from None
+    demand(not any(batch), f"dot_general: a shard can have no batch axes, not {batch}")
+    demand(
+        {len(lhs), len(rhs)} <= {1, 2} and math.prod(lhs + rhs),
+        f"dot_general: shards must be vectors or matrices with elements, not {lhs} and {rhs}",
+    )
+    last = [[len(lhs) - 1], [len(rhs) - 1]]
+    demand(
+        contracted == last,
+        f"dot_general contracts the last axis of each shard, {last}, not {contracted}",
+    )
+    demand(lhs[-1] == rhs[-1], f"dot_general: the contraction sizes differ: {lhs} and {rhs}")
+
+
+def _product(
+    shapes: Sequence[Shape],
+    dtypes: Sequence[DType],
+    *,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    ipu_vertex_type: Any = None,
+    in_groups: bool = False,
+    **unknown: Any,
+) -> _Product:
+    """What both backends ask of the shards and the attributes."""
+    if unknown:
+        raise InvalidInputError(f"dot_general has no attribute {', '.join(unknown)}")
+    if len(shapes) != 2:
+        raise InvalidInputError(f"dot_general takes 2 operands, not {len(shapes)}")
+    (lhs, rhs), dtype = shapes, dtypes[0]
+    _check_dimensions(dimension_numbers, lhs, rhs)
+    demand(dtype == dtypes[1], f"dot_general: the types differ: {dtype} and {dtypes[1]}")
+    known = (None, *Precision, *(level.value for level in Precision))
+    if precision not in known and precision not in [(a, b) for a in known for b in known]:
+        raise InvalidInputError(f"dot_general: precision must be a Precision, not {precision!r}")
+    if ipu_vertex_type not in (None, *IpuConvVertexType):
+        raise InvalidInputError(
+            f"dot_general: ipu_vertex_type must be an IpuConvVertexType, not {ipu_vertex_type!r}"
+        )
+    try:
+        partials: DType = np.dtype(
+            dtype if preferred_element_type is None else preferred_element_type
+        )
+    except TypeError as error:
+        raise InvalidInputError(f"dot_general: preferred_element_type: {error}") from None
+    dot_vertices.require_partials(dtype, partials)
+    on_amp = ipu_vertex_type != IpuConvVertexType.ConvPartialHMAC
+    return _Product(lhs, rhs, dtype, partials, on_amp, in_groups)
+
+
+def _lower(tiles: Shape, operands: list[Tracer], **attributes: Any) -> Sequence[Tracer]:
+    shapes, dtypes = [x.shape[1:] for x in operands], [x.dtype for x in operands]
+    vertex = _product(shapes, dtypes, **attributes).vertex()
+    blocks = [(1, *shape) for shape in shapes]
+    return run_codelet(for_target(vertex, active_trace().target, blocks), tiles, operands)
+
+
+def _evaluate(*shards: Array, **attributes: Any) -> Array:
+    """Takes any size. Half partials round after each input group, as they do on a tile."""
+    product = _product([x.shape for x in shards], [x.dtype for x in shards], **attributes)
+    lhs, rhs = shards
+    if product.on_amp and product.partials == FLOAT16:
+        vertex = dot_vertices.amp_vertex(product.dtype, product.partials)
+        return replace(vertex, shard_ranks=(lhs.ndim, rhs.ndim)).multiply_shards(lhs, rhs)
+    return np.asarray(np.inner(widen(lhs), widen(rhs)), product.partials)
+
+
+dot_general_p = Primitive("dot_general", _lower, _evaluate)
+"""Its attributes are JAX's `dimension_numbers`, `precision` and `preferred_element_type`, and:
+
+ipu_vertex_type: an `IpuConvVertexType`.
+in_groups: lets ConvPartial1x1 contract any multiple of its 8 float or 16 half channels.
+"""
