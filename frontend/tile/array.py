@@ -147,9 +147,9 @@ class TileShardedArray:
         return cls(join(data), tuple(tile for x in arrays for tile in x.tiles))
 
 
-def _span(item: Any, extent: int) -> range:
+def _span(item: int | slice, extent: int) -> range:
     try:
-        span: Any = range(extent)[item]
+        span = range(extent)[item]
     except IndexError:
         raise TileIndexError(f"the index {item} is outside an axis of {extent}") from None
     except (TypeError, ValueError):

@@ -54,6 +54,10 @@ def add_op(
     return list(map(trace.wrap, trace.add(op).results))
 
 
+def _origin_of_whole(field: int, axis: int) -> Array:
+    return np.zeros((), np.intp)
+
+
 def run_codelet(
     codelet: Codelet,
     tiles: Sequence[int],
@@ -79,7 +83,7 @@ def run_codelet(
         r.shape[len(r.shape) - len(f.indices) :] for r, f in zip(results, fields, strict=True)
     )
     blocks = tuple(layout.block for layout in layouts)
-    site = Site(tuple(shapes), blocks, lambda field, axis: np.zeros((), np.intp))
+    site = Site(tuple(shapes), blocks, _origin_of_whole)
     try:
         made = codelet.run(site, *operands)
     except IndexError as error:
