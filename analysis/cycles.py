@@ -14,6 +14,7 @@ from ..dialects.vertex import (
     AssignOp,
     CallOp,
     ConstantOp,
+    CycleCountOp,
     ExchangeOp,
     IfOp,
     InputOp,
@@ -21,6 +22,7 @@ from ..dialects.vertex import (
     LoopOp,
     ParameterOp,
     RunOp,
+    VertexOp,
     YieldOp,
     layout_of,
     vertex_name,
@@ -31,6 +33,7 @@ from .traffic import traffic
 
 _BRANCH_CYCLES = 30
 """For one turn of a loop, a branch or a call."""
+COUNTER_READ_CYCLES = 45
 
 
 class Step(NamedTuple):
@@ -59,6 +62,24 @@ def estimate_cycles(module: ModuleOp) -> list[Step]:
     return list(_steps(module.body.block, target_of(module), times=1))
 
 
+def cycles_by_op(module: ModuleOp) -> dict[Operation, int]:
+    """What each op adds to the cycle counter each time that it starts, without the ops within it.
+
+    A loop's turn is charged to its yield. It is empty for a program that reads no counter.
+    """
+    ops = [op for op in module.walk() if isinstance(op, VertexOp)]
+    if not any(isinstance(op, CycleCountOp) for op in ops):
+        return {}
+    target, cycles = target_of(module), dict[Operation, int]()
+    for block in filter(None, {op.parent for op in ops}):
+        cycles.update((s.op, s.cycles) for s in _steps(block, target, 1) if s.op.parent is block)
+    for op in ops:
+        if isinstance(op, LoopOp) and (end := op.body.block.last_op):
+            cycles[op], turn, sync = _loop(op, target)
+            cycles[end] = turn + sync
+    return cycles
+
+
 def _steps(block: Block, target: Target, times: int) -> Iterator[Step]:
     # Exchanges that follow each other, and do not feed each other, share one sync.
     arriving: set[SSAValue] = set()
@@ -77,12 +98,14 @@ def _steps(block: Block, target: Target, times: int) -> Iterator[Step]:
 
 def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
     if isinstance(op, RunOp):
-        yield _run(op, target, times)
+        if op.starts_set:
+            yield from _compute_set(op, target, times)
+    elif isinstance(op, CycleCountOp):
+        yield _control(op, times * COUNTER_READ_CYCLES)
     elif isinstance(op, LoopOp):
         trips = op.count.data if op.count else 1
-        turn = _BRANCH_CYCLES + _copies(yielded(op.body, YieldOp), op.results, target)
-        cycles = _copies(op.operands, op.results, target) + trips * turn
-        yield _control(op, times * cycles, times * trips * op.conditional.data * target.sync_cycles)
+        entry, turn, sync = _loop(op, target)
+        yield _control(op, times * (entry + trips * turn), times * trips * sync)
         yield from _steps(op.body.block, target, times * trips)
     elif isinstance(op, IfOp):
         branches = [list(_steps(region.block, target, times)) for region in op.regions]
@@ -97,6 +120,12 @@ def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
         yield from _steps(body.block, target, times)
     elif isinstance(op, AssignOp):
         yield _control(op, _copies(op.sent, op.operands[::2], target))
+
+
+def _loop(op: LoopOp, target: Target) -> tuple[int, int, int]:
+    """The cycles to enter it, and the compute and the sync of each turn."""
+    turn = _BRANCH_CYCLES + _copies(yielded(op.body, YieldOp), op.results, target)
+    return _copies(op.operands, op.results, target), turn, op.conditional.data * target.sync_cycles
 
 
 def _local_copy(layout: Layout, target: Target, cycles_per_byte: float = 0.25) -> int:
@@ -121,6 +150,13 @@ def _exchange(op: ExchangeOp, target: Target, times: int, needs_sync: bool) -> S
         tiles=layout.tile_count,
         exchanged_bytes=times * moved.received_bytes,
     )
+
+
+def _compute_set(first: RunOp, target: Target, times: int) -> list[Step]:
+    """The slowest vertex bears the cycles of the set, and hides the others."""
+    steps = [_run(op, target, times) for op in first.compute_set()]
+    slowest = max(steps, key=lambda step: step.compute)
+    return [step if step is slowest else step._replace(compute=0) for step in steps]
 
 
 def _run(op: RunOp, target: Target, times: int) -> Step:

@@ -1,6 +1,16 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import bits, conv, elementwise, indexing, reduction, sorting
+from . import bits, conv, custom, elementwise, indexing, reduction, sorting
 from .base import CODELETS, Codelet
 
-__all__ = ["CODELETS", "Codelet", "bits", "conv", "elementwise", "indexing", "reduction", "sorting"]
+__all__ = [
+    "CODELETS",
+    "Codelet",
+    "bits",
+    "conv",
+    "custom",
+    "elementwise",
+    "indexing",
+    "reduction",
+    "sorting",
+]

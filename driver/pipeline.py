@@ -81,6 +81,7 @@ PHASES = (
             "ipu-lower-convs",
             "ipu-to-vertex",
             "vertex-balance-constants",
+            "vertex-merge-compute-sets",
             "vertex-allocate",
         ),
         leaves=("vertex",),

@@ -7,11 +7,12 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from ..analysis.liveness import Buffer, Liveness
 from ..analysis.memory import tile_key
 from ..dialects.module import target_of
-from ..dialects.vertex import VertexOp
+from ..dialects.vertex import BarrierOp, VertexOp
 from .explaining import explain
 
 
@@ -49,6 +50,14 @@ def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
     return addresses
 
 
+def _resolve_aliases(module: ModuleOp) -> None:
+    """The order is final, so what read a barrier's results can read its operands."""
+    for barrier in [op for op in module.walk() if isinstance(op, BarrierOp) and op.results]:
+        bare = BarrierOp.make(barrier.operands)
+        bare.location = barrier.location
+        Rewriter.replace_op(barrier, bare, list(barrier.operands))
+
+
 @dataclass(frozen=True)
 class VertexAllocate(ModulePass):
     """Two variables share bytes only if their lifetimes or their tiles are disjoint.
@@ -62,6 +71,7 @@ class VertexAllocate(ModulePass):
     explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _resolve_aliases(op)
         liveness = Liveness(op)
         for run in liveness.refused_inplace:
             run.set(inplace=None)

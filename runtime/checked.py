@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..analysis.cycles import cycles_by_op
 from ..analysis.liveness import address_of, deaths, is_protected
 from ..codelets.base import Site
 from ..dialects import vertex
@@ -30,6 +31,7 @@ class CheckedRun:
 
     def __init__(self, module: ModuleOp, host: Host) -> None:
         self._module, self._host = module, host
+        self._cycles = cycles_by_op(module)
         ops = [op for op in module.walk() if isinstance(op, vertex.VertexOp)]
         variables = [variable for op in ops for variable in op.variables]
         tiles = max((layout_of(v).tile_span[1] for v in variables), default=0)
@@ -58,6 +60,7 @@ class CheckedRun:
     def _run_block(self, block: Block) -> list[Array]:
         """Returns the blocks of the values that it yields."""
         for op, dying in deaths(block).items():
+            self._host.spend(self._cycles.get(op, 0))
             if isinstance(op, vertex.YieldOp):
                 return self._take(op.operands, dying)
             # An op poisons its dying operands between its reads and its writes.
@@ -99,6 +102,14 @@ class CheckedRun:
         self._poison(dying)
         for variable, value in zip(op.variables, results, strict=True):
             self._store(variable, value)
+
+    @_execute.register
+    def _barrier(self, op: vertex.BarrierOp, dying: list[SSAValue]) -> None:
+        self._poison(dying)
+
+    @_execute.register
+    def _cycle_count(self, op: vertex.CycleCountOp, dying: list[SSAValue]) -> None:
+        self._store(op.result, self._host.read_counter(op))
 
     @_execute.register
     def _exchange(self, op: vertex.ExchangeOp, dying: list[SSAValue]) -> None:

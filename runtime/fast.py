@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from ..analysis.cycles import cycles_by_op
 from ..analysis.liveness import deaths
 from ..codelets.base import Site
 from ..dialects import vertex
@@ -60,6 +61,7 @@ class FastProgram:
         self._slot: dict[SSAValue, int] = {}
         self._read: set[int] = set()
         self._top = module.body.block
+        self._cycles = cycles_by_op(module)
         self._calls = self._prepare(self._top)
         self._ready_constants()
         _keep_heap()
@@ -93,6 +95,8 @@ class FastProgram:
             owners.fresh(argument)
         for op, dying in deaths(block).items():
             owners.dying = dying
+            if cycles := self._cycles.get(op):
+                calls.append(Call(op, partial(Host.spend, cycles=cycles), (self._HOST,), (), []))
             if (call := self._translate(op, owners)) is not None and not self._folded(call):
                 calls.append(call)
                 self._read.update(call.reads)
@@ -153,6 +157,14 @@ class FastProgram:
     @_translate.register
     def _host_function(self, op: FunctionOp, owners: Ownership) -> None:
         return None
+
+    @_translate.register
+    def _barrier(self, op: vertex.BarrierOp, owners: Ownership) -> None:
+        return None
+
+    @_translate.register
+    def _cycle_count(self, op: vertex.CycleCountOp, owners: Ownership) -> Call:
+        return self._fresh(self._call(op, partial(Host.read_counter, op=op), self._HOST), owners)
 
     @_translate.register
     def _exchange(self, op: vertex.ExchangeOp, owners: Ownership) -> Call:

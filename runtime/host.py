@@ -57,6 +57,16 @@ class Host:
         self._parameters, self._slots = dict(state.parameters), dict(state.slots)
         self._values: dict[SSAValue, Any] = {}
         self._seeds_drawn = state.seeds_drawn
+        self._cycles = 0
+
+    def spend(self, cycles: int) -> Sequence[Array]:
+        """Advances the cycle counter."""
+        self._cycles += cycles
+        return ()
+
+    def read_counter(self, op: vertex.CycleCountOp) -> Array:
+        high, low = divmod(self._cycles, 2**32)
+        return np.full(vertex.layout_of(op.result).shape, (low, high % 2**32), np.uint32)
 
     @property
     def state(self) -> State:

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 import ipuc
 from ipuc.codelets import CODELETS, Codelet, bits, conv, elementwise, indexing, reduction, sorting
+from ipuc.codelets.custom import BODIES, Body, Custom, Shard
 from ipuc.codelets.window import Window
 from ipuc.dialects import vertex
 from ipuc.dialects.vertex import Axis, Layout, VariableType, layout_of
@@ -59,6 +60,12 @@ def convolution(codelet, groups=(2, None), inputs=(5, None), outputs=(3, None)):
         (weights, [groups[1], None, inputs[1], outputs[1]]),
     ]
     return Case(codelet, operands, expected[None].astype(codelet.partials))
+
+
+def custom():
+    BODIES["running_sum"], x, row = Body(np.cumsum), normal(2, 7), Shard((7,), FLOAT32)
+    codelet = Custom("running_sum", "RunningSum", (row,), (row,))
+    return Case(codelet, [(x, [split(0, 1), None])], x.cumsum(1))
 
 
 def convolutions():
@@ -165,7 +172,7 @@ def raw_bits():
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
 
 
-CASES = [*convolutions(), *maps(), *lookups(), *reductions(), *orders(), *raw_bits()]
+CASES = [*convolutions(), custom(), *maps(), *lookups(), *reductions(), *orders(), *raw_bits()]
 
 
 def tiled(array, axes):

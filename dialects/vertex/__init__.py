@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from . import control, ops, transfers
+from . import control, ops, timing, transfers
 from .attributes import (
     CodeletAttr,
     Piece,
@@ -15,6 +15,7 @@ from .attributes import (
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
 from .ops import ConstantOp, ExchangeOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .timing import BarrierOp, CycleCountOp
 from .transfers import (
     AssignOp,
     HostLoadOp,
@@ -36,7 +37,7 @@ from .transfers import (
 
 VERTEX = Dialect(
     "vertex",
-    [*ops.OPS, *control.OPS, *transfers.OPS],
+    [*ops.OPS, *control.OPS, *timing.OPS, *transfers.OPS],
     [VariableType, ViewsAttr, PiecesAttr, CodeletAttr],
 )
 
@@ -44,8 +45,10 @@ __all__ = [
     "VERTEX",
     "AssignOp",
     "Axis",
+    "BarrierOp",
     "CallOp",
     "ConstantOp",
+    "CycleCountOp",
     "ExchangeOp",
     "FunctionOp",
     "HostLoadOp",

@@ -21,7 +21,7 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...target.dtypes import Shape
-from ..attributes import Int, Ints
+from ..attributes import Flag, Int, Ints
 from ..base import BaseOp, parse_value, require
 from ..dense import Dense
 from ..module import target_of
@@ -164,11 +164,12 @@ def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:
 
 @irdl_op_definition
 class RunOp(VertexOp):
-    """A compute set: one codelet, on every tile of a grid.
+    """One codelet, on every tile of a grid.
 
         vertex.run "popops::Reduce<add,float,float>" {axes = [-1]}(%x)
 
-    `inplace` names the operand whose address the result takes.
+    `inplace` names the operand whose address the result takes. With `joins`, the op shares the
+    compute set of the run just before it, in which no two may use one tile.
     """
 
     name = "vertex.run"
@@ -176,9 +177,34 @@ class RunOp(VertexOp):
     outputs = var_result_def(VariableType)
     codelet = prop_def(CodeletAttr)
     inplace = opt_prop_def(Int)
+    joins = opt_prop_def(Flag)
     traits = traits_def(Pure())
 
+    @property
+    def starts_set(self) -> bool:
+        return self.joins is None or not self.joins.data
+
+    def compute_set(self) -> list["RunOp"]:
+        """This op, and those that join it."""
+        members: list[RunOp] = [self]
+        while isinstance(following := members[-1].next_op, RunOp) and not following.starts_set:
+            members.append(following)
+        return members
+
+    def _check_set(self) -> None:
+        # A vertex touches only its own tile, so disjoint tiles rule out dependences and overlaps.
+        if not self.starts_set:
+            require(isinstance(self.prev_op, RunOp), "only a run that follows another can join it")
+        elif (members := self.compute_set())[1:]:
+            busy: set[int] = set()
+            for member in members:
+                tiles = {t for y in member.results for t in layout_of(y).tile_numbers.tolist()}
+                if shared := busy & tiles:
+                    require(False, f"two runs of this compute set use tile {min(shared)}")
+                busy |= tiles
+
     def check(self) -> None:
+        self._check_set()
         codelet = self.codelet.data
         operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
         fields = signature_of(codelet, operands).results

@@ -242,3 +242,21 @@ vertex.run "popops::Map<neg,float>"(%x)
   vertex.yield %c
 }) : (!vertex.var<4xf32, [g0:2], grid [2] from 0>) -> !vertex.var<4xf32, [whole], grid [] from 0>
 // CHECK: initial values, arguments, yielded values and results must have equal layouts
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [whole], grid [] from 3>
+%a = vertex.run "popops::Map<neg,float>"(%x) : !vertex.var<4xf32, [whole], grid [] from 3>
+%b = vertex.run "popops::Map<neg,float>"(%a) {joins = true} : !vertex.var<4xf32, [whole], grid [] from 3>
+// CHECK: two runs of this compute set use tile 3
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [whole], grid [] from 3>
+%a = vertex.run "popops::Map<neg,float>"(%x) {joins = true} : !vertex.var<4xf32, [whole], grid [] from 3>
+// CHECK: only a run that follows another can join it
+
+// -----
+
+%count = vertex.cycle_count : !vertex.var<4xf32, [whole], grid [] from 0>
+// CHECK: the counter is two uint32 words on each tile

@@ -1,0 +1,134 @@
+"""A vertex of the user's own. A program holds its name, types and cost, and never its code."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..target import Target
+from ..target.dtypes import Array, DType, Shape
+from .base import Codelet, Field, Signature, Site, expect, labels, register
+
+
+class Body(NamedTuple):
+    function: Callable[..., Any]
+    batched: bool = False
+    """Whether it takes and gives arrays with a leading axis of tiles, and not single shards."""
+
+
+BODIES: dict[str, Body] = {}
+"""Those that this process has declared, by the name of their primitive."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The type of what one tile holds."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    value: bool | int | float | str | tuple[int, ...] | tuple[float, ...] | None
+
+
+@register
+@dataclass(frozen=True)
+class Custom(Codelet):
+    """Each operand and result is `[tiles, *shard]`."""
+
+    NAME = "ipuc::Custom"
+
+    primitive: str
+    vertex: str
+    inputs: tuple[Shard, ...]
+    outputs: tuple[Shard, ...]
+    cost: int = 0
+    constants: tuple[str, ...] = ()
+    """The keywords under which the body gets the last of `inputs`."""
+    attributes: tuple[Setting, ...] = ()
+    scratch: tuple[Shard, ...] = ()
+    """Further results that nothing reads, and so take memory only while the vertex runs."""
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(self.outputs, "a vertex needs an output")
+        expect(self.cost >= 0, "the cost cannot be negative")
+        expect(len(self.constants) <= len(self.inputs), "each constant must be an input")
+        extents: dict[str, int] = {}
+        fields: list[Field] = []
+        for number, shard in enumerate((*self.inputs, *self.outputs, *self.scratch)):
+            names = labels(shard.ndim, f"f{number}_")
+            extents.update(zip(names, shard.shape, strict=True))
+            fields.append(Field(shard.dtype, ("tile", *names)))
+        count = len(self.inputs)
+        return Signature(tuple(fields[:count]), tuple(fields[count:]), extents=extents)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return self.cost * results[0][0]
+
+    def run(self, site: Site, *operands: Array) -> Array | tuple[Array, ...]:
+        grid = site.origin(0, 0).shape
+        count = math.prod(leading := (*grid, site.shapes[0][0]))
+        rows = [x.reshape(count, *s.shape) for x, s in zip(operands, self.inputs, strict=True)]
+        made = [np.zeros((count, *s.shape), s.dtype) for s in (*self.outputs, *self.scratch)]
+        body = self._body()
+        parts: Sequence[int | slice] = range(count)
+        if body.batched:
+            # On a grid, each tile gets a call of its own, so that a body which mixes tiles shows.
+            parts = [slice(row, row + 1) for row in range(count)] if grid else [slice(None)]
+        for part in parts:
+            places = [result[part, ...] for result in made[: len(self.outputs)]]
+            self._store(self._call(body, [x[part, ...] for x in rows]), places)
+        results = tuple(x.reshape(*leading, *x.shape[1:]) for x in made)
+        return results if results[1:] else results[0]
+
+    def _body(self) -> Body:
+        if self.primitive not in BODIES:
+            raise self._failure(
+                "has no body in this process; import the module that declares it before the run"
+            )
+        return BODIES[self.primitive]
+
+    def _failure(self, cause: str) -> ExecutionError:
+        return ExecutionError(f"the vertex {self.vertex} of {self.primitive!r} {cause}")
+
+    def _call(self, body: Body, arrays: list[Array]) -> Any:
+        for array in arrays:
+            array.flags.writeable = False
+        count = len(arrays) - len(self.constants)
+        keywords: dict[str, Any] = dict(zip(self.constants, arrays[count:], strict=True))
+        keywords.update((setting.name, setting.value) for setting in self.attributes)
+        try:
+            return body.function(*arrays[:count], **keywords)
+        except Exception as error:
+            raise self._failure(f"raised {type(error).__name__}: {error}") from error
+
+    def _store(self, returned: Any, places: Sequence[Array]) -> None:
+        values = cast(Sequence[Any], returned if isinstance(returned, tuple | list) else [returned])
+        if len(values) != len(places):
+            raise self._failure(f"declares {len(places)} outputs, but returned {len(values)}")
+        for number, (value, place) in enumerate(zip(values, places, strict=True)):
+            found = f"a {type(value).__name__}, not a numpy value"
+            if isinstance(value, np.ndarray | np.generic):
+                array = np.asarray(cast(Any, value))
+                if (array.shape, array.dtype) == (place.shape, place.dtype):
+                    place[...] = array
+                    continue
+                found = f"{array.dtype} of shape {array.shape}"
+            raise self._failure(
+                f"declares output {number} as {place.dtype} of shape {place.shape}, "
+                f"but returned {found}"
+            )
