@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.cycles import COUNTER_READ_CYCLES
 from ...dialects import tile
 from .. import ops
 from ..trace import Tracer
@@ -12,8 +13,6 @@ from ..values import as_array
 from .array import TileShardedArray, as_data, as_integers, as_tiles, require_sharded
 from .errors import TileTypeError, demand
 from .primitive import add_op, targets_tiles
-
-_COUNTER_READ_CYCLES = 45
 
 
 def tile_put_sharded(array: Any, tiles: Sequence[int]) -> TileShardedArray:
@@ -102,4 +101,4 @@ def ipu_cycle_count(*arrays: TileShardedArray, sync: bool = False) -> tuple[Tile
 
 def ipu_cycle_count_overhead() -> int:
     """The cycles that one reading of the counter takes."""
-    return _COUNTER_READ_CYCLES
+    return COUNTER_READ_CYCLES
