@@ -73,13 +73,24 @@ class Map(Codelet):
         return broadcast_signature(shapes, dtypes, self.row.result_dtype(self.dtype))
 
     def run(self, site: Site, *operands: Array) -> Array:
-        return self.row.evaluate(*self.arguments(operands))
+        arguments = self.arguments(operands)
+        if self._divides_integers and not arguments[-1].all():
+            raise IndexError("an integer is divided by zero")
+        return self.row.evaluate(*arguments)
+
+    @cached_property
+    def _divides_integers(self) -> bool:
+        return self.row.divides_integers(self.dtype)
+
+    def padding(self, operand: int) -> float | None:
+        return 1 if self._divides_integers else None
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
         def overwrite(*operands: Array) -> Array:
             return self.row.body(*self.arguments(operands), out=operands[operand])
 
-        return overwrite if self.row.takes_out and compute_dtype(self.dtype) == self.dtype else None
+        direct = compute_dtype(self.dtype) == self.dtype and not self._divides_integers
+        return overwrite if self.row.takes_out and direct else None
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         single, half, integer = self.row.cycles

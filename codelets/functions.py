@@ -120,6 +120,10 @@ class Function(NamedTuple):
     def accepts(self, dtype: DType) -> bool:
         return kind(dtype) in self.kinds
 
+    def divides_integers(self, dtype: DType) -> bool:
+        """Whether a zero as the last operand has no result."""
+        return self.name in ("div", "fmod", "mod") and kind(dtype) != "f"
+
     def evaluate(self, *operands: Array) -> Array:
         dtype = self.result_dtype(operands[-1].dtype)
         return np.asarray(self.body(*map(widen, operands))).astype(dtype, copy=False)
@@ -170,6 +174,8 @@ FUNCTIONS = {
         Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7)),
         Function("mul", 2, _NUMBER, np.multiply, (1.5, 0.75, 7)),
         Function("div", 2, _NUMBER, _divide, (5, 5.25, 277)),
+        # A quantiser's division. No pass merges it with its neighbours, which would move a tie.
+        Function("strict_div", 2, "f", np.divide, (5, 5.25, 0)),
         Function("pow", 2, _NUMBER, _power, (312, 325, 32)),
         Function("fmod", 2, _NUMBER, np.fmod, (66.5, 75, 292)),
         Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292)),

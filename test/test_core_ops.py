@@ -50,6 +50,7 @@ ON_FLOATS = {
     "gelu": gelu,
     "gelu_erf": lambda x: x / 2 * (1 + math.erf(x / math.sqrt(2))),
     "round": round,
+    "strict_div": lambda x, y: x / y,
     "is_nan": math.isnan,
     "is_inf": math.isinf,
 }

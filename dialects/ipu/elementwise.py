@@ -69,7 +69,9 @@ class MapOp(ElementwiseOp):
         shape = broadcast_shapes(*(spec.shape for spec in specs))
         return [Spec(shape, function.result_dtype(dtype))]
 
-    def evaluate(self, *operands: Array) -> Array:
+    def evaluate(self, *operands: Array) -> Array | None:
+        if self.FUNCTION.divides_integers(operands[-1].dtype) and not operands[-1].all():
+            return None  # left to fail when it runs
         return self.FUNCTION.evaluate(*operands)
 
 
