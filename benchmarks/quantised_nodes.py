@@ -1,0 +1,103 @@
+"""Holds each quantised node of a model against onnxruntime, on onnxruntime's own inputs.
+
+    .venv/bin/python benchmarks/quantised_nodes.py build/models/minilm-int8.onnx
+
+In a whole model one rounding step spreads, and can hide a fault; here it cannot. Integer products
+must be exact, codes within one step, and floats within 1e-6 of their value, fast and checked.
+The inputs come from the .npz file beside the model.
+"""
+
+from pathlib import Path
+
+import click
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+import ipuc
+
+STEPS_ALLOWED = {
+    "ConvInteger": 0,
+    "DequantizeLinear": 0,
+    "DynamicQuantizeLinear": 1,
+    "MatMulInteger": 0,
+    "QLinearConv": 1,
+    "QLinearMatMul": 1,
+    "QuantizeLinear": 1,
+}
+FLOAT_TOLERANCE = 1e-6
+Values = dict[str, np.ndarray]
+
+
+def observe(model: onnx.ModelProto, feeds: Values, names: list[str]) -> Values:
+    """What onnxruntime computes for the tensors `names`."""
+    probed = onnx.ModelProto()
+    probed.CopyFrom(model)
+    del probed.graph.output[:]
+    probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without this, products of uint8 and int8 saturate on processors that lack VNNI.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(probed.SerializeToString(), settings)
+    return dict(zip(names, map(np.asarray, session.run(names, feeds)), strict=True))
+
+
+def alone(node: onnx.NodeProto, model: onnx.ModelProto, values: Values) -> onnx.ModelProto:
+    """A model of one node, whose weights stay weights."""
+
+    def declare(name: str) -> onnx.ValueInfoProto:
+        element = helper.np_dtype_to_tensor_dtype(values[name].dtype)
+        return helper.make_tensor_value_info(name, element, values[name].shape)
+
+    inputs = [declare(name) for name in dict.fromkeys(node.input) if name in values]
+    weights = [weight for weight in model.graph.initializer if weight.name in node.input]
+    graph = helper.make_graph([node], "alone", inputs, list(map(declare, node.output)), weights)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def error(found: np.ndarray, wanted: np.ndarray) -> float:
+    """In steps for integers, and relative for floats."""
+    if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        return np.inf
+    gap = np.abs(found.astype(np.float64) - wanted.astype(np.float64))
+    if wanted.dtype.kind not in "iu":
+        gap = gap / np.maximum(np.abs(wanted.astype(np.float64)), np.finfo(np.float32).tiny)
+    return float(gap.max(initial=0))
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+def main(path: Path) -> None:
+    model = onnx.load(path)
+    nodes = [node for node in model.graph.node if node.op_type in STEPS_ALLOWED]
+    if not nodes:
+        raise click.ClickException(f"{path} has no quantised node")
+    names = {name for node in nodes for name in (*node.input, *node.output) if name}
+    names -= {weight.name for weight in model.graph.initializer}
+    values = observe(model, dict(np.load(path.with_suffix(".npz"))), sorted(names))
+    errors: dict[str, list[float]] = {}
+    failed: dict[str, None] = {}
+    for node in nodes:
+        executable = ipuc.compile(alone(node, model, values), host_fallback=False)
+        feeds = {name: values[name] for name in node.input if name in values}
+        runs = [executable.run(feeds, checked=checked) for checked in (False, True)]
+        worst = 0.0
+        for name in node.output:
+            gap = float(np.max([error(run[name], values[name]) for run in runs]))
+            is_integer = values[name].dtype.kind in "iu"
+            if not gap <= (STEPS_ALLOWED[node.op_type] if is_integer else FLOAT_TOLERANCE):
+                failed[node.name or name] = None
+            worst = max(worst, gap)
+        errors.setdefault(node.op_type, []).append(worst)
+    print("| Op | Nodes | Exact | Largest error |")
+    print("|---|---:|---:|---:|")
+    for op_type, gaps in sorted(errors.items()):
+        print(f"| {op_type} | {len(gaps)} | {gaps.count(0)} | {max(gaps):g} |")
+    if failed:
+        raise click.ClickException(f"these nodes disagree: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
