@@ -97,3 +97,22 @@ def batch_norm(
     dtype = x.dtype if mean.dtype == x.dtype else FLOAT32
     mean, factor, bias = (per_channel(v.astype(dtype), x) for v in (mean, factor, bias))
     return [((x.astype(dtype) - mean) * factor + bias).astype(x.dtype), *running]
+
+
+@rule("LRN")
+def local_response_norm(x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    require(x.rank >= 2, f"a tensor of rank {x.rank} has no channels")
+    require(size > 0, f"the size must be positive, not {size}")
+    wide, rest = x.widen(), [0] * (x.rank - 2)
+    squares = x.builder.pad(wide.map("square"), [(size - 1) // 2, *rest], [size // 2, *rest])
+    sums = x.builder.pool("add", squares[:, None], [size, *[1] * len(rest)])[:, 0]
+    return (wide * (sums * (alpha / size) + bias) ** -beta).astype(x.dtype)
+
+
+@rule("LpNormalization")
+def lp_norm(x: Tensor, *, axis: int, p: int) -> Tensor:
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    wide = x.widen()
+    total = wide.map("abs" if p == 1 else "square").sum(axis, keepdims=True)
+    norm = total if p == 1 else total.map("sqrt")
+    return norm.equal(0).where(0, wide / norm).astype(x.dtype)
