@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.pipeline import Pipeline, pipeline
-    from .frontend import eager, ops, tile
+    from .frontend import backend, eager, ops, tile
     from .frontend.jit import jit
     from .frontend.scopes import (
         ipu_scope,
@@ -39,6 +39,7 @@ __all__ = [
     "Pipeline",
     "Target",
     "UnsupportedError",
+    "backend",
     "compile",
     "dialects",
     "eager",
@@ -72,6 +73,7 @@ _HOMES = {
 
 # Modules that users import from the root, though they live in a folder.
 _MODULES = {
+    "backend": ".frontend.backend",
     "eager": ".frontend.eager",
     "ops": ".frontend.ops",
     "tile": ".frontend.tile",

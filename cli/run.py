@@ -1,21 +1,18 @@
 """What `ipuc run` does."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from ..dialects.onnx import InputOp
-from ..dialects.onnx.types import dtype_of
 from ..dialects.types import Spec
-from ..driver.compiler import compile_module
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
 from ..driver.source import load_module, port_names, stream_names
+from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError
 from ..report.plain import plain
 from .tensor_files import flatten, from_file, random_inputs, random_value, read_inputs
@@ -26,7 +23,7 @@ _SHOWN_ELEMENTS = 24
 def prepare(
     model: Path, options: Options, input_files: Sequence[str], draw: bool, stream_items: int
 ) -> tuple[Executable, dict[str, Any]]:
-    """Compiles for the shapes in the input files. With `draw`, the other inputs are random."""
+    """Compiles for the inputs in the files. With `draw`, the other inputs are random."""
     module = load_module(model, options)
     streams = stream_names(module)
     names = port_names(module, "input") + streams
@@ -37,13 +34,7 @@ def prepare(
         )
     given = read_inputs(input_files, names)
     check_names(given, names, complete=not draw)
-    containers = {
-        op.tensor.data: op.result.type
-        for op in module.ops
-        if isinstance(op, InputOp) and dtype_of(op.result.type) is None
-    }
-    shapes = {n: array.shape for n, array in given.items() if n not in (*streams, *containers)}
-    executable = compile_module(module, replace(options, shapes=shapes | dict(options.shapes)))
+    executable = Specialiser(module, options).executable_for(given)
     specs = executable.inputs | {
         name: Spec((stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()

@@ -1,0 +1,74 @@
+"""Compiles a model for the inputs that it is given."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects.onnx import ConstantOp, InputOp
+from ..dialects.onnx.types import dtype_of
+from ..target.dtypes import Array, Shape, kind
+from .compiler import compile_module
+from .deciding_inputs import deciding_inputs
+from .executable import Executable
+from .inputs import conform_host
+from .options import Options
+from .pipeline import phases_done
+from .source import port_names
+
+CACHED_PROGRAMS = 8
+
+
+class Specialiser:
+    """A model, and the programs that it has been compiled to most recently."""
+
+    def __init__(self, module: ModuleOp, options: Options) -> None:
+        self._module = module
+        self._options = options
+        self._types = {
+            op.tensor.data: op.result.type for op in module.ops if isinstance(op, InputOp)
+        }
+        containers = {name for name, type in self._types.items() if dtype_of(type) is None}
+        self._tensors = [name for name in port_names(module, "input") if name not in containers]
+        self._deciding = [] if phases_done(module) else deciding_inputs(module)
+        self._programs: OrderedDict[Hashable, Executable] = OrderedDict()
+
+    def executable_for(self, inputs: Mapping[str, Any]) -> Executable:
+        """The program for the shapes of these inputs, and the values of those that decide a shape.
+
+        It still takes every input, but must be given the same values for the deciding ones.
+        """
+        tensors = {name: self._tensor(name, inputs) for name in self._tensors if name in inputs}
+        shapes = {name: array.shape for name, array in tensors.items()}
+        values = {name: tensors[name] for name in self._deciding if name in tensors}
+        key = (*shapes.items(), *((name, _contents(array)) for name, array in values.items()))
+        if key not in self._programs:
+            self._programs[key] = self._compile(shapes, values)
+            if len(self._programs) > CACHED_PROGRAMS:
+                self._programs.popitem(last=False)
+        self._programs.move_to_end(key)
+        return self._programs[key]
+
+    def _tensor(self, name: str, inputs: Mapping[str, Any]) -> Array:
+        if name in self._types:
+            return conform_host(name, inputs[name], self._types[name])
+        return np.asarray(inputs[name])
+
+    def _compile(self, shapes: dict[str, Shape], values: Mapping[str, Array]) -> Executable:
+        module = self._module.clone()
+        for op in list(module.ops):
+            if isinstance(op, InputOp) and op.tensor.data in values:
+                constant = ConstantOp.of(values[op.tensor.data].copy())
+                constant.location = op.location
+                Rewriter.insert_op(constant, InsertPoint.after(op))
+                op.result.replace_all_uses_with(constant.output)
+        options = replace(self._options, shapes=shapes | dict(self._options.shapes))
+        return compile_module(module, options)
+
+
+def _contents(array: Array) -> Hashable:
+    return tuple(array.flat) if kind(array.dtype) == "s" else array.tobytes()
