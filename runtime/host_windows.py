@@ -137,10 +137,21 @@ def _max_pool(op: onnx.MaxPoolOp, x: Array) -> Any:
     return y, index + planes * size
 
 
+def counts_overhang(dilations: Sequence[int]) -> bool:
+    """Whether an average that counts its pads also counts what ceil_mode adds past them.
+
+    Without dilation it does not, as in PyTorch and onnxruntime. With dilation, which PyTorch
+    lacks, it does, as in ONNX's own test case and reference evaluator; onnxruntime differs there.
+    """
+    return any(dilation > 1 for dilation in dilations)
+
+
 @computes(onnx.AveragePoolOp)
 def _average_pool(op: onnx.AveragePoolOp, x: Array) -> Any:
     windows = _Windows(op)
-    counted = windows.unfold(np.ones(x.shape[2:], x.dtype), 0, op.count_include_pad.data)
+    border = op.count_include_pad.data
+    overhang = border and counts_overhang(windows.dilations.tolist())
+    counted = windows.unfold(np.ones(x.shape[2:], x.dtype), overhang, border)
     return sum(windows.unfold(x, 0)) / sum(counted)
 
 

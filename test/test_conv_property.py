@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from pool_support import is_dilated_ceil_average, reference_average
 
 import ipuc
 
@@ -63,6 +64,8 @@ class Draw:
             return undeclared(make_model([node(op, names, "y", **plain)], inputs, weights=weights))
 
         expected = reference(model(explicit or attributes), inputs)
+        if is_dilated_ceil_average(attributes):
+            expected["y"] = reference_average(operands[0], attributes, expected["y"].shape)
         tiles = self.pick(4, 7, 16, 61, 300, 1472)
         data = sum(x.size for x in [*operands, expected["y"]]) * 4
         tight = ipuc.Target(tiles=tiles, tile_bytes=16_384 + 12 * data // tiles, reserved_bytes=0)

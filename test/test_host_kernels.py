@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from host_support import node_model, run_on_host
+from pool_support import is_dilated_ceil_average, reference_average
 
 
 def window(r, rank):
@@ -97,6 +98,8 @@ def test_agrees_with_onnxruntime(op):
         )
         model, feeds = node_model(op, inputs, outputs, opset=21, **settings)
         expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+        if is_dilated_ceil_average(settings):
+            expected = [reference_average(inputs[0], settings, expected[0].shape)]
         for ours, theirs in zip(run_on_host(model, feeds.values()), expected, strict=True):
             np.testing.assert_allclose(
                 ours, theirs, 1e-4, 1e-4, strict=True, err_msg=f"{seed} {settings}"

@@ -1,10 +1,56 @@
 """What each ONNX op means, in `ipu` ops. One file holds the rules of one family."""
 
-from . import activation, control, elementwise, linear, movement, normalisation, pooling, reduction
+from . import (
+    activation,
+    control,
+    determinant,
+    einsum,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalisation,
+    optimizers,
+    packing,
+    ordering,
+    patches,
+    pooling,
+    quantisation,
+    random,
+    recurrent,
+    reduction,
+    regions,
+    resize,
+    sampling,
+    signal,
+)
 from .registry import RULES, apply_rule, has_rule
 from .support import unsupported_reason
 
-FAMILIES = (activation, control, elementwise, linear, movement, normalisation, pooling, reduction)
+FAMILIES = (
+    activation,
+    control,
+    determinant,
+    einsum,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalisation,
+    optimizers,
+    packing,
+    ordering,
+    patches,
+    pooling,
+    quantisation,
+    random,
+    recurrent,
+    reduction,
+    regions,
+    resize,
+    sampling,
+    signal,
+)
 """Importing a family registers its rules."""
 
 __all__ = ["RULES", "apply_rule", "has_rule", "unsupported_reason"]

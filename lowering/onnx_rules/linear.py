@@ -46,14 +46,14 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return (x.widen() * factor).astype(x.dtype)
 
 
-def _kernel(weights: Tensor, kernel_shape: Sequence[int]) -> Sequence[int]:
+def checked_kernel(weights: Tensor, kernel_shape: Sequence[int]) -> Sequence[int]:
     kernel = weights.shape[2:]
     agrees = tuple(kernel_shape) in ((), kernel)
     require(agrees, f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
     return kernel
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + per_channel(bias, y)
 
 
@@ -71,9 +71,9 @@ def conv(
     dilations: Sequence[int] = (),
 ) -> Tensor:
     field = x.shape[2:]
-    window = window_of(field, _kernel(weights, kernel_shape), strides, dilations)
+    window = window_of(field, checked_kernel(weights, kernel_shape), strides, dilations)
     padded = x.builder.pad(x, *border_of(field, window, pads, auto_pad))
-    return _biased(x.builder.conv(padded, weights, strides, dilations, group), bias)
+    return biased(x.builder.conv(padded, weights, strides, dilations, group), bias)
 
 
 def transposed_weights(weights: Tensor, groups: int) -> Tensor:
@@ -101,7 +101,7 @@ def conv_transpose(
     output_shape: Sequence[int] = (),
 ) -> Tensor:
     field = x.shape[2:]
-    window = window_of(field, _kernel(weights, kernel_shape), strides, dilations)
+    window = window_of(field, checked_kernel(weights, kernel_shape), strides, dilations)
     extra = np.array(output_padding or [0] * window.rank)
     uncut = window.input_field(field) + extra
     if output_shape:
@@ -115,4 +115,4 @@ def conv_transpose(
     before, after = reach - cut.before, reach - cut.after + extra
     spaced = x.builder.pad(x, before.tolist(), after.tolist(), strides=window.strides)
     flipped = transposed_weights(weights, group)
-    return _biased(x.builder.conv(spaced, flipped, dilations=dilations, groups=group), bias)
+    return biased(x.builder.conv(spaced, flipped, dilations=dilations, groups=group), bias)

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from ...codelets.window import Window
-from ...dialects.ipu import Tensor
+from ...dialects.base import require
+from ...dialects.ipu import ScatterOp, Tensor
+from ...runtime.host_windows import counts_overhang
 from ...target.dtypes import INT64, Array, Shape, extremes
 from .padding import Border, border_of, window_of
 from .reduction import holds
@@ -72,12 +74,10 @@ class Pooling:
         return x
 
     def counts(self, axis: int, with_border: bool) -> Array:
-        """How many elements each window covers along one axis.
-
-        What ceil_mode adds past the border never counts, as in PyTorch and onnxruntime. ONNX's
-        reference evaluator counts it with the border.
-        """
+        """How many elements each window covers along one axis. See `counts_overhang`."""
         window, (before, after) = self.window, self.border
+        if with_border and counts_overhang(window.dilations):
+            return np.full(self.output[axis], window.kernel[axis])
         starts = np.arange(self.output[axis])[:, None] * window.strides[axis] - before[axis]
         taps = starts + np.arange(window.kernel[axis]) * window.dilations[axis]
         low, high = (before[axis], after[axis]) if with_border else (0, 0)
@@ -105,6 +105,18 @@ def _indices(pooling: Pooling, x: Tensor, y: Tensor, column_major: bool) -> Tens
         index = sum(terms[1:], terms[0])
     planes = x.builder.iota(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(field))
     return index.astype(INT64) + planes.astype(INT64) * size
+
+
+@rule("MaxUnpool", constants=["output_shape"])
+def max_unpool(
+    x: Tensor, indices: Tensor, output_shape: Array | None = None, *, site: Site, **geometry: Any
+) -> Tensor:
+    """The indices are flat in the result, whose shape already reflects the other arguments."""
+    require(x.shape == indices.shape, "the values and the indices must have one shape")
+    shape = site.result.shape
+    zeros = x.builder.full([math.prod(shape)], 0, x.dtype)
+    places = (indices < 0).where(zeros.size, indices).reshape(x.size)
+    return x.builder.op(ScatterOp, zeros, places, x.reshape(x.size), axis=0).reshape(*shape)
 
 
 @rule("AveragePool")

@@ -1,0 +1,142 @@
+"""Resize, one axis at a time."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
+from typing import Any, cast
+
+import numpy as np
+
+from ...dialects import onnx
+from ...dialects.base import require
+from ...dialects.ipu import Tensor
+from ...runtime import resampling
+from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
+from .registry import Site, rule
+
+
+@rule("Resize", constants=["scales", "sizes"])
+def resize(
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    mode: str,
+    extrapolation_value: float,
+    site: Site,
+    **settings: Any,
+) -> Tensor:
+    op, graph = cast(onnx.ResizeOp, site.op), x.builder
+    require(mode in ("nearest", *resampling.RADII), f"the mode {mode!r} is unknown")
+    rounding = op.nearest_mode.data
+    require(rounding in resampling.ROUNDINGS, f"the nearest_mode {rounding!r} is unknown")
+    stretches = resampling.stretches(op, x.shape, scales, sizes)
+    y = x if mode == "nearest" else interpolable(x)
+    outside: list[Tensor] = []
+    if resampling.crops(op) and roi is not None and roi.size and roi.constant is None:
+        starts, ends = (roi.astype(FLOAT32).reshape(2, -1)[row] for row in (0, 1))
+        for row, stretch in enumerate(stretches):
+            shares = graph.constant(resampling.crop_shares(stretch.length), FLOAT32)
+            source = resampling.cropped(shares, starts[row], ends[row], stretch.extent)
+            y = _resample_at(op, y, stretch, source)
+            outside.append(_along(y, stretch.axis, (source < 0) | (source > stretch.extent - 1)))
+    else:
+        for taps in resampling.plan(op, stretches, None if roi is None else roi.constant):
+            y = _resample(y, taps)
+            if taps.outside.any():
+                outside.append(_along(y, taps.axis, graph.constant(taps.outside)))
+    y = rounded_to(y, x.dtype)
+    for mask in outside:
+        y = mask.where(np.asarray(extrapolation_value).astype(x.dtype), y)
+    return y
+
+
+def interpolable(x: Tensor) -> Tensor:
+    if kind(x.dtype) != "f" and x.dtype.itemsize > 2:
+        raise NotImplementedError(f"interpolating {x.dtype} exactly takes float64")
+    return x.astype(FLOAT32)
+
+
+def rounded_to(y: Tensor, dtype: DType) -> Tensor:
+    if kind(dtype) in "iu" and y.dtype != dtype:
+        lowest, highest = finite_range(dtype)
+        y = y.map("round").maximum(lowest).minimum(highest)
+    return y.astype(dtype)
+
+
+def _along(x: Tensor, axis: int, vector: Tensor) -> Tensor:
+    return vector.reshape(-1, *[1] * (x.rank - 1 - axis))
+
+
+def _weighted(x: Tensor, axis: int, taps: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    return reduce(add, (tap * _along(x, axis, weights) for tap, weights in taps))
+
+
+def _resample(x: Tensor, taps: resampling.Taps) -> Tensor:
+    picked = (_take(x, row, taps.axis) for row in taps.indices)
+    if taps.weights is None:
+        return next(picked)
+    weights = (x.builder.constant(row, x.dtype) for row in taps.weights)
+    return _weighted(x, taps.axis, zip(picked, weights, strict=True))
+
+
+def _take(x: Tensor, indices: Array, axis: int) -> Tensor:
+    """Views where they serve, as the exchange then does the work; otherwise a gather.
+
+    Views serve for equal steps, and for equal repeats that may be shifted against the edges.
+    """
+    extent, count = x.shape[axis], len(indices)
+    first, step = int(indices[0]), int(indices[1] - indices[0]) if count > 1 else 1
+    if step > 0 and (np.diff(indices) == step).all():
+        return x.along(axis, slice(first, int(indices[-1]) + 1, step))
+    factor = count // extent
+    if factor * extent == count:
+        repeated = np.arange(extent).repeat(factor)
+        shift = int((indices == 0).sum()) - factor
+        if shift <= 0:
+            shift = factor - int((indices == extent - 1).sum())
+        if (
+            abs(shift) < count
+            and (indices == repeated.take(np.arange(count) - shift, mode="clip")).all()
+        ):
+            return _shifted(_repeat(x, factor, axis), shift, axis)
+    return x.builder.gather(x, x.builder.constant(indices), axis)
+
+
+def _repeat(x: Tensor, times: int, axis: int) -> Tensor:
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = x.reshape(*before, extent, 1, *after).broadcast_to((*before, extent, times, *after))
+    return copies.reshape(*before, extent * times, *after)
+
+
+def _shifted(x: Tensor, shift: int, axis: int) -> Tensor:
+    """Moved towards the end of `axis`. The edge's element fills the gap."""
+    if shift > 0:
+        parts = [_repeat(x.along(axis, slice(1)), shift, axis), x.along(axis, slice(-shift))]
+    elif shift < 0:
+        edge = _repeat(x.along(axis, slice(-1, None)), -shift, axis)
+        parts = [x.along(axis, slice(-shift, None)), edge]
+    else:
+        parts = [x]
+    return x.builder.concat(parts, axis)
+
+
+def _resample_at(
+    op: onnx.ResizeOp, x: Tensor, stretch: resampling.Stretch, source: Tensor
+) -> Tensor:
+    """For positions that are known only at run time."""
+
+    def take(indices: Tensor) -> Tensor:
+        inside = indices.maximum(0).minimum(stretch.extent - 1)
+        return x.builder.gather(x, inside.astype(INT32), stretch.axis)
+
+    if op.mode.data == "nearest":
+        shift, direction = resampling.ROUNDINGS[op.nearest_mode.data]
+        return take((source + shift).map(direction))
+    indices = source.map("floor") + resampling.tap_offsets(op, stretch.scale).astype(FLOAT32)
+    distances = (indices - source).map("abs")
+    weights = resampling.tap_weights(op, stretch, indices, distances, Tensor.where)
+    weights /= weights.sum(0)
+    taps = ((take(indices[tap]), weights[tap]) for tap in range(indices.shape[0]))
+    return _weighted(x, stretch.axis, taps)
