@@ -1,0 +1,103 @@
+"""Codes of a few bits, packed into words and back."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...dialects.base import require
+from ...dialects.ipu import Tensor
+from ...target.dtypes import INT32, INT64, UINT32, Array, DType
+from .registry import Site, rule
+
+
+class _Grouping(NamedTuple):
+    """`size` codes are the digits of one number in base `radix`, the lowest first."""
+
+    radix: int
+    size: int
+
+    @property
+    def bits(self) -> int:
+        return (self.radix**self.size - 1).bit_length()
+
+    @property
+    def dtype(self) -> DType:
+        return UINT32 if self.bits <= 32 else INT64
+
+    @property
+    def place_values(self) -> Array:
+        return np.array([self.radix**place for place in range(self.size)], self.dtype)
+
+
+def _grouping(bits: int, radix: int, group_size: int) -> _Grouping:
+    if bits:
+        require(1 <= bits <= 8 and not radix and not group_size, "bits must be 1 to 8, and alone")
+        return _Grouping(2**bits, 1)
+    valid = 2 <= radix <= 256 and 0 < group_size < 63 and radix**group_size < 2**63
+    require(valid, "give bits, or a radix of 2 to 256 whose power of group_size is under 2**63")
+    return _Grouping(radix, group_size)
+
+
+def _in_rows(x: Tensor, rows: int, length: int) -> Tensor:
+    """Folds the last axis, after cutting it or padding it with zeros."""
+    fitted = x.builder.pad(x, [0], [rows * length - x.shape[-1]])
+    return fitted.reshape(*x.shape[:-1], rows, length)
+
+
+def _regroup(fields: Tensor, width: int, new_width: int, count: int) -> Tensor:
+    """Reads the last axis as a stream of bits, and cuts that into `count` new fields."""
+    unit = math.gcd(width, new_width)
+    shifts, new_shifts = (np.arange(0, n, unit, dtype=fields.dtype) for n in (width, new_width))
+    pieces = (fields[..., None] >> shifts) & (2**unit - 1)
+    stream = pieces.reshape(*fields.shape[:-1], -1)
+    return (_in_rows(stream, count, new_shifts.size) << new_shifts).sum(-1)
+
+
+def _checked(codes: Tensor, radix: int) -> Tensor:
+    """The codes as uint8, through a table, so that one that is too large is an error."""
+    table = codes.builder.constant(np.arange(radix), np.uint8)
+    return codes.builder.gather(table, codes.astype(INT32))
+
+
+@rule("Pack")
+def pack(
+    x: Tensor,
+    *,
+    axis: int,
+    output_type: int = 0,
+    bits: int = 0,
+    radix: int = 0,
+    group_size: int = 0,
+    site: Site,
+) -> Tensor:
+    group, (shape, word) = _grouping(bits, radix, group_size), site.result
+    codes = _checked(x.moveaxis(axis, -1), group.radix).astype(group.dtype)
+    digits = _in_rows(codes, -(-codes.shape[-1] // group.size), group.size)
+    words = _regroup(
+        (digits * group.place_values).sum(-1), group.bits, 8 * word.itemsize, shape[axis]
+    )
+    return words.astype(word).moveaxis(-1, axis)
+
+
+@rule("Unpack", constants=["count"])
+def unpack(
+    x: Tensor, count: Array, *, axis: int, bits: int = 0, radix: int = 0, group_size: int = 0
+) -> Tensor:
+    group, length, word_bits = (
+        _grouping(bits, radix, group_size),
+        count.item(),
+        8 * x.dtype.itemsize,
+    )
+    words, groups = x.moveaxis(axis, -1).astype(group.dtype), -(-length // group.size)
+    needed = -(-groups * group.bits // word_bits)
+    require(words.shape[-1] == needed, f"{length} codes take {needed} words, not {words.shape[-1]}")
+    digits = _regroup(words, word_bits, group.bits, groups)[..., None]
+    if group.size > 1:
+        # The highest digit is not reduced, so that a group which is too large shows in it.
+        moduli = np.array([group.radix] * (group.size - 1) + [2 * group.radix], group.dtype)
+        digits = digits / group.place_values % moduli
+    if group.radix**group.size < 2**group.bits:
+        digits = _checked(digits, group.radix)
+    codes = digits.astype(np.uint8).reshape(*words.shape[:-1], -1)
+    return codes[..., :length].moveaxis(-1, axis)
