@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...dialects.dense import Blob
-from ...dialects.ipu import Tensor
+from ...dialects.ipu import BitCastOp, Tensor
 from ...target.dtypes import INT64, Array, compute_dtype
 from .registry import Site, rule
 
@@ -170,3 +170,15 @@ def arange(start: Array, limit: Array, delta: Array, *, stash_type: int, site: S
     wide = compute_dtype(dtype)
     steps = site.builder.iota(count).astype(wide)
     return (steps * delta.reshape(()).astype(wide) + start.reshape(()).astype(wide)).astype(dtype)
+
+
+@rule("BitCast")
+def bit_cast(x: Tensor, *, to: int, site: Site) -> Tensor:
+    return x.builder.op(BitCastOp, x, to=site.result.dtype)
+
+
+@rule("CenterCropPad", constants=["shape"])
+def center_crop_pad(x: Tensor, shape: Array, *, axes: Sequence[int] = (), site: Site) -> Tensor:
+    growth = [new - old for new, old in zip(site.result.shape, x.shape, strict=True)]
+    before = [int(change / 2) for change in growth]  # an odd element comes or goes at the end
+    return x.builder.pad(x, before, np.subtract(growth, before).tolist())
