@@ -29,7 +29,11 @@ class OtherDraw(Exception):
 
 @cache
 def cases():
-    """By name. The kind "real" is whole ImageNet models, which ship without their inputs."""
+    """By name, without the kind "real" and its folder "light".
+
+    Those are ImageNet models with uniform weights. They expect a flat softmax of logits as large
+    as 1e19, which one rounding step between two columns of a product upsets.
+    """
     kinds = {"node", *(path.name for path in Path(DATA_DIR).iterdir())} - {"real", "light"}
     with warnings.catch_warnings(action="ignore"):
         found = {case.name: case for kind in kinds for case in load_model_tests(kind=kind)}

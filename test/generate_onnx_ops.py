@@ -21,6 +21,8 @@ INTRODUCTION = """\
 
 `make onnx-ops` writes this page from the backend suite of onnx {version}: its node cases and its
 small models, each run through `ipuc.backend` on one mk2, fast and checked.
+Its nine ImageNet models are left out: their weights are uniform, and the flat softmax that they
+expect turns on the last bit of huge logits.
 
 Of {total} cases, {tiles} pass with nothing on the host and {host} pass with the host's help.
 {drawn} expect the values of one random generator, so only their shapes and types are compared.
