@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import ipuc
 
@@ -31,3 +32,18 @@ def test_there_and_back(radix, size, word):
     executable = check_model(model, {"x": x}, expected={"p": words, "y": x})
     with pytest.raises(ipuc.Error, match="Pack_p"):
         executable.run({"x": x + 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18, "mxfp4": 17}.items(),
+)
+def test_gguf_formats(name, size):
+    blocks = support.RANDOM.integers(0, 256, (111, size), np.uint8)
+    blocks[:, [1, 3]] = blocks[:, [1, 3]] & 0x83 | 0x38  # finite scales near 1
+    blocks[:, 0] = blocks[:, 0] % 8 + 124
+    inputs = {"x": blocks.reshape(-1)}
+    nodes = [node("DequantizePacked", "x", "y", format=f"gguf:{name}", shape=[37, 96])]
+    model = make_model(nodes, inputs, opset=29)
+    [expected] = ReferenceEvaluator(model).run(None, inputs)
+    check_model(model, inputs, tolerance=0, expected={"y": expected})

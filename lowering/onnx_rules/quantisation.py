@@ -3,6 +3,7 @@
 Codes are widened at run time, so that a weight is stored as narrow as the model has it.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from .linear import conv
 from .registry import Site, rule
 
 _UINT8_STEPS = 255
+_EXACT_IN_FLOAT32 = 2**24
+_MOST_RUNS = 16
+"""A product that would take more runs than this is one product in int32."""
 
 
 def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -148,11 +152,26 @@ def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:
 def integer_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
+    """Sums in float32, which the matrix engine takes, over runs too short for it to round."""
     lhs = _centred(a, None if a_zero is None else _per_line(a_zero, a, -2))
     rhs = _centred(b, None if b_zero is None else _per_line(b_zero, b, -1))
-    if lhs.dtype != rhs.dtype:
+    if FLOAT32 in (lhs.dtype, rhs.dtype):
         return lhs.astype(FLOAT32) @ rhs.astype(FLOAT32)
-    return lhs @ rhs
+    run = _EXACT_IN_FLOAT32 // (_reach(a, a_zero) * _reach(b, b_zero))
+    cuts = [slice(start, start + run) for start in range(0, a.shape[-1], run)]
+    if not 0 < len(cuts) <= _MOST_RUNS:
+        return lhs @ rhs
+    summed = max(b.rank - 2, 0)
+    sums = (lhs[..., cut].astype(FLOAT32) @ rhs.along(summed, cut).astype(FLOAT32) for cut in cuts)
+    return reduce(Tensor.__add__, (part.astype(INT32) for part in sums))
+
+
+def _reach(codes: Tensor, zero_point: Tensor | None) -> int:
+    """A bound on the magnitude of `codes - zero_point`."""
+    limits = np.iinfo(codes.dtype)
+    if zero_point is None or _is_zero(zero_point):
+        return max(limits.max, -limits.min)
+    return limits.max - limits.min
 
 
 @rule("ConvInteger")
