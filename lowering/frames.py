@@ -11,6 +11,7 @@ from ..dialects.vertex import Layout, layout_of
 from ..dialects.views import (
     Broadcast,
     Chain,
+    Flip,
     Reshape,
     Transpose,
     View,
@@ -72,8 +73,18 @@ class Frame(NamedTuple):
         reduced = tuple(1 if axis in axes else extent for axis, extent in enumerate(self.shape))
         if (views := self.entry(reduced)) is None:
             return None
-        pairs = zip(chain_shape(reduced, views), self.layout.shape, strict=True)
+        pairs = zip(chain_shape(reduced, views), chain_shape(self.shape, self.views), strict=True)
         return tuple(axis for axis, (less, full) in enumerate(pairs) if less != full)
+
+    def keeps_order(self, axis: int) -> bool:
+        """Whether the elements along the tensor's `axis` come in the same order in the frame."""
+        for count, view in enumerate(self.views):
+            axes = self._replace(views=self.views[:count]).axes_of([axis]) or ()
+            if isinstance(view, Flip) and set(axes) & set(view.axes):
+                return False
+            if isinstance(view, Transpose) and axes != tuple(a for a in view.perm if a in axes):
+                return False
+        return True
 
 
 def own_frame(emit: Emitter, operand: Pending) -> Frame | None:

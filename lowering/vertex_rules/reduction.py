@@ -43,10 +43,11 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> Pending:
 
 
 def row_frame(emit: Emitter, operand: Pending, axis: int) -> tuple[Frame, int]:
-    """A frame with whole rows along `axis` on each tile, and that axis in it, from the end."""
+    """A frame with whole rows along `axis` in order on each tile, and that axis, from the end."""
     frame = own_frame(emit, operand)
-    axes = (frame and frame.axes_of([axis])) or ()
-    if frame and [frame.layout.axes[a] for a in axes] == [Axis.whole(operand.shape[axis])]:
+    axes = list((frame and frame.axes_of([axis])) or ())
+    whole = [Axis.whole(operand.shape[axis])]
+    if frame and [frame.layout.axes[a] for a in axes] == whole and frame.keeps_order(axis):
         return frame, axes[0] - len(frame.layout.shape)
     order = operand.axis_order
     return new_frame(emit, operand.spec, order, [axis]), order.index(axis) - len(order)
