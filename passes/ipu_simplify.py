@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..codelets.combiners import identity
@@ -125,6 +125,35 @@ def _choose_branch(op: ipu.MapOp, builder: GraphBuilder) -> Tensor | None:
     return builder.tensor(op.operands[1 if condition else 2]).broadcast_to(spec_of(op.result).shape)
 
 
+def _has_no_sign(value: SSAValue, depth: int = 8) -> bool:
+    """Whether no element can be below zero or -0.0, as in a variance."""
+    if (constant := uniform_value(value)) is not None:
+        return math.copysign(1, constant) > 0
+    op = value.owner
+    if isinstance(op, ipu.MapOp):
+        name = op.FUNCTION.name
+        if name in ("square", "abs", "exp") or (name == "mul" and len(set(op.operands)) == 1):
+            return True
+        keeps = name in ("add", "mul", "div")
+    elif isinstance(op, ipu.ReduceOp):
+        keeps = op.combiner.data == "add"
+    elif isinstance(op, ipu.CastOp | ipu.ViewOp):
+        keeps = kind(spec_of(op.operands[0]).dtype) == "f"
+    else:
+        return False
+    return keeps and depth > 0 and all(_has_no_sign(x, depth - 1) for x in op.operands)
+
+
+def _root(x: Tensor, function: str, at_minus_infinity: float) -> Tensor:
+    """A root keeps the sign of -0.0 and is NaN at -inf; a power does neither."""
+    root = x.map(function)
+    if _has_no_sign(x.value):
+        return root
+    is_minus_infinity = x.map("equal", x.builder.constant(-math.inf, x.dtype))
+    limit = x.builder.constant(at_minus_infinity, x.dtype)
+    return is_minus_infinity.map("where", limit, root.map("abs"))
+
+
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     0: lambda x: x.builder.constant(1, x.dtype),
     1: lambda x: x,
@@ -134,8 +163,8 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 }
 _FLOAT_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     **_POWERS,
-    0.5: lambda x: x.map("sqrt"),
-    -0.5: lambda x: x.map("rsqrt"),
+    0.5: lambda x: _root(x, "sqrt", math.inf),
+    -0.5: lambda x: _root(x, "rsqrt", 0.0),
     -1: lambda x: x.map("reciprocal"),
     -2: lambda x: x.map("reciprocal").map("square"),
 }

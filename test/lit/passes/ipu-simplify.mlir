@@ -78,6 +78,7 @@ ipu.output %y {tensor = "y"}
 // CHECK: %[[SQUARE:.*]] = ipu.square %x
 // CHECK-NEXT: ipu.mul %[[SQUARE]], %x
 // CHECK-NEXT: ipu.sqrt
+// CHECK: ipu.where
 // CHECK-NEXT: ipu.pow
 
 // -----
