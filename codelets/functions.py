@@ -73,8 +73,14 @@ def _divide(x: Array, y: Array, out: Array | None = None) -> Array:
 
 
 def _power(x: Array, y: Array) -> Array:
-    if x.dtype.kind != "i":
+    if x.dtype.kind == "u":
         return np.power(x, y)
+    if x.dtype.kind == "f":
+        # For a scalar exponent of 0.5 numpy takes a root, which differs at -inf and -0.0.
+        roots = (y == 0.5).any()
+        return np.power(
+            np.where((y == 0.5) & ((x == 0) | np.isinf(x)), abs(x), x) if roots else x, y
+        )
     # numpy refuses negative integer exponents, whose results truncate to 0 unless |x| is 1.
     magnitude = np.power(x, np.where(y < 0, y & 1, y))
     return np.where((y < 0) & (np.abs(x) != 1), 0, magnitude)

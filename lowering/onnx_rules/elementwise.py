@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ...dialects.ipu import Tensor
-from ...target.dtypes import BOOL, FLOAT32, Array, finite_range, kind
+from ...target.dtypes import BOOL, FLOAT32, finite_range, kind
 from .registry import Site, rule
 
 _SAME_NAME = """
@@ -124,14 +124,3 @@ def cast(x: Tensor, *, to: object, saturate: int, round_mode: str, site: Site) -
     if saturate and kind(dtype) == "f" and dtype.itemsize == 1:
         x = x.astype(FLOAT32).map("clip", *finite_range(dtype))
     return x.astype(dtype)
-
-
-@rule("Dropout", constants=["training_mode"])
-def dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: Array | None = None, *, seed: int = 0
-) -> tuple[Tensor, Tensor]:
-    if training_mode is not None and training_mode.any():
-        dropped = None if ratio is None else ratio.constant
-        if dropped is None or dropped.any():
-            raise NotImplementedError("dropout in training mode needs random numbers")
-    return x, x.builder.full(x.shape, True, BOOL)
