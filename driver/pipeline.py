@@ -64,6 +64,7 @@ PHASES = (
             "onnx-to-ipu",
             "ipu-decompose",
             "ipu-simplify",
+            "ipu-differentiate",
             "ipu-fold-constants",
             "ipu-fold-affine",
             "ipu-cse",

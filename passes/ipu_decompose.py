@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects.ipu import GraphBuilder, Tensor
-from ..dialects.ipu.composite import DetachOp
 from ..dialects.ipu.expansion import CompositeOp
 from ..dialects.overwrites import drop_illegal_overwrites
 from .rewriting import apply_rules
@@ -20,15 +19,10 @@ class IpuDecompose(ModulePass):
 
     name = "ipu-decompose"
 
-    keep_detach: bool = False
-    """Leaves `ipu.detach`, for a pass that takes gradients."""
-
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {CompositeOp: [self._expand]})
         drop_illegal_overwrites(op)
 
     def _expand(self, op: CompositeOp, graph: GraphBuilder) -> Tensor | Sequence[Tensor] | None:
-        if self.keep_detach and isinstance(op, DetachOp):
-            return None
         operands = [None if v is None else graph.tensor(v) for v in op.positional_operands]
         return op.expand(graph, *operands)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graph_support import check_graph, check_ipu_op, compile_graph, results_of
 
-from ipuc.dialects.ipu import composite, sampling, statistics
+from ipuc.dialects.ipu import composite, markers, sampling, statistics
 
 from support import RANDOM, normal
 
@@ -13,7 +13,7 @@ both_floats = pytest.mark.parametrize("dtype", [np.float32, np.float16])
 
 def test_detach_init_and_split():
     x = normal(4, 9)
-    check_ipu_op(composite.DetachOp, [x], x, tolerance=0)
+    check_ipu_op(markers.DetachOp, [x], x, tolerance=0)
     check_ipu_op(composite.InitOp, [], np.zeros((3, 5), np.int32), shape=[3, 5], dtype="i32")
     check_ipu_op(composite.SplitOp, [x], *np.hsplit(x, [2, 2]), axis=1, sizes=[2, 0, 7])
 

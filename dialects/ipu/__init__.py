@@ -11,6 +11,7 @@ from . import (
     elementwise,
     indexing,
     linear,
+    markers,
     movement,
     random,
     reduction,
@@ -20,7 +21,7 @@ from . import (
 )
 from .base import IpuOp
 from .builder import GraphBuilder
-from .composite import DetachOp, IncrementModOp, InitOp, MatMulToOp, ScaledAddOp, SplitOp
+from .composite import IncrementModOp, InitOp, MatMulToOp, ScaledAddOp, SplitOp
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
 from .elements import gather_elements, scatter_elements, sort
@@ -28,6 +29,7 @@ from .elementwise import MAP_OPS, CastOp, ElementwiseOp, MapOp
 from .expansion import CompositeOp
 from .indexing import DynamicSliceOp, DynamicUpdateOp, GatherOp, ScatterOp
 from .linear import ConvOp, MatMulOp, PoolOp, ProductOp
+from .markers import DetachOp, MarkerOp, TapOp
 from .movement import (
     BroadcastOp,
     ConcatOp,
@@ -78,6 +80,7 @@ _FAMILIES = (
     elementwise,
     indexing,
     linear,
+    markers,
     movement,
     reduction,
 )
@@ -129,6 +132,7 @@ __all__ = [
     "LambSquareOp",
     "LoopOp",
     "MapOp",
+    "MarkerOp",
     "MatMulOp",
     "MatMulToOp",
     "NllOp",
@@ -162,6 +166,7 @@ __all__ = [
     "SortOp",
     "SparseAccumulateOp",
     "SplitOp",
+    "TapOp",
     "Tensor",
     "TransposeOp",
     "ViewOp",

@@ -26,21 +26,6 @@ from .tensor import Tensor
 
 
 @irdl_op_definition
-class DetachOp(CompositeOp):
-    """The identity, through which no gradient flows."""
-
-    name = "ipu.detach"
-    input = operand_def()
-    result = result_def()
-
-    def infer(self) -> list[Spec]:
-        return [spec_of(self.input)]
-
-    def expand(self, graph: GraphBuilder, x: Tensor) -> Tensor:
-        return x
-
-
-@irdl_op_definition
 class InitOp(CompositeOp):
     """Zeros."""
 
@@ -162,7 +147,6 @@ class MatMulToOp(CompositeOp):
 
 
 OPS = (
-    DetachOp,
     InitOp,
     SplitOp,
     ScaledAddOp,

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
+from ...dialects.ipu.windows import transposed_weights
 from ...target.dtypes import FLOAT32, kind
 from .normalisation import per_channel
 from .padding import SAME_MODES, border_of, explicit_border, shared_border, window_of
@@ -74,15 +75,6 @@ def conv(
     window = window_of(field, checked_kernel(weights, kernel_shape), strides, dilations)
     padded = x.builder.pad(x, *border_of(field, window, pads, auto_pad))
     return biased(x.builder.conv(padded, weights, strides, dilations, group), bias)
-
-
-def transposed_weights(weights: Tensor, groups: int) -> Tensor:
-    """Swaps the input and output channels of each group, and flips the kernel."""
-    inputs, outputs, *kernel = weights.shape
-    require(groups > 0 and inputs % groups == 0, f"{inputs} channels do not make {groups} groups")
-    swapped = weights.reshape(groups, inputs // groups, outputs, *kernel).moveaxis(1, 2)
-    merged = swapped.reshape(groups * outputs, inputs // groups, *kernel)
-    return merged.flip(range(2, weights.rank))
 
 
 @rule("ConvTranspose")

@@ -17,6 +17,11 @@ def lower_view(emit: Emitter, op: ipu.ViewOp) -> Pending:
     return emit.view(emit[op.input], op.view)
 
 
+@lowers(ipu.MarkerOp)
+def lower_marker(emit: Emitter, op: ipu.MarkerOp) -> Pending:
+    return emit[op.input]
+
+
 def _over(emit: Emitter, operand: Pending, fill: Array | None) -> Pending:
     """The operand in a form that can lie over `fill`."""
     clashes = (

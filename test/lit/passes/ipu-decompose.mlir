@@ -1,5 +1,4 @@
 // RUN: ipuc-opt %s -p ipu-decompose | filecheck %s
-// RUN: ipuc-opt %s -p 'ipu-decompose{keep-detach=true}' | filecheck %s --check-prefix KEEP
 // RUN: ipuc-opt %s -p ipu-decompose --print-debuginfo | filecheck %s --check-prefix WHERE
 
 %x = ipu.input {tensor = "x", shape = [2, 4], dtype = "f32"} : tensor<2x4xf32>
@@ -12,12 +11,9 @@
 // WHERE:      ipu.mul {{.*}} loc("momentum")
 // WHERE-NEXT: ipu.add {{.*}} loc("momentum")
 
-%detached = ipu.detach %sum : tensor<2x4xf32>
-// KEEP: %detached = ipu.detach %sum
 
 // Nothing is left of a result that is not used.
-%left, %right = ipu.split %detached {axis = 1, sizes = [1, 3]} : tensor<2x1xf32>, tensor<2x3xf32>
+%left, %right = ipu.split %sum {axis = 1, sizes = [1, 3]} : tensor<2x1xf32>, tensor<2x3xf32>
 ipu.output %right {tensor = "y"}
 // CHECK-NEXT: %right = ipu.slice %sum {starts = [0, 1], stops = [2, 4], steps = [1, 1]}
 // CHECK-NEXT: ipu.output %right
-// KEEP-NEXT:  %right = ipu.slice %detached

@@ -1,0 +1,69 @@
+"""Gradients of matrix products, convolutions and pools."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ...codelets.window import Window
+from ...dialects import ipu
+from ...dialects.ipu import Tensor
+from ...dialects.ipu.windows import tap_offsets, taps, transposed_weights
+from .movement import spaced_into
+from .tape import Gradients, gradient, unbroadcast
+
+
+def _options(op: ipu.ProductOp) -> dict[str, Any]:
+    return {"partials": op.partials, "memory_share": op.memory_share}
+
+
+@gradient(ipu.MatMulOp)
+def matmul_gradient(op: ipu.MatMulOp, g: Tensor, y: Tensor, lhs: Tensor, rhs: Tensor) -> Gradients:
+    graph, options = g.builder, _options(op)
+    by_lhs = unbroadcast(graph.matmul(g, rhs.moveaxis(-1, -2), **options), lhs.shape)
+    if math.prod(rhs.shape[:-2]) == 1:
+        # The batch joins the contraction, so that no weight gradient is made for each sample.
+        rows = math.prod(g.shape[:-1])
+        lhs, g = lhs.reshape(rows, lhs.shape[-1]), g.reshape(rows, g.shape[-1])
+        return by_lhs, graph.matmul(lhs.transpose(1, 0), g, **options).reshape(*rhs.shape)
+    return by_lhs, unbroadcast(graph.matmul(lhs.moveaxis(-1, -2), g, **options), rhs.shape)
+
+
+def _under_windows(g: Tensor, window: Window, field: tuple[int, ...]) -> Tensor:
+    """`g`, spaced so that an unstrided window over it meets the outputs that each input fed."""
+    reach = np.subtract(window.spans, 1)
+    return spaced_into(g, tuple((field + reach).tolist()), reach.tolist(), window.strides)
+
+
+@gradient(ipu.ConvOp)
+def conv_gradient(op: ipu.ConvOp, g: Tensor, y: Tensor, x: Tensor, weights: Tensor) -> Gradients:
+    graph, window, groups, options = g.builder, op.window, op.groups.data, _options(op)
+    spaced, flipped = _under_windows(g, window, x.shape[2:]), transposed_weights(weights, groups)
+    by_x = graph.conv(spaced, flipped, dilations=window.dilations, groups=groups, **options)
+
+    def by_group(t: Tensor) -> Tensor:
+        """`[N, C, *field]` as `[groups, positions, C / groups]`."""
+        positions, channels = t.shape[0] * math.prod(t.shape[2:]), t.shape[1] // groups
+        return t.moveaxis(1, -1).reshape(positions, groups, channels).transpose(1, 0, 2)
+
+    met = graph.concat([by_group(tap) for tap in taps(x, window)], -1)
+    by_weights = graph.matmul(by_group(g).transpose(0, 2, 1), met, **options)
+    outputs, inputs, *kernel = weights.shape
+    return by_x, by_weights.reshape(outputs, *kernel, inputs).moveaxis(-1, 1)
+
+
+@gradient(ipu.PoolOp)
+def pool_gradient(op: ipu.PoolOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    graph, window, field = g.builder, op.window, x.shape[2:]
+    if op.combiner.data == "add":
+        spaced = _under_windows(g, window, field)
+        return [graph.pool("add", spaced, window.kernel, dilations=window.dilations)]
+    # The first of equal elements takes it all.
+    unclaimed, shares = g, list[Tensor]()
+    for tap, offset in zip(taps(x, window), tap_offsets(window), strict=True):
+        wins = tap.equal(y)
+        shares.append(spaced_into(wins.where(unclaimed, 0), field, offset, window.strides))
+        unclaimed = wins.where(0, unclaimed)
+    return [functools.reduce(operator.add, shares)]

@@ -1,0 +1,72 @@
+"""Gradients of reductions, scans, sorts and the ops on rows."""
+
+from ...dialects import ipu
+from ...dialects.ipu import Tensor
+from ...target.dtypes import INT32
+from .tape import Gradients, gradient, zeros_like
+
+
+def without_zeros(x: Tensor) -> Tensor:
+    return x.equal(0).where(1, x)
+
+
+def other_factors(x: Tensor, nonzero_product: Tensor, zeros: Tensor) -> Tensor:
+    """A product without its factor `x`, from the product of all nonzero factors and the zeros."""
+    no_other_zero = zeros.equal(x.equal(0).astype(INT32))
+    return no_other_zero.where(nonzero_product / without_zeros(x), 0)
+
+
+@gradient(ipu.ReduceOp)
+def reduce_gradient(op: ipu.ReduceOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    axes = op.axes.data
+    if op.combiner.data == "add":
+        return [g.broadcast_to(x.shape)]
+    if op.combiner.data == "mul":
+        product = without_zeros(x).reduce("mul", axes, keepdims=True)
+        return [g * other_factors(x, product, x.equal(0).astype(INT32).sum(axes, keepdims=True))]
+    winners = x.equal(y)
+    ties = winners.astype(INT32).sum(axes, keepdims=True)
+    return [winners.where((g.widen() / ties.astype(g.widen().dtype)).astype(g.dtype), 0)]
+
+
+@gradient(ipu.SoftmaxOp)
+def softmax_gradient(op: ipu.SoftmaxOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    g, y = g.widen(), y.widen()
+    return [(y * (g - (g * y).sum(op.axis.data, keepdims=True))).astype(x.dtype)]
+
+
+@gradient(ipu.NormaliseOp)
+def normalise_gradient(op: ipu.NormaliseOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    def mean(t: Tensor) -> Tensor:
+        return t.mean(op.axis.data, keepdims=True)
+
+    g, y, wide = g.widen(), y.widen(), x.widen()
+    scale = (mean((wide - mean(wide)).map("square")) + op.epsilon.data).map("rsqrt")
+    return [((g - mean(g) - y * mean(g * y)) * scale).astype(x.dtype)]
+
+
+@gradient(ipu.SortOp)
+def sort_gradient(op: ipu.SortOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    return [ipu.scatter_elements(zeros_like(x), g.builder.tensor(op.indices), g, op.axis.data)]
+
+
+@gradient(ipu.CumulateOp)
+def cumulate_gradient(op: ipu.CumulateOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    graph, axis = g.builder, op.axis.data
+
+    def scan(t: Tensor, combiner: str = "add") -> Tensor:
+        return graph.op(ipu.CumulateOp, t, axis=axis, combiner=combiner)
+
+    def suffix_sums(t: Tensor) -> Tensor:
+        return scan(t.flip(axis)).flip(axis)
+
+    if op.combiner.data == "add":
+        return [suffix_sums(g)]
+    if op.combiner.data == "mul":
+        zeros = scan(x.equal(0).astype(INT32))
+        first_zero = x.equal(0) & zeros.equal(1)
+        at_zero = first_zero.where(suffix_sums(g * scan(first_zero.where(1, x), "mul")), 0)
+        return [zeros.equal(0).where(suffix_sums(g * y) / without_zeros(x), at_zero)]
+    positions = graph.iota(x.shape[axis]).reshape(-1, *[1] * (x.rank - 1 - axis))
+    winners = scan(x.equal(y).where(positions, 0), "max")
+    return [ipu.scatter_elements(zeros_like(x), winners, g, axis, "add")]
