@@ -64,7 +64,7 @@ def is_dead(op: Operation) -> bool:
 
 def erase_dead_ops(root: Operation) -> None:
     for op in list(root.walk(reverse=True)):
-        if op.parent is not None and is_dead(op):
+        if op is not root and op.parent is not None and is_dead(op):
             op.parent.erase_op(op)
 
 

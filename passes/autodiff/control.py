@@ -110,11 +110,13 @@ def _loop_gradient(op: ipu.LoopOp, tape: Tape) -> None:
 def _supply_history(op: ipu.LoopOp, stand_ins: Sequence[Tensor], step: Tensor) -> None:
     """Makes the forward loop record the carried values that the backward one reads."""
     step_op = step.value.owner
-    assert isinstance(step_op, Operation) and (backward := step_op.parent_op()) and op.count
+    assert isinstance(step_op, Operation) and op.count
+    backward = step_op.parent_op()
+    assert backward is not None
     keep_step = GraphBuilder(InsertPoint.after(step_op)).insert(
         ipu.OutputOp.of(step.value, tensor="")
     )
-    erase_dead_ops(backward.regions[0])
+    erase_dead_ops(backward)
     needed = [number for number, x in enumerate(stand_ins) if x.value.first_use is not None]
 
     graph, block, count = GraphBuilder.before(op), op.body.block, op.count.data
