@@ -6,7 +6,7 @@ from onnx import FunctionProto, TypeProto
 from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..dialects.onnx import UNKNOWN, CustomOp, OnnxOp
+from ..dialects.onnx import UNKNOWN, CustomOp, GraphcoreOp, OnnxOp
 from .export import Names, export_node, newest_opsets, schema_of
 from .importer import Importer
 from .tensors import export_type
@@ -17,7 +17,8 @@ def expand_function(op: OnnxOp, block: Block) -> list[SSAValue] | None:
 
     None if the operator has no body, or none for operands of these types.
     """
-    if UNKNOWN in op.operand_types or any(isinstance(inner, CustomOp) for inner in op.walk()):
+    has_no_schema = any(isinstance(inner, CustomOp | GraphcoreOp) for inner in op.walk())
+    if UNKNOWN in op.operand_types or has_no_schema:
         return None
     schema: Any = schema_of(type(op))
     if not (schema.has_function or schema.has_context_dependent_function):

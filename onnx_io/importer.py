@@ -20,12 +20,15 @@ from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.dense import Dense
 from ..dialects.module import Node
+from ..dialects.training import TAP
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
+from . import graphcore
 from .call import Call
 from .files import ModelSource, read_model
 from .node_order import in_dependency_order
+from .popart_attributes import DEBUG_INFO, take_hints
 from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
 
@@ -37,8 +40,13 @@ _HOLDERS = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": 
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 
 
-def import_model(source: ModelSource, outputs: Sequence[str] = ()) -> ModuleOp:
-    """The model as a module. `outputs` names tensors to return beside the model's own."""
+def import_model(
+    source: ModelSource, outputs: Sequence[str] = (), taps: Sequence[str] = ()
+) -> ModuleOp:
+    """The model as a module. `outputs` names tensors to return beside the model's own.
+
+    `taps` names tensors that are to keep their names, so that their gradients can be asked for.
+    """
     model, model_path = read_model(source)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions)
@@ -64,7 +72,9 @@ def import_model(source: ModelSource, outputs: Sequence[str] = ()) -> ModuleOp:
     for name, array in initializers:
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
-    importer.add_nodes(graph.node, values, block)
+    importer.add_nodes(graph.node, values, block, taps)
+    if absent := [name for name in taps if values.get(name) is None]:
+        raise InvalidInputError(f"the model has no tensor {absent[0]!r} to differentiate by")
     for info in graph.value_info:
         # Nothing but the model can say what a custom op gives.
         value = values.get(_text(info.name))
@@ -106,7 +116,9 @@ class Importer:
         for sparse in graph.sparse_initializer:
             yield _text(sparse.values.name), import_sparse_tensor(sparse, self.model_path)
 
-    def add_nodes(self, nodes: Sequence[NodeProto], values: _Values, block: Block) -> None:
+    def add_nodes(
+        self, nodes: Sequence[NodeProto], values: _Values, block: Block, taps: Sequence[str] = ()
+    ) -> None:
         if self.depth > MAX_NESTING:
             raise InvalidInputError(
                 f"a function calls itself, or graphs nest more than {MAX_NESTING} deep"
@@ -122,6 +134,8 @@ class Importer:
             except NotImplementedError as error:
                 raise UnsupportedError(f"{source}: {error}") from None
             for name, result in zip(node.output, results, strict=False):
+                if name in taps and result is not None:
+                    result = _add_tap(name, result, block)
                 if name:
                     _define(values, name, result)
 
@@ -169,6 +183,9 @@ class Importer:
         wanted = [bool(name) for name in node.output]
         call = Call(op_type, self.opsets.get(domain, 0), inputs, {}, wanted, block, location)
         schema = _schema(op_type, domain, call.opset)
+        is_graphcore = graphcore.is_known(domain, op_type)
+        given.pop(DEBUG_INFO, None)
+        hints = take_hints(op_type, given) if schema is not None or is_graphcore else {}
         if schema is not None:
             _check_against(schema, call, given)
         for name, attribute in given.items():
@@ -177,6 +194,9 @@ class Importer:
             else:
                 kind = schema.attributes[name].type.name if schema else _kind(attribute)
                 call.attributes[name] = self._decode(attribute, kind)
+        if is_graphcore or hints:
+            call.attributes |= hints
+            return graphcore.add_node(call)
         if schema is None:
             return _add_custom(call, domain, given)
         return [_add_constant(call)] if op_type == "Constant" else emit_upgraded(call)
@@ -289,6 +309,13 @@ def _check_against(schema: Any, call: Call, given: Mapping[str, AttributeProto])
     ):
         require(count >= fewest, f"it has {count} {role}, but needs at least {fewest}")
         require(count <= most, f"it has {count} {role}, but takes at most {most}")
+
+
+def _add_tap(name: str, value: SSAValue, block: Block) -> SSAValue:
+    """A sum of one operand gets its type as an Identity does, but is not folded away."""
+    block.add_op(tap := onnx.SumOp.make([value], [onnx.UNKNOWN]))
+    tap.location, tap.attributes[TAP] = Node(name, "Tap").location(), Text(name)
+    return tap.results[0]
 
 
 def _add_constant(call: Call) -> SSAValue:

@@ -15,6 +15,11 @@ from ..dialects.types import element_type, numpy_dtype
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, DType, on_tiles
 
+_PACKED_TYPES = (
+    *(TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16),
+    *(TensorProto.UINT16, TensorProto.FLOAT16, TensorProto.UINT32),
+)
+
 
 def dtype_from_onnx(code: int) -> DType:
     """The element type that a `TensorProto.DataType` stands for."""
@@ -70,7 +75,8 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
             raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
         dtype = dtype_from_onnx(tensor.data_type)
         if tensor.data_location != TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
+            packed = _packed_by_popart(tensor, dtype)
+            return numpy_helper.to_array(tensor) if packed is None else packed
         if on_tiles(dtype):
             size = math.prod(tensor.dims) * dtype.itemsize
             return _read_external(tensor, model_path, size).view(dtype).reshape(tensor.dims)
@@ -79,6 +85,18 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
         return numpy_helper.to_array(inline)
     except (ValueError, TypeError, OSError) as error:
         raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+
+
+def _packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
+    """PopART fills the words of a wider field with raw bytes, so it has fewer than elements."""
+    if tensor.data_type not in _PACKED_TYPES:
+        return None
+    wide = tensor.data_type == TensorProto.UINT32
+    field, word = (tensor.uint64_data, np.uint64) if wide else (tensor.int32_data, np.int32)
+    count = math.prod(tensor.dims)
+    if len(field) == count or len(field) != -(-count * dtype.itemsize // word().itemsize):
+        return None
+    return np.array(field, word).view(dtype)[:count].reshape(tensor.dims)
 
 
 def _read_external(tensor: TensorProto, model_path: Path | None, size: int | None) -> Array:

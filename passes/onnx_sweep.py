@@ -17,6 +17,7 @@ from ..dialects.onnx import UNKNOWN, OnnxOp
 from ..dialects.onnx.types import contradicts
 from ..dialects.types import is_static
 from ..errors import InvalidInputError
+from ..onnx_io import graphcore
 from ..onnx_io.functions import expand_function
 from ..onnx_io.inference import Inference
 from .onnx_constants import Constants
@@ -33,7 +34,7 @@ class Sweep:
         self._constants = Constants()
 
     def run(self, module: ModuleOp) -> None:
-        self._visit(module.body.block)
+        self.visit(module.body.block)
         _erase_unused(module)
         for op in module.ops:
             if isinstance(op, onnx.OutputOp):
@@ -42,7 +43,8 @@ class Sweep:
                 except VerifyException as error:
                     raise InvalidInputError(str(error)) from None
 
-    def _visit(self, block: Block) -> None:
+    def visit(self, block: Block) -> None:
+        """Types and folds a block whose arguments are typed."""
         op, new = block.first_op, Block()
         while op is not None:
             values = None
@@ -74,7 +76,7 @@ class Sweep:
         """Types `op`. If other values can stand for it, adds the ops that they need to `new`."""
         if (rule := SIMPLIFIERS.get(type(op))) and (values := rule(op, new)) is not None:
             return values
-        self._infer(op, self._visit)
+        self._infer(op, self.visit)
         if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
             return values
         if (arrays := self._constants.fold(op)) is not None:
@@ -92,6 +94,8 @@ class Sweep:
             return
         if isinstance(op, onnx.CustomOp):
             types = custom_result_types(op)
+        elif isinstance(op, onnx.GraphcoreOp):
+            types = graphcore.result_types(op)
         elif isinstance(op, host.RegionOp) or op.regions:
             types = infer_through_regions(op, visit)
         else:
@@ -115,4 +119,6 @@ def _erase_unused(parent: Operation) -> None:
 
 
 def _is_standard(op: Operation) -> bool:
+    if isinstance(op, onnx.GraphcoreOp):
+        return not op.has_effect
     return isinstance(op, onnx.YieldOp) or (isinstance(op, OnnxOp) and bool(op.OP_TYPE))

@@ -13,7 +13,7 @@ import numpy as np
 from xdsl.ir import Block, Operation
 from xdsl.traits import IsTerminator
 
-from ..dialects.onnx import CustomOp, OnnxOp
+from ..dialects.onnx import CustomOp, GraphcoreOp, OnnxOp
 from ..target.dtypes import Array
 from .host_functions import lookup_op
 from .host_plan import NodeError, Plan, failure, prepare, preparer_of
@@ -25,6 +25,7 @@ from .host_values import as_tensor, map_arrays, read_only
 for _family in (
     "arithmetic",
     "control",
+    "graphcore",
     "indexing",
     "maps",
     "normalisation",
@@ -81,6 +82,8 @@ def can_evaluate(op: Operation) -> bool:
     def is_known(inner: Operation) -> bool:
         if isinstance(inner, CustomOp):
             return lookup_op(inner) is not None
+        if isinstance(inner, GraphcoreOp):
+            return inner.op_type.data in inner.HOST_EFFECTS
         preparer = preparer_of(inner)
         if isinstance(inner, OnnxOp) and preparer is prepare_standard:
             return is_implemented(type(inner))

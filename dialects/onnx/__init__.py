@@ -6,6 +6,7 @@ from ..types import StringType
 from . import ops
 from .base import ConstantOp, CustomOp, InputOp, OnnxOp, OutputOp, ParameterOp, YieldOp
 from .base import constant_of as constant_of
+from .graphcore import GraphcoreOp
 from .ops import *  # noqa: F403
 from .types import UNKNOWN as UNKNOWN
 from .types import MapType, OptionalType, SequenceType, UnknownType
@@ -19,6 +20,6 @@ OPERATORS: dict[str, type[OnnxOp]] = {
 
 ONNX = Dialect(
     "onnx",
-    [InputOp, ParameterOp, OutputOp, YieldOp, CustomOp, *OPERATORS.values()],
+    [InputOp, ParameterOp, OutputOp, YieldOp, CustomOp, GraphcoreOp, *OPERATORS.values()],
     [StringType, SequenceType, OptionalType, MapType, UnknownType],
 )

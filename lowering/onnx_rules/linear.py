@@ -70,11 +70,12 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
+    **planning: object,
 ) -> Tensor:
     field = x.shape[2:]
     window = window_of(field, checked_kernel(weights, kernel_shape), strides, dilations)
     padded = x.builder.pad(x, *border_of(field, window, pads, auto_pad))
-    return biased(x.builder.conv(padded, weights, strides, dilations, group), bias)
+    return biased(x.builder.conv(padded, weights, strides, dilations, group, **planning), bias)
 
 
 @rule("ConvTranspose")

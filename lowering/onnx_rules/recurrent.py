@@ -90,13 +90,13 @@ def _split(x: Tensor, count: int) -> list[Tensor]:
     return [x[..., part * size : (part + 1) * size] for part in range(count)]
 
 
-def _checked_lengths(lengths: Tensor, steps: int) -> Tensor:
+def checked_lengths(lengths: Tensor, steps: int) -> Tensor:
     """The same lengths, by a gather that stops the run at one outside `[0, steps]`."""
     graph = lengths.builder
     return graph.gather(graph.iota(steps + 1), (lengths < 0).where(steps + 1, lengths))
 
 
-def _sweep(
+def sweep(
     step: _Step,
     projected: Tensor,
     initial: Sequence[Tensor],
@@ -173,7 +173,7 @@ def _layer(
         _require_shape(name, operand, shape)
     biases = graph.full((directions, 2 * width), 0, FLOAT32) if bias is None else bias.widen()
     states = [time_major(graph.full(state_shape, 0, FLOAT32) if s is None else s) for s in initial]
-    lengths = None if lengths is None else _checked_lengths(lengths, steps)
+    lengths = None if lengths is None else checked_lengths(lengths, steps)
 
     sweeps: list[list[Tensor]] = []
     for d, backwards in enumerate(_BACKWARDS[direction]):
@@ -183,7 +183,7 @@ def _layer(
         cell = _Cell(d, matrix, recurrent_bias, functions[d * each : (d + 1) * each], clip)
         start = [state[d] for state in states]
         sweeps.append(
-            _sweep(partial(step, cell), projected, start, lengths, backwards, site.wants(0))
+            sweep(partial(step, cell), projected, start, lengths, backwards, site.wants(0))
         )
     stacked = [graph.stack(parts).astype(x.dtype) for parts in zip(*sweeps, strict=True)]
     history = None

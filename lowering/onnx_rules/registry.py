@@ -79,7 +79,7 @@ def known_value(value: SSAValue) -> Array | None:
 def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     """Builds the results of an op that has no `unsupported_reason`."""
     specs = [spec_of(result) for result in op.results]
-    if not op.regions and all(0 in spec.shape for spec in specs):
+    if specs and not op.regions and all(0 in spec.shape for spec in specs):
         return [builder.full(shape, 0, dtype) for shape, dtype in specs]
     entry = RULES[op.OP_TYPE]
     operands = [

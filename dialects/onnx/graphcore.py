@@ -1,0 +1,44 @@
+"""The op that stands for the nodes of PopART's own domain."""
+
+from typing import Any, ClassVar, cast
+
+from xdsl.dialects.builtin import DictionaryAttr
+from xdsl.ir import Data, SSAValue
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def, var_result_def
+
+from ..attributes import Ints, Text
+from .base import OnnxOp
+
+
+@irdl_op_definition
+class GraphcoreOp(OnnxOp):
+    """A node of `ai.graphcore`, or a MatMul or Conv with PopART's attributes. It has no schema."""
+
+    name = "onnx.graphcore"
+    OP_TYPE: ClassVar[str] = "Graphcore"
+    DOMAIN: ClassVar[str] = "ai.graphcore"
+    HOST_EFFECTS: ClassVar[tuple[str, ...]] = ("Abort", "PrintTensor")
+    """These have no results, and run on the host."""
+
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    op_type = prop_def(Text)
+    attrs = opt_prop_def(DictionaryAttr)
+    absent = opt_prop_def(Ints)
+    """The positions of the inputs that the node leaves out."""
+
+    @property
+    def has_effect(self) -> bool:
+        return self.op_type.data in (*self.HOST_EFFECTS, "CopyVarUpdate")
+
+    @property
+    def node_inputs(self) -> list[SSAValue | None]:
+        values: list[SSAValue | None] = list(self.inputs)
+        for position in self.absent.data if self.absent else ():
+            values.insert(position, None)
+        return values
+
+    @property
+    def node_attributes(self) -> dict[str, Any]:
+        held = self.attrs.data.items() if self.attrs else ()
+        return {name: cast(Data[Any], value).data for name, value in held}

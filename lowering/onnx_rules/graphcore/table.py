@@ -1,0 +1,71 @@
+"""The table of rules. A rule's signature says which operands and attributes its op takes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.exceptions import VerifyException
+
+from ....dialects import onnx
+from ....dialects.base import require
+from ....dialects.ipu import GraphBuilder, Tensor
+from ....dialects.types import Spec, spec_of, tensor_type
+from ..registry import Results, Site, rule
+
+_Function = TypeVar("_Function", bound=Callable[..., Results])
+
+MEANINGS: dict[str, Callable[..., Results]] = {}
+
+
+def meaning(*op_types: str) -> Callable[[_Function], _Function]:
+    """Registers a rule. One that has a keyword `graph` is given the builder."""
+
+    def register(function: _Function) -> _Function:
+        MEANINGS.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def _build(
+    op_type: str, operands: Sequence[Tensor | None], attrs: Mapping[str, Any], graph: GraphBuilder
+) -> Sequence[Tensor | None]:
+    require(op_type in MEANINGS, f"{onnx.GraphcoreOp.DOMAIN} has no op {op_type!r}")
+    function = MEANINGS[op_type]
+    signature = inspect.signature(function)
+    keywords = {**attrs, "graph": graph} if "graph" in signature.parameters else attrs
+    for operand, formal in zip(operands, signature.parameters.values(), strict=False):
+        required = formal.kind == formal.POSITIONAL_OR_KEYWORD and formal.default is formal.empty
+        require(operand is not None or not required, f"the input {formal.name!r} is missing")
+    try:
+        built = function(*operands, **keywords)
+    except (TypeError, ValueError) as error:
+        raise VerifyException(f"its inputs or attributes do not suit it: {error}") from error
+    return [built] if isinstance(built, Tensor) else built
+
+
+def result_specs(
+    op_type: str, operands: Sequence[Spec | None], attrs: Mapping[str, Any], count: int
+) -> list[Spec]:
+    """The types of the first `count` results, found by building them in a scratch block."""
+    scratch = Block()
+    graph = GraphBuilder(InsertPoint.at_end(scratch))
+    tensors = [
+        spec and graph.tensor(scratch.insert_arg(tensor_type(*spec), len(scratch.args)))
+        for spec in operands
+    ]
+    specs = [spec_of(x.value) for x in _build(op_type, tensors, attrs, graph) if x is not None]
+    require(count <= len(specs), f"it has {count} outputs, but gives at most {len(specs)}")
+    return specs[:count]
+
+
+@rule(onnx.GraphcoreOp.OP_TYPE)
+def _lower(*_: Tensor, site: Site, **_properties: object) -> Sequence[Tensor | None]:
+    op, graph = site.op, site.builder
+    assert isinstance(op, onnx.GraphcoreOp)
+    if op.op_type.data in op.HOST_EFFECTS:
+        raise NotImplementedError("only the host can print, or stop a run")
+    operands = [value and graph.tensor(value) for value in op.node_inputs]
+    return _build(op.op_type.data, operands, op.node_attributes, graph)
