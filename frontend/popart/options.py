@@ -1,0 +1,148 @@
+"""`SessionOptions`. A field is honoured, refused or warned of, and one table says which."""
+
+import copy
+import warnings
+from typing import Any
+
+from ...errors import CompileWarning
+from .devices import DeviceInfo
+from .enums import (
+    RecomputationType,
+    ReductionType,
+    SubgraphCopyingStrategy,
+    SyntheticDataMode,
+    VirtualGraphMode,
+)
+from .errors import popart_exception
+
+_HONOURED: dict[str, Any] = {
+    "accumulationAndReplicationReductionType": ReductionType.Sum,
+    "accumulationFactor": 1,
+    "compileEngine": True,
+    "constantWeights": True,
+    "convolutionOptions": {},
+    "enableGradientAccumulation": False,
+    "enableReplicatedGraphs": False,
+    "matmulOptions": {},
+    # Either value is met: the mean is always subtracted before a variance is taken.
+    "enableStableNorm": False,
+    "partialsTypeMatMuls": "",
+    "replicatedGraphCount": 1,
+}
+_CHANGES_RESULTS: dict[str, Any] = {
+    "enableDistributedReplicatedGraphs": False,
+    "enableFloatingPointChecks": False,
+    "enablePipelining": False,
+    "enableStochasticRounding": False,
+    "globalReplicaOffset": 0,
+    "globalReplicationFactor": 1,
+    "groupNormStridedChannelGrouping": False,
+    "syntheticDataMode": SyntheticDataMode.Off,
+}
+_CHANGES_COSTS: dict[str, Any] = {
+    "accumulatorTensorLocationSettings": None,
+    "activationTensorLocationSettings": None,
+    "aliasZeroCopy": False,
+    "autoRecomputation": RecomputationType.NoRecompute,
+    "cachePath": "session_cache",
+    "decomposeGradSum": False,
+    "enableEngineCaching": False,
+    "enableExplicitMainLoops": False,
+    "enableNonStableSoftmax": False,
+    "enableOutlining": True,
+    "enableOutliningCopyCostPruning": True,
+    "enablePrefetchDatastreams": True,
+    "enableSupportedDataTypeCasting": True,
+    "engineOptions": {},
+    "explicitRecomputation": False,
+    "gclOptions": {},
+    "logDir": "",
+    "lstmOptions": {},
+    "numIOTiles": 0,
+    "optimizerStateTensorLocationSettings": None,
+    "opxAliasChecking": False,
+    "opxModifyChecking": False,
+    "outlineThreshold": 1.0,
+    "rearrangeAnchorsOnHost": True,
+    "reportOptions": {},
+    "subgraphCopyingStrategy": SubgraphCopyingStrategy.OnEnterAndExit,
+    "tensorLocationSettingsOverride": {},
+    "useHostCopyOps": False,
+    "virtualGraphMode": VirtualGraphMode.Off,
+    "weightTensorLocationSettings": None,
+}
+_DEFAULTS = _HONOURED | _CHANGES_RESULTS | _CHANGES_COSTS
+
+
+class SessionOptions:
+    def __init__(self) -> None:
+        vars(self).update(copy.deepcopy(_DEFAULTS))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"SessionOptions has no field {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        getattr(self, name)
+        vars(self)[name] = value
+
+    def enableExplicitIR(self, enable: bool, /) -> None:
+        self.explicitRecomputation = self.enableExplicitMainLoops = self.useHostCopyOps = enable
+
+
+def warn_unheeded(what: str) -> None:
+    warnings.warn(
+        f"ipuc does not heed {what}; memory and cycles may differ from PopART's",
+        CompileWarning,
+        stacklevel=4,
+    )
+
+
+def review(options: SessionOptions) -> None:
+    """Refuses, or warns of, each field that is set and that we lack."""
+    for name, default in _CHANGES_RESULTS.items():
+        if (value := getattr(options, name)) != default:
+            raise popart_exception(
+                f"ipuc does not support SessionOptions.{name} = {value}, which changes results"
+            )
+    for name, default in _CHANGES_COSTS.items():
+        if getattr(options, name) != default:
+            warn_unheeded(f"SessionOptions.{name}")
+    for name in ("convolutionOptions", "matmulOptions"):
+        for key in getattr(options, name).keys() - {"partialsType"}:
+            warn_unheeded(f"SessionOptions.{name}[{key!r}]")
+
+
+def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
+    """The one place that holds a session to a single replica on a single IPU."""
+    replicas = options.replicatedGraphCount if options.enableReplicatedGraphs else 1
+    if replicas != 1 or device.numIpus != 1:
+        raise popart_exception(
+            f"ipuc runs one replica on one IPU, not {replicas} on {device.numIpus}"
+        )
+    return replicas
+
+
+def accumulation_factor(options: SessionOptions, training: bool) -> int:
+    factor = options.accumulationFactor
+    if factor < 1:
+        raise popart_exception(f"accumulationFactor must be at least 1, not {factor}")
+    if factor > 1 and not options.enableGradientAccumulation:
+        raise popart_exception(
+            f"enableGradientAccumulation is false, but accumulationFactor is {factor}"
+        )
+    if options.enableGradientAccumulation and not training:
+        raise popart_exception("Gradient Accumulation only available when training.")
+    return factor
+
+
+def node_attributes(options: SessionOptions) -> dict[str, dict[str, Any]]:
+    """By op type, the attributes that the options give to each node that does not set them."""
+    matmuls = options.partialsTypeMatMuls or options.matmulOptions.get("partialsType")
+    convolutions = options.convolutionOptions.get("partialsType")
+    attributes: dict[str, dict[str, Any]] = {}
+    for partials, op_types in (matmuls, ("MatMul", "Gemm")), (convolutions, ("Conv",)):
+        if partials and partials.lower() not in ("half", "float"):
+            raise popart_exception(f"Bad partials type {partials!r}; expected 'half' or 'float'")
+        if partials:
+            attributes |= {op_type: {"__partials_type": partials.upper()} for op_type in op_types}
+    return attributes

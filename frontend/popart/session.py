@@ -1,0 +1,370 @@
+"""Sessions: a compiled model, a host copy of its weights, and steps of several batches."""
+
+import copy
+import os
+import time
+import warnings
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from ...dialects.types import Spec
+from ...driver import compiler
+from ...driver.executable import Executable
+from ...errors import Error, ExecutionError, OutOfMemoryError
+from ...passes.ipu_differentiate import GRADIENT_PREFIX
+from ...report.text import summary
+from ...target.dtypes import Array
+from . import session_model
+from .dataflow import DataFlow
+from .departures import with_popart_meaning
+from .devices import DeviceInfo
+from .enums import DeviceType, ExchangeStrategy, ReductionType, TileSet
+from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
+from .optimizers import Optimizer
+from .options import (
+    SessionOptions,
+    accumulation_factor,
+    node_attributes,
+    replication_factor,
+    review,
+    warn_unheeded,
+)
+from .patterns import Patterns
+from .session_model import ModelSource
+from .session_step import Step, check_count, check_dtype, fill
+from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
+from .types import TensorInfo, numpy_dtype
+
+
+@contextmanager
+def _popart_errors() -> Generator[None]:
+    try:
+        yield
+    except (popart_exception, OutOfMemoryError):
+        raise
+    except Error as error:
+        kind = popart_runtime_error if isinstance(error, ExecutionError) else popart_exception
+        raise kind(str(error)) from error
+
+
+def _spec(array: Array) -> Spec:
+    return Spec(array.shape, array.dtype)
+
+
+class InputShapeInfo:
+    """Types for inputs, in place of what the model states."""
+
+    def __init__(self) -> None:
+        self.infos: dict[str, TensorInfo] = {}
+
+    def add(self, id: str, info: TensorInfo, /) -> None:
+        self.infos[id] = info
+
+    def get(self, id: str, /) -> TensorInfo:
+        return self.infos[id]
+
+    def has(self, id: str, /) -> bool:
+        return id in self.infos
+
+
+class Session:
+    """What inference and training share. The constructor compiles, and nothing else does."""
+
+    def __init__(
+        self,
+        source: ModelSource,
+        flow: DataFlow,
+        device: DeviceInfo,
+        shapes: InputShapeInfo | None,
+        patterns: Patterns | None,
+        options: SessionOptions | None,
+        training: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(cast(object, device), DeviceInfo):
+            raise popart_exception(f"A session needs a device from DeviceManager, not {device!r}")
+        options = options or SessionOptions()
+        review(options)
+        self.dataFlow = copy.copy(flow)
+        self.replicationFactor = replication_factor(options, device)
+        self.accumulationFactor = accumulation_factor(options, bool(training))
+        self._device = device
+        self._may_run = bool(options.compileEngine)
+        self._constant_weights = bool(options.constantWeights) and not training
+        self._prepared = False
+        self._seed = time.time_ns()
+        self._model = session_model.load(source)
+        infos = shapes.infos if shapes else {}
+        session_model.declare_inputs(
+            self._model.graph,
+            {n: Spec(tuple(i.shape()), numpy_dtype(i.dataType())) for n, i in infos.items()},
+        )
+        self._host_weights = session_model.initial_weights(self._model)
+        self._awaits_weights = bool(training and self._host_weights)
+        self._specs = session_model.declared_specs(self._model.graph)
+        self._specs |= {name: _spec(array) for name, array in self._host_weights.items()}
+        self._compiled: Executable | OutOfMemoryError
+        with _popart_errors():
+            self._compile(options, (patterns or Patterns()).compile_options(), training)
+
+    def _compile(
+        self, options: SessionOptions, switches: Mapping[str, Any], training: Mapping[str, Any]
+    ) -> None:
+        graph, anchors = self._model.graph, self.dataFlow.anchors()
+        ids = session_model.tensor_ids(graph)
+        self._check_anchors(ids, bool(training))
+        gradients = [name.removeprefix(GRADIENT_PREFIX) for name in anchors if name not in ids]
+        streamed = [info.name for info in graph.input if info.name not in self._host_weights]
+        self._anchored_weights = [name for name in anchors if name in self._host_weights]
+        roots = [name for name in anchors if name in ids]
+        if training:
+            roots.append(training["loss"])
+            if training["loss"] not in ids:
+                raise popart_exception(f"Could not find loss tensor '{training['loss']}'")
+            training = {**training, "gradients": gradients, "accumulation": self.accumulationFactor}
+        needed = session_model.needed_tensors(graph, roots)
+        self._inputs = [name for name in streamed if name in needed]
+        self._unused_inputs = [name for name in streamed if name not in needed]
+
+        model = session_model.with_weights(self._model, self._host_weights)
+        session_model.add_default_attributes(model.graph, node_attributes(options))
+        session_model.set_outputs(model.graph, roots)
+        try:
+            self._compiled = executable = compiler.compile(
+                with_popart_meaning(model, bool(training)),
+                target=self._device.target,
+                seed=self._seed,
+                constant_weights=self._constant_weights,
+                **switches,
+                **training,
+            )
+        except OutOfMemoryError as error:
+            self._compiled = error  # scripts expect it from prepareDevice
+            self._specs |= {
+                GRADIENT_PREFIX + n: self._specs[n] for n in gradients if n in self._specs
+            }
+            return
+        self._specs |= executable.inputs | executable.outputs
+        for name in gradients:
+            if name in executable.unreached_gradients:
+                raise popart_exception(
+                    f"Anchor tensor `{GRADIENT_PREFIX}{name}' not in Ir Tensors: "
+                    f"the loss has no gradient for {name!r}"
+                )
+
+    def _check_anchors(self, ids: list[str], training: bool) -> None:
+        if not training and not self.dataFlow.nAnchors():
+            raise popart_exception("An inference session needs at least one anchor")
+        for name in self.dataFlow.anchors():
+            if name not in ids and not (training and name.removeprefix(GRADIENT_PREFIX) in ids):
+                hint = "; only training has gradients" if name.startswith(GRADIENT_PREFIX) else ""
+                raise popart_exception(f"Anchor tensor `{name}' not in Ir Tensors{hint}")
+            how = self.dataFlow.art(name)
+            if how.tileSet() != TileSet.Compute or (
+                how.exchangeStrategy() != ExchangeStrategy.JustInTime
+            ):
+                warn_unheeded(f"the tile set and exchange strategy of the anchor {name!r}")
+
+    @property
+    def executable(self) -> Executable:
+        """The compiled program, for `report()` and `ir()`."""
+        if isinstance(self._compiled, OutOfMemoryError):
+            error = self._compiled
+            raise OutOfMemoryException(str(error), summary(error.report)) from error
+        return self._compiled
+
+    def _ready(self, caller: str) -> Executable:
+        if not self._prepared:
+            raise popart_runtime_error(f"Must call prepareDevice before {caller}")
+        return self.executable
+
+    def _spec_of(self, id: str) -> Spec:
+        if id not in self._specs:
+            raise popart_exception(f"The type of tensor {id!r} is not known; make it an anchor")
+        return self._specs[id]
+
+    def _new_step(self) -> Step:
+        inputs = {name: self._spec_of(name) for name in self._inputs}
+        anchors = {name: self._spec_of(name) for name in self.dataFlow.anchors()}
+        return Step(self.dataFlow, self.accumulationFactor, inputs, self._unused_inputs, anchors)
+
+    def getInfo(self, id: str) -> TensorInfo:
+        shape, dtype = self._spec_of(id)
+        return TensorInfo(dtype, list(shape))
+
+    def getAllTensorIds(self) -> set[str]:
+        return {*session_model.tensor_ids(self._model.graph), *self.dataFlow.anchors()}
+
+    getTensorIds = getAllTensorIds
+
+    def initAnchorArrays(self) -> dict[str, Array]:
+        step = self._new_step()
+        return {
+            name: np.zeros(step.anchor_shape(name), spec.dtype)
+            for name, spec in step.anchors.items()
+        }
+
+    def prepareDevice(self, loadEngine: bool = True) -> None:
+        inputs = self.executable.inputs
+        self._step = self._new_step()
+        self._filler = {n: np.zeros(*inputs[n]) for n in self._unused_inputs if n in inputs}
+        if loadEngine and self._device.type is not DeviceType.OfflineIpu:
+            self._device.attach()
+        self._prepared = True
+
+    def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
+        """Runs one step, and fills the anchor arrays."""
+        self._ready("run")
+        if self._device.type is DeviceType.OfflineIpu:
+            raise popart_runtime_error("Executing on an offline-ipu device is not allowed")
+        if not self._may_run:
+            raise popart_runtime_error("Cannot run a session whose compileEngine option is False")
+        if self._awaits_weights:
+            raise popart_runtime_error(
+                "Must call weightsFromHost before run as the model has initializers "
+                "and the session has been created in training mode"
+            )
+        self._step.run(stepio, self._run_micro_batch)
+
+    def _run_micro_batch(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        with _popart_errors():
+            results = self.executable.run(self._filler | inputs)
+        if self._anchored_weights:  # an anchored weight shows its value after the update
+            weights = self.executable.weights()
+            results |= {name: weights[name] for name in self._anchored_weights if name in weights}
+        return results
+
+    def weightsFromHost(self) -> None:
+        executable = self._ready("weightsFromHost")
+        on_device = self._host_weights.keys() & executable.weights().keys()
+        executable.set_weights({name: self._host_weights[name] for name in on_device})
+        self._awaits_weights = False
+
+    def weightsToHost(self) -> None:
+        weights = self._ready("weightsToHost").weights()
+        self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
+
+    def readWeights(self, weightsIo: PyWeightsIO, /) -> None:
+        for name, array in weightsIo.weights.items():
+            if name in self._host_weights:
+                check_dtype(f"weight {name!r}", array, self._specs[name])
+                fill(f"weight {name!r}", array, self._host_weights[name])
+
+    def writeWeights(self, weightsIo: PyWeightsIO, /) -> None:
+        self._set_host_weights(weightsIo.weights)
+
+    def resetHostWeights(
+        self,
+        modelProtoOrFilename: ModelSource,
+        ignoreWeightsInModelWithoutCorrespondingHostWeight: bool = False,
+    ) -> None:
+        """Takes the host's weights from a model. `weightsFromHost` must follow."""
+        if self._constant_weights:
+            raise popart_runtime_error("Cannot call resetHostWeights when constantWeights is set")
+        weights = session_model.initial_weights(session_model.load(modelProtoOrFilename))
+        for name, array in weights.items():
+            if name not in self._host_weights:
+                if not ignoreWeightsInModelWithoutCorrespondingHostWeight:
+                    raise popart_runtime_error(f"resetWeights, no tensor '{name}' in tensors")
+            elif _spec(array) != self._specs[name]:
+                raise popart_runtime_error(
+                    f"Trying to reset weights using tensor with non matching tensor info: {name!r} "
+                    f"is {self._specs[name]}, not {_spec(array)}"
+                )
+        self._set_host_weights(weights)
+        self._awaits_weights = True
+
+    def _set_host_weights(self, given: Mapping[str, Array]) -> None:
+        weights = {name: array for name, array in given.items() if name in self._host_weights}
+        if weights and self._constant_weights:
+            warnings.warn("no weight is written, as constantWeights is set", stacklevel=3)
+            return
+        for name, array in weights.items():
+            check_dtype(f"weight {name!r}", array, self._specs[name])
+            check_count(f"weight {name!r}", array, self._specs[name].shape)
+        self._host_weights |= {
+            n: a.reshape(self._specs[n].shape).copy() for n, a in weights.items()
+        }
+
+    def modelToHost(self, path: str | os.PathLike[str], /) -> None:
+        """Writes the model as ONNX, with the weights that the device holds now."""
+        self.weightsToHost()
+        model = session_model.with_weights(self._model, self._host_weights)
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_bytes(model.SerializeToString())
+        except OSError as error:
+            raise popart_exception(f"Failed to write the model: {error}") from None
+
+    def setRandomSeed(self, seedValue: int) -> None:
+        with _popart_errors():
+            self._ready("setRandomSeed").set_seed(seedValue)
+        self._seed = seedValue
+
+    def getRandomSeed(self) -> int:
+        self._ready("getRandomSeed")
+        return self._seed
+
+    def getCycleCount(self, id: str = "") -> int:
+        """The estimated cycles of one step."""
+        if id:
+            raise popart_exception(f"ipuc counts the cycles of a whole step, not of {id!r}")
+        return self._ready("getCycleCount").report()["cycles"]["total"] * self._step.micro_batches
+
+    def getSummaryReport(self, resetProfile: bool = True) -> str:
+        return summary(self._ready("getSummaryReport").report())
+
+
+class InferenceSession(Session):
+    def __init__(
+        self,
+        fnModel: ModelSource,
+        dataFlow: DataFlow,
+        deviceInfo: DeviceInfo,
+        inputShapeInfo: InputShapeInfo | None = None,
+        patterns: Patterns | None = None,
+        userOptions: SessionOptions | None = None,
+        name: str = "inference",
+    ) -> None:
+        self.name = name
+        super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, {})
+
+
+class TrainingSession(Session):
+    def __init__(
+        self,
+        fnModel: ModelSource,
+        dataFlow: DataFlow,
+        loss: str,
+        optimizer: Optimizer,
+        deviceInfo: DeviceInfo,
+        inputShapeInfo: InputShapeInfo | None = None,
+        patterns: Patterns | None = None,
+        userOptions: SessionOptions | None = None,
+        name: str = "training",
+    ) -> None:
+        self.name = name
+        self._optimizer = copy.deepcopy(optimizer)
+        reduction = (userOptions or SessionOptions()).accumulationAndReplicationReductionType
+        if reduction not in (ReductionType.Sum, ReductionType.Mean):
+            raise popart_exception(f"Gradients accumulate by Sum or Mean, not by {reduction}")
+        with _popart_errors():
+            training = {
+                "loss": loss,
+                "optimizer": optimizer.translated(),
+                "loss_scaling": optimizer.getLossScalingVal(),
+                "accumulation_reduction": reduction.name.lower(),
+            }
+        super().__init__(
+            fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, training
+        )
+
+    def updateOptimizerFromHost(self, optimizer: Optimizer, /) -> None:
+        """Changes the optimizer's numbers, and keeps its state."""
+        self._optimizer.check_replacement(optimizer)
+        with _popart_errors():
+            self.executable.set_optimizer(optimizer.translated())
+        self._optimizer = copy.deepcopy(optimizer)

@@ -1,0 +1,155 @@
+"""One step: the user's arrays are cut into micro-batches, and the anchors are gathered."""
+
+import math
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...dialects.types import Spec
+from ...target.dtypes import Array, Shape
+from .dataflow import DataFlow
+from .enums import AnchorReturnTypeId
+from .errors import popart_runtime_error
+from .stepio import PyStepIO, PyStepIOCallback
+
+_Reader = Callable[[str, int], Array]
+"""Gives an input for the micro-batch with this index."""
+_Writer = Callable[[str, int, Array], None]
+"""Takes the item with this index among those that an anchor returns."""
+
+
+def check_count(what: str, array: Array, shape: Shape) -> None:
+    """PopART looks at the number of elements alone, so axes may be merged or dropped."""
+    if array.size != math.prod(shape):
+        raise popart_runtime_error(
+            f"Unexpected number of elements for {what}: expected {math.prod(shape)}, as in the "
+            f"shape {list(shape)}, but received {array.size}, in the shape {list(array.shape)}"
+        )
+
+
+def check_dtype(what: str, array: Array, spec: Spec) -> None:
+    if array.dtype != spec.dtype:
+        raise popart_runtime_error(
+            f"Type discrepancy for {what}. User provided : {array.dtype} and expected : "
+            f"{spec.dtype}. Consider a custom copy here (as memcpy cannot be used)"
+        )
+
+
+def fill(what: str, array: Array, value: Array) -> None:
+    """Copies bytes, as PopART does, but only into an array of the right size."""
+    check_count(what, array, value.shape)
+    if array.itemsize != value.itemsize:
+        check_dtype(what, array, Spec(value.shape, value.dtype))
+    array[...] = value.view(array.dtype).reshape(array.shape)
+
+
+@dataclass
+class Step:
+    flow: DataFlow
+    accumulation: int
+    inputs: Mapping[str, Spec]
+    """The inputs that an anchor or the loss depends on."""
+    unused_inputs: Collection[str]
+    anchors: Mapping[str, Spec]
+    _narrowed: set[str] = field(default_factory=set[str])
+
+    @property
+    def micro_batches(self) -> int:
+        return self.flow.batchesPerStep() * self.accumulation
+
+    def anchor_shape(self, name: str) -> Shape:
+        period = self._period(name)
+        leading = (self.flow.batchesPerStep() // period, self.accumulation) if period else ()
+        return (*(extent for extent in leading if extent != 1), *self.anchors[name].shape)
+
+    def run(
+        self,
+        io: PyStepIO | PyStepIOCallback,
+        compute: Callable[[dict[str, Array]], Mapping[str, Array]],
+    ) -> None:
+        read, write = self._arrays(io) if isinstance(io, PyStepIO) else self._callbacks(io)
+        totals: dict[str, Array] = {}
+        for index in range(self.micro_batches):
+            results = compute({name: read(name, index) for name in self.inputs})
+            batch, within = divmod(index, self.accumulation)
+            for name in self.anchors:
+                value = results[name]
+                if period := self._period(name):
+                    if (batch + 1) % period == 0:
+                        write(name, batch // period * self.accumulation + within, value)
+                    continue
+                if index and self.flow.art(name).id() is AnchorReturnTypeId.Sum:
+                    value = np.asarray(totals[name] + value)
+                totals[name] = value
+        for name, value in totals.items():
+            write(name, 0, value)
+
+    def _period(self, name: str) -> int | None:
+        """Every how many batches an anchor is returned; None for once in a step."""
+        how = self.flow.art(name)
+        if how.id() is AnchorReturnTypeId.EveryN:
+            return how.rp()
+        return 1 if how.id() is AnchorReturnTypeId.All else None
+
+    def _arrays(self, io: PyStepIO) -> tuple[_Reader, _Writer]:
+        """Checks all the arrays first, so that a refused step changes no weight."""
+        self._check_names(io)
+        batches: dict[str, Array] = {}
+        for name, spec in self.inputs.items():
+            array, shape = self._typed(name, io.inputs[name]), (self.micro_batches, *spec.shape)
+            size = math.prod(spec.shape)
+            if not io.checks_sizes and size and array.size and array.size % size == 0:
+                array = np.resize(array, shape)
+            check_count(f"input {name!r}", array, shape)
+            batches[name] = array.reshape(shape)
+        for name, spec in self.anchors.items():
+            check_count(f"anchor {name!r}", io.outputs[name], self.anchor_shape(name))
+            if io.outputs[name].itemsize != spec.dtype.itemsize:
+                check_dtype(f"anchor {name!r}", io.outputs[name], spec)
+
+        def write(name: str, index: int, value: Array) -> None:
+            start = index * value.size
+            fill(name, io.outputs[name].reshape(-1)[start : start + value.size], value)
+
+        return lambda name, index: batches[name][index, ...], write
+
+    def _check_names(self, io: PyStepIO) -> None:
+        for name in io.inputs:
+            if name in self.unused_inputs:
+                warnings.warn(f"no anchor depends on the input {name!r}", stacklevel=5)
+            elif name not in self.inputs:
+                raise popart_runtime_error(
+                    f"The model has no input {name!r}; it takes {list(self.inputs)}"
+                )
+        if absent := [name for name in self.inputs if name not in io.inputs]:
+            raise popart_runtime_error(f"No input tensor {absent[0]!r} provided in PyStepIO")
+        if absent := [name for name in self.anchors if name not in io.outputs]:
+            raise popart_runtime_error(f"No output tensor {absent[0]!r} provided in PyStepIO")
+        if extra := [name for name in io.outputs if name not in self.anchors]:
+            raise popart_runtime_error(f"The output {extra[0]!r} in PyStepIO is not an anchor")
+
+    def _callbacks(self, io: PyStepIOCallback) -> tuple[_Reader, _Writer]:
+        def read(name: str, index: int) -> Array:
+            if (given := io.input(name, False)) is None:
+                raise popart_runtime_error(f"The input callback gave no data for {name!r}")
+            array = self._typed(name, np.array(given))  # a copy: the user may refill the buffer
+            check_count(f"input {name!r}", array, self.inputs[name].shape)
+            io.input_complete(name)
+            return array.reshape(self.inputs[name].shape)
+
+        def write(name: str, index: int, value: Array) -> None:
+            fill(f"anchor {name!r}", io.output(name), value)
+            io.output_complete(name)
+
+        return read, write
+
+    def _typed(self, name: str, array: Array) -> Array:
+        if array.dtype == np.int64 and self.inputs[name].dtype == np.int32:
+            if name not in self._narrowed:
+                self._narrowed.add(name)
+                warnings.warn(f"the int64 input {name!r} is truncated to int32", stacklevel=5)
+            return array.astype(np.int32)
+        check_dtype(f"tensor {name}", array, self.inputs[name])
+        return array
