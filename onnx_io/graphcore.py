@@ -30,7 +30,7 @@ _DATA_TYPES = {
     **{9: "uint64", 10: "bool", 11: "float32", 12: "float16", 14: "float64"},
 }
 """By PopART's `DataType`, whose codes are not ONNX's."""
-_PLANNER_HINTS = ("planType", "perConvReservedTiles", "cycleBackOff", "enableConvDithering")
+_PLANNER_HINTS = ("planType", "perConvReservedTiles", "cycleBackOff")
 
 
 def is_known(domain: str, op_type: str) -> bool:

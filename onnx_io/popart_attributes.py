@@ -17,6 +17,7 @@ _PLANNING = ("partials_type", "available_memory")
 _SERIALISATION = tuple(f"serialize_matmul_{name}" for name in ("mode", "factor", "precision"))
 _HONOURED = {
     "Conv": _PLANNING,
+    "MultiConv": _PLANNING,
     "MatMul": (*_PLANNING, *_SERIALISATION, "output_type"),
     "ReplicatedAllReduce": _COLLECTIVE,
     "ReplicatedReduceScatter": _COLLECTIVE,

@@ -252,3 +252,29 @@ def test_gradients_pass_through_a_loss():
     model, feeds = model_of("L1", [X], **{"lambda": 3.0})
     gradient = ipuc.compile(model, loss="y0", gradients=["x0"]).run(feeds)["Gradient___x0"]
     np.testing.assert_allclose(gradient, 3 * np.sign(X) / X.size, 1e-6)
+
+
+def with_weights(model, feeds, *names):
+    for name in names:
+        model.graph.initializer.append(numpy_helper.from_array(feeds.pop(name), name))
+    return model
+
+
+def test_copy_var_update_stores_its_source():
+    model, feeds = model_of("CopyVarUpdate", [X, Y])
+    executable = ipuc.compile(with_weights(model, feeds, "x0"), constant_weights=False)
+    executable.run(feeds)
+    np.testing.assert_array_equal(executable.weights()["x0"], Y)
+    with pytest.raises(ipuc.InvalidInputError, match="constant_weights"):
+        ipuc.compile(model)
+
+
+def test_training_keeps_up_running_statistics():
+    model, feeds = model_of("BatchNormalization", [X, V, W, W, V], 3, momentum=0.5)
+    model.graph.node.append(helper.make_node("IdentityLoss", ["y0"], ["loss"], domain=DOMAIN))
+    with_weights(model, feeds, "x1", "x2", "x3", "x4")
+    executable = ipuc.compile(model, loss="loss", optimizer=ipuc.SGD(1.0, weight_decay=0.5))
+    executable.run(feeds)
+    weights = executable.weights()
+    np.testing.assert_allclose(weights["x2"], W / 2 - 1 / 4, 1e-5, 1e-6)
+    np.testing.assert_allclose(weights["x4"], (V + X.var(0, ddof=1)) / 2, 1e-5, 1e-6)

@@ -12,6 +12,7 @@ from ....dialects.ipu.serialisation import Serialisation
 from ....target.dtypes import FLOAT16, FLOAT32, DType
 from .. import linear, recurrent
 from ..normalisation import batch_norm
+from .state import stored
 from .table import meaning
 
 _FLOATS = {"half": FLOAT16, "float16": FLOAT16, "float": FLOAT32, "float32": FLOAT32}
@@ -74,14 +75,14 @@ def multi_conv(
     pads: Sequence[int] = (),
     outPads: Sequence[int] = (),
     strides: Sequence[int] = (),
-    availableMemoryProportions: Sequence[float] = (),
-    partialsTypes: Sequence[str] = (),
+    available_memory: Sequence[float] = (),
+    partials_type: Sequence[str] = (),
 ) -> list[Tensor]:
     """Takes data, weights and a bias for each convolution. Each list joins those of all."""
     lists = [list(values) for values in (dilations, inDilations, strides, pads, outPads)]
     count = -(-len(operands) // 3)
     require(numConvs in (None, count), f"it has the inputs of {count} convolutions")
-    for values in (availableMemoryProportions, partialsTypes):
+    for values in (available_memory, partials_type):
         require(len(values) in (0, count), f"{list(values)} lacks one entry for each convolution")
     results: list[Tensor] = []
     for number in range(count):
@@ -96,8 +97,8 @@ def multi_conv(
         dilation, spacing, stride, border, margin = own
         border, margin = border or [0] * 2 * rank, margin or [0] * 2 * rank
         options = _planning(
-            partialsTypes[number] if partialsTypes else None,
-            availableMemoryProportions[number] if availableMemoryProportions else None,
+            partials_type[number] if partials_type else None,
+            available_memory[number] if available_memory else None,
         )
         padded = graph.pad(x, border[:rank], border[rank:], strides=spacing)
         y = graph.conv(padded, weights, stride, dilation, x.shape[1] // weights.shape[1], **options)
@@ -134,7 +135,11 @@ def training_batch_norm(
     running = (
         a * momentum + b * (1 - momentum) for a, b in zip(statistics, estimates, strict=True)
     )
-    return [y, *(value.astype(mean.dtype) for value in (*running, *batch))]
+    kept = (
+        stored(old, new.astype(old.dtype))
+        for old, new in zip((mean, variance), running, strict=True)
+    )
+    return [y, *kept, *(value.astype(mean.dtype) for value in batch)]
 
 
 @meaning("ShapedDropout")
@@ -165,7 +170,7 @@ def lstm(
     state: Tensor | None = None,
     lengths: Tensor | None = None,
     *,
-    outputFullSequence: int = 1,
+    output_full_sequence: int = 1,
 ) -> list[Tensor]:
     """The gates are forget, input, cell and output. Input rows precede recurrent ones."""
     require(x.rank == weights.rank == 3, "the input and the weights must have three axes")
@@ -191,6 +196,6 @@ def lstm(
     start = graph.full((2, batch, hidden), 0, FLOAT32) if state is None else state.widen()
     lengths = None if lengths is None else recurrent.checked_lengths(lengths, x.shape[0])
     h, c, *history = recurrent.sweep(
-        step, projected, [start[0], start[1]], lengths, False, bool(outputFullSequence)
+        step, projected, [start[0], start[1]], lengths, False, bool(output_full_sequence)
     )
     return [value.astype(x.dtype) for value in (history[0] if history else h, c)]

@@ -24,9 +24,15 @@ def init(
 
 @meaning("CopyVarUpdate")
 def copy_into(variable: Tensor, source: Tensor) -> Tensor:
-    require(variable.constant is None, "its first input is a constant, and so cannot be updated")
-    updated = variable.builder.op(ipu.CopyVarUpdateOp, variable, source)
-    # Where the rule is only tried for its types, there is no parameter.
+    require(
+        variable.constant is None,
+        "its first input is a constant; compile with constant_weights=False",
+    )
+    return stored(variable, variable.builder.op(ipu.CopyVarUpdateOp, variable, source))
+
+
+def stored(variable: Tensor, value: Tensor) -> Tensor:
+    """Gives `value` back, and keeps it for the next run if `variable` is a parameter."""
     if isinstance(variable.value.owner, ipu.ParameterOp):
-        variable.builder.assign(variable, updated)
-    return updated
+        variable.builder.assign(variable, value)
+    return value
