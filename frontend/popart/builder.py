@@ -1,0 +1,202 @@
+"""`popart.Builder`, which writes an ordinary ONNX model one op at a time."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, external_data_helper, helper, numpy_helper
+
+from .builder_attributes import NodeTagger
+from .enums import CommGroupType, ReplicatedStreamMode
+from .errors import popart_exception
+from .graph import GRAPHCORE, Graph, ids_of, tensor_of
+from .graphcore_builder import AiGraphcore
+from .methods import attribute_like
+from .models import load_model
+from .opsets import ONNX_OPSETS, AiOnnx, defaultAiGraphcoreOpset, defaultAiOnnxOpset
+from .types import DebugContext, InputSettings, TensorInfo, VariableSettings, debug_name, onnx_type
+
+# The key, in an input's metadata, that says that every replica gets the same data.
+STREAM_MODE = "__replicated_stream_mode"
+
+_OPSET_ATTRIBUTES = {f"aiOnnxOpset{version}": version for version in ONNX_OPSETS}
+
+
+class Builder(NodeTagger):
+    def __init__(
+        self,
+        modelProtoOrFilename: str | os.PathLike[str] | bytes | None = None,
+        opsets: Mapping[str, int] | None = None,
+    ) -> None:
+        self.graph = Graph()
+        if modelProtoOrFilename is not None:
+            self.graph.adopt(load_model(modelProtoOrFilename))
+        if opsets:
+            for domain, known in (("ai.onnx", ONNX_OPSETS), (GRAPHCORE, [defaultAiGraphcoreOpset])):
+                if opsets.get(domain) not in known:
+                    raise popart_exception(
+                        f"opsets[{domain!r}] must be one of {list(known)}, not {opsets.get(domain)}"
+                    )
+            self.graph.use_opset("", opsets["ai.onnx"])
+
+    @property
+    def aiOnnx(self) -> AiOnnx:
+        return AiOnnx(self.graph, self.graph.opsets.setdefault("", defaultAiOnnxOpset))
+
+    @property
+    def aiGraphcore(self) -> AiGraphcore:
+        return AiGraphcore(self.graph, defaultAiGraphcoreOpset)
+
+    aiGraphcoreOpset1 = aiGraphcore
+
+    def __getattr__(self, name: str) -> AiOnnx:
+        if (version := _OPSET_ATTRIBUTES.get(name)) is None:
+            raise AttributeError(f"'Builder' object has no attribute {name!r}")
+        if (chosen := self.graph.opsets.setdefault("", version)) != version:
+            raise RuntimeError(
+                f"Invalid opset {version} selected. Opset for ai.onnx already defined as {chosen}"
+            )
+        return self.aiOnnx
+
+    def _new_id(self, context: object, default: str) -> str:
+        return self.graph.fresh_id(debug_name(context) or default)
+
+    def addInputTensor(
+        self,
+        *args: Any,
+        tensorInfo: TensorInfo | None = None,
+        dataType: str | None = None,
+        shape: Sequence[int] | None = None,
+        settings: InputSettings | None = None,
+        debugContext: str | DebugContext = "",
+    ) -> str:
+        """Takes a `TensorInfo`, or a type and a shape; then settings and a name, if any."""
+        named = (tensorInfo, dataType, shape)
+        rest: list[Any] = [*args, *(given for given in named if given is not None)]
+        if len(rest) > 1 and isinstance(rest[-1], str | DebugContext):
+            debugContext = rest.pop()
+        if rest and isinstance(rest[-1], InputSettings):
+            settings = rest.pop()
+        info = rest[0] if len(rest) == 1 and isinstance(rest[0], TensorInfo) else TensorInfo(*rest)
+        id = self.graph.add_input(self._new_id(debugContext, "input"), onnx_type(info))
+        if settings and settings.replicatedStreamMode() is ReplicatedStreamMode.Broadcast:
+            self.graph.proto.input[-1].metadata_props.add(key=STREAM_MODE, value="Broadcast")
+        return id
+
+    def addInitializedInputTensor(
+        self,
+        initVal: Any,
+        variableSettings: VariableSettings | str | DebugContext | None = None,
+        debugContext: str | DebugContext = "",
+    ) -> str:
+        if isinstance(variableSettings, str | DebugContext):
+            debugContext = variableSettings
+        elif variableSettings and variableSettings.sharedVariableDomain.type != CommGroupType.All:
+            raise popart_exception("Weights that differ between replicas are not supported")
+        tensor = tensor_of(initVal, self._new_id(debugContext, "init_input"))
+        return self.graph.add_initializer(tensor)
+
+    def addUntypedInputTensor(self, debugContext: str | DebugContext = "") -> str:
+        if self.graph.parent is None:
+            raise popart_exception("Can only add untyped tensors to subgraphs")
+        return self.graph.add_input(self._new_id(debugContext, "input"), TypeProto())
+
+    def addInputTensorFromParentGraph(self, tensorId: str) -> None:
+        parent = self.graph.parent
+        if parent is None or not parent.sees(tensorId):
+            raise popart_exception(f"Failed to add {tensorId!r}: no parent graph has that tensor")
+        self.graph.add_input(tensorId, parent.type_of(tensorId))
+
+    def addOutputTensor(self, outputName: str) -> None:
+        self.graph.proto.output.append(self.graph.value_info(outputName))
+
+    def createSubgraphBuilder(self) -> "Builder":
+        builder = Builder()
+        builder.graph = Graph(self.graph)
+        return builder
+
+    def setGraphName(self, name: str) -> None:
+        self.graph.proto.name = name
+
+    def getTensorShape(self, id: str) -> list[int]:
+        """Empty if unknown. An extent that is only named counts as 0."""
+        return [dim.dim_value for dim in self.graph.type_of(id).tensor_type.shape.dim]
+
+    def getTensorDtypeString(self, id: str) -> str:
+        if not (code := self.graph.type_of(id).tensor_type.elem_type):
+            raise popart_exception(f"The data type of {id!r} is not known")
+        return helper.tensor_dtype_to_np_dtype(code).name
+
+    def isInitializer(self, id: str) -> bool:
+        return id in self.getTrainableTensorIds()
+
+    def getInputTensorIds(self) -> list[str]:
+        return [info.name for info in self.graph.proto.input]
+
+    def getOutputTensorIds(self) -> list[str]:
+        return [info.name for info in self.graph.proto.output]
+
+    def getValueTensorIds(self) -> list[str]:
+        return self.graph.value_ids()
+
+    def getTrainableTensorIds(self) -> list[str]:
+        return [tensor.name for tensor in self.graph.proto.initializer]
+
+    def reshape_const(
+        self,
+        aiOnnx: AiOnnx,
+        args: list[str],
+        shape: Sequence[int],
+        debugContext: str | DebugContext = "",
+    ) -> str:
+        name = f"{debug_name(debugContext)}_const"
+        extents = aiOnnx.constant(np.array(shape, np.int64), debugContext=name)
+        return aiOnnx.reshape([*ids_of(args), extents], debugContext)
+
+    def customOp(
+        self,
+        opName: str,
+        opVersion: int,
+        domain: str,
+        inputs: list[str],
+        attributes: Mapping[str, Any],
+        numOutputs: int = 1,
+        name: str = "",
+    ) -> list[str]:
+        encoded = [attribute_like(*attribute) for attribute in attributes.items()]
+        if domain in ("", "ai.onnx"):
+            domain = ""
+            self.graph.opsets.setdefault(domain, opVersion)
+        else:
+            self.graph.use_opset(domain, opVersion)
+        return self.graph.add_node(domain, opName, ids_of(inputs), numOutputs, encoded, name)
+
+    def getModelProto(self) -> bytes:
+        return self.graph.finished_model(defaultAiOnnxOpset).SerializeToString()
+
+    def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
+        try:
+            Path(filename).write_bytes(self.getModelProto())
+        except OSError as error:
+            raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
+
+    def saveInitializersExternally(self, ids: list[str], filename: str | os.PathLike[str]) -> None:
+        """Appends the values to the file, and leaves the model with references to them."""
+        initializers = {tensor.name: tensor for tensor in self.graph.proto.initializer}
+        for id in ids_of(ids):
+            if id not in initializers:
+                raise popart_exception(f"Tensor {id!r} is not an initializer")
+            if initializers[id].data_location == TensorProto.EXTERNAL:
+                raise popart_exception(f"Tensor {id!r} already has an external data location")
+        try:
+            with open(filename, "ab") as file:
+                for tensor in (initializers[id] for id in dict.fromkeys(ids)):
+                    tensor.CopyFrom(tensor_of(numpy_helper.to_array(tensor), tensor.name))
+                    offset = file.tell()
+                    length = file.write(tensor.raw_data)
+                    external_data_helper.set_external_data(tensor, str(filename), offset, length)
+                    tensor.ClearField("raw_data")
+        except OSError as error:
+            raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None

@@ -1,0 +1,212 @@
+"""The part of a Builder that tags nodes: attributes, scopes and hints."""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import astuple
+from functools import partialmethod
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from onnx import AttributeProto, NodeProto, helper
+
+from .enums import RecomputeType
+from .errors import popart_exception
+from .graph import Graph
+from .methods import attribute_like
+from .types import TensorLocation
+
+Outputs: TypeAlias = str | Iterable[str]
+Scope: TypeAlias = AbstractContextManager[None]
+
+_IPU = "__ipu_number"
+_STAGE = "__pipeline_stage"
+_PHASE = "__execution_phase"
+_RECOMPUTE = "__recompute_output_in_backward_pass"
+_PARTIALS = "__partials_type"
+_SERIALISATION_MODES = ("none", "input_channels", "reducing_dim", "output_channels")
+
+
+def _find(node: NodeProto, name: str) -> AttributeProto | None:
+    return next((attribute for attribute in node.attribute if attribute.name == name), None)
+
+
+def _decoded(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+class NodeTagger:
+    """A node is named by the set of all its results, or by its one result."""
+
+    graph: Graph
+
+    def addNodeAttribute(
+        self, attributeName: str, attributeValue: Any, nodeOutputNames: Outputs
+    ) -> None:
+        node = self.graph.node_of(nodeOutputNames)
+        if _find(node, attributeName) is not None:
+            raise popart_exception(f"Node already has attribute {attributeName}.")
+        node.attribute.append(attribute_like(attributeName, attributeValue))
+        self.graph.infer_again(node)
+
+    def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Outputs) -> None:
+        node = self.graph.node_of(nodeOutputNames)
+        if (attribute := _find(node, attributeName)) is None:
+            raise popart_exception(f"Cannot remove attribute {attributeName} as it does not exist.")
+        node.attribute.remove(attribute)
+        self.graph.infer_again(node)
+
+    def nodeHasAttribute(self, attributeName: str, nodeOutputNames: Outputs) -> bool:
+        return attributeName in self.getAllNodeAttributeNames(nodeOutputNames)
+
+    def getAllNodeAttributeNames(self, nodeOutputNames: Outputs) -> list[str]:
+        return [attribute.name for attribute in self.graph.node_of(nodeOutputNames).attribute]
+
+    def _get(self, kind: int, noun: str, attributeName: str, nodeOutputNames: Outputs) -> Any:
+        attribute = _find(self.graph.node_of(nodeOutputNames), attributeName)
+        if attribute is None:
+            raise popart_exception(f"Node does not have an attribute {attributeName}.")
+        if attribute.type != kind:
+            raise popart_exception(f"Attribute {attributeName} is not {noun}.")
+        if kind == AttributeProto.STRINGS:
+            return [text.decode() for text in attribute.strings]
+        return _decoded(helper.get_attribute_value(attribute))
+
+    getInt64NodeAttribute = partialmethod(_get, AttributeProto.INT, "an integer")
+    getInt64VectorNodeAttribute = partialmethod(_get, AttributeProto.INTS, "an integer vector")
+    getFloatNodeAttribute = partialmethod(_get, AttributeProto.FLOAT, "a float")
+    getFloatVectorNodeAttribute = partialmethod(_get, AttributeProto.FLOATS, "a float vector")
+    getStringNodeAttribute = partialmethod(_get, AttributeProto.STRING, "a string")
+    getStringVectorNodeAttribute = partialmethod(_get, AttributeProto.STRINGS, "a string vector")
+
+    @contextmanager
+    def _scope(self, name: str, value: Any) -> Generator[None]:
+        outer = self.graph.scoped_attributes
+        self.graph.scoped_attributes = {**outer, name: value}
+        try:
+            yield
+        finally:
+            self.graph.scoped_attributes = outer
+
+    def _tag_or_scope(self, name: str, nodeOutputNames: Any = None, value: Any = 0) -> Scope | None:
+        """Tags the node that is named. Given only a value, opens a scope that tags new nodes."""
+        if isinstance(nodeOutputNames, Integral | TensorLocation):
+            nodeOutputNames, value = None, nodeOutputNames
+        value = [*map(int, astuple(value))] if isinstance(value, TensorLocation) else int(value)
+        if nodeOutputNames is None:
+            return self._scope(name, value)
+        self.addNodeAttribute(name, value, nodeOutputNames)
+        return None
+
+    virtualGraph = partialmethod(_tag_or_scope, _IPU)
+    pipelineStage = partialmethod(_tag_or_scope, _STAGE)
+    executionPhase = partialmethod(_tag_or_scope, _PHASE)
+    recomputeOutput = partialmethod(_tag_or_scope, _RECOMPUTE)
+    outputTensorLocation = partialmethod(_tag_or_scope, "__output_tensor_location")
+
+    def _in_scope(self, name: str) -> bool:
+        return name in self.graph.scoped_attributes
+
+    def _scoped_value(self, name: str, nodeOutputNames: Outputs | None = None) -> int:
+        if nodeOutputNames is not None:
+            return self.getInt64NodeAttribute(name, nodeOutputNames)
+        if not self._in_scope(name):
+            raise popart_exception(f"The attribute {name} is not set in the current scope")
+        return self.graph.scoped_attributes[name]
+
+    hasVirtualGraph = partialmethod(_in_scope, _IPU)
+    hasPipelineStage = partialmethod(_in_scope, _STAGE)
+    hasExecutionPhase = partialmethod(_in_scope, _PHASE)
+    getVirtualGraph = partialmethod(_scoped_value, _IPU)
+    getPipelineStage = partialmethod(_scoped_value, _STAGE)
+    getExecutionPhase = partialmethod(_scoped_value, _PHASE)
+
+    def schedulePriority(self, value: float) -> Scope:
+        return self._scope("__schedule_priority", float(value))
+
+    def outlineAttributes(self, attributes: Mapping[str, str], /) -> Scope:
+        outer = self.graph.scoped_attributes.get("__outline", [])
+        pairs = [*outer, *(str(text) for pair in attributes.items() for text in pair)]
+        return self._scope("__outline", pairs) if pairs else nullcontext()
+
+    def commGroup(self, type: int = 0, groupSize: int = 0) -> Scope:
+        return self._scope("__collectiveCommGroup", [int(type), groupSize])
+
+    @contextmanager
+    def nameScope(self, name: str) -> Generator[None]:
+        self.graph.name_scopes.append(name)
+        try:
+            yield
+        finally:
+            self.graph.name_scopes.pop()
+
+    def getNameScope(self, name: str = "") -> str:
+        return self.graph.scoped(name)
+
+    def _require(self, outputs: Outputs, hint: str, *op_types: str) -> None:
+        if (found := self.graph.node_of(outputs).op_type) not in op_types:
+            raise popart_exception(
+                f"Builder::{hint} should only be called on {' or '.join(op_types)}, not on {found}"
+            )
+
+    def setInplacePreferences(self, nodeOutputName: Outputs, prefs: Mapping[str, float]) -> None:
+        names = sorted(prefs)
+        priorities = [float(prefs[name]) for name in names]
+        if names:
+            self.addNodeAttribute("__inplace_op_names", names, nodeOutputName)
+            self.addNodeAttribute("__inplace_op_priorities", priorities, nodeOutputName)
+
+    def setPartialsType(self, nodeOutputName: Outputs, partialsType: str) -> None:
+        self._require(nodeOutputName, "setPartialsType", "Conv", "MatMul")
+        self.addNodeAttribute(_PARTIALS, partialsType, nodeOutputName)
+
+    def getPartialsType(self, nodeOutputName: Outputs) -> str:
+        if self.nodeHasAttribute(_PARTIALS, nodeOutputName):
+            return self.getStringNodeAttribute(_PARTIALS, nodeOutputName)
+        return "FLOAT"
+
+    def setAvailableMemoryProportion(
+        self, nodeOutputName: Outputs, availableMemoryProportion: float
+    ) -> None:
+        if not 0 < availableMemoryProportion <= 1:
+            raise popart_exception("availableMemoryProportion must be in (0,1]")
+        proportion = float(availableMemoryProportion)
+        self.addNodeAttribute("__available_memory", proportion, nodeOutputName)
+
+    def setEnableConvDithering(self, nodeOutputName: Outputs, enableConvDithering: int) -> None:
+        self._require(nodeOutputName, "setEnableConvDithering", "Conv")
+        if enableConvDithering not in (0, 1):
+            raise popart_exception("enableConvDithering must be a bool value")
+        self.addNodeAttribute("__enable_conv_dithering", enableConvDithering, nodeOutputName)
+
+    def setSerializeMatMul(
+        self, nodeOutputName: Outputs, mode: str, factor: int = 0, keep_precision: bool = False
+    ) -> None:
+        self._require(nodeOutputName, "setSerializeMatMul", "MatMul")
+        if mode not in _SERIALISATION_MODES:
+            raise popart_exception(
+                f"Unsupported mat mul serialization mode '{mode}'. "
+                f"Supported modes are {', '.join(_SERIALISATION_MODES)}"
+            )
+        if mode != "none":
+            for name, value in {
+                "mode": mode,
+                "factor": factor,
+                "precision": keep_precision,
+            }.items():
+                self.addNodeAttribute(f"__serialize_matmul_{name}", value, nodeOutputName)
+
+    def excludePatterns(self, nodeOutputName: Outputs, patternNames: Sequence[str]) -> None:
+        if patternNames:
+            self.addNodeAttribute("__exclude_patterns", list(patternNames), nodeOutputName)
+
+    def recomputeOutputInBackwardPass(
+        self, nodeOutputName: Outputs, value: RecomputeType = RecomputeType.Recompute
+    ) -> None:
+        self.addNodeAttribute(_RECOMPUTE, int(value), nodeOutputName)
+
+    def getRecomputeOutputInBackwardPass(self, nodeOutputName: Outputs) -> bool:
+        return self.getInt64NodeAttribute(_RECOMPUTE, nodeOutputName) == RecomputeType.Recompute
+
+    def checkpointOutput(self, nodeOutputNames: Sequence[str]) -> list[str]:
+        with self._scope(_RECOMPUTE, int(RecomputeType.Checkpoint)):
+            return [self.graph.add_node("", "Identity", [id], 1)[0] for id in nodeOutputNames]

@@ -1,0 +1,233 @@
+"""The graph that a Builder grows: its ids, nodes, types and open scopes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
+
+from .errors import popart_exception
+from .inference import infer_outputs
+from .types import debug_name
+
+GRAPHCORE = "ai.graphcore"
+_IR_VERSION = 6
+# Shapes, axes and bounds are short. Inference is spared the copying of anything longer.
+_LONGEST_DECIDING_VALUE = 64
+
+
+def tensor_of(value: Any, name: str = "") -> TensorProto:
+    array = np.asarray(value)
+    if array.dtype == np.float64:
+        raise popart_exception("The data type float64 is not supported; convert to float32")
+    return numpy_helper.from_array(array, name)
+
+
+def ids_of(args: Any) -> list[str]:
+    if isinstance(args, str) or not isinstance(args, Iterable):
+        raise TypeError(f"expected a list of tensor ids, not {args!r}")
+    ids: list[Any] = [*args]
+    if not all(isinstance(id, str) for id in ids):
+        raise TypeError(f"expected a list of tensor ids, not {ids!r}")
+    return ids
+
+
+class Graph:
+    def __init__(self, parent: "Graph | None" = None) -> None:
+        self.parent = parent
+        self.model = ModelProto(ir_version=_IR_VERSION, producer_name="ipuc")
+        self.model.graph.name = "BuilderGraph"
+        self.opsets: dict[str, int] = {}
+        self.name_scopes: list[str] = []
+        self.scoped_attributes: dict[str, Any] = {}
+        self._children: list[Graph] = []
+        self._types: dict[str, TypeProto] = {}
+        self._values: dict[str, TensorProto] = {}
+        self._producers: dict[str, NodeProto] = {}
+        if parent is not None:
+            parent._children.append(self)
+            self.model.graph.name += f"_{self._path()}"
+
+    @property
+    def proto(self) -> GraphProto:
+        return self.model.graph
+
+    def _path(self) -> str:
+        if self.parent is None:
+            return "0"
+        return f"{self.parent._path()}_{self.parent._children.index(self)}"
+
+    def adopt(self, model: ModelProto) -> None:
+        """Continues from an existing model."""
+        self.model = model
+        self.opsets = {
+            "" if entry.domain == "ai.onnx" else entry.domain: entry.version
+            for entry in model.opset_import
+        }
+        graph = self.proto
+        for tensor in graph.initializer:
+            self._declare_constant(tensor)
+        self._types.update({info.name: info.type for info in graph.input})
+        stated = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        for node in graph.node:
+            self._record(node, self._infer(node))
+            for id in node.output:
+                if id in stated and not self._types[id].tensor_type.HasField("shape"):
+                    self._types[id] = stated[id]
+
+    def _lineage(self) -> Iterator["Graph"]:
+        yield self
+        if self.parent is not None:
+            yield from self.parent._lineage()
+
+    def _descendants(self) -> Iterator["Graph"]:
+        for child in self._children:
+            yield child
+            yield from child._descendants()
+
+    def owns(self, id: str) -> bool:
+        return id in self._types
+
+    def sees(self, id: str) -> bool:
+        return any(graph.owns(id) for graph in self._lineage())
+
+    def type_of(self, id: str) -> TypeProto:
+        for graph in self._lineage():
+            if graph.owns(id):
+                return graph._types[id]
+        raise popart_exception(f"{id!r} is not a known tensor id")
+
+    def scoped(self, name: str) -> str:
+        return "".join(f"{scope}/" for scope in self.name_scopes) + name
+
+    def fresh_id(self, name: str) -> str:
+        base = self.scoped(name)
+        relatives = [*self._lineage(), *self._descendants()]
+        candidates = (f"{base}/{n}" if n else base for n in count())
+        return next(id for id in candidates if not any(graph.owns(id) for graph in relatives))
+
+    def use_opset(self, domain: str, version: int) -> None:
+        if (chosen := self.opsets.setdefault(domain, version)) != version:
+            raise popart_exception(
+                f"Invalid opset {version} for the domain {domain or 'ai.onnx'}: "
+                f"the model already uses opset {chosen}"
+            )
+
+    def add_input(self, id: str, type: TypeProto) -> str:
+        self._types[id] = type
+        self.proto.input.append(self.value_info(id))
+        return id
+
+    def add_initializer(self, tensor: TensorProto) -> str:
+        self.proto.initializer.append(tensor)
+        self._declare_constant(tensor)
+        return self.add_input(tensor.name, self._types[tensor.name])
+
+    def _declare_constant(self, tensor: TensorProto) -> None:
+        self._types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        self._keep_value(tensor.name, tensor)
+
+    def _keep_value(self, id: str, tensor: TensorProto) -> None:
+        if np.prod(tensor.dims) <= _LONGEST_DECIDING_VALUE and not tensor.external_data:
+            self._values[id] = tensor
+
+    def value_info(self, id: str) -> ValueInfoProto:
+        type = self.type_of(id)
+        return ValueInfoProto(name=id, type=type if type.WhichOneof("value") else None)
+
+    def add_node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[str],
+        output_count: int,
+        attributes: Iterable[AttributeProto] = (),
+        context: object = "",
+    ) -> list[str]:
+        for id in inputs:
+            if id and not self.sees(id):
+                raise popart_exception(f"Input {id!r} of {op_type} is not a known tensor id")
+        name = debug_name(context)
+        node = NodeProto(
+            op_type=op_type,
+            domain=domain or None,
+            name=self.scoped(name) if name else None,
+            input=inputs,
+            output=[self.fresh_id(f"{op_type}:{index}") for index in range(output_count)],
+            attribute=attributes,
+        )
+        node.attribute.extend(helper.make_attribute(*a) for a in self.scoped_attributes.items())
+        types = self._infer(node)
+        for id, type in zip(node.output, types, strict=True):
+            if any(dim.dim_value < 0 for dim in type.tensor_type.shape.dim):
+                shape = [dim.dim_value for dim in type.tensor_type.shape.dim]
+                raise popart_exception(f"Output {id!r} of {op_type} has a negative extent: {shape}")
+        self.proto.node.append(node)
+        self._record(self.proto.node[-1], types)
+        return list(node.output)
+
+    def _record(self, node: NodeProto, types: Sequence[TypeProto]) -> None:
+        for id, type in zip(node.output, types, strict=True):
+            if id:
+                self._types[id] = type
+                self._producers[id] = node
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            self._keep_value(node.output[0], node.attribute[0].t)
+
+    def _infer(self, node: NodeProto) -> list[TypeProto]:
+        types: dict[str, TypeProto] = {}
+        values: dict[str, TensorProto] = {}
+        for id in _ids_read(node):
+            if owner := next((graph for graph in self._lineage() if graph.owns(id)), None):
+                types[id] = owner._types[id]
+                if id in owner._values:
+                    values[id] = owner._values[id]
+        return infer_outputs(node, types, values, self.all_opsets())
+
+    def infer_again(self, node: NodeProto) -> None:
+        """After a change to the node's attributes."""
+        self._record(node, self._infer(node))
+        for info in self.proto.output:
+            if info.name in node.output:
+                info.CopyFrom(self.value_info(info.name))
+
+    def node_of(self, outputs: str | Iterable[str]) -> NodeProto:
+        ids = {outputs} if isinstance(outputs, str) else set(ids_of(outputs))
+        node = self._producers.get(min(ids, default=""))
+        if node is None or {id for id in node.output if id} != ids:
+            raise popart_exception(f"Could not find a node with outputs {', '.join(sorted(ids))}.")
+        return node
+
+    def value_ids(self) -> list[str]:
+        return list(self._producers)
+
+    def all_opsets(self) -> Mapping[str, int]:
+        """A model has one list of opsets, for its subgraphs too."""
+        graphs = (*self._descendants(), self)
+        return {domain: version for g in graphs for domain, version in g.opsets.items()}
+
+    def finished_model(self, default_opset: int) -> onnx.ModelProto:
+        del self.model.opset_import[:]
+        opsets = {"": default_opset, **self.all_opsets()}
+        self.model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+        return self.model
+
+
+def _ids_read(node: NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _ids_read(inner)
+        yield from (output.name for output in attribute.g.output)

@@ -1,0 +1,158 @@
+"""The types of a new node's results, as PopART gives them. A failure leaves them unknown."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import (
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    checker,
+    helper,
+    numpy_helper,
+    shape_inference,
+)
+
+from ...errors import Error
+
+_INDEX_RESULTS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}
+# PopART takes any integer type for these operands, where ONNX's inference reads only int64.
+_INT64_OPERANDS = {
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "Pad": (1,),
+    "Reshape": (1,),
+    "Resize": (3,),
+    "Tile": (1,),
+    "TopK": (1,),
+}
+# Before opset 11, ONNX infers nothing from these ops' negative axes. PopART accepts them.
+_NEGATIVE_AXES_FROM_11 = ("Concat", "Flatten", "Split", "Squeeze", "Unsqueeze", "ArgMax", "ArgMin")
+
+
+def shape_of(type: TypeProto) -> list[int] | None:
+    """None unless every extent is known."""
+    tensor = type.tensor_type
+    if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+        return [dim.dim_value for dim in tensor.shape.dim]
+    return None
+
+
+def infer_outputs(
+    node: NodeProto,
+    types: Mapping[str, TypeProto],
+    values: Mapping[str, TensorProto],
+    opsets: Mapping[str, int],
+) -> list[TypeProto]:
+    """`types` and `values` hold what is known of the ids that the node and its subgraphs read."""
+    operands = [types.get(id, TypeProto()) for id in node.input]
+    try:
+        if node.op_type == "Call":
+            results = _infer_call(node, operands, types, opsets)
+        elif node.domain == "ai.graphcore":
+            results = _infer_graphcore(node, operands)
+        else:
+            results = _infer_standard(node, types, values, opsets)
+            _depart(node, operands, results)
+    except (Error, shape_inference.InferenceError, checker.ValidationError, ValueError):
+        results = []
+    return [*results, *(TypeProto() for _ in node.output)][: len(node.output)]
+
+
+def _infer_graphcore(node: NodeProto, operands: list[TypeProto]) -> list[TypeProto]:
+    from ...onnx_io.graphcore import infer_types
+
+    return list(infer_types(node, operands))
+
+
+def _infer_call(
+    node: NodeProto,
+    operands: Sequence[TypeProto],
+    types: Mapping[str, TypeProto],
+    opsets: Mapping[str, int],
+) -> list[TypeProto]:
+    """The callee's inputs may have no types of their own, so it is inferred from the operands."""
+    callee = next((a.g for a in node.attribute if a.name == "callee"), None)
+    if callee is None:
+        return []
+    known = {**types, **{i.name: t for i, t in zip(callee.input, operands, strict=True)}}
+    values = {tensor.name: tensor for tensor in callee.initializer}
+    for inner in callee.node:
+        known.update(zip(inner.output, infer_outputs(inner, known, values, opsets), strict=True))
+        if inner.op_type == "Constant":
+            values[inner.output[0]] = inner.attribute[0].t
+    results = [(known.get(output.name, TypeProto()), output.type) for output in callee.output]
+    return [stated if shape_of(found) is None else found for found, stated in results]
+
+
+def _infer_standard(
+    node: NodeProto,
+    types: Mapping[str, TypeProto],
+    values: Mapping[str, TensorProto],
+    opsets: Mapping[str, int],
+) -> list[TypeProto]:
+    """Infers a model of this node alone, which checks no operand's data type."""
+    widened = {id for i, id in enumerate(node.input) if i in _INT64_OPERANDS.get(node.op_type, ())}
+    constants: list[TensorProto] = []
+    for id, value in values.items():
+        array = numpy_helper.to_array(value)
+        constants.append(
+            numpy_helper.from_array(array.astype(np.int64) if id in widened else array, id)
+        )
+    inputs = [helper.make_value_info(id, type) for id, type in types.items() if id not in values]
+    versions = dict(opsets)
+    if node.op_type in _NEGATIVE_AXES_FROM_11 or node.op_type.startswith("Reduce"):
+        versions[""] = max(versions.get("", 0), 11)
+    model = helper.make_model(
+        helper.make_graph([node], "node", inputs, [], constants),
+        opset_imports=[helper.make_opsetid(*entry) for entry in versions.items()],
+    )
+    found = {info.name: info.type for info in shape_inference.infer_shapes(model).graph.value_info}
+    return [found.get(id, TypeProto()) for id in node.output]
+
+
+def _depart(node: NodeProto, operands: Sequence[TypeProto], results: list[TypeProto]) -> None:
+    attributes: dict[str, Any] = {
+        a.name: helper.get_attribute_value(a) for a in node.attribute if not a.HasField("g")
+    }
+    if (index := _INDEX_RESULTS.get(node.op_type)) is not None:
+        results[index].tensor_type.elem_type = TensorProto.INT32
+    elif node.op_type == "ConvTranspose":
+        if (shape := _transposed_shape(attributes, operands)) is not None:
+            results[0] = helper.make_tensor_type_proto(operands[0].tensor_type.elem_type, shape)
+    elif node.op_type == "Loop":
+        carried = operands[2 : 2 + len(results)]
+        results[: len(carried)] = carried
+    elif node.op_type == "BatchNormalization" and len(operands) == 5:
+        results[1:] = [operands[3] for _ in results[1:]]
+    elif node.op_type == "Dropout" and len(results) == 2:
+        results[1] = helper.make_tensor_type_proto(TensorProto.BOOL, shape_of(operands[0]))
+
+
+def _transposed_shape(
+    attributes: Mapping[str, Any], operands: Sequence[TypeProto]
+) -> list[int] | None:
+    """`output_shape` may name every axis, and without it `auto_pad` has no say in the size."""
+    data, weights = shape_of(operands[0]), shape_of(operands[1])
+    if data is None or weights is None or not 3 <= len(data) == len(weights):
+        return None
+    rank = len(data) - 2
+    leading = [data[0], weights[1] * attributes.get("group", 1)]
+    if stated := attributes.get("output_shape"):
+        return list(stated) if len(stated) == len(data) else [*leading, *stated]
+    pads = attributes.get("pads", [0] * 2 * rank)
+    axes = zip(
+        data[2:],
+        weights[2:],
+        attributes.get("strides", [1] * rank),
+        attributes.get("dilations", [1] * rank),
+        attributes.get("output_padding", [0] * rank),
+        pads[:rank],
+        pads[rank:],
+        strict=True,
+    )
+    return leading + [
+        (size - 1) * stride + (kernel - 1) * dilation + 1 + extra - before - after
+        for size, kernel, stride, dilation, extra, before, after in axes
+    ]

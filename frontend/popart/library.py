@@ -1,0 +1,79 @@
+"""What PopART says about itself: its version, its loggers and the ops that it supports."""
+
+import logging
+from typing import Any, NamedTuple
+
+from .errors import popart_exception
+from .graph import GRAPHCORE
+from .graphcore_builder import GRAPHCORE_OPS
+from .opsets import ONNX_OPSETS, defaultAiGraphcoreOpset, schemas_at
+
+_LEVELS = {
+    "TRACE": logging.DEBUG,
+    "DEBUG": logging.DEBUG,
+    "INFO": logging.INFO,
+    "WARN": logging.WARNING,
+    "ERR": logging.ERROR,
+    "CRITICAL": logging.CRITICAL,
+    "OFF": logging.CRITICAL + 1,
+}
+
+
+def versionString() -> str:
+    """The release of PopART whose API this is."""
+    return "3.4.0"
+
+
+class Logger:
+    """One of Python's loggers, with PopART's names for the levels."""
+
+    def __init__(self, name: str) -> None:
+        self._logger = logging.getLogger("ipuc.popart" + ("" if name == "all" else f".{name}"))
+        self.debug, self.info = self._logger.debug, self._logger.info
+        self.warn, self.error = self._logger.warning, self._logger.error
+        self.critical = self._logger.critical
+
+    def setLevel(self, level: str) -> None:
+        if level.upper() not in _LEVELS:
+            raise popart_exception(f"Unknown log level {level!r}; the levels are {list(_LEVELS)}")
+        self._logger.setLevel(_LEVELS[level.upper()])
+
+
+def getLogger(name: str = "all") -> Logger:
+    return Logger(name)
+
+
+class OperatorIdentifier(NamedTuple):
+    domain: str
+    type: str
+    version: int
+
+
+class OpDefinition(NamedTuple):
+    inputs: list[Any]
+    outputs: list[Any]
+    attributes: dict[str, Any]
+
+
+def getSupportedOperationsDefinition(includeInternal: bool) -> dict[OperatorIdentifier, Any]:
+    """Ops that the tiles lack run on the host. There are no internal ones for the flag to add."""
+    standard = {
+        OperatorIdentifier("ai.onnx", schema.name, schema.since_version): OpDefinition(
+            list(schema.inputs), list(schema.outputs), dict(schema.attributes)
+        )
+        for version in ONNX_OPSETS
+        for schema in schemas_at(version).values()
+    }
+    graphcore = {
+        OperatorIdentifier(GRAPHCORE, op.op_type, defaultAiGraphcoreOpset): OpDefinition(
+            [f"input{index}" for index in range(op.operands[1])],
+            [f"output{index}" for index in range(1 if op.results is None else op.results)],
+            {parameter.attribute or name: parameter for name, parameter in op.parameters.items()},
+        )
+        for op in GRAPHCORE_OPS.values()
+    }
+    return standard | graphcore
+
+
+def getSupportedOperations(includeInternal: bool) -> list[OperatorIdentifier]:
+    return list(getSupportedOperationsDefinition(includeInternal))

@@ -1,0 +1,65 @@
+"""Reads the model that a script names, whole and in ONNX's standard encodings."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper
+
+from .errors import popart_exception
+
+
+def load_model(source: str | os.PathLike[str] | bytes) -> ModelProto:
+    path = None if isinstance(source, bytes) else Path(source).resolve()
+    try:
+        model = onnx.load_model_from_string(
+            source if isinstance(source, bytes) else Path(source).read_bytes()
+        )
+        for tensor in _tensors(model.graph):
+            _read_external(tensor, path)
+            _unpack(tensor)
+    except Exception as error:  # The file system, protobuf and onnx each have their own.
+        name = path or "the bytes given"
+        raise popart_exception(f"Failed to load a ModelProto from {name}: {error}") from None
+    if not model.HasField("graph"):
+        raise popart_exception("Failed to load a ModelProto: it has no graph")
+    return model
+
+
+def _read_external(tensor: TensorProto, model_path: Path | None) -> None:
+    """PopART writes locations as the script gave them. A model file's must lie in its folder."""
+    entry = next((entry for entry in tensor.external_data if entry.key == "location"), None)
+    if entry is None:
+        return
+    location = Path(entry.value)
+    folder = model_path.parent if model_path else location.resolve().parent
+    if location.is_absolute() or model_path is None:
+        entry.value = str(location.resolve().relative_to(folder))
+    external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from _tensors(attribute.g)
+
+
+def _unpack(tensor: TensorProto) -> None:
+    """PopART packs several narrow elements into each word of a field. ONNX gives each a word."""
+    count = int(np.prod(tensor.dims))
+    for field, word in (("int32_data", "<i4"), ("uint64_data", "<u8")):
+        words = getattr(tensor, field)
+        if not 0 < len(words) < count or tensor.data_type > TensorProto.BFLOAT16:
+            continue
+        size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        data = np.array(words, word).tobytes()
+        if len(data) >= size:
+            tensor.ClearField(field)
+            tensor.raw_data = data[:size]

@@ -1,0 +1,188 @@
+"""The small value classes of PopART's API, and how its data types map to numpy's and ONNX's."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import TypeProto, helper
+
+from .enums import (
+    CommGroupType,
+    DataType,
+    ExchangeStrategy,
+    ReplicatedStreamMode,
+    ReplicatedTensorSharding,
+    TensorStorage,
+    TileSet,
+    VariableRetrievalMode,
+)
+from .errors import popart_exception
+
+_NUMPY_TYPES: dict[DataType, Any] = {
+    DataType.UINT8: np.uint8,
+    DataType.INT8: np.int8,
+    DataType.FLOAT8_143: ml_dtypes.float8_e4m3fnuz,
+    DataType.FLOAT8_152: ml_dtypes.float8_e5m2fnuz,
+    DataType.UINT16: np.uint16,
+    DataType.INT16: np.int16,
+    DataType.INT32: np.int32,
+    DataType.INT64: np.int64,
+    DataType.UINT32: np.uint32,
+    DataType.UINT64: np.uint64,
+    DataType.BOOL: np.bool_,
+    DataType.FLOAT: np.float32,
+    DataType.FLOAT16: np.float16,
+    DataType.BFLOAT16: ml_dtypes.bfloat16,
+    DataType.DOUBLE: np.float64,
+    DataType.COMPLEX64: np.complex64,
+    DataType.COMPLEX128: np.complex128,
+    DataType.STRING: np.object_,
+}
+_DATA_TYPES = {np.dtype(scalar): member for member, scalar in _NUMPY_TYPES.items()}
+
+
+def data_type_of(dtype: Any) -> DataType:
+    """`dtype` is a `DataType`, its name, or a numpy dtype or scalar type."""
+    if isinstance(dtype, DataType):
+        return dtype
+    if isinstance(dtype, str):
+        if dtype not in DataType.__members__:
+            raise popart_exception(
+                f"Unknown data type {dtype!r}; the types are {', '.join(DataType.__members__)}"
+            )
+        return DataType[dtype]
+    given: Any = dtype
+    if not isinstance(dtype, np.dtype | type) or np.dtype(given) not in _DATA_TYPES:
+        raise TypeError(f"a data type is a DataType, its name or a numpy type, not {given!r}")
+    return _DATA_TYPES[np.dtype(given)]
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    member = data_type_of(dtype)
+    if member not in _NUMPY_TYPES:
+        raise popart_exception(f"No tensor has the data type {member.name}")
+    return np.dtype(_NUMPY_TYPES[member])
+
+
+def onnx_code(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype))
+
+
+class TensorInfo:
+    """A tensor's data type and shape: `TensorInfo(array)` or `TensorInfo(dtype, shape)`."""
+
+    def __init__(self, source: Any, shape: Iterable[int] | None = None, /) -> None:
+        if shape is not None:
+            self._type = data_type_of(source)
+            self._shape = tuple(operator.index(extent) for extent in shape)
+        elif isinstance(source, np.ndarray | np.generic):
+            array: Any = source  # pyright: ignore[reportUnknownVariableType]
+            self._type = data_type_of(array.dtype)
+            self._shape = tuple[int, ...](array.shape)
+        else:
+            raise TypeError(f"TensorInfo takes an array, or a type and a shape, not {source!r}")
+
+    def shape(self) -> list[int]:
+        return list(self._shape)
+
+    def rank(self) -> int:
+        return len(self._shape)
+
+    def dim(self, i: int) -> int:
+        if not 0 <= i < self.rank():
+            raise popart_exception(f"Invalid dimension {i} of a tensor of rank {self.rank()}")
+        return self._shape[i]
+
+    def nelms(self) -> int:
+        return math.prod(self._shape)
+
+    def nbytes(self) -> int:
+        return self.nelms() * numpy_dtype(self._type).itemsize
+
+    def dataType(self) -> DataType:
+        return self._type
+
+    def data_type(self) -> str:
+        return self._type.name
+
+    def data_type_lcase(self) -> str:
+        return numpy_dtype(self._type).name
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TensorInfo):
+            return NotImplemented
+        return (self._type, self._shape) == (other._type, other._shape)
+
+    def __hash__(self) -> int:
+        return hash((self._type, self._shape))
+
+    def __repr__(self) -> str:
+        return f"TensorInfo({self.data_type()!r}, {self.shape()})"
+
+
+def onnx_type(info: TensorInfo) -> TypeProto:
+    return helper.make_tensor_type_proto(onnx_code(info.dataType()), info.shape())
+
+
+@dataclass(frozen=True)
+class DebugContext:
+    name: str = ""
+
+
+def debug_name(context: object) -> str:
+    if isinstance(context, DebugContext):
+        return context.name
+    if not isinstance(context, str):
+        raise TypeError(f"a debug context is a str or a DebugContext, not {context!r}")
+    return context
+
+
+@dataclass
+class CommGroup:
+    type: CommGroupType = CommGroupType.All
+    replicaGroupSize: int = 0
+
+
+@dataclass
+class VariableSettings:
+    sharedVariableDomain: CommGroup = field(default_factory=CommGroup)
+    retrievalMode: VariableRetrievalMode = VariableRetrievalMode.OnePerGroup
+
+
+class InputSettings:
+    """Takes any of a `TileSet`, an `ExchangeStrategy` and a `ReplicatedStreamMode`."""
+
+    def __init__(
+        self,
+        *settings: TileSet | ExchangeStrategy | ReplicatedStreamMode,
+        tileSet: TileSet = TileSet.Compute,
+        exchangeStrategy: ExchangeStrategy = ExchangeStrategy.JustInTime,
+        replicatedStreamMode: ReplicatedStreamMode = ReplicatedStreamMode.Replicate,
+    ) -> None:
+        self._settings: dict[type, Any] = {
+            type(setting): setting
+            for setting in (tileSet, exchangeStrategy, replicatedStreamMode, *settings)
+        }
+        if set(self._settings) != {TileSet, ExchangeStrategy, ReplicatedStreamMode}:
+            raise TypeError(f"InputSettings cannot take {settings!r}")
+
+    def tileSet(self) -> TileSet:
+        return self._settings[TileSet]
+
+    def exchangeStrategy(self) -> ExchangeStrategy:
+        return self._settings[ExchangeStrategy]
+
+    def replicatedStreamMode(self) -> ReplicatedStreamMode:
+        return self._settings[ReplicatedStreamMode]
+
+
+@dataclass
+class TensorLocation:
+    storage: TensorStorage = TensorStorage.OnChip
+    loadTileSet: TileSet = TileSet.Compute
+    storageTileSet: TileSet = TileSet.Compute
+    replicatedTensorSharding: ReplicatedTensorSharding = ReplicatedTensorSharding.Off
