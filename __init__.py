@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.pipeline import Pipeline, pipeline
-    from .frontend import backend, eager, ops, tile
+    from .frontend import backend, eager, ops, popart, tile
     from .frontend.jit import jit
     from .frontend.scopes import (
         ipu_scope,
@@ -26,15 +26,20 @@ if TYPE_CHECKING:
         outside_compilation_scope_if_needed,
     )
     from .frontend.trees import register_container
+    from .passes.autodiff.optimizers import SGD, Adam, AdamW, Lamb
     from .runtime.host_functions import register_op
     from .target import Target
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "CompileWarning",
     "Error",
     "Executable",
     "ExecutionError",
     "InvalidInputError",
+    "Lamb",
     "OutOfMemoryError",
     "Pipeline",
     "Target",
@@ -51,6 +56,7 @@ __all__ = [
     "outside_compilation_scope_if_needed",
     "passes",
     "pipeline",
+    "popart",
     "register_container",
     "register_op",
     "tile",
@@ -62,6 +68,7 @@ _HOMES = {
     "Executable": ".driver.executable",
     "Pipeline": ".driver.pipeline",
     "pipeline": ".driver.pipeline",
+    **dict.fromkeys(("SGD", "Adam", "AdamW", "Lamb"), ".passes.autodiff.optimizers"),
     "Target": ".target",
     "jit": ".frontend.jit",
     "ipu_scope": ".frontend.scopes",
@@ -76,6 +83,7 @@ _MODULES = {
     "backend": ".frontend.backend",
     "eager": ".frontend.eager",
     "ops": ".frontend.ops",
+    "popart": ".frontend.popart",
     "tile": ".frontend.tile",
 }
 _install_aliases(__name__, _MODULES)

@@ -29,7 +29,7 @@ from .pipeline import (
     phases_done,
     steps_of,
 )
-from .source import Source, check_shapes, load_module
+from .source import Source, check_shapes, load_module, onnx_source
 
 _RETRIES = 4
 _TIGHTENING = 0.5
@@ -56,17 +56,29 @@ def compile(model: Source, **options: Any) -> Executable:
     inplace: whether a result may overwrite an operand that nothing needs any more.
     explain_inplace: print why each candidate for in-placing was refused or dropped.
     seed: the seed of the random ops.
+    constant_weights: if False, `set_weights` may change the float initializers.
+    loss: the name of a scalar tensor, which is returned too.
+    gradients: names of tensors; the loss's gradient for each is returned as "Gradient___" + name.
+    optimizer: such as `ipuc.SGD(0.01)`; each run is then a training step.
+    frozen: names of weights that the optimizer leaves alone.
+    accumulation: the optimizer steps at every so many runs, with their gradients combined.
+    accumulation_reduction: "mean" or "sum", how they are combined.
+    loss_scaling: a factor for the backward pass, which is taken out of the gradients again.
     pipeline: the passes to run, as an edit of `ipuc.pipeline()`.
 
     Every refusal is an `ipuc.Error`. If the model does not fit, it is an `OutOfMemoryError`.
     """
     checked = Options.of(options)
-    return compile_module(load_module(model, checked), checked)
+    return compile_module(load_module(model, checked), checked, source=model)
 
 
-def compile_module(module: ModuleOp, options: Options, hook: Hook = no_hook) -> Executable:
+def compile_module(
+    module: ModuleOp, options: Options, hook: Hook = no_hook, source: "Source | None" = None
+) -> Executable:
     """Compiles a module from `load_module`, and uses it up."""
-    return Executable(lower(module, options, PHASE_NAMES[-1], hook), options.seed)
+    snapshots = lower(module, options, PHASE_NAMES[-1], hook)
+    model = None if source is None else onnx_source(source)
+    return Executable(snapshots, options.seed, options.optimizer, model)
 
 
 def lower(

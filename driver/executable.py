@@ -1,15 +1,21 @@
 """A compiled program."""
 
 import copy
+import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
+from ..dialects.training import UNREACHED, UNTRAINED, recorded_names
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
+from ..passes.autodiff.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array
@@ -18,14 +24,31 @@ from .ir_text import format_module
 from .options import check_seed
 from .pipeline import PHASE_NAMES
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from ..onnx_io.files import ModelSource
+
 
 class Executable:
     """A program for the tiles of an IPU, as `ipuc.compile` returns it."""
 
-    def __init__(self, snapshots: Mapping[str, ModuleOp], seed: int = 0) -> None:
+    def __init__(
+        self,
+        snapshots: Mapping[str, ModuleOp],
+        seed: int = 0,
+        optimizer: Optimizer | None = None,
+        model: "ModelSource | None" = None,
+    ) -> None:
         self._snapshots = snapshots
         self._module = snapshots[PHASE_NAMES[-1]]
         self._program = Program(self._module, seed)
+        self._compiled_optimizer = self._optimizer = optimizer
+        self._model = model
+        if model is not None and self._program.parameters:
+            from ..onnx_io.weights import whole_model  # IR input need not import onnx
+
+            self._model = whole_model(model)  # the caller's may change while this one trains
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -71,8 +94,60 @@ class Executable:
         return self._program.run(values, checked)
 
     def weights(self) -> dict[str, Array]:
-        """The present value of each parameter, as arrays that the caller owns."""
-        return self._program.weights()
+        """The present value of each of the model's parameters, as arrays that the caller owns."""
+        held = self._program.weights().items()
+        return {name: value for name, value in held if not name.startswith(STATE_PREFIX)}
+
+    def optimizer_state(self) -> dict[str, Array]:
+        """The optimizer's numbers and state. `set_weights` takes them back."""
+        held = self._program.weights().items()
+        return {name: value for name, value in held if name.startswith(STATE_PREFIX)}
+
+    @property
+    def unreached_gradients(self) -> set[str]:
+        """Those of `gradients` that are zeros because the loss does not depend on them."""
+        return recorded_names(self._module, UNREACHED)
+
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        """Goes on with the numbers of `optimizer`, and keeps the state."""
+        compiled = self._require_optimizer(self._compiled_optimizer)
+        if not isinstance(cast(object, optimizer), Optimizer):
+            raise InvalidInputError(f"expected something like ipuc.SGD(0.01), not {optimizer!r}")
+        held = self._program.parameters
+        trained = held.keys() - recorded_names(self._module, UNTRAINED)
+        weights = sorted(name for name in trained if not name.startswith(STATE_PREFIX))
+        if obstacle := compiled.obstacle(optimizer, weights):
+            raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
+        numbers = optimizer.numbers(compiled).items()
+        self.set_weights({name: np.float32(value) for name, value in numbers if name in held})
+        self._optimizer = optimizer
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Sets the rate of every weight that has none of its own in `overrides`."""
+        present = self._require_optimizer(self._optimizer)
+        self.set_optimizer(replace(present, learning_rate=learning_rate))
+
+    @staticmethod
+    def _require_optimizer(optimizer: Optimizer | None) -> Optimizer:
+        if optimizer is None:
+            raise InvalidInputError("this program was not compiled with an optimizer")
+        return optimizer
+
+    def to_onnx(self) -> "ModelProto":
+        """The model that was compiled, with the present weights."""
+        from ..onnx_io.weights import with_weights
+
+        if self._model is None:
+            raise InvalidInputError("this program did not come from an ONNX model")
+        return with_weights(self._model, self.weights())
+
+    def save_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_onnx()` to a file."""
+        data = self.to_onnx().SerializeToString()
+        try:
+            Path(path).write_bytes(data)
+        except OSError as error:
+            raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Gives some parameters new values, which are copied. If one is refused, none changes."""

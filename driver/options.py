@@ -4,6 +4,7 @@ To add one, add a field to `Options`. It becomes an argument of `ipuc.compile` a
 command, and a pass that has a field of the same name receives its value.
 """
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,7 @@ from ..target import TARGETS, Target
 from .target_file import find_target
 
 if TYPE_CHECKING:
+    from ..passes.autodiff.optimizers import Optimizer
     from .pipeline import Pipeline
 
 
@@ -96,6 +98,27 @@ def check_seed(value: Any) -> int:
     if (seed := _integer(value)) >= 2**64:
         raise ValueError(f"expected an integer below 2**64, not {seed}")
     return seed
+
+
+def _name(value: Any) -> str:
+    return _names([value])[0]
+
+
+def _positive(value: Any) -> float:
+    is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
+    if not is_real or not 0 < float(value) < math.inf:
+        raise ValueError(f"expected a positive number, not {value!r}")
+    return float(value)
+
+
+def _optimizer(value: Any) -> "Optimizer":
+    from ..passes.autodiff.optimizers import Optimizer, parse_optimizer  # it imports xDSL
+
+    if isinstance(value, str):
+        return parse_optimizer(value)
+    if not isinstance(value, Optimizer):
+        raise ValueError(f"expected something like ipuc.SGD(0.01), not {value!r}")
+    return value
 
 
 def _pipeline(value: Any) -> "Pipeline":
@@ -242,6 +265,85 @@ class Options:
             "--seed", "The seed of the random ops, and of --random-inputs.", check_seed, int, "N"
         ),
     )
+    constant_weights: bool = field(
+        default=True,
+        metadata=_declare(
+            "--constant-weights/--no-constant-weights",
+            "Whether weights that are not trained may be folded, and so can never be set.",
+            _one_of(True, False),
+            phase="onnx",
+        ),
+    )
+    loss: str | None = field(
+        default=None,
+        metadata=_declare(
+            "--loss", "The scalar tensor to differentiate.", _name, metavar="NAME", phase="ipu"
+        ),
+    )
+    gradients: tuple[str, ...] = field(
+        default=(),
+        metadata=_declare(
+            "--gradient",
+            "A tensor whose gradient is returned, as Gradient___NAME.",
+            _names,
+            metavar="NAME",
+            repeats="list",
+            phase="ipu",
+        ),
+    )
+    optimizer: "Optimizer | None" = field(
+        default=None,
+        metadata=_declare(
+            "--optimizer",
+            "Make each run a training step of sgd, adam, adamw or lamb.",
+            _optimizer,
+            metavar="sgd:0.01,momentum=0.9",
+            phase="ipu",
+        ),
+    )
+    frozen: tuple[str, ...] = field(
+        default=(),
+        metadata=_declare(
+            "--freeze",
+            "A weight that the optimizer leaves alone.",
+            _names,
+            metavar="NAME",
+            repeats="list",
+            phase="onnx",
+        ),
+    )
+    accumulation: int = field(
+        default=1,
+        metadata=_declare(
+            "--accumulation",
+            "Gather the gradients of this many runs for each step.",
+            partial(_integer, minimum=1),
+            int,
+            "N",
+            phase="ipu",
+        ),
+    )
+    accumulation_reduction: str = field(
+        default="mean",
+        metadata=_declare(
+            "--accumulation-reduction",
+            "How the gathered gradients are combined.",
+            _one_of("mean", "sum"),
+            metavar="mean|sum",
+            phase="ipu",
+        ),
+    )
+    loss_scaling: float = field(
+        default=1.0,
+        metadata=_declare(
+            "--loss-scaling",
+            "Scale the backward pass by this, so that small float16 gradients survive it.",
+            _positive,
+            float,
+            "FACTOR",
+            phase="ipu",
+        ),
+    )
     pipeline: "Pipeline | None" = field(
         default=None, metadata=_declare(None, "The passes to run.", _pipeline)
     )
@@ -259,17 +361,32 @@ class Options:
                     checked[name] = DECLARATIONS[name].check(value)
             except ValueError as error:
                 raise InvalidInputError(f"{spell(name)}: {error}") from None
-        return cls(**checked)
+        options = cls(**checked)
+        changed = options.changed()
+        for name, needed in _NEEDS.items():
+            if name in changed and needed not in changed:
+                raise InvalidInputError(f"{spell(name)} needs {spell(needed)}")
+        return options
+
+    @property
+    def of_parameters(self) -> bool:
+        """Whether the gradients of all parameters are needed."""
+        return self.optimizer is not None
 
     def changed(self) -> list[str]:
         """The options that are not at their default."""
         defaults = Options()
         return [name for name in DECLARATIONS if getattr(self, name) != getattr(defaults, name)]
 
+    def changed_for_passes(self) -> list[str]:
+        return [*self.changed(), *(name for name in DERIVED if getattr(self, name))]
+
     def for_pass(self, name: str) -> Any:
         """An option as a pass takes it. A pass has no mappings, so those are NAME=VALUE strings."""
         value = getattr(self, name)
-        if DECLARATIONS[name].repeats != "mapping":
+        if name == "optimizer":
+            return value and str(value)
+        if name in DERIVED or DECLARATIONS[name].repeats != "mapping":
             return value
         return tuple(f"{key}={_format_extents(item)}" for key, item in value.items())
 
@@ -279,6 +396,15 @@ def _format_extents(extents: int | tuple[int, ...]) -> str:
 
 
 DECLARATIONS: dict[str, Declaration] = {f.name: f.metadata["declaration"] for f in fields(Options)}
+DERIVED = ("of_parameters",)
+"""Switches that follow from the options, and that passes receive as they do options."""
+_NEEDS = {
+    "gradients": "loss",
+    "optimizer": "loss",
+    "loss_scaling": "loss",
+    "frozen": "optimizer",
+    "accumulation": "optimizer",
+}
 
 
 def spell(name: str) -> str:

@@ -17,7 +17,7 @@ from ..dialects.verify import verify_module
 from ..dialects.vertex import VertexOp
 from ..errors import Error, InvalidInputError, UnsupportedError
 from . import registry
-from .options import DECLARATIONS, Options
+from .options import DECLARATIONS, DERIVED, Options
 
 
 def device_ops(root: Operation) -> Iterator[Operation]:
@@ -50,9 +50,11 @@ PHASES = (
         "onnx",
         (
             "onnx-fix-shapes",
+            "onnx-keep-parameters",
             "onnx-freeze-parameters",
             "onnx-fold",
             "onnx-expand-functions",
+            "onnx-lower-taps",
             "onnx-place",
         ),
         leaves=("onnx", "ipu", "tile", "vertex"),
@@ -65,6 +67,7 @@ PHASES = (
             "ipu-decompose",
             "ipu-simplify",
             "ipu-differentiate",
+            "ipu-apply-optimizer",
             "ipu-fold-constants",
             "ipu-fold-affine",
             "ipu-cse",
@@ -162,7 +165,7 @@ class Stage:
         return [
             field.name
             for field in fields(step)
-            if field.name in DECLARATIONS
+            if field.name in (*DECLARATIONS, *DERIVED)
             and (isinstance(step, type) or getattr(step, field.name) == field.default)
         ]
 
@@ -177,7 +180,7 @@ class Stage:
                 raise InvalidInputError(f"the pass {self.name} left invalid IR: {error}") from None
 
     def _configure(self, options: Options) -> ModulePass:
-        step, changed = self._pass, options.changed()
+        step, changed = self._pass, options.changed_for_passes()
         wanted = [*changed, *_required_fields(step)]
         values = {name: options.for_pass(name) for name in self.options if name in wanted}
         if isinstance(step, type):

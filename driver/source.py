@@ -21,6 +21,8 @@ from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from ..onnx_io.files import ModelSource
+
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
 
 _WRITES = (".host_store", ".remote_store", ".assign")
@@ -28,6 +30,14 @@ _WRITES = (".host_store", ".remote_store", ".assign")
 
 def is_ir_file(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
+
+
+def onnx_source(source: Source) -> "ModelSource | None":
+    """`source`, unless it is IR."""
+    is_path = isinstance(source, str | os.PathLike)
+    if isinstance(source, ModuleOp) or (is_path and is_ir_file(Path(source))):
+        return None
+    return Path(source).absolute() if is_path else source
 
 
 def port_names(module: ModuleOp, direction: str) -> list[str]:
@@ -91,7 +101,8 @@ def _import_onnx(source: object, options: Options) -> ModuleOp:
             "a model is a path, bytes, an onnx.ModelProto or an xDSL module, "
             f"not {type(source).__name__}"
         )
-    return import_model(source, options.outputs)
+    loss = () if options.loss is None else (options.loss,)
+    return import_model(source, (*options.outputs, *loss), options.gradients)
 
 
 def _check_resumable(module: ModuleOp, options: Options) -> None:

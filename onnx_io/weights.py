@@ -1,0 +1,34 @@
+"""A model with other values in its initializers."""
+
+import copy
+from collections.abc import Mapping
+
+import onnx
+from onnx import ModelProto, checker, numpy_helper
+
+from ..errors import InvalidInputError
+from ..target.dtypes import Array
+from .files import ModelSource, read_model
+
+
+def whole_model(source: ModelSource) -> ModelProto:
+    """A copy of the model that holds all its data."""
+    model, path = read_model(source)
+    if path is None:
+        return copy.deepcopy(model)
+    try:
+        return onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
+    except (OSError, checker.ValidationError) as error:
+        raise InvalidInputError(f"cannot read {path}: {error}") from None
+
+
+def with_weights(source: ModelSource, weights: Mapping[str, Array]) -> ModelProto:
+    model = whole_model(source)
+    graph = model.graph
+    for sparse in [s for s in graph.sparse_initializer if s.values.name in weights]:
+        graph.initializer.add(name=sparse.values.name)
+        graph.sparse_initializer.remove(sparse)
+    for tensor in graph.initializer:
+        if tensor.name in weights:
+            tensor.CopyFrom(numpy_helper.from_array(weights[tensor.name], tensor.name))
+    return model
