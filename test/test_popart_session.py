@@ -244,3 +244,31 @@ def test_the_device_decides_what_fits():
         session.prepareDevice()
     assert large.inference(device=model_ipu(tilesPerIPU=16)).getCycleCount() > 0
     assert large.inference(device=popart.DeviceManager().createCpuDevice()).getCycleCount() > 0
+
+
+@pytest.mark.parametrize("anchors_gradient", [True, False])
+def test_training_with_nothing_to_train(anchors_gradient):
+    builder = popart.Builder()
+    x = builder.addInputTensor(popart.TensorInfo(W))
+    loss = builder.aiGraphcore.l1loss([x], 3.0)
+    anchor, expected = (GRADIENT + x, np.sign(W)) if anchors_gradient else (loss, 6.0)
+    flow, sgd = popart.DataFlow(1, [anchor]), popart.ConstSGD(0.1)
+    session = ready(popart.TrainingSession(builder.getModelProto(), flow, loss, sgd, model_ipu()))
+    session.updateOptimizerFromHost(sgd)
+    anchors = session.initAnchorArrays()
+    session.run(popart.PyStepIO({x: W}, anchors))
+    close(anchors[anchor], expected)
+
+
+def test_a_weight_that_fixes_a_shape_cannot_change():
+    builder = popart.Builder()
+    shape = builder.addInitializedInputTensor(np.array([3, 8]))
+    y = builder.aiOnnx.reshape([builder.addInputTensor(popart.TensorInfo(X)), shape])
+    session = popart.InferenceSession(
+        builder.getModelProto(),
+        popart.DataFlow(1, [y]),
+        model_ipu(),
+        userOptions=options(constantWeights=False),
+    )
+    with pytest.raises(popart.popart_exception, match="cannot change"):
+        session.writeWeights(popart.PyWeightsIO({shape: np.array([4, 6])}))

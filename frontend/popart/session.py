@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from onnx import ModelProto
 
 from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable import Executable
-from ...errors import Error, ExecutionError, OutOfMemoryError
+from ...errors import Error, ExecutionError, InvalidInputError, OutOfMemoryError
 from ...passes.ipu_differentiate import GRADIENT_PREFIX
 from ...report.text import summary
 from ...target.dtypes import Array
@@ -24,6 +25,7 @@ from .departures import with_popart_meaning
 from .devices import DeviceInfo
 from .enums import DeviceType, ExchangeStrategy, ReductionType, TileSet
 from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
+from .models import load_model
 from .optimizers import Optimizer
 from .options import (
     SessionOptions,
@@ -49,6 +51,17 @@ def _popart_errors() -> Generator[None]:
     except Error as error:
         kind = popart_runtime_error if isinstance(error, ExecutionError) else popart_exception
         raise kind(str(error)) from error
+
+
+def _compile_model(model: ModelProto, **options: Any) -> Executable:
+    try:
+        return compiler.compile(model, **options)
+    except InvalidInputError as error:
+        if "depends on no weight" not in str(error):
+            raise
+    # PopART allows training with nothing to train, which is how scripts get inputs' gradients.
+    stepping = dict.fromkeys(("optimizer", "accumulation", "accumulation_reduction"))
+    return compiler.compile(model, **options | stepping)
 
 
 def _spec(array: Array) -> Spec:
@@ -96,7 +109,7 @@ class Session:
         self._constant_weights = bool(options.constantWeights) and not training
         self._prepared = False
         self._seed = time.time_ns()
-        self._model = session_model.load(source)
+        self._model = load_model(source)
         infos = shapes.infos if shapes else {}
         session_model.declare_inputs(
             self._model.graph,
@@ -133,7 +146,7 @@ class Session:
         session_model.add_default_attributes(model.graph, node_attributes(options))
         session_model.set_outputs(model.graph, roots)
         try:
-            self._compiled = executable = compiler.compile(
+            self._compiled = executable = _compile_model(
                 with_popart_meaning(model, bool(training)),
                 target=self._device.target,
                 seed=self._seed,
@@ -264,7 +277,7 @@ class Session:
         """Takes the host's weights from a model. `weightsFromHost` must follow."""
         if self._constant_weights:
             raise popart_runtime_error("Cannot call resetHostWeights when constantWeights is set")
-        weights = session_model.initial_weights(session_model.load(modelProtoOrFilename))
+        weights = session_model.initial_weights(load_model(modelProtoOrFilename))
         for name, array in weights.items():
             if name not in self._host_weights:
                 if not ignoreWeightsInModelWithoutCorrespondingHostWeight:
@@ -285,6 +298,11 @@ class Session:
         for name, array in weights.items():
             check_dtype(f"weight {name!r}", array, self._specs[name])
             check_count(f"weight {name!r}", array, self._specs[name].shape)
+            changes = not np.array_equal(array.ravel(), self._host_weights[name].ravel())
+            if changes and array.dtype.kind != "f" and name not in self.executable.weights():
+                raise popart_runtime_error(
+                    f"{name!r} was compiled as a constant, and cannot change"
+                )
         self._host_weights |= {
             n: a.reshape(self._specs[n].shape).copy() for n, a in weights.items()
         }
@@ -366,5 +384,6 @@ class TrainingSession(Session):
         """Changes the optimizer's numbers, and keeps its state."""
         self._optimizer.check_replacement(optimizer)
         with _popart_errors():
-            self.executable.set_optimizer(optimizer.translated())
+            if self.executable.optimizer_state():
+                self.executable.set_optimizer(optimizer.translated())
         self._optimizer = copy.deepcopy(optimizer)

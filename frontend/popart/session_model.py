@@ -1,27 +1,19 @@
 """What a session reads from its ONNX model, and changes in it before compiling."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, helper, numpy_helper
 
 from ...dialects.types import Spec
 from ...target.dtypes import Array
 from .errors import popart_exception
+from .rewriter import nested_graphs, subgraphs
 
 ModelSource = bytes | str | os.PathLike[str]
 
 _HAS_EFFECTS = ("Abort", "CopyVarUpdate", "PrintTensor")
-
-
-def load(source: ModelSource) -> ModelProto:
-    try:
-        return onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source)  # pyright: ignore[reportUnknownMemberType]
-    except (OSError, DecodeError) as error:
-        raise popart_exception(f"Failed to load an ONNX model: {error}") from None
 
 
 def initial_weights(model: ModelProto) -> dict[str, Array]:
@@ -75,7 +67,7 @@ def set_outputs(graph: GraphProto, names: Iterable[str]) -> None:
 
 
 def add_default_attributes(graph: GraphProto, by_op: Mapping[str, Mapping[str, Any]]) -> None:
-    for node in (inner for outer in graph.node for inner in _walk(outer)):
+    for node in (node for nested in nested_graphs(graph) for node in nested.node):
         for name, value in by_op.get(node.op_type, {}).items():
             if all(attribute.name != name for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute(name, value))
@@ -85,21 +77,9 @@ def needed_tensors(graph: GraphProto, roots: Iterable[str]) -> set[str]:
     """The roots, and all that they or an op with a side effect depend on."""
     needed = set(roots)
     for outer in reversed(graph.node):
-        nodes = list(_walk(outer))
+        bodies = [nested for body in subgraphs(outer) for nested in nested_graphs(body)]
+        nodes = [outer, *(node for body in bodies for node in body.node)]
         if needed.intersection(outer.output) or any(n.op_type in _HAS_EFFECTS for n in nodes):
-            for node in nodes:
-                needed.update(node.input)
-                needed.update(out.name for body in _bodies(node) for out in body.output)
-                needed.update(given.name for body in _bodies(node) for given in body.input)
+            needed.update(name for node in nodes for name in node.input)
+            needed.update(port.name for body in bodies for port in (*body.input, *body.output))
     return needed
-
-
-def _bodies(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def _walk(node: NodeProto) -> Iterator[NodeProto]:
-    yield node
-    for body in _bodies(node):
-        for inner in body.node:
-            yield from _walk(inner)
