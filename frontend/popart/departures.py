@@ -1,6 +1,6 @@
 """Where PopART departs from ONNX: rewrites a model so that ONNX's rules give PopART's results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -40,8 +40,6 @@ def with_popart_meaning(model: ModelProto, training: bool = False) -> ModelProto
 
 def _rewrite(rewriter: GraphRewriter) -> None:
     graph = rewriter.graph
-    for tensor in _tensors(graph):
-        _unpack(tensor)
     for node in graph.node:
         for body in subgraphs(node):
             _capture_parent_inputs(rewriter, node, body)
@@ -53,22 +51,6 @@ def _rewrite(rewriter: GraphRewriter) -> None:
             rewriter.keep(node)
     rewriter.finish()
     _forget_result_types(graph)
-
-
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
-
-
-def _unpack(tensor: TensorProto) -> None:
-    """PopART's files pack several narrow elements into each word, where ONNX stores one."""
-    count = int(np.prod(tensor.dims))
-    for field, word in (("int32_data", "<i4"), ("uint64_data", "<u8")):
-        if 0 < len(words := getattr(tensor, field)) < count:
-            size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-            if len(data := np.array(words, word).tobytes()) >= size:
-                tensor.ClearField(field)
-                tensor.raw_data = data[:size]
 
 
 def _capture_parent_inputs(rewriter: GraphRewriter, node: NodeProto, body: GraphProto) -> None:
