@@ -91,6 +91,8 @@ def main(folder: Path) -> None:
     bert = transformers.BertModel.from_pretrained(
         repository, add_pooling_layer=False, attn_implementation="eager"
     )
+    # PyTorch withholds the gradient of the padding token, and ONNX has no way to say so.
+    bert.embeddings.word_embeddings.padding_idx = None
     text = tokens(repository, TEXT * 2, 128, padding="max_length")
     inputs = {"target": torch.randn(1, 128, 384)}
     inputs |= {name: torch.from_numpy(text[name]) for name in ("input_ids", "attention_mask")}
