@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..dialects import onnx
 from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
-from ..dialects.onnx.types import dtype_of, tensor_of
+from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import is_static, spec_of
 from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
@@ -132,13 +132,26 @@ def _max_unpool(op: onnx.MaxUnpoolOp, types: _Types) -> _Types:
     return types if shape is None else [tensor_of(tuple(shape.tolist()), dtype_of(op.X.type))]
 
 
+def _recurrent(op: OnnxOp, types: _Types) -> _Types:
+    """Without `hidden_size`, the recurrence weights give the last extent."""
+    recurrence = op.operands[2].type
+    if "hidden_size" in op.settings() or not is_static(recurrence):
+        return types
+    hidden, shapes = spec_of(recurrence).shape[-1:], map(shape_of, types)
+    pairs = zip(types, shapes, strict=True)
+    return [tensor_of(shape[:-1] + hidden, dtype_of(t)) if shape else t for t, shape in pairs]
+
+
 _RULES: dict[type[OnnxOp], Callable[[Any, _Types], _Types]] = {
     onnx.AveragePoolOp: _pool,
     onnx.ConvTransposeOp: _conv_transpose,
+    onnx.GRUOp: _recurrent,
     onnx.GroupNormalizationOp: _like_first_operand,
+    onnx.LSTMOp: _recurrent,
     onnx.LpPoolOp: _pool,
     onnx.MaxPoolOp: _pool,
     onnx.MaxUnpoolOp: _max_unpool,
     onnx.MeanVarianceNormalizationOp: _like_first_operand,
+    onnx.RNNOp: _recurrent,
     onnx.ReshapeOp: _reshape,
 }

@@ -98,7 +98,16 @@ def roi_align(
 
     shape = (1, rois.shape[0], *output, x.shape[1])
     initial = graph.full(shape, 0 if mode == "avg" else -np.inf, FLOAT32)
-    y = _over_samples(counts, initial, step, sampling_ratio**2 if sampling_ratio > 0 else None)
+
+    def fixed_step(i: Tensor, so_far: Tensor) -> list[Tensor]:
+        return [
+            step(so_far, [at.astype(FLOAT32) for at in (i / sampling_ratio, i % sampling_ratio)])
+        ]
+
+    if sampling_ratio > 0:  # A loop of fixed length has a gradient.
+        (y,) = graph.loop(sampling_ratio**2, [initial], fixed_step)
+    else:
+        y = _over_samples(counts, initial, step)
     samples = (counts[0] * counts[1])[..., None]
     y = y / samples.maximum(1) if mode == "avg" else (samples > 0).where(y, 0)
     return y[0].moveaxis(-1, 1).astype(x.dtype)
