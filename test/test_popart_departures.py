@@ -39,6 +39,39 @@ def test_unsigned_indices_and_int32_shapes():
     script.check({flat: X[::-1].ravel()})
 
 
+def test_one_hot_takes_an_unsigned_depth():
+    script = Script()
+    indices, values = script.inputs(np.uint32([2, 0]), F32([0, 1]))
+    y = script.onnx.onehot([indices, script.onnx.constant(np.uint32([3])), values])
+    script.check({y: np.eye(3, dtype=F32)[[2, 0]]})
+
+
+def test_scatter_is_still_there_at_opset_11():
+    script = Script(11)
+    y = script.onnx.scatter(script.inputs(X[0], np.uint32([1]), F32([7])))
+    script.check({y: F32([3, 7, 4])})
+
+
+def test_resize_takes_half_scales():
+    script = Script()
+    y = script.onnx.resize([script.input(X), script.onnx.constant(np.float16([1, 2]))])
+    script.check({y: X.repeat(2, 1)})
+
+
+def test_the_hidden_size_follows_from_the_weights():
+    script, w = Script(), np.full((1, 4, 3), 0.1, F32)
+    _, last = script.onnx.rnn(script.inputs(X[None], w, np.ones((1, 4, 4), F32)), 2)
+    script.check({last: np.tanh(X @ w[0].T)[None]}, train=True)
+
+
+def test_roi_align_with_a_fixed_sampling_ratio_has_a_gradient():
+    script, x = Script(), X.reshape(1, 1, 2, 3)
+    operands = script.inputs(x, F32([[0, 0, 1, 1]]), np.int32([0]))
+    y, g = script.onnx.roialign(operands, sampling_ratio=2), np.zeros_like(x)
+    g[..., :2] = 0.25
+    script.check({y: (x * g).sum(keepdims=True), gradient(operands[0]): g}, train=True)
+
+
 def test_empty_axes_reduce_each_element_alone():
     script = Script()
     script.check({script.onnx.reducesumsquare(script.inputs(X), axes=[]): X * X})

@@ -129,6 +129,19 @@ def _fill_value_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.keep(node)
 
 
+@_rule("OneHot")
+def _depth_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
+    node.input[1] = rewriter.emit(node, "Cast", [node.input[1]], to=TensorProto.INT64)
+    rewriter.keep(node)
+
+
+@_rule("Scatter")
+def _scatter_outlives_opset_10(rewriter: GraphRewriter, node: NodeProto) -> None:
+    if rewriter.opset > 10:
+        node.op_type = "ScatterElements"
+    rewriter.keep(node)
+
+
 @_rule("ConvTranspose")
 def _conv_transpose(rewriter: GraphRewriter, node: NodeProto) -> None:
     """PopART splits an odd padding as opset 10 did, which is the reverse of today's rule."""

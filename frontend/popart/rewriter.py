@@ -131,13 +131,13 @@ class GraphRewriter:
         return self.emit(origin, "Constant", [], value=numpy_helper.from_array(value))
 
     def convert_operands(self, node: NodeProto) -> None:
-        """Casts shapes, indices and conditions of other types, and integers of mixed widths."""
+        """Casts operands to the one type that ONNX allows, and mixed integers to one width."""
         groups: dict[_Formal, list[int]] = defaultdict(list)
         for index, formal in self._described(node, "inputs", node.input):
             groups[formal].append(index)
         for formal, indices in groups.items():
             found = {self.dtypes.get(node.input[index], _UNKNOWN) for index in indices}
-            if len(formal.allowed) == 1 and formal.allowed <= {_INT64, _BOOL}:
+            if len(formal.allowed) == 1 and _UNKNOWN not in formal.allowed:
                 (wanted,) = formal.allowed
             elif formal.allowed == _INDICES:
                 agree = len(found) == 1 and found <= formal.allowed
