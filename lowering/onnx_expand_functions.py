@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from .graphcore_types import result_types
 from .onnx_rules import has_rule
 
 
@@ -19,4 +20,4 @@ class OnnxExpandFunctions(ModulePass):
         # Imported late, so that listing the passes does not load `onnx`.
         from ..passes.onnx_sweep import Sweep
 
-        Sweep(should_expand=lambda candidate: not has_rule(candidate)).run(op)
+        Sweep(lambda candidate: not has_rule(candidate), result_types).run(op)

@@ -1,26 +1,21 @@
-"""Reads and types the nodes of PopART's domain, `ai.graphcore`."""
+"""Reads the nodes of PopART's domain, `ai.graphcore`."""
 
 import warnings
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from onnx import NodeProto, TypeProto
 from xdsl.dialects.builtin import DictionaryAttr
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects.attributes import DTypeAttr, Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
-from ..dialects.onnx import UNKNOWN, GraphcoreOp, YieldOp
-from ..dialects.types import is_static, spec_of, tensor_type
+from ..dialects.onnx import UNKNOWN, GraphcoreOp
 from ..errors import CompileWarning
-from ..lowering.onnx_rules.graphcore import MEANINGS, result_specs
 from .call import Call
 from .popart_attributes import warn_of_ignored
-from .tensors import export_type, import_type
 from .upgrade import emit_upgraded
 
 DOMAIN = GraphcoreOp.DOMAIN
@@ -35,45 +30,12 @@ _PLANNER_HINTS = ("planType", "perConvReservedTiles", "cycleBackOff")
 
 def is_known(domain: str, op_type: str) -> bool:
     """The domain's other nodes are custom ops."""
-    return domain == DOMAIN and (op_type in MEANINGS or op_type in _READERS)
+    return domain == DOMAIN and (op_type in GraphcoreOp.OP_TYPES or op_type in _READERS)
 
 
 def add_node(call: Call) -> Sequence[SSAValue | None]:
     """For a node that `is_known`, or a MatMul or Conv that has hints among its attributes."""
     return _READERS.get(call.op_type, _add_op)(call)
-
-
-def result_types(op: GraphcoreOp) -> list[Attribute]:
-    if not op.results or not all(map(is_static, op.operand_types)):
-        return list(op.result_types)
-    operands = [value and spec_of(value) for value in op.node_inputs]
-    specs = result_specs(op.op_type.data, operands, op.node_attributes, len(op.results))
-    return [tensor_type(*spec) for spec in specs]
-
-
-def infer_types(node: NodeProto, input_types: Sequence[TypeProto | None]) -> list[TypeProto]:
-    """The type of each output, given one for each of `node.input`. It is empty where unknown."""
-    # Imported late, as both read this module.
-    from ..passes.onnx_sweep import Sweep
-    from .importer import Importer
-
-    unknown = [TypeProto() for _ in node.output]
-    if node.op_type == "Call":
-        declared = [info.type for attribute in node.attribute for info in attribute.g.output]
-        return [*declared, *unknown][: len(unknown)]
-    names = [name for name in node.input if name]
-    if len(input_types) == len(node.input):
-        input_types = [type for name, type in zip(node.input, input_types, strict=True) if name]
-    types = {n: import_type(t or TypeProto()) for n, t in zip(names, input_types, strict=True)}
-    block = Block(arg_types=list(types.values()))
-    values = ChainMap[str, SSAValue | None](dict(zip(types, block.args, strict=True)))
-    with warnings.catch_warnings(action="ignore"):
-        Importer({DOMAIN: 1}).add_nodes([node], values, block)
-    results = [values.get(name) for name in node.output]
-    block.add_op(end := YieldOp.make([value for value in results if value is not None]))
-    Sweep().visit(block)
-    found = (value.type for value in end.operands)
-    return [TypeProto() if value is None else export_type(next(found)) for value in results]
 
 
 def _held(value: Any) -> Attribute:

@@ -4,10 +4,10 @@ Types decide what folds, and folded values decide types. Both flow forward, so o
 in order settles them. What replaces an op is visited next.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
@@ -17,7 +17,6 @@ from ..dialects.onnx import UNKNOWN, OnnxOp
 from ..dialects.onnx.types import contradicts
 from ..dialects.types import is_static
 from ..errors import InvalidInputError
-from ..onnx_io import graphcore
 from ..onnx_io.functions import expand_function
 from ..onnx_io.inference import Inference
 from .onnx_constants import Constants
@@ -28,7 +27,13 @@ from .rewriting import blamed_on, replace_op
 
 
 class Sweep:
-    def __init__(self, should_expand: Callable[[OnnxOp], bool] | None = None) -> None:
+    def __init__(
+        self,
+        should_expand: Callable[[OnnxOp], bool] | None = None,
+        graphcore_types: Callable[[onnx.GraphcoreOp], Sequence[Attribute]] | None = None,
+    ) -> None:
+        """Without `graphcore_types`, the results of those ops stay as they are."""
+        self._graphcore_types = graphcore_types
         self._should_expand = should_expand
         self._inference = Inference()
         self._constants = Constants()
@@ -95,7 +100,7 @@ class Sweep:
         if isinstance(op, onnx.CustomOp):
             types = custom_result_types(op)
         elif isinstance(op, onnx.GraphcoreOp):
-            types = graphcore.result_types(op)
+            types = self._graphcore_types(op) if self._graphcore_types else op.result_types
         elif isinstance(op, host.RegionOp) or op.regions:
             types = infer_through_regions(op, visit)
         else:

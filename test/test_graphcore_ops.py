@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ipuc
-from ipuc.onnx_io.graphcore import infer_types
+from ipuc.lowering.graphcore_types import infer_types
 from ipuc.onnx_io.tensors import import_tensor
 
 RANDOM = np.random.default_rng(0)

@@ -93,11 +93,11 @@ def test_a_scan_output_of_open_length_sends_the_loop_to_the_host():
 
 
 def test_a_loop_stays_on_the_tiles_around_an_op_for_the_host():
-    more = [GOES_ON, node("Det", "w", "d"), node("Div", "w d", "u")]
+    more = [GOES_ON, node("Cast", "w", "d", to=11), node("Cast", "d", "u", to=1)]
     inputs = {"x": normal(2, 2), "n": np.array(3)}
     model = make_model(
         [node("Loop", ["n", "", "x"], "y", body=counting_body("again u", *more))], inputs
     )
-    with pytest.warns(ipuc.CompileWarning, match="Det"):
+    with pytest.warns(ipuc.CompileWarning, match="Cast"):
         executable = check_model(model, inputs, 1e-4, host_fallback=True)
-    assert [op["op"] for op in executable.report()["host_ops"]] == ["Det"]
+    assert [op["op"] for op in executable.report()["host_ops"]] == ["Cast", "Cast"]

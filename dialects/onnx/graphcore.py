@@ -17,6 +17,17 @@ class GraphcoreOp(OnnxOp):
     name = "onnx.graphcore"
     OP_TYPE: ClassVar[str] = "Graphcore"
     DOMAIN: ClassVar[str] = "ai.graphcore"
+    OP_TYPES: ClassVar[frozenset[str]] = frozenset(
+        """
+        Atan2 BatchNormalization BitwiseAnd BitwiseNot BitwiseOr BitwiseXnor BitwiseXor Bucketize
+        Conv CopyVarUpdate Detach DynamicAdd DynamicSlice DynamicUpdate DynamicZero Expm1 Fmod
+        Gelu GeluErf GroupNormalization GroupedGather IdentityLoss IncrementMod Init L1 LSTM Log1p
+        MatMul MultiConv NearbyInt Nll Nop NormalizeImage ReduceMedian Remainder
+        ReplicatedAllReduce ReplicatedReduceScatter Reshape Reverse Round Scale ScaledAdd
+        ScatterReduce SequenceSlice ShapedDropout Slice Sort Subsample Swish TensorRemap
+        """.split()  # noqa: SIM905
+    )
+    """These run on the tiles."""
     HOST_EFFECTS: ClassVar[tuple[str, ...]] = ("Abort", "PrintTensor")
     """These have no results, and run on the host."""
 

@@ -1,6 +1,7 @@
 """`popart.Builder`, which writes an ordinary ONNX model one op at a time."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, external_data_helper, helper, numpy_helper
 
+from ...errors import CompileWarning
 from .builder_attributes import NodeTagger
-from .enums import CommGroupType, ReplicatedStreamMode
+from .enums import CommGroupType, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from .errors import popart_exception
 from .graph import GRAPHCORE, Graph, ids_of, tensor_of
 from .graphcore_builder import AiGraphcore
@@ -81,6 +83,10 @@ class Builder(NodeTagger):
             settings = rest.pop()
         info = rest[0] if len(rest) == 1 and isinstance(rest[0], TensorInfo) else TensorInfo(*rest)
         id = self.graph.add_input(self._new_id(debugContext, "input"), onnx_type(info))
+        usual = TileSet.Compute, ExchangeStrategy.JustInTime
+        if settings and (settings.tileSet(), settings.exchangeStrategy()) != usual:
+            message = f"the tile set and the exchange strategy of {id!r} have no effect here"
+            warnings.warn(message, CompileWarning, stacklevel=2)
         if settings and settings.replicatedStreamMode() is ReplicatedStreamMode.Broadcast:
             self.graph.proto.input[-1].metadata_props.add(key=STREAM_MODE, value="Broadcast")
         return id

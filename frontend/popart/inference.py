@@ -61,7 +61,7 @@ def infer_outputs(
 
 
 def _infer_graphcore(node: NodeProto, operands: list[TypeProto]) -> list[TypeProto]:
-    from ...onnx_io.graphcore import infer_types
+    from ...lowering.graphcore_types import infer_types
 
     return list(infer_types(node, operands))
 

@@ -23,6 +23,7 @@ def meaning(*op_types: str) -> Callable[[_Function], _Function]:
     """Registers a rule. One that has a keyword `graph` is given the builder."""
 
     def register(function: _Function) -> _Function:
+        assert onnx.GraphcoreOp.OP_TYPES.issuperset(op_types)
         MEANINGS.update(dict.fromkeys(op_types, function))
         return function
 
