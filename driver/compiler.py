@@ -47,6 +47,7 @@ def compile(model: Source, **options: Any) -> Executable:
     outputs: names of inner tensors to return beside the model's outputs.
     target: "mk1", "mk2" (the default), "bow", "c600", a TOML file or a `Target`.
     tiles: use only this many of the target's tiles.
+    precision: "float16" converts a float32 model; its inputs and outputs keep their types.
     partials: "float32" or "float16", the type in which float16 products are summed.
     half_partials: names of nodes that sum in float16, whatever `partials` says.
     memory_share: the share of a tile for one op's temporaries; lowered if the model won't fit.

@@ -71,7 +71,10 @@ class Executable:
         return dict(self._program.streams)
 
     def run(
-        self, inputs: Mapping[str, Any] | None = None, checked: bool = False
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        checked: bool = False,
+        check_overflow: bool = False,
     ) -> dict[str, Array]:
         """Computes the outputs, as arrays that the caller owns.
 
@@ -79,7 +82,8 @@ class Executable:
         to a stream is returned likewise. Parameters keep their new values for the next run.
 
         A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
-        layout, address or lifetime shows in its result.
+        layout, address or lifetime shows in its result. With `check_overflow`, the first node that
+        makes an infinity or a NaN of finite operands stops the run, and the error names it.
         """
         if not isinstance(cast(object, inputs), Mapping | None):
             keys = [*self.inputs, *self.streams, *self.host_inputs]
@@ -91,7 +95,7 @@ class Executable:
         for_tiles = {name: value for name, value in given.items() if name not in for_host}
         values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams)
         values |= {name: conform_host(name, given[name], type) for name, type in for_host.items()}
-        return self._program.run(values, checked)
+        return self._program.run(values, checked, check_overflow)
 
     def weights(self) -> dict[str, Array]:
         """The present value of each of the model's parameters, as arrays that the caller owns."""

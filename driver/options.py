@@ -179,6 +179,16 @@ class Options:
             "--tiles", "Use only this many tiles.", partial(_integer, minimum=1), int, "N"
         ),
     )
+    precision: str = field(
+        default="float32",
+        metadata=_declare(
+            "--precision",
+            "float16 converts a float32 model, and keeps its inputs and outputs as they are.",
+            _one_of("float32", "float16"),
+            metavar="float32|float16",
+            phase="ipu",
+        ),
+    )
     partials: str = field(
         default="float32",
         metadata=_declare(

@@ -25,7 +25,7 @@ def execute(calls: Sequence[Call], slots: Slots) -> None:
     for op, function, reads, writes, frees in calls:
         try:
             result = function(*[slots[slot] for slot in reads])
-        except IndexError as error:
+        except (IndexError, OverflowError) as error:
             raise failure(op, error) from None
         if len(writes) == 1:
             slots[writes[0]] = result

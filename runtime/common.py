@@ -48,6 +48,6 @@ def as_results(results: Array | Sequence[Array]) -> Sequence[Array]:
     return (results,) if isinstance(results, np.ndarray) else results
 
 
-def failure(op: Operation, error: IndexError) -> ExecutionError:
+def failure(op: Operation, error: Exception) -> ExecutionError:
     """A vertex raises IndexError for bad data; this says where."""
     return ExecutionError(f"{node_of(op)}: {error}")

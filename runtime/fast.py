@@ -23,6 +23,7 @@ from ..target.dtypes import Array
 from .calls import Body, Call, Slots, branch, copy, execute, invoke, loop, unwrap
 from .common import Assembler
 from .host import Host
+from .overflow import watching
 from .ownership import Ownership
 
 _HEAP_BYTES = 31 << 20
@@ -56,7 +57,8 @@ class FastProgram:
     _SLOTS, _HOST = 0, 1
     """The slots that hold the list of slots, for the calls that run a region, and the host."""
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, check_overflow: bool = False) -> None:
+        self._watches = check_overflow
         self._initial: Slots = [None, None]
         self._slot: dict[SSAValue, int] = {}
         self._read: set[int] = set()
@@ -117,7 +119,7 @@ class FastProgram:
         arguments = [self._initial[slot] for slot in call.reads]
         try:
             results = call.function(*arguments)
-        except IndexError:
+        except (IndexError, OverflowError):
             return False
         for slot, value in zip(
             call.writes, results if len(call.writes) > 1 else [results], strict=True
@@ -183,7 +185,7 @@ class FastProgram:
             return self._call(op, _same)
         for number, (operand, layout) in enumerate(zip(op.operands, operands, strict=True)):
             suits = layout.spec == results[0].spec and owners.can_overwrite(operand)
-            if suits and (overwriter := codelet.overwriter(number)):
+            if suits and not self._watches and (overwriter := codelet.overwriter(number)):
                 return self._fresh(self._call(op, overwriter), owners)
         site = Site(
             shapes=tuple(layout.whole_shape for layout in results),
@@ -195,6 +197,8 @@ class FastProgram:
         if specialised := codelet.specialise(site, constants):
             reads = tuple(slot for slot in call.reads if self._initial[slot] is None)
             call = call._replace(function=specialised, reads=reads)
+        if self._watches:
+            call = call._replace(function=watching(op, call.function))
         return self._fresh(call, owners)
 
     def _fresh(self, call: Call, owners: Ownership) -> Call:

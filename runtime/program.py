@@ -71,15 +71,23 @@ class Program:
     def _fast(self) -> FastProgram:
         return FastProgram(self.module)
 
-    def run(self, inputs: Mapping[str, Array], checked: bool = False) -> dict[str, Array]:
+    @cached_property
+    def _watched(self) -> FastProgram:
+        return FastProgram(self.module, check_overflow=True)
+
+    def run(
+        self, inputs: Mapping[str, Array], checked: bool = False, check_overflow: bool = False
+    ) -> dict[str, Array]:
         """`inputs` must match `self.inputs` and `self.streams`. The caller owns the results."""
         # Overflow and NaN are results, as on the device; and padding holds NaN.
         with self._lock if self._changes_state else nullcontext(), np.errstate(all="ignore"):
+            if check_overflow and checked:  # padding holds NaN there, so a fast run looks first
+                self._watched.run(Host(inputs, self.state, self._buffers))
             host = Host(inputs, self.state, self._buffers)
             if checked:
                 CheckedRun(self.module, host).run()
             else:
-                self._fast.run(host)
+                (self._watched if check_overflow else self._fast).run(host)
             if self._changes_state:
                 self.state = host.state
         streams = {
