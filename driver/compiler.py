@@ -124,7 +124,7 @@ def _run(
             step.run(module, options, hook)
         except Error as error:
             if absent := absent_passes(step, options):
-                error.args = (f"{error}\nThe pipeline may not finish without {', '.join(absent)}.",)
+                error.args = (f"{error}\n(This pipeline runs without {', '.join(absent)}.)",)
             raise
         if isinstance(step, PhaseEnd):
             snapshots[step.phase.name] = module if step.phase is PHASES[-1] else module.clone()

@@ -75,7 +75,7 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
             raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
         dtype = dtype_from_onnx(tensor.data_type)
         if tensor.data_location != TensorProto.EXTERNAL:
-            packed = _packed_by_popart(tensor, dtype)
+            packed = packed_by_popart(tensor, dtype)
             return numpy_helper.to_array(tensor) if packed is None else packed
         if on_tiles(dtype):
             size = math.prod(tensor.dims) * dtype.itemsize
@@ -87,7 +87,7 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
         raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
 
 
-def _packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
+def packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
     """PopART fills the words of a wider field with raw bytes, so it has fewer than elements."""
     if tensor.data_type not in _PACKED_TYPES:
         return None

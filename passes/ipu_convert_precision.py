@@ -70,7 +70,8 @@ class _Conversion:
 
     def _in_half(self, op: ipu.IpuOp) -> None:
         operands = [self._half(x, op) if is_single(x) else x for x in op.operands]
-        settings = op.settings() | ({"plan": None} if isinstance(op, ipu.ProductOp) else {})
+        settings = op.settings()
+        settings.pop("plan", None)  # it was made for float32
         if isinstance(op, ipu.PadOp):
             settings["fill"] = _tamed(op.fill.array, is_bound=True).astype(FLOAT16)
         graph = GraphBuilder.before(op)

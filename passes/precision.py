@@ -90,7 +90,7 @@ class PrecisionPlan:
         self.narrowed: set[SSAValue] = set()
         """The results that are computed in float32 and then stored in float16."""
         self._roles: dict[SSAValue, Role] = {}
-        ops = [op for op in root.walk() if isinstance(op, _CONVERTIBLE)]
+        ops: list[Operation] = [op for op in root.walk() if isinstance(op, _CONVERTIBLE)]
         self._delicate = self._find_delicate(ops)
         for op in ops:
             self._decide(op)

@@ -111,7 +111,7 @@ def test_without_a_pass_the_result_is_right_or_the_error_names_it(name):
     try:
         check_model(MODEL, INPUTS, pipeline=ipuc.pipeline().without(name))
     except ipuc.Error as error:
-        assert f"may not finish without {name}" in str(error)
+        assert f"pipeline runs without {name}" in str(error)
     else:
         assert name not in ("onnx-to-ipu", "ipu-to-vertex", "vertex-allocate")
 

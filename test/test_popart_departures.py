@@ -123,3 +123,15 @@ def test_the_given_model_is_left_as_it_was():
     model = onnx.load_from_string(before := script.builder.getModelProto())
     assert with_popart_meaning(model) != model
     assert model.SerializeToString() == before
+
+
+def test_shaped_dropout_is_the_identity_in_inference():
+    builder, x = popart.Builder(), np.arange(1, 41, dtype=np.float32).reshape(4, 10)
+    source = builder.addInputTensor(popart.TensorInfo(x))
+    result = builder.aiGraphcore.shapeddropout([source], [4, 1], 0.5)
+    device = popart.DeviceManager().createCpuDevice()
+    session = popart.InferenceSession(builder.getModelProto(), popart.DataFlow(1, [result]), device)
+    session.prepareDevice()
+    anchors = session.initAnchorArrays()
+    session.run(popart.PyStepIO({source: x}, anchors))
+    np.testing.assert_array_equal(anchors[result], x)

@@ -48,6 +48,8 @@ def _rewrite(rewriter: GraphRewriter) -> None:
             rewriter.convert_operands(node)
             _RULES.get(node.op_type, GraphRewriter.keep)(rewriter, node)
         else:
+            if node.op_type == "ShapedDropout" and not rewriter.training:
+                set_attribute(node, "ratio", 0.0)
             rewriter.keep(node)
     rewriter.finish()
     _forget_result_types(graph)

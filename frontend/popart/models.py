@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper, numpy_helper
 
+from ...onnx_io.tensors import packed_by_popart
 from .errors import popart_exception
 
 
@@ -53,13 +53,7 @@ def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 def _unpack(tensor: TensorProto) -> None:
     """PopART packs several narrow elements into each word of a field. ONNX gives each a word."""
-    count = int(np.prod(tensor.dims))
-    for field, word in (("int32_data", "<i4"), ("uint64_data", "<u8")):
-        words = getattr(tensor, field)
-        if not 0 < len(words) < count or tensor.data_type > TensorProto.BFLOAT16:
-            continue
-        size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        data = np.array(words, word).tobytes()
-        if len(data) >= size:
-            tensor.ClearField(field)
-            tensor.raw_data = data[:size]
+    if tensor.int32_data or tensor.uint64_data:
+        array = packed_by_popart(tensor, helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        if array is not None:
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))

@@ -1,22 +1,22 @@
 // RUN: ipuc-opt %s --split-input-file -p onnx-place 2>/dev/null | filecheck %s
 
-// Det and the second Det cannot share a region: the Mul between them would make a cycle.
+// The two Binarizers cannot share a region: the Mul between them would make a cycle.
 // The independent NonZero joins the first, though it stands last.
 %x = onnx.input {tensor = "x"} : tensor<2x2xf32>
-%a = onnx.Det %x : tensor<f32>
+%a = onnx.Binarizer %x : tensor<2x2xf32>
 %b = onnx.Mul %x, %a : tensor<2x2xf32>
-%c = onnx.Det %b : tensor<f32>
+%c = onnx.Binarizer %b : tensor<2x2xf32>
 %d = onnx.NonZero %x : tensor<2x?xi64>
 onnx.output %c {tensor = "c"}
 onnx.output %d {tensor = "d"}
 // CHECK:      %[[X:.*]] = onnx.input
 // CHECK-NEXT: host.region %[[X]] {label = "host_0"}
-// CHECK:        onnx.Det {{.*}}host.reason
+// CHECK:        onnx.Binarizer {{.*}}host.reason
 // CHECK-NEXT:   onnx.NonZero
 // CHECK-NEXT:   host.yield
 // CHECK:      %[[B:.*]] = onnx.Mul
 // CHECK-NEXT: host.region %[[B]] {label = "host_1"}
-// CHECK:        onnx.Det
+// CHECK:        onnx.Binarizer
 // CHECK-NOT:  host.region
 // CHECK:      onnx.output {{.*}}"c"
 // CHECK-NEXT: onnx.output {{.*}}"d"
