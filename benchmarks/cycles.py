@@ -32,8 +32,11 @@ MATMUL_TFLOPS = {
 }
 """By type and m, for [m, m] x [m, n] on a Bow, with n from `COLUMNS`."""
 
-RESNET_SAMPLES_PER_SECOND = {"float32": {1: 1796, 2: 2356, 4: 2957, 8: 3377, 16: 3903}}
-"""By type and batch size, on a C600."""
+RESNET_SAMPLES_PER_SECOND = {
+    "float32": {1: 1796, 2: 2356, 4: 2957, 8: 3377, 16: 3903},
+    "float16": {1: 3653, 2: 5466, 4: 7438, 8: 9805, 16: 11825, 32: 14240, 64: 16084},
+}
+"""By type and batch size, on a C600. The float16 runs have half partials."""
 
 
 def print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
@@ -82,7 +85,9 @@ def print_resnet(model: Path) -> None:
     rows = []
     for dtype, by_batch in RESNET_SAMPLES_PER_SECOND.items():
         for batch, rate in by_batch.items():
-            report = ipuc.compile(model, dims={"batch": batch}, target=C600).report()
+            report = ipuc.compile(
+                model, dims={"batch": batch}, target=C600, precision=dtype, partials=dtype
+            ).report()
             estimate, measured = report["cycles"]["total"], round(C600.clock_hz * batch / rate)
             error = f"{estimate / measured - 1:+.0%}"
             rows.append([f"{dtype}, {batch}", f"{measured:,}", f"{estimate:,}", error])

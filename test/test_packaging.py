@@ -64,6 +64,6 @@ def test_the_commands_import_little(code, unwanted):
 
 def test_the_python_example_of_the_readme_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    (example,) = re.findall(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
+    example, *_ = re.findall(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
     exec(example, {})
     assert "True" in capsys.readouterr().out

@@ -55,12 +55,12 @@ def test_without_fallback_one_error_lists_the_culprits():
 
 
 def test_a_rule_that_refuses_its_attributes_sends_the_op_to_the_host():
-    inputs = {"x": np.ones(1000, np.float32)}
-    drop = node("Dropout", "x ratio training", "y", "drop")
-    model = make_model([drop], inputs, ratio=np.float32(0.5), training=np.array(True))
-    with pytest.warns(ipuc.CompileWarning, match="training mode"):
+    inputs = {"x": np.array([0, 4 << 26], np.int32)}
+    resize = node("Resize", ["x", "", "scales"], "y", mode="linear")
+    model = make_model([resize], inputs, scales=np.float32([2]))
+    with pytest.warns(ipuc.CompileWarning, match="interpolating int32"):
         executable = ipuc.compile(model)
-    assert set(executable.run(inputs)["y"].tolist()) == {0, 2}
+    assert executable.run(inputs)["y"].tolist() == [0, 1 << 26, 3 << 26, 4 << 26]
 
 
 @pytest.mark.parametrize("op", ["Tanh", "MeanVarianceNormalization"])

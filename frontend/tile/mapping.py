@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...errors import InvalidInputError
+from ...errors import ExecutionError, InvalidInputError
 from ...target.dtypes import INT32, Array
 from .. import ops
 from ..trace import Tracer, current_trace
@@ -43,8 +43,12 @@ def _on_numpy(
 
     if current_trace() is None:
         return all_tiles(*operands)
-    # One shard of zeros shows the types of the results.
-    samples = map(np.asarray, one_tile(*(np.zeros(x.shape[1:], x.dtype) for x in operands)))
+    # One shard shows the types of the results. Zero is a safe index, and one a safe divisor.
+    try:
+        made = one_tile(*(np.zeros(x.shape[1:], x.dtype) for x in operands))
+    except ExecutionError:
+        made = one_tile(*(np.ones(x.shape[1:], x.dtype) for x in operands))
+    samples = map(np.asarray, made)
     returns = [np.broadcast_to(sample, (count, *sample.shape)) for sample in samples]
     all_tiles.__name__ = primitive.name
     return cast(Sequence[Any], ops.callback(all_tiles, *operands, returns=returns))
