@@ -23,14 +23,18 @@ class Comparison(NamedTuple):
     verdict: str
 
 
+def load_reference(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
+    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
+        raise InvalidInputError(f"cannot read the reference model {path}: {error}") from None
+
+
 def reference_outputs(
     path: Path, inputs: Mapping[str, Any], names: Sequence[str]
 ) -> tuple[str, dict[str, Any]]:
     """The engine's name, and what it computes for the tensors `names`."""
-    try:
-        model = onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
-    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
-        raise InvalidInputError(f"cannot read the reference model {path}: {error}") from None
+    model = load_reference(path)
     declared = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
     engines = [("ONNX's reference evaluator", _evaluator)]
@@ -58,7 +62,10 @@ def _evaluator(model: onnx.ModelProto) -> Any:
 
 
 def compare(
-    actual: Array | None, expected: Array | None, tolerance: float | None = None
+    actual: Array | None,
+    expected: Array | None,
+    tolerance: float | None = None,
+    precision: str = "float32",
 ) -> Comparison:
     """Integers must be equal. Floats may differ by a share of the largest expected value."""
     if actual is None or expected is None:
@@ -68,7 +75,8 @@ def compare(
     if kind(actual.dtype) != "f":
         wrong = np.count_nonzero(actual != expected)
         return Comparison(not wrong, f"{wrong} of {actual.size} differ" if wrong else "equal")
-    allowed = _TOLERANCES.get(actual.itemsize, 1e-4) if tolerance is None else tolerance
+    narrowest = min(actual.itemsize, np.dtype(precision).itemsize)
+    allowed = _TOLERANCES.get(narrowest, 1e-4) if tolerance is None else tolerance
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):

@@ -50,3 +50,13 @@ def write_text(text: str, output: Path | None) -> None:
 
 def write_module(module: ModuleOp, output: Path | None, stem: str) -> None:
     write_text(format_module(module, store_weights([module], output, stem)), output)
+
+
+def dump_module(module: ModuleOp, output: Path) -> None:
+    """Dumps in one folder share a side file for as long as their weights are the same."""
+    name = None
+    if blobs := [blob for blob in side_file.large_blobs(module) if blob.is_bound]:
+        name = side_file.fingerprint(blobs) + side_file.SUFFIX
+        if not (path := output.with_name(name)).exists():
+            side_file.write(blobs, path)
+    write_text(format_module(module, name), output)

@@ -1,6 +1,6 @@
 """The `ipuc` command. Each subcommand imports what it needs itself, so that --help is quick."""
 
-import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,12 @@ import click
 
 from ..driver.options import Options
 from ..driver.target_file import find_target, format_target
-from ..errors import InvalidInputError, OutOfMemoryError
+from ..errors import InvalidInputError
 from ..report import text
+from ..report.plain import plain
 from .command import Command
 from .flags import compile_flags
+from .watch import Watch, watch_flags
 
 _PATH = click.Path(path_type=Path, readable=False)
 _model = click.argument("model", type=_PATH)
@@ -31,20 +33,26 @@ def main() -> None:
 @_model
 @click.option("--emit", type=click.Choice(["onnx", "ipu", "vertex"]), help="Print this level's IR.")
 @click.option("-o", "--output", type=_PATH, help="Write the IR to this file.")
+@watch_flags
 @compile_flags
-def compile_command(model: Path, emit: str | None, output: Path | None, **flags: Any) -> None:
+def compile_command(
+    model: Path, emit: str | None, output: Path | None, watch: Watch, **flags: Any
+) -> None:
     """Compiles MODEL, and says whether it fits and what it costs."""
     if emit is None and output is not None:
         raise click.UsageError("-o writes IR, so it needs --emit")
-    from ..driver.compiler import compile, lower
+    from ..driver.compiler import compile_module, lower
     from ..driver.source import load_module
     from .ir_output import write_module
 
-    if emit is None:
-        click.echo(text.summary(compile(model, **flags).report()))
-        return
     options = Options.of(flags)
-    snapshots = lower(load_module(model, options), options, until=emit)
+    if emit is None:
+        with watch.compiling(model.name, options) as hook:
+            report = compile_module(load_module(model, options), options, hook).report()
+        click.echo(text.summary(report))
+        return
+    with watch.compiling(model.name, options) as hook:
+        snapshots = lower(load_module(model, options), options, emit, hook)
     if emit not in snapshots:
         raise InvalidInputError(f"{model} is already past the {emit} phase")
     write_module(snapshots[emit], output, model.stem)
@@ -70,13 +78,15 @@ def compile_command(model: Path, emit: str | None, output: Path | None, **flags:
 )
 @click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
 @click.option("--checked", is_flag=True, help="Simulate each tile's memory, which is slower.")
+@click.option("--check-overflow", is_flag=True, help="Stop at the first node that overflows.")
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
 @click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is IR.")
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
-    help="For --compare, as a share of the largest value. Default: 1e-4 for float32.",
+    help="For --compare, as a share of the largest value. Default: 1e-4, or 2e-2 in float16.",
 )
+@watch_flags
 @compile_flags
 def run_command(
     model: Path,
@@ -85,9 +95,11 @@ def run_command(
     stream_items: int,
     output: Path | None,
     checked: bool,
+    check_overflow: bool,
     compare: bool,
     reference: Path | None,
     tolerance: float | None,
+    watch: Watch,
     **flags: Any,
 ) -> None:
     """Compiles MODEL and runs it."""
@@ -98,35 +110,80 @@ def run_command(
     reference = reference or (model if compare else None)
     if reference is not None and is_ir_file(reference):
         raise click.UsageError("to compare IR, name its ONNX model with --reference")
-    executable, inputs = run.prepare(
-        model, Options.of(flags), input_files, random_inputs, stream_items
-    )
-    outputs = executable.run(inputs, checked)
+    options = Options.of(flags)
+    with watch.compiling(model.name, options) as hook:
+        executable, inputs = run.prepare(
+            model, options, input_files, random_inputs, stream_items, hook
+        )
+    outputs = executable.run(inputs, checked, check_overflow)
     if output is not None:
         write_outputs(outputs, output)
     run.show(outputs, values=output is None and reference is None)
-    if reference and not run.agrees_with_reference(reference, inputs, outputs, tolerance):
+    if reference is None:
+        return
+    if differing := run.differing_outputs(reference, inputs, outputs, tolerance, options.precision):
+        if is_ir_file(model):
+            click.echo(
+                "to find the first node to depart, run the ONNX model: IR has no tensor names"
+            )
+        else:
+            from .departure import Search
+
+            rerun = partial(run.rerun, model, inputs, checked)
+            search = Search(model, reference, inputs, options, tolerance, rerun)
+            click.echo(plain(search.first_departure(differing)))
         raise SystemExit(1)
+
+
+def _read_sweep(
+    _: click.Context, __: click.Parameter, given: str | None
+) -> tuple[str, list[int]] | None:
+    if given is None:
+        return None
+    name, _equals, listed = given.rpartition("=")
+    values = [part.strip() for part in listed.split(",")]
+    if not name or not all(v.isdecimal() and len(v) < 19 and int(v) > 0 for v in values):
+        raise click.BadParameter(f"expected positive sizes, as in batch=1,2,4, not {given!r}")
+    return name, list(dict.fromkeys(map(int, values)))
 
 
 @main.command("report", cls=Command)
 @_model
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
+@click.option("--html", type=_PATH, metavar="FILE", help="Write the report as one web page.")
+@click.option(
+    "--sweep",
+    metavar="NAME=1,2,4",
+    callback=_read_sweep,
+    help="A row for each value of a dimension. `batch` also names the inputs' open first one.",
+)
+@click.option(
+    "--against",
+    metavar="OTHER",
+    help='Set another program beside this one: a model, flags such as "--tiles 64", or both.',
+)
+@watch_flags
 @compile_flags
-def report_command(model: Path, as_json: bool, **flags: Any) -> None:
-    """Shows the memory and the estimated cycles of MODEL, even if it does not fit."""
-    from ..driver.compiler import compile
+def report_command(
+    model: Path,
+    as_json: bool,
+    html: Path | None,
+    sweep: tuple[str, list[int]] | None,
+    against: str | None,
+    watch: Watch,
+    **flags: Any,
+) -> None:
+    """Shows the memory and the estimated speed of MODEL, even if it does not fit."""
+    if sum(choice is not None for choice in (html, sweep, against)) > 1:
+        raise click.UsageError("give only one of --html, --sweep and --against")
+    from . import report
 
-    try:
-        report = compile(model, **flags).report()
-    except OutOfMemoryError as error:
-        report = error.report
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-        return
-    click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
-    if not report["memory"]["fits"]:
-        click.echo(f"\n{text.explain_overflow(report)}")
+    if against is not None:
+        report.show_against(model, flags, watch, as_json, against)
+    elif sweep is not None:
+        report.show_sweep(model, Options.of(flags), watch, as_json, *sweep)
+    else:
+        report.show_one(model, Options.of(flags), watch, as_json, html)
 
 
 @main.command("passes", cls=Command)

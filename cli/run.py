@@ -1,6 +1,8 @@
 """What `ipuc run` does."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,24 @@ from ..dialects.types import Spec
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
+from ..driver.pipeline import Hook
 from ..driver.source import load_module, port_names, stream_names
 from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError
 from ..report.plain import plain
 from .tensor_files import flatten, from_file, random_inputs, random_value, read_inputs
+from .watch import Watch
 
 _SHOWN_ELEMENTS = 24
 
 
 def prepare(
-    model: Path, options: Options, input_files: Sequence[str], draw: bool, stream_items: int
+    model: Path,
+    options: Options,
+    input_files: Sequence[str],
+    draw: bool,
+    stream_items: int,
+    hook: Hook,
 ) -> tuple[Executable, dict[str, Any]]:
     """Compiles for the inputs in the files. With `draw`, the other inputs are random."""
     module = load_module(model, options)
@@ -34,7 +43,7 @@ def prepare(
         )
     given = read_inputs(input_files, names)
     check_names(given, names, complete=not draw)
-    executable = Specialiser(module, options).executable_for(given)
+    executable = Specialiser(module, options, hook).executable_for(given)
     specs = executable.inputs | {
         name: Spec((stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
@@ -61,16 +70,36 @@ def show(outputs: Mapping[str, Any], values: bool) -> None:
             click.echo(np.array2string(array, 100, threshold=_SHOWN_ELEMENTS, edgeitems=edge))
 
 
-def agrees_with_reference(
-    model: Path, inputs: Mapping[str, Any], outputs: Mapping[str, Any], tolerance: float | None
-) -> bool:
+def differing_outputs(
+    reference: Path,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    tolerance: float | None,
+    precision: str,
+) -> list[str]:
+    """Prints a verdict for each output."""
     from .compare import compare, reference_outputs  # it imports onnx, which IR input need not
 
-    engine, expected = reference_outputs(model, inputs, list(outputs))
-    ours, theirs = flatten(outputs), flatten(expected)
-    results = {name: compare(ours.get(name), theirs.get(name), tolerance) for name in ours | theirs}
-    for name, (agrees, verdict) in results.items():
-        click.echo(
-            f"{plain(name)} {'agrees with' if agrees else 'DIFFERS from'} {engine}: {verdict}"
-        )
-    return all(result.agrees for result in results.values())
+    engine, expected = reference_outputs(reference, inputs, list(outputs))
+    differing: list[str] = []
+    for name, value in outputs.items():
+        ours, theirs = flatten({name: value}), flatten({name: expected[name]})
+        for part in ours | theirs:
+            agrees, verdict = compare(ours.get(part), theirs.get(part), tolerance, precision)
+            relation = "agrees with" if agrees else "DIFFERS from"
+            click.echo(f"{plain(part)} {relation} {engine}: {verdict}")
+            if not agrees:
+                differing.append(name)
+    return differing
+
+
+def rerun(
+    model: Path, inputs: Mapping[str, Any], checked: bool, options: Options
+) -> Mapping[str, Any]:
+    """Compiles again, without repeating the warnings and the dumps, and runs."""
+    options = replace(options, explain_inplace=False)
+    with warnings.catch_warnings(action="ignore"):
+        with Watch().compiling("looking for the first node to depart", options) as hook:
+            specialiser = Specialiser(load_module(model, options), options, hook)
+            executable = specialiser.executable_for(inputs)
+        return executable.run(inputs, checked)

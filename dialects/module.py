@@ -32,6 +32,11 @@ def set_phase(module: ModuleOp, phase: str) -> None:
     module.attributes[_PHASE] = StringAttr(phase)
 
 
+def printable(text: str) -> str:
+    """A model's text, quoted with escapes if a terminal would act on it."""
+    return text if text.isprintable() else repr(text)
+
+
 class Node(NamedTuple):
     """The part of the user's model that an op came from: `loc("name"("op"("scope")))`."""
 
@@ -45,7 +50,8 @@ class Node(NamedTuple):
         return NameLoc(StringAttr(self.name), NameLoc(StringAttr(self.op), inner))
 
     def __str__(self) -> str:
-        return f"node {self.name!r} ({self.op})" if self.name else self.op
+        op = printable(self.op)
+        return f"node {self.name!r} ({op})" if self.name else op
 
 
 def node_of(op: Operation) -> Node:

@@ -17,7 +17,7 @@ from .deciding_inputs import deciding_inputs
 from .executable import Executable
 from .inputs import conform_host
 from .options import Options
-from .pipeline import phases_done
+from .pipeline import Hook, no_hook, phases_done
 from .source import port_names
 
 CACHED_PROGRAMS = 8
@@ -26,9 +26,10 @@ CACHED_PROGRAMS = 8
 class Specialiser:
     """A model, and the programs that it has been compiled to most recently."""
 
-    def __init__(self, module: ModuleOp, options: Options) -> None:
+    def __init__(self, module: ModuleOp, options: Options, hook: Hook = no_hook) -> None:
         self._module = module
         self._options = options
+        self._hook = hook
         self._types = {
             op.tensor.data: op.result.type for op in module.ops if isinstance(op, InputOp)
         }
@@ -67,7 +68,7 @@ class Specialiser:
                 Rewriter.insert_op(constant, InsertPoint.after(op))
                 op.result.replace_all_uses_with(constant.output)
         options = replace(self._options, shapes=shapes | dict(self._options.shapes))
-        return compile_module(module, options)
+        return compile_module(module, options, self._hook)
 
 
 def _contents(array: Array) -> Hashable:

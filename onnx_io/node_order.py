@@ -8,11 +8,11 @@ from onnx import NodeProto
 from ..errors import InvalidInputError
 
 
-def _reads(node: NodeProto) -> set[str]:
+def tensors_read(node: NodeProto) -> set[str]:
     """The inputs, and what the node's subgraphs capture."""
     names = set(node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        inner = {info.name for info in graph.output}.union(*map(_reads, graph.node))
+        inner = {info.name for info in graph.output}.union(*map(tensors_read, graph.node))
         inner -= {name for child in graph.node for name in child.output}
         names |= inner - {item.name for item in (*graph.input, *graph.initializer)}
     return names - {""}
@@ -21,7 +21,9 @@ def _reads(node: NodeProto) -> set[str]:
 def in_dependency_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """Keeps an order that is already valid."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output}
-    waits_for = [{producer[name] for name in _reads(node) if name in producer} for node in nodes]
+    waits_for = [
+        {producer[name] for name in tensors_read(node) if name in producer} for node in nodes
+    ]
     readers: list[list[int]] = [[] for _ in nodes]
     for index, sources in enumerate(waits_for):
         for source in sources:

@@ -11,17 +11,21 @@ _LISTED = 5
 
 
 def summary(report: Report) -> str:
-    """The target, the fit and the cycles, in a few lines."""
+    """The target, the fit and the speed, in a few lines."""
     target, memory, cycles = report["target"], report["memory"], report["cycles"]
     peak, capacity = memory["peak_tile_bytes"], target["tile_bytes"]
-    microseconds = cycles["total"] / target["clock_hz"] * 1e6
+    time = report["time"]
     lines = [
         f"target  {plain(target['name'])}: {target['tiles']:,} tiles of {capacity:,} bytes "
         f"at {target['clock_hz'] / 1e9:g} GHz",
         f"memory  {'fits' if memory['fits'] else 'does not fit'}: {peak:,} bytes on the fullest "
         f"tile ({peak / capacity:.0%}), {memory['mean_tile_bytes']:,.0f} on average",
-        f"cycles  {cycles['total']:,} estimated ({microseconds:,.1f} us): "
+        f"cycles  {cycles['total']:,} estimated: "
         + ", ".join(f"{cycles[part]:,} {part}" for part in ("compute", "exchange", "sync")),
+        f"time    {duration(time['latency_seconds'])} for a batch of {time['batch']:,}: "
+        f"{rate(time['samples_per_second'])} samples per second"
+        + ("" if memory["fits"] else ", if it fitted"),
+        f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
     lines += [f"host    {_label(op)}: {plain(op['reason'])}" for op in report["host_ops"]]
     if report["host_ops"]:
@@ -45,7 +49,7 @@ def costliest_nodes(report: Report, count: int = 10) -> str:
 
 
 def explain_overflow(report: Report) -> str:
-    """Which tile is too full, by how much, and with what."""
+    """Which tile is too full, by how much, with what, and what would help."""
     target, memory = report["target"], report["memory"]
     lines = [
         f"the program does not fit on {plain(target['name'])} with {target['tiles']:,} tiles: "
@@ -59,7 +63,21 @@ def explain_overflow(report: Report) -> str:
         f"{'always live, ' if live['permanent'] else ''}from {_label(live)}"
         for live in memory["largest_live"][:_LISTED]
     ]
+    if advice := report["advice"]:
+        lines += ["What would help:", *(f"  - {plain(sentence)}" for sentence in advice)]
     return "\n".join(lines)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
+
+
+def rate(per_second: float | None) -> str:
+    if per_second is None:
+        return "-"
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 
 
 def _label(node: Mapping[str, Any]) -> str:

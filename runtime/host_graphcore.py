@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.module import node_of
+from ..dialects.module import node_of, printable
 from ..dialects.onnx import GraphcoreOp
 from ..target.dtypes import Array
 from .host_plan import Kernel, NodeError, Scope, prepares
@@ -23,7 +23,7 @@ def _prepare(op: GraphcoreOp) -> Kernel:
         return ()
 
     def show(operands: Sequence[Any], scope: Scope) -> Sequence[Any]:
-        title = op.node_attributes.get("title") or node_of(op)
+        title = printable(str(op.node_attributes.get("title") or node_of(op)))
         print(f"{title}: {_formatted(operands[0], op.node_attributes)}", file=sys.stderr)
         return ()
 

@@ -1,0 +1,103 @@
+"""After a mismatch, finds the first node whose result departs from the reference's."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..dialects.module import Node
+from ..driver.options import Options
+from ..errors import Error, ExecutionError
+from ..onnx_io.node_order import in_dependency_order, tensors_read
+from ..target.dtypes import Array, kind
+from .compare import compare, load_reference, reference_outputs
+from .tensor_files import flatten
+
+_BATCH = 256
+"""How many inner tensors are asked for at once. It is halved while they do not fit."""
+_UNSEEN = 8
+"""The search gives up after so many tensors that cannot be returned even alone."""
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_SMALLEST_CLAMPED = 1e3
+
+
+@dataclass(frozen=True)
+class Search:
+    model: Path
+    reference: Path
+    inputs: Mapping[str, Any]
+    options: Options
+    tolerance: float | None
+    run: Callable[[Options], Mapping[str, Any]]
+    """Compiles the model with these options, and runs it on the inputs."""
+
+    def first_departure(self, differing: Collection[str]) -> str:
+        """A sentence about the first node, of those that the `differing` outputs depend on."""
+        known = {name for node in load_reference(self.reference).graph.node for name in node.output}
+        nodes = _ancestors(load_reference(self.model).graph, differing)
+        makers = {name: node for node in nodes for name in node.output if name and name in known}
+        pending, size = list(makers), _BATCH
+        unseen: list[str] = []
+        while names := pending[:size]:
+            try:
+                found = next(self._departures(names), None)
+            except Error:
+                if len(names) > 1:
+                    size = (len(names) + 1) // 2
+                    continue
+                found = None
+                unseen += names
+                if len(unseen) > _UNSEEN:
+                    return "no first node to depart is known: inner tensors cannot be returned"
+            if found is not None:
+                name, verdict = found
+                node = Node(makers[name].name, makers[name].op_type)
+                gap = f" (not seen before it: {', '.join(map(repr, unseen))})" if unseen else ""
+                return f"the first to depart is {node}, in its result {name!r}: {verdict}{gap}"
+            del pending[:size]
+        if unseen:
+            return f"no node that could be seen departs; not seen: {', '.join(map(repr, unseen))}"
+        return "no node departs once inner tensors are returned, so suspect a pass that fuses nodes"
+
+    def _departures(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        outputs = self.run(replace(self.options, outputs=tuple(names)))
+        _, expected = reference_outputs(self.reference, self.inputs, names)
+        for name in names:
+            if name not in outputs:
+                raise ExecutionError(f"{name!r} was not returned")
+            ours, theirs = flatten({name: outputs[name]}), flatten({name: expected[name]})
+            for part in ours | theirs:
+                actual, wanted = ours.get(part), theirs.get(part)
+                if self.options.precision == "float16":
+                    actual, wanted = _without_clamped(actual, wanted)
+                result = compare(actual, wanted, self.tolerance, self.options.precision)
+                if not result.agrees:
+                    yield name, result.verdict
+
+
+def _without_clamped(actual: Array | None, wanted: Array | None) -> tuple[Array | None, ...]:
+    """Zeroes a mask's huge values, which float16 clamps on purpose."""
+    if (
+        actual is None
+        or wanted is None
+        or actual.shape != wanted.shape
+        or kind(wanted.dtype) != "f"
+    ):
+        return actual, wanted
+    with np.errstate(invalid="ignore"):
+        is_large = np.isfinite(actual) & (actual * np.sign(wanted) >= _SMALLEST_CLAMPED)
+    clamped = is_large & (np.abs(wanted) > _LARGEST_HALF)
+    return tuple(np.where(clamped, np.zeros_like(array), array) for array in (actual, wanted))
+
+
+def _ancestors(graph: onnx.GraphProto, tensors: Collection[str]) -> list[onnx.NodeProto]:
+    needed = set(tensors)
+    nodes: list[onnx.NodeProto] = []
+    for node in reversed(in_dependency_order(graph.node)):
+        if needed.intersection(filter(None, node.output)):
+            nodes.append(node)
+            needed.update(tensors_read(node))
+    return nodes[::-1]

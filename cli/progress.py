@@ -1,0 +1,47 @@
+"""The progress of a long compilation, on a terminal."""
+
+import threading
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from ..driver.options import Options
+from ..driver.pipeline import pipeline
+from ..report.plain import plain
+
+QUIET_SECONDS = 1.0
+"""A compilation that is over by then shows nothing."""
+
+
+@contextmanager
+def progress(label: str, options: Options) -> Generator[Callable[[str], None]]:
+    """Gives a function to call with the name of each pass as it starts."""
+    names = (options.pipeline or pipeline()).names
+    display = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(20),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[stage]}", markup=False),
+        # Warnings pass through this console while the display is up.
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
+    task = display.add_task(plain(label), total=len(names), stage="reading")
+
+    def announce(name: str) -> None:
+        display.update(task, completed=names.index(name), stage=plain(name))
+
+    delay = threading.Timer(QUIET_SECONDS, display.start)
+    delay.start()
+    try:
+        yield announce
+    finally:
+        delay.cancel()
+        delay.join()
+        if display.live.is_started:
+            display.stop()

@@ -1,0 +1,107 @@
+"""What `ipuc report` does."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import click
+from xdsl.dialects.builtin import ModuleOp
+
+from ..driver.compiler import compile_module
+from ..driver.options import DECLARATIONS, Options
+from ..driver.pipeline import PHASE_NAMES, phases_done
+from ..driver.source import load_module, port_names
+from ..errors import OutOfMemoryError
+from ..report import tables, text
+from .flags import compile_flags
+from .ir_output import write_text
+from .sweep import input_dimensions, with_dimension
+from .watch import Watch
+
+
+def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch) -> text.Report:
+    with watch.compiling(label, options) as hook:
+        module = load_module(source, options) if isinstance(source, Path) else source.clone()
+        try:
+            return compile_module(module, options, hook).report()
+        except OutOfMemoryError as error:
+            return error.report
+
+
+def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: Path | None) -> None:
+    report = _report(model, model.name, options, watch)
+    if page is not None:
+        from ..report.html import render
+
+        write_text(render(dict(report)), page)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+        return
+    click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
+    if not report["memory"]["fits"]:
+        click.echo(f"\n{text.explain_overflow(report)}")
+
+
+def show_sweep(
+    model: Path, options: Options, watch: Watch, as_json: bool, name: str, values: Sequence[int]
+) -> None:
+    module = load_module(model, options)
+    rows: list[dict[str, Any]] = []
+    for value in values:
+        fixed = with_dimension(module, options, name, value)
+        report = _report(module, f"{model.name} {name}={value}", fixed, watch)
+        rows.append(tables.sweep_row(name, value, report))
+    click.echo(json.dumps(rows, indent=2) if as_json else tables.sweep(rows))
+
+
+@click.command(add_help_option=False)
+@click.argument("model", required=False, type=click.Path(path_type=Path, readable=False))
+@compile_flags
+def _other_program(model: Path | None, **flags: Any) -> tuple[Path | None, dict[str, Any]]:
+    return model, {name: value for name, value in flags.items() if value not in (None, [], {})}
+
+
+def show_against(
+    model: Path, flags: Mapping[str, Any], watch: Watch, as_json: bool, other: str
+) -> None:
+    other_model, changes = _parse_other(other)
+    merged = dict(flags) if other_model is None else _applicable(flags, other_model)
+    for name, value in changes.items():
+        adds = DECLARATIONS[name].repeats == "mapping"
+        merged[name] = {**(merged.get(name) or {}), **value} if adds else value
+    options, other_options = Options.of(flags), Options.of(merged)
+    first = _report(model, model.name, options, watch)
+    second = _report(other_model or model, other, other_options, watch)
+    if as_json:
+        click.echo(json.dumps([first, second], indent=2))
+    else:
+        click.echo(tables.side_by_side((str(model), other), first, second))
+
+
+def _parse_other(other: str) -> tuple[Path | None, dict[str, Any]]:
+    try:
+        is_path = other.lower().endswith((".onnx", ".mlir")) and Path(other).exists()
+        if not (words := ["--", other] if is_path else shlex.split(other)):
+            raise ValueError("expected a model, flags or both")
+        with _other_program.make_context("--against", words) as context:
+            return cast(tuple[Path | None, dict[str, Any]], _other_program.invoke(context))
+    except click.UsageError as error:
+        raise click.BadParameter(error.format_message(), param_hint="'--against'") from None
+    except (ValueError, OSError) as error:
+        raise click.BadParameter(str(error), param_hint="'--against'") from None
+
+
+def _applicable(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
+    """`flags` without the dimensions and inputs that `model` lacks, and what its IR has settled."""
+    module = load_module(model, Options())
+    done = PHASE_NAMES[: phases_done(module)]
+    kept = {name: value for name, value in flags.items() if DECLARATIONS[name].phase not in done}
+    if "ipu" in done:
+        kept |= {"target": None, "tiles": None}
+    dims = {dim for axes in input_dimensions(module).values() for dim, _ in axes}
+    for option, known in (("dims", dims), ("shapes", () if done else port_names(module, "input"))):
+        given: Mapping[str, Any] = kept.get(option) or {}
+        kept[option] = {name: value for name, value in given.items() if name in known}
+    return kept

@@ -1,0 +1,61 @@
+"""`ipuc report --sweep`: the options that give a dimension each of several values."""
+
+from dataclasses import replace
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
+
+from ..dialects.onnx import InputOp
+from ..dialects.onnx.types import shape_of
+from ..driver.options import Options
+from ..errors import InvalidInputError
+
+_UNNAMED = ("", "?")
+
+
+def input_dimensions(module: ModuleOp) -> dict[str, list[tuple[str, int]]]:
+    """The name and the extent of each axis of each input. Both may be open."""
+    found: dict[str, list[tuple[str, int]]] = {}
+    for op in module.ops:
+        if isinstance(op, InputOp) and (shape := shape_of(op.result.type)):
+            names = op.dims.data if op.dims else ("",) * len(shape)
+            found[op.tensor.data] = list(zip(names, shape, strict=True))
+    return found
+
+
+def with_dimension(module: ModuleOp, options: Options, name: str, value: int) -> Options:
+    """`batch`, unless a dimension has that name, is the inputs' one open first dimension."""
+    inputs = input_dimensions(module)
+    named = list(dict.fromkeys(d for axes in inputs.values() for d, e in axes if _is_open(d, e)))
+    swept = {
+        input: [axis for axis, (dim, _) in enumerate(axes) if dim == name]
+        for input, axes in inputs.items()
+    }
+    if name not in named:
+        first = {input: axes[0][0] for input, axes in inputs.items() if axes[0][1] == DYNAMIC_INDEX}
+        first_names = set(first.values()).difference(_UNNAMED)
+        if name != "batch" or not first or len(first_names) > 1:
+            raise InvalidInputError(
+                f"--sweep: the model has no open dimension {name!r}; "
+                f"it has {', '.join(map(repr, named)) or 'no named ones'}"
+            )
+        if first_names:
+            options = with_dimension(module, options, first_names.pop(), value)
+        swept = {input: [0] for input, dim in first.items() if dim in _UNNAMED}
+    else:
+        options = replace(options, dims={**options.dims, name: value})
+
+    shapes = dict(options.shapes)
+    for input, axes in swept.items():
+        if input in shapes or name not in named:
+            declared = [options.dims.get(dim, extent) for dim, extent in inputs[input]]
+            given = enumerate(shapes.get(input, declared))
+            shapes[input] = tuple(value if axis in axes else extent for axis, extent in given)
+            if DYNAMIC_INDEX in shapes[input]:
+                raise InvalidInputError(
+                    f"input {input!r} has other open dimensions: set them with --dim or --shape"
+                )
+    return replace(options, shapes=shapes)
+
+
+def _is_open(dim: str, extent: int) -> bool:
+    return extent == DYNAMIC_INDEX and dim not in _UNNAMED

@@ -1,0 +1,108 @@
+"""What a user can see of a compilation while it runs: progress, pass times and IR dumps."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import InvalidInputError
+from .command import note
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
+
+    from ..driver.options import Options
+    from ..driver.pipeline import Hook
+
+
+@dataclass
+class Watch:
+    time_passes: bool = False
+    print_ir: bool = False
+    dump_folder: Path | None = None
+    _dumps: int = 0
+
+    @contextmanager
+    def compiling(self, label: str, options: "Options") -> Generator["Hook"]:
+        """The hook for one compilation. The times are printed even if it fails."""
+        seconds: dict[str, float] = {}
+        runs: Counter[str] = Counter()
+        announce: Callable[[str], None] | None = None
+
+        @contextmanager
+        def hook(configured: "ModulePass", module: "ModuleOp") -> Generator[None]:
+            name = configured.name
+            if announce is not None:
+                announce(name)
+            start = time.perf_counter()
+            try:
+                yield
+            finally:
+                seconds[name] = seconds.get(name, 0) + time.perf_counter() - start
+                runs[name] += 1
+            self._show_ir(name, module)
+
+        try:
+            with ExitStack() as stack:
+                if sys.stderr.isatty() and not self.print_ir:
+                    from .progress import progress
+
+                    announce = stack.enter_context(progress(label, options))
+                yield hook
+        finally:
+            if self.time_passes and seconds:
+                note(_time_table(label, seconds, runs))
+
+    def _show_ir(self, name: str, module: "ModuleOp") -> None:
+        from ..driver.ir_text import format_module
+        from .ir_output import dump_module
+
+        if self.print_ir:
+            click.echo(f"// IR after {name}\n{format_module(module)}", err=True)
+        if self.dump_folder is not None:
+            try:
+                self.dump_folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                message = f"cannot write {self.dump_folder}: {error.strerror}"
+                raise InvalidInputError(message) from None
+            self._dumps += 1
+            stem = f"{self._dumps:03}-{name.replace('/', '-')}"
+            dump_module(module, self.dump_folder / f"{stem}.mlir")
+
+
+def _time_table(label: str, seconds: dict[str, float], runs: Counter[str]) -> str:
+    total = sum(seconds.values())
+    lines = [f"seconds  share  runs  pass, for {label!r}"]
+    lines += [
+        f"{spent:7.3f}  {spent / total:5.0%}  {runs[name]:4}  {name}"
+        for name, spent in seconds.items()
+    ]
+    return "\n".join([*lines, f"{total:7.3f}  {1:5.0%}  {runs.total():4}  all passes"])
+
+
+def watch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the parameter `watch`."""
+
+    @click.option("--time-passes", is_flag=True, help="Print how long each pass took.")
+    @click.option("--print-ir-after-all", is_flag=True, help="Print the IR after each pass.")
+    @click.option(
+        "--dump-ir",
+        type=click.Path(path_type=Path, readable=False),
+        metavar="DIR",
+        help="Write the IR after each pass to a numbered file in this folder.",
+    )
+    @wraps(command)
+    def folded(
+        time_passes: bool, print_ir_after_all: bool, dump_ir: Path | None, **others: Any
+    ) -> Any:
+        return command(**others, watch=Watch(time_passes, print_ir_after_all, dump_ir))
+
+    return folded

@@ -1,0 +1,100 @@
+"""Several reports in one table for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .plain import plain
+from .text import Report, duration, rate
+
+
+def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
+    """A program that does not fit cannot run, so it has no speed."""
+    memory, time = report["memory"], report["time"]
+    return {
+        "dimension": dimension,
+        "value": value,
+        **{key: memory[key] for key in ("fits", "fullest_tile", "peak_tile_bytes")},
+        "tile_bytes": report["target"]["tile_bytes"],
+        **{
+            k: time[k] if memory["fits"] else None
+            for k in ("latency_seconds", "samples_per_second")
+        },
+    }
+
+
+def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
+    heading = [
+        rows[0]["dimension"],
+        "fits",
+        "fullest tile",
+        "bytes",
+        "full",
+        "latency",
+        "samples/s",
+    ]
+    cells = [
+        [
+            str(row["value"]),
+            _yes_or_no(row["fits"]),
+            str(row["fullest_tile"]),
+            f"{row['peak_tile_bytes']:,}",
+            f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
+            duration(row["latency_seconds"]),
+            rate(row["samples_per_second"]),
+        ]
+        for row in rows
+    ]
+    return _aligned([heading, *cells])
+
+
+def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
+    pair = (first, second)
+    rows = [
+        ["", *labels, "ratio"],
+        ["target", *(report["target"]["name"] for report in pair), ""],
+        ["fits", *(_yes_or_no(report["memory"]["fits"]) for report in pair), ""],
+    ]
+    ours, theirs = map(_figures, pair)
+    for name, (before, shown) in ours.items():
+        after, other_shown = theirs[name]
+        ratio = f"{after / before:.2f}" if before and after is not None else ""
+        rows.append([name, shown, other_shown, ratio])
+    return _aligned(rows, labelled=True)
+
+
+def _figures(report: Report) -> dict[str, tuple[float | None, str]]:
+    memory, cycles, time = report["memory"], report["cycles"], report["time"]
+    counts = {
+        "tiles": report["target"]["tiles"],
+        "bytes on the fullest tile": memory["peak_tile_bytes"],
+        "bytes on the average tile": memory["mean_tile_bytes"],
+        "estimated cycles": cycles["total"],
+        **{f"  {part}": cycles[part] for part in ("compute", "exchange", "sync")},
+        "exchanged bytes": report["work"]["exchanged_bytes"],
+        "bytes from the host": time["bytes_to_device"],
+        "bytes to the host": time["bytes_to_host"],
+        "batch": time["batch"],
+    }
+    latency, speed = (
+        time[key] if memory["fits"] else None for key in ("latency_seconds", "samples_per_second")
+    )
+    return {name: (count, f"{count:,.0f}") for name, count in counts.items()} | {
+        "latency": (latency, duration(latency)),
+        "samples/s": (speed, rate(speed)),
+    }
+
+
+def _yes_or_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
+def _aligned(rows: Sequence[Sequence[str]], labelled: bool = False) -> str:
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if labelled and not column else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
