@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 
 from ..dialects.module import Node, node_of, target_of
 from ..dialects.types import Spec
@@ -20,6 +20,9 @@ class LiveVariable(NamedTuple):
     spec: Spec
     tile_bytes: int
     permanent: bool
+    total_bytes: int
+    """On all tiles, with its padding and copies."""
+    partial: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class MemoryUsage:
     """For each step: the live variables on all tiles, with their padding and copies."""
     largest_live: list[LiveVariable]
     """On the fullest tile, at the step where it holds the most."""
+    steps: list[Operation]
+    live_at_peak: list[LiveVariable]
+    """At the step where all tiles together hold the most, the largest first."""
 
     @property
     def fullest_tile(self) -> int:
@@ -43,6 +49,11 @@ class MemoryUsage:
     @property
     def peak_total_bytes(self) -> int:
         return int(self.live_bytes.max(initial=0))
+
+    @property
+    def always_live_bytes(self) -> int:
+        """Of weights and other constants."""
+        return sum(variable.total_bytes for variable in self.live_at_peak if variable.permanent)
 
     @property
     def fits(self) -> bool:
@@ -62,13 +73,23 @@ def memory_usage(module: ModuleOp) -> MemoryUsage:
         if size := buffer.layout.tile_bytes:
             tiles = tile_key(buffer.layout)
             top[tiles] = np.maximum(top[tiles], address_of(buffer.values[0]) + size)
-    total = _by_step(buffers, [b.layout.block_bytes * b.layout.tile_count for b in buffers], steps)
+    total = _by_step(buffers, [_total_bytes(buffer.layout) for buffer in buffers], steps)
+    at_peak = _live_at(buffers, int(total.argmax())) if steps else []
+    at_peak.sort(key=lambda variable: -variable.total_bytes)
 
     there = [buffer for buffer in buffers if _is_on(buffer.layout, int(top.argmax()))]
     peak = int(_by_step(there, [b.layout.tile_bytes for b in there], max(steps, 1)).argmax())
-    live = [_describe(buffer) for buffer in there if any(a <= peak <= b for a, b in buffer.spans)]
+    live = _live_at(there, peak)
     live.sort(key=lambda variable: -variable.tile_bytes)
-    return MemoryUsage(target, top + target.reserved_bytes, total, live)
+    return MemoryUsage(target, top + target.reserved_bytes, total, live, liveness.steps, at_peak)
+
+
+def _live_at(buffers: list[Buffer], step: int) -> list[LiveVariable]:
+    return [_describe(each) for each in buffers if any(a <= step <= b for a, b in each.spans)]
+
+
+def _total_bytes(layout: Layout) -> int:
+    return layout.block_bytes * layout.tile_count
 
 
 def _is_on(layout: Layout, tile: int) -> bool:
@@ -88,7 +109,15 @@ def _describe(buffer: Buffer) -> LiveVariable:
     owner = buffer.values[0].owner
     op = owner.parent_op() if isinstance(owner, Block) else owner
     assert op is not None
-    return LiveVariable(node_of(op), buffer.layout.spec, buffer.layout.tile_bytes, buffer.permanent)
+    layout = buffer.layout
+    return LiveVariable(
+        node_of(op),
+        layout.spec,
+        layout.tile_bytes,
+        buffer.permanent,
+        _total_bytes(layout),
+        partial=layout.combiner is not None,
+    )
 
 
 def find_overlap(module: ModuleOp) -> tuple[LiveVariable, LiveVariable] | None:

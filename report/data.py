@@ -5,15 +5,21 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, TensorType
 
 from ..analysis.cycles import Step, estimate_cycles
-from ..analysis.memory import MemoryUsage, memory_usage
-from ..dialects.module import Node, target_of
+from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
+from ..codelets.conv.base import ConvPartial
+from ..dialects import host, vertex
+from ..dialects.module import Node, node_of, target_of
+from ..dialects.vertex import layout_of
 from ..target import Target
+from .advice import advice
 from .host import host_ops, host_transfers
 
 _LARGEST_LIVE = 10
+_LIVE_AT_PEAK = 30
+_LARGEST_COPIES = 30
 
 
 def report_data(module: ModuleOp) -> dict[str, Any]:
@@ -21,14 +27,19 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     by_node: dict[Node, list[Step]] = defaultdict(list)
     for step in steps:
         by_node[step.node].append(step)
+    usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
     return {
         "target": asdict(target),
-        "memory": _memory(memory_usage(module)),
+        "memory": _memory(usage),
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
+        "time": _time(_total_cycles(steps) / target.clock_hz, batch, transfers),
         "work": _work(steps, target),
         "nodes": [_node(node, its_steps) for node, its_steps in by_node.items()],
+        "timeline": _timeline(steps, {node: number for number, node in enumerate(by_node)}),
+        "copies": _copies(steps),
         "host_ops": host_ops(module),
-        "host_transfers": host_transfers(module),
+        "host_transfers": transfers,
+        "advice": advice(usage, batch),
     }
 
 
@@ -40,15 +51,80 @@ def _memory(usage: MemoryUsage) -> dict[str, Any]:
         "mean_tile_bytes": float(usage.tile_bytes.mean()),
         "peak_total_bytes": int(usage.peak_total_bytes),
         "bytes_by_tile": usage.tile_bytes.tolist(),
-        "largest_live": [
+        "largest_live": list(map(_variable, usage.largest_live[:_LARGEST_LIVE])),
+        "always_live_bytes": usage.always_live_bytes,
+        "live_by_step": [
+            {**_source(node_of(op)), "bytes": size}
+            for op, size in zip(usage.steps, usage.live_bytes.tolist(), strict=True)
+            if not (isinstance(op, vertex.VertexOp) and op.is_permanent)
+        ],
+        "live_at_peak": list(map(_variable, usage.live_at_peak[:_LIVE_AT_PEAK])),
+    }
+
+
+def _source(node: Node) -> dict[str, str]:
+    return {"name": node.name, "op": node.op}
+
+
+def _variable(variable: LiveVariable) -> dict[str, Any]:
+    return {
+        **_source(variable.node),
+        "type": str(variable.spec),
+        "tile_bytes": int(variable.tile_bytes),
+        "bytes": int(variable.total_bytes),
+        "permanent": bool(variable.permanent),
+    }
+
+
+def _batch(module: ModuleOp) -> int:
+    """The first extent that the inputs share, else 1. A scalar has no say."""
+    shapes = [op.spec.shape for op in module.ops if isinstance(op, vertex.InputOp)]
+    on_host = host.held_types([op.result for op in module.ops if isinstance(op, host.InputOp)])
+    shapes += [type.get_shape() for type in on_host if isinstance(type, TensorType)]
+    extents = {shape[0] for shape in shapes if shape}
+    return max(extents.pop(), 1) if len(extents) == 1 else 1
+
+
+def _time(seconds: float, batch: int, transfers: dict[str, Any]) -> dict[str, Any]:
+    """The latency is that of the tiles alone: the host's work and its link are not modelled."""
+    return {
+        "latency_seconds": seconds,
+        "batch": batch,
+        "samples_per_second": batch / seconds if seconds else None,
+        "bytes_to_device": sum(transfers[kind]["bytes"] for kind in ("inputs", "to_device")),
+        "bytes_to_host": sum(transfers[kind]["bytes"] for kind in ("outputs", "to_host")),
+    }
+
+
+def _timeline(steps: Sequence[Step], numbers: dict[Node, int]) -> list[dict[str, Any]]:
+    """Each step starts where the last one ends. `node` is an index into the report's nodes."""
+    return [
+        {
+            "node": numbers[step.node],
+            "kind": step.kind,
+            "compute": int(step.compute),
+            "exchange": int(step.exchange),
+            "sync": int(step.sync),
+            "tiles": int(step.tiles),
+        }
+        for step in steps
+        if step.cycles
+    ]
+
+
+def _copies(steps: Sequence[Step]) -> dict[str, Any]:
+    copies = sorted((s for s in steps if s.exchanged_bytes), key=lambda s: -s.exchanged_bytes)
+    return {
+        "count": len(copies),
+        "largest": [
             {
-                "name": variable.node.name,
-                "op": variable.node.op,
-                "type": str(variable.spec),
-                "tile_bytes": int(variable.tile_bytes),
-                "permanent": bool(variable.permanent),
+                **_source(step.node),
+                "type": str(layout_of(step.op.results[0]).spec),
+                "bytes": int(step.exchanged_bytes),
+                "cycles": int(step.cycles),
+                "tiles": int(step.tiles),
             }
-            for variable in usage.largest_live[:_LARGEST_LIVE]
+            for step in copies[:_LARGEST_COPIES]
         ],
     }
 
@@ -75,10 +151,35 @@ def _work(steps: Sequence[Step], target: Target) -> dict[str, Any]:
 def _node(node: Node, steps: Sequence[Step]) -> dict[str, Any]:
     # The tiles of a node are those of its main work, not of the copies and sums around it.
     main = max(steps, key=lambda step: (step.macs, step.compute, step.tiles))
+    plan = _plan(main)
     return {
         **node._asdict(),
         "cycles": _total_cycles(steps),
         **_cycles(steps),
         "tiles": int(main.tiles),
         "macs": int(sum(step.macs for step in steps)),
+        "exchanged_bytes": int(sum(step.exchanged_bytes for step in steps)),
+        "vertex": main.kind if plan else None,
+        "plan": plan,
+    }
+
+
+def _plan(step: Step) -> dict[str, Any] | None:
+    """Into how many parts each axis of a product is split, as its vertex sees the axes."""
+    if not isinstance(op := step.op, vertex.RunOp):
+        return None
+    if not isinstance(codelet := op.codelet.data, ConvPartial):
+        return None
+    layout, loop = layout_of(op.results[0]), op.parent_op()
+    parts = [1 if axis.grid is None else layout.grid[axis.grid] for axis in layout.axes]
+    # A product of shards that were placed by hand has one group on each tile.
+    inputs, rows, *field, groups, outputs = (1, 1, parts[0], 1) if codelet.shard_ranks else parts
+    serial = loop.count if isinstance(loop, vertex.LoopOp) and node_of(loop) == step.node else None
+    return {
+        "groups": groups,
+        "rows": rows,
+        "field": field,
+        "inputs": inputs,
+        "outputs": outputs,
+        "serial": serial.data if serial else 1,
     }

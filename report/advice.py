@@ -1,0 +1,92 @@
+"""What would help a program that does not fit, drawn from its memory figures."""
+
+from collections.abc import Iterator
+
+from ..analysis.memory import MemoryUsage
+from ..target import TARGETS, Target
+from ..target.dtypes import FLOAT16, FLOAT32
+
+_WORTH_SAVING = 0.1
+"""The least share of the peak that a remedy must touch."""
+
+
+def advice(usage: MemoryUsage, batch: int) -> list[str]:
+    """Plain sentences: the cause, then each remedy. Empty for a program that fits."""
+    if usage.fits:
+        return []
+    return [_cause(usage), *_narrower_types(usage), *_less_work(usage, batch), _larger_chip(usage)]
+
+
+def _size(count: float) -> str:
+    unit, name = (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{count / unit:,.1f} {name}"
+
+
+def _room(target: Target) -> int:
+    return target.tiles * target.data_bytes
+
+
+def _cause(usage: MemoryUsage) -> str:
+    weights, peak, room = usage.always_live_bytes, usage.peak_total_bytes, _room(usage.target)
+    text = (
+        f"At the peak, weights take {_size(weights)} and activations {_size(peak - weights)}; "
+        f"the tiles have {_size(room)} for both."
+    )
+    if peak <= room:
+        excess = usage.peak_tile_bytes - usage.target.tile_bytes
+        text += (
+            " That is enough in sum, but uneven tiles or gaps between variables leave tile "
+            f"{usage.fullest_tile} {excess:,} bytes over its limit."
+        )
+    return text
+
+
+def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
+    live, peak = usage.live_at_peak, usage.peak_total_bytes
+    singles = [variable for variable in live if variable.spec.dtype == FLOAT32]
+    if any(variable.spec.dtype == FLOAT16 for variable in live):
+        remedy = "half partials (--partials float16)"
+        singles = [variable for variable in singles if variable.partial]
+    else:
+        remedy = "float16 (--precision float16)"
+    size = sum(variable.total_bytes for variable in singles)
+    if size > _WORTH_SAVING * peak:
+        after = peak - size / 2
+        verdict = "" if after <= _usable(usage) else ", which alone may not be enough"
+        yield f"Use {remedy}: the peak would fall to about {_size(after)}{verdict}."
+
+
+def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
+    weights, peak, room = usage.always_live_bytes, usage.peak_total_bytes, _room(usage.target)
+    if weights >= room:
+        yield "The weights alone do not fit, so a smaller batch cannot help."
+    elif peak - weights > _WORTH_SAVING * peak:
+        if batch == 1:
+            yield "Use smaller inputs, such as a shorter sequence or a smaller image."
+            return
+        likely = int(batch * (_usable(usage) - weights) / (peak - weights))
+        yield f"Use a batch below {batch}: " + (
+            f"in proportion, {likely} would fit." if likely >= 1 else "even 1 may need more help."
+        )
+
+
+def _usable(usage: MemoryUsage) -> float:
+    """The peak that would just fit, if the fullest tile kept its share of it."""
+    return usage.peak_total_bytes * usage.target.data_bytes / _fullest_data_bytes(usage)
+
+
+def _fullest_data_bytes(usage: MemoryUsage) -> int:
+    return usage.peak_tile_bytes - usage.target.reserved_bytes
+
+
+def _larger_chip(usage: MemoryUsage) -> str:
+    room = _room(usage.target)
+    needed = _fullest_data_bytes(usage) * usage.target.tiles
+    larger = [chip for chip in TARGETS.values() if _room(chip) >= needed]
+    if larger:
+        chip = min(larger, key=_room)
+        return f"Use a larger chip: a whole {chip.name} has {_size(_room(chip))}."
+    return (
+        f"As it is laid out, it needs {needed / room:,.2f} times this chip's memory, "
+        "which no known chip has: the model could be cut into parts, one for each chip."
+    )
