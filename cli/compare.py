@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from ..errors import ExecutionError, InvalidInputError
+from ..errors import ExecutionError
+from ..onnx_io.files import read_whole_model
 from ..target.dtypes import Array, kind
 from .command import note
 
@@ -23,18 +23,11 @@ class Comparison(NamedTuple):
     verdict: str
 
 
-def load_reference(path: Path) -> onnx.ModelProto:
-    try:
-        return onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
-    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
-        raise InvalidInputError(f"cannot read the reference model {path}: {error}") from None
-
-
 def reference_outputs(
     path: Path, inputs: Mapping[str, Any], names: Sequence[str]
 ) -> tuple[str, dict[str, Any]]:
     """The engine's name, and what it computes for the tensors `names`."""
-    model = load_reference(path)
+    model = read_whole_model(path)
     declared = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
     engines = [("ONNX's reference evaluator", _evaluator)]

@@ -11,9 +11,10 @@ import onnx
 from ..dialects.module import Node
 from ..driver.options import Options
 from ..errors import Error, ExecutionError
+from ..onnx_io.files import read_model
 from ..onnx_io.node_order import in_dependency_order, tensors_read
 from ..target.dtypes import Array, kind
-from .compare import compare, load_reference, reference_outputs
+from .compare import compare, reference_outputs
 from .tensor_files import flatten
 
 _BATCH = 256
@@ -36,8 +37,8 @@ class Search:
 
     def first_departure(self, differing: Collection[str]) -> str:
         """A sentence about the first node, of those that the `differing` outputs depend on."""
-        known = {name for node in load_reference(self.reference).graph.node for name in node.output}
-        nodes = _ancestors(load_reference(self.model).graph, differing)
+        known = {name for node in read_model(self.reference)[0].graph.node for name in node.output}
+        nodes = _ancestors(read_model(self.model)[0].graph, differing)
         makers = {name: node for node in nodes for name in node.output if name and name in known}
         pending, size = list(makers), _BATCH
         unseen: list[str] = []

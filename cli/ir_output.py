@@ -49,7 +49,11 @@ def write_text(text: str, output: Path | None) -> None:
 
 
 def write_module(module: ModuleOp, output: Path | None, stem: str) -> None:
-    write_text(format_module(module, store_weights([module], output, stem)), output)
+    if output is None:
+        write_text(format_module(module, store_weights([module], None, stem)), None)
+        return
+    with writing(output) as file:  # opened first, so that no side file is left without its IR
+        file.write(format_module(module, store_weights([module], output, stem)).encode())
 
 
 def dump_module(module: ModuleOp, output: Path) -> None:

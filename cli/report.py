@@ -1,6 +1,7 @@
 """What `ipuc report` does."""
 
 import json
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -82,7 +83,7 @@ def show_against(
 
 def _parse_other(other: str) -> tuple[Path | None, dict[str, Any]]:
     try:
-        is_path = other.lower().endswith((".onnx", ".mlir")) and Path(other).exists()
+        is_path = os.path.isfile(other)
         if not (words := ["--", other] if is_path else shlex.split(other)):
             raise ValueError("expected a model, flags or both")
         with _other_program.make_context("--against", words) as context:

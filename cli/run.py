@@ -13,12 +13,13 @@ from ..dialects.types import Spec
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
-from ..driver.pipeline import Hook
+from ..driver.pipeline import PHASE_NAMES, Hook, phases_done
 from ..driver.source import load_module, port_names, stream_names
-from ..driver.specialiser import Specialiser
+from ..driver.specialiser import Specialiser, input_types
 from ..errors import InvalidInputError
 from ..report.plain import plain
-from .tensor_files import flatten, from_file, random_inputs, random_value, read_inputs
+from .input_files import read_inputs
+from .tensor_files import flatten, from_file, random_inputs, random_value
 from .watch import Watch
 
 _SHOWN_ELEMENTS = 24
@@ -39,24 +40,32 @@ def prepare(
     if names and not input_files and not draw:
         raise InvalidInputError(
             f"the model takes {', '.join(map(repr, names))}: "
-            "give -i NAME=FILE.npy, -i FILE.npz or --random-inputs"
+            "give -i NAME=FILE.npy, -i FILE.npz, -i test_data_set_0 or --random-inputs"
         )
-    given = read_inputs(input_files, names)
+    ordered = phases_done(module) < len(PHASE_NAMES)  # scheduling moves each input to its use
+    given = read_inputs(input_files, names, input_types(module), ordered)
     check_names(given, names, complete=not draw)
     executable = Specialiser(module, options, hook).executable_for(given)
+    return executable, complete_inputs(executable, given, stream_items, options.seed)
+
+
+def complete_inputs(
+    executable: Executable, given: Mapping[str, Any], stream_items: int, seed: int
+) -> dict[str, Any]:
+    """What the files gave, converted, and random values for the other inputs."""
     specs = executable.inputs | {
         name: Spec((stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
     }
-    drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, options.seed)
+    drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
     on_host = executable.host_inputs
     for_tiles = {name: array for name, array in given.items() if name not in on_host}
     inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams)
-    random = np.random.default_rng([options.seed, 1])
+    random = np.random.default_rng([seed, 1])
     for name, type in on_host.items():
         value = from_file(given[name], type) if name in given else random_value(type, random)
         inputs[name] = conform_host(name, value, type)
-    return executable, inputs
+    return inputs
 
 
 def show(outputs: Mapping[str, Any], values: bool) -> None:

@@ -1,9 +1,7 @@
-"""The inputs and outputs of `ipuc run`: .npy and .npz files, and random data."""
+"""The values of `ipuc run`: random inputs, and outputs as .npy and .npz files."""
 
-import os
 import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,54 +18,11 @@ from ..runtime.host_values import as_tensor
 from ..target.dtypes import FLOAT32, Array, DType, Shape, kind
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-    """Reads NAME=FILE.npy, FILE.npz, or just FILE.npy for a model with one input."""
-    inputs: dict[str, Array] = {}
-    for argument in arguments:
-        for name, array in _read_argument(argument, names).items():
-            if name in inputs:
-                raise InvalidInputError(f"input {name!r} is given twice")
-            inputs[name] = array
-    return inputs
-
-
-def _read_argument(argument: str, names: Sequence[str]) -> dict[str, Array]:
-    name, path = _split(argument, names)
-    content = _load(path)
-    if isinstance(content, dict):
-        if name is not None and name not in content:
-            raise InvalidInputError(f"{path} holds {list(content)}, and no array {name!r}")
-        return content if name is None else {name: content[name]}
-    if name is None and len(names) != 1:
-        raise InvalidInputError(f"say which input {path} is: -i NAME={path}, with one of {names}")
-    return {names[0] if name is None else name: content}
-
-
-def _split(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
-    """Both a name and a path may hold "=", so the model's names and the files that exist decide."""
-    cuts = [(argument[:i], argument[i + 1 :]) for i, c in enumerate(argument) if c == "="]
-    known = [(name, path) for name, path in cuts if name in names]
-    readings = [*known, (None, argument), *cuts]
-    fallback = next(iter(known or cuts), (None, argument))
-    return next((reading for reading in readings if os.path.exists(reading[1])), fallback)
-
-
-def _load(path: str) -> Array | dict[str, Array]:
-    try:
-        with open(path, "rb") as file:
-            content: Any = np.load(file, allow_pickle=False)
-            return dict(content) if hasattr(content, "files") else content
-    except OSError as error:
-        raise InvalidInputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InvalidInputError(f"{path} is not a whole .npy or .npz file of numbers") from None
-
-
-def from_file(array: Array, type: Attribute) -> Any:
-    """A file holds the items of a sequence along its first axis."""
+def from_file(value: Any, type: Attribute) -> Any:
+    """A numpy file holds the items of a sequence along its first axis."""
     if isinstance(type, OptionalType):
-        return from_file(array, type.element)
-    return list(array) if isinstance(type, SequenceType) and array.ndim else array
+        return from_file(value, type.element)
+    return list(value) if isinstance(type, SequenceType) and getattr(value, "ndim", 0) else value
 
 
 def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Array]:
@@ -123,10 +78,11 @@ def _storable(array: Array) -> Array:
 def write_outputs(outputs: Mapping[str, Any], path: Path) -> None:
     """Writes an .npz file, or an .npy file for a single output. Empty values are left out."""
     arrays = {name: _storable(v) for name, v in flatten(outputs).items() if v is not None}
-    if path.suffix == ".npy" and len(arrays) != 1:
+    is_single = path.suffix.lower() == ".npy"
+    if is_single and len(arrays) != 1:
         raise InvalidInputError(f"{path} cannot hold {len(arrays)} outputs: name an .npz file")
     with writing(path) as file:
-        if path.suffix == ".npy":
+        if is_single:
             np.save(file, next(iter(arrays.values())))
             return
         # np.savez takes the names as keywords, and so fails on an output called "file".

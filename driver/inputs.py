@@ -88,6 +88,8 @@ def _conform_tensor(
     if shape is not None:
         extents = (open_extent if extent == DYNAMIC_INDEX else str(extent) for extent in shape)
         wanted += f" of shape [{', '.join(extents)}]"
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise InvalidInputError(f"{wanted}, but some of its values are masked: fill them first")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -98,4 +100,5 @@ def _conform_tensor(
         array = array.astype(array.dtype.newbyteorder("="))
     if (converted := convert(array, dtype)) is None:
         raise InvalidInputError(f"{wanted}, and its {array.dtype} values do not convert safely")
-    return converted
+    # Whatever the layout, kernels see the same bytes, and so sum in the same order.
+    return np.require(converted, requirements=["C", "A"])

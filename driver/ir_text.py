@@ -44,6 +44,8 @@ def parse_module(
 ) -> Parsed:
     """Parses the text of the file `path`, and binds its large constants. It is not verified."""
     name = str(path or "<stdin>")
+    if not text.strip():
+        raise IrSyntaxError(f"{name} is empty")
     try:
         module = _Parser(context or new_context(), text, name).parse_module(implicit_module)
     except ParseError as error:

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ..dialects import host
+from ..dialects.attributes import Text
 from ..dialects.onnx import ConstantOp, InputOp
 from ..dialects.onnx.types import dtype_of
 from ..target.dtypes import Array, Shape, kind
@@ -23,6 +26,17 @@ from .source import port_names
 CACHED_PROGRAMS = 8
 
 
+def input_types(module: ModuleOp) -> dict[str, Attribute]:
+    """The type of each input, at any level. One that the host reads has its ONNX type."""
+    types = {
+        name.data: op.results[0].type
+        for op in module.ops
+        if op.name.endswith(".input") and isinstance(name := op.properties.get("tensor"), Text)
+        if op.results
+    }
+    return {name: t.held if isinstance(t, host.ValueType) else t for name, t in types.items()}
+
+
 class Specialiser:
     """A model, and the programs that it has been compiled to most recently."""
 
@@ -34,7 +48,11 @@ class Specialiser:
             op.tensor.data: op.result.type for op in module.ops if isinstance(op, InputOp)
         }
         containers = {name for name, type in self._types.items() if dtype_of(type) is None}
-        self._tensors = [name for name in port_names(module, "input") if name not in containers]
+        # Once the host has an input, its shape no longer bears on the program.
+        on_host = {op.tensor.data for op in module.ops if isinstance(op, host.InputOp)}
+        self._tensors = [
+            name for name in port_names(module, "input") if name not in containers | on_host
+        ]
         self._deciding = [] if phases_done(module) else deciding_inputs(module)
         self._programs: OrderedDict[Hashable, Executable] = OrderedDict()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
-from .files import read_text
+from ..text_files import read_text
 
 
 def find_target(wanted: object) -> Target:
@@ -25,10 +25,15 @@ def find_target(wanted: object) -> Target:
 
 
 def _read(path: Path) -> Target:
+    text = read_text(path)
     try:
-        figures = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        figures = tomllib.loads(text)
+    except ValueError as error:
         raise InvalidInputError(f"{path} is not a TOML file: {error}") from None
+    except RecursionError:
+        raise InvalidInputError(f"{path} is nested too deeply for a target") from None
+    if not figures:
+        raise InvalidInputError(f"{path} is empty: start from what `ipuc target mk2` prints")
     known = [figure.name for figure in fields(Target)]
     if unknown := figures.keys() - known:
         raise InvalidInputError(

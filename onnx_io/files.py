@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from onnx import ModelProto, serialization
+from onnx import ModelProto, checker, parser, serialization
 
 from ..errors import InvalidInputError
+from ..text_files import decode, read_bytes
 from .wire import without_weights
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -23,8 +24,7 @@ def read_model(source: ModelSource) -> tuple[ModelProto, Path | None]:
         model, path, name = _parse(source, "the model", "protobuf"), None, "the model"
     else:
         path = Path(source)
-        format = serialization.registry.get_format_from_file_extension(path.suffix)
-        format = format or "protobuf"
+        format = _format_of(path)
         try:
             data = _read_binary(path) if format == "protobuf" else path.read_bytes()
         except OSError as error:
@@ -35,6 +35,20 @@ def read_model(source: ModelSource) -> tuple[ModelProto, Path | None]:
     if not model.opset_import and model.ir_version >= 3:
         raise InvalidInputError(f"{name} is cut short or malformed: it names no opset")
     return model, path
+
+
+def read_whole_model(path: Path) -> ModelProto:
+    """The model with all its data, external or not."""
+    model = _parse(read_bytes(path), str(path), _format_of(path))
+    try:
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except (OSError, ValueError, checker.ValidationError) as error:
+        raise InvalidInputError(f"cannot read {path}: {error}") from None
+    return model
+
+
+def _format_of(path: Path) -> str:
+    return serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
 
 
 def _read_binary(path: Path) -> bytes:
@@ -53,7 +67,12 @@ def _parse(data: bytes, name: str, format: str) -> ModelProto:
         raise InvalidInputError(f"{name} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise InvalidInputError(f"{name} is a Git LFS pointer: fetch the model with `git lfs pull`")
+    content = data if format == "protobuf" else decode(data, name)
     try:
-        return onnx.load_model_from_string(data, format)
+        if format == "onnxtxt":  # the serializer would warn that the format is experimental
+            return parser.parse_model(str(content))
+        return onnx.load_model_from_string(content, format)
     except Exception as error:  # Each format's parser has exceptions of its own.
-        raise InvalidInputError(f"{name} is cut short or is not an ONNX model: {error}") from None
+        first = next(iter(error.args), None)
+        cause = first.decode(errors="replace") if isinstance(first, bytes) else str(error)
+        raise InvalidInputError(f"{name} is cut short or is not an ONNX model: {cause}") from None
