@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.pipeline import Pipeline, pipeline
+    from .driver.saved_executable import load
     from .frontend import backend, eager, ops, popart, tile
     from .frontend.jit import jit
     from .frontend.scopes import (
@@ -50,6 +51,7 @@ __all__ = [
     "eager",
     "ipu_scope",
     "jit",
+    "load",
     "lowering",
     "ops",
     "outside_compilation_scope",
@@ -66,6 +68,7 @@ __all__ = [
 _HOMES = {
     "compile": ".driver.compiler",
     "Executable": ".driver.executable",
+    "load": ".driver.saved_executable",
     "Pipeline": ".driver.pipeline",
     "pipeline": ".driver.pipeline",
     **dict.fromkeys(("SGD", "Adam", "AdamW", "Lamb"), ".passes.autodiff.optimizers"),

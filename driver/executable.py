@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -19,6 +18,7 @@ from ..passes.autodiff.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array
+from .files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
 from .options import check_seed
@@ -148,10 +148,16 @@ class Executable:
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_onnx()` to a file."""
         data = self.to_onnx().SerializeToString()
-        try:
-            Path(path).write_bytes(data)
-        except OSError as error:
-            raise InvalidInputError(f"cannot write {path}: {error.strerror}") from None
+        with writing(as_path(path)) as file:
+            file.write(data)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program and its present state to an .ipux file, for `ipuc.load`."""
+        from .saved import Saved, write
+
+        replicas = [self._program.checkpoint()]
+        saved = Saved(self._module, replicas, self._compiled_optimizer, self._optimizer)
+        write(saved, as_path(path))
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Gives some parameters new values, which are copied. If one is refused, none changes."""

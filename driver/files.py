@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from ..errors import InvalidInputError
 
@@ -16,6 +16,12 @@ def decode(data: bytes, name: object) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise InvalidInputError(f"{name} is not UTF-8 text") from None
+
+
+def as_path(path: object) -> Path:
+    if isinstance(path, str | os.PathLike) and "\0" not in str(cast(object, path)):
+        return Path(os.fsdecode(cast(str, path)))
+    raise InvalidInputError(f"expected a path, not {path!r:.60}")
 
 
 def read_text(path: Path) -> str:
@@ -38,6 +44,8 @@ def writing(path: Path) -> Generator[BinaryIO]:
         try:
             with partial.open("xb") as file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())  # or a crash could leave the name without the data
             os.replace(partial, final)
         finally:
             partial.unlink(missing_ok=True)

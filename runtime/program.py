@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -22,6 +22,15 @@ from .fast import FastProgram
 from .host import Host, State
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
+
+
+class Checkpoint(NamedTuple):
+    """All that outlasts a run, with the weights as the user sees them."""
+
+    weights: Mapping[str, Array]
+    slots: Mapping[tuple[str, int], Array]
+    seed: int
+    seeds_drawn: int
 
 
 class Program:
@@ -113,6 +122,24 @@ class Program:
         }
         with self._lock:
             self.state = replace(self.state, parameters={**self.state.parameters, **held})
+
+    def checkpoint(self) -> Checkpoint:
+        with self._lock:
+            state = self.state
+            return Checkpoint(self.weights(), state.slots, state.seed, state.seeds_drawn)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Goes on from a checkpoint of this program."""
+        weights, slots, seed, seeds_drawn = checkpoint
+        if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self.parameters:
+            raise InvalidInputError("the state does not match the program's parameters")
+        for (name, slot), item in slots.items():
+            buffer = self._buffers.get(name)
+            if not buffer or slot >= buffer.slots.data or buffer.item != (item.shape, item.dtype):
+                raise InvalidInputError(f"the state does not match the remote buffer {name!r}")
+        with self._lock:
+            self.state = State({}, slots, seed, seeds_drawn)
+            self.set_weights(weights)
 
     def set_seed(self, seed: int) -> None:
         """Starts the random numbers again."""
