@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
+from .limits import check_shape
 
 
 @irdl_attr_definition
@@ -72,4 +73,8 @@ def parse_spec(parser: AttrParser) -> Spec:
     extents, element = parser.parse_ranked_shape()
     if DYNAMIC_INDEX in extents or str(element) not in BY_IR_NAME:
         parser.raise_error("expected a static shape and a known element type")
+    try:
+        check_shape(extents)
+    except VerifyException as error:
+        parser.raise_error(str(error))
     return Spec(tuple(extents), numpy_dtype(element))

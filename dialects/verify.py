@@ -5,6 +5,7 @@ from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import InvalidInputError
+from .limits import MAX_NESTING, check_type
 from .module import node_of
 from .overwrites import illegal_overwrites
 
@@ -13,7 +14,7 @@ def verify_module(module: Operation) -> None:
     """Checks each op, that values are defined above their uses, and that `inplace` is safe."""
     for region in module.regions:
         for block in region.blocks:
-            _verify_block(block, set())
+            _verify_block(block, set(), 0)
     for op, blocker in illegal_overwrites(module):
         raise _invalid(op, f"cannot work in place: the operand {blocker.value}")
 
@@ -24,16 +25,20 @@ def _invalid(op: Operation, reason: object) -> InvalidInputError:
     return InvalidInputError(f"{where}: {reason}")
 
 
-def _verify_block(block: Block, visible: set[SSAValue]) -> None:
+def _verify_block(block: Block, visible: set[SSAValue], depth: int) -> None:
     defined: list[SSAValue] = list(block.args)
     visible.update(defined)
     for op in block.ops:
+        if op.regions and depth >= MAX_NESTING:
+            raise _invalid(op, f"regions nest more than {MAX_NESTING} deep")
         for region in op.regions:
             for inner in region.blocks:
-                _verify_block(inner, visible)
+                _verify_block(inner, visible, depth + 1)
         try:
             if not visible.issuperset(op.operands):
                 raise VerifyException("an operand is used before it is defined")
+            for result in op.results:
+                check_type(result.type)
             _verify_op(op)
         except VerifyException as error:
             raise _invalid(op, error) from None

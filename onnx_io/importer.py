@@ -27,13 +27,11 @@ from ..target.dtypes import Array
 from . import graphcore
 from .call import Call
 from .files import ModelSource, read_model
+from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, take_hints
 from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
-
-MAX_NESTING = 64
-"""Of subgraphs and function calls."""
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
 _HOLDERS = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
@@ -49,6 +47,7 @@ def import_model(
     """
     model, model_path = read_model(source)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    check_node_count(model.graph.node, functions)
     importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions)
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
@@ -119,10 +118,7 @@ class Importer:
     def add_nodes(
         self, nodes: Sequence[NodeProto], values: _Values, block: Block, taps: Sequence[str] = ()
     ) -> None:
-        if self.depth > MAX_NESTING:
-            raise InvalidInputError(
-                f"a function calls itself, or graphs nest more than {MAX_NESTING} deep"
-            )
+        check_nesting(self.depth)
         for node in in_dependency_order(nodes):
             source = _describe(node)
             try:

@@ -8,7 +8,9 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
 
+from ..dialects.limits import check_folded, check_shape
 from ..dialects.onnx import UNKNOWN, MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import element_type, numpy_dtype
@@ -73,6 +75,7 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
     try:
         if any(extent < 0 for extent in tensor.dims):
             raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
+        check_shape(tensor.dims)
         dtype = dtype_from_onnx(tensor.data_type)
         if tensor.data_location != TensorProto.EXTERNAL:
             packed = packed_by_popart(tensor, dtype)
@@ -83,7 +86,7 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
         data = _read_external(tensor, model_path, None).tobytes()
         inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
         return numpy_helper.to_array(inline)
-    except (ValueError, TypeError, OSError) as error:
+    except (ValueError, TypeError, OSError, VerifyException) as error:
         raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
 
 
@@ -125,14 +128,15 @@ def import_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> 
         import_tensor(tensor.indices, model_path),
     )
     try:
-        shape = tuple(tensor.dims)
+        check_shape(shape := tuple(tensor.dims))
+        check_folded(math.prod(shape) * values.itemsize)
         dense = np.full(shape, "", object) if values.dtype == object else None
         dense = np.zeros(shape, values.dtype) if dense is None else dense
         if (indices < 0).any():
             raise ValueError("an index is negative")
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
         dense.reshape(-1)[flat] = values
-    except (ValueError, IndexError, TypeError, MemoryError) as error:
+    except (ValueError, IndexError, TypeError, MemoryError, VerifyException) as error:
         name = tensor.values.name
         raise InvalidInputError(f"cannot read the sparse tensor {name!r}: {error}") from None
     return dense

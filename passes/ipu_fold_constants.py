@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.dense import compact
 from ..dialects.ipu import ElementwiseOp, GraphBuilder, IpuOp, Tensor, ViewOp, constant_of
+from ..dialects.limits import MAX_FOLDED_BYTES
 from ..dialects.overwrites import drop_illegal_overwrites
 from ..dialects.types import spec_of
 from ..target.dtypes import Array
@@ -43,6 +44,8 @@ def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
         operands = [compact(operand) for operand in operands]
         size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
     if size > NEGLIGIBLE and size * dtype.itemsize > sum(map(freed_bytes, set(op.operands))):
+        return None
+    if sum(operand.nbytes for operand in operands) > MAX_FOLDED_BYTES:
         return None
     with np.errstate(all="ignore"):
         result = op.evaluate(*operands)

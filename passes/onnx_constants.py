@@ -7,6 +7,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.traits import Pure
 
 from ..dialects import onnx
+from ..dialects.limits import check_folded
 from ..dialects.onnx import OnnxOp
 from ..dialects.onnx.types import dtype_of
 from ..dialects.types import is_static, spec_of
@@ -14,9 +15,6 @@ from ..errors import ExecutionError
 from ..onnx_io.inference import SMALL_ELEMENTS
 from ..runtime.host_evaluator import evaluate
 from ..target.dtypes import Array, on_tiles
-
-MAX_ELEMENTS = 2**27
-"""No larger tensor is ever computed at compile time."""
 
 _NEVER_FOLDED = frozenset(
     (
@@ -32,6 +30,10 @@ def _size(type: Attribute) -> int:
     return math.prod(spec_of(type).shape) if is_static(type) else 0
 
 
+def _bytes(type: Attribute) -> int:
+    return _size(type) * spec_of(type).dtype.itemsize if is_static(type) else 0
+
+
 def _fits_tiles(type: Attribute) -> bool:
     dtype = dtype_of(type)
     return dtype is not None and is_static(type) and on_tiles(dtype)
@@ -43,14 +45,13 @@ class Constants:
     def __init__(self) -> None:
         self._computable: dict[SSAValue, OnnxOp] = {}
         self._values: dict[SSAValue, Any] = {}
+        self._folded_bytes = 0
 
     def fold(self, op: OnnxOp) -> list[Array] | None:
         """The results of `op`, if constants should replace it."""
         if not op.has_trait(Pure) or type(op) in _NEVER_FOLDED:
             return None
         if not all(self._is_known(operand) for operand in op.operands):
-            return None
-        if any(_size(result.type) > MAX_ELEMENTS for result in op.results):
             return None
         self._computable.update(dict.fromkeys(op.results, op))
         if any(dtype_of(result.type) is None for result in op.results):
@@ -79,5 +80,8 @@ class Constants:
             if missing := [v.owner for v in op.operands if v not in self._values]:
                 pending += missing
             elif pending.pop().results[0] not in self._values:
+                if not isinstance(op, onnx.ConstantOp):
+                    self._folded_bytes += sum(map(_bytes, op.result_types))
+                    check_folded(self._folded_bytes)
                 values = evaluate(op, [self._values[operand] for operand in op.operands])
                 self._values.update(zip(op.results, values, strict=True))

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import onnx
 from ..dialects.base import require
+from ..dialects.limits import MAX_NODES
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ..dialects.onnx.types import dtype_of, shape_of
 from ..dialects.types import is_static, spec_of
@@ -120,6 +121,8 @@ def unroll(op: onnx.LoopOp, new: Block) -> Replacement:
     tensors = [t for inner in op.walk() for t in inner.result_types if dtype_of(t) is not None]
     if not 0 < count <= MAX_UNROLLED or all(map(is_static, tensors)):
         return None
+    nodes = count * sum(1 for _ in op.walk())
+    require(nodes <= MAX_NODES, f"unrolled, it has {nodes:,} nodes; the limit is {MAX_NODES:,}")
     counter_shape, condition_shape = (spec_of(argument).shape for argument in body.args[:2])
     condition = add_constant(np.ones(condition_shape, bool), op, new)
     first_axis = add_constant(np.zeros(1, np.int64), op, new)

@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import host, onnx
 from ..dialects.base import require
+from ..dialects.limits import check_type
 from ..dialects.onnx import UNKNOWN, OnnxOp
 from ..dialects.onnx.types import contradicts
 from ..dialects.types import is_static
@@ -53,6 +54,9 @@ class Sweep:
         op, new = block.first_op, Block()
         while op is not None:
             values = None
+            if isinstance(op, onnx.InputOp):
+                with blamed_on(op):
+                    check_type(op.result.type)
             if isinstance(op, host.RegionOp):
                 with blamed_on(op):
                     self._infer(op, self._visit_host_code)
@@ -106,6 +110,7 @@ class Sweep:
         else:
             types = self._inference.result_types(op)
         for result, type in zip(op.results, types, strict=True):
+            check_type(type)
             if type != UNKNOWN and not is_static(result.type):
                 Rewriter.replace_value_with_new_type(result, type)
             elif contradicts(result.type, type):

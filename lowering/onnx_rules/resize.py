@@ -10,9 +10,13 @@ import numpy as np
 from ...dialects import onnx
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
+from ...dialects.limits import check_folded
 from ...runtime import resampling
 from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
 from .registry import Site, rule
+
+_TABLE_BYTES = 128
+"""What the tables of indices and weights take to compute, for one position along an axis."""
 
 
 @rule("Resize", constants=["scales", "sizes"])
@@ -32,6 +36,7 @@ def resize(
     rounding = op.nearest_mode.data
     require(rounding in resampling.ROUNDINGS, f"the nearest_mode {rounding!r} is unknown")
     stretches = resampling.stretches(op, x.shape, scales, sizes)
+    check_folded(_TABLE_BYTES * sum(max(s.length, s.extent) for s in stretches))
     y = x if mode == "nearest" else interpolable(x)
     outside: list[Tensor] = []
     if resampling.crops(op) and roi is not None and roi.size and roi.constant is None:

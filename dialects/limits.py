@@ -1,0 +1,47 @@
+"""The sizes past which a program is refused. They are stated in docs/limits.md."""
+
+import math
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
+
+MAX_NODES = 500_000
+"""With those of subgraphs, and with each call counted as its function's body."""
+MAX_NESTING = 64
+"""Of subgraphs, function calls and regions."""
+MAX_RANK = 32
+MAX_ELEMENTS = 2**32
+"""Of one tensor."""
+MAX_FOLDED_BYTES = 2**31
+"""Of all that is computed from a model's constants at compile time."""
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Empty and open extents count as 1: numpy cannot hold 0 x 2^62 x 2^62 either."""
+    if len(shape) > MAX_RANK:
+        raise VerifyException(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
+    if (elements := math.prod(max(extent, 1) for extent in shape)) > MAX_ELEMENTS:
+        extents = "x".join(str(extent) if extent >= 0 else "?" for extent in shape)
+        raise VerifyException(
+            f"a tensor of shape {extents} spans {elements:,} elements; "
+            f"the limit is {MAX_ELEMENTS:,}"
+        )
+
+
+def check_type(type: Attribute) -> None:
+    # Types are shared and immutable, so each is checked once.
+    if "_within_limits" not in vars(type):
+        if isa(type, TensorType):
+            check_shape(type.get_shape())
+        object.__setattr__(type, "_within_limits", True)
+
+
+def check_folded(size: int) -> None:
+    if size > MAX_FOLDED_BYTES:
+        raise VerifyException(
+            f"it takes {size:,} bytes of constants computed at compile time; "
+            f"the limit is {MAX_FOLDED_BYTES:,}"
+        )
