@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from mutation_support import is_accepted, mutant
 
-MUTANTS = 60
+MUTANTS = 90
 
 
 @pytest.mark.filterwarnings("ignore::ipuc.CompileWarning", "ignore::RuntimeWarning")
