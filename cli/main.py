@@ -17,6 +17,15 @@ from .watch import Watch, watch_flags
 
 _PATH = click.Path(path_type=Path, readable=False)
 _model = click.argument("model", type=_PATH)
+_RUN_FLAGS = (
+    *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
+    *("compare", "reference", "tolerance", "seed"),
+)
+"""Those that still apply to a saved program."""
+
+
+def _is_saved(path: Path) -> bool:
+    return path.suffix.lower() == ".ipux"
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -24,23 +33,26 @@ _model = click.argument("model", type=_PATH)
 def main() -> None:
     """Compiles ONNX models for the tiles of an IPU, and runs them on numpy.
 
-    MODEL is an .onnx file, or an .mlir file at any level. The exit status is 0 when done, 1 when
-    something is refused or compares unequal, and 2 for wrong usage.
+    MODEL is an .onnx file, or an .mlir file at any level. `run` and `report` also take an .ipux
+    file from `compile -o`. The exit status is 0 when done, 1 when something is refused or compares
+    unequal, and 2 for wrong usage.
     """
 
 
 @main.command("compile", cls=Command)
 @_model
 @click.option("--emit", type=click.Choice(["onnx", "ipu", "vertex"]), help="Print this level's IR.")
-@click.option("-o", "--output", type=_PATH, help="Write the IR to this file.")
+@click.option("-o", "--output", type=_PATH, help="Save to this .ipux file, or write --emit's IR.")
 @watch_flags
 @compile_flags
 def compile_command(
     model: Path, emit: str | None, output: Path | None, watch: Watch, **flags: Any
 ) -> None:
     """Compiles MODEL, and says whether it fits and what it costs."""
-    if emit is None and output is not None:
-        raise click.UsageError("-o writes IR, so it needs --emit")
+    if output is not None and _is_saved(output) != (emit is None):
+        raise click.UsageError("-o takes an .ipux file, or with --emit, another file for the IR")
+    if _is_saved(model):
+        raise InvalidInputError(f"{model} is already compiled: give it to `run` or `report`")
     from ..driver.compiler import compile_module, lower
     from ..driver.source import load_module
     from .ir_output import write_module
@@ -48,8 +60,11 @@ def compile_command(
     options = Options.of(flags)
     if emit is None:
         with watch.compiling(model.name, options) as hook:
-            report = compile_module(load_module(model, options), options, hook).report()
-        click.echo(text.summary(report))
+            executable = compile_module(load_module(model, options), options, hook)
+        summary = text.summary(executable.report())
+        if output is not None:
+            executable.save(output)
+        click.echo(summary)
         return
     with watch.compiling(model.name, options) as hook:
         snapshots = lower(load_module(model, options), options, emit, hook)
@@ -80,7 +95,7 @@ def compile_command(
 @click.option("--checked", is_flag=True, help="Simulate each tile's memory, which is slower.")
 @click.option("--check-overflow", is_flag=True, help="Stop at the first node that overflows.")
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
-@click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is IR.")
+@click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is not one.")
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
@@ -102,7 +117,7 @@ def run_command(
     watch: Watch,
     **flags: Any,
 ) -> None:
-    """Compiles MODEL and runs it."""
+    """Compiles or loads MODEL, and runs it."""
     from ..driver.source import is_ir_file
     from . import run
     from .tensor_files import write_outputs
@@ -110,11 +125,21 @@ def run_command(
     reference = reference or (model if compare else None)
     if reference is not None and is_ir_file(reference):
         raise click.UsageError("to compare IR, name its ONNX model with --reference")
+    if reference is not None and _is_saved(reference):
+        raise click.UsageError("to compare a saved program, name its ONNX model with --reference")
     options = Options.of(flags)
-    with watch.compiling(model.name, options) as hook:
-        executable, inputs = run.prepare(
-            model, options, input_files, random_inputs, stream_items, hook
-        )
+    if _is_saved(model):
+        from .saved import gather_inputs, load_saved
+
+        executable = load_saved(model, _RUN_FLAGS)
+        if flags["seed"] is not None:
+            executable.set_seed(options.seed)
+        inputs = gather_inputs(executable, input_files, random_inputs, stream_items, options.seed)
+    else:
+        with watch.compiling(model.name, options) as hook:
+            executable, inputs = run.prepare(
+                model, options, input_files, random_inputs, stream_items, hook
+            )
     outputs = executable.run(inputs, checked, check_overflow)
     if output is not None:
         write_outputs(outputs, output)
@@ -122,7 +147,7 @@ def run_command(
     if reference is None:
         return
     if differing := run.differing_outputs(reference, inputs, outputs, tolerance, options.precision):
-        if is_ir_file(model):
+        if is_ir_file(model) or _is_saved(model):
             click.echo(
                 "to find the first node to depart, run the ONNX model: IR has no tensor names"
             )
@@ -176,6 +201,11 @@ def report_command(
     """Shows the memory and the estimated speed of MODEL, even if it does not fit."""
     if sum(choice is not None for choice in (html, sweep, against)) > 1:
         raise click.UsageError("give only one of --html, --sweep and --against")
+    if _is_saved(model):
+        from .saved import show_report
+
+        show_report(model, as_json, html)
+        return
     from . import report
 
     if against is not None:

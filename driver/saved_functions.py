@@ -58,8 +58,8 @@ def _unregistered(module: ModuleOp) -> list[str]:
         if isinstance(op, CustomOp) and lookup_op(op) is None:
             domain, name = op.domain.data, op.op_type.data
             missing.append(f"the operator {name!r} of {domain!r} (call ipuc.register_op first)")
-        is_named = isinstance(op, PythonOp) and _MARK not in op.function.data
-        if is_named and lookup_function(name := op.function.data) is None:
+        name = op.function.data if isinstance(op, PythonOp) else None
+        if name is not None and _MARK not in name and lookup_function(name) is None:
             missing.append(f"the host function {name!r} (register it first)")
         for codelet in (p.data for p in op.properties.values() if isinstance(p, CodeletAttr)):
             if isinstance(codelet, Custom) and codelet.primitive not in BODIES:

@@ -1,0 +1,68 @@
+"""What `ipuc run` and `ipuc report` do with an .ipux file."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from click.core import ParameterSource
+
+from ..dialects.types import Spec
+from ..driver.executable import Executable
+from ..driver.inputs import check_names, conform, conform_host
+from ..driver.saved_executable import load
+from ..errors import InvalidInputError
+from ..report import text
+from .input_files import read_inputs
+from .ir_output import write_text
+from .tensor_files import from_file, random_inputs, random_value
+
+
+def load_saved(path: Path, applicable: Collection[str]) -> Executable:
+    """Refuses each flag of the present command but the `applicable` ones and --load."""
+    context = click.get_current_context()
+    given = [
+        "/".join([*parameter.opts, *parameter.secondary_opts])
+        for parameter in context.command.params
+        if isinstance(parameter, click.Option) and parameter.name not in (*applicable, "load")
+        if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE
+    ]
+    if given:
+        raise InvalidInputError(f"{path} is already compiled, so {', '.join(given)} cannot apply")
+    return load(path)
+
+
+def gather_inputs(
+    executable: Executable, input_files: Sequence[str], draw: bool, stream_items: int, seed: int
+) -> dict[str, Any]:
+    """The inputs in the files. With `draw`, the others are random."""
+    on_host = executable.host_inputs
+    names = [*executable.inputs, *on_host, *executable.streams]
+    given = read_inputs(input_files, names, on_host)
+    check_names(given, names, complete=not draw)
+    specs = executable.inputs | {
+        name: Spec((stream_items, *shape), dtype)
+        for name, (shape, dtype) in executable.streams.items()
+    }
+    drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
+    for_tiles = {name: array for name, array in given.items() if name not in on_host}
+    inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams)
+    random = np.random.default_rng([seed, 1])
+    for name, type in on_host.items():
+        value = from_file(given[name], type) if name in given else random_value(type, random)
+        inputs[name] = conform_host(name, value, type)
+    return inputs
+
+
+def show_report(path: Path, as_json: bool, page: Path | None) -> None:
+    report = load_saved(path, ("as_json", "html")).report()
+    if page is not None:
+        from ..report.html import render
+
+        write_text(render(report), page)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
