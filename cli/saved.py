@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 from click.core import ParameterSource
 
-from ..dialects.types import Spec
 from ..driver.executable import Executable
-from ..driver.inputs import check_names, conform, conform_host
+from ..driver.inputs import check_names
 from ..driver.saved_executable import load
 from ..errors import InvalidInputError
 from ..report import text
 from .input_files import read_inputs
 from .ir_output import write_text
-from .tensor_files import from_file, random_inputs, random_value
+from .run import complete_inputs
 
 
 def load_saved(path: Path, applicable: Collection[str]) -> Executable:
@@ -42,18 +40,7 @@ def gather_inputs(
     names = [*executable.inputs, *on_host, *executable.streams]
     given = read_inputs(input_files, names, on_host)
     check_names(given, names, complete=not draw)
-    specs = executable.inputs | {
-        name: Spec((stream_items, *shape), dtype)
-        for name, (shape, dtype) in executable.streams.items()
-    }
-    drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
-    for_tiles = {name: array for name, array in given.items() if name not in on_host}
-    inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams)
-    random = np.random.default_rng([seed, 1])
-    for name, type in on_host.items():
-        value = from_file(given[name], type) if name in given else random_value(type, random)
-        inputs[name] = conform_host(name, value, type)
-    return inputs
+    return complete_inputs(executable, given, stream_items, seed)
 
 
 def show_report(path: Path, as_json: bool, page: Path | None) -> None:

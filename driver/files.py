@@ -10,25 +10,10 @@ from typing import BinaryIO, cast
 from ..errors import InvalidInputError
 
 
-def decode(data: bytes, name: object) -> str:
-    """UTF-8 text, without a byte-order mark or carriage returns."""
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise InvalidInputError(f"{name} is not UTF-8 text") from None
-
-
 def as_path(path: object) -> Path:
     if isinstance(path, str | os.PathLike) and "\0" not in str(cast(object, path)):
         return Path(os.fsdecode(cast(str, path)))
     raise InvalidInputError(f"expected a path, not {path!r:.60}")
-
-
-def read_text(path: Path) -> str:
-    try:
-        return decode(path.read_bytes(), path)
-    except OSError as error:
-        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from types import ModuleType
 from xdsl.passes import ModulePass
 
 from ..errors import InvalidInputError
+from ..text_files import read_text
 from . import registry
-from .files import read_text
 
 
 def load_passes(paths: Iterable[Path]) -> dict[str, type[ModulePass]]:

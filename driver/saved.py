@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..analysis.memory import find_overlap
+from ..analysis.memory import find_overlap, memory_usage
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError, UnsupportedError
 from ..passes.autodiff.optimizers import Optimizer
@@ -56,6 +56,8 @@ def _check_program(module: ModuleOp) -> None:
     check_legal(module, PHASES[-1])
     if find_overlap(module):
         raise ValueError("two variables overlap in tile memory")
+    if not memory_usage(module).fits:
+        raise ValueError("it does not fit in tile memory")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ..dialects.module import set_target, target_of
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
-from .files import read_text
+from ..text_files import read_text
 from .ir_text import parse_module
 from .options import DECLARATIONS, Options, spell
 from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done

@@ -3,23 +3,16 @@
 import copy
 from collections.abc import Mapping
 
-import onnx
-from onnx import ModelProto, checker, numpy_helper
+from onnx import ModelProto, numpy_helper
 
-from ..errors import InvalidInputError
 from ..target.dtypes import Array
-from .files import ModelSource, read_model
+from .files import ModelSource, read_model, read_whole_model
 
 
 def whole_model(source: ModelSource) -> ModelProto:
     """A copy of the model that holds all its data."""
     model, path = read_model(source)
-    if path is None:
-        return copy.deepcopy(model)
-    try:
-        return onnx.load(path)  # pyright: ignore[reportUnknownMemberType]
-    except (OSError, checker.ValidationError) as error:
-        raise InvalidInputError(f"cannot read {path}: {error}") from None
+    return copy.deepcopy(model) if path is None else read_whole_model(path)
 
 
 def with_weights(source: ModelSource, weights: Mapping[str, Array]) -> ModelProto:

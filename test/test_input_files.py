@@ -217,7 +217,7 @@ def test_onnx_text_formats(suffix, form):
     assert run(model, "x.npy", flags=["--compare"]) == (X @ W).tolist()
 
 
-@pytest.mark.parametrize("form", ["plain", "crlf and mark"])
+@pytest.mark.parametrize("form", SAVED_AS)
 def test_ir_from_other_systems(form):
     command("compile", saved(product()), "--emit", "ipu", "-o", "a model.mlir")
     path = Path("a model.mlir")
