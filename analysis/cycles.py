@@ -18,6 +18,7 @@ from ..dialects.vertex import (
     ExchangeOp,
     IfOp,
     InputOp,
+    IpuCopyOp,
     Layout,
     LoopOp,
     ParameterOp,
@@ -52,6 +53,7 @@ class Step(NamedTuple):
     tiles: int = 0
     exchanged_bytes: int = 0
     macs: int = 0
+    link_bytes: int = 0
 
     @property
     def cycles(self) -> int:
@@ -102,6 +104,12 @@ def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
             yield from _compute_set(op, target, times)
     elif isinstance(op, CycleCountOp):
         yield _control(op, times * COUNTER_READ_CYCLES)
+    elif isinstance(op, IpuCopyOp):
+        layout = layout_of(op.result)
+        size = math.prod(layout.shape) * layout.dtype.itemsize
+        cycles = times * math.ceil(size / target.link_bytes_per_cycle)
+        sync, tiles = times * target.link_cycles, layout.tile_count
+        yield Step(op, node_of(op), "ipu_copy", 0, cycles, sync, tiles, link_bytes=times * size)
     elif isinstance(op, LoopOp):
         trips = op.count.data if op.count else 1
         entry, turn, sync = _loop(op, target)

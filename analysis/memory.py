@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from ..dialects.module import Node, node_of, target_of
+from ..dialects.module import Node, node_of, target_of, tile_count
 from ..dialects.types import Spec
 from ..dialects.vertex import Layout
 from ..target import Target
@@ -39,6 +39,10 @@ class MemoryUsage:
     """At the step where all tiles together hold the most, the largest first."""
 
     @property
+    def ipus(self) -> int:
+        return len(self.tile_bytes) // self.target.tiles
+
+    @property
     def fullest_tile(self) -> int:
         return int(self.tile_bytes.argmax())
 
@@ -68,7 +72,7 @@ def tile_key(layout: Layout) -> slice | Array:
 def memory_usage(module: ModuleOp) -> MemoryUsage:
     target, liveness = target_of(module), Liveness(module)
     buffers, steps = liveness.buffers, len(liveness.steps)
-    top = np.zeros(target.tiles, np.int64)
+    top = np.zeros(tile_count(module), np.int64)
     for buffer in buffers:
         if size := buffer.layout.tile_bytes:
             tiles = tile_key(buffer.layout)

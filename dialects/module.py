@@ -6,9 +6,11 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, NameLoc, NoneAttr, Str
 from xdsl.ir import Attribute, Operation
 
 from ..target import Target
-from .attributes import TargetAttr
+from .attributes import Int, TargetAttr
 
-_TARGET, _PHASE = "ipu.target", "ipu.phase"
+_TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
+DEVICE = "ipu.device"
+"""The attribute that holds the number of an op's IPU. Without it, that is 0."""
 
 
 def target_of(op: Operation) -> Target:
@@ -35,6 +37,31 @@ def set_phase(module: ModuleOp, phase: str) -> None:
 def printable(text: str) -> str:
     """A model's text, quoted with escapes if a terminal would act on it."""
     return text if text.isprintable() else repr(text)
+
+
+def ipus_of(op: Operation) -> int:
+    """How many IPUs the module that holds `op` has, in each replica."""
+    module = op.get_toplevel_object()
+    recorded = module.attributes.get(_IPUS) if isinstance(module, ModuleOp) else None
+    return max(recorded.data, 1) if isinstance(recorded, Int) else 1
+
+
+def set_ipus(module: ModuleOp, count: int) -> None:
+    module.attributes[_IPUS] = Int(count)
+
+
+def tile_count(op: Operation) -> int:
+    """Of all the IPUs of a replica, whose tiles are numbered through."""
+    return target_of(op).tiles * ipus_of(op)
+
+
+def ipu_of(op: Operation) -> int:
+    recorded = op.attributes.get(DEVICE)
+    return recorded.data if isinstance(recorded, Int) else 0
+
+
+def set_ipu(op: Operation, number: int) -> None:
+    op.attributes[DEVICE] = Int(number)
 
 
 class Node(NamedTuple):

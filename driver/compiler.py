@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,12 +11,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..analysis.memory import MemoryUsage, find_overlap, memory_usage
 from ..dialects.ipu import ConstantOp, ParameterOp
-from ..dialects.module import target_of
+from ..dialects.module import ipu_of, target_of
 from ..errors import Error, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
 from .executable import Executable
-from .options import Options
+from .options import MOST_IPUS, Options
 from .pipeline import (
     PHASE_NAMES,
     PHASES,
@@ -47,6 +48,7 @@ def compile(model: Source, **options: Any) -> Executable:
     outputs: names of inner tensors to return beside the model's outputs.
     target: "mk1", "mk2" (the default), "bow", "c600", a TOML file or a `Target`.
     tiles: use only this many of the target's tiles.
+    ipus: cut the model across this many IPUs.
     precision: "float16" converts a float32 model; its inputs and outputs keep their types.
     partials: "float32" or "float16", the type in which float16 products are summed.
     half_partials: names of nodes that sum in float16, whatever `partials` says.
@@ -97,9 +99,21 @@ def lower(
     steps = steps_of(PHASES[done : PHASE_NAMES.index(until) + 1], options)
     if until != PHASE_NAMES[-1]:
         return snapshots | _run(steps, module, options, hook)
-    first = next((i for i, step in enumerate(steps) if "memory_share" in step.options), len(steps))
+    first = next(
+        (i for i, step in enumerate(steps) if {"memory_share", "ipus"} & {*step.options}),
+        len(steps),
+    )
     snapshots |= _run(steps[:first], module, options, hook)
-    snapshots |= _fit(steps[first:], module, options, hook)
+    try:
+        snapshots |= _fit(steps[first:], module, options, hook)
+    except OutOfMemoryError as error:
+        if needed := _ipus_that_would_do(steps[first:], module, options, error.report):
+            error.report["ipus_needed"] = needed
+            error.report["advice"].insert(
+                0, f"It fits on {needed} IPUs: use ipus={needed} (--ipus)."
+            )
+            error.args = (explain_overflow(error.report),)
+        raise
     if is_edited(PHASES[-1], options):
         _check_addresses(snapshots[until])
     return snapshots
@@ -147,7 +161,7 @@ def _fit(
         if (usage := memory_usage(module)).fits:
             return snapshots
         failures.append(_Attempt(module, usage))
-        if not steps or _is_hopeless(start, [f.usage.peak_tile_bytes for f in failures]):
+        if not steps or _is_hopeless(start, options, [f.usage.peak_tile_bytes for f in failures]):
             break
         options = replace(options, memory_share=options.memory_share * _TIGHTENING)
         if options.explain_inplace:
@@ -156,11 +170,38 @@ def _fit(
     raise OutOfMemoryError(explain_overflow(report), report)
 
 
-def _is_hopeless(module: ModuleOp, peaks: Sequence[int]) -> bool:
+def _ipus_that_would_do(
+    steps: Sequence[Step], start: ModuleOp, options: Options, report: dict[str, Any]
+) -> int | None:
+    """Found by compiling, from the least number that could hold the weights."""
+    target = target_of(start)
+    capacity = target.tiles * target.data_bytes
+    largest = max(
+        (live["bytes"] for live in report["memory"]["live_at_peak"] if live["permanent"]), default=0
+    )
+    cuts_itself = any("ipus" in step.options for step in steps) and not any(
+        map(ipu_of, start.walk())
+    )
+    if (
+        not cuts_itself
+        or largest > capacity
+        or report["memory"]["peak_total_bytes"] > MOST_IPUS * capacity
+    ):
+        return None
+    least = max(math.ceil(_weight_bytes(start) / capacity), options.ipus + 1)
+    for count in sorted({least, least + 1, least + 2, 2 * least}):
+        if count <= MOST_IPUS:
+            with suppress(OutOfMemoryError):
+                _fit(steps, start, replace(options, ipus=count, explain_inplace=False), no_hook)
+                return count
+    return None
+
+
+def _is_hopeless(module: ModuleOp, options: Options, peaks: Sequence[int]) -> bool:
     # One halving may leave every plan as it was, so only two in a row show that it does not help.
     stalled = len(peaks) > 2 and min(peaks[-2:]) >= min(peaks[:-2])
     target = target_of(module)
-    too_heavy = _weight_bytes(module) > target.tiles * target.data_bytes
+    too_heavy = _weight_bytes(module) > options.ipus * target.tiles * target.data_bytes
     return stalled or too_heavy or len(peaks) > _RETRIES
 
 

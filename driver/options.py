@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ..passes.autodiff.optimizers import Optimizer
     from .pipeline import Pipeline
 
+MOST_IPUS = 256
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -86,6 +88,12 @@ def _one_of(*choices: Any) -> Callable[[Any], Any]:
         return value
 
     return check
+
+
+def _ipu_count(value: Any) -> int:
+    if (count := _integer(value, minimum=1)) > MOST_IPUS:
+        raise ValueError(f"expected at most {MOST_IPUS}, not {count}")
+    return count
 
 
 def _share(value: Any) -> float:
@@ -177,6 +185,12 @@ class Options:
         default=None,
         metadata=_declare(
             "--tiles", "Use only this many tiles.", partial(_integer, minimum=1), int, "N"
+        ),
+    )
+    ipus: int = field(
+        default=1,
+        metadata=_declare(
+            "--ipus", "Cut the model across this many IPUs.", _ipu_count, int, "N", phase="ipu"
         ),
     )
     precision: str = field(

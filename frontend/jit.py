@@ -9,20 +9,18 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from ..dialects import host
-from ..dialects.attributes import Int
-from ..dialects.module import node_of
 from ..dialects.types import Spec, tensor_type
 from ..driver.compiler import compile_module
 from ..driver.executable import Executable
 from ..driver.ir_text import format_module
 from ..driver.options import Options
 from ..driver.source import load_module
-from ..errors import InvalidInputError, UnsupportedError
+from ..errors import InvalidInputError
 from ..runtime import host_evaluator
 from ..target.dtypes import Array
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
-from .trace import DEVICE, Trace, current_device, current_trace
+from .trace import Trace, current_device, current_trace
 from .trees import Tree, flatten
 from .values import as_array, as_tracer, is_number
 
@@ -68,11 +66,6 @@ class _Traced:
                 'backend="cpu" compiles nothing: it has no executable or report, and only onnx IR'
             )
         module = as_module(self._block, self._inputs, self._outputs)
-        for op in module.walk():
-            if isinstance(device := op.attributes.get(DEVICE), Int):
-                raise UnsupportedError(
-                    f"{node_of(op)} is placed on IPU {device.data}, but there is only IPU 0"
-                )
         return compile_module(load_module(module, self._options), self._options)
 
     def ir(self, phase: str | None) -> str:

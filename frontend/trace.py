@@ -15,16 +15,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
 from ..dialects.attributes import Int
-from ..dialects.module import Node, node_of
+from ..dialects.module import DEVICE, Node, node_of
 from ..dialects.types import Spec, spec_of
 from ..errors import InvalidInputError
 from ..onnx_io.inference import Inference
 from ..target import Target
 from ..target.dtypes import DType, Shape
 from .operators import Operators
-
-DEVICE = "ipu.device"
-"""The attribute that holds the number of an op's IPU, unless that is 0."""
 
 current_device: ContextVar[int] = ContextVar("device", default=0)
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)

@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint
 
 from ..dialects import ipu, vertex
 from ..dialects.ipu.base import PureOp
-from ..dialects.module import node_of, target_of
+from ..dialects.module import ipu_of, node_of, target_of
 from ..dialects.types import Spec, spec_of
 from ..dialects.vertex import Layout, Piece, VariableType, layout_of
 from ..dialects.views import (
@@ -85,9 +85,9 @@ class Emitter(VertexBuilder):
 
     def lower_block(self, block: Block) -> None:
         """Puts vertex ops before each op that has a lowering, and notes the op in `lowered`."""
-        around = self.location
+        around = self.location, self.ipu
         for op in list(block.ops):
-            self.location = op.location
+            self.location, self.ipu = op.location, ipu_of(op)
             if block is self._top:
                 self._outermost = InsertPoint.before(op)
             lowering = next(filter(None, map(self.LOWERINGS.get, type(op).__mro__)), None)
@@ -105,7 +105,7 @@ class Emitter(VertexBuilder):
                 )
             )
             self.lowered.append(op)
-        self.location = around
+        self.location, self.ipu = around
 
     @staticmethod
     def _empty_results(op: Operation) -> list[Pending]:

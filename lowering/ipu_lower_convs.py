@@ -14,7 +14,7 @@ from ..codelets.conv import ConvPartial1x1Out, ExpandKernel
 from ..dialects import ipu, vertex
 from ..dialects.base import require
 from ..dialects.ipu import GraphBuilder, Plan, Tensor
-from ..dialects.module import target_of
+from ..dialects.module import ipu_of, target_of
 from ..dialects.types import Spec, spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import apply_rules
@@ -59,7 +59,7 @@ class _Lowering:
     def __init__(self, op: ipu.ProductOp, plan: Plan, graph: GraphBuilder) -> None:
         target = target_of(op)
         self.plan, self.graph = plan, graph
-        self.tiles = VertexBuilder(graph.inserter, op.location, target)
+        self.tiles = VertexBuilder(graph.inserter, op.location, target, ipu_of(op))
         self.product, self.step = op.product, op.product.step(plan)
         self.vertex = op.product.vertex(plan, target)
         self.holds_weight = is_weight(op.lhs if plan.swap else op.rhs)

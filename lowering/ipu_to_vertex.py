@@ -12,6 +12,7 @@ from ..errors import UnsupportedError
 from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
+from .vertex_rules.links import move_to_ipus
 from .vertex_rules.reduction import split_long_rows
 
 
@@ -35,4 +36,5 @@ class IpuToVertex(ModulePass):
         for dropped in (writer for writer in writers if writer.inplace is None):
             explain(dropped, "dropped; the layouts of the operand and the result differ")
         emit.finish()
+        move_to_ipus(op)
         erase_dead_ops(op)

@@ -13,7 +13,7 @@ from ..codelets.bits import SEED, Distribution, Random
 from ..dialects import ipu, tile, vertex
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.literals import from_literal
-from ..dialects.module import target_of
+from ..dialects.module import ipu_of, target_of
 from ..dialects.types import spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import blamed_on, replace_op
@@ -40,7 +40,7 @@ class _Lowering:
     def __init__(self, op: Operation, allows_inplace: bool) -> None:
         self.op, self.allows_inplace = op, allows_inplace
         self.graph = GraphBuilder.before(op)
-        self.tiles = VertexBuilder(self.graph.inserter, op.location, target_of(op))
+        self.tiles = VertexBuilder(self.graph.inserter, op.location, target_of(op), ipu_of(op))
 
     def results(self) -> Sequence[SSAValue]:
         """The variables that hold the op's results."""

@@ -16,6 +16,7 @@ from ..codelets.elementwise import Cast, Map
 from ..codelets.indexing import DynamicSlice, DynamicUpdate
 from ..codelets.reduction import Reduce
 from ..dialects import vertex
+from ..dialects.module import set_ipu
 from ..dialects.types import Spec
 from ..dialects.vertex import Layout, Piece, VariableType, layout_of
 from ..dialects.vertex.signatures import result_layouts
@@ -27,13 +28,18 @@ _Op = TypeVar("_Op", bound=Operation)
 
 
 class VertexBuilder:
-    def __init__(self, inserter: Builder, location: LocationAttr, target: Target) -> None:
+    def __init__(
+        self, inserter: Builder, location: LocationAttr, target: Target, ipu: int = 0
+    ) -> None:
         self.inserter = inserter
         self.location = location
         self.target = target
+        self.ipu = ipu
 
     def insert(self, op: _Op) -> _Op:
         op.location = self.location
+        if self.ipu:
+            set_ipu(op, self.ipu)
         self.inserter.insert(op)
         return op
 

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from ..analysis.liveness import Buffer, Liveness
 from ..analysis.memory import tile_key
-from ..dialects.module import target_of
+from ..dialects.module import tile_count
 from ..dialects.vertex import BarrierOp, VertexOp
 from .explaining import explain
 
@@ -77,7 +77,7 @@ class VertexAllocate(ModulePass):
             run.set(inplace=None)
             if self.explain_inplace:
                 explain(run, "dropped; the variable is still needed")
-        planned = plan_addresses(liveness.buffers, target_of(op).tiles)
+        planned = plan_addresses(liveness.buffers, tile_count(op))
         address = {value: at for buffer, at in planned.items() for value in buffer.values}
         for step in liveness.steps:
             if isinstance(step, VertexOp) and step.variables:

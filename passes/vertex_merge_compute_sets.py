@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from ..analysis.memory import tile_key
 from ..dialects import vertex
-from ..dialects.module import target_of
+from ..dialects.module import tile_count
 from ..dialects.vertex import RunOp, layout_of
 
 _FEEDERS = vertex.ExchangeOp | vertex.ConstantOp | vertex.InputOp | vertex.ParameterOp
@@ -86,4 +86,4 @@ class VertexMergeComputeSets(ModulePass):
         if all(run.addresses is None for run in runs):
             for block in dict.fromkeys(run.parent for run in runs):
                 assert block is not None
-                _merge(block, target_of(op).tiles)
+                _merge(block, tile_count(op))

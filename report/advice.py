@@ -27,7 +27,11 @@ def _room(target: Target) -> int:
 
 
 def _cause(usage: MemoryUsage) -> str:
-    weights, peak, room = usage.always_live_bytes, usage.peak_total_bytes, _room(usage.target)
+    weights, peak, room = (
+        usage.always_live_bytes,
+        usage.peak_total_bytes,
+        _room(usage.target) * usage.ipus,
+    )
     text = (
         f"At the peak, weights take {_size(weights)} and activations {_size(peak - weights)}; "
         f"the tiles have {_size(room)} for both."
@@ -57,7 +61,11 @@ def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
 
 
 def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
-    weights, peak, room = usage.always_live_bytes, usage.peak_total_bytes, _room(usage.target)
+    weights, peak, room = (
+        usage.always_live_bytes,
+        usage.peak_total_bytes,
+        _room(usage.target) * usage.ipus,
+    )
     if weights >= room:
         yield "The weights alone do not fit, so a smaller batch cannot help."
     elif peak - weights > _WORTH_SAVING * peak:
@@ -80,8 +88,8 @@ def _fullest_data_bytes(usage: MemoryUsage) -> int:
 
 
 def _larger_chip(usage: MemoryUsage) -> str:
-    room = _room(usage.target)
-    needed = _fullest_data_bytes(usage) * usage.target.tiles
+    room = _room(usage.target) * usage.ipus
+    needed = _fullest_data_bytes(usage) * len(usage.tile_bytes)
     larger = [chip for chip in TARGETS.values() if _room(chip) >= needed]
     if larger:
         chip = min(larger, key=_room)

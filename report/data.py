@@ -16,6 +16,7 @@ from ..dialects.vertex import layout_of
 from ..target import Target
 from .advice import advice
 from .host import host_ops, host_transfers
+from .ipus import ipu_figures
 
 _LARGEST_LIVE = 10
 _LIVE_AT_PEAK = 30
@@ -33,6 +34,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "memory": _memory(usage),
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, batch, transfers),
+        "ipus": ipu_figures(steps, usage, batch),
         "work": _work(steps, target),
         "nodes": [_node(node, its_steps) for node, its_steps in by_node.items()],
         "timeline": _timeline(steps, {node: number for number, node in enumerate(by_node)}),

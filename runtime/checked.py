@@ -119,6 +119,12 @@ class CheckedRun:
         self._store(op.result, value)
 
     @_execute.register
+    def _ipu_copy(self, op: vertex.IpuCopyOp, dying: list[SSAValue]) -> None:
+        value = self._load(op.source)
+        self._poison(dying)
+        self._store(op.result, value)
+
+    @_execute.register
     def _run(self, op: vertex.RunOp, dying: list[SSAValue]) -> None:
         self._poison(op.results[op.inplace is not None :])
         codelet = op.codelet.data

@@ -177,6 +177,11 @@ class FastProgram:
         return self._call(op, partial(apply_chain, chain=views) if views else _same)
 
     @_translate.register
+    def _ipu_copy(self, op: vertex.IpuCopyOp, owners: Ownership) -> Call:
+        owners.alias(op.result, op.source)
+        return self._call(op, _same)
+
+    @_translate.register
     def _run(self, op: vertex.RunOp, owners: Ownership) -> Call:
         codelet = op.codelet.data
         operands, results = list(map(layout_of, op.operands)), list(map(layout_of, op.results))

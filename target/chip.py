@@ -28,6 +28,8 @@ class Target:
     message_cycles: int = _figure(1, "overhead of each contiguous run that is exchanged", 0)
     sync_cycles: int = _figure(264, "a sync, and the latency of the exchange after it", 0)
     launch_cycles: int = _figure(38, "starting one compute set", 0)
+    link_bytes_per_cycle: int = _figure(24, "what the link between two IPUs carries")
+    link_cycles: int = _figure(840, "the latency of a copy between two IPUs", 0)
 
     def __post_init__(self) -> None:
         if type(self.name) is not str:

@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint
 
 import ipuc
 from ipuc.codelets.conv import ConvPartial1x1Out
-from ipuc.dialects.ipu import GraphBuilder, Serialisation
+from ipuc.dialects.ipu import GraphBuilder, IpuCopyOp, Serialisation
 from ipuc.target import TARGETS
 
 from support import check_model, make_model, node, normal
@@ -79,7 +79,12 @@ def test_no_estimate_beats_the_peak(target, dtype, partials):
 @pytest.mark.parametrize("name", [field.name for field in fields(ipuc.Target)[1:]])
 def test_each_field_of_a_target_moves_the_estimate(name):
     def figures(target):
-        report = ipuc.compile(product(np.eye(256, dtype=FLOAT), 512), target=target).report()
+        module = product(np.eye(256, dtype=FLOAT), 512)
+        output = module.body.block.last_op
+        graph = GraphBuilder.before(output)
+        copy = graph.op(IpuCopyOp, graph.tensor(output.value), source=0, destination=1)
+        output.operands[0] = copy.value
+        report = ipuc.compile(module, target=target, ipus=2).report()
         return report["cycles"]["total"] / target.clock_hz, report["memory"]["peak_tile_bytes"]
 
     target = ipuc.Target(tiles=16, tile_bytes=180_000)

@@ -11,6 +11,7 @@ from . import (
     elementwise,
     indexing,
     linear,
+    links,
     markers,
     movement,
     random,
@@ -29,6 +30,7 @@ from .elementwise import MAP_OPS, CastOp, ElementwiseOp, MapOp
 from .expansion import CompositeOp
 from .indexing import DynamicSliceOp, DynamicUpdateOp, GatherOp, ScatterOp
 from .linear import ConvOp, MatMulOp, PoolOp, ProductOp
+from .links import AllReduceOp, IpuCopyOp
 from .markers import DetachOp, MarkerOp, TapOp
 from .movement import (
     BroadcastOp,
@@ -80,6 +82,7 @@ _FAMILIES = (
     elementwise,
     indexing,
     linear,
+    links,
     markers,
     movement,
     reduction,
@@ -100,6 +103,7 @@ __all__ = [
     "AccumulatorZeroOp",
     "AdamUpdaterOp",
     "AdamVarUpdateOp",
+    "AllReduceOp",
     "AssignOp",
     "BitCastOp",
     "BroadcastOp",
@@ -128,6 +132,7 @@ __all__ = [
     "InitOp",
     "InputOp",
     "IotaOp",
+    "IpuCopyOp",
     "IpuOp",
     "LambSquareOp",
     "LoopOp",

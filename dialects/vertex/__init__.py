@@ -14,7 +14,7 @@ from .attributes import (
 )
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
-from .ops import ConstantOp, ExchangeOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .ops import ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
 from .timing import BarrierOp, CycleCountOp
 from .transfers import (
     AssignOp,
@@ -56,6 +56,7 @@ __all__ = [
     "IfOp",
     "InboundOp",
     "InputOp",
+    "IpuCopyOp",
     "Layout",
     "LoopOp",
     "OutboundOp",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
@@ -24,7 +24,7 @@ from ...target.dtypes import Shape
 from ..attributes import Flag, Int, Ints
 from ..base import BaseOp, parse_value, require
 from ..dense import Dense
-from ..module import target_of
+from ..module import target_of, tile_count
 from ..types import Spec, spec_of
 from ..views import chain_shape
 from .attributes import CodeletAttr, Piece, PiecesAttr, VariableType, layout_of
@@ -33,6 +33,7 @@ from .signatures import check_field, result_layouts, signature_of
 
 
 class VertexOp(BaseOp):
+    SPANS_IPUS: ClassVar[bool] = False
     addresses = opt_prop_def(Ints)
     """Of `variables`, once they are allocated."""
 
@@ -49,13 +50,24 @@ class VertexOp(BaseOp):
     def check(self) -> None:
         """The op's own rules."""
 
+    def _check_ipus(self, tiles: int) -> None:
+        values = (v for v in (*self.operands, *self.variables) if isinstance(v.type, VariableType))
+        spans = [layout_of(value).tile_span for value in values]
+        for low, high in spans:
+            require(low // tiles == (high - 1) // tiles, "a variable must lie on one IPU")
+        ipus = sorted({low // tiles for low, _ in spans})
+        if len(ipus) > 1 and not self.SPANS_IPUS:
+            require(False, f"only vertex.ipu_copy can cross from IPU {ipus[0]} to IPU {ipus[1]}")
+
     def verify_(self) -> None:
-        target = target_of(self)
+        tiles = tile_count(self)
         for variable in self.variables:
             layout = layout_of(variable)
             layout.verify()
             last = layout.tile_span[1] - 1
-            require(last < target.tiles, f"tile {last} is out of range for {target.tiles} tiles")
+            require(last < tiles, f"tile {last} is out of range for {tiles} tiles")
+        if tiles > (each := target_of(self).tiles):
+            self._check_ipus(each)
         if self.addresses is not None:
             addresses, count = self.addresses.data, len(self.variables)
             require(len(addresses) == count, f"expected {count} addresses, not {len(addresses)}")
@@ -245,6 +257,23 @@ class RunOp(VertexOp):
 
 
 @irdl_op_definition
+class IpuCopyOp(VertexOp):
+    """Copies a variable over the links to another IPU."""
+
+    name = "vertex.ipu_copy"
+    SPANS_IPUS: ClassVar[bool] = True
+    source = operand_def(VariableType)
+    result = result_def(VariableType)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        source, result = layout_of(self.source), layout_of(self.result)
+        require(source.spec == result.spec, f"a {source.spec} cannot fill a {result.spec}")
+        require_complete(source)
+        require_complete(result)
+
+
+@irdl_op_definition
 class PlaceOp(BaseOp):
     """A tensor of the graph level as a variable. It lets a module mix the two levels."""
 
@@ -275,4 +304,4 @@ def _require_same_value(spec: Spec, layout: Layout) -> None:
     require_complete(layout)
 
 
-OPS = (ConstantOp, ExchangeOp, RunOp, PlaceOp, ReadOp)
+OPS = (ConstantOp, ExchangeOp, RunOp, IpuCopyOp, PlaceOp, ReadOp)

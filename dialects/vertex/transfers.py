@@ -5,6 +5,7 @@ back, `views` lead from the variable to the tensor.
 """
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import FunctionType
@@ -225,6 +226,7 @@ class AssignOp(TransferOp):
     """
 
     name = "vertex.assign"
+    SPANS_IPUS: ClassVar[bool] = True  # each pair lies on one
     pairs = var_operand_def(VariableType)
 
     @property

@@ -5,6 +5,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
+from ...dialects.module import ipu_of, set_ipu
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, Piece, VariableType
 from ...dialects.views import Chain
@@ -35,6 +36,7 @@ def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> Pending:
         can_wait = isinstance(op, ipu.InputOp | ipu.ParameterOp)
         with emit.at(emit.top_level if can_wait else InsertPoint.before(op)):
             emit.insert(new).location = op.location
+            set_ipu(new, ipu_of(op))
         return new.result
 
     return emit.defer(op.results[0], receive, always=True)

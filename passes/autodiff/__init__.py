@@ -1,6 +1,6 @@
 """Reverse-mode differentiation of the `ipu` dialect. Importing a family registers its rules."""
 
-from . import control, elementwise, indexing, linear, movement, reduction
+from . import control, elementwise, indexing, linear, links, movement, reduction
 from .tape import Tape
 
-__all__ = ["Tape", "control", "elementwise", "indexing", "linear", "movement", "reduction"]
+__all__ = ["Tape", "control", "elementwise", "indexing", "linear", "links", "movement", "reduction"]

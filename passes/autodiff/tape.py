@@ -15,7 +15,7 @@ Gradients: TypeAlias = Sequence[Tensor | None]
 OperandRule: TypeAlias = Callable[..., Gradients]
 """Given an op, the gradient of its first result, that result and its operands: their gradients."""
 RegionRule: TypeAlias = Callable[[Any, "Tape"], None]
-"""Given an op with regions: adds to the tape what it passes back."""
+"""Given an op with regions, or with several results: adds to the tape what it passes back."""
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 _OPERAND_RULES: dict[type[Operation], OperandRule] = {}

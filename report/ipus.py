@@ -1,0 +1,41 @@
+"""The figures of each IPU, and of the links between them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..analysis.cycles import Step
+from ..analysis.memory import MemoryUsage
+from ..dialects import vertex
+from ..dialects.vertex import VariableType, layout_of
+
+
+def _ipu_of(step: Step, tiles: int) -> int:
+    types = (value.type for value in (*step.op.results, *step.op.operands))
+    return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
+
+
+def ipu_figures(steps: Sequence[Step], usage: MemoryUsage, batch: int) -> dict[str, Any]:
+    """Pipelined, all IPUs work at once, each on another batch, and the slowest sets the pace."""
+    tiles = usage.target.tiles
+    cycles, crossed = Counter[int](), Counter[tuple[int, int]]()
+    for step in steps:
+        cycles[_ipu_of(step, tiles)] += step.cycles
+        if isinstance(step.op, vertex.IpuCopyOp):
+            source = layout_of(step.op.source).tile_span[0] // tiles
+            crossed[source, _ipu_of(step, tiles)] += step.link_bytes
+    peaks = usage.tile_bytes.reshape(-1, tiles).max(axis=1).tolist()
+    slowest = max(cycles.values(), default=0)
+    return {
+        "each": [
+            {"ipu": number, "peak_tile_bytes": peak, "cycles": int(cycles[number])}
+            for number, peak in enumerate(peaks)
+        ],
+        "links": [
+            {"source": source, "destination": destination, "bytes": int(size)}
+            for (source, destination), size in sorted(crossed.items())
+        ],
+        "pipelined_samples_per_second": batch * usage.target.clock_hz / slowest
+        if slowest
+        else None,
+    }
