@@ -1,13 +1,12 @@
 """Questions about the constants of an `ipu` graph, which its clean-up passes share."""
 
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import ml_dtypes
 from xdsl.ir import SSAValue
 
 from ..dialects.dense import compact, raw_bytes
 from ..dialects.ipu import ConstantOp, ViewOp, viewed_source
-from ..target.dtypes import Array, DType
+from ..target.dtypes import Array, DType, float_info
 
 NEGLIGIBLE = 4096
 """A constant of up to this many elements, such as one for each channel, counts as no weight."""
@@ -20,7 +19,7 @@ class FloatLimits(NamedTuple):
 
 
 def float_limits(dtype: DType) -> FloatLimits:
-    info = cast(Any, ml_dtypes).finfo(dtype)
+    info = float_info(dtype)
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.max))
 
 

@@ -65,7 +65,7 @@ def plan_stages(ops: Sequence[Operation], count: int) -> dict[Operation, int]:
 
 
 def _best_cuts(before: Array, crossing: Array, count: int) -> list[int]:
-    """Given the load before each place and the bytes that cross it: where the later stages start."""
+    """Where the later stages start, given the load before each place and what crosses it."""
     inner = np.array_split(np.arange(1, len(before) - 1), _MOST_CUTS)
     cheap = (int(group[crossing[group].argmin()]) for group in inner if group.size)
     places = np.array([0, *cheap, len(before) - 1])

@@ -1,14 +1,18 @@
 """Element types: their numpy, IR and Poplar names, and which of them the tiles hold."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Element(NamedTuple):
@@ -25,41 +29,77 @@ def _row(scalar: Any, ir_name: str, kind: str, poplar_name: str | None = None) -
     return Element(dtype, ir_name, kind, poplar_name)
 
 
-ELEMENTS = {
-    row.dtype: row
-    for row in (
-        _row(np.bool_, "i1", "b", "bool"),
-        _row(np.int8, "i8", "i", "char"),
-        _row(np.int16, "i16", "i", "short"),
-        _row(np.int32, "i32", "i", "int"),
-        _row(np.int64, "i64", "i", "longlong"),
-        _row(np.uint8, "ui8", "u", "uchar"),
-        _row(np.uint16, "ui16", "u", "ushort"),
-        _row(np.uint32, "ui32", "u", "uint"),
-        _row(np.uint64, "ui64", "u", "ulonglong"),
-        _row(np.float16, "f16", "f", "half"),
-        _row(np.float32, "f32", "f", "float"),
-        _row(ml_dtypes.bfloat16, "bf16", "f", "bfloat16"),
-        _row(ml_dtypes.float8_e4m3fn, "f8E4M3FN", "f", "quarter_e4m3fn"),
-        _row(ml_dtypes.float8_e4m3fnuz, "f8E4M3FNUZ", "f", "quarter_e4m3fnuz"),
-        _row(ml_dtypes.float8_e5m2, "f8E5M2", "f", "quarter_e5m2"),
-        _row(ml_dtypes.float8_e5m2fnuz, "f8E5M2FNUZ", "f", "quarter_e5m2fnuz"),
-        _row(np.float64, "f64", "f"),
-        _row(ml_dtypes.float8_e8m0fnu, "f8E8M0FNU", "f"),
-        _row(ml_dtypes.float6_e2m3fn, "f6E2M3FN", "f"),
-        _row(ml_dtypes.float6_e3m2fn, "f6E3M2FN", "f"),
-        _row(ml_dtypes.float4_e2m1fn, "f4E2M1FN", "f"),
-        _row(ml_dtypes.int4, "i4", "i"),
-        _row(ml_dtypes.uint4, "ui4", "u"),
-        _row(ml_dtypes.int2, "i2", "i"),
-        _row(ml_dtypes.uint2, "ui2", "u"),
-        _row(np.complex64, "complex<f32>", "c"),
-        _row(np.complex128, "complex<f64>", "c"),
-        _row(object, "!onnx.string", "s"),
-    )
-}
-BY_IR_NAME = {row.ir_name: dtype for dtype, row in ELEMENTS.items()}
-BY_POPLAR_NAME = {row.poplar_name: dtype for dtype, row in ELEMENTS.items() if row.poplar_name}
+_NATIVE = (
+    _row(np.bool_, "i1", "b", "bool"),
+    _row(np.int8, "i8", "i", "char"),
+    _row(np.int16, "i16", "i", "short"),
+    _row(np.int32, "i32", "i", "int"),
+    _row(np.int64, "i64", "i", "longlong"),
+    _row(np.uint8, "ui8", "u", "uchar"),
+    _row(np.uint16, "ui16", "u", "ushort"),
+    _row(np.uint32, "ui32", "u", "uint"),
+    _row(np.uint64, "ui64", "u", "ulonglong"),
+    _row(np.float16, "f16", "f", "half"),
+    _row(np.float32, "f32", "f", "float"),
+    _row(np.float64, "f64", "f"),
+    _row(np.complex64, "complex<f32>", "c"),
+    _row(np.complex128, "complex<f64>", "c"),
+    _row(object, "!onnx.string", "s"),
+)
+_EXTENDED = (
+    ("bfloat16", "bf16", "f", "bfloat16"),
+    ("float8_e4m3fn", "f8E4M3FN", "f", "quarter_e4m3fn"),
+    ("float8_e4m3fnuz", "f8E4M3FNUZ", "f", "quarter_e4m3fnuz"),
+    ("float8_e5m2", "f8E5M2", "f", "quarter_e5m2"),
+    ("float8_e5m2fnuz", "f8E5M2FNUZ", "f", "quarter_e5m2fnuz"),
+    ("float8_e8m0fnu", "f8E8M0FNU", "f"),
+    ("float6_e2m3fn", "f6E2M3FN", "f"),
+    ("float6_e3m2fn", "f6E3M2FN", "f"),
+    ("float4_e2m1fn", "f4E2M1FN", "f"),
+    ("int4", "i4", "i"),
+    ("uint4", "ui4", "u"),
+    ("int2", "i2", "i"),
+    ("uint2", "ui2", "u"),
+)
+"""By their names in `ml_dtypes`."""
+
+
+def _ml_dtypes() -> Any:
+    return import_module("ml_dtypes")
+
+
+@cache
+def _extended() -> list[Element]:
+    return [_row(getattr(_ml_dtypes(), name), *rest) for name, *rest in _EXTENDED]
+
+
+class _Table(Mapping[_Key, _Value]):
+    """Over all element types. `ml_dtypes` takes half a second to import, so it waits for a miss."""
+
+    def __init__(self, entry: Callable[[Element], tuple[_Key, _Value]]) -> None:
+        self._entry = entry
+        self._native = dict(map(entry, _NATIVE))
+
+    @cached_property
+    def _all(self) -> dict[_Key, _Value]:
+        return self._native | dict(map(self._entry, _extended()))
+
+    def __getitem__(self, key: _Key) -> _Value:
+        try:
+            return self._native[key]
+        except KeyError:
+            return self._all[key]
+
+    def __iter__(self) -> Iterator[_Key]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+
+ELEMENTS = _Table[DType, Element](lambda row: (row.dtype, row))
+BY_IR_NAME = _Table[str, DType](lambda row: (row.ir_name, row.dtype))
+BY_POPLAR_NAME = _Table[str | None, DType](lambda row: (row.poplar_name, row.dtype))
 
 BOOL, INT32, INT64, UINT32 = (BY_IR_NAME[name] for name in ("i1", "i32", "i64", "ui32"))
 FLOAT16, FLOAT32 = BY_IR_NAME["f16"], BY_IR_NAME["f32"]
@@ -83,14 +123,19 @@ def widen(array: Array) -> Array:
     return array.astype(compute_dtype(array.dtype), copy=False)
 
 
+def float_info(dtype: DType) -> Any:
+    """As `np.finfo`, for any float type."""
+    return np.finfo(dtype) if np.issubdtype(dtype, np.floating) else _ml_dtypes().finfo(dtype)
+
+
 def finite_range(dtype: DType) -> tuple[float, float]:
     """The lowest and highest finite values."""
     if kind(dtype) == "b":
         return False, True
     if kind(dtype) == "f":
-        highest = float(ml_dtypes.finfo(dtype).max)
+        highest = float(float_info(dtype).max)
         return -highest, highest
-    info = ml_dtypes.iinfo(dtype)
+    info: Any = np.iinfo(dtype) if dtype.kind in "iu" else _ml_dtypes().iinfo(dtype)
     return int(info.min), int(info.max)
 
 

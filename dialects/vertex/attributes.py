@@ -178,7 +178,7 @@ def vertex_name(codelet: Codelet) -> str:
     """With its template arguments, as Poplar spells it: `popops::Map<add,float>`."""
 
     def spell(value: Any) -> str:
-        return str(ELEMENTS[value].poplar_name if value in ELEMENTS else value).lower()
+        return str(value if isinstance(value, str | int) else ELEMENTS[value].poplar_name).lower()
 
     arguments = ",".join(spell(getattr(codelet, name)) for name in codelet.TEMPLATE)
     return f"{codelet.NAME}<{arguments}>" if arguments else codelet.NAME
@@ -195,7 +195,7 @@ def make_codelet(name: str, attributes: Mapping[str, Any]) -> Codelet:
     values = dict(attributes)
     for field, text in zip(kind.TEMPLATE, arguments, strict=True):
         holds = field_types(kind)[field]
-        known: Mapping[str, Any] = (
+        known: Mapping[Any, Any] = (
             BY_POPLAR_NAME if holds == DType else {"true": True, "false": False}
         )
         values[field] = int(text) if holds is int else known.get(text, text)
