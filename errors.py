@@ -11,6 +11,10 @@ class InvalidInputError(Error, ValueError):
     """A model, an option, a file or an input is malformed or contradicts another."""
 
 
+class NothingToTrainError(InvalidInputError):
+    """An optimizer was given, and the loss depends on no weight."""
+
+
 class UnsupportedError(Error):
     """The input is valid, but ipuc cannot compile it."""
 

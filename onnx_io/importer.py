@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
 from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
@@ -19,7 +19,7 @@ from ..dialects import onnx
 from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.dense import Dense
-from ..dialects.module import Node
+from ..dialects.module import DEVICE, Node, set_ipu
 from ..dialects.training import TAP
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
@@ -29,7 +29,7 @@ from .call import Call
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
-from .popart_attributes import DEBUG_INFO, take_hints
+from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
 from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
 
@@ -120,8 +120,9 @@ class Importer:
     ) -> None:
         check_nesting(self.depth)
         for node in in_dependency_order(nodes):
-            source = _describe(node)
+            source, previous = _describe(node), block.last_op
             try:
+                device = ipu_number(node)
                 results = self._add_node(node, values, block, self.caller or source.location())
             except Error:
                 raise
@@ -134,6 +135,8 @@ class Importer:
                     result = _add_tap(name, result, block)
                 if name:
                     _define(values, name, result)
+            if device is not None:
+                _place(previous.next_op if previous else block.first_op, device)
 
     def inline(
         self,
@@ -181,6 +184,7 @@ class Importer:
         schema = _schema(op_type, domain, call.opset)
         is_graphcore = graphcore.is_known(domain, op_type)
         given.pop(DEBUG_INFO, None)
+        given.pop(IPU_NUMBER, None)
         hints = take_hints(op_type, given) if schema is not None or is_graphcore else {}
         if schema is not None:
             _check_against(schema, call, given)
@@ -305,6 +309,14 @@ def _check_against(schema: Any, call: Call, given: Mapping[str, AttributeProto])
     ):
         require(count >= fewest, f"it has {count} {role}, but needs at least {fewest}")
         require(count <= most, f"it has {count} {role}, but takes at most {most}")
+
+
+def _place(op: Operation | None, device: int) -> None:
+    """Puts the ops from `op` on onto an IPU. Those of an inlined callee may have their own."""
+    while op is not None:
+        if DEVICE not in op.attributes:
+            set_ipu(op, device)
+        op = op.next_op
 
 
 def _add_tap(name: str, value: SSAValue, block: Block) -> SSAValue:

@@ -3,11 +3,12 @@
 import warnings
 from typing import Any
 
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, NodeProto, helper
 
 from ..errors import CompileWarning
 
 DEBUG_INFO = "__debug_info_id"
+IPU_NUMBER = "__ipu_number"
 
 _COLLECTIVE = (
     *("collectiveOperator", "collectiveCommGroup", "collectiveReplicaGrouping"),
@@ -24,12 +25,12 @@ _HONOURED = {
 }
 _ONLY_COSTS = (
     *("available_memory", "enable_conv_dithering", *_SERIALISATION),
-    *("ipu_number", "pipeline_stage", "execution_phase", "execution_context", "tile_set"),
+    *("pipeline_stage", "execution_phase", "execution_context", "tile_set"),
     *("inplace_op_names", "inplace_op_priorities", "exclude_patterns", "outline"),
     *("recompute_output_in_backward_pass", "schedule_priority", "output_tensor_location"),
 )
 _KNOWN = frozenset(f"__{name}" for name in (*_ONLY_COSTS, *_HONOURED["MatMul"], *_COLLECTIVE))
-_CHANGES_NOTHING = (("ipu_number", 0), ("partials_type", "FLOAT"), ("partials_type", "float"))
+_CHANGES_NOTHING = (("partials_type", "FLOAT"), ("partials_type", "float"))
 
 
 def plain_value(attribute: AttributeProto) -> Any:
@@ -43,6 +44,16 @@ def plain_value(attribute: AttributeProto) -> Any:
 
 
 _LISTS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
+
+
+def ipu_number(node: NodeProto) -> int | None:
+    """The IPU that `virtualGraph` gave the node."""
+    for attribute in node.attribute:
+        if attribute.name == IPU_NUMBER:
+            if not isinstance(number := plain_value(attribute), int) or number < 0:
+                raise ValueError(f"{IPU_NUMBER} must be an integer from 0 up, not {number!r}")
+            return number
+    return None
 
 
 def take_hints(op_type: str, given: dict[str, AttributeProto]) -> dict[str, Any]:

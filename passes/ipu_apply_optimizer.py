@@ -16,7 +16,7 @@ from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
 from ..dialects.module import Node, node_of
 from ..dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, NothingToTrainError
 from ..target.dtypes import FLOAT32, INT32
 from .autodiff.optimizers import Optimizer, Step, parse_optimizer, state_name
 from .ipu_decompose import IpuDecompose
@@ -118,7 +118,9 @@ class _Update:
         known: Iterable[str],
     ) -> None:
         if not weights:
-            raise InvalidInputError("the loss depends on no weight that the optimizer could train")
+            raise NothingToTrainError(
+                "the loss depends on no weight that the optimizer could train"
+            )
         clipped = (name for names, _ in optimizer.clip_norm for name in names or ())
         if unknown := {*optimizer.overrides, *clipped}.difference(known):
             raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")

@@ -233,7 +233,7 @@ def test_no_option_is_ignored(model):
         model.inference(userOptions=options(enableOutlining=False))
     with pytest.raises(popart.popart_exception, match="enableStochasticRounding"):
         model.inference(userOptions=options(enableStochasticRounding=True))
-    with pytest.raises(popart.popart_exception, match="one replica"):
+    with pytest.raises(popart.popart_exception, match="numIPUs is a multiple of 2"):
         model.inference(userOptions=options(enableReplicatedGraphs=True, replicatedGraphCount=2))
 
 

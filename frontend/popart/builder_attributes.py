@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from onnx import AttributeProto, NodeProto, helper
 
+from ...onnx_io.popart_attributes import IPU_NUMBER
 from .enums import RecomputeType
 from .errors import popart_exception
 from .graph import Graph
@@ -18,7 +19,6 @@ from .types import TensorLocation
 Outputs: TypeAlias = str | Iterable[str]
 Scope: TypeAlias = AbstractContextManager[None]
 
-_IPU = "__ipu_number"
 _STAGE = "__pipeline_stage"
 _PHASE = "__execution_phase"
 _RECOMPUTE = "__recompute_output_in_backward_pass"
@@ -97,7 +97,7 @@ class NodeTagger:
         self.addNodeAttribute(name, value, nodeOutputNames)
         return None
 
-    virtualGraph = partialmethod(_tag_or_scope, _IPU)
+    virtualGraph = partialmethod(_tag_or_scope, IPU_NUMBER)
     pipelineStage = partialmethod(_tag_or_scope, _STAGE)
     executionPhase = partialmethod(_tag_or_scope, _PHASE)
     recomputeOutput = partialmethod(_tag_or_scope, _RECOMPUTE)
@@ -113,10 +113,10 @@ class NodeTagger:
             raise popart_exception(f"The attribute {name} is not set in the current scope")
         return self.graph.scoped_attributes[name]
 
-    hasVirtualGraph = partialmethod(_in_scope, _IPU)
+    hasVirtualGraph = partialmethod(_in_scope, IPU_NUMBER)
     hasPipelineStage = partialmethod(_in_scope, _STAGE)
     hasExecutionPhase = partialmethod(_in_scope, _PHASE)
-    getVirtualGraph = partialmethod(_scoped_value, _IPU)
+    getVirtualGraph = partialmethod(_scoped_value, IPU_NUMBER)
     getPipelineStage = partialmethod(_scoped_value, _STAGE)
     getExecutionPhase = partialmethod(_scoped_value, _PHASE)
 

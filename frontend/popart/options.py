@@ -28,6 +28,7 @@ _HONOURED: dict[str, Any] = {
     "enableStableNorm": False,
     "partialsTypeMatMuls": "",
     "replicatedGraphCount": 1,
+    "virtualGraphMode": VirtualGraphMode.Off,
 }
 _CHANGES_RESULTS: dict[str, Any] = {
     "enableDistributedReplicatedGraphs": False,
@@ -68,7 +69,6 @@ _CHANGES_COSTS: dict[str, Any] = {
     "subgraphCopyingStrategy": SubgraphCopyingStrategy.OnEnterAndExit,
     "tensorLocationSettingsOverride": {},
     "useHostCopyOps": False,
-    "virtualGraphMode": VirtualGraphMode.Off,
     "weightTensorLocationSettings": None,
 }
 _DEFAULTS = _HONOURED | _CHANGES_RESULTS | _CHANGES_COSTS
@@ -113,13 +113,24 @@ def review(options: SessionOptions) -> None:
 
 
 def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
-    """The one place that holds a session to a single replica on a single IPU."""
     replicas = options.replicatedGraphCount if options.enableReplicatedGraphs else 1
-    if replicas != 1 or device.numIpus != 1:
+    if replicas < 1:
+        raise popart_exception(f"replicatedGraphCount must be at least 1, not {replicas}")
+    if device.numIpus % replicas:
         raise popart_exception(
-            f"ipuc runs one replica on one IPU, not {replicas} on {device.numIpus}"
+            f"{replicas} replicas need a device whose numIPUs is a multiple of {replicas}, "
+            f"not {device.numIpus}"
         )
     return replicas
+
+
+def ipus_per_replica(options: SessionOptions, device: DeviceInfo) -> int:
+    mode = options.virtualGraphMode
+    if mode not in (VirtualGraphMode.Off, VirtualGraphMode.Manual, VirtualGraphMode.Auto):
+        raise popart_exception(f"virtualGraphMode must be Off, Manual or Auto, not {mode}")
+    if mode == VirtualGraphMode.Off:
+        return 1
+    return device.numIpus // replication_factor(options, device)
 
 
 def accumulation_factor(options: SessionOptions, training: bool) -> int:

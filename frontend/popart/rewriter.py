@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto, NodeProto, TensorProto, defs, helper, numpy_helper
 
+from ...onnx_io.popart_attributes import IPU_NUMBER, ipu_number
 from ...target.dtypes import Array
 from .departure_functions import DOMAIN, FUNCTIONS
 
@@ -124,6 +125,7 @@ class GraphRewriter:
         outputs = outputs or [self.fresh_name(stem)]
         domain = DOMAIN if op_type in FUNCTIONS else None
         name = origin.name or stem
+        attributes[IPU_NUMBER] = ipu_number(origin)
         self.keep(helper.make_node(op_type, [*inputs], outputs, name, domain=domain, **attributes))
         return outputs[0]
 

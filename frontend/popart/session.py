@@ -15,7 +15,8 @@ from onnx import ModelProto
 from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable import Executable
-from ...errors import Error, ExecutionError, InvalidInputError, OutOfMemoryError
+from ...driver.saved_executable import load
+from ...errors import Error, ExecutionError, NothingToTrainError, OutOfMemoryError
 from ...passes.ipu_differentiate import GRADIENT_PREFIX
 from ...report.text import summary
 from ...target.dtypes import Array
@@ -23,13 +24,14 @@ from . import session_model
 from .dataflow import DataFlow
 from .departures import with_popart_meaning
 from .devices import DeviceInfo
-from .enums import DeviceType, ExchangeStrategy, ReductionType, TileSet
+from .enums import DeviceType, ExchangeStrategy, ReductionType, TileSet, VirtualGraphMode
 from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
 from .models import load_model
 from .optimizers import Optimizer
 from .options import (
     SessionOptions,
     accumulation_factor,
+    ipus_per_replica,
     node_attributes,
     replication_factor,
     review,
@@ -56,12 +58,10 @@ def _popart_errors() -> Generator[None]:
 def _compile_model(model: ModelProto, **options: Any) -> Executable:
     try:
         return compiler.compile(model, **options)
-    except InvalidInputError as error:
-        if "depends on no weight" not in str(error):
-            raise
-    # PopART allows training with nothing to train, which is how scripts get inputs' gradients.
-    stepping = dict.fromkeys(("optimizer", "accumulation", "accumulation_reduction"))
-    return compiler.compile(model, **options | stepping)
+    except NothingToTrainError:
+        # PopART allows that, and it is how scripts get the gradients of inputs.
+        stepping = dict.fromkeys(("optimizer", "accumulation", "accumulation_reduction"))
+        return compiler.compile(model, **options | stepping)
 
 
 def _spec(array: Array) -> Spec:
@@ -145,10 +145,16 @@ class Session:
         model = session_model.with_weights(self._model, self._host_weights)
         session_model.add_default_attributes(model.graph, node_attributes(options))
         session_model.set_outputs(model.graph, roots)
+        if options.virtualGraphMode == VirtualGraphMode.Manual:
+            session_model.complete_placement(model.graph)
+        else:
+            session_model.forget_placement(model.graph)
         try:
             self._compiled = executable = _compile_model(
                 with_popart_meaning(model, bool(training)),
                 target=self._device.target,
+                ipus=ipus_per_replica(options, self._device),
+                replicas=self.replicationFactor if self.replicationFactor > 1 else None,
                 seed=self._seed,
                 constant_weights=self._constant_weights,
                 **switches,
@@ -202,7 +208,15 @@ class Session:
     def _new_step(self) -> Step:
         inputs = {name: self._spec_of(name) for name in self._inputs}
         anchors = {name: self._spec_of(name) for name in self.dataFlow.anchors()}
-        return Step(self.dataFlow, self.accumulationFactor, inputs, self._unused_inputs, anchors)
+        return Step(
+            self.dataFlow,
+            self.accumulationFactor,
+            inputs,
+            self._unused_inputs,
+            anchors,
+            self.replicationFactor,
+            session_model.broadcast_inputs(self._model.graph),
+        )
 
     def getInfo(self, id: str) -> TensorInfo:
         shape, dtype = self._spec_of(id)
@@ -227,6 +241,23 @@ class Session:
         if loadEngine and self._device.type is not DeviceType.OfflineIpu:
             self._device.attach()
         self._prepared = True
+
+    def compileAndExport(self, filename: str | os.PathLike[str]) -> None:
+        """Writes the program and its present state as an .ipux file."""
+        with _popart_errors():
+            self.executable.save(filename)
+
+    def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
+        """Goes on from a file that a session of the same model and options exported."""
+        with _popart_errors():
+            loaded = load(filename)
+        if loaded.ir() != self.executable.ir():
+            raise popart_exception(
+                f"{filename} was compiled from another model, or with other options or anchors"
+            )
+        self._compiled = loaded
+        weights = loaded.weights()
+        self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
 
     def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
         """Runs one step, and fills the anchor arrays."""

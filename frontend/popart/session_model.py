@@ -7,9 +7,11 @@ from typing import Any
 from onnx import GraphProto, ModelProto, helper, numpy_helper
 
 from ...dialects.types import Spec
+from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...target.dtypes import Array
+from .builder import STREAM_MODE
 from .errors import popart_exception
-from .rewriter import nested_graphs, subgraphs
+from .rewriter import nested_graphs, subgraphs, take_attribute
 
 ModelSource = bytes | str | os.PathLike[str]
 
@@ -71,6 +73,27 @@ def add_default_attributes(graph: GraphProto, by_op: Mapping[str, Mapping[str, A
         for name, value in by_op.get(node.op_type, {}).items():
             if all(attribute.name != name for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute(name, value))
+
+
+def complete_placement(graph: GraphProto) -> None:
+    """Leaves the compiler nothing to cut: a node without an IPU gets IPU 0."""
+    for node in graph.node:
+        if all(attribute.name != IPU_NUMBER for attribute in node.attribute):
+            node.attribute.append(helper.make_attribute(IPU_NUMBER, 0))
+
+
+def forget_placement(graph: GraphProto) -> None:
+    for node in (node for nested in nested_graphs(graph) for node in nested.node):
+        take_attribute(node, IPU_NUMBER, None)
+
+
+def broadcast_inputs(graph: GraphProto) -> set[str]:
+    """Those of which all replicas get the same data."""
+    return {
+        info.name
+        for info in graph.input
+        if any((e.key, e.value) == (STREAM_MODE, "Broadcast") for e in info.metadata_props)
+    }
 
 
 def needed_tensors(graph: GraphProto, roots: Iterable[str]) -> set[str]:

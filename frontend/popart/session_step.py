@@ -15,9 +15,9 @@ from .errors import popart_runtime_error
 from .stepio import PyStepIO, PyStepIOCallback
 
 _Reader = Callable[[str, int], Array]
-"""Gives an input for the micro-batch with this index."""
+"""Gives an input for the micro-batch with this index, with an item for each of its streams."""
 _Writer = Callable[[str, int, Array], None]
-"""Takes the item with this index among those that an anchor returns."""
+"""Takes all replicas' values of the item with this index among those that an anchor returns."""
 
 
 def check_count(what: str, array: Array, shape: Shape) -> None:
@@ -53,6 +53,9 @@ class Step:
     """The inputs that an anchor or the loss depends on."""
     unused_inputs: Collection[str]
     anchors: Mapping[str, Spec]
+    replicas: int
+    broadcast: Collection[str]
+    """The inputs that have one stream for all replicas."""
     _narrowed: set[str] = field(default_factory=set[str])
 
     @property
@@ -62,7 +65,17 @@ class Step:
     def anchor_shape(self, name: str) -> Shape:
         period = self._period(name)
         leading = (self.flow.batchesPerStep() // period, self.accumulation) if period else ()
-        return (*(extent for extent in leading if extent != 1), *self.anchors[name].shape)
+        kept = (extent for extent in (*leading, self.replicas) if extent != 1)
+        return (*kept, *self.anchors[name].shape)
+
+    def _streams(self, name: str) -> int:
+        return 1 if name in self.broadcast else self.replicas
+
+    def _for_replicas(self, items: Array) -> Array:
+        """As an executable takes them: with a replica axis only if there are several."""
+        if self.replicas == 1:
+            return items[0, ...]
+        return np.broadcast_to(items, (self.replicas, *items.shape[1:]))
 
     def run(
         self,
@@ -72,7 +85,7 @@ class Step:
         read, write = self._arrays(io) if isinstance(io, PyStepIO) else self._callbacks(io)
         totals: dict[str, Array] = {}
         for index in range(self.micro_batches):
-            results = compute({name: read(name, index) for name in self.inputs})
+            results = compute({name: self._for_replicas(read(name, index)) for name in self.inputs})
             batch, within = divmod(index, self.accumulation)
             for name in self.anchors:
                 value = results[name]
@@ -98,12 +111,13 @@ class Step:
         self._check_names(io)
         batches: dict[str, Array] = {}
         for name, spec in self.inputs.items():
-            array, shape = self._typed(name, io.inputs[name]), (self.micro_batches, *spec.shape)
+            array, streams = self._typed(name, io.inputs[name]), self._streams(name)
+            shape = (self.micro_batches, *([streams] if streams > 1 else []), *spec.shape)
             size = math.prod(spec.shape)
             if not io.checks_sizes and size and array.size and array.size % size == 0:
                 array = np.resize(array, shape)
             check_count(f"input {name!r}", array, shape)
-            batches[name] = array.reshape(shape)
+            batches[name] = array.reshape(self.micro_batches, streams, *spec.shape)
         for name, spec in self.anchors.items():
             check_count(f"anchor {name!r}", io.outputs[name], self.anchor_shape(name))
             if io.outputs[name].itemsize != spec.dtype.itemsize:
@@ -131,7 +145,7 @@ class Step:
             raise popart_runtime_error(f"The output {extra[0]!r} in PyStepIO is not an anchor")
 
     def _callbacks(self, io: PyStepIOCallback) -> tuple[_Reader, _Writer]:
-        def read(name: str, index: int) -> Array:
+        def item(name: str) -> Array:
             if (given := io.input(name, False)) is None:
                 raise popart_runtime_error(f"The input callback gave no data for {name!r}")
             array = self._typed(name, np.array(given))  # a copy: the user may refill the buffer
@@ -139,9 +153,13 @@ class Step:
             io.input_complete(name)
             return array.reshape(self.inputs[name].shape)
 
+        def read(name: str, index: int) -> Array:
+            return np.stack([item(name) for _ in range(self._streams(name))])
+
         def write(name: str, index: int, value: Array) -> None:
-            fill(f"anchor {name!r}", io.output(name), value)
-            io.output_complete(name)
+            for replica in np.split(value.reshape(-1), self.replicas):
+                fill(f"anchor {name!r}", io.output(name), replica.reshape(self.anchors[name].shape))
+                io.output_complete(name)
 
         return read, write
 
