@@ -72,7 +72,7 @@ class BaseOp(IRDLOperation):
         classes: dict[str, type[PlainAttr[Any]] | None] = {}
         for name, definition in cls.get_irdl_definition().properties.items():
             if name not in (_OPERAND_SIZES, _RESULT_SIZES):
-                bases: Iterable[Any] = definition.constr.get_bases() or ()
+                bases = cast(Iterable[Any], definition.constr.get_bases() or ())
                 classes[name] = next((b for b in bases if PlainAttr in b.__mro__), None)
         return classes
 

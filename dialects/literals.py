@@ -36,7 +36,7 @@ def format_literal(value: Any) -> str:
     match value:
         case None | bool():
             return str(value).lower()
-        case float() | np.float32():
+        case float() | np.floating():
             return format_float(typing.cast(float, value))
         case str():
             return quote(value)
@@ -102,7 +102,7 @@ def field_types(record: type) -> dict[str, Any]:
 def from_literal(value: Any, annotation: Any) -> Any:
     """`value` as the annotated type. Raises ValueError if it is not one."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation is int and isinstance(value, numbers.Integral) and not isinstance(value, bool):
+    if annotation is int and type(value) is not bool and isinstance(value, numbers.Integral):
         return int(value)
     if annotation is float and isinstance(value, numbers.Real):
         return float(value)

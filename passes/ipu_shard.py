@@ -49,9 +49,7 @@ def _is_source(op: Operation) -> bool:
 
 def _expand(op: ipu.AllReduceOp) -> None:
     def on(number: int) -> GraphBuilder:
-        graph = GraphBuilder(InsertPoint.before(op), op.location)
-        graph.attributes = {DEVICE: Int(number)}
-        return graph
+        return GraphBuilder(InsertPoint.before(op), op.location, {DEVICE: Int(number)})
 
     first, *others = op.ipus.data
     if op.identical_inputs.data:

@@ -27,6 +27,19 @@ def summary(report: Report) -> str:
         + ("" if memory["fits"] else ", if it fitted"),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
+    if len((ipus := report["ipus"])["each"]) > 1:
+        lines += [
+            f"ipu {each['ipu']:<3} {each['peak_tile_bytes']:,} bytes on its fullest tile, "
+            f"{each['cycles']:,} estimated cycles"
+            for each in ipus["each"]
+        ]
+        lines += [
+            f"link    {link['source']} to {link['destination']}: {link['bytes']:,} bytes"
+            for link in ipus["links"]
+        ]
+        lines.append(
+            f"        pipelined, {rate(ipus['pipelined_samples_per_second'])} samples per second"
+        )
     lines += [f"host    {_label(op)}: {plain(op['reason'])}" for op in report["host_ops"]]
     if report["host_ops"]:
         out, back = (report["host_transfers"][way]["bytes"] for way in ("to_host", "to_device"))

@@ -8,8 +8,9 @@ from xdsl.rewriter import InsertPoint
 import ipuc
 from ipuc import ops
 from ipuc.dialects import ipu
+from ipuc.report.text import summary
 
-from support import assert_same, check_model, make_model, node, normal
+from support import assert_same, check_model, make_model, node, normal, reference
 
 SMALL = ipuc.Target(tiles=8, tile_bytes=60_000)
 
@@ -98,3 +99,15 @@ def test_training_gives_the_weights_of_one_ipu(checked):
             executable.run(inputs, checked)
         weights.append(executable.weights())
     assert_same(weights[1], weights[0])
+
+
+def test_the_summary_shows_each_ipu_and_a_saved_program_keeps_them(tmp_path):
+    model, inputs = language_model()
+    executable = ipuc.compile(model, target=SMALL, ipus=3)
+    executable.save(tmp_path / "model.ipux")
+    loaded = ipuc.load(tmp_path / "model.ipux")
+    assert loaded.report() == executable.report()
+    assert_same(loaded.run(inputs, checked=True), reference(model, inputs))
+    lines = summary(loaded.report()).splitlines()
+    assert [line[:5] for line in lines if line.startswith("ipu")] == ["ipu 0", "ipu 1", "ipu 2"]
+    assert "link    1 to 2: 1,536 bytes" in lines

@@ -1,5 +1,7 @@
 """Gradients of the ops between IPUs."""
 
+from typing import Any
+
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from .tape import REGION_RULES, Gradients, Tape, gradient
@@ -11,7 +13,7 @@ def copy_gradient(op: ipu.IpuCopyOp, g: Tensor, y: Tensor, x: Tensor) -> Gradien
 
 
 def _all_reduce_gradient(op: ipu.AllReduceOp, tape: Tape) -> None:
-    swapped = {
+    swapped: dict[str, Any] = {
         "identical_inputs": op.identical_gradients,
         "identical_gradients": op.identical_inputs,
     }
