@@ -1,5 +1,8 @@
 """The rules of remote buffers, which the graph and the tile level share."""
 
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.irdl import opt_prop_def, prop_def
@@ -31,6 +34,28 @@ class RemoteBuffer(BaseOp):
         require(not self.value or self.value.data.spec == whole, f"its value must be a {whole}")
 
 
+_DECLARED: WeakKeyDictionary[ModuleOp, Mapping[str, RemoteBuffer]] = WeakKeyDictionary()
+"""Saves a search for each access. The module may have changed since, so an entry is checked."""
+
+
+def _declaration(module: ModuleOp, buffer: str) -> RemoteBuffer | None:
+    known = _DECLARED.get(module, {}).get(buffer)
+    if known is not None and known.parent_op() is module and known.buffer.data == buffer:
+        return known
+    buffers = {op.buffer.data: op for op in module.ops if isinstance(op, RemoteBuffer)}
+    _DECLARED[module] = WeakValueDictionary(buffers)
+    return buffers.get(buffer)
+
+
+def check_load(op: Operation, buffer: str, loaded: Spec, offset: Spec | None) -> None:
+    """A load may take a vector of offsets, and then gives their slots along a first axis."""
+    if offset is not None and len(offset.shape) == 1:
+        require(kind(offset.dtype) in "iu", f"the offsets must be integers, not {offset}")
+        require(loaded.shape[:1] == offset.shape, f"{offset} offsets cannot load a {loaded}")
+        loaded, offset = Spec(loaded.shape[1:], loaded.dtype), None
+    check_access(op, buffer, loaded, offset)
+
+
 def check_access(op: Operation, buffer: str, item: Spec, offset: Spec | None) -> None:
     """For a load or a store. One that is not in a module yet is taken on trust."""
     if offset is not None:
@@ -38,7 +63,7 @@ def check_access(op: Operation, buffer: str, item: Spec, offset: Spec | None) ->
         require(scalar, f"the offset must be an integer scalar, not {offset}")
     module = op.get_toplevel_object()
     if isinstance(module, ModuleOp):
-        buffers = (each for each in module.ops if isinstance(each, RemoteBuffer))
-        held = next((each.item for each in buffers if each.buffer.data == buffer), None)
+        declared = _declaration(module, buffer)
+        held = None if declared is None else declared.item
         require(held is not None, f"no remote buffer {buffer!r} is declared")
         require(held == item, f"the remote buffer {buffer!r} holds {held}, not {item}")

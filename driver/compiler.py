@@ -49,6 +49,8 @@ def compile(model: Source, **options: Any) -> Executable:
     target: "mk1", "mk2" (the default), "bow", "c600", a TOML file or a `Target`.
     tiles: use only this many of the target's tiles.
     ipus: cut the model across this many IPUs.
+    remote_weights: keep the weights off the chip, and load each just before it is used.
+    replicas: run this many copies; inputs and outputs gain a first axis, with a slice for each.
     precision: "float16" converts a float32 model; its inputs and outputs keep their types.
     partials: "float32" or "float16", the type in which float16 products are summed.
     half_partials: names of nodes that sum in float16, whatever `partials` says.
@@ -188,7 +190,7 @@ def _ipus_that_would_do(
         or report["memory"]["peak_total_bytes"] > MOST_IPUS * capacity
     ):
         return None
-    least = max(math.ceil(_weight_bytes(start) / capacity), options.ipus + 1)
+    least = max(math.ceil(_weight_bytes(start, options) / capacity), options.ipus + 1)
     for count in sorted({least, least + 1, least + 2, 2 * least}):
         if count <= MOST_IPUS:
             with suppress(OutOfMemoryError):
@@ -201,12 +203,14 @@ def _is_hopeless(module: ModuleOp, options: Options, peaks: Sequence[int]) -> bo
     # One halving may leave every plan as it was, so only two in a row show that it does not help.
     stalled = len(peaks) > 2 and min(peaks[-2:]) >= min(peaks[:-2])
     target = target_of(module)
-    too_heavy = _weight_bytes(module) > options.ipus * target.tiles * target.data_bytes
+    too_heavy = _weight_bytes(module, options) > options.ipus * target.tiles * target.data_bytes
     return stalled or too_heavy or len(peaks) > _RETRIES
 
 
-def _weight_bytes(module: ModuleOp) -> int:
+def _weight_bytes(module: ModuleOp, options: Options) -> int:
     """A constant splat takes no room. A parameter does, whatever it starts as."""
+    if options.remote_weights:
+        return 0
     specs = (
         op.value.data.spec
         for op in module.walk()

@@ -73,6 +73,7 @@ PHASES = (
             "ipu-apply-optimizer",
             "ipu-cse",
             "ipu-serialise-matmuls",
+            "ipu-offload-weights",
             "ipu-shard",
             "ipu-plan-convs",
             "ipu-schedule",

@@ -66,6 +66,8 @@ def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
         usage.peak_total_bytes,
         _room(usage.target) * usage.ipus,
     )
+    if weights > _WORTH_SAVING * peak:
+        yield "For inference, keep weights off the chip: remote_weights=True (--remote-weights)."
     if weights >= room:
         yield "The weights alone do not fit, so a smaller batch cannot help."
     elif peak - weights > _WORTH_SAVING * peak:

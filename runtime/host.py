@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ..codelets.indexing import ResolveIndices
 from ..dialects import host, vertex
 from ..dialects.views import apply_chain
 from ..errors import Error, ExecutionError
@@ -121,11 +122,31 @@ class Host:
 
     @serve.register
     def _remote_load(self, op: vertex.RemoteLoadOp, offset: Array | None = None) -> Sequence[Array]:
-        name, slot = self._slot(op.buffer.data, offset)
+        name = op.buffer.data
+        if offset is not None and offset.ndim:
+            return (apply_chain(self._stacked(name, offset), op.views.data),)
+        _, slot = self._slot(name, offset)
         if (item := self._slots.get((name, slot))) is None:
-            initial = self._buffers[name].value
-            item = np.zeros(*op.spec) if initial is None else initial.array[slot, ...]
+            item = self._initial(name)[slot, ...]
         return (apply_chain(item, op.views.data),)
+
+    def _initial(self, name: str) -> Array:
+        buffer = self._buffers[name]
+        if buffer.value is not None:
+            return buffer.value.array
+        return np.broadcast_to(np.zeros(*buffer.item), (buffer.slots.data, *buffer.item.shape))
+
+    def _stacked(self, name: str, offsets: Array) -> Array:
+        initial = self._initial(name)
+        slots = ResolveIndices(offsets.dtype, len(initial)).resolve(offsets)
+        keys: list[tuple[str, int]] = [(name, n) for n in slots.tolist()] if self._slots else []
+        stored = {row: self._slots[key] for row, key in enumerate(keys) if key in self._slots}
+        if not stored and slots.size and (np.diff(slots) == 1).all():
+            return initial[slots[0] : slots[-1] + 1]
+        items = initial[slots]
+        for row, item in stored.items():
+            items[row] = item
+        return items
 
     @serve.register
     def _remote_store(

@@ -17,7 +17,7 @@ from xdsl.irdl import (
 from ..attributes import DTypeAttr, Ints, Text
 from ..base import require
 from ..host import ValueType, held_types
-from ..remote import RemoteBuffer, check_access
+from ..remote import RemoteBuffer, check_access, check_load
 from ..types import Spec, spec_of
 from .base import IpuOp
 from .control import FunctionOp
@@ -62,7 +62,10 @@ class RemoteBufferOp(RemoteBuffer, IpuOp):
 
 @irdl_op_definition
 class RemoteLoadOp(IpuOp):
-    """Slot `offset` of a remote buffer, or its first."""
+    """Slot `offset` of a remote buffer, or its first. `shape` is that of a slot.
+
+    A vector of offsets stacks their slots as a gather does: a negative one counts from the end.
+    """
 
     name = "ipu.remote_load"
     offset = opt_operand_def()
@@ -72,9 +75,10 @@ class RemoteLoadOp(IpuOp):
     dtype = prop_def(DTypeAttr)
 
     def infer(self) -> list[Spec]:
-        item = Spec(self.shape.data, self.dtype.data)
-        check_access(self, self.buffer.data, item, self.offset and spec_of(self.offset))
-        return [item]
+        offset = self.offset and spec_of(self.offset)
+        loaded = Spec((*(offset.shape if offset else ()), *self.shape.data), self.dtype.data)
+        check_load(self, self.buffer.data, loaded, offset)
+        return [loaded]
 
 
 @irdl_op_definition

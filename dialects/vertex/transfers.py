@@ -24,7 +24,7 @@ from ..attributes import Int, Ints, Text
 from ..base import require
 from ..dense import Dense
 from ..host import ValueType, held_types
-from ..remote import RemoteBuffer, check_access
+from ..remote import RemoteBuffer, check_access, check_load
 from ..types import Spec, spec_of
 from ..views import chain_shape, invert_chain
 from .attributes import PiecesAttr, VariableType, ViewsAttr, layout_of
@@ -120,7 +120,7 @@ class RemoteLoadOp(InboundOp):
 
     def check(self) -> None:
         super().check()
-        check_access(self, self.buffer.data, self.spec, self.offset and layout_of(self.offset).spec)
+        check_load(self, self.buffer.data, self.spec, self.offset and layout_of(self.offset).spec)
 
 
 @irdl_op_definition

@@ -27,7 +27,7 @@ _OUTBOUND: dict[type[Operation], type[vertex.OutboundOp]] = {
 
 @lowers(*_INBOUND)
 def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> Pending:
-    offset = [emit.scalar(operand) for operand in op.operands]
+    offset = [emit.place(emit[x], emit.spread(spec_of(x))) for x in op.operands]
     properties = op.settings() | {"shape": spec_of(op.results[0]).shape, "dtype": None}
 
     def receive(layout: Layout, views: Chain) -> SSAValue:
