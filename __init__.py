@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._aliases import install as _install_aliases
+from ._launcher import end_job_on_exception as _end_job_on_exception
 from .errors import (
     CompileWarning,
     Error,
@@ -90,6 +91,7 @@ _MODULES = {
     "tile": ".frontend.tile",
 }
 _install_aliases(__name__, _MODULES)
+_end_job_on_exception()
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,7 @@ from ..dialects.module import Node, node_of, target_of
 from ..dialects.vertex import (
     AssignOp,
     CallOp,
+    CollectiveOp,
     ConstantOp,
     CycleCountOp,
     ExchangeOp,
@@ -110,6 +111,8 @@ def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
         cycles = times * math.ceil(size / target.link_bytes_per_cycle)
         sync, tiles = times * target.link_cycles, layout.tile_count
         yield Step(op, node_of(op), "ipu_copy", 0, cycles, sync, tiles, link_bytes=times * size)
+    elif isinstance(op, CollectiveOp):
+        yield _collective(op, target, times)
     elif isinstance(op, LoopOp):
         trips = op.count.data if op.count else 1
         entry, turn, sync = _loop(op, target)
@@ -128,6 +131,24 @@ def _other_steps(op: Operation, target: Target, times: int) -> Iterator[Step]:
         yield from _steps(body.block, target, times)
     elif isinstance(op, AssignOp):
         yield _control(op, _copies(op.sent, op.operands[::2], target))
+
+
+def _collective(op: CollectiveOp, target: Target, times: int) -> Step:
+    """A ring: at each hop, every member passes one chunk on. An all-reduce goes round twice."""
+    layout, members = layout_of(op.result), op.member_count
+    chunk = math.ceil(math.prod(layout.shape) / (1 if op.SCATTERS else members))
+    rounds = 0 if op.operator.data == "local" else 1 if op.SCATTERS or op.GATHERS else 2
+    hops, size = times * rounds * (members - 1), chunk * layout.dtype.itemsize
+    return Step(
+        op,
+        node_of(op),
+        op.name.removeprefix("vertex."),
+        compute=times * _local_copy(layout, target),
+        exchange=hops * math.ceil(size / target.link_bytes_per_cycle),
+        sync=hops * target.link_cycles,
+        tiles=layout.tile_count,
+        link_bytes=hops * size,
+    )
 
 
 def _loop(op: LoopOp, target: Target) -> tuple[int, int, int]:

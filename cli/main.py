@@ -146,7 +146,15 @@ def run_command(
     run.show(outputs, values=output is None and reference is None)
     if reference is None:
         return
-    if differing := run.differing_outputs(reference, inputs, outputs, tolerance, options.precision):
+    if executable.replicas > 1:
+        if run.replicas_differ(
+            executable, reference, inputs, outputs, tolerance, options.precision
+        ):
+            click.echo("to find the first node to depart, run one replica")
+            raise SystemExit(1)
+    elif differing := run.differing_outputs(
+        reference, inputs, outputs, tolerance, options.precision
+    ):
         if is_ir_file(model) or _is_saved(model):
             click.echo(
                 "to find the first node to depart, run the ONNX model: IR has no tensor names"

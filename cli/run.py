@@ -18,6 +18,7 @@ from ..driver.source import load_module, port_names, stream_names
 from ..driver.specialiser import Specialiser, input_types
 from ..errors import InvalidInputError
 from ..report.plain import plain
+from ..runtime.replicas import split
 from .input_files import read_inputs
 from .tensor_files import flatten, from_file, random_inputs, random_value
 from .watch import Watch
@@ -53,18 +54,24 @@ def complete_inputs(
     executable: Executable, given: Mapping[str, Any], stream_items: int, seed: int
 ) -> dict[str, Any]:
     """What the files gave, converted, and random values for the other inputs."""
+    axis = executable.replica_axis
     specs = executable.inputs | {
-        name: Spec((stream_items, *shape), dtype)
+        name: Spec((*axis, stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
     }
     drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
     on_host = executable.host_inputs
     for_tiles = {name: array for name, array in given.items() if name not in on_host}
-    inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams)
+    inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams, axis)
     random = np.random.default_rng([seed, 1])
     for name, type in on_host.items():
-        value = from_file(given[name], type) if name in given else random_value(type, random)
-        inputs[name] = conform_host(name, value, type)
+        if name in given:
+            value = from_file(given[name], type)
+        elif axis:
+            value = [random_value(type, random) for _ in executable.local_replicas]
+        else:
+            value = random_value(type, random)
+        inputs[name] = conform_host(name, value, type, axis)
     return inputs
 
 
@@ -100,6 +107,23 @@ def differing_outputs(
             if not agrees:
                 differing.append(name)
     return differing
+
+
+def replicas_differ(
+    executable: Executable,
+    reference: Path,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    tolerance: float | None,
+    precision: str,
+) -> bool:
+    """Prints verdicts for each replica."""
+    local, differing = executable.local_replicas, list[str]()
+    slices = zip(local, split(inputs, len(local)), split(outputs, len(local)), strict=True)
+    for replica, given, found in slices:
+        click.echo(f"replica {replica}:")
+        differing += differing_outputs(reference, given, found, tolerance, precision)
+    return bool(differing)
 
 
 def rerun(

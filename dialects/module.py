@@ -9,6 +9,7 @@ from ..target import Target
 from .attributes import Int, TargetAttr
 
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
+_REPLICAS = "ipu.replicas"
 DEVICE = "ipu.device"
 """The attribute that holds the number of an op's IPU. Without it, that is 0."""
 
@@ -48,6 +49,17 @@ def ipus_of(op: Operation) -> int:
 
 def set_ipus(module: ModuleOp, count: int) -> None:
     module.attributes[_IPUS] = Int(count)
+
+
+def replicas_of(op: Operation) -> int:
+    """How many copies of the program that holds `op` run side by side."""
+    module = op.get_toplevel_object()
+    recorded = module.attributes.get(_REPLICAS) if isinstance(module, ModuleOp) else None
+    return max(recorded.data, 1) if isinstance(recorded, Int) else 1
+
+
+def set_replicas(module: ModuleOp, count: int) -> None:
+    module.attributes[_REPLICAS] = Int(count)
 
 
 def tile_count(op: Operation) -> int:

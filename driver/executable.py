@@ -51,9 +51,27 @@ class Executable:
             self._model = whole_model(model)  # the caller's may change while this one trains
 
     @property
+    def replicas(self) -> int:
+        """How many copies of the program run, over all MPI ranks."""
+        return self._program.replicas
+
+    @property
+    def local_replicas(self) -> range:
+        """The replicas whose slices this process gives and gets: all, unless `mpiexec` began it."""
+        return self._program.local_replicas
+
+    @property
+    def replica_axis(self) -> tuple[int, ...]:
+        """What replicas put before the shape of each input, output and stream: `()` or `(n,)`."""
+        return (len(self.local_replicas),) if self.replicas > 1 else ()
+
+    def _with_replica_axis(self, specs: Mapping[str, Spec]) -> dict[str, Spec]:
+        return {name: Spec((*self.replica_axis, *s.shape), s.dtype) for name, s in specs.items()}
+
+    @property
     def inputs(self) -> dict[str, Spec]:
         """The `shape` and `dtype` of each input."""
-        return dict(self._program.inputs)
+        return self._with_replica_axis(self._program.inputs)
 
     @property
     def host_inputs(self) -> dict[str, Attribute]:
@@ -63,7 +81,7 @@ class Executable:
     @property
     def outputs(self) -> dict[str, Spec]:
         """The `shape` and `dtype` of each output that comes from the tiles."""
-        return dict(self._program.outputs)
+        return self._with_replica_axis(self._program.outputs)
 
     @property
     def streams(self) -> dict[str, Spec]:
@@ -80,6 +98,7 @@ class Executable:
 
         `inputs` also holds the items of each stream, as `[items, *shape]`. What the program stores
         to a stream is returned likewise. Parameters keep their new values for the next run.
+        With replicas, each input and output has `replica_axis` before all its other axes.
 
         A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
         layout, address or lifetime shows in its result. With `check_overflow`, the first node that
@@ -93,8 +112,9 @@ class Executable:
         given, for_host = inputs or {}, self.host_inputs
         check_names(given, [*self.inputs, *self.streams, *for_host])
         for_tiles = {name: value for name, value in given.items() if name not in for_host}
-        values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams)
-        values |= {name: conform_host(name, given[name], type) for name, type in for_host.items()}
+        values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams, self.replica_axis)
+        for name, held in for_host.items():
+            values[name] = conform_host(name, given[name], held, self.replica_axis)
         return self._program.run(values, checked, check_overflow)
 
     def weights(self) -> dict[str, Array]:
@@ -155,7 +175,7 @@ class Executable:
         """Writes the program and its present state to an .ipux file, for `ipuc.load`."""
         from .saved import Saved, write
 
-        replicas = [self._program.checkpoint()]
+        replicas = self._program.checkpoints()
         saved = Saved(self._module, replicas, self._compiled_optimizer, self._optimizer)
         write(saved, as_path(path))
 

@@ -26,13 +26,18 @@ def check_names(given: Collection[str], expected: Collection[str], complete: boo
 
 
 def conform(
-    given: Mapping[str, Any], inputs: Mapping[str, Spec], streams: Mapping[str, Spec]
+    given: Mapping[str, Any],
+    inputs: Mapping[str, Spec],
+    streams: Mapping[str, Spec],
+    replica_axis: Shape = (),
 ) -> dict[str, Array]:
-    """A stream takes any number of its items, stacked along a first axis."""
+    """A stream takes any number of its items, stacked along the axis after `replica_axis`."""
     check_names(given, [*inputs, *streams])
     arrays = {name: _conform_one(f"input {name!r}", given[name], s) for name, s in inputs.items()}
     for name, spec in streams.items():
-        arrays[name] = _conform_one(f"stream {name!r}", given[name], spec, stacked=True)
+        arrays[name] = _conform_one(
+            f"stream {name!r}", given[name], spec, (*replica_axis, DYNAMIC_INDEX)
+        )
     return arrays
 
 
@@ -44,9 +49,14 @@ def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) ->
     return {name: _conform_one(f"weight {name!r}", given[name], parameters[name]) for name in given}
 
 
-def conform_host(name: str, value: Any, type: Attribute) -> Any:
+def conform_host(name: str, value: Any, type: Attribute, replica_axis: Shape = ()) -> Any:
     """An input that only the host reads, which may have any of ONNX's types."""
-    return _conform_value(f"input {name!r}", value, type)
+    if not replica_axis:
+        return _conform_value(f"input {name!r}", value, type)
+    is_listed = isinstance(cast(object, value), list | tuple) or getattr(value, "ndim", 0) > 0
+    if not is_listed or len(value) != replica_axis[0]:
+        raise InvalidInputError(f"input {name!r} must hold {replica_axis[0]} values, one a replica")
+    return [_conform_value(f"slice {i} of input {name!r}", x, type) for i, x in enumerate(value)]
 
 
 def _conform_value(what: str, value: Any, type: Attribute) -> Any:
@@ -76,9 +86,8 @@ def _conform_value(what: str, value: Any, type: Attribute) -> Any:
             return value if dtype is None else _conform_tensor(what, value, shape_of(type), dtype)
 
 
-def _conform_one(what: str, value: Any, spec: Spec, stacked: bool = False) -> Array:
-    shape = (DYNAMIC_INDEX,) * stacked + spec.shape
-    return _conform_tensor(what, value, shape, spec.dtype, "items")
+def _conform_one(what: str, value: Any, spec: Spec, before: Shape = ()) -> Array:
+    return _conform_tensor(what, value, (*before, *spec.shape), spec.dtype, "items")
 
 
 def _conform_tensor(

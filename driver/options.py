@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
+from ..target.chip import MOST_REPLICAS
 from .target_file import find_target
 
 if TYPE_CHECKING:
@@ -90,9 +91,9 @@ def _one_of(*choices: Any) -> Callable[[Any], Any]:
     return check
 
 
-def _ipu_count(value: Any) -> int:
-    if (count := _integer(value, minimum=1)) > MOST_IPUS:
-        raise ValueError(f"expected at most {MOST_IPUS}, not {count}")
+def _count(value: Any, most: int) -> int:
+    if (count := _integer(value, minimum=1)) > most:
+        raise ValueError(f"expected at most {most}, not {count}")
     return count
 
 
@@ -190,7 +191,32 @@ class Options:
     ipus: int = field(
         default=1,
         metadata=_declare(
-            "--ipus", "Cut the model across this many IPUs.", _ipu_count, int, "N", phase="ipu"
+            "--ipus",
+            "Cut the model across this many IPUs.",
+            partial(_count, most=MOST_IPUS),
+            int,
+            "N",
+            phase="ipu",
+        ),
+    )
+    remote_weights: bool = field(
+        default=False,
+        metadata=_declare(
+            "--remote-weights/--no-remote-weights",
+            "Keep the weights off the chip, and load each just before it is used.",
+            _one_of(True, False),
+            phase="ipu",
+        ),
+    )
+    replicas: int = field(
+        default=1,
+        metadata=_declare(
+            "--replicas",
+            "Run this many copies, each on its own slice of a new first axis of the inputs.",
+            partial(_count, most=MOST_REPLICAS),
+            int,
+            "N",
+            phase="ipu",
         ),
     )
     precision: str = field(

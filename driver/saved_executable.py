@@ -40,9 +40,7 @@ def load(
 class _LoadedExecutable(Executable):
     def __init__(self, content: saved.Saved) -> None:
         super().__init__({PHASE_NAMES[-1]: content.module}, optimizer=content.compiled_optimizer)
-        if len(content.replicas) != 1:
-            raise ValueError(f"it has {len(content.replicas)} states for one replica")
-        self._program.restore(content.replicas[0])
+        self._program.restore(content.replicas)
         self._optimizer = content.optimizer
 
     def ir(self, phase: str = "vertex") -> str:

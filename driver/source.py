@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects.attributes import Ints, Text
-from ..dialects.module import set_target, target_of
+from ..dialects.module import set_replicas, set_target, target_of
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
@@ -87,6 +87,8 @@ def load_module(source: Source, options: Options) -> ModuleOp:
     else:
         module = _import_onnx(source, options)
     _apply_target(module, options)
+    if options.replicas > 1:
+        set_replicas(module, options.replicas)
     return module
 
 

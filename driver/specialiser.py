@@ -12,8 +12,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host
 from ..dialects.attributes import Text
+from ..dialects.module import replicas_of
 from ..dialects.onnx import ConstantOp, InputOp
 from ..dialects.onnx.types import dtype_of
+from ..errors import InvalidInputError
 from ..target.dtypes import Array, Shape, kind
 from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
@@ -73,9 +75,19 @@ class Specialiser:
         return self._programs[key]
 
     def _tensor(self, name: str, inputs: Mapping[str, Any]) -> Array:
+        """As one replica has it."""
+        value = inputs[name]
+        if replicas_of(self._module) > 1:
+            if not (slices := np.asarray(value)).shape or not len(slices):
+                raise InvalidInputError(f"input {name!r} needs a first axis for the replicas")
+            value = slices[0, ...]
+            if name in self._deciding and (slices != value).any():
+                raise InvalidInputError(
+                    f"input {name!r} decides a shape, so replicas must share it"
+                )
         if name in self._types:
-            return conform_host(name, inputs[name], self._types[name])
-        return np.asarray(inputs[name])
+            return conform_host(name, value, self._types[name])
+        return np.asarray(value)
 
     def _compile(self, shapes: dict[str, Shape], values: Mapping[str, Array]) -> Executable:
         module = self._module.clone()

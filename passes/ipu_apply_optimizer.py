@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
-from ..dialects.module import Node, node_of
+from ..dialects.module import Node, node_of, replicas_of
 from ..dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
 from ..errors import InvalidInputError, NothingToTrainError
 from ..target.dtypes import FLOAT32, INT32
@@ -30,6 +30,7 @@ class IpuApplyOptimizer(ModulePass):
 
     Of those outputs only `gradients` stay, divided by `loss_scaling`. `optimizer` is text such as
     "sgd:0.01,momentum=0.9". Its numbers and its state become parameters named "Optimizer___…".
+    Replicas step with the mean of their gradients, and keep the mean of their running statistics.
     """
 
     name = "ipu-apply-optimizer"
@@ -41,6 +42,10 @@ class IpuApplyOptimizer(ModulePass):
     accumulation_reduction: str = "mean"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        replicas = replicas_of(op)
+        for assign in filter(_keeps_statistics, list(op.ops)):
+            value = GraphBuilder.before(assign).tensor(assign.operands[1])
+            assign.operands[1] = _mean(value, replicas).value
         if self.optimizer is None and not self.gradients:
             return
         outputs = {o.tensor.data: o for o in op.ops if isinstance(o, ipu.OutputOp)}
@@ -64,7 +69,7 @@ class IpuApplyOptimizer(ModulePass):
             skipped = unreached | recorded_names(op, UNTRAINED)
             trained = [name for name in parameters if name in found and name not in skipped]
             weights = {name: graph.tensor(parameters[name]) for name in trained}
-            update = _Update(graph, parse_optimizer(self.optimizer), weights, parameters)
+            update = _Update(graph, parse_optimizer(self.optimizer), weights, parameters, replicas)
             self._train(graph, update, {name: gradients[name] for name in trained})
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
@@ -96,6 +101,16 @@ class IpuApplyOptimizer(ModulePass):
             graph.assign(variable, value)
 
 
+def _keeps_statistics(op: Operation) -> bool:
+    return isinstance(op, ipu.AssignOp) and node_of(op).op == "BatchNormalization"
+
+
+def _mean(x: Tensor, replicas: int) -> Tensor:
+    if replicas == 1:
+        return x
+    return x.builder.op(ipu.ReplicatedAllReduceOp, x, operator="mean", replicas=replicas)
+
+
 def _is_unreached(output: ipu.OutputOp) -> bool:
     """Zeros that no op passed back bear the location of their output."""
     source = output.value.owner
@@ -116,6 +131,7 @@ class _Update:
         optimizer: Optimizer,
         weights: dict[str, Tensor],
         known: Iterable[str],
+        replicas: int,
     ) -> None:
         if not weights:
             raise NothingToTrainError(
@@ -125,6 +141,7 @@ class _Update:
         if unknown := {*optimizer.overrides, *clipped}.difference(known):
             raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")
         self._graph, self._optimizer, self._weights = graph, optimizer, weights
+        self._replicas = replicas
         self._numbers = {
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
@@ -143,6 +160,7 @@ class _Update:
 
     def next_values(self, gradients: dict[str, Tensor]) -> list[Tensor]:
         """The value of each of `variables` after a step."""
+        gradients = {name: _mean(g, self._replicas) for name, g in gradients.items()}
         for index, (names, _) in enumerate(self._optimizer.clip_norm):
             group = [name for name in gradients if names is None or name in names]
             limit = self._numbers[state_name(f"clip_norm_{index}")]

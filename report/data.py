@@ -11,7 +11,7 @@ from ..analysis.cycles import Step, estimate_cycles
 from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
-from ..dialects.module import Node, node_of, target_of
+from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.vertex import layout_of
 from ..target import Target
 from .advice import advice
@@ -29,12 +29,14 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     for step in steps:
         by_node[step.node].append(step)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
+    samples = batch * replicas_of(module)
     return {
         "target": asdict(target),
+        "replicas": replicas_of(module),
         "memory": _memory(usage),
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
-        "time": _time(_total_cycles(steps) / target.clock_hz, batch, transfers),
-        "ipus": ipu_figures(steps, usage, batch),
+        "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
+        "ipus": ipu_figures(steps, usage, samples),
         "work": _work(steps, target),
         "nodes": [_node(node, its_steps) for node, its_steps in by_node.items()],
         "timeline": _timeline(steps, {node: number for number, node in enumerate(by_node)}),

@@ -9,17 +9,19 @@ from ..dialects import onnx
 from ..dialects.onnx.types import dtype_of
 from ..target.dtypes import Array, DType
 from .host_standard import computes
+from .replicas import REPLICA
 
 GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
 """What the present run draws from. None: fresh entropy."""
 
 
 def _generator(op: onnx.OnnxOp) -> np.random.Generator:
-    """A node with a `seed` has a sequence of its own, which goes on from run to run."""
+    """A node with a `seed` has its own sequence on each replica, which goes on between runs."""
     if (seed := op.settings().get("seed")) is None:
         return np.random.default_rng(GENERATOR.get())
-    seeded = np.random.default_rng(np.float64(seed).view(np.uint64))
-    return vars(op).setdefault("_generator", seeded)
+    replica, bits = REPLICA.get(), int(np.float64(seed).view(np.uint64))
+    sequence = np.random.SeedSequence(bits, spawn_key=(replica,) if replica else ())
+    return vars(op).setdefault(f"_generator_{replica}", np.random.default_rng(sequence))
 
 
 def _shape(op: onnx.OnnxOp, like: Array | None) -> tuple[int, ...]:

@@ -1,25 +1,29 @@
 """An allocated vertex program, ready to run."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
 from ..dialects.host import InputOp, OutputOp, held_types
+from ..dialects.module import replicas_of
 from ..dialects.onnx.base import OnnxOp
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
-from ..errors import InvalidInputError
+from ..errors import ExecutionError, InvalidInputError
+from ..target.chip import MOST_REPLICAS
 from ..target.dtypes import Array
 from .checked import CheckedRun
 from .fast import FastProgram
 from .host import Host, State
+from .mpi import Job, launched_job
+from .replicas import Meeting, ReplicaHost, join, split
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
 
@@ -34,7 +38,7 @@ class Checkpoint(NamedTuple):
 
 
 class Program:
-    """Runs that change the state take turns. Others may overlap, on any number of threads."""
+    """Runs that change the state or span MPI ranks take turns. Others may overlap, on threads."""
 
     def __init__(self, module: ModuleOp, seed: int = 0) -> None:
         self.module = module
@@ -61,7 +65,13 @@ class Program:
             isinstance(op, changers) or (isinstance(op, OnnxOp) and op.RANDOM)
             for op in module.walk()
         )
-        self.state = State({}, seed=seed)
+        self._collectives = self._ops(vertex.CollectiveOp)
+        self.replicas = replicas_of(module)
+        if self.replicas > MOST_REPLICAS:
+            raise InvalidInputError(f"a program has at most {MOST_REPLICAS} replicas")
+        self._job = launched_job() if self.replicas > 1 else Job()
+        self.local_replicas = self._job.own(self.replicas)
+        self._states = [State({}, seed=seed) for _ in self.local_replicas]
         self.set_weights({name: op.value.array for name, op in self._parameters.items()})
 
     def _ops(self, kind: type[_Op]) -> list[_Op]:
@@ -87,18 +97,44 @@ class Program:
     def run(
         self, inputs: Mapping[str, Array], checked: bool = False, check_overflow: bool = False
     ) -> dict[str, Array]:
-        """`inputs` must match `self.inputs` and `self.streams`. The caller owns the results."""
-        # Overflow and NaN are results, as on the device; and padding holds NaN.
-        with self._lock if self._changes_state else nullcontext(), np.errstate(all="ignore"):
+        """`inputs` must match `self.inputs` and `self.streams`. The caller owns the results.
+
+        With replicas, both have a first axis more, for `local_replicas`.
+        """
+        each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
+        with self._lock if self._changes_state or self._job.size > 1 else nullcontext():
             if check_overflow and checked:  # padding holds NaN there, so a fast run looks first
-                self._watched.run(Host(inputs, self.state, self._buffers))
-            host = Host(inputs, self.state, self._buffers)
+                self._run_replicas(each, self._watched.run)
             if checked:
-                CheckedRun(self.module, host).run()
+                hosts = self._run_replicas(each, lambda host: CheckedRun(self.module, host).run())
             else:
-                (self._watched if check_overflow else self._fast).run(host)
+                hosts = self._run_replicas(
+                    each, (self._watched if check_overflow else self._fast).run
+                )
             if self._changes_state:
-                self.state = host.state
+                self._states = [host.state for host in hosts]
+        outputs = list(map(self._outputs, hosts))
+        return join(outputs) if self.replicas > 1 else outputs[0]
+
+    def _run_replicas(
+        self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None]
+    ) -> list[ReplicaHost]:
+        local = self.local_replicas
+        meeting = Meeting(self._job, local, self._collectives)
+        hosts = [
+            ReplicaHost(given, state, self._buffers, meeting, replica)
+            for given, state, replica in zip(inputs, self._states, local, strict=True)
+        ]
+
+        def run_replica(replica: int) -> None:
+            # Overflow and NaN are results, as on the device; and padding holds NaN.
+            with np.errstate(all="ignore"):
+                run(hosts[local.index(replica)])
+
+        meeting.run(run_replica)
+        return hosts
+
+    def _outputs(self, host: Host) -> dict[str, Array]:
         streams = {
             name: np.stack(host.stored[name]) if host.stored[name] else np.empty((0, *shape), dtype)
             for name, (shape, dtype) in self.output_streams.items()
@@ -106,30 +142,53 @@ class Program:
         return {name: host.outputs[name] for name in self.output_names} | streams
 
     def weights(self) -> dict[str, Array]:
-        """A copy of the present value of each parameter."""
-        held, weights = self.state.parameters, dict[str, Array]()
+        """A copy of the present value of each parameter, on the first local replica."""
+        return self._weights(self._states[0])
+
+    def _weights(self, state: State) -> dict[str, Array]:
+        held, weights = state.parameters, dict[str, Array]()
         for name, op in self._parameters.items():
             weights[name] = apply_chain(
                 held[name], invert_chain(op.shape.data, op.views.data) or ()
             ).copy()
         return weights
 
-    def set_weights(self, weights: Mapping[str, Array]) -> None:
-        """Each must match `self.parameters`."""
-        held = {
+    def _as_held(self, weights: Mapping[str, Array]) -> dict[str, Array]:
+        return {
             name: apply_chain(value, self._parameters[name].views.data).copy()
             for name, value in weights.items()
         }
-        with self._lock:
-            self.state = replace(self.state, parameters={**self.state.parameters, **held})
 
-    def checkpoint(self) -> Checkpoint:
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        """Each must match `self.parameters`, and goes to every local replica."""
+        held = self._as_held(weights)
         with self._lock:
-            state = self.state
-            return Checkpoint(self.weights(), state.slots, state.seed, state.seeds_drawn)
+            self._states = [replace(s, parameters={**s.parameters, **held}) for s in self._states]
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Goes on from a checkpoint of this program."""
+    def checkpoints(self) -> list[Checkpoint]:
+        """One for each replica, of all ranks."""
+        with self._lock:
+            own = [
+                Checkpoint(self._weights(s), s.slots, s.seed, s.seeds_drawn) for s in self._states
+            ]
+            shared = self._job.share(own)
+        if not all(
+            isinstance(each, Checkpoint)
+            for of_rank in shared
+            for each in cast(list[object], of_rank)
+        ):
+            raise ExecutionError("every MPI rank must save the program at the same point")
+        return [each for of_rank in shared for each in of_rank]
+
+    def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
+        """Goes on from `checkpoints()` of this program."""
+        if len(checkpoints) != self.replicas:
+            raise InvalidInputError(f"it has {len(checkpoints)} states, and needs {self.replicas}")
+        states = [self._restored(checkpoints[replica]) for replica in self.local_replicas]
+        with self._lock:
+            self._states = states
+
+    def _restored(self, checkpoint: Checkpoint) -> State:
         weights, slots, seed, seeds_drawn = checkpoint
         if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self.parameters:
             raise InvalidInputError("the state does not match the program's parameters")
@@ -137,11 +196,9 @@ class Program:
             buffer = self._buffers.get(name)
             if not buffer or slot >= buffer.slots.data or buffer.item != (item.shape, item.dtype):
                 raise InvalidInputError(f"the state does not match the remote buffer {name!r}")
-        with self._lock:
-            self.state = State({}, slots, seed, seeds_drawn)
-            self.set_weights(weights)
+        return State(self._as_held(weights), slots, seed, seeds_drawn)
 
     def set_seed(self, seed: int) -> None:
         """Starts the random numbers again."""
         with self._lock:
-            self.state = replace(self.state, seed=seed, seeds_drawn=0)
+            self._states = [replace(state, seed=seed, seeds_drawn=0) for state in self._states]

@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from ..attributes import PLAIN_ATTRIBUTES
 from ..dense import Dense
 from . import (
+    collectives,
     composite,
     control,
     data,
@@ -22,6 +23,12 @@ from . import (
 )
 from .base import IpuOp
 from .builder import GraphBuilder
+from .collectives import (
+    CollectiveOp,
+    ReplicatedAllGatherOp,
+    ReplicatedAllReduceOp,
+    ReplicatedReduceScatterOp,
+)
 from .composite import IncrementModOp, InitOp, MatMulToOp, ScaledAddOp, SplitOp
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
@@ -72,6 +79,7 @@ from .updates import (
 )
 
 _FAMILIES = (
+    collectives,
     composite,
     control,
     random,
@@ -109,6 +117,7 @@ __all__ = [
     "BroadcastOp",
     "CallOp",
     "CastOp",
+    "CollectiveOp",
     "CompositeOp",
     "ConcatOp",
     "ConstantOp",
@@ -159,6 +168,9 @@ __all__ = [
     "RemoteCodeLoadOp",
     "RemoteLoadOp",
     "RemoteStoreOp",
+    "ReplicatedAllGatherOp",
+    "ReplicatedAllReduceOp",
+    "ReplicatedReduceScatterOp",
     "ReshapeOp",
     "RowOp",
     "ScaledAddOp",

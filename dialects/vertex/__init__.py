@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from . import control, ops, timing, transfers
+from . import collectives, control, ops, timing, transfers
 from .attributes import (
     CodeletAttr,
     Piece,
@@ -12,6 +12,7 @@ from .attributes import (
     layout_of,
     vertex_name,
 )
+from .collectives import CollectiveOp
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
 from .ops import ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
@@ -37,7 +38,7 @@ from .transfers import (
 
 VERTEX = Dialect(
     "vertex",
-    [*ops.OPS, *control.OPS, *timing.OPS, *transfers.OPS],
+    [*ops.OPS, *control.OPS, *timing.OPS, *transfers.OPS, *collectives.OPS],
     [VariableType, ViewsAttr, PiecesAttr, CodeletAttr],
 )
 
@@ -47,6 +48,7 @@ __all__ = [
     "Axis",
     "BarrierOp",
     "CallOp",
+    "CollectiveOp",
     "ConstantOp",
     "CycleCountOp",
     "ExchangeOp",

@@ -1,6 +1,7 @@
 """How each `ipu` op becomes vertices and exchanges. Importing a family registers its rules."""
 
 from . import (
+    collectives,
     control,
     cumulate,
     data,
@@ -18,6 +19,7 @@ from . import (
 )
 
 __all__ = [
+    "collectives",
     "control",
     "cumulate",
     "data",

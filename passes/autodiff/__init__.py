@@ -1,6 +1,16 @@
 """Reverse-mode differentiation of the `ipu` dialect. Importing a family registers its rules."""
 
-from . import control, elementwise, indexing, linear, links, movement, reduction
+from . import collectives, control, elementwise, indexing, linear, links, movement, reduction
 from .tape import Tape
 
-__all__ = ["Tape", "control", "elementwise", "indexing", "linear", "links", "movement", "reduction"]
+__all__ = [
+    "Tape",
+    "collectives",
+    "control",
+    "elementwise",
+    "indexing",
+    "linear",
+    "links",
+    "movement",
+    "reduction",
+]

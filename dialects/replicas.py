@@ -1,0 +1,56 @@
+"""What the collectives of both levels share: their operators, and the groups of replicas."""
+
+import math
+from typing import ClassVar
+
+from xdsl.irdl import prop_def
+
+from ..target.chip import MOST_REPLICAS
+from ..target.dtypes import kind
+from .attributes import Int, Text
+from .base import BaseOp, require
+from .types import Spec
+
+OPERATORS = ("add", "mean", "mul", "min", "max", "and", "or", "square_add", "local")
+GROUPS = ("all", "consecutive", "orthogonal", "none")
+"""Both are in the order of PopART's enums."""
+
+
+class Collective(BaseOp):
+    """Each member of a group of replicas gives one tensor, and gets one."""
+
+    SCATTERS: ClassVar[bool] = False
+    GATHERS: ClassVar[bool] = False
+
+    operator = prop_def(Text, default_value=Text("add"))
+    group = prop_def(Text, default_value=Text("all"))
+    group_size = prop_def(Int, default_value=Int(0))
+    """Only consecutive and orthogonal groups heed it."""
+    replicas = prop_def(Int, default_value=Int(1))
+    """The module's number of replicas, on which the result's shape may depend."""
+
+    @property
+    def member_count(self) -> int:
+        return {"all": self.replicas.data, "none": 1}.get(self.group.data, self.group_size.data)
+
+    def groups(self) -> list[range]:
+        replicas, size = self.replicas.data, self.member_count
+        if self.group.data == "orthogonal":
+            return [range(first, replicas, replicas // size) for first in range(replicas // size)]
+        return [range(first, first + size) for first in range(0, replicas, size)]
+
+    def result_spec(self, given: Spec) -> Spec:
+        operator, replicas, members = self.operator.data, self.replicas.data, self.member_count
+        require(operator in OPERATORS, f"the operator must be one of {', '.join(OPERATORS)}")
+        require(self.group.data in GROUPS, f"the group must be one of {', '.join(GROUPS)}")
+        require(0 < replicas <= MOST_REPLICAS, f"expected 1 to {MOST_REPLICAS} replicas")
+        divides = members > 0 and replicas % members == 0
+        require(divides, f"groups of {members} do not divide {replicas} replicas")
+        size = math.prod(given.shape)
+        if self.GATHERS:
+            require(operator == "add", "a gather takes no operator")
+            return Spec((members * size,), given.dtype)
+        takes_bools = operator in ("and", "or", "min", "max", "local")
+        require(takes_bools or kind(given.dtype) != "b", f"{operator} needs numbers, not bools")
+        require(operator != "mean" or kind(given.dtype) == "f", "mean needs floats")
+        return Spec((-(-size // members),), given.dtype) if self.SCATTERS else given

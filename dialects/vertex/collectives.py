@@ -1,0 +1,43 @@
+"""Transfers between replicas. Each means what the `ipu` op of its name does."""
+
+from typing import ClassVar
+
+from xdsl.irdl import irdl_op_definition, operand_def, result_def
+
+from ..base import require
+from ..module import replicas_of
+from ..replicas import Collective
+from .attributes import VariableType, layout_of
+from .transfers import TransferOp
+
+
+class CollectiveOp(Collective, TransferOp):
+    input = operand_def(VariableType)
+    result = result_def(VariableType)
+
+    def check(self) -> None:
+        super().check()
+        spec = self.result_spec(layout_of(self.input).spec)
+        require(layout_of(self.result).spec == spec, f"the result must be a {spec}")
+        own, recorded = self.replicas.data, replicas_of(self)
+        require(own == recorded, f"it is for {own} replicas, but the program has {recorded}")
+
+
+@irdl_op_definition
+class ReplicatedAllReduceOp(CollectiveOp):
+    name = "vertex.replicated_all_reduce"
+
+
+@irdl_op_definition
+class ReplicatedReduceScatterOp(CollectiveOp):
+    name = "vertex.replicated_reduce_scatter"
+    SCATTERS: ClassVar[bool] = True
+
+
+@irdl_op_definition
+class ReplicatedAllGatherOp(CollectiveOp):
+    name = "vertex.replicated_all_gather"
+    GATHERS: ClassVar[bool] = True
+
+
+OPS = (ReplicatedAllReduceOp, ReplicatedReduceScatterOp, ReplicatedAllGatherOp)

@@ -1,0 +1,38 @@
+"""What a collective computes. Members are taken in their order, wherever they run."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from ..dialects.replicas import Collective
+from ..target.dtypes import Array, widen
+
+_REDUCTIONS: dict[str, Callable[[Sequence[Array]], Array]] = {
+    "add": partial(reduce, np.add),
+    "mean": lambda terms: reduce(np.add, terms) / len(terms),
+    "mul": partial(reduce, np.multiply),
+    "min": partial(reduce, np.minimum),
+    "max": partial(reduce, np.maximum),
+    "and": lambda terms: reduce(np.logical_and, (x != 0 for x in terms)),
+    "or": lambda terms: reduce(np.logical_or, (x != 0 for x in terms)),
+    "square_add": lambda terms: reduce(np.add, (x * x for x in terms)),
+}
+
+
+def group_results(op: Collective, given: Sequence[Array]) -> Sequence[Array]:
+    """What each member of one group gets. Members may share an array."""
+    count = len(given)
+    if op.GATHERS:
+        return [np.concatenate([x.ravel() for x in given])] * count
+    if op.operator.data != "local":
+        reduced = _REDUCTIONS[op.operator.data]([widen(x) for x in given])
+        given = [np.asarray(reduced, given[0].dtype)] * count
+    return [_chunk(x, index, count) for index, x in enumerate(given)] if op.SCATTERS else given
+
+
+def _chunk(whole: Array, index: int, count: int) -> Array:
+    chunk = np.zeros(-(-whole.size // count), whole.dtype)
+    part = whole.ravel()[index * chunk.size :][: chunk.size]
+    chunk[: part.size] = part
+    return chunk

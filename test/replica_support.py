@@ -1,0 +1,95 @@
+"""Programs with replicas. As a script, it is one rank of a job: `replica_support.py CASE DIR`."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import InsertPoint
+
+import ipuc
+from ipuc.dialects import ipu
+
+RNG = np.random.default_rng(0)
+BATCHES = RNG.normal(size=(4, 8, 3)).astype(np.float32)
+WEIGHTS = {"w": RNG.normal(size=(3, 5)), "v": RNG.normal(size=(5, 2))}
+
+
+def new_graph():
+    module = ModuleOp([])
+    return module, ipu.GraphBuilder(InsertPoint.at_end(module.body.block))
+
+
+def model_of(text, **weights):
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+    for name, value in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.float32(value), name))
+    return model
+
+
+def trainer(replicas, **options):
+    model = model_of(
+        """g (float[n,3] x) => (float[n,2] y) {
+            h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, v)  s = Mul(y, y)
+            loss = ReduceMean<keepdims=0>(s) }""",
+        **WEIGHTS,
+    )
+    options |= {"loss": "loss", "optimizer": ipuc.SGD(0.1, 0.9, clip_norm=[(None, 3)])}
+    return ipuc.compile(model, dims={"n": 8 // replicas}, tiles=4, replicas=replicas, **options)
+
+
+def train(executable, batches=BATCHES, checked=False):
+    for batch in batches:
+        if executable.replicas > 1:
+            batch = batch.reshape(executable.replicas, -1, 3)[executable.local_replicas]
+        executable.run({"x": batch}, checked)
+    return executable.weights()
+
+
+def seeds(replicas):
+    module, graph = new_graph()
+    graph.output("seed", graph.seed())
+    return ipuc.compile(module, tiles=4, replicas=replicas)
+
+
+def summed_loads(replicas):
+    """A replica fails, before the collective, if its stream is empty and `load` is set."""
+    module, graph = new_graph()
+    x = graph.input("x", ())
+
+    def load():
+        return [graph.op(ipu.HostLoadOp, stream="items", shape=(), dtype=x.dtype)]
+
+    [term] = graph.branch(graph.input("load", (), bool), load, lambda: [x])
+    graph.output("y", graph.op(ipu.ReplicatedAllReduceOp, term, replicas=replicas))
+    return ipuc.compile(module, tiles=4, replicas=replicas)
+
+
+def _rank_trains(folder):
+    for replicas in (2, 4):
+        first = trainer(replicas)
+        train(first, BATCHES[:2])
+        first.save(folder / f"half{replicas}.ipux")
+        weights = train(ipuc.load(folder / f"half{replicas}.ipux"), BATCHES[2:])
+        np.savez(folder / f"weights{replicas}_{first.local_replicas[0]}.npz", **weights)
+    drawing = seeds(4)
+    np.save(folder / f"seeds{drawing.local_replicas[0]}.npy", drawing.run()["seed"])
+
+
+def _rank_fails(how):
+    if how == "starts" and os.environ["PMI_RANK"] == "1":
+        raise ValueError("the model is missing")
+    executable = summed_loads(2)
+    fails = 1 in executable.local_replicas
+    if fails and how == "raises":
+        raise ValueError("the data set is missing")
+    if fails and how == "exits":
+        sys.exit(0)
+    executable.run({"x": [1.0], "load": [fails], "items": np.zeros((1, 0), np.float32)})
+
+
+if __name__ == "__main__":
+    _rank_trains(Path(sys.argv[2])) if sys.argv[1] == "trains" else _rank_fails(sys.argv[1])
