@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.ir import Attribute, Block, SSAValue
 
+from ..dialects.module import replicas_of
 from ..dialects.onnx import GraphcoreOp, YieldOp
 from ..dialects.types import is_static, spec_of, tensor_type
 from .onnx_rules.graphcore import result_specs
@@ -21,7 +22,9 @@ def result_types(op: GraphcoreOp) -> list[Attribute]:
     if not op.results or not all(map(is_static, op.operand_types)):
         return list(op.result_types)
     operands = [value and spec_of(value) for value in op.node_inputs]
-    specs = result_specs(op.op_type.data, operands, op.node_attributes, len(op.results))
+    specs = result_specs(
+        op.op_type.data, operands, op.node_attributes, len(op.results), replicas_of(op)
+    )
     return [tensor_type(*spec) for spec in specs]
 
 

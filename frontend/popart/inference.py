@@ -50,6 +50,11 @@ def infer_outputs(
     try:
         if node.op_type == "Call":
             results = _infer_call(node, operands, types, opsets)
+        elif node.op_type == "ReplicatedAllReduce":
+            results = operands
+        elif node.op_type == "ReplicatedReduceScatter":
+            # The extent depends on the number of replicas, which only a session knows.
+            results = [helper.make_tensor_type_proto(operands[0].tensor_type.elem_type, [None])]
         elif node.domain == "ai.graphcore":
             results = _infer_graphcore(node, operands)
         else:

@@ -64,6 +64,15 @@ def _compile_model(model: ModelProto, **options: Any) -> Executable:
         return compiler.compile(model, **options | stepping)
 
 
+def _summing_replicas(model: ModelProto, training: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """The compiler takes the mean over replicas, which for `count` times the loss is the sum.
+
+    The loss scaling shrinks to match, so that the backward pass keeps its values.
+    """
+    loss = session_model.add_multiple(model.graph, training["loss"], count)
+    return {**training, "loss": loss, "loss_scaling": training["loss_scaling"] / count}
+
+
 def _spec(array: Array) -> Spec:
     return Spec(array.shape, array.dtype)
 
@@ -144,6 +153,10 @@ class Session:
 
         model = session_model.with_weights(self._model, self._host_weights)
         session_model.add_default_attributes(model.graph, node_attributes(options))
+        if self.replicationFactor > 1 and training.get("accumulation_reduction") == "sum":
+            training = _summing_replicas(model, training, self.replicationFactor)
+        # The compiler takes the loss scaling out of the gradients that it returns. PopART does not.
+        self._scales = {GRADIENT_PREFIX + name: training["loss_scaling"] for name in gradients}
         session_model.set_outputs(model.graph, roots)
         if options.virtualGraphMode == VirtualGraphMode.Manual:
             session_model.complete_placement(model.graph)
@@ -154,7 +167,7 @@ class Session:
                 with_popart_meaning(model, bool(training)),
                 target=self._device.target,
                 ipus=ipus_per_replica(options, self._device),
-                replicas=self.replicationFactor if self.replicationFactor > 1 else None,
+                replicas=self.replicationFactor,
                 seed=self._seed,
                 constant_weights=self._constant_weights,
                 **switches,
@@ -166,7 +179,8 @@ class Session:
                 GRADIENT_PREFIX + n: self._specs[n] for n in gradients if n in self._specs
             }
             return
-        self._specs |= executable.inputs | executable.outputs
+        for name, (shape, dtype) in (executable.inputs | executable.outputs).items():
+            self._specs[name] = Spec(shape[len(executable.replica_axis) :], dtype)
         for name in gradients:
             if name in executable.unreached_gradients:
                 raise popart_exception(
@@ -276,9 +290,11 @@ class Session:
     def _run_micro_batch(self, inputs: dict[str, Array]) -> dict[str, Array]:
         with _popart_errors():
             results = self.executable.run(self._filler | inputs)
+        results |= {name: np.asarray(results[name] * by) for name, by in self._scales.items()}
         if self._anchored_weights:  # an anchored weight shows its value after the update
-            weights = self.executable.weights()
-            results |= {name: weights[name] for name in self._anchored_weights if name in weights}
+            weights, axis = self.executable.weights(), self.executable.replica_axis
+            for name in weights.keys() & self._anchored_weights:
+                results[name] = np.broadcast_to(weights[name], (*axis, *weights[name].shape))
         return results
 
     def weightsFromHost(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any
 
 from onnx import GraphProto, ModelProto, helper, numpy_helper
@@ -11,6 +12,7 @@ from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...target.dtypes import Array
 from .builder import STREAM_MODE
 from .errors import popart_exception
+from .graph import GRAPHCORE
 from .rewriter import nested_graphs, subgraphs, take_attribute
 
 ModelSource = bytes | str | os.PathLike[str]
@@ -73,6 +75,17 @@ def add_default_attributes(graph: GraphProto, by_op: Mapping[str, Mapping[str, A
         for name, value in by_op.get(node.op_type, {}).items():
             if all(attribute.name != name for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute(name, value))
+
+
+def add_multiple(graph: GraphProto, name: str, factor: int) -> str:
+    """Adds `factor` times a tensor, on the IPU that computes it, and gives the new id."""
+    taken = set(tensor_ids(graph))
+    multiple = next(id for n in count() if (id := f"{name}__{n}") not in taken)
+    node = helper.make_node("Scale", [name], [multiple], domain=GRAPHCORE, scale=float(factor))
+    producers = (producer for producer in graph.node if name in producer.output)
+    node.attribute.extend(a for p in producers for a in p.attribute if a.name == IPU_NUMBER)
+    graph.node.append(node)
+    return multiple
 
 
 def complete_placement(graph: GraphProto) -> None:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable
 
-from xdsl.ir import Block, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, onnx
 from ...dialects.ipu import GraphBuilder
 from ...dialects.ipu.builder import SMALL_CONSTANT
+from ...dialects.module import replicas_of, set_replicas
 from ...dialects.types import spec_of
 from ...passes.rewriting import blamed_on
 from .registry import apply_rule, known_value
@@ -38,6 +40,7 @@ def _fingerprint(value: SSAValue) -> Hashable:
 
 def _try(op: onnx.OnnxOp) -> str | None:
     scratch = Block()
+    set_replicas(ModuleOp(Region(scratch)), replicas_of(op))
     builder = GraphBuilder(InsertPoint.at_end(scratch))
     constants = {
         value: builder.op(ipu.ConstantOp, value=value.owner.value).value

@@ -1,22 +1,45 @@
-"""Collectives over replicas, of which there is one."""
+"""Collectives over replicas."""
 
+from typing import Any
+
+from ....dialects import ipu
+from ....dialects.base import require
 from ....dialects.ipu import Tensor
+from ....dialects.replicas import GROUPS, OPERATORS
 from .table import meaning
 
+_OPERATOR_NAMES = (
+    *("Add", "Mean", "Mul", "Min", "Max"),
+    *("LogicalAnd", "LogicalOr", "SquareAdd", "Local"),
+)
 
-def _own_share(x: Tensor, operator: object) -> Tensor:
-    """Every operator but the sum of squares leaves a single term as it is."""
-    return x * x if operator in (_SQUARE_ADD, "SquareAdd") else x
 
-
-_SQUARE_ADD = 7
+def _properties(
+    replicas: int,
+    collectiveOperator: int | str = 0,
+    collectiveCommGroup: tuple[int, ...] = (0, 0),
+    collectiveReplicaGrouping: tuple[int, ...] | None = None,
+    replicatedTensorSharding: int = 0,
+) -> dict[str, Any]:
+    if collectiveReplicaGrouping is not None or replicatedTensorSharding:
+        require(replicas == 1, "a replica grouping or tensor sharding needs a single replica")
+    known = dict(enumerate(OPERATORS)) | dict(zip(_OPERATOR_NAMES, OPERATORS, strict=True))
+    require(collectiveOperator in known, f"there is no collective operator {collectiveOperator!r}")
+    group, size = collectiveCommGroup
+    require(group in range(len(GROUPS)), f"there is no group type {group!r}")
+    return {
+        "operator": known[collectiveOperator],
+        "group": GROUPS[group],
+        "group_size": size,
+        "replicas": replicas,
+    }
 
 
 @meaning("ReplicatedAllReduce")
-def all_reduce(x: Tensor, *, collectiveOperator: object = None, **_group: object) -> Tensor:
-    return _own_share(x, collectiveOperator)
+def all_reduce(x: Tensor, *, replicas: int, **attributes: Any) -> Tensor:
+    return x.builder.op(ipu.ReplicatedAllReduceOp, x, **_properties(replicas, **attributes))
 
 
 @meaning("ReplicatedReduceScatter")
-def reduce_scatter(x: Tensor, *, collectiveOperator: object = None, **_group: object) -> Tensor:
-    return _own_share(x, collectiveOperator).reshape(x.size)
+def reduce_scatter(x: Tensor, *, replicas: int, **attributes: Any) -> Tensor:
+    return x.builder.op(ipu.ReplicatedReduceScatterOp, x, **_properties(replicas, **attributes))

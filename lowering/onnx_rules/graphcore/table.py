@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 from ....dialects import onnx
 from ....dialects.base import require
 from ....dialects.ipu import GraphBuilder, Tensor
+from ....dialects.module import replicas_of
 from ....dialects.types import Spec, spec_of, tensor_type
 from ..registry import Results, Site, rule
 
@@ -20,7 +21,7 @@ MEANINGS: dict[str, Callable[..., Results]] = {}
 
 
 def meaning(*op_types: str) -> Callable[[_Function], _Function]:
-    """Registers a rule. One that has a keyword `graph` is given the builder."""
+    """Registers a rule. The keywords `graph` and `replicas` get the builder and their number."""
 
     def register(function: _Function) -> _Function:
         assert onnx.GraphcoreOp.OP_TYPES.issuperset(op_types)
@@ -31,12 +32,17 @@ def meaning(*op_types: str) -> Callable[[_Function], _Function]:
 
 
 def _build(
-    op_type: str, operands: Sequence[Tensor | None], attrs: Mapping[str, Any], graph: GraphBuilder
+    op_type: str,
+    operands: Sequence[Tensor | None],
+    attrs: Mapping[str, Any],
+    graph: GraphBuilder,
+    replicas: int,
 ) -> Sequence[Tensor | None]:
     require(op_type in MEANINGS, f"{onnx.GraphcoreOp.DOMAIN} has no op {op_type!r}")
     function = MEANINGS[op_type]
     signature = inspect.signature(function)
-    keywords = {**attrs, "graph": graph} if "graph" in signature.parameters else attrs
+    context = {"graph": graph, "replicas": replicas}
+    keywords = {**attrs, **{name: context[name] for name in context.keys() & signature.parameters}}
     for operand, formal in zip(operands, signature.parameters.values(), strict=False):
         required = formal.kind == formal.POSITIONAL_OR_KEYWORD and formal.default is formal.empty
         require(operand is not None or not required, f"the input {formal.name!r} is missing")
@@ -48,7 +54,11 @@ def _build(
 
 
 def result_specs(
-    op_type: str, operands: Sequence[Spec | None], attrs: Mapping[str, Any], count: int
+    op_type: str,
+    operands: Sequence[Spec | None],
+    attrs: Mapping[str, Any],
+    count: int,
+    replicas: int,
 ) -> list[Spec]:
     """The types of the first `count` results, found by building them in a scratch block."""
     scratch = Block()
@@ -57,7 +67,8 @@ def result_specs(
         spec and graph.tensor(scratch.insert_arg(tensor_type(*spec), len(scratch.args)))
         for spec in operands
     ]
-    specs = [spec_of(x.value) for x in _build(op_type, tensors, attrs, graph) if x is not None]
+    built = _build(op_type, tensors, attrs, graph, replicas)
+    specs = [spec_of(x.value) for x in built if x is not None]
     require(count <= len(specs), f"it has {count} outputs, but gives at most {len(specs)}")
     return specs[:count]
 
@@ -69,4 +80,4 @@ def _lower(*_: Tensor, site: Site, **_properties: object) -> Sequence[Tensor | N
     if op.op_type.data in op.HOST_EFFECTS:
         raise NotImplementedError("only the host can print, or stop a run")
     operands = [value and graph.tensor(value) for value in op.node_inputs]
-    return _build(op.op_type.data, operands, op.node_attributes, graph)
+    return _build(op.op_type.data, operands, op.node_attributes, graph, replicas_of(op))
