@@ -1,10 +1,11 @@
 // RUN: ipuc-opt %s -p onnx-expand-functions | filecheck %s
 
-// CHECK-NOT: onnx.CenterCropPad
-// CHECK:     onnx.Slice {{.*}} : tensor<2x4xf32>
-// CHECK:     onnx.Relu {{.*}} : tensor<2x4xf32>
+// Swish has no rule of its own. Mish has one, and stays whole.
+// CHECK-NOT:  onnx.Swish
+// CHECK:      %[[GATE:.*]] = onnx.Sigmoid {{.*}} : tensor<4x2xf32>
+// CHECK-NEXT: %gated = onnx.Mul %x, %[[GATE]] : tensor<4x2xf32>
+// CHECK-NEXT: %y = onnx.Mish %gated : tensor<4x2xf32>
 %x = onnx.input {tensor = "x"} : tensor<4x2xf32>
-%shape = onnx.Constant {value = dense<2xi64, [2, 4]>} : tensor<2xi64>
-%cropped = onnx.CenterCropPad %x, %shape : !onnx.unknown
-%y = onnx.Relu %cropped : !onnx.unknown
+%gated = onnx.Swish %x : !onnx.unknown
+%y = onnx.Mish %gated : !onnx.unknown
 onnx.output %y {tensor = "y"}

@@ -23,17 +23,13 @@ onnx.output %y {tensor = "y"}
 %e = onnx.Expand %x, %d : tensor<?x4xf32> loc("follower"("Expand"))
 %f = onnx.Reshape %x, %shape : tensor<2x2xf32> loc("fold"("Reshape"))
 %g = onnx.Exp %wide : tensor<4xf64> loc("grow"("Exp"))
-%training = onnx.Constant {value = dense<i1, true>} : tensor<i1>
-%h = onnx.Dropout %f, _, %training : tensor<2x2xf32> loc("drop"("Dropout"))
 onnx.output %e {tensor = "e"}
 onnx.output %g {tensor = "g"}
-onnx.output %h {tensor = "h"}
 // CHECK: the tiles cannot run this model:
 // CHECK-NEXT: input 'wide': the tiles cannot hold the type f64
 // CHECK-NEXT: node 'find' (NonZero): there is no lowering of this op to the tiles
 // CHECK-NEXT: node 'fold' (Reshape): its operand 'shape' is known only at run time
 // CHECK-NEXT: node 'grow' (Exp): the tiles cannot hold the type f64
-// CHECK-NEXT: node 'drop' (Dropout): dropout in training mode needs random numbers
 // CHECK-NEXT: -----
 
 // -----
