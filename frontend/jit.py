@@ -156,9 +156,14 @@ class Jitted:
     ) -> tuple[_Traced, list[Array]]:
         leaves, tree, static = self._split(args, kwargs)
         arrays = list(map(as_array, leaves))
+        axes = int(self.options.replicas > 1)  # the function sees one replica's slice
+        if axes and (self.backend == "cpu" or any(array.ndim == 0 for array in arrays)):
+            raise InvalidInputError(
+                f"{self.name}: replicas need the ipu backend, and a first axis on every argument"
+            )
         signature = _Signature(
             tree,
-            tuple(Spec(array.shape, array.dtype) for array in arrays),
+            tuple(Spec(array.shape[axes:], array.dtype) for array in arrays),
             tuple(map(is_number, leaves)),
             # 1, 1.0 and True are equal, but trace differently.
             tuple((index, value, repr(value)) for index, value in static.items()),

@@ -121,6 +121,13 @@ def test_replicas_have_their_own_inputs_and_numbers_on_the_host(seed):
     assert first.min() >= 0 and first.max() <= 1
 
 
+def test_a_traced_function_sees_one_slice():
+    centred = ipuc.jit(lambda x, y: x - y[0], replicas=4, tiles=4)
+    np.testing.assert_array_equal(centred(BATCHES, BATCHES), BATCHES - BATCHES[:, :1])
+    with pytest.raises(ipuc.InvalidInputError, match="a first axis on every argument"):
+        centred(BATCHES, 1.0)
+
+
 def test_a_failing_replica_ends_the_run_and_the_next_one_works():
     executable = summed_loads(3)
     inputs = {"x": [1, 2, 3], "load": [False, True, False]}
