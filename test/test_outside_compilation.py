@@ -188,10 +188,11 @@ def test_an_exception_names_its_region():
     assert function(3.0) == 8
 
 
-def test_a_second_ipu_is_refused():
+def test_a_second_ipu_needs_the_option():
     def function(x):
         with ipu_scope("/device:IPU:1"):
             return x + 1
 
-    with pytest.raises(ipuc.UnsupportedError, match="IPU 1"):
+    with pytest.raises(ipuc.InvalidInputError, match="IPU 1, which needs ipus=2"):
         ipuc.jit(function)(1)
+    assert ipuc.jit(function, ipus=2)(1) == 2
