@@ -15,6 +15,7 @@ from ..dialects.module import ipu_of, target_of
 from ..errors import Error, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
+from .collector import collector_paused
 from .executable import Executable
 from .options import MOST_IPUS, Options
 from .pipeline import (
@@ -81,7 +82,8 @@ def compile_module(
     module: ModuleOp, options: Options, hook: Hook = no_hook, source: "Source | None" = None
 ) -> Executable:
     """Compiles a module from `load_module`, and uses it up."""
-    snapshots = lower(module, options, PHASE_NAMES[-1], hook)
+    with collector_paused():
+        snapshots = lower(module, options, PHASE_NAMES[-1], hook)
     model = None if source is None else onnx_source(source)
     return Executable(snapshots, options.seed, options.optimizer, model)
 

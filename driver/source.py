@@ -14,6 +14,7 @@ from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
 from ..text_files import read_text
+from .collector import collector_paused
 from .ir_text import parse_module
 from .options import DECLARATIONS, Options, spell
 from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done
@@ -73,6 +74,7 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
             )
 
 
+@collector_paused()
 def load_module(source: Source, options: Options) -> ModuleOp:
     if isinstance(source, str | os.PathLike):
         source = Path(source)

@@ -26,6 +26,7 @@ from ..dialects.views import (
 from ..errors import UnsupportedError
 from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
+from .crowding import Crowding
 from .pending import Part, Pending, source_spec
 from .vertex_builder import VertexBuilder
 
@@ -70,6 +71,7 @@ class Emitter(VertexBuilder):
         """For each function: its vertex function, and how that holds arguments and results."""
         self.assigned: list[SSAValue] = []
         """Each parameter that changes, followed by its new value."""
+        self.crowding = Crowding(self.target)
         self._top = top
         self._outermost = InsertPoint.at_end(top)
         self._pending: dict[SSAValue, Pending] = {}
@@ -205,6 +207,8 @@ class Emitter(VertexBuilder):
         views = _reordering_prefix(shape, part.views) if shape else ()
         if wanted is None or views != part.views or _is_wasteful(wanted):
             wanted = self.spread(Spec(chain_shape(shape, views), dtype))
+        if isinstance(part.source.owner, ipu.ConstantOp | ipu.ParameterOp):
+            wanted = self.crowding.for_weight(wanted, self.ipu)
         variable = self._creators[part.source](wanted, views)
         self._stored[part.source] = Stored(variable, invert_chain(shape, views) or ())
 

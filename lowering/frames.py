@@ -143,5 +143,7 @@ def elementwise(
         largest = max(operands, key=lambda operand: math.prod(operand.shape))
         order = largest.axis_order if full else tuple(range(len(shape)))
         frame = new_frame(emit, Spec(computed, largest.spec.dtype), order)
+    elif source := next((x.only_part.source for x in full if x.only_part), None):
+        frame = frame._replace(layout=emit.crowding.for_reader(source, frame.layout))
     result = run(*(frame.enter(emit, operand) for operand in operands))
     return emit.view(frame.leave(emit, result), Broadcast(shape))
