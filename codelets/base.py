@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from ..target import Target
-from ..target.dtypes import Array, DType, Shape
+from ..target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape
 from .combiners import Combiner
 
 
@@ -74,6 +76,20 @@ class Codelet(ABC):
     NAME: ClassVar[str]
     TEMPLATE: ClassVar[tuple[str, ...]] = ()
     """The fields that appear in the name, in angle brackets."""
+
+    WIDENS: ClassVar[bool] = False
+    """Whether for half, the body gives what it gives for float, rounded once."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each result is one of the operands' values, up to its sign."""
+        return False
+
+    def in_float32(self) -> "Codelet | None":
+        """The codelet to run on float32 arrays that hold this one's halves, if there is one."""
+        settings = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        halves = [name for name, x in settings.items() if isinstance(x, np.dtype) and x == FLOAT16]
+        return replace(self, **dict.fromkeys(halves, FLOAT32)) if self.WIDENS else None
 
     @abstractmethod
     def signature(self, shapes: Sequence[Shape]) -> Signature:

@@ -12,6 +12,7 @@ from .base import Codelet, Field, Signature, Site, expect, labels, register, str
 from .functions import FUNCTIONS, Function, convert
 
 _INT64_SLOWDOWN = 11 / 7
+_EXACT = ("neg", "abs", "relu", "max", "min", "where", "clip")
 _BOOL_CYCLES = 1.25
 _WIDENING_CYCLES = 1.0
 
@@ -40,6 +41,7 @@ class Map(Codelet):
 
     NAME = "popops::Map"
     TEMPLATE = ("function", "dtype")
+    WIDENS = True
 
     function: str
     dtype: DType
@@ -65,6 +67,10 @@ class Map(Codelet):
         """The operands, with the scalars in their places."""
         remaining = iter(operands)
         return [next(remaining) if c is None else c for c in self._carried] or operands
+
+    @property
+    def is_exact(self) -> bool:
+        return self.function in _EXACT
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         dtypes = self.row.operand_dtypes(self.dtype)
@@ -111,6 +117,7 @@ class Map(Codelet):
 class Cast(Codelet):
     NAME = "popops::Cast"
     TEMPLATE = ("source", "dtype")
+    WIDENS = True
 
     source: DType
     dtype: DType
@@ -120,6 +127,9 @@ class Cast(Codelet):
 
     def run(self, site: Site, *operands: Array) -> Array:
         return convert(operands[0], self.dtype)
+
+    def overwriter(self, operand: int) -> Callable[..., Array] | None:
+        return np.asarray if self.source == self.dtype else None
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         each = 0.5 if kind(self.source) == kind(self.dtype) == "f" else 2

@@ -41,12 +41,17 @@ class Reduce(Codelet):
 
     NAME = "popops::Reduce"
     TEMPLATE = ("combiner", "source", "dtype")
+    WIDENS = True
 
     combiner: Combiner
     source: DType
     dtype: DType
     axes: Shape
     """Counted from the end, as the body sees grid axes in front."""
+
+    @property
+    def is_exact(self) -> bool:
+        return self.combiner in ("max", "min", "merge") and self.source == self.dtype
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         expect(len(shapes) == 1, "expected one operand")
@@ -89,6 +94,7 @@ class Pool(Codelet):
 
     NAME = "popnn::Pool"
     TEMPLATE = ("combiner", "dtype")
+    WIDENS = True
 
     combiner: Combiner
     dtype: DType
@@ -96,6 +102,10 @@ class Pool(Codelet):
 
     def __post_init__(self) -> None:
         expect(self.combiner in ("max", "add"), "a pool's combiner must be max or add")
+
+    @property
+    def is_exact(self) -> bool:
+        return self.combiner in ("max", "min", "merge")
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         field = labels(self.window.rank, "f")
@@ -125,11 +135,23 @@ class Pool(Codelet):
         return 13 + target.workers * (45 + work + math.prod(self.window.kernel) * (30 + 3 * work))
 
 
+_SAFE_SUMS = (1e-6, 1e30)
+_SHORT_ROW = 4096
+
+
+def _row_sums(x: Array, axis: int) -> Array:
+    """numpy's pairwise sum is slow on many short rows, and on those a plain one is as accurate."""
+    if x.shape[axis] > _SHORT_ROW:
+        return x.sum(axis, keepdims=True)
+    return np.expand_dims(np.einsum("...i->...", np.moveaxis(x, axis, -1)), axis)
+
+
 @dataclass(frozen=True)
 class RowCodelet(Codelet):
     """Maps each row, which a tile holds whole, to a new row."""
 
     TEMPLATE = ("dtype",)
+    WIDENS = True
     ELEMENT_CYCLES: ClassVar[tuple[float, float]]
     """For float and for half."""
 
@@ -160,9 +182,14 @@ class Softmax(RowCodelet):
     ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
 
     def map_rows(self, x: Array) -> Array:
-        y = x - x.max(self.axis, keepdims=True)
-        np.exp(y, out=y)
-        y /= y.sum(self.axis, keepdims=True)
+        # Subtracting each row's maximum is slow, and needed only where the powers leave the range.
+        y = np.exp(x)
+        sums = _row_sums(y, self.axis)
+        if not _SAFE_SUMS[0] < sums.min(initial=1) <= sums.max(initial=1) < _SAFE_SUMS[1]:
+            safe = (sums > _SAFE_SUMS[0]) & (sums < _SAFE_SUMS[1])
+            y = np.exp(x - np.where(safe, 0, x.max(self.axis, keepdims=True)))
+            sums = _row_sums(y, self.axis)
+        y *= 1 / sums
         return y
 
 
@@ -176,7 +203,7 @@ class Normalise(RowCodelet):
 
     def map_rows(self, x: Array) -> Array:
         count = x.shape[self.axis]
-        y = x - x.sum(self.axis, keepdims=True) / count
-        variance = np.square(y).sum(self.axis, keepdims=True) / count
+        y = x - _row_sums(x, self.axis) / count
+        variance = _row_sums(np.square(y), self.axis) / count
         y *= 1 / np.sqrt(variance + self.epsilon)
         return y

@@ -9,14 +9,15 @@ from ..dialects.module import node_of
 from ..dialects.vertex import ExchangeOp, Piece, layout_of
 from ..dialects.views import apply_chain
 from ..errors import ExecutionError
-from ..target.dtypes import Array
+from ..target.dtypes import Array, DType
 
 
 class Assembler:
     """Makes the logical value of an exchange from the logical values of its sources."""
 
-    def __init__(self, op: ExchangeOp) -> None:
-        self._spec = layout_of(op.result).spec
+    def __init__(self, op: ExchangeOp, dtype: DType | None = None) -> None:
+        layout = layout_of(op.result)
+        self._spec = layout.shape, layout.dtype if dtype is None else dtype
         self._fill = None if op.fill is None else op.fill.array
         self._is_view = op.is_view
         self._pieces: list[tuple[Piece, tuple[slice, ...]]] = [

@@ -13,7 +13,6 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..analysis.cycles import cycles_by_op
 from ..analysis.liveness import deaths
-from ..codelets.base import Site
 from ..dialects import vertex
 from ..dialects.dense import compact
 from ..dialects.host import FunctionOp, StepOp
@@ -22,7 +21,10 @@ from ..dialects.views import Broadcast, apply_chain
 from ..target.dtypes import Array
 from .calls import Body, Call, Slots, branch, copy, execute, invoke, loop, unwrap
 from .common import Assembler
+from .fusion import fuse
+from .halves import carried, carrier
 from .host import Host
+from .kernels import kernel_for
 from .overflow import watching
 from .ownership import Ownership
 
@@ -38,12 +40,14 @@ def _keep_heap() -> None:
     np.empty(_HEAP_BYTES, np.uint8)
 
 
-def _origin(field: int, axis: int) -> Array:
-    return np.zeros((), np.int64)
-
-
 def _same(array: Array) -> Array:
     return array
+
+
+def _handed_over(value: SSAValue, owners: Ownership) -> Callable[[Array], Array]:
+    """What makes an array that the host may keep."""
+    dtype = layout_of(value).dtype
+    return partial(np.array, dtype=dtype, copy=None if owners.take(value) else True)
 
 
 def _dense(array: Array) -> Array:
@@ -62,6 +66,7 @@ class FastProgram:
         self._initial: Slots = [None, None]
         self._slot: dict[SSAValue, int] = {}
         self._read: set[int] = set()
+        self._shared: set[int] = set()
         self._top = module.body.block
         self._cycles = cycles_by_op(module)
         self._calls = self._prepare(self._top)
@@ -106,7 +111,7 @@ class FastProgram:
                     self._slot[value] for value in dying if not self._is_constant(value)
                 )
             owners.bury()
-        return calls
+        return calls if self._watches else fuse(calls, self._shared)
 
     def _folded(self, call: Call) -> bool:
         """Makes a call on constants now. One that fails is left for the run to report."""
@@ -139,15 +144,16 @@ class FastProgram:
     @singledispatchmethod
     def _translate(self, op: Operation, owners: Ownership) -> Call | None:
         assert isinstance(op, vertex.ConstantOp), f"cannot run {op.name}"
-        self._new_slot(op.result, op.value.array)
+        self._new_slot(op.result, carried(op.value.array))
         return None
 
     @_translate.register
     def _transfer(self, op: vertex.TransferOp, owners: Ownership) -> Call:
-        keeps = [_same if owners.take(value) else copy for value in op.sent]
+        keeps = [_handed_over(value, owners) for value in op.sent]
 
         def transfer(host: Host, *sent: Array) -> Any:
-            return unwrap(host.serve(op, *(keep(x) for keep, x in zip(keeps, sent, strict=True))))
+            given = (keep(x) for keep, x in zip(keeps, sent, strict=True))
+            return unwrap(list(map(carried, host.serve(op, *given))))
 
         reads = (self._HOST, *(self._slot[value] for value in op.sent))
         return Call(op, transfer, reads, tuple(map(self._new_slot, op.variables)), [])
@@ -171,7 +177,9 @@ class FastProgram:
     @_translate.register
     def _exchange(self, op: vertex.ExchangeOp, owners: Ownership) -> Call:
         if not op.is_view:
-            return self._fresh(self._call(op, Assembler(op)), owners)
+            return self._fresh(
+                self._call(op, Assembler(op, carrier(layout_of(op.result).dtype))), owners
+            )
         views = op.pieces.data[0].views
         owners.alias(op.result, op.operands[0], not any(isinstance(v, Broadcast) for v in views))
         return self._call(op, partial(apply_chain, chain=views) if views else _same)
@@ -188,22 +196,17 @@ class FastProgram:
         if codelet.passes_through([layout.whole_shape for layout in operands]):
             owners.alias(op.results[0], op.operands[0])
             return self._call(op, _same)
-        for number, (operand, layout) in enumerate(zip(op.operands, operands, strict=True)):
-            suits = layout.spec == results[0].spec and owners.can_overwrite(operand)
-            if suits and not self._watches and (overwriter := codelet.overwriter(number)):
-                return self._fresh(self._call(op, overwriter), owners)
-        site = Site(
-            shapes=tuple(layout.whole_shape for layout in results),
-            tile_blocks=tuple(layout.block for layout in operands),
-            origin=_origin,
-        )
-        call = self._call(op, partial(codelet.run, site))
-        constants = [self._initial[slot] for slot in call.reads]
-        if specialised := codelet.specialise(site, constants):
-            reads = tuple(slot for slot in call.reads if self._initial[slot] is None)
-            call = call._replace(function=specialised, reads=reads)
-        if self._watches:
-            call = call._replace(function=watching(op, call.function))
+        spare = [
+            number
+            for number, (operand, x) in enumerate(zip(op.operands, operands, strict=True))
+            if (x.shape, carrier(x.dtype)) == (results[0].shape, carrier(results[0].dtype))
+            if owners.can_overwrite(operand) and not self._watches
+        ]
+        slots = [self._slot[operand] for operand in op.operands]
+        kernel = kernel_for(op, [self._initial[slot] for slot in slots], spare)
+        self._shared.update(self._slot[x] for x in op.operands if owners.has_views(x))
+        function = watching(op, kernel.function) if self._watches else kernel.function
+        call = self._call(op, function)._replace(reads=tuple(slots[n] for n in kernel.operands))
         return self._fresh(call, owners)
 
     def _fresh(self, call: Call, owners: Ownership) -> Call:

@@ -31,6 +31,10 @@ class Ownership:
         sharers = self._sharers.get(value)
         return sharers is not None and value not in self._repeating and sharers.issubset(self.dying)
 
+    def has_views(self, value: SSAValue) -> bool:
+        """Whether another live value looks at the storage of `value`."""
+        return len(self._sharers.get(value, ())) > 1
+
     def take(self, value: SSAValue) -> bool:
         """As `can_overwrite`, but only the first to ask for some storage gets it."""
         granted = self.can_overwrite(value)

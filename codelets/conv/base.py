@@ -145,6 +145,9 @@ class ConvPartial(Codelet):
     def padding(self, operand: int) -> float:
         return 0
 
+    def in_float32(self) -> Codelet | None:
+        return self if self.float_partials else None
+
     def specialise(
         self, site: Site, constants: Sequence[Array | None]
     ) -> Callable[..., Array] | None:
