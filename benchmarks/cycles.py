@@ -5,11 +5,11 @@
 docs/cost-model.md names the sources of the measurements.
 """
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 import numpy as np
+from tables import print_table
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
@@ -37,12 +37,6 @@ RESNET_SAMPLES_PER_SECOND = {
     "float16": {1: 3653, 2: 5466, 4: 7438, 8: 9805, 16: 11825, 32: 14240, 64: 16084},
 }
 """By type and batch size, on a C600. The float16 runs have half partials."""
-
-
-def print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    for row in (head, ["---", *["---:"] * (len(head) - 1)], *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print()
 
 
 def vertex_cycles(rows: int) -> int:

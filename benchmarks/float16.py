@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 import numpy as np
-from measure import worst_error
+from measure import inputs_of, shapes_of, worst_error
+from tables import print_table
 
 import ipuc
 
@@ -15,17 +16,17 @@ import ipuc
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def main(models: tuple[Path, ...]) -> None:
-    print("| Model | Error | Fullest tile, float32 | float16 |\n|---|---:|---:|---:|")
+    rows = []
     for path in models:
-        inputs = dict(np.load(path.with_suffix(".npz")))
-        shapes = {name: value.shape for name, value in inputs.items()}
+        inputs, shapes = inputs_of(path), shapes_of(path)
         single, half = (ipuc.compile(path, shapes=shapes, precision=p) for p in (None, "float16"))
         expected = single.run(inputs)
         error = np.max(
             [worst_error(half.run(inputs, checked), expected) for checked in (False, True)]
         )
         peaks = (f"{each.report()['memory']['peak_tile_bytes']:,}" for each in (single, half))
-        print(f"| {path.stem} | {error:.1e} | {' | '.join(peaks)} |")
+        rows.append([path.stem, f"{error:.1e}", *peaks])
+    print_table(["Model", "Error", "Fullest tile, float32", "float16"], rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ Each model takes its input shapes from the .npz file beside it, which get_models
 from pathlib import Path
 
 import click
-import numpy as np
+from measure import shapes_of
+from tables import print_table
 
 import ipuc
 
@@ -16,14 +17,14 @@ import ipuc
 @click.command()
 @click.argument("models", nargs=-1, type=click.Path(exists=True, path_type=Path))
 def main(models: tuple[Path, ...]) -> None:
-    print("| Model | Fullest tile, without | with | All tiles, without | with |")
-    print("|---|---:|---:|---:|---:|")
+    rows = []
     for path in models:
-        shapes = {name: value.shape for name, value in np.load(path.with_suffix(".npz")).items()}
+        shapes = shapes_of(path)
         reports = [ipuc.compile(path, shapes=shapes, inplace=on).report() for on in (False, True)]
         keys = ("peak_tile_bytes", "peak_total_bytes")
         cells = [f"{report['memory'][key]:,}" for key in keys for report in reports]
-        print(f"| {path.stem} | {' | '.join(cells)} |")
+        rows.append([path.stem, *cells])
+    print_table(["Model", "Fullest tile, without", "with", "All tiles, without", "with"], rows)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from tables import print_table
 
 import ipuc
 
@@ -49,10 +50,11 @@ def main(model: Path) -> None:
             (seconds("compile", model, shapes=shapes), seconds("load", saved))
             for _ in range(ROUNDS)
         ]
-    print("| | Compile | Load | Ratio |\n|---|---|---|---|")
+    rows = []
     best = np.min(rounds, axis=0).T
     for label, (slow, quick) in zip(("With imports", "Without imports"), best, strict=True):
-        print(f"| {label} | {slow:.2f} s | {quick:.2f} s | {quick / slow:.2f} |")
+        rows.append([label, f"{slow:.2f} s", f"{quick:.2f} s", f"{quick / slow:.2f}"])
+    print_table(["", "Compile", "Load", "Ratio"], rows)
 
 
 if __name__ == "__main__":

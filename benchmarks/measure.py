@@ -3,21 +3,21 @@
     .venv/bin/python benchmarks/measure.py build/models/*.onnx
 
 A model's inputs are in the .npz file beside it. Each model gets a new process, so that its compile
-time includes the imports and its peak memory is its own. The two engines run in alternating rounds
+time includes the imports and its peak memory is its own. The engines run in alternating rounds
 on the same cores, and the best time of each counts.
 """
 
-import multiprocessing
 import resource
-import sys
 import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import numpy as np
+from processes import NOT_INSTALLED, in_new_process, megabytes
+from tables import print_columns
 
 import ipuc
 
@@ -26,9 +26,12 @@ SETTLE_SECONDS = 0.4
 """Both engines' threads spin for a while after a run, which would slow the other down."""
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+def inputs_of(model: Path) -> dict[str, np.ndarray]:
+    return dict(np.load(model.with_suffix(".npz")))
+
+
+def shapes_of(model: Path) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in inputs_of(model).items()}
 
 
 def best_times(*engines: Callable[[], object]) -> list[float]:
@@ -46,34 +49,55 @@ def worst_error(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) 
     return np.max([abs(found - wanted).max() / abs(wanted).max() for found, wanted in pairs])
 
 
-def measure(path: Path, target: str, threads: int) -> dict[str, str]:
-    inputs = dict(np.load(path.with_suffix(".npz")))
-    shapes = {name: value.shape for name, value in inputs.items()}
-    start = time.perf_counter()
-    executable = ipuc.compile(path, shapes=shapes, target=target, host_fallback=False)
-    compile_seconds, compile_megabytes = time.perf_counter() - start, peak_megabytes()
-
+def _onnxruntime(path: Path, threads: int) -> Callable[[], dict[str, np.ndarray]]:
     import onnxruntime  # only now, so that its memory is not counted as ours
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, settings)
-    names = list(executable.outputs)
-    expected = dict(zip(names, session.run(names, inputs), strict=True))
-    ours, theirs = best_times(lambda: executable.run(inputs), lambda: session.run(names, inputs))
+    session, inputs = onnxruntime.InferenceSession(path, settings), inputs_of(path)
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def measure(path: Path, target: str, threads: int, float16: bool = False) -> dict[str, str]:
+    inputs = inputs_of(path)
+    options = {"shapes": shapes_of(path), "target": target, "host_fallback": False}
+    start = time.perf_counter()
+    executable = ipuc.compile(path, **options)
+    compile_seconds = time.perf_counter() - start
+    compile_megabytes = megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+    engines = {"ours": lambda: executable.run(inputs)}
+    if find_spec("onnxruntime"):
+        engines["peer"] = _onnxruntime(path, threads)
+    if float16:
+        half = ipuc.compile(path, precision="float16", partials="float32", **options)
+        engines["half"] = lambda: half.run(inputs)
+    times = dict(zip(engines, best_times(*engines.values()), strict=True))
+    ours, theirs = times["ours"], times.get("peer")
+
+    def error(outputs: dict[str, np.ndarray]) -> str:
+        return f"{worst_error(outputs, engines['peer']()):.1e}" if theirs else "-"
 
     start = time.perf_counter()
     checked = executable.run(inputs, checked=True)
     checked_seconds = time.perf_counter() - start
 
+    halves = {}
+    if float16:
+        halves["Error, float16"] = error(engines["half"]())
+        halves["Float16 / float32"] = f"{times['half'] / ours:.2f}"
+
     report = executable.report()
     memory, tile_use = report["memory"], report["work"]["tile_use"]
     return {
-        "Error, fast": f"{worst_error(executable.run(inputs), expected):.1e}",
-        "Error, checked": f"{worst_error(checked, expected):.1e}",
+        "Error, fast": error(executable.run(inputs)),
+        "Error, checked": error(checked),
         "Fast run": f"{ours * 1e3:.0f} ms",
-        "Fast run / onnxruntime": f"{ours / theirs:.2f}",
-        "Checked run": f"{checked_seconds:.1f} s",
+        "onnxruntime": f"{theirs * 1e3:.0f} ms" if theirs else NOT_INSTALLED,
+        "Fast run / onnxruntime": f"{ours / theirs:.2f}" if theirs else "-",
+        **halves,
+        "Checked run": f"{checked_seconds:.2f} s",
         "Compile time": f"{compile_seconds:.1f} s",
         "Compile memory": f"{compile_megabytes:.0f} MB",
         "Tile use, weighted by MACs": "-" if tile_use is None else f"{tile_use:.0%}",
@@ -88,13 +112,8 @@ def measure(path: Path, target: str, threads: int) -> dict[str, str]:
 @click.option("--target", default="mk2", show_default=True)
 @click.option("--threads", default=2, show_default=True, help="For onnxruntime: the cores in use.")
 def main(models: tuple[Path, ...], target: str, threads: int) -> None:
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        columns = [pool.submit(measure, path, target, threads).result() for path in models]
-    rows = [["", *(path.stem for path in models)], ["---", *["---:"] * len(models)]]
-    rows += [[figure, *(column[figure] for column in columns)] for figure in columns[0]]
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    columns = [in_new_process(measure, path, target, threads) for path in models]
+    print_columns([path.stem for path in models], columns)
 
 
 if __name__ == "__main__":

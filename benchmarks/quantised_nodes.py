@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
+from tables import print_table
 
 import ipuc
 
@@ -91,10 +92,8 @@ def main(path: Path) -> None:
                 failed[node.name or name] = None
             worst = max(worst, gap)
         errors.setdefault(node.op_type, []).append(worst)
-    print("| Op | Nodes | Exact | Largest error |")
-    print("|---|---:|---:|---:|")
-    for op_type, gaps in sorted(errors.items()):
-        print(f"| {op_type} | {len(gaps)} | {gaps.count(0)} | {max(gaps):g} |")
+    rows = ([op, len(gaps), gaps.count(0), f"{max(gaps):g}"] for op, gaps in sorted(errors.items()))
+    print_table(["Op", "Nodes", "Exact", "Largest error"], rows)
     if failed:
         raise click.ClickException(f"these nodes disagree: {', '.join(failed)}")
 

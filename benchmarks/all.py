@@ -1,0 +1,65 @@
+"""Measures ipuc's speed beside its peers, and prints a Markdown table for each section.
+
+    .venv/bin/python benchmarks/all.py build/models/*.onnx --iree BIN_DIR --torch PYTHON
+
+A model's inputs are in the .npz file beside it. The first model also measures scaling with tiles.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import click
+from compiling import compile_figures
+from evaluator import evaluator_time
+from measure import measure
+from processes import in_new_process
+from scaling import print_scaling
+from startup import RUNS, startup_rows
+from tables import print_columns, print_table
+from training import TITLE, training_figures
+
+SECTIONS = ("run", "compile", "startup", "scaling", "training")
+EXISTING = click.Path(exists=True, path_type=Path)
+
+
+@click.command(help=__doc__)
+@click.argument("models", nargs=-1, required=True, type=EXISTING)
+@click.option("--only", multiple=True, type=click.Choice(SECTIONS), help="It may be repeated.")
+@click.option("--iree", metavar="BIN_DIR", type=EXISTING, help="IREE's tools. Default: the PATH.")
+@click.option("--torch", metavar="PYTHON", default=sys.executable, help="A Python with PyTorch.")
+@click.option("--threads", default=2, show_default=True, help="For onnxruntime and PyTorch.")
+@click.option("--evaluator-limit", default=20.0, show_default=True, help="In seconds, for a run.")
+def main(
+    models: tuple[Path, ...],
+    only: tuple[str, ...],
+    iree: Path | None,
+    torch: str,
+    threads: int,
+    evaluator_limit: float,
+) -> None:
+    def run_figures(path: Path) -> dict[str, str]:
+        figures = in_new_process(measure, path, "mk2", threads, True)
+        return figures | {"ONNX's reference evaluator": evaluator_time(path, evaluator_limit)}
+
+    names = [path.stem for path in models]
+    for section in only or SECTIONS:
+        print(f"## {section.title()}\n", flush=True)
+        start = time.perf_counter()
+        match section:
+            case "run":
+                print_columns(names, [run_figures(path) for path in models])
+            case "compile":
+                print_columns(names, [compile_figures(path, iree) for path in models])
+            case "startup":
+                print_table(["", f"Best of {RUNS}"], startup_rows())
+            case "scaling":
+                print_scaling(models[0])
+            case "training":
+                figures = in_new_process(training_figures, torch, threads)
+                print_table([TITLE, "ipuc", "PyTorch"], ([k, *v] for k, v in figures.items()))
+        print(f"({section} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
