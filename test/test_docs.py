@@ -1,0 +1,193 @@
+"""The examples of the docs run and print what the pages show, and the links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import ipuc
+import ipuc.lowering.vertex_rules  # Its rules must be registered before `sandbox` notes them.
+from ipuc import eager, tile
+from ipuc.cli import main, opt
+from ipuc.codelets import CODELETS
+from ipuc.codelets.custom import BODIES
+from ipuc.driver.options import Options
+from ipuc.lowering import emitter, onnx_rules
+from ipuc.runtime import host_functions
+
+from support import check_op, make_model, node, normal
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+LOCATION = re.compile(r" loc\(.*\)$", re.MULTILINE)
+COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
+
+WITH_COMMANDS = ["tour", "python-api", "extending"]
+"""Their shell blocks run too. Those of other pages name the reader's own files."""
+NOT_RUN = {
+    "writing-a-pass": "test_pass_api.py runs it",
+    "remote-weights": "it needs distilgpt2, which the repository does not hold",
+    "replicas": "its second block is a fragment of a script for mpiexec; the first runs below",
+}
+
+
+def blocks(page):
+    return BLOCK.findall((DOCS / f"{page}.md").read_text())
+
+
+def python_blocks(page):
+    return [text for language, text in blocks(page) if language == "python"]
+
+
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch):
+    """A folder with the examples in it. Whatever a page registers is forgotten afterwards."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    context = eager.context()
+    with (
+        patch.dict(onnx_rules.RULES),
+        patch.dict(emitter.Emitter.LOWERINGS),
+        patch.dict(CODELETS),
+        patch.dict(BODIES),
+        patch.dict(host_functions._OPS),
+    ):
+        yield
+    eager.set_context(context)
+
+
+def run_command(line):
+    """Its standard output. Our own commands run in this process, which saves their start."""
+    program, *arguments = shlex.split(line, comments=True)
+    if program not in COMMANDS:
+        command = [Path(sys.executable).with_name(program), *arguments]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    result = CliRunner().invoke(COMMANDS[program], arguments, catch_exceptions=False)
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    return result.stdout
+
+
+def shows(shown, printed):
+    """Whether they agree but for spacing and locations. `…` stands for a part of one line."""
+    parts = (r"\s+".join(map(re.escape, part.split())) for part in shown.split("…"))
+    return re.fullmatch(".*".join(parts), LOCATION.sub("", printed).strip()) is not None
+
+
+def run_page(page, **given):
+    """Runs the blocks in order, as one script, and returns its variables."""
+    names, printed = {"__name__": "__main__", **given}, ""
+    for language, text in blocks(page):
+        if language == "python":
+            exec(compile(text, f"{page}.md", "exec"), names)
+        elif page in WITH_COMMANDS and language == "sh":
+            printed = "".join(map(run_command, text.splitlines()))
+        elif page in WITH_COMMANDS:
+            assert shows(text, printed), f"{page}.md is out of date. The tool prints:\n{printed}"
+    return names
+
+
+def classifier():
+    """Writes the model.onnx that pages assume, and returns inputs for it."""
+    nodes = [
+        node("MatMul", "x w", "hidden"),
+        node("SoftmaxCrossEntropyLoss", "hidden label", "loss"),
+    ]
+    inputs = {"x": normal(64, 4), "label": np.arange(64) % 3}
+    model = make_model(nodes, inputs, w=normal(4, 3))
+    for info in model.graph.input:
+        info.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, "model.onnx")
+    return inputs
+
+
+def training():
+    x = normal(8, 4)
+    nodes = [node("MatMul", "x w", "hidden"), node("ReduceSumSquare", "hidden", "loss", keepdims=0)]
+    onnx.save(make_model(nodes, {"x": x}, w=normal(4, 3)), "model.onnx")
+    return {"x": x, "batches": [{"x": x}] * 2}
+
+
+def saved_programs():
+    return {"exe": ipuc.compile("examples/small_cnn.onnx", dims={"batch": 1}, tiles=4)}
+
+
+def tile_programming():
+    # The page, the example and another test's import all declare the same primitives.
+    BODIES.clear()
+    householder = runpy.run_path("examples/householder_qr.py")["householder"]
+    BODIES.clear()
+    a = normal(4, 3)
+    return {"tile": tile, "householder": householder, "a": a, "rows": 4, "columns": 3}
+
+
+ASSUMED = {
+    "training": training,
+    "saved-programs": saved_programs,
+    "tile-programming": tile_programming,
+}
+"""For each page that takes files or variables for granted, what makes them."""
+WITH_PYTHON = [page.stem for page in PAGES[1:] if python_blocks(page.stem)]
+
+
+@pytest.mark.parametrize("page", [page for page in WITH_PYTHON if page not in NOT_RUN])
+def test_the_examples_run(page, sandbox):
+    implied = {} if page in WITH_COMMANDS else {"ipuc": ipuc}
+    run_page(page, **implied, **ASSUMED.get(page, dict)())
+
+
+def test_the_first_example_of_replicas_runs(sandbox):
+    names = {"ipuc": ipuc, **classifier()}
+    exec(python_blocks("replicas")[0], names)
+    assert names["losses"].shape == (4,)
+
+
+def test_the_example_rule_agrees_with_onnxruntime(sandbox):
+    names = {}
+    exec(python_blocks("extending")[0], names)
+    assert onnx_rules.RULES["Softsign"].function is names["softsign"]
+    check_op("Softsign", normal(5, 7))
+
+
+def test_shown_output_must_match():
+    printed = '%0 = a {b = 1} : c loc("x"("Input"))\n%1 = d\n'
+    assert shows("%0 = a {…}\n  : c\n%1 = d\n", printed)
+    assert not shows("%0 = a {b = 2} : c\n%1 = d\n", printed)
+    assert not shows("%0 = a …\n", printed)
+
+
+def test_the_api_page_names_every_option():
+    text = (DOCS / "python-api.md").read_text()
+    assert [o.name for o in fields(Options) if not re.search(f"`{o.name}[`=]", text)] == []
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)\s:]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
