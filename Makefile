@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint onnx-ops install
+.PHONY: demo test lint onnx-ops reference install
 
 demo: $(INSTALLED)
 	$(BIN)/ipuc run examples/small_cnn.onnx --dim batch=4 --random-inputs --compare
@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 
 onnx-ops: $(INSTALLED)
 	$(BIN)/python test/generate_onnx_ops.py
+
+reference: $(INSTALLED)
+	$(BIN)/python test/generate_reference.py
 
 install: $(INSTALLED)
 

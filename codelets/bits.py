@@ -72,6 +72,8 @@ def reinterpret(x: Array, dtype: DType) -> Array:
 @register
 @dataclass(frozen=True)
 class BitCast(Codelet):
+    """The same bits, as another type of the same size."""
+
     NAME = "popops::BitCast"
     TEMPLATE = ("source", "dtype")
 

@@ -115,6 +115,8 @@ class Map(Codelet):
 @register
 @dataclass(frozen=True)
 class Cast(Codelet):
+    """Converts each element from `source` to `dtype`, as C does."""
+
     NAME = "popops::Cast"
     TEMPLATE = ("source", "dtype")
     WIDENS = True

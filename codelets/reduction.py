@@ -178,6 +178,8 @@ class RowCodelet(Codelet):
 @register
 @dataclass(frozen=True)
 class Softmax(RowCodelet):
+    """exp(x) / sum(exp(x)) for each row, which a tile holds whole."""
+
     NAME = "popnn::Softmax"
     ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
 
@@ -196,6 +198,8 @@ class Softmax(RowCodelet):
 @register
 @dataclass(frozen=True)
 class Normalise(RowCodelet):
+    """(x - mean) / sqrt(variance + epsilon) for each row, which a tile holds whole."""
+
     NAME = "popnn::Normalise"
     ELEMENT_CYCLES = (3, 1.5)  # sum, subtract, sum of squares and scale
 

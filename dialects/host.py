@@ -44,6 +44,8 @@ def held_types(values: Sequence[SSAValue]) -> list[Attribute]:
 
 @irdl_op_definition
 class YieldOp(BaseOp):
+    """Ends a region or function, with its results."""
+
     name = "host.yield"
     values = var_operand_def()
     traits = traits_def(IsTerminator())
@@ -84,6 +86,8 @@ class RegionOp(CodeOp):
 
 @irdl_op_definition
 class FunctionOp(CodeOp):
+    """Host code for `host.call`. It uses no value from outside."""
+
     name = "host.function"
     function = result_def(FunctionType)
 
@@ -125,6 +129,8 @@ class StepOp(BaseOp):
 
 @irdl_op_definition
 class CallOp(StepOp):
+    """Runs a `host.function` on host values."""
+
     name = "host.call"
     function = operand_def(FunctionType)
     arguments = var_operand_def(ValueType)
@@ -152,6 +158,8 @@ class InputOp(StepOp):
 
 @irdl_op_definition
 class OutputOp(StepOp):
+    """A result of the program, which does not pass through the tiles."""
+
     name = "host.output"
     value = operand_def(ValueType)
     tensor = prop_def(Text)

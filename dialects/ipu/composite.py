@@ -44,6 +44,8 @@ class InitOp(CompositeOp):
 
 @irdl_op_definition
 class SplitOp(CompositeOp):
+    """Cuts a tensor along `axis` into consecutive parts of these `sizes`."""
+
     name = "ipu.split"
     input = operand_def()
     parts = var_result_def()

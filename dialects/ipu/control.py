@@ -39,6 +39,8 @@ def _require_specs(what: str, found: Sequence[SSAValue], expected: Sequence[Spec
 
 @irdl_op_definition
 class YieldOp(IpuOp):
+    """Ends the body of a loop, branch or function, with its results."""
+
     name = "ipu.yield"
     values = var_operand_def()
     traits = traits_def(IsTerminator())
@@ -75,6 +77,8 @@ class LoopOp(IpuOp):
 
 @irdl_op_definition
 class IfOp(IpuOp):
+    """Runs `then` if the scalar `condition` holds, else `otherwise`, and gives what it yields."""
+
     name = "ipu.if"
     condition = operand_def()
     outputs = var_result_def()
@@ -122,6 +126,8 @@ def _function_type(body: Region) -> FunctionType:
 
 @irdl_op_definition
 class CallOp(IpuOp):
+    """Runs an `ipu.function` on these arguments."""
+
     name = "ipu.call"
     function = operand_def(FunctionType)
     arguments = var_operand_def()

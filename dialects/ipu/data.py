@@ -40,6 +40,8 @@ class OutputOp(IpuOp):
 
 @irdl_op_definition
 class ConstantOp(PureOp):
+    """A tensor that is known at compile time."""
+
     name = "ipu.constant"
     value = prop_def(Dense)
 

@@ -34,6 +34,8 @@ class ViewOp(PureOp):
 
 @irdl_op_definition
 class ReshapeOp(ViewOp):
+    """The same elements, in row-major order, with another shape."""
+
     name = "ipu.reshape"
     VIEW: ClassVar[type[views.View]] = views.Reshape
     shape = prop_def(Ints)
@@ -41,6 +43,8 @@ class ReshapeOp(ViewOp):
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
+    """Axis i of the result is axis `perm[i]` of the operand."""
+
     name = "ipu.transpose"
     VIEW: ClassVar[type[views.View]] = views.Transpose
     perm = prop_def(Ints)
@@ -59,6 +63,8 @@ class SliceOp(ViewOp):
 
 @irdl_op_definition
 class FlipOp(ViewOp):
+    """Reverses each of `axes`."""
+
     name = "ipu.flip"
     VIEW: ClassVar[type[views.View]] = views.Flip
     axes = prop_def(Ints)
@@ -66,6 +72,8 @@ class FlipOp(ViewOp):
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
+    """Repeats the operand to fill `shape`."""
+
     name = "ipu.broadcast"
     VIEW: ClassVar[type[views.View]] = views.Broadcast
     shape = prop_def(Ints)
@@ -76,6 +84,8 @@ VIEW_OPS = {op.VIEW: op for op in (ReshapeOp, TransposeOp, SliceOp, FlipOp, Broa
 
 @irdl_op_definition
 class ConcatOp(PureOp):
+    """Joins tensors along `axis`."""
+
     name = "ipu.concat"
     inputs = var_operand_def()
     axis = prop_def(Int)

@@ -54,6 +54,8 @@ class RowOp(PureOp):
 
 @irdl_op_definition
 class SoftmaxOp(RowOp):
+    """exp(x) / sum(exp(x)) along `axis`, computed in float32."""
+
     name = "ipu.softmax"
 
 

@@ -57,6 +57,7 @@ class NamedReduceOp(_OverAxes):
 
 def _define(reducer: str) -> type[NamedReduceOp]:
     fields: dict[str, object] = {"name": f"ipu.reduce_{reducer}", "__module__": __name__}
+    fields["__doc__"] = f"ONNX's {title_of(reducer)} over `axes`, or over all without them."
     fields |= {"REDUCER": reducer, "__annotations__": {"REDUCER": ClassVar[str]}}
     return irdl_op_definition(type(f"{title_of(reducer)}Op", (NamedReduceOp,), fields))
 

@@ -53,6 +53,8 @@ class HostStoreOp(IpuOp):
 
 @irdl_op_definition
 class RemoteBufferOp(RemoteBuffer, IpuOp):
+    """Declares `slots` tensors off the chip, which last from run to run."""
+
     name = "ipu.remote_buffer"
 
     def infer(self) -> list[Spec]:
@@ -83,6 +85,8 @@ class RemoteLoadOp(IpuOp):
 
 @irdl_op_definition
 class RemoteStoreOp(IpuOp):
+    """Writes a tensor to slot `offset` of a remote buffer, or to its first."""
+
     name = "ipu.remote_store"
     value = operand_def()
     offset = opt_operand_def()

@@ -45,6 +45,8 @@ class VarUpdateOp(CompositeOp):
 
 @irdl_op_definition
 class CopyVarUpdateOp(VarUpdateOp):
+    """`source`, as the next value of `variable`."""
+
     name = "ipu.copy_var_update"
     variable = operand_def()
     source = operand_def()
@@ -155,6 +157,8 @@ class AccumulatorScaleOp(VarUpdateOp):
 
 @irdl_op_definition
 class AccumulatorZeroOp(VarUpdateOp):
+    """Zeros, as the next value of `variable`."""
+
     name = "ipu.accumulator_zero"
     variable = operand_def()
 

@@ -43,6 +43,8 @@ class OnnxOp(BaseOp):
 
 @irdl_op_definition
 class ConstantOp(OnnxOp):
+    """ONNX's Constant, with every form of its value as one dense tensor."""
+
     name = "onnx.Constant"
     OP_TYPE: ClassVar[str] = "Constant"
     SINCE: ClassVar[int] = 13
@@ -78,6 +80,8 @@ class CustomOp(OnnxOp):
 
 @irdl_op_definition
 class InputOp(BaseOp):
+    """An input of the model, whose dimensions may be open."""
+
     name = "onnx.input"
     result = result_def()
     tensor = prop_def(Text)
@@ -105,6 +109,8 @@ class ParameterOp(BaseOp):
 
 @irdl_op_definition
 class OutputOp(BaseOp):
+    """An output of the model."""
+
     name = "onnx.output"
     value = operand_def()
     tensor = prop_def(Text)

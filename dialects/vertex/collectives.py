@@ -25,17 +25,23 @@ class CollectiveOp(Collective, TransferOp):
 
 @irdl_op_definition
 class ReplicatedAllReduceOp(CollectiveOp):
+    """`ipu.replicated_all_reduce`, on a variable."""
+
     name = "vertex.replicated_all_reduce"
 
 
 @irdl_op_definition
 class ReplicatedReduceScatterOp(CollectiveOp):
+    """`ipu.replicated_reduce_scatter`, on a variable."""
+
     name = "vertex.replicated_reduce_scatter"
     SCATTERS: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class ReplicatedAllGatherOp(CollectiveOp):
+    """`ipu.replicated_all_gather`, on a variable."""
+
     name = "vertex.replicated_all_gather"
     GATHERS: ClassVar[bool] = True
 

@@ -93,6 +93,8 @@ class LoopOp(VertexOp):
 
 @irdl_op_definition
 class IfOp(VertexOp):
+    """Runs `then` if the scalar `condition` holds, else `otherwise`, and gives what it yields."""
+
     name = "vertex.if"
     condition = operand_def(VariableType)
     outputs = var_result_def(VariableType)
@@ -137,6 +139,8 @@ def callee_of(function: SSAValue) -> FunctionOp:
 
 @irdl_op_definition
 class CallOp(VertexOp):
+    """Runs a `vertex.function` on these arguments."""
+
     name = "vertex.call"
     function = operand_def(FunctionType)
     arguments = var_operand_def(VariableType)

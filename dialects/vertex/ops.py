@@ -82,6 +82,8 @@ def require_complete(layout: Layout) -> None:
 
 @irdl_op_definition
 class ConstantOp(VertexOp):
+    """A variable that holds `value` for as long as the program is loaded."""
+
     name = "vertex.constant"
     result = result_def(VariableType)
     value = prop_def(Dense)

@@ -80,12 +80,16 @@ class OutboundOp(TransferOp):
 
 @irdl_op_definition
 class InputOp(InboundOp):
+    """Writes a variable with `views` of the program's input `tensor`."""
+
     name = "vertex.input"
     tensor = prop_def(Text)
 
 
 @irdl_op_definition
 class OutputOp(OutboundOp):
+    """Returns `views` of a variable as the program's result `tensor`."""
+
     name = "vertex.output"
     tensor = prop_def(Text)
 
@@ -100,12 +104,16 @@ class HostLoadOp(InboundOp):
 
 @irdl_op_definition
 class HostStoreOp(OutboundOp):
+    """Adds an item to a stream."""
+
     name = "vertex.host_store"
     stream = prop_def(Text)
 
 
 @irdl_op_definition
 class RemoteBufferOp(RemoteBuffer, TransferOp):
+    """Declares `slots` tensors off the chip, which last from run to run."""
+
     name = "vertex.remote_buffer"
 
     def check(self) -> None:
@@ -114,6 +122,8 @@ class RemoteBufferOp(RemoteBuffer, TransferOp):
 
 @irdl_op_definition
 class RemoteLoadOp(InboundOp):
+    """Writes a variable with `views` of slot `offset` of a remote buffer, or of its first."""
+
     name = "vertex.remote_load"
     offset = opt_operand_def(VariableType)
     buffer = prop_def(Text)
@@ -125,6 +135,8 @@ class RemoteLoadOp(InboundOp):
 
 @irdl_op_definition
 class RemoteStoreOp(OutboundOp):
+    """Writes `views` of a variable to slot `offset` of a remote buffer, or to its first."""
+
     name = "vertex.remote_store"
     value = operand_def(VariableType)  # again, as inherited operands would come last
     offset = opt_operand_def(VariableType)
@@ -137,6 +149,8 @@ class RemoteStoreOp(OutboundOp):
 
 @irdl_op_definition
 class RemoteCodeLoadOp(TransferOp):
+    """Brings a function's code on to the chip. It changes no value."""
+
     name = "vertex.remote_code_load"
     function = operand_def(FunctionType)
 
