@@ -14,7 +14,7 @@ from ...target.dtypes import Array
 from .departure_functions import DOMAIN, FUNCTIONS
 
 _UNKNOWN: int = TensorProto.UNDEFINED
-_INT32, _INT64, _BOOL = TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
+_INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _INDICES = frozenset[int]({_INT32, _INT64})
 _CODES = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
