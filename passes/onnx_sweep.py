@@ -24,7 +24,7 @@ from .onnx_constants import Constants
 from .onnx_custom_types import custom_result_types
 from .onnx_simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .onnx_subgraph_types import infer_through_regions
-from .rewriting import blamed_on, replace_op
+from .rewriting import blamed_on, replace_op, retype
 
 
 class Sweep:
@@ -112,7 +112,7 @@ class Sweep:
         for result, type in zip(op.results, types, strict=True):
             check_type(type)
             if type != UNKNOWN and not is_static(result.type):
-                Rewriter.replace_value_with_new_type(result, type)
+                retype(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
 

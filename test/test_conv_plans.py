@@ -13,7 +13,7 @@ from ipuc.dialects import ipu
 from ipuc.driver.compiler import lower
 from ipuc.driver.options import Options
 from ipuc.driver.source import load_module
-from ipuc.lowering.conv_planner import candidates, schemes, with_splits
+from ipuc.lowering.conv_planner import candidates, plan_cost, schemes, with_splits
 from ipuc.lowering.ipu_plan_convs import problem_of
 
 from support import assert_same, check_model, check_op, make_model, node, normal, reference
@@ -65,8 +65,10 @@ def test_every_scheme_with_every_serial_split(x, weights, group, reached, partia
         loops = {"rows": rows, "inputs": depth, "outputs": columns}
         serial = [replace(scheme, serial=2, serial_axis=a) for a, n in loops.items() if n > 1]
         for plan in [scheme, *serial]:
-            splits, _ = candidates(problem, plan)
-            product.set(plan=with_splits(plan, random.choice(splits, axis=1)))
+            splits, costs = candidates(problem, plan)
+            number = random.integers(splits.shape[1])
+            product.set(plan=(chosen := with_splits(plan, splits[:, number])))
+            assert plan_cost(problem, chosen).cycles == np.ceil(costs.cycles[number])
             ir = check_model(module, inputs, expected=expected).ir()
             assert VERTICES[plan.vertex] in ir
             assert ("vertex.loop" in ir) == (plan.serial > 1)
