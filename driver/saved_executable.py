@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import InvalidInputError
 from . import saved
+from .collector import collector_paused
 from .executable import Executable
 from .files import as_path
 from .pipeline import PHASE_NAMES
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
+@collector_paused()
 def load(
     path: str | os.PathLike[str], *, callbacks: Mapping[str, Callable[..., Any]] | None = None
 ) -> Executable:
