@@ -79,17 +79,20 @@ class Codelet(ABC):
 
     WIDENS: ClassVar[bool] = False
     """Whether for half, the body gives what it gives for float, rounded once."""
+    ONLY_MOVES: ClassVar[bool] = False
+    """Whether it copies values and computes none. Then it widens, and is exact."""
 
     @property
     def is_exact(self) -> bool:
         """Whether each result is one of the operands' values, up to its sign."""
-        return False
+        return self.ONLY_MOVES
 
     def in_float32(self) -> "Codelet | None":
         """The codelet to run on float32 arrays that hold this one's halves, if there is one."""
         settings = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         halves = [name for name, x in settings.items() if isinstance(x, np.dtype) and x == FLOAT16]
-        return replace(self, **dict.fromkeys(halves, FLOAT32)) if self.WIDENS else None
+        widens = self.WIDENS or self.ONLY_MOVES
+        return replace(self, **dict.fromkeys(halves, FLOAT32)) if widens else None
 
     @abstractmethod
     def signature(self, shapes: Sequence[Shape]) -> Signature:

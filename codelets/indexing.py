@@ -73,13 +73,9 @@ class MultiSlice(Codelet):
 
     NAME = "popops::MultiSlice"
     TEMPLATE = ("dtype",)
-    WIDENS = True
+    ONLY_MOVES = True
 
     dtype: DType
-
-    @property
-    def is_exact(self) -> bool:
-        return True
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         operands = Field(self.dtype, ("g", "a", "r", "d")), Field(INT32, ("g", "i"))
@@ -178,13 +174,9 @@ class DynamicSlice(Codelet):
 
     NAME = "popops::DynamicSlice"
     TEMPLATE = ("dtype",)
-    WIDENS = True
+    ONLY_MOVES = True
 
     dtype: DType
-
-    @property
-    def is_exact(self) -> bool:
-        return True
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         expect(shapes and shapes[0], "the stack needs a first axis")
@@ -207,13 +199,9 @@ class DynamicUpdate(Codelet):
 
     NAME = "popops::DynamicUpdateSlice"
     TEMPLATE = ("dtype",)
-    WIDENS = True
+    ONLY_MOVES = True
 
     dtype: DType
-
-    @property
-    def is_exact(self) -> bool:
-        return True
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         sliced = DynamicSlice(self.dtype).signature(shapes)

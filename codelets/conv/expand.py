@@ -21,17 +21,13 @@ class ExpandKernel(Codelet):
 
     NAME = "poplin::ExpandKernel"
     TEMPLATE = ("dtype",)
-    WIDENS = True
+    ONLY_MOVES = True
 
     dtype: DType
     window: Window
     channels: int
     block: int
     """The channels with their padding, to the grain of the vertex that follows."""
-
-    @property
-    def is_exact(self) -> bool:
-        return True
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         field = labels(self.window.rank, "f")
