@@ -19,10 +19,10 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 onnx-ops: $(INSTALLED)
-	$(BIN)/python test/generate_onnx_ops.py
+	PYTHONPATH=test $(BIN)/python tools/generate_onnx_ops.py
 
 reference: $(INSTALLED)
-	$(BIN)/python test/generate_reference.py
+	$(BIN)/python tools/generate_reference.py
 
 install: $(INSTALLED)
 

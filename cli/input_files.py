@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 
 from ..dialects.onnx import UNKNOWN
 from ..errors import InvalidInputError
-from ..text_files import read_bytes
+from ..utils.text_files import read_bytes
 
 _NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _UNNAMED_ARRAY = "arr_0"

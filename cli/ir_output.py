@@ -10,8 +10,8 @@ import click
 from xdsl.dialects.builtin import ModuleOp
 
 from ..driver import side_file
-from ..driver.files import writing
 from ..driver.ir_text import format_module
+from ..utils.files import writing
 from .command import note
 
 

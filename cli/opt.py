@@ -15,7 +15,7 @@ from ..driver import registry
 from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
 from ..driver.pass_files import load_passes
 from ..errors import Error, InvalidInputError
-from ..text_files import decode, read_text
+from ..utils.text_files import decode, read_text
 from .command import Command, note
 from .flags import load_flag
 from .ir_output import store_weights, write_text

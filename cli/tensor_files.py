@@ -12,10 +12,10 @@ from xdsl.ir import Attribute
 from ..dialects.onnx import MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import dtype_of, shape_of
 from ..dialects.types import Spec, numpy_dtype
-from ..driver.files import writing
 from ..errors import InvalidInputError
-from ..runtime.host_values import as_tensor
+from ..runtime.evaluator.values import as_tensor
 from ..target.dtypes import FLOAT32, Array, DType, Shape, kind
+from ..utils.files import writing
 
 
 def from_file(value: Any, type: Attribute) -> Any:

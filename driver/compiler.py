@@ -15,7 +15,7 @@ from ..dialects.module import ipu_of, target_of
 from ..errors import Error, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
-from .collector import collector_paused
+from ..utils.collector import collector_paused
 from .executable import Executable
 from .options import MOST_IPUS, Options
 from .pipeline import (

@@ -14,11 +14,11 @@ from xdsl.ir import Attribute
 from ..dialects.training import UNREACHED, UNTRAINED, recorded_names
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
-from ..passes.autodiff.optimizers import STATE_PREFIX, Optimizer
+from ..passes.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array
-from .files import as_path, writing
+from ..utils.files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
 from .options import check_seed
@@ -173,7 +173,7 @@ class Executable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and its present state to an .ipux file, for `ipuc.load`."""
-        from .saved import Saved, write
+        from .ipux.program import Saved, write
 
         replicas = self._program.checkpoints()
         saved = Saved(self._module, replicas, self._compiled_optimizer, self._optimizer)

@@ -11,7 +11,7 @@ from ..dialects.onnx import MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
 from ..dialects.types import Spec, numpy_dtype
 from ..errors import InvalidInputError
-from ..runtime.host_values import convert
+from ..runtime.evaluator.values import convert
 from ..target.dtypes import Array, DType, Shape, kind
 
 

@@ -18,7 +18,7 @@ from ..target.chip import MOST_REPLICAS
 from .target_file import find_target
 
 if TYPE_CHECKING:
-    from ..passes.autodiff.optimizers import Optimizer
+    from ..passes.optimizers import Optimizer
     from .pipeline import Pipeline
 
 MOST_IPUS = 256
@@ -121,7 +121,7 @@ def _positive(value: Any) -> float:
 
 
 def _optimizer(value: Any) -> "Optimizer":
-    from ..passes.autodiff.optimizers import Optimizer, parse_optimizer  # it imports xDSL
+    from ..passes.optimizers import Optimizer, parse_optimizer  # it imports xDSL
 
     if isinstance(value, str):
         return parse_optimizer(value)

@@ -9,7 +9,7 @@ from types import ModuleType
 from xdsl.passes import ModulePass
 
 from ..errors import InvalidInputError
-from ..text_files import read_text
+from ..utils.text_files import read_text
 from . import registry
 
 

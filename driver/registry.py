@@ -13,8 +13,10 @@ from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
 from .. import dialects as our_dialects
+from .. import lowering
+from .. import passes as our_passes
 from ..errors import InvalidInputError
-from ..passes.catalogue import passes_of
+from ..utils.lazy import resolve
 
 
 def dialects() -> dict[str, Callable[[], Dialect]]:
@@ -23,7 +25,11 @@ def dialects() -> dict[str, Callable[[], Dialect]]:
 
 @cache
 def passes() -> dict[str, Callable[[], type[ModulePass]]]:
-    return passes_of("ipuc.passes") | passes_of("ipuc.lowering")
+    return {
+        name: partial(resolve, package.__name__, path)
+        for package in (our_passes, lowering)
+        for name, path in package.PASSES.items()
+    }
 
 
 def parse_passes(

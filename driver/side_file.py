@@ -16,7 +16,7 @@ from xdsl.ir import Attribute
 
 from ..dialects.dense import Blob, Dense, raw_bytes
 from ..errors import InvalidInputError
-from .files import writing
+from ..utils.files import writing
 
 ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"

@@ -13,8 +13,8 @@ from ..dialects.module import set_replicas, set_target, target_of
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
-from ..text_files import read_text
-from .collector import collector_paused
+from ..utils.collector import collector_paused
+from ..utils.text_files import read_text
 from .ir_text import parse_module
 from .options import DECLARATIONS, Options, spell
 from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
-from ..text_files import read_text
+from ..utils.text_files import read_text
 
 
 def find_target(wanted: object) -> Target:

@@ -14,7 +14,7 @@ from ..driver.options import Options
 from ..driver.source import Source, load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import Error, InvalidInputError
-from ..runtime.host_values import as_tensor
+from ..runtime.evaluator.values import as_tensor
 from ..target.dtypes import kind
 
 __all__ = [

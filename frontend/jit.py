@@ -16,7 +16,7 @@ from ..driver.ir_text import format_module
 from ..driver.options import Options
 from ..driver.source import load_module
 from ..errors import InvalidInputError
-from ..runtime import host_evaluator
+from ..runtime import evaluator
 from ..target.dtypes import Array
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
@@ -75,7 +75,7 @@ class _Traced:
 
     def run(self, arrays: Sequence[Array], checked: bool) -> Any:
         if self._backend == "cpu":
-            results = host_evaluator.run_block(self._block, list(arrays))
+            results = evaluator.run_block(self._block, list(arrays))
             return self._results.fill(map(np.array, results))
         outputs = self.executable.run(dict(zip(self._inputs, arrays, strict=True)), checked)
         return self._results.fill(outputs[name] for name in self._outputs)

@@ -1,13 +1,29 @@
-"""From one level to the next, and the planners. Each pass class is imported at its first use."""
+"""From one dialect to the next, with the planners. Each pass class is imported at its first use."""
 
 from typing import Any
 
-from ..passes.catalogue import class_names, member
+from ..utils.lazy import by_attribute, lazy_attribute
+
+PASSES = {
+    "onnx-expand-functions": ".onnx_prepare.expand_functions:OnnxExpandFunctions",
+    "onnx-keep-parameters": ".onnx_prepare.keep_parameters:OnnxKeepParameters",
+    "onnx-lower-taps": ".onnx_prepare.lower_taps:OnnxLowerTaps",
+    "onnx-place": ".onnx_prepare.place:OnnxPlace",
+    "onnx-to-ipu": ".onnx_to_ipu:OnnxToIpu",
+    "host-extract": ".host_extract:HostExtract",
+    "ipu-lower-convs": ".ipu_lower_convs:IpuLowerConvs",
+    "ipu-plan-convs": ".ipu_plan_convs:IpuPlanConvs",
+    "ipu-to-vertex": ".ipu_to_vertex:IpuToVertex",
+    "tile-to-vertex": ".tile_to_vertex:TileToVertex",
+}
+"""Where the class of each pass is defined."""
+
+_ATTRIBUTES = by_attribute(*PASSES.values()) | {"conv_planner": ".conv_planner"}
 
 
 def __getattr__(name: str) -> Any:
-    return member(__name__, name)
+    return lazy_attribute(__name__, _ATTRIBUTES, name)
 
 
 def __dir__() -> list[str]:
-    return class_names(__name__)
+    return list(_ATTRIBUTES)

@@ -21,7 +21,7 @@ from ..dialects.ipu.plan import Method, Plan, SerialAxis
 from ..dialects.ipu.product import Product
 from ..target import Target
 from ..target.dtypes import Array, Shape
-from .splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
+from .tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
 
 _SERIAL_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
 _FEW_CHANNELS = 16

@@ -26,9 +26,9 @@ from ..dialects.views import (
 from ..errors import UnsupportedError
 from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
-from .crowding import Crowding
-from .pending import Part, Pending, source_spec
-from .vertex_builder import VertexBuilder
+from .tiling.lazy_tensor import Part, Pending, source_spec
+from .tiling.load_balancer import Crowding
+from .tiling.vertex_builder import VertexBuilder
 
 Creator = Callable[[Layout, Chain], SSAValue]
 """Makes a variable with this layout, which holds these views of a tensor."""

@@ -21,8 +21,8 @@ from ..passes.rewriting import apply_rules
 from ..target.dtypes import DType
 from .conv_planner import blocks_of
 from .ipu_plan_convs import is_weight
-from .splitting import block_for, grid_axes, halo_axes
-from .vertex_builder import VertexBuilder
+from .tiling.splitting import block_for, grid_axes, halo_axes
+from .tiling.vertex_builder import VertexBuilder
 
 _Operands = tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]
 """Both operands in the vertices' axis order, and what turns their product into the op's result."""

@@ -18,7 +18,7 @@ from ..dialects.types import spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import blamed_on, replace_op
 from ..target.dtypes import FLOAT32, INT32
-from .vertex_builder import VertexBuilder
+from .tiling.vertex_builder import VertexBuilder
 
 _MAX_RUNS = 64
 """The pieces of one gather's exchange. With more, vertices resolve the indices."""

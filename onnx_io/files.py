@@ -10,7 +10,7 @@ import onnx
 from onnx import ModelProto, checker, parser, serialization
 
 from ..errors import InvalidInputError
-from ..text_files import decode, read_bytes
+from ..utils.text_files import decode, read_bytes
 from .wire import without_weights
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto

@@ -1,16 +1,45 @@
-"""Rewrites within one level. Each pass class, such as `IpuCse`, is imported at its first use."""
+"""Rewrites within one dialect. Each pass class, such as `IpuCse`, is imported at its first use."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .catalogue import class_names, member
+from ..utils.lazy import by_attribute, lazy_attribute
+
+if TYPE_CHECKING:
+    from .rewriting import apply_rules as apply_rules
+
+PASSES = {
+    "onnx-fix-shapes": ".onnx.fix_shapes:OnnxFixShapes",
+    "onnx-fold": ".onnx.fold:OnnxFold",
+    "onnx-freeze-parameters": ".onnx.freeze_parameters:OnnxFreezeParameters",
+    "ipu-apply-optimizer": ".ipu.apply_optimizer:IpuApplyOptimizer",
+    "ipu-convert-precision": ".ipu.convert_precision:IpuConvertPrecision",
+    "ipu-cse": ".ipu.cse:IpuCse",
+    "ipu-decompose": ".ipu.decompose:IpuDecompose",
+    "ipu-differentiate": ".ipu.differentiate:IpuDifferentiate",
+    "ipu-fold-affine": ".ipu.fold_affine:IpuFoldAffine",
+    "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
+    "ipu-inplace": ".ipu.inplace:IpuInplace",
+    "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
+    "ipu-schedule": ".ipu.schedule:IpuSchedule",
+    "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
+    "ipu-shard": ".ipu.shard:IpuShard",
+    "ipu-simplify": ".ipu.simplify:IpuSimplify",
+    "vertex-allocate": ".vertex.allocate:VertexAllocate",
+    "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
+    "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",
+}
+"""Where the class of each pass is defined."""
+
+_ATTRIBUTES = by_attribute(
+    *PASSES.values(),
+    ".rewriting:apply_rules",
+    "..lowering.host_extract:HostExtract",  # a lowering, whose name here is a stable path
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "apply_rules":
-        return import_module(".rewriting", __name__).apply_rules
-    return member(__name__, name)
+    return lazy_attribute(__name__, _ATTRIBUTES, name)
 
 
 def __dir__() -> list[str]:
-    return ["apply_rules", *class_names(__name__)]
+    return list(_ATTRIBUTES)

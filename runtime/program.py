@@ -19,11 +19,11 @@ from ..dialects.views import apply_chain, invert_chain
 from ..errors import ExecutionError, InvalidInputError
 from ..target.chip import MOST_REPLICAS
 from ..target.dtypes import Array
-from .checked import CheckedRun
-from .fast import FastProgram
-from .host import Host, State
+from .checked.run import CheckedRun
+from .fast.run import FastProgram
 from .mpi import Job, launched_job
 from .replicas import Meeting, ReplicaHost, join, split
+from .state import Host, State
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
 

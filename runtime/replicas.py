@@ -12,8 +12,8 @@ from ..dialects.module import node_of
 from ..errors import Error, ExecutionError
 from ..target.dtypes import Array
 from .collectives import group_results
-from .host import Host, State
 from .mpi import Job
+from .state import Host, State
 
 REPLICA = ContextVar("replica", default=0)
 """The one that this thread is running."""

@@ -23,7 +23,7 @@ from ipuc.codelets import CODELETS
 from ipuc.codelets.custom import BODIES
 from ipuc.driver.options import Options
 from ipuc.lowering import emitter, onnx_rules
-from ipuc.runtime import host_functions
+from ipuc.runtime.evaluator import functions as host_functions
 
 from support import check_op, make_model, node, normal
 

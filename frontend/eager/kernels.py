@@ -13,7 +13,7 @@ import numpy as np
 from ...dialects import host
 from ...dialects.types import tensor_type
 from ...driver.compiler import compile
-from ...runtime import host_evaluator
+from ...runtime import evaluator
 from ...target.dtypes import Array
 from ..outline import as_module
 from ..trace import Trace
@@ -53,7 +53,7 @@ class Kernel:
     def run(self, backend: str, arrays: Sequence[Array]) -> list[Array]:
         if backend == "ipu":
             return self._on_tiles(arrays)
-        return list(map(np.asarray, host_evaluator.run_block(self._block, list(arrays))))
+        return list(map(np.asarray, evaluator.run_block(self._block, list(arrays))))
 
     @cached_property
     def _on_tiles(self) -> Runner:

@@ -66,7 +66,7 @@ def infer_outputs(
 
 
 def _infer_graphcore(node: NodeProto, operands: list[TypeProto]) -> list[TypeProto]:
-    from ...lowering.graphcore_types import infer_types
+    from ...lowering.onnx_prepare.graphcore_types import infer_types
 
     return list(infer_types(node, operands))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, cast
 
-from ...passes.autodiff import optimizers as native
+from ...passes import optimizers as native
 from .enums import AdamMode, SGDAccumulatorAndMomentum, WeightDecayMode
 from .errors import popart_exception
 from .options import warn_unheeded

@@ -15,9 +15,9 @@ from onnx import ModelProto
 from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable import Executable
-from ...driver.saved_executable import load
+from ...driver.ipux.load import load
 from ...errors import Error, ExecutionError, NothingToTrainError, OutOfMemoryError
-from ...passes.ipu_differentiate import GRADIENT_PREFIX
+from ...passes.ipu.differentiate import GRADIENT_PREFIX
 from ...report.text import summary
 from ...target.dtypes import Array
 from . import session_model

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...codelets.conv import ConvPartial
 from ...errors import InvalidInputError
-from ...lowering.tile_dot import for_target
+from ...lowering.tiling.tile_dot import for_target
 from ...target.dtypes import FLOAT16, Array, DType, Shape, widen
 from ..trace import Tracer, active_trace
 from . import dot_vertices

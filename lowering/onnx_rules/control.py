@@ -9,7 +9,7 @@ from ...dialects import ipu, onnx
 from ...dialects.base import require, yielded
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.types import spec_of
-from ...passes.onnx_subgraph_types import trip_count
+from ...passes.onnx.support.subgraph_types import trip_count
 from ...target.dtypes import BOOL, INT64
 from .registry import Site, known_value, rule
 

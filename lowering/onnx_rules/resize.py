@@ -11,7 +11,7 @@ from ...dialects import onnx
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...dialects.limits import check_folded
-from ...runtime import resampling
+from ...runtime.evaluator import resampling
 from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
 from .registry import Site, rule
 

@@ -9,7 +9,7 @@ from xdsl.utils.hints import isa
 from ...dialects import onnx
 from ...dialects.base import BaseOp
 from ...dialects.types import is_static, numpy_dtype
-from ...passes.onnx_subgraph_types import trip_count, yielded
+from ...passes.onnx.support.subgraph_types import trip_count, yielded
 from ...target.dtypes import on_tiles
 from .registry import has_rule, known_value, rule_for
 

@@ -11,7 +11,7 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import VariableType, collectives
 from ...errors import InvalidInputError
 from ..emitter import Emitter, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 
 _LOWERED: dict[type[Operation], type[collectives.CollectiveOp]] = {
     ipu.ReplicatedAllReduceOp: collectives.ReplicatedAllReduceOp,

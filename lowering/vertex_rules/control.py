@@ -11,7 +11,7 @@ from ...dialects.base import yielded
 from ...dialects.vertex import Layout, VariableType
 from ...dialects.views import Chain
 from ..emitter import Emitter, Stored, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 
 
 def _lower_body(emit: Emitter, region: Region) -> list[Stored]:

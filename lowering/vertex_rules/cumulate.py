@@ -12,8 +12,8 @@ from ...dialects.ipu.sorting import CumulateOp
 from ...dialects.views import Reshape
 from ...target.dtypes import BOOL, DType, compute_dtype
 from ..emitter import Emitter, lowers
-from ..frames import elementwise
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
+from ..tiling.working_layout import elementwise
 from .gather import chunked, cut
 from .reduction import row_frame
 

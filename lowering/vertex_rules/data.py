@@ -9,7 +9,7 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import Layout, VariableType, layout_of
 from ...dialects.views import Chain, apply_chain
 from ..emitter import Emitter, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 
 
 @lowers(ipu.ConstantOp)

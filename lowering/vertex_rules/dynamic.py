@@ -17,8 +17,8 @@ from ...dialects.vertex import Layout
 from ...dialects.views import Reshape
 from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, lowers
-from ..frames import elementwise
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
+from ..tiling.working_layout import elementwise
 from .gather import cut, gather, moving_axis, resolve_indices
 from .scatter import scatter
 

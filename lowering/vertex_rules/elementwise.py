@@ -11,8 +11,8 @@ from ...dialects import ipu, vertex
 from ...dialects.types import spec_of
 from ...target.dtypes import widen
 from ..emitter import Emitter, lowers
-from ..frames import elementwise
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
+from ..tiling.working_layout import elementwise
 
 
 def _scalar(operand: Pending) -> bool | int | float | None:

@@ -17,9 +17,9 @@ from ...dialects.views import Reshape, Slice, Transpose
 from ...target import Target
 from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, lowers
-from ..frames import elementwise
-from ..pending import Pending
-from ..splitting import all_splits, block_for, cheapest, grid_axes
+from ..tiling.lazy_tensor import Pending
+from ..tiling.splitting import all_splits, block_for, cheapest, grid_axes
+from ..tiling.working_layout import elementwise
 
 
 class GatherPlan(NamedTuple):

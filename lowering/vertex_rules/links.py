@@ -9,7 +9,7 @@ from ...dialects import ipu, vertex
 from ...dialects.module import DEVICE, ipu_of, target_of
 from ...dialects.vertex import VariableType
 from ..emitter import Emitter, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 
 
 @lowers(ipu.IpuCopyOp)

@@ -6,7 +6,7 @@ from ...dialects import ipu
 from ...dialects.types import spec_of
 from ...target.dtypes import Array
 from ..emitter import Emitter, lowers
-from ..pending import Part, Pending
+from ..tiling.lazy_tensor import Part, Pending
 
 _MOST_PARTS = 64
 """An operand of more parts is joined first, so that a chain of concatenations stays linear."""

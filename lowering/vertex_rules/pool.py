@@ -12,8 +12,8 @@ from ...dialects.views import Slice, Transpose
 from ...target import Target
 from ...target.dtypes import Shape
 from ..emitter import Emitter, lowers
-from ..pending import Pending
-from ..splitting import all_splits, cheapest, grid_axes, halo_axes, halo_blocks
+from ..tiling.lazy_tensor import Pending
+from ..tiling.splitting import all_splits, cheapest, grid_axes, halo_axes, halo_blocks
 
 
 @lru_cache(maxsize=256)

@@ -11,8 +11,8 @@ from ...dialects.types import Spec
 from ...dialects.views import Reshape
 from ...target.dtypes import FLOAT32
 from ..emitter import Emitter, lowers
-from ..frames import elementwise
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
+from ..tiling.working_layout import elementwise
 
 
 @lowers(RandomOp)

@@ -13,8 +13,8 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import Axis, layout_of
 from ...target.dtypes import compute_dtype
 from ..emitter import Emitter, lowers
-from ..frames import Frame, new_frame, own_frame
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
+from ..tiling.working_layout import Frame, new_frame, own_frame
 
 _SHORT_ROW = 2048
 """Elements. Up to here, a tile is done with a row before exchanges for its partials would be."""

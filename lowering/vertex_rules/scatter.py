@@ -20,8 +20,8 @@ from ...dialects.views import Reshape
 from ...target import Target
 from ...target.dtypes import INT32, Shape, compute_dtype
 from ..emitter import Emitter, lowers
-from ..pending import Pending
-from ..splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, grid_axes
+from ..tiling.lazy_tensor import Pending
+from ..tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, grid_axes
 from .gather import as_table, resolve_indices, serial_stack
 
 

@@ -12,7 +12,7 @@ from ...dialects.types import Spec, spec_of
 from ...dialects.views import Broadcast, Flip, Reshape, Transpose, View
 from ...target.dtypes import INT32
 from ..emitter import Emitter, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 from .gather import chunked, cut, moving_axis
 
 _SHORT_ROW = 1024

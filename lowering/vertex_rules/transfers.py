@@ -10,7 +10,7 @@ from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, Piece, VariableType
 from ...dialects.views import Chain
 from ..emitter import Emitter, lowers
-from ..pending import Pending
+from ..tiling.lazy_tensor import Pending
 
 _INBOUND: dict[type[Operation], type[vertex.InboundOp]] = {
     ipu.InputOp: vertex.InputOp,

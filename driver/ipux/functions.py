@@ -1,0 +1,67 @@
+"""The user's own code, which a saved program holds only by name."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...codelets.custom import BODIES, Custom
+from ...dialects.host import PythonOp
+from ...dialects.onnx import CustomOp
+from ...dialects.vertex import CodeletAttr
+from ...errors import InvalidInputError
+from ...runtime.evaluator.functions import lookup_function, lookup_op, register_function
+
+_MARK = "#"
+"""Tracing names a callback `label#number`, by a count that means nothing in another process."""
+_loads = itertools.count()
+
+
+def _callbacks(module: ModuleOp) -> list[PythonOp]:
+    return [op for op in module.walk() if isinstance(op, PythonOp) and _MARK in op.function.data]
+
+
+def with_portable_names(module: ModuleOp) -> ModuleOp:
+    """`module`, or a copy in which the callbacks of each label are numbered from 1."""
+    if not _callbacks(module):
+        return module
+    module, counts, names = module.clone(), Counter[str](), dict[str, str]()
+    for op in _callbacks(module):
+        if (name := op.function.data) not in names:
+            counts[label := name.rpartition(_MARK)[0]] += 1
+            names[name] = f"{label}{_MARK}{counts[label]}"
+        op.set(function=names[name])
+    return module
+
+
+def bind_functions(module: ModuleOp, callbacks: Mapping[str, Callable[..., Any]]) -> None:
+    """Connects the callbacks, and refuses a program that names code which this process lacks."""
+    missing, load, ops = _unregistered(module), next(_loads), _callbacks(module)
+    counts = Counter(name.rpartition(_MARK)[0] for name in {op.function.data for op in ops})
+    for op in ops:
+        label, _, number = op.function.data.rpartition(_MARK)
+        key = label if counts[label] == 1 else op.function.data
+        if key in callbacks:
+            register_function(name := f"{label}{_MARK}{number}.{load}", callbacks[key])
+            op.set(function=name)
+        else:
+            missing.append(f"the callback {key!r} (give it to ipuc.load in `callbacks`)")
+    if missing:
+        raise InvalidInputError(f"it needs {'; '.join(dict.fromkeys(missing))}")
+
+
+def _unregistered(module: ModuleOp) -> list[str]:
+    missing: list[str] = []
+    for op in module.walk():
+        if isinstance(op, CustomOp) and lookup_op(op) is None:
+            domain, name = op.domain.data, op.op_type.data
+            missing.append(f"the operator {name!r} of {domain!r} (call ipuc.register_op first)")
+        name = op.function.data if isinstance(op, PythonOp) else None
+        if name is not None and _MARK not in name and lookup_function(name) is None:
+            missing.append(f"the host function {name!r} (register it first)")
+        for codelet in (p.data for p in op.properties.values() if isinstance(p, CodeletAttr)):
+            if isinstance(codelet, Custom) and codelet.primitive not in BODIES:
+                missing.append(f"the vertex of {codelet.primitive!r} (declare it first)")
+    return missing

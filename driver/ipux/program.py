@@ -1,0 +1,72 @@
+"""Writes a program to an .ipux file, and reads it back. docs/saved-programs.md has the format."""
+
+import json
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...analysis.memory import find_overlap, memory_usage
+from ...dialects.verify import verify_module
+from ...errors import InvalidInputError, UnsupportedError
+from ...passes.optimizers import Optimizer
+from ...runtime.program import Checkpoint
+from ..pipeline import PHASES, check_legal, phases_done
+from .container import ArrayWriter, read_file, write_file
+from .functions import with_portable_names
+from .module import decode_module, encode_module
+from .state import decode_checkpoint, decode_optimizer, encode_checkpoint, encode_optimizer
+
+
+class Saved(NamedTuple):
+    module: ModuleOp
+    replicas: Sequence[Checkpoint]
+    compiled_optimizer: Optimizer | None
+    optimizer: Optimizer | None
+
+
+def write(saved: Saved, path: Path) -> None:
+    arrays = ArrayWriter()
+    index = encode_module(with_portable_names(saved.module), arrays) | {
+        "replicas": [encode_checkpoint(replica, arrays) for replica in saved.replicas],
+        "compiled_optimizer": encode_optimizer(saved.compiled_optimizer),
+        "optimizer": encode_optimizer(saved.optimizer),
+    }
+    write_file(path, index, arrays)
+
+
+def read(path: Path) -> Saved:
+    text, data = read_file(path)
+    with refusing_content(path):
+        index = json.loads(text)
+        module = decode_module(index, data)
+        _check_program(module)
+        replicas = [decode_checkpoint(replica, data) for replica in index["replicas"]]
+        optimizers = (decode_optimizer(index[key]) for key in ("compiled_optimizer", "optimizer"))
+        return Saved(module, replicas, *optimizers)
+
+
+def _check_program(module: ModuleOp) -> None:
+    module.verify(verify_nested_ops=False)
+    verify_module(module)
+    if phases_done(module) != len(PHASES):
+        raise ValueError("it is not a finished vertex program")
+    check_legal(module, PHASES[-1])
+    if find_overlap(module):
+        raise ValueError("two variables overlap in tile memory")
+    if not memory_usage(module).fits:
+        raise ValueError("it does not fit in tile memory")
+
+
+@contextmanager
+def refusing_content(path: Path) -> Generator[None]:
+    """A right checksum does not show that ipuc wrote the file, so any fault is the file's."""
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"cannot load {path}: {error}") from None
+    except Exception as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InvalidInputError(f"{path} is damaged: {cause}") from error

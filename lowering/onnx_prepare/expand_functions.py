@@ -1,0 +1,23 @@
+"""Replaces each op that has no lowering of its own by its ONNX function body."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..onnx_rules import has_rule
+from .graphcore_types import result_types
+
+
+@dataclass(frozen=True)
+class OnnxExpandFunctions(ModulePass):
+    """Expands function bodies, and infers and folds them as `onnx-fold` does."""
+
+    name = "onnx-expand-functions"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # Imported late, so that listing the passes does not load `onnx`.
+        from ...passes.onnx.support.sweep import Sweep
+
+        Sweep(lambda candidate: not has_rule(candidate), result_types).run(op)

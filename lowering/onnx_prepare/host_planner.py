@@ -1,0 +1,92 @@
+"""Decides which `onnx` ops run on the host, and in which groups. It changes no IR."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
+
+from ...dialects import host, onnx
+from ...dialects.effects import is_pure
+from ...passes.onnx.support.pins import is_pinned
+from ...runtime.evaluator.functions import lookup_op
+from ..onnx_rules import unsupported_reason
+from ..onnx_rules.trial import Trials
+
+Placement: TypeAlias = dict[onnx.OnnxOp, str | None]
+"""The ops for the host, in program order. Each has its reason, or None if the user asked."""
+
+
+def inner_blocks(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def free_values(ops: Sequence[Operation]) -> list[SSAValue]:
+    """What `ops` and their subgraphs read from elsewhere, each once."""
+    inside = [inner for op in ops for inner in op.walk()]
+    defined: set[SSAValue] = {result for op in inside for result in op.results}
+    defined.update(value for op in inside for block in inner_blocks(op) for value in block.args)
+    return list(dict.fromkeys(v for op in inside for v in op.operands if v not in defined))
+
+
+def choose_host_ops(root: Operation) -> Placement:
+    return dict(_choose(root, Trials()))
+
+
+def _choose(parent: Operation, trials: Trials) -> Iterator[tuple[onnx.OnnxOp, str | None]]:
+    for op in (op for block in inner_blocks(parent) for op in block.ops):
+        if isinstance(op, host.CodeOp):
+            continue
+        if isinstance(op, onnx.ConstantOp):
+            # Each op that leaves takes a copy along, so only these readers need the constant moved.
+            readers = (use.operation for use in op.output.uses)
+            is_handed_on = any(isinstance(r, onnx.OutputOp | host.RegionOp) for r in readers)
+            if is_handed_on and (reason := unsupported_reason(op)):
+                yield op, reason
+        elif not isinstance(op, onnx.OnnxOp):
+            yield from _choose(op, trials)
+        elif is_pinned(op) or (isinstance(op, onnx.CustomOp) and lookup_op(op)):
+            yield op, None
+        elif reason := unsupported_reason(op) or (not op.regions and trials.refusal(op)):
+            yield op, reason
+        else:
+            yield from _choose(op, trials)
+
+
+class Round(NamedTuple):
+    """Ops that stay where they are, then the ops of one new host region."""
+
+    staying: list[Operation]
+    leaving: list[Operation]
+
+
+def plan_rounds(block: Block, for_host: Collection[Operation]) -> list[Round]:
+    """An order for the ops of `block` with the fewest host regions.
+
+    Each op joins the earliest round that its operands and the effects before it allow. A new round
+    starts only where a path leaves the host, so a path through all the regions exists, and merging
+    any two would make a cycle.
+    """
+    rounds: defaultdict[int, Round] = defaultdict(lambda: Round([], []))
+    round_of: dict[Operation | Block, int] = {}
+    last_effect: list[Operation] = []
+    ends: list[Operation] = []
+    for op in block.ops:
+        if isinstance(op, onnx.OutputOp) or op.has_trait(IsTerminator):
+            ends.append(op)
+            continue
+        before = [value.owner for value in free_values([op])]
+        if any(map(_has_effect, op.walk())):
+            before, last_effect = [*before, *last_effect], [op]
+        leaves = op in for_host
+        earliest = (round_of[b] + (b in for_host and not leaves) for b in before if b in round_of)
+        round_of[op] = index = max(earliest, default=0)
+        (rounds[index].leaving if leaves else rounds[index].staying).append(op)
+    return [*(rounds[index] for index in sorted(rounds)), Round(ends, [])]
+
+
+def _has_effect(op: Operation) -> bool:
+    if op.dialect_name() == "onnx":
+        return isinstance(op, onnx.CustomOp)
+    return not op.has_trait(IsTerminator) and not is_pure(op)

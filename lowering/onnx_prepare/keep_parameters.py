@@ -1,0 +1,132 @@
+"""Chooses the initializers that stay parameters, before `onnx-freeze-parameters` takes the rest."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import ipu, onnx
+from ...dialects.module import node_of
+from ...dialects.training import TAP, UNTRAINED, record_names
+from ...errors import InvalidInputError, UnsupportedError
+from ...passes.rewriting import replace_op
+from ...target.dtypes import kind, on_tiles
+from ..onnx_rules.registry import rule_for
+
+
+@dataclass(frozen=True)
+class OnnxKeepParameters(ModulePass):
+    """Makes an `ipu.parameter` of each float initializer that is trained, settable or asked for.
+
+    With an optimizer, it also assigns the running statistics of each BatchNormalization in training
+    mode, and records which parameters are not to be trained.
+    """
+
+    name = "onnx-keep-parameters"
+
+    gradients: tuple[str, ...] = ()
+    constant_weights: bool = True
+    optimizer: str | None = None
+    frozen: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        trains = self.optimizer is not None
+        if self.constant_weights and not trains and not self.gradients:
+            return
+        named = {p.tensor.data: p for p in op.ops if isinstance(p, onnx.ParameterOp)}
+        own = {p.tensor.data for p in op.ops if isinstance(p, ipu.ParameterOp)}
+        if unknown := set(self.frozen) - named.keys() - own:
+            raise InvalidInputError(f"the model has no weight {min(unknown)!r} to freeze")
+        norms = [inner for inner in op.walk() if isinstance(inner, onnx.BatchNormalizationOp)]
+        statistics = _parameters_above(_known_early(op, (v for n in norms for v in n.operands[3:])))
+        untrained = statistics | set(self.frozen)
+        wanted = _parameters_above(_known_early(op, (t.results[0] for t in _taps(op))))
+        if not self.constant_weights:
+            wanted |= named.keys()
+        if trains:
+            wanted |= named.keys() - untrained
+            wanted |= _parameters_above(_assign_statistics(op, norms))
+            record_names(op, UNTRAINED, untrained)
+        wanted -= _parameters_above(_known_early(op, _compile_time_operands(op)))
+        for name, parameter in named.items():
+            dtype = parameter.value.data.spec.dtype
+            if (
+                kind(dtype) == "f"
+                and on_tiles(dtype)
+                and (name in wanted or name in self.gradients)
+            ):
+                kept = ipu.ParameterOp.of(tensor=name, value=parameter.value)
+                kept.location = parameter.location
+                Rewriter.replace_op(parameter, kept)
+
+
+def _taps(module: ModuleOp) -> Iterator[Operation]:
+    """A tap on what initializers alone decide would fold away with them."""
+    return (op for op in module.ops if TAP in op.attributes)
+
+
+def _compile_time_operands(module: ModuleOp) -> Iterator[SSAValue]:
+    for op in module.walk():
+        if isinstance(op, onnx.OnnxOp) and (rule := rule_for(op)):
+            operands = enumerate(op.positional_operands)
+            yield from (v for index, v in operands if v is not None and index in rule.constants)
+
+
+def _data_operands(op: Operation) -> list[SSAValue]:
+    """The operands whose elements matter, and not their type alone."""
+    if isinstance(op, onnx.ShapeOp | onnx.SizeOp):
+        return []
+    return list(op.operands[:1] if isinstance(op, onnx.CastLikeOp) else op.operands)
+
+
+def _known_early(module: ModuleOp, values: Iterable[SSAValue]) -> list[SSAValue]:
+    """Those of `values` that no input of the program decides."""
+    early: set[SSAValue] = set()
+    for op in module.walk():
+        is_source = isinstance(op, onnx.ParameterOp)
+        if is_source or (isinstance(op, onnx.OnnxOp) and early.issuperset(_data_operands(op))):
+            early.update(() if op.regions else op.results)
+    return [value for value in values if value in early]
+
+
+def _parameters_above(values: Iterable[SSAValue]) -> set[str]:
+    seen: set[Operation] = set()
+    pending = list(values)
+    while pending:
+        if isinstance(op := pending.pop().owner, Operation) and op not in seen:
+            seen.add(op)
+            pending += _data_operands(op)
+    return {op.tensor.data for op in seen if isinstance(op, onnx.ParameterOp)}
+
+
+def _assign_statistics(
+    module: ModuleOp, norms: Iterable[onnx.BatchNormalizationOp]
+) -> list[SSAValue]:
+    """Stores the running mean and variance at each run, and returns their parameters."""
+    assigned: list[SSAValue] = []
+    for norm in norms:
+        if not norm.settings().get("training_mode"):
+            continue
+        held = norm.operands[3:]
+        if not any(isinstance(value.owner, onnx.ParameterOp) for value in held):
+            continue
+        if norm.parent_op() is not module or any(value in assigned for value in held):
+            raise UnsupportedError(
+                f"{node_of(norm)}: running statistics cannot be kept up "
+                "inside a subgraph, or by two nodes"
+            )
+        whole = type(norm).make(norm.operands, [onnx.UNKNOWN] * 3, **norm.settings())
+        whole.location, whole.attributes = norm.location, norm.attributes
+        module.body.block.insert_op_before(whole, norm)
+        pairs = zip(norm.positional_results, whole.results, strict=False)
+        replace_op(norm, [new for old, new in pairs if old is not None])
+        for parameter, value in zip(held, whole.results[1:], strict=True):
+            if isinstance(parameter.owner, onnx.ParameterOp):
+                module.body.block.add_op(assign := ipu.AssignOp.make([parameter, value]))
+                assign.location = whole.location
+                assigned.append(parameter)
+    return assigned

@@ -1,0 +1,152 @@
+"""Moves what the tiles cannot run, and the nodes that the user named, into host regions."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import host, onnx
+from ...dialects.attributes import Text
+from ...dialects.module import node_of
+from ...errors import CompileWarning, UnsupportedError
+from ...passes.onnx.support.pins import PINNED
+from ...passes.rewriting import replace_op
+from ...runtime.evaluator.functions import lookup_op
+from ..onnx_rules import unsupported_reason
+from ..onnx_rules.refusals import Refusals
+from ..onnx_rules.support import HOW_TO_REGISTER
+from .host_planner import Placement, choose_host_ops, free_values, plan_rounds
+
+_MAX_WARNED = 20
+
+
+@dataclass(frozen=True)
+class OnnxPlace(ModulePass):
+    """Makes as few regions as there can be without a cycle, and warns of the work in them."""
+
+    name = "onnx-place"
+    host_fallback: bool = True
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        placement = choose_host_ops(op)
+        if not self.host_fallback:
+            _refuse_fallback(op, placement)
+        _require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
+        _warn(placement)
+        taken = {region.label.data for region in op.walk() if isinstance(region, host.CodeOp)}
+        labels = (label for n in itertools.count() if (label := f"host_{n}") not in taken)
+        for leaving, reason in placement.items():
+            _prepare(leaving, reason)
+        for block in dict.fromkeys(leaving.parent for leaving in placement):
+            assert block is not None
+            _regroup(block, placement, labels)
+
+
+def _refuse_fallback(module: ModuleOp, placement: Placement) -> None:
+    forced = {op: reason for op, reason in placement.items() if reason}
+    read, refusals = set(free_values(list(forced))), Refusals()
+    for op in module.ops:
+        if isinstance(op, onnx.InputOp) and op.result in read and (why := unsupported_reason(op)):
+            refusals.add(op, why)
+        # A constant is there only for the sake of an output, which has a name to show.
+        if isinstance(op, onnx.OutputOp):
+            source = op.value.owner
+            if isinstance(source, onnx.ConstantOp) and source in forced:
+                refusals.add(op, forced[source])
+    for op, reason in forced.items():
+        refusals.add(op, reason)
+    refusals.raise_if_any()
+
+
+def _require_evaluable(roots: Sequence[Operation]) -> None:
+    if not roots:
+        return
+    # Imported late, so that listing the passes does not load `onnx`.
+    from ...runtime.evaluator import can_evaluate
+
+    lines: dict[str, None] = {}
+    for op in (op for root in roots for op in root.walk() if isinstance(op, onnx.OnnxOp)):
+        if isinstance(op, onnx.CustomOp):
+            if lookup_op(op) is None:
+                lines[f"  {node_of(op)}: {unsupported_reason(op)}"] = None
+        elif not op.regions and not can_evaluate(op):
+            advice = f"move it to a domain of your own, and {HOW_TO_REGISTER}"
+            lines[f"  {node_of(op)}: the host has no implementation of it; {advice}"] = None
+    if lines:
+        raise UnsupportedError("\n".join(["neither the tiles nor the host can run:", *lines]))
+
+
+def _warn(placement: Placement) -> None:
+    reasons = {node_of(op): reason for op, reason in reversed(placement.items()) if reason}
+    nodes = dict.fromkeys(node_of(op) for op, reason in placement.items() if reason)
+    lines = [f"  {node}: {reasons[node]}" for node in nodes]
+    if len(lines) > _MAX_WARNED:
+        lines[_MAX_WARNED:] = [f"  and {len(lines) - _MAX_WARNED} more, which the report lists"]
+    if lines:
+        heading = "the tiles cannot run these nodes, so they run on the host:"
+        warnings.warn("\n".join([heading, *lines]), CompileWarning, stacklevel=2)
+
+
+def _prepare(op: Operation, reason: str | None) -> None:
+    """Records the reason, and dissolves the regions inside `op`, since regions cannot nest."""
+    nested = [inner for inner in op.walk() if isinstance(inner, host.RegionOp)]
+    asked_for = {inner for region in nested for inner in region.walk()}
+    for inner in op.walk():
+        pinned = inner.attributes.pop(PINNED, None) is not None
+        if reason and isinstance(inner, onnx.OnnxOp) and not pinned and inner not in asked_for:
+            own = reason if inner is op else f"it is inside {node_of(op)}"
+            inner.attributes[host.REASON] = Text(own)
+    for region in nested:
+        end = region.body.block.last_op
+        assert end is not None
+        Rewriter.inline_block(region.body.block, InsertPoint.before(region), region.operands)
+        values = list(end.operands)
+        Rewriter.erase_op(end)
+        replace_op(region, values)
+
+
+def _regroup(block: Block, placement: Placement, labels: Iterator[str]) -> None:
+    rounds = plan_rounds(block, placement)
+    for op in list(block.ops):
+        op.detach()
+    for staying, leaving in rounds:
+        block.add_ops([*staying, *leaving])
+    for _, leaving in rounds:
+        if leaving:
+            _enclose(leaving, next(labels))
+
+
+def _enclose(ops: Sequence[Operation], label: str) -> None:
+    """Replaces adjacent ops by a region that holds them, and its own copy of their constants."""
+    inside = {inner for op in ops for inner in op.walk()}
+    read = free_values(ops)
+    constants = [value.owner for value in read if isinstance(value.owner, onnx.ConstantOp)]
+    inputs = [value for value in read if not isinstance(value.owner, onnx.ConstantOp)]
+    results = (result for op in ops for result in op.results)
+    outputs = [value for value in results if any(u.operation not in inside for u in value.uses)]
+
+    body = Block(arg_types=[value.type for value in inputs])
+    types = [value.type for value in outputs]
+    region = host.RegionOp.make(inputs, types, [Region(body)], label=label)
+    Rewriter.insert_op(region, InsertPoint.before(ops[0]))
+    for value, result in zip(outputs, region.results, strict=True):
+        value.replace_uses_with_if(result, lambda use: use.operation not in inside)
+    local = dict[SSAValue, SSAValue](zip(inputs, body.args, strict=True))
+    for constant in constants:
+        body.add_op(copy := constant.clone(local))
+        copy.attributes.clear()
+    for op in ops:
+        op.detach()
+        body.add_op(op)
+        for inner in op.walk():
+            inner.operands = [local.get(value, value) for value in inner.operands]
+    body.add_op(host.YieldOp.make(outputs))
+    for constant in constants:
+        if constant.output.first_use is None:
+            Rewriter.erase_op(constant)

@@ -1,0 +1,1 @@
+"""How tensors are cut into blocks and laid over the tiles."""

@@ -1,0 +1,132 @@
+"""Builds vertex ops on variables."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...codelets import Codelet
+from ...codelets.elementwise import Cast, Map
+from ...codelets.indexing import DynamicSlice, DynamicUpdate
+from ...codelets.reduction import Reduce
+from ...dialects import vertex
+from ...dialects.module import set_ipu
+from ...dialects.types import Spec
+from ...dialects.vertex import Layout, Piece, VariableType, layout_of
+from ...dialects.vertex.signatures import result_layouts
+from ...target import Target
+from ...target.dtypes import INT32, Array, DType, Shape
+from .splitting import spread
+
+_Op = TypeVar("_Op", bound=Operation)
+
+
+class VertexBuilder:
+    def __init__(
+        self, inserter: Builder, location: LocationAttr, target: Target, ipu: int = 0
+    ) -> None:
+        self.inserter = inserter
+        self.location = location
+        self.target = target
+        self.ipu = ipu
+
+    def insert(self, op: _Op) -> _Op:
+        op.location = self.location
+        if self.ipu:
+            set_ipu(op, self.ipu)
+        self.inserter.insert(op)
+        return op
+
+    @contextmanager
+    def at(self, point: InsertPoint) -> Generator[None]:
+        before, self.inserter.insertion_point = self.inserter.insertion_point, point
+        try:
+            yield
+        finally:
+            self.inserter.insertion_point = before
+
+    def spread(self, spec: Spec, whole: Shape = ()) -> Layout:
+        return spread(spec, self.target.tiles, whole)
+
+    def exchange(
+        self,
+        layout: Layout,
+        sources: Sequence[SSAValue] = (),
+        pieces: Sequence[Piece] = (),
+        fill: Array | None = None,
+    ) -> SSAValue:
+        op = vertex.ExchangeOp.make(sources, [VariableType(layout)], pieces=pieces, fill=fill)
+        return self.insert(op).result
+
+    def move(self, variable: SSAValue, layout: Layout) -> SSAValue:
+        return (
+            variable
+            if layout_of(variable) == layout
+            else self.exchange(layout, [variable], [Piece()])
+        )
+
+    def run_all(
+        self, codelet: Codelet, *operands: SSAValue, inplace: int | None = None
+    ) -> Sequence[SSAValue]:
+        """`inplace` is a wish, which is dropped if the layouts differ."""
+        layouts = [layout_of(operand) for operand in operands]
+        results = result_layouts(codelet, layouts)
+        if inplace is not None and not results[0].same_storage(layouts[inplace]):
+            inplace = None
+        types = [VariableType(layout) for layout in results]
+        return self.insert(
+            vertex.RunOp.make(operands, types, codelet=codelet, inplace=inplace)
+        ).results
+
+    def run(self, codelet: Codelet, *operands: SSAValue, inplace: int | None = None) -> SSAValue:
+        return self.run_all(codelet, *operands, inplace=inplace)[0]
+
+    def generate(self, codelet: Codelet, layout: Layout) -> SSAValue:
+        """Runs a codelet that has no operands."""
+        return self.insert(vertex.RunOp.make([], [VariableType(layout)], codelet=codelet)).results[
+            0
+        ]
+
+    def cast(self, variable: SSAValue, dtype: DType) -> SSAValue:
+        source = layout_of(variable).dtype
+        return variable if source == dtype else self.run(Cast(source, dtype), variable)
+
+    def reduce_partials(self, variable: SSAValue, dtype: DType) -> SSAValue:
+        """Brings the partials of each element together, and joins them into a `dtype`."""
+        layout = layout_of(variable)
+        if layout.combiner is None:
+            return self.cast(variable, dtype)
+        partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
+        joined = self.spread(layout.spec, whole=partial)
+        axes = tuple(a._replace(partial=number in partial) for number, a in enumerate(joined.axes))
+        gathered = self.move(variable, replace(joined, axes=axes, combiner=layout.combiner))
+        from_end = tuple(number - len(axes) for number in partial)
+        return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
+
+    def take(self, stack: SSAValue, index: SSAValue) -> SSAValue:
+        """One entry of a variable whose first axis is whole."""
+        layout = layout_of(stack)
+        return self.run(DynamicSlice(layout.dtype), stack, self.move(index, layout.scalar(INT32)))
+
+    def serial(self, count: int, step: Callable[[SSAValue], SSAValue], summed: bool) -> SSAValue:
+        """A loop that stacks, or sums, what `step` makes of each index."""
+        body = Block(arg_types=[VariableType(Layout((), INT32, ()))])
+        with self.at(InsertPoint.at_end(body)):
+            entry = step(body.args[0])
+            layout = layout_of(entry) if summed else layout_of(entry).stacked(count)
+            carried = body.insert_arg(VariableType(layout), 1)
+            if summed:
+                updated = self.run(Map("add", layout.dtype), carried, entry, inplace=0)
+            else:
+                index = self.move(body.args[0], layout.scalar(INT32))
+                updated = self.run(DynamicUpdate(layout.dtype), carried, index, entry, inplace=0)
+            self.insert(vertex.YieldOp.make([updated]))
+        zeros = self.exchange(layout, fill=np.zeros((), layout.dtype))
+        loop = vertex.LoopOp.make([zeros], [zeros.type], [Region(body)], count=count)
+        return self.insert(loop).results[0]

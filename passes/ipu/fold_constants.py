@@ -1,0 +1,52 @@
+"""Computes ops on constants at compile time, where that stores no more than before."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.dense import compact
+from ...dialects.ipu import ElementwiseOp, GraphBuilder, IpuOp, Tensor, ViewOp, constant_of
+from ...dialects.limits import MAX_FOLDED_BYTES
+from ...dialects.overwrites import drop_illegal_overwrites
+from ...dialects.types import spec_of
+from ...target.dtypes import Array
+from ..rewriting import apply_rules, erase_dead_ops
+from .support.constants import NEGLIGIBLE, freed_bytes, stored_array
+
+
+@dataclass(frozen=True)
+class IpuFoldConstants(ModulePass):
+    """Views and splats stay what they are, and no weight is duplicated or widened."""
+
+    name = "ipu-fold-constants"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        erase_dead_ops(op)  # a dead reader would make a weight look shared
+        apply_rules(op, {IpuOp: [_fold]})
+        drop_illegal_overwrites(op)
+
+
+def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
+    if isinstance(op, ViewOp) or type(op).evaluate is IpuOp.evaluate:
+        return None
+    stored = [array for x in op.operands if (array := stored_array(x)) is not None]
+    if len(stored) < len(op.operands):
+        return None
+    shape, dtype = spec_of(op.results[0])
+    operands: list[Array] = [a for x in op.operands if (a := constant_of(x)) is not None]
+    size = math.prod(shape)
+    if isinstance(op, ElementwiseOp):
+        # Repeats along broadcast axes are computed and stored once.
+        operands = [compact(operand) for operand in operands]
+        size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
+    if size > NEGLIGIBLE and size * dtype.itemsize > sum(map(freed_bytes, set(op.operands))):
+        return None
+    if sum(operand.nbytes for operand in operands) > MAX_FOLDED_BYTES:
+        return None
+    with np.errstate(all="ignore"):
+        result = op.evaluate(*operands)
+    return None if result is None else builder.constant(result).broadcast_to(shape)

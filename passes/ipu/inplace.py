@@ -1,0 +1,45 @@
+"""Lets elementwise ops overwrite an operand that nothing needs afterwards."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...analysis.inplace import InplacePlan, plan_inplace
+from ...dialects.attributes import Int
+from ...dialects.ipu import ElementwiseOp
+from ...dialects.overwrites import blocks_of
+from ..explaining import explain
+from .schedule import reorder
+
+
+@dataclass(frozen=True)
+class IpuInplace(ModulePass):
+    """It favours an `inplace` that is there already. With `inplace=false`, it removes them all."""
+
+    name = "ipu-inplace"
+
+    inplace: bool = True
+    explain_inplace: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not self.inplace:
+            for inner in op.walk():
+                if isinstance(inner, ElementwiseOp):
+                    inner.set(inplace=None)
+            return
+        for block in blocks_of(op):
+            plan = plan_inplace(block)
+            reorder(block, plan.order)
+            for candidate in plan.blockers:
+                number = plan.chosen.get(candidate)
+                candidate.set(inplace=None if number is None else Int(number))
+                if self.explain_inplace:
+                    explain(candidate, _verdict(plan, candidate))
+
+
+def _verdict(plan: InplacePlan, op: ElementwiseOp) -> str:
+    chosen = plan.chosen.get(op)
+    refusals = [f"operand {n} {why.value}" for n, why in enumerate(plan.blockers[op]) if why]
+    return "; ".join(["refused" if chosen is None else f"overwrites operand {chosen}", *refusals])

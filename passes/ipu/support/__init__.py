@@ -1,0 +1,1 @@
+"""Analyses and planners that the `ipu` passes share."""

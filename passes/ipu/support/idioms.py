@@ -1,0 +1,164 @@
+"""Recognises GELU and layer normalisation where an exporter spelled them out.
+
+Only the last op of an idiom is replaced, so its other values stay for whoever else reads them.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from xdsl.ir import SSAValue
+
+from ....dialects.ipu import CastOp, GraphBuilder, MapOp, ReduceOp, Tensor
+from ....dialects.types import spec_of
+from ....target.dtypes import FLOAT32, DType, Shape, kind
+from .constants import float_limits, uniform_value
+
+_Polynomial: TypeAlias = dict[tuple[int, int], float]
+"""In two variables: the coefficient of each pair of exponents."""
+
+_ARITHMETIC = ("add", "mul", "div", "square")
+_DEPTH = 5
+"""How many ops deep a polynomial may be spelled."""
+_TANH_SCALE = math.sqrt(2 / math.pi)
+_GATES: dict[str, tuple[str, _Polynomial]] = {
+    "erf": ("gelu_erf", {(1, 0): math.sqrt(0.5)}),
+    "tanh": ("gelu", {(1, 0): _TANH_SCALE, (3, 0): 0.044715 * _TANH_SCALE}),
+}
+"""For each gate: the GELU that it makes, and its argument in terms of x."""
+_GATED: _Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
+
+
+def _operands(value: SSAValue, *functions: str) -> Sequence[SSAValue]:
+    """The operands of the op that gives `value`, if it is one of `functions`."""
+    op = value.owner
+    return op.operands if isinstance(op, MapOp) and op.FUNCTION.name in functions else ()
+
+
+def _terms(value: SSAValue, depth: int = _DEPTH) -> Iterator[SSAValue]:
+    """`value`, and the values from which plain arithmetic computes it."""
+    yield value
+    for operand in _operands(value, *_ARITHMETIC) if depth else ():
+        yield from _terms(operand, depth - 1)
+
+
+def _expand(
+    value: SSAValue, x: SSAValue, y: SSAValue | None = None, depth: int = _DEPTH
+) -> _Polynomial | None:
+    if value is x or value is y:
+        return {(1, 0) if value is x else (0, 1): 1.0}
+    if (constant := uniform_value(value)) is not None:
+        return {(0, 0): constant}
+    if not depth or not (operands := _operands(value, *_ARITHMETIC)):
+        return None
+    left, right = (_expand(operands[side], x, y, depth - 1) for side in (0, -1))
+    if left is None or right is None:
+        return None
+    if _operands(value, "add"):
+        return {powers: left.get(powers, 0) + right.get(powers, 0) for powers in left | right}
+    if _operands(value, "div"):
+        divisor = right[0, 0] if right.keys() == {(0, 0)} else 0
+        return {powers: c / divisor for powers, c in left.items()} if divisor else None
+    product: _Polynomial = defaultdict(float)
+    for ((i, j), a), ((k, m), b) in itertools.product(left.items(), right.items()):
+        product[i + k, j + m] += a * b
+    return product
+
+
+def _agree(found: _Polynomial | None, expected: _Polynomial, dtype: DType) -> bool:
+    """Whether they differ by no more than the rounding of a few constants."""
+    if found is None or found.keys() != expected.keys():
+        return False
+    tolerance = 2 * float_limits(dtype).epsilon + 1e-6
+    return all(math.isclose(found[key], c, rel_tol=tolerance) for key, c in expected.items())
+
+
+def _is_wide_enough(dtype: DType) -> bool:
+    """float8 rounds so coarsely that the steps of an idiom are part of its meaning."""
+    return kind(dtype) == "f" and dtype.itemsize > 1
+
+
+def fuse_gelu(op: MapOp, builder: GraphBuilder) -> Tensor | None:
+    """x * (1 + gate(p(x))) / 2, however its sums and products are arranged."""
+    shape, dtype = spec_of(op.result)
+    if not _is_wide_enough(dtype):
+        return None
+    for gate, (name, (gelu, inner)) in itertools.product(_terms(op.result), _GATES.items()):
+        for argument in _operands(gate, name):
+            for x in _terms(argument):
+                is_gate = _agree(_expand(argument, x), inner, dtype)
+                if is_gate and _agree(_expand(op.result, x, gate), _GATED, dtype):
+                    return builder.tensor(x).map(gelu).broadcast_to(shape)
+    return None
+
+
+class _Rows(NamedTuple):
+    x: SSAValue
+    axes: Shape
+
+
+def _uncast(value: SSAValue) -> SSAValue:
+    """Looks through the casts around a mean that is taken in float32."""
+    while isinstance(op := value.owner, CastOp):
+        dtypes = spec_of(op.input).dtype, op.to.data
+        if FLOAT32 not in dtypes or not all(map(_is_wide_enough, dtypes)):
+            break
+        value = op.input
+    return value
+
+
+def _averaged(mean: SSAValue) -> _Rows | None:
+    match _operands(_uncast(mean), "div"):
+        case [total, count] if isinstance(op := total.owner, ReduceOp):
+            shape, axes = spec_of(op.input).shape, op.axes.data
+            elements = math.prod(shape[axis] for axis in axes)
+            if op.combiner.data == "add" and uniform_value(count) == elements:
+                return _Rows(_uncast(op.input), axes)
+        case _:
+            pass
+    return None
+
+
+def _centred(value: SSAValue) -> _Rows | None:
+    """Matches x - mean(x)."""
+    operands = _operands(value, "sub")
+    rows = _averaged(operands[1]) if operands else None
+    return _Rows(operands[0], rows.axes) if rows and rows.x is _uncast(operands[0]) else None
+
+
+def _is_variance(value: SSAValue, rows: _Rows) -> bool:
+    squares = _averaged(value)
+    if squares is None or squares.axes != rows.axes:
+        return False
+    factors = _operands(squares.x, "square", "mul")
+    return bool(factors) and all(_centred(_uncast(factor)) == rows for factor in factors)
+
+
+def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Each way to read `value` as a / sqrt(b)."""
+    if quotient := _operands(value, "div"):
+        yield from ((quotient[0], square) for square in _operands(quotient[1], "sqrt"))
+    for a, factor in itertools.permutations(_operands(value, "mul"), 2):
+        yield from ((a, square) for square in _operands(factor, "rsqrt"))
+        inverse = _operands(factor, "reciprocal", "div")
+        if len(inverse) == 1 or (inverse and uniform_value(inverse[0]) == 1):
+            yield from ((a, square) for square in _operands(inverse[-1], "sqrt"))
+
+
+def fuse_normalise(op: MapOp, builder: GraphBuilder) -> Tensor | None:
+    """(x - mean(x)) / sqrt(variance(x) + epsilon), over axes that are next to each other."""
+    for deviation, square in _divisions_by_root(op.result):
+        rows = _centred(deviation)
+        if rows is None or spec_of(rows.x) != spec_of(op.result) or not rows.axes:
+            continue
+        x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
+        if not _is_wide_enough(x.dtype) or last - first >= len(rows.axes):
+            continue
+        for variance, addend in itertools.permutations(_operands(square, "add"), 2):
+            if (epsilon := uniform_value(addend)) is not None and _is_variance(variance, rows):
+                length = math.prod(x.shape[first : last + 1])
+                merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
+                return builder.normalise(merged, first, epsilon).reshape(*x.shape)
+    return None

@@ -1,0 +1,30 @@
+"""Turns parameters into constants, which may then fold and merge."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects.onnx import ConstantOp, ParameterOp
+from ...errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class OnnxFreezeParameters(ModulePass):
+    """Makes a constant of every parameter that is not named in `keep`."""
+
+    name = "onnx-freeze-parameters"
+    keep: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        parameters = [parameter for parameter in op.ops if isinstance(parameter, ParameterOp)]
+        kept = set(self.keep)
+        if unknown := kept - {parameter.tensor.data for parameter in parameters}:
+            raise InvalidInputError(f"the model has no parameter {min(unknown)!r}")
+        for parameter in parameters:
+            if parameter.tensor.data not in kept:
+                constant = ConstantOp.of(parameter.value)
+                constant.location = parameter.location
+                Rewriter.replace_op(parameter, constant)

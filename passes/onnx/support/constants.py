@@ -1,0 +1,87 @@
+"""Which `onnx` values are known at compile time, and which of those are worth a constant."""
+
+import math
+from typing import Any
+
+from xdsl.ir import Attribute, SSAValue
+from xdsl.traits import Pure
+
+from ....dialects import onnx
+from ....dialects.limits import check_folded
+from ....dialects.onnx import OnnxOp
+from ....dialects.onnx.types import dtype_of
+from ....dialects.types import is_static, spec_of
+from ....errors import ExecutionError
+from ....onnx_io.inference import SMALL_ELEMENTS
+from ....runtime.evaluator import evaluate
+from ....target.dtypes import Array, on_tiles
+
+_NEVER_FOLDED = frozenset(
+    (
+        *(onnx.AveragePoolOp, onnx.LpPoolOp, onnx.MaxPoolOp, onnx.MaxUnpoolOp, onnx.LRNOp),
+        *(onnx.ConvTransposeOp, onnx.ResizeOp, onnx.BatchNormalizationOp),
+        *(onnx.GlobalMaxPoolOp, onnx.LpNormalizationOp, onnx.GRUOp, onnx.LSTMOp, onnx.RNNOp),
+    )
+)
+"""No shape depends on these, so they are left to the tiles, whose rounding the user asks about."""
+
+
+def _size(type: Attribute) -> int:
+    return math.prod(spec_of(type).shape) if is_static(type) else 0
+
+
+def _bytes(type: Attribute) -> int:
+    return _size(type) * spec_of(type).dtype.itemsize if is_static(type) else 0
+
+
+def _fits_tiles(type: Attribute) -> bool:
+    dtype = dtype_of(type)
+    return dtype is not None and is_static(type) and on_tiles(dtype)
+
+
+class Constants:
+    """Is shown the ops in order. Computes a value only once a fold needs it."""
+
+    def __init__(self) -> None:
+        self._computable: dict[SSAValue, OnnxOp] = {}
+        self._values: dict[SSAValue, Any] = {}
+        self._folded_bytes = 0
+
+    def fold(self, op: OnnxOp) -> list[Array] | None:
+        """The results of `op`, if constants should replace it."""
+        if not op.has_trait(Pure) or type(op) in _NEVER_FOLDED:
+            return None
+        if not all(self._is_known(operand) for operand in op.operands):
+            return None
+        self._computable.update(dict.fromkeys(op.results, op))
+        if any(dtype_of(result.type) is None for result in op.results):
+            return None
+        small = all(_size(result.type) <= SMALL_ELEMENTS for result in op.results)
+        # A large result is folded only where it leaves the host's types for the tiles'.
+        leaves_host = not all(map(_fits_tiles, op.operand_types))
+        if not (small or (leaves_host and all(map(_fits_tiles, op.result_types)))):
+            return None
+        try:
+            self._compute(op)
+        except ExecutionError:
+            # It may never run, and if it does, it fails there with its own message.
+            for result in op.results:
+                self._computable.pop(result, None)
+            return None
+        return [self._values[result] for result in op.results]
+
+    def _is_known(self, value: SSAValue) -> bool:
+        return value in self._computable or isinstance(value.owner, onnx.ConstantOp)
+
+    def _compute(self, root: OnnxOp) -> None:
+        pending: list[Any] = [root]
+        while pending:
+            op = pending[-1]
+            if missing := [v.owner for v in op.operands if v not in self._values]:
+                pending += missing
+            elif pending.pop().results[0] not in self._values:
+                if not isinstance(op, onnx.ConstantOp):
+                    self._folded_bytes += sum(map(_bytes, op.result_types))
+                    check_folded(self._folded_bytes)
+                values = evaluate(op, [self._values[operand] for operand in op.operands])
+                self._values.update(zip(op.results, values, strict=True))

@@ -1,0 +1,134 @@
+"""The forward sweep behind `onnx-fold` and `onnx-expand-functions`.
+
+Types decide what folds, and folded values decide types. Both flow forward, so one visit to each op
+in order settles them. What replaces an op is visited next.
+"""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
+
+from ....dialects import host, onnx
+from ....dialects.base import require
+from ....dialects.limits import check_type
+from ....dialects.onnx import UNKNOWN, OnnxOp
+from ....dialects.onnx.types import contradicts
+from ....dialects.types import is_static
+from ....errors import InvalidInputError
+from ....onnx_io.functions import expand_function
+from ....onnx_io.inference import Inference
+from ...rewriting import blamed_on, replace_op, retype
+from .constants import Constants
+from .custom_types import custom_result_types
+from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
+from .subgraph_types import infer_through_regions
+
+
+class Sweep:
+    def __init__(
+        self,
+        should_expand: Callable[[OnnxOp], bool] | None = None,
+        graphcore_types: Callable[[onnx.GraphcoreOp], Sequence[Attribute]] | None = None,
+    ) -> None:
+        """Without `graphcore_types`, the results of those ops stay as they are."""
+        self._graphcore_types = graphcore_types
+        self._should_expand = should_expand
+        self._inference = Inference()
+        self._constants = Constants()
+
+    def run(self, module: ModuleOp) -> None:
+        self.visit(module.body.block)
+        _erase_unused(module)
+        for op in module.ops:
+            if isinstance(op, onnx.OutputOp):
+                try:
+                    op.verify_()
+                except VerifyException as error:
+                    raise InvalidInputError(str(error)) from None
+
+    def visit(self, block: Block) -> None:
+        """Types and folds a block whose arguments are typed."""
+        op, new = block.first_op, Block()
+        while op is not None:
+            values = None
+            if isinstance(op, onnx.InputOp):
+                with blamed_on(op):
+                    check_type(op.result.type)
+            if isinstance(op, host.RegionOp):
+                with blamed_on(op):
+                    self._infer(op, self._visit_host_code)
+            elif isinstance(op, OnnxOp) and not isinstance(op, onnx.ConstantOp):
+                with blamed_on(op):
+                    values = self._replacement(op, new)
+            if values is None:
+                op = op.next_op
+                continue
+            following = new.first_op or op.next_op
+            for added in list(new.ops):
+                added.detach()
+                added.attributes = op.attributes | added.attributes
+                block.insert_op_before(added, op)
+            replace_op(op, values)
+            op = following
+
+    def _visit_host_code(self, block: Block) -> None:
+        """Host code runs as it is written, so it only gets its types."""
+        for op in block.ops:
+            if isinstance(op, OnnxOp):
+                with blamed_on(op):
+                    self._infer(op, self._visit_host_code)
+
+    def _replacement(self, op: OnnxOp, new: Block) -> Replacement:
+        """Types `op`. If other values can stand for it, adds the ops that they need to `new`."""
+        if (rule := SIMPLIFIERS.get(type(op))) and (values := rule(op, new)) is not None:
+            return values
+        self._infer(op, self.visit)
+        if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
+            return values
+        if (arrays := self._constants.fold(op)) is not None:
+            return [add_constant(array, op, new) for array in arrays]
+        if self._should_expand is not None and self._should_expand(op):
+            body = Block()
+            if (values := expand_function(op, body)) is not None:
+                Rewriter.inline_block(body, InsertPoint.at_end(new))
+                return values
+            body.drop_all_references()
+        return None
+
+    def _infer(self, op: OnnxOp | host.RegionOp, visit: Callable[[Block], None]) -> None:
+        if not op.regions and all(map(is_static, op.result_types)):
+            return
+        if isinstance(op, onnx.CustomOp):
+            types = custom_result_types(op)
+        elif isinstance(op, onnx.GraphcoreOp):
+            types = self._graphcore_types(op) if self._graphcore_types else op.result_types
+        elif isinstance(op, host.RegionOp) or op.regions:
+            types = infer_through_regions(op, visit)
+        else:
+            types = self._inference.result_types(op)
+        for result, type in zip(op.results, types, strict=True):
+            check_type(type)
+            if type != UNKNOWN and not is_static(result.type):
+                retype(result, type)
+            elif contradicts(result.type, type):
+                require(False, f"the result should be {type}, not {result.type}")
+
+
+def _erase_unused(parent: Operation) -> None:
+    """Goes further than `Pure` allows: an unused random op or loop has no effect either."""
+    blocks = (block for region in parent.regions for block in region.blocks)
+    for op in reversed([op for block in blocks for op in block.ops]):
+        unused = isinstance(op, OnnxOp) and all(r.first_use is None for r in op.results)
+        if unused and op.parent is not None and all(map(_is_standard, op.walk())):
+            op.parent.erase_op(op)
+        elif op.regions and not isinstance(op, host.CodeOp):
+            _erase_unused(op)
+
+
+def _is_standard(op: Operation) -> bool:
+    if isinstance(op, onnx.GraphcoreOp):
+        return not op.has_effect
+    return isinstance(op, onnx.YieldOp) or (isinstance(op, OnnxOp) and bool(op.OP_TYPE))

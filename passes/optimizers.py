@@ -1,0 +1,257 @@
+"""The optimizers: their settings as plain data, and one weight's step in `ipu` ops."""
+
+import ast
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from ..dialects.ipu import Tensor
+from ..dialects.ipu.updates import (
+    ADAM_MODES,
+    AccumulateOp,
+    AccumulatorScaleOp,
+    AdamUpdaterOp,
+    AdamVarUpdateOp,
+    LambSquareOp,
+)
+from ..errors import InvalidInputError
+
+STATE_PREFIX = "Optimizer___"
+
+ClipGroup: TypeAlias = tuple[Sequence[str] | None, float]
+"""Weights (None: all) whose gradients are scaled down together, and the most their norm may be."""
+
+
+def state_name(what: str, weight: str | None = None) -> str:
+    """The parameter that holds a number or state of the optimizer, or one weight's own."""
+    return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
+
+
+class Step(NamedTuple):
+    """What one weight's step is computed from. All is float32."""
+
+    weight: Tensor
+    gradient: Tensor
+    state: Sequence[Tensor]
+    steps_taken: Tensor
+    """An int32."""
+    number: Callable[[str], Tensor]
+
+
+def _checked(name: str, value: Any) -> float:
+    below = 1 if name.startswith("beta") else math.inf
+    is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
+    if not is_real or not 0 <= float(value) < below:
+        raise InvalidInputError(f"{name} must be a number in [0, {below}), not {value!r}")
+    return float(value)
+
+
+def _clip_group(group: Any) -> ClipGroup:
+    try:
+        names, limit = group
+        if not isinstance(names, str):
+            return None if names is None else tuple(names), _checked("a clip norm", limit)
+    except TypeError:
+        pass
+    raise InvalidInputError(f"clip_norm holds pairs of ([names] or None, norm), not {group!r}")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What all optimizers share. `str` gives the text that `--optimizer` takes."""
+
+    NUMBERS: ClassVar[tuple[str, ...]] = ()
+    """The fields that live on the device, and so may differ by weight and from run to run."""
+
+    learning_rate: float
+    _: KW_ONLY
+    overrides: Mapping[str, Mapping[str, float]] = field(default_factory=dict[str, Any])
+    clip_norm: Sequence[ClipGroup] = ()
+
+    def __post_init__(self) -> None:
+        settled: dict[str, Any] = {n: _checked(n, getattr(self, n)) for n in self.NUMBERS}
+        for weight, own in self.overrides.items():
+            if unknown := own.keys() - self.NUMBERS:
+                raise InvalidInputError(
+                    f"{weight!r} cannot have its own {min(unknown)!r}, "
+                    f"only its own {', '.join(self.NUMBERS)}"
+                )
+        settled["overrides"] = {
+            weight: {name: _checked(name, value) for name, value in own.items()}
+            for weight, own in self.overrides.items()
+        }
+        given: Any = self.clip_norm
+        groups: Iterable[Any] = [(None, given)] if isinstance(given, numbers.Real) else given
+        settled["clip_norm"] = tuple(map(_clip_group, groups))
+        vars(self).update(settled)
+
+    def __str__(self) -> str:
+        settings = ",".join(f"{f.name}={getattr(self, f.name)!r}" for f in fields(self))
+        return f"{type(self).__name__.lower()}:{settings}"
+
+    def number(self, name: str, weight: str | None = None) -> float:
+        if weight is not None and name in self.overrides.get(weight, ()):
+            return self.overrides[weight][name]
+        return getattr(self, name)
+
+    def numbers(self, layout: "Optimizer | None" = None) -> dict[str, float]:
+        """Its numbers, by the names of their parameters in a program compiled for `layout`."""
+        values = {state_name(name): self.number(name) for name in self.NUMBERS}
+        for weight, own in (layout or self).overrides.items():
+            values |= {state_name(name, weight): self.number(name, weight) for name in own}
+        limits = enumerate(limit for _, limit in self.clip_norm)
+        return values | {state_name(f"clip_norm_{index}"): limit for index, limit in limits}
+
+    def obstacle(self, new: "Optimizer", weights: Iterable[str]) -> str | None:
+        """Why a program that was compiled with this optimizer cannot go on with `new`."""
+        if new.NUMBERS != self.NUMBERS:
+            return f"{type(new).__name__} takes other steps than {type(self).__name__}"
+        for name in (f.name for f in fields(self)):
+            is_switch = name not in (*self.NUMBERS, "overrides", "clip_norm")
+            if is_switch and getattr(new, name) != getattr(self, name):
+                return f"{name} was {getattr(self, name)!r}"
+        if [names for names, _ in new.clip_norm] != [names for names, _ in self.clip_norm]:
+            return "clip_norm had other groups"
+        for weight, own in new.overrides.items():
+            if added := own.keys() - self.overrides.get(weight, {}).keys():
+                return f"{weight!r} had no {min(added)} of its own"
+        for weight in weights:
+            if added := {*new.state(weight)} - {*self.state(weight)}:
+                return f"{weight!r} has no {min(added)}"
+        return None
+
+    def state(self, weight: str) -> tuple[str, ...]:
+        """The names of the tensors that are kept for a weight. Each starts as zeros."""
+        raise NotImplementedError
+
+    def step(self, given: Step) -> list[Tensor]:
+        """The next weight, then its next state."""
+        raise NotImplementedError
+
+
+def _accumulate(mode: str, variable: Tensor, update: Tensor, factor: Tensor) -> Tensor:
+    return variable.builder.op(AccumulateOp, variable, update, factor, mode=mode)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Stochastic gradient descent, as in PyTorch.
+
+    PyTorch dampens neither the first step nor one without momentum; `dampen_first_step` does both.
+    """
+
+    NUMBERS = ("learning_rate", "momentum", "dampening", "weight_decay")
+
+    momentum: float = 0
+    dampening: float = 0
+    weight_decay: float = 0
+    nesterov: bool = False
+    dampen_first_step: bool = False
+
+    def state(self, weight: str) -> tuple[str, ...]:
+        return ("velocity",) if self.number("momentum", weight) else ()
+
+    def step(self, given: Step) -> list[Tensor]:
+        weight, gradient, state, count, number = given
+        graph, momentum, share = weight.builder, number("momentum"), 1 - number("dampening")
+        gradient = _accumulate("dampened_add", gradient, weight, number("weight_decay"))
+        rate = number("learning_rate")
+        if not state:
+            if self.dampen_first_step and not self.nesterov:
+                rate = rate * share
+            return [graph.op(AdamVarUpdateOp, weight, gradient, rate)]
+        if not self.dampen_first_step:
+            share = (count.equal(0) | momentum.equal(0)).where(1, share)
+        kept = graph.op(AccumulatorScaleOp, state[0], momentum)
+        direction = velocity = _accumulate("dampened_add", kept, gradient, share)
+        if self.nesterov:
+            direction = _accumulate("dampened_add", gradient, velocity, momentum)
+        return [graph.op(AdamVarUpdateOp, weight, direction, rate), velocity]
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam. The weight decay joins the gradient, or if `decoupled`, the step."""
+
+    NUMBERS = ("learning_rate", "beta1", "beta2", "epsilon", "weight_decay")
+    MODES: ClassVar[tuple[str, ...]] = tuple(m for m in ADAM_MODES if m.startswith("adam"))
+
+    learning_rate: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0
+    mode: str = "adam"
+    decoupled: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mode not in self.MODES:
+            raise InvalidInputError(f"mode must be {' or '.join(self.MODES)}, not {self.mode!r}")
+        super().__post_init__()
+
+    def state(self, weight: str) -> tuple[str, ...]:
+        return ("first_moment", "second_moment")
+
+    def step(self, given: Step) -> list[Tensor]:
+        weight, gradient, (first, second), count, number = given
+        graph, decay = weight.builder, number("weight_decay")
+        beta1, beta2, epsilon = map(number, ("beta1", "beta2", "epsilon"))
+        if not self.decoupled:
+            gradient = _accumulate("dampened_add", gradient, weight, decay)
+        first = _accumulate("moving_average", first, gradient, beta1)
+        spread = "infinity" if self.mode == "adamax" else "moving_average_square"
+        second = _accumulate(spread, second, gradient, beta2)
+        decayed = (weight, decay) if self.decoupled else ()
+        updater, _ = graph.ops(
+            AdamUpdaterOp, first, second, count, beta1, beta2, epsilon, *decayed, mode=self.mode
+        )
+        factors = number("learning_rate"), *self._trust(given, updater)
+        return [graph.op(AdamVarUpdateOp, weight, updater, *factors), first, second]
+
+    def _trust(self, given: Step, updater: Tensor) -> list[Tensor]:
+        return []
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay."""
+
+    weight_decay: float = 0.01
+    decoupled: bool = True
+
+
+@dataclass(frozen=True)
+class Lamb(Adam):
+    """AdamW, with each weight's step scaled by min(|weight|, max_weight_norm) / |step|."""
+
+    NUMBERS = (*Adam.NUMBERS, "max_weight_norm")
+    MODES = tuple(m for m in ADAM_MODES if m.startswith("lamb"))
+
+    epsilon: float = 1e-6
+    mode: str = "lamb"
+    decoupled: bool = True
+    max_weight_norm: float = 10.0
+
+    def _trust(self, given: Step, updater: Tensor) -> list[Tensor]:
+        squares = [updater.builder.op(LambSquareOp, x) for x in (given.weight, updater)]
+        return [*squares, given.number("max_weight_norm")]
+
+
+OPTIMIZERS = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Lamb)}
+
+
+def parse_optimizer(text: str) -> Optimizer:
+    """Reads `sgd:0.01,momentum=0.9`: a name, then the arguments as Python literals."""
+    name, _, arguments = text.partition(":")
+    if name.lower() not in OPTIMIZERS:
+        raise ValueError(f"there is no optimizer {name!r}, only {', '.join(OPTIMIZERS)}")
+    try:
+        call = ast.parse(f"f({arguments})", mode="eval").body
+        if not isinstance(call, ast.Call):
+            raise SyntaxError("expected arguments")
+        keywords = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+        return OPTIMIZERS[name.lower()](*map(ast.literal_eval, call.args), **keywords)
+    except (SyntaxError, TypeError, AttributeError, ValueError) as error:
+        raise ValueError(f"cannot read {text!r}: {error}") from None

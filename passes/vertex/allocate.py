@@ -1,0 +1,84 @@
+"""Gives every variable its address."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...analysis.liveness import Buffer, Liveness
+from ...analysis.memory import tile_key
+from ...dialects.module import tile_count
+from ...dialects.vertex import BarrierOp, VertexOp
+from ..explaining import explain
+
+
+def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
+    """Permanent buffers stack up from 0, widest first. The rest fit above them, largest first."""
+    addresses: dict[Buffer, int] = {}
+    floor = np.zeros(tiles, np.int64)
+    for buffer in sorted((b for b in buffers if b.permanent), key=lambda b: -b.layout.tile_count):
+        key = tile_key(buffer.layout)
+        addresses[buffer] = int(floor[key].max())
+        floor[key] = addresses[buffer] + buffer.layout.tile_bytes
+
+    temporaries = sorted(
+        (b for b in buffers if not b.permanent), key=lambda b: -b.layout.tile_bytes
+    )
+    # What is placed so far: first and last step, lowest tile and one past the highest, bytes.
+    first, last, low, high, start, end = np.zeros(
+        (6, sum(len(b.spans) for b in temporaries)), np.int64
+    )
+    count = 0
+    for buffer in temporaries:
+        layout, size = buffer.layout, buffer.layout.tile_bytes
+        lowest, beyond = layout.tile_span
+        meets = ((first[:count] <= b) & (last[:count] >= a) for a, b in buffer.spans)
+        live = np.flatnonzero(reduce(np.logical_or, meets))
+        rivals = live[(low[live] < beyond) & (high[live] > lowest)]
+        rivals = rivals[np.argsort(start[rivals], kind="stable")]
+        free_from = np.maximum.accumulate(np.append(floor[tile_key(layout)].max(), end[rivals]))
+        fits = np.append(free_from[:-1] + size <= start[rivals], True)
+        addresses[buffer] = address = int(free_from[fits.argmax()])
+        for span in buffer.spans:
+            first[count], last[count], low[count], high[count] = *span, lowest, beyond
+            start[count], end[count] = address, address + size
+            count += 1
+    return addresses
+
+
+def _resolve_aliases(module: ModuleOp) -> None:
+    """The order is final, so what read a barrier's results can read its operands."""
+    for barrier in [op for op in module.walk() if isinstance(op, BarrierOp) and op.results]:
+        bare = BarrierOp.make(barrier.operands)
+        bare.location = barrier.location
+        Rewriter.replace_op(barrier, bare, list(barrier.operands))
+
+
+@dataclass(frozen=True)
+class VertexAllocate(ModulePass):
+    """Two variables share bytes only if their lifetimes or their tiles are disjoint.
+
+    An `inplace` whose operand is still needed is dropped. The pass does not ask whether the
+    result fits, so that a program which does not can still be reported on.
+    """
+
+    name = "vertex-allocate"
+
+    explain_inplace: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _resolve_aliases(op)
+        liveness = Liveness(op)
+        for run in liveness.refused_inplace:
+            run.set(inplace=None)
+            if self.explain_inplace:
+                explain(run, "dropped; the variable is still needed")
+        planned = plan_addresses(liveness.buffers, tile_count(op))
+        address = {value: at for buffer, at in planned.items() for value in buffer.values}
+        for step in liveness.steps:
+            if isinstance(step, VertexOp) and step.variables:
+                step.set(addresses=[address[variable] for variable in step.variables])

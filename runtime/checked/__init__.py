@@ -1,0 +1,1 @@
+"""The checked run, which executes a vertex program at its real addresses."""

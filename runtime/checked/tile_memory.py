@@ -1,0 +1,105 @@
+"""The memory of an IPU as one array, `[tiles, bytes]`, and the variables in it."""
+
+import math
+
+import numpy as np
+
+from ...dialects.vertex import Layout
+from ...target.dtypes import Array, DType
+
+_POISON = 0x7FFF
+"""In each 16-bit word: NaN as any float, and as an integer far from any valid index."""
+
+
+def _bits(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def _poison_for(dtype: DType) -> Array:
+    return np.full(4, _POISON, np.uint16).view(_bits(dtype))[-1]
+
+
+class TileMemory:
+    """Whatever is not part of a live value holds poison."""
+
+    def __init__(self, tiles: int, size: int) -> None:
+        self._bytes = np.full((tiles, size // 2), _POISON, np.uint16).view(np.uint8)
+
+    def _key(self, layout: Layout, address: int, size: int) -> tuple[slice | Array, slice | Array]:
+        if isinstance(layout.tiles, int):
+            return slice(*layout.tile_span), slice(address, address + size)
+        starts = address + layout.slots * layout.block_bytes
+        return layout.tile_numbers[:, None], starts[:, None] + np.arange(size)
+
+    def _blocks(self, layout: Layout, address: int) -> Array:
+        """`[*grid, *block]` as unsigned integers: a view for a range of tiles, else a copy."""
+        size = math.prod(layout.block) * layout.dtype.itemsize
+        rows = self._bytes[self._key(layout, address, size)]
+        return rows.view(_bits(layout.dtype)).reshape(layout.grid + layout.block)
+
+    def poison(self, layout: Layout, address: int) -> None:
+        key = self._key(layout, address, layout.block_bytes)
+        if isinstance(layout.tiles, int):
+            self._bytes[key].view(np.uint16)[...] = _POISON
+        else:
+            self._bytes[key] = np.full(layout.block_bytes // 2, _POISON, np.uint16).view(np.uint8)
+
+    def load_blocks(self, layout: Layout, address: int, padding: float | None = None) -> Array:
+        """A copy of what the tiles hold, `[*grid, *block]`."""
+        blocks = self._blocks(layout, address).copy().view(layout.dtype)
+        if padding is not None:
+            _fill_padding(blocks, layout, np.array(padding).astype(layout.dtype))
+        return blocks
+
+    def store_blocks(self, layout: Layout, address: int, blocks: Array) -> None:
+        assert blocks.dtype == layout.dtype, f"a {layout.spec} was given {blocks.dtype}"
+        stored = self._blocks(layout, address)
+        stored[...] = blocks.view(stored.dtype)
+        _fill_padding(stored, layout, _poison_for(layout.dtype))
+        if not isinstance(layout.tiles, int):
+            rows = stored.reshape(layout.tile_count, math.prod(layout.block)).view(np.uint8)
+            self._bytes[self._key(layout, address, rows.shape[1])] = rows
+
+    def load(self, layout: Layout, address: int) -> Array:
+        """The logical value, gathered from the tiles."""
+        padded = np.empty([layout.covered(axis) for axis in layout.axes], _bits(layout.dtype))
+        copies = layout.multicast_axes
+        one_copy = [
+            slice(-1, None) if g in copies else slice(None) for g in range(len(layout.grid))
+        ]
+        _as_blocks(padded, layout)[...] = self._blocks(layout, address)[(*one_copy, ...)]
+        return padded[(*map(slice, layout.shape), ...)].view(layout.dtype)
+
+    def store(self, layout: Layout, address: int, value: Array) -> None:
+        """Gives each tile its block of a logical value."""
+        padded = value.view(_bits(layout.dtype))
+        covered = tuple(layout.covered(axis) for axis in layout.axes)
+        if covered != layout.shape:
+            padded, inner = np.empty(covered, padded.dtype), padded
+            padded[tuple(map(slice, layout.shape))] = inner
+        self.store_blocks(layout, address, _as_blocks(padded, layout).view(layout.dtype))
+
+
+def _as_blocks(padded: Array, layout: Layout) -> Array:
+    """A view of a padded logical array as `[*grid, *block]`, of extent 1 along a multicast."""
+    parts, steps = [1] * len(layout.grid), [0] * len(layout.grid)
+    for axis, stride in zip(layout.axes, padded.strides, strict=True):
+        if axis.grid is not None:
+            parts[axis.grid], steps[axis.grid] = layout.grid[axis.grid], axis.step * stride
+    return np.lib.stride_tricks.as_strided(
+        padded, (*parts, *layout.block), (*steps, *padded.strides)
+    )
+
+
+def _fill_padding(blocks: Array, layout: Layout, value: Array) -> None:
+    for number, (axis, extent) in enumerate(zip(layout.axes, layout.shape, strict=True)):
+        excess = layout.covered(axis) - extent
+        if excess <= 0:
+            continue
+        along = np.moveaxis(blocks, len(layout.grid) + number, -1)
+        if axis.grid is None:
+            along[..., extent:] = value
+            continue
+        # With a halo, the padding can begin before the last tile.
+        for back, beyond in enumerate(range(excess, 0, -axis.step)[: layout.grid[axis.grid]]):
+            np.moveaxis(along, axis.grid, 0)[-1 - back, ..., -beyond:] = value

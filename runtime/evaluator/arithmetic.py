@@ -1,0 +1,74 @@
+"""Arithmetic and casts that the reference refuses, or computes with too few digits."""
+
+import math
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ...dialects import onnx
+from ...target.dtypes import Array, kind
+from .standard import computes
+
+_STRING = 8
+"""In `TensorProto.DataType`."""
+
+
+@computes(onnx.CastLikeOp)
+def _cast_like(op: onnx.CastLikeOp, x: Array, like: Array) -> Array:
+    if kind(like.dtype) == "s":
+        return _to_strings(op, x)
+    code = import_module("onnx.helper").np_dtype_to_tensor_dtype(like.dtype)
+    cast = import_module("onnx.reference.ops.op_cast").cast_to
+    return cast(x, code, op.saturate.data, op.round_mode.data)
+
+
+@computes(onnx.DivOp)
+def _divide(op: onnx.DivOp, left: Array, right: Array) -> Array:
+    """Integers round towards zero, and never pass through floats."""
+    if kind(left.dtype) not in "iu":
+        return left / right
+    if not right.all():
+        raise ZeroDivisionError("integer division by zero")
+    return (left - np.fmod(left, right)) // right
+
+
+@computes(onnx.ErfOp)
+def _erf(op: onnx.ErfOp, x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+@computes(onnx.SoftplusOp)
+def _softplus(op: onnx.SoftplusOp, x: Array) -> Any:
+    return np.logaddexp(x, 0)
+
+
+@computes(onnx.SoftsignOp)
+def _softsign(op: onnx.SoftsignOp, x: Array) -> Any:
+    return x / (1 + np.abs(x))
+
+
+@computes(onnx.PowOp)
+def _power(op: onnx.PowOp, base: Array, exponent: Array) -> Any:
+    """An integer to a negative power rounds towards zero, where numpy refuses."""
+    if kind(base.dtype) == "f" or kind(exponent.dtype) == "f":
+        return np.power(base, exponent)
+    whole = np.power(base.astype(np.int64), np.abs(exponent.astype(np.int64)))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
+
+
+@computes(onnx.ReduceLogSumExpOp)
+def _log_sum_exp(op: onnx.ReduceLogSumExpOp, x: Array, axes: Array | None = None) -> Any:
+    chosen: tuple[int, ...] = () if axes is None else tuple(axes.tolist())
+    if not chosen and not op.noop_with_empty_axes.data:
+        chosen = tuple(range(x.ndim))
+    return np.logaddexp.reduce(x.astype(np.float64), chosen, keepdims=bool(op.keepdims.data))
+
+
+@computes(onnx.CastOp, when=lambda op: op.to.data == _STRING)
+def _to_strings(op: onnx.OnnxOp, x: Array) -> Array:
+    """Spelt as onnxruntime does: `1` for 1.0 and for true, `INF`, `NaN`."""
+    if kind(x.dtype) == "f":
+        texts = [f"{v:.8g}".replace("inf", "INF").replace("nan", "NaN") for v in map(float, x.flat)]
+        return np.array(texts, object).reshape(x.shape)
+    return (x.astype(np.uint8) if kind(x.dtype) == "b" else x).astype(str)

@@ -1,0 +1,117 @@
+"""The ops with subgraphs, on the host."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import host, onnx
+from ...dialects.onnx.types import dtype_of, shape_of
+from ...target.dtypes import FLOAT32, Array
+from .plan import Kernel, Plan, Scope, positional, prepares
+
+
+@prepares(host.RegionOp)
+def _region(op: host.RegionOp) -> Kernel:
+    return Plan(op.body.block).run
+
+
+@prepares(onnx.IfOp)
+def _if(op: onnx.IfOp) -> Kernel:
+    then, otherwise = Plan(op.then_branch.block), Plan(op.else_branch.block)
+    return lambda operands, scope: (then if operands[0].item() else otherwise).run((), scope)
+
+
+def _yielded(block: Block) -> Sequence[SSAValue]:
+    assert block.last_op is not None
+    return block.last_op.operands
+
+
+def _stack(items: Sequence[Array], item: SSAValue, axis: int = 0) -> Array:
+    if items:
+        return np.stack(items, axis)
+    shape = [0 if extent == DYNAMIC_INDEX else extent for extent in shape_of(item.type) or ()]
+    return np.moveaxis(np.empty((0, *shape), dtype_of(item.type) or FLOAT32), 0, axis)
+
+
+def _like_argument(value: Any, argument: SSAValue) -> Array:
+    """Bodies declare the counter and the condition as scalars or as vectors of one."""
+    return np.reshape(value, (1,) * len(shape_of(argument.type) or ()))
+
+
+@prepares(onnx.LoopOp)
+def _loop(op: onnx.LoopOp) -> Kernel:
+    body, carried = Plan(block := op.body.block), len(op.v_initial)
+    scanned = _yielded(block)[1 + carried :]
+
+    def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
+        limit, condition, *_ = *positional(op, operands), None, None
+        state = operands[len(operands) - carried :]
+        going = condition is None or bool(condition.item())
+        trips: list[list[Any]] = []
+        for trip in itertools.count() if limit is None else range(limit.item()):
+            if not going:
+                break
+            header = map(_like_argument, (np.int64(trip), True), block.args)
+            again, *results = body.run([*header, *state], scope)
+            # A loop with a count and no condition ignores the body's, as ONNX defines it.
+            going = (condition is None and limit is not None) or bool(again.item())
+            state = results[:carried]
+            trips.append(results[carried:])
+        stacks = (_stack([trip[i] for trip in trips], item) for i, item in enumerate(scanned))
+        return [*state, *stacks][: len(op.results)]
+
+    return run
+
+
+@prepares(onnx.ScanOp)
+def _scan(op: onnx.ScanOp) -> Kernel:
+    body, settings = Plan(op.body.block), op.settings()
+    carried = len(op.operands) - op.num_scan_inputs.data
+    scanned = _yielded(op.body.block)[carried:]
+
+    def walks(side: str) -> Any:
+        axes, backwards = (
+            settings.get(f"scan_{side}_{name}") or itertools.repeat(0)
+            for name in ("axes", "directions")
+        )
+        return zip(axes, (-1 if flag else 1 for flag in backwards), strict=False)
+
+    def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
+        state = operands[:carried]
+        inputs: list[Array] = [
+            np.moveaxis(array, axis, 0)[::step]
+            for array, (axis, step) in zip(operands[carried:], walks("input"), strict=False)
+        ]
+        if len(lengths := {len(array) for array in inputs}) != 1:
+            raise ValueError(f"the scanned inputs have different lengths: {sorted(lengths)}")
+        trips: list[list[Any]] = []
+        for trip in range(len(inputs[0])):
+            results = body.run([*state, *(array[trip, ...] for array in inputs)], scope)
+            state = results[:carried]
+            trips.append(results[carried:])
+        stacks = (
+            _stack([trip[i] for trip in trips[::step]], item, axis)
+            for i, (item, (axis, step)) in enumerate(zip(scanned, walks("output"), strict=False))
+        )
+        return [*state, *stacks]
+
+    return run
+
+
+@prepares(onnx.SequenceMapOp)
+def _sequence_map(op: onnx.SequenceMapOp) -> Kernel:
+    body = Plan(op.body.block)
+
+    def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
+        count = len(operands[0])
+        columns: list[Any] = [v if isinstance(v, list) else [v] * count for v in operands]
+        if any(len(column) != count for column in columns):
+            raise ValueError("the sequences have different lengths")
+        rows = [body.run(items, scope) for items in zip(*columns, strict=True)]
+        return [[row[i] for row in rows] for i in range(len(op.results))]
+
+    return run

@@ -1,0 +1,73 @@
+"""The Python functions that host code may call, by name."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects.attributes import PlainAttr
+from ...dialects.dense import Dense
+from ...dialects.onnx import OPERATORS, CustomOp
+from ...errors import InvalidInputError
+
+
+class RegisteredOp(NamedTuple):
+    function: Callable[..., Any]
+    infer: Callable[..., Any] | None
+
+
+_OPS: dict[tuple[str, str], RegisteredOp] = {}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def register_op(
+    op_type: str,
+    function: Callable[..., Any],
+    domain: str = "",
+    infer: Callable[..., Any] | None = None,
+) -> None:
+    """Runs the nodes of a custom operator on the host, as `function(*inputs, **attributes)`.
+
+    The inputs are read-only arrays, or None where the node leaves one out. The function returns
+    an array, or a tuple with one for each output. `infer` is called likewise with the
+    `(shape, dtype)` of each input, and returns that pair for the output, or a list of them. It
+    lets the nodes that follow run on the tiles. A later registration replaces an earlier one.
+    """
+    domain = "" if domain == "ai.onnx" else domain
+    if op_type in OPERATORS and domain == OPERATORS[op_type].DOMAIN:
+        raise InvalidInputError(f"{op_type} is a standard operator: give yours its own domain")
+    _require_callable(function, f"the function for {op_type}")
+    if infer is not None:
+        _require_callable(infer, f"infer for {op_type}")
+    _OPS[domain, op_type] = RegisteredOp(function, infer)
+
+
+def lookup_op(op: Operation) -> RegisteredOp | None:
+    return _OPS.get((op.domain.data, op.op_type.data)) if isinstance(op, CustomOp) else None
+
+
+def attributes_of(op: CustomOp) -> dict[str, Any]:
+    """As the keywords that a registered function takes."""
+
+    def unwrap(attribute: Any) -> Any:
+        if isinstance(attribute, Dense):
+            return attribute.array
+        is_plain = issubclass(attribute.__class__, PlainAttr)
+        return attribute.data if is_plain else attribute
+
+    return {name: unwrap(value) for name, value in op.attrs.data.items()} if op.attrs else {}
+
+
+def register_function(name: str, function: Callable[..., Any]) -> None:
+    """Makes `function` what `host.python` ops of this name call."""
+    _require_callable(function, f"the function {name!r}")
+    _FUNCTIONS[name] = function
+
+
+def lookup_function(name: str) -> Callable[..., Any] | None:
+    return _FUNCTIONS.get(name)
+
+
+def _require_callable(function: object, what: str) -> None:
+    if not callable(function):
+        raise InvalidInputError(f"{what} must be callable, not {type(function).__name__}")

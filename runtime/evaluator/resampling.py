@@ -1,0 +1,155 @@
+"""Which elements a Resize reads, and how it weighs them. The host and the tiles share this.
+
+The formulas that take `Any` serve both numpy arrays and the tensors of a graph being built.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dialects import onnx
+from ...target.dtypes import Array, Shape
+
+RADII = {"linear": 1, "cubic": 2}
+ROUNDINGS = {
+    "floor": (0.0, "floor"),
+    "ceil": (0.0, "ceil"),
+    "round_prefer_floor": (-0.5, "ceil"),
+    "round_prefer_ceil": (0.5, "floor"),
+}
+"""For each nearest_mode, a shift and the function to apply after it."""
+
+
+class Stretch(NamedTuple):
+    """One axis that goes from `extent` elements to `length`."""
+
+    axis: int
+    extent: int
+    length: int
+    scale: float
+
+
+class Taps(NamedTuple):
+    """`indices` and `weights` are [taps, outputs]. A single tap has no weights."""
+
+    axis: int
+    indices: Array
+    weights: Array | None
+    outside: Array
+    """The outputs that take the extrapolation value."""
+
+
+def crops(op: onnx.ResizeOp) -> bool:
+    return op.coordinate_transformation_mode.data == "tf_crop_and_resize"
+
+
+def stretches(
+    op: onnx.ResizeOp, shape: Shape, scales: Array | None, sizes: Array | None
+) -> list[Stretch]:
+    axes = [axis % len(shape) for axis in (op.axes.data if op.axes else range(len(shape)))]
+    extents = np.array([shape[axis] for axis in axes])
+    if sizes is not None and sizes.size:
+        factors, counts = sizes / extents, sizes
+        if (policy := op.keep_aspect_ratio_policy.data) != "stretch":
+            factors[:] = factors.min() if policy == "not_larger" else factors.max()
+            counts = np.floor(factors * extents + 0.5)
+    elif scales is not None and scales.size:
+        factors, counts = scales, np.floor(scales * extents.astype(scales.dtype))
+    else:
+        raise ValueError("it needs scales or sizes")
+    rows = zip(axes, counts, factors, strict=True)
+    return [Stretch(axis, shape[axis], int(count), float(factor)) for axis, count, factor in rows]
+
+
+def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Iterator[Taps]:
+    """The taps of each axis that changes. Those that shrink come first, to keep the rest small."""
+    windows = [[0, 1]] * len(axes)
+    if crops(op) and roi is not None and roi.size:
+        windows = roi.reshape(2, -1).T.tolist()
+    for stretch, window in sorted(zip(axes, windows, strict=True), key=lambda row: row[0].scale):
+        axis, extent, length, scale = stretch
+        if scale == 1 and window == [0, 1]:
+            continue
+        source = _sources(op, extent, scale, length, window)
+        outside = ((source < 0) | (source > extent - 1)) & crops(op)
+        if op.mode.data == "nearest":
+            shift, direction = ROUNDINGS[op.nearest_mode.data]
+            # Rounded first, so that rounding error in a scale does not break a tie.
+            indices, weights = getattr(np, direction)(source.round(9) + shift)[None], None
+        else:
+            indices = np.floor(source) + tap_offsets(op, scale)
+            weights = tap_weights(op, stretch, indices, np.abs(indices - source), np.where)
+            used = weights.any(1)
+            indices, weights = indices[used], weights[used] / weights.sum(0)
+        yield Taps(axis, indices.clip(0, extent - 1).astype(np.int32), weights, outside)
+
+
+def crop_shares(count: int) -> Array:
+    """How far through the region of interest each output lies."""
+    return np.arange(count) / (count - 1) if count > 1 else np.full(count, 0.5)
+
+
+def cropped(shares: Any, start: Any, end: Any, extent: int) -> Any:
+    return (start + shares * (end - start)) * (extent - 1)
+
+
+def _sources(
+    op: onnx.ResizeOp, extent: int, scale: float, count: int, window: Sequence[float]
+) -> Array:
+    """Where each output element lies in the input."""
+    at: Array = np.arange(count, dtype=np.float64)
+    centred = (at + 0.5) / scale - 0.5
+    match mode := op.coordinate_transformation_mode.data:
+        case "half_pixel":
+            return centred
+        case "half_pixel_symmetric":
+            return centred + extent / 2 * (1 - count / (scale * extent))
+        case "pytorch_half_pixel":
+            return centred * (count > 1)
+        case "tf_half_pixel_for_nn":
+            return centred + 0.5
+        case "asymmetric":
+            return at / scale
+        case "align_corners":
+            return at * (extent - 1) / (count - 1) if count > 1 else at
+        case "tf_crop_and_resize":
+            return cropped(crop_shares(count), window[0], window[1], extent)
+        case _:
+            raise ValueError(f"the coordinate_transformation_mode {mode!r} is unknown")
+
+
+def _squeeze(op: onnx.ResizeOp, scale: float) -> float:
+    return min(scale, 1) if op.antialias.data else 1
+
+
+def tap_offsets(op: onnx.ResizeOp, scale: float) -> Array:
+    """A column of where the taps lie, from the element at or before the source."""
+    reach = math.ceil(RADII[op.mode.data] / _squeeze(op, scale))
+    return np.arange(1 - reach, reach + 1)[:, None]
+
+
+def tap_weights(
+    op: onnx.ResizeOp, stretch: Stretch, indices: Any, distances: Any, where: Callable[..., Any]
+) -> Any:
+    """Not yet normalised."""
+    d = distances * _squeeze(op, stretch.scale)
+    if op.mode.data == "linear":
+        weights = where(d < 1, 1 - d, 0)
+    else:
+        a = op.cubic_coeff_a.data
+        weights = where(d < 1, cubic_near(d, a), where(d < 2, cubic_far(d, a), 0))
+    if op.exclude_outside.data:
+        return where((indices >= 0) & (indices < stretch.extent), weights, 0)
+    return weights
+
+
+def cubic_near(distance: Any, a: float) -> Any:
+    """Keys' cubic kernel, for distances up to 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Any, a: float) -> Any:
+    """Keys' cubic kernel, for distances from 1 to 2."""
+    return a * (((distance - 5) * distance + 8) * distance - 4)

@@ -1,0 +1,165 @@
+"""ONNX's operators on the host: by our own numpy, by `onnx.reference`, or by their function body.
+
+The modules of `onnx` are imported late, as they take longer to load than most models take to fold.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from xdsl.ir import Attribute, Block, SSAValue
+
+from ...dialects import onnx
+from ...dialects.onnx import UNKNOWN, OnnxOp
+from ...dialects.onnx.types import dtype_of, tensor_of
+from ...target.dtypes import kind, widen
+from .plan import Kernel, Plan, Scope, captured_by, positional, prepares
+from .values import coerce, unranked_type_of
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OWN: dict[type[OnnxOp], tuple[Callable[..., Any], Callable[[Any], bool]]] = {}
+
+_KEEP_NARROW_FLOATS = frozenset(
+    (
+        *(onnx.BitCastOp, onnx.CastOp, onnx.CastLikeOp, onnx.ExpandOp, onnx.GatherOp),
+        *(onnx.QuantizeLinearOp, onnx.DequantizeLinearOp, onnx.IdentityOp, onnx.ReshapeOp),
+        *(onnx.ShapeOp, onnx.SizeOp, onnx.SliceOp, onnx.TransposeOp),
+    )
+)
+"""These depend on the element type, or do no arithmetic. Others compute in float32 at least."""
+
+
+def computes(
+    *classes: type[OnnxOp], when: Callable[[Any], bool] = lambda _: True
+) -> Callable[[_Function], _Function]:
+    """Replaces the reference, where it is wrong or slow, by `function(op, *positional operands)`.
+
+    The function returns its one result, or a tuple with all that the operator can have.
+    """
+
+    def register(function: _Function) -> _Function:
+        _OWN.update(dict.fromkeys(classes, (function, when)))
+        return function
+
+    return register
+
+
+def is_implemented(cls: type[OnnxOp]) -> bool:
+    from ...onnx_io.export import schema_of
+
+    if cls is onnx.ImageDecoderOp:
+        return find_spec("PIL") is not None
+    schema: Any = schema_of(cls)
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return cls in _OWN or has_body or _in_reference(cls)
+
+
+@cache
+def _in_reference(cls: type[OnnxOp]) -> bool:
+    from onnx.reference.op_run import OpFunction
+
+    from ...onnx_io.export import newest_opsets
+
+    packages = {"": "", "ai.onnx.ml": ".aionnxml", "ai.onnx.preview": ".aionnx_preview"}
+    package = "onnx.reference.ops" + packages.get(cls.DOMAIN, ".aionnx_preview_training")
+    try:
+        load: Any = import_module(package).load_op
+        found = load(cls.DOMAIN, cls.OP_TYPE, newest_opsets()[cls.DOMAIN])
+    except Exception:  # It refuses in several ways, by the kind of function body.
+        return False
+    return isinstance(found, type) and not issubclass(found, OpFunction)
+
+
+@prepares(OnnxOp)
+def prepare_standard(op: OnnxOp) -> Kernel:
+    own, applies = _OWN.get(type(op), (None, bool))
+    if own is not None and applies(op):
+        compute = partial(_by_own, own, op)
+    elif not op.regions and _in_reference(type(op)):
+        compute = _by_reference(op)
+    else:
+        return _by_function_body(op)
+    inferred = cache(partial(_infer, op))
+    declared = op.result_types
+
+    def run(operands: Sequence[Any], _: Scope) -> list[Any]:
+        types = inferred(*map(unranked_type_of, operands)) if UNKNOWN in declared else declared
+        if type(op) not in _KEEP_NARROW_FLOATS and all(dtype_of(t) is not None for t in types):
+            operands = [_widened(value) for value in operands]
+        with np.errstate(all="ignore"):
+            return [coerce(v, t) for v, t in zip(compute(operands), types, strict=True)]
+
+    return run
+
+
+def _widened(value: Any) -> Any:
+    dtype = getattr(value, "dtype", None)
+    return widen(value) if dtype is not None and kind(dtype) == "f" else value
+
+
+def _by_own(function: Callable[..., Any], op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
+    returned = function(op, *positional(op, operands))
+    values = cast(Sequence[Any], returned) if isinstance(returned, tuple) else (returned,)
+    return [values[i] for i, result in enumerate(op.positional_results) if result is not None]
+
+
+def _by_reference(op: OnnxOp) -> Callable[[Sequence[Any]], list[Any]]:
+    from onnx.reference import ReferenceEvaluator
+
+    from ...onnx_io.export import Names, export_node, newest_opsets
+
+    node = export_node(op, names := Names())
+    # The reference would store an unnamed output as the value of every absent input.
+    node.output[:] = [name or f"unused{i}" for i, name in enumerate(node.output)]
+    inputs, outputs = [names[v] for v in op.operands], [names[v] for v in op.results]
+    evaluator: Any = ReferenceEvaluator(node, opsets=newest_opsets())
+    lock = threading.Lock()  # Some of its ops keep state while they run.
+
+    def compute(operands: Sequence[Any]) -> list[Any]:
+        with lock:
+            return evaluator.run(outputs, dict(zip(inputs, operands, strict=True)))
+
+    return compute
+
+
+def _retyped(op: OnnxOp, inputs: Sequence[SSAValue], block: Block) -> OnnxOp:
+    """A copy of `op` that reads the arguments of `block` for `inputs`."""
+    return op.clone(dict(zip(inputs, block.args, strict=True)))
+
+
+def _infer(op: OnnxOp, *operand_types: Attribute) -> list[Attribute]:
+    """The element types that were not known when compiling, as after a custom op."""
+    from ...onnx_io.inference import Inference
+
+    block = Block(arg_types=operand_types)
+    typed = type(op).create(
+        operands=block.args, result_types=op.result_types, properties=op.properties
+    )
+    return [tensor_of(None, dtype_of(found)) for found in Inference().result_types(typed)]
+
+
+def _by_function_body(op: OnnxOp) -> Kernel:
+    from ...onnx_io.functions import expand_function
+
+    captured = captured_by(op)
+
+    @cache
+    def plan_for(*types: Attribute) -> Plan:
+        block = Block(arg_types=types)
+        results = expand_function(_retyped(op, [*op.operands, *captured], block), block)
+        if results is None:
+            raise NotImplementedError(f"the host has no implementation of {op.OP_TYPE}")
+        block.add_op(onnx.YieldOp.make(results))
+        return Plan(block)
+
+    def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
+        inputs = [*operands, *(scope[value] for value in captured)]
+        results = plan_for(*(tensor_of(v.shape, v.dtype) for v in inputs)).run(inputs, {})
+        return [coerce(v, t) for v, t in zip(results, op.result_types, strict=True)]
+
+    return run

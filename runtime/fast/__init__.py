@@ -1,0 +1,1 @@
+"""The fast run, which executes a vertex program on whole tensors, as if on one tile."""

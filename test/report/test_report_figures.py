@@ -1,0 +1,71 @@
+"""The report's figures are those of the program that runs: here, watched in tile memory."""
+
+import numpy as np
+import pytest
+
+import ipuc
+from ipuc.dialects import vertex
+from ipuc.runtime.checked.run import CheckedRun
+from ipuc.runtime.checked.tile_memory import TileMemory
+
+from support import make_model, node, normal
+
+
+class Watcher:
+    """Notes each write to tile memory, and what each exchange leaves there."""
+
+    def __init__(self, monkeypatch, tiles):
+        self.top = np.zeros(tiles, int)
+        self.live, self.in_step = {}, {}
+        self.peak = self.exchanged = 0
+        store, poison = TileMemory.store_blocks, TileMemory.poison
+
+        def watched_store(memory, layout, address, blocks):
+            store(memory, layout, address, blocks)
+            size = -(-memory.load_blocks(layout, address).nbytes // layout.tile_count // 8) * 8
+            np.maximum.at(self.top, layout.tile_numbers, address + size)
+            key = (layout.tile_span, address)
+            self.live[key] = self.in_step[key] = size * layout.tile_count
+
+        def watched_poison(memory, layout, address):
+            poison(memory, layout, address)
+            self.live.pop((layout.tile_span, address), None)
+
+        def watched_execute(run, op, dying):
+            self.in_step = dict(self.live)
+            original.__get__(run)(op, dying)
+            self.peak = max(self.peak, sum(self.in_step.values()))
+            if isinstance(op, vertex.ExchangeOp):
+                held = run.memory.load_blocks(op.result.type.data, op.addresses.data[0])
+                # The data has no zeros, which are the fill, and no NaN, which is the padding.
+                self.exchanged += np.count_nonzero(held[~np.isnan(held)]) * held.itemsize
+
+        original = vars(CheckedRun)["_execute"]
+        monkeypatch.setattr(TileMemory, "store_blocks", watched_store)
+        monkeypatch.setattr(TileMemory, "poison", watched_poison)
+        monkeypatch.setattr(CheckedRun, "_execute", watched_execute)
+
+
+@pytest.mark.parametrize("tiles", [7, 100, 1472])
+def test_peak_and_exchanged_bytes(monkeypatch, tiles):
+    x = normal(2, 19, 23, 21)
+    nodes = [
+        node("Conv", "x w b", "c", pads=[1, 1, 1, 1], strides=[2, 1]),
+        node("Tanh", "c", "t"),
+        node("MaxPool", "t", "p", kernel_shape=[3, 3], strides=[2, 2]),
+        node("Concat", "p p", "j", axis=1),
+        node("Flatten", "j", "f"),
+        node("MatMul", "f v", "y"),
+    ]
+    model = make_model(nodes, {"x": x}, w=normal(24, 19, 3, 3), b=normal(24), v=normal(2400, 37))
+    executable = ipuc.compile(model, tiles=tiles)
+    watcher = Watcher(monkeypatch, tiles)
+    executable.run({"x": x}, checked=True)
+
+    report = executable.report()
+    assert report["memory"]["bytes_by_tile"] == list(
+        watcher.top + report["target"]["reserved_bytes"]
+    )
+    assert report["memory"]["peak_tile_bytes"] == max(report["memory"]["bytes_by_tile"])
+    assert report["memory"]["peak_total_bytes"] == watcher.peak
+    assert report["work"]["exchanged_bytes"] == watcher.exchanged

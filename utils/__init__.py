@@ -1,0 +1,1 @@
+"""Helpers that know nothing of the IPU: files, the garbage collector, and xDSL's internals."""

@@ -1,0 +1,35 @@
+"""Text files as editors and shells save them."""
+
+import codecs
+from pathlib import Path
+
+from ..errors import InvalidInputError
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKED_ENCODINGS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def decode(data: bytes, name: object) -> str:
+    """UTF-8, or what a byte-order mark says, with every line ending in a line feed."""
+    marked = (encoding for encoding, marks in _MARKED_ENCODINGS.items() if data.startswith(marks))
+    encoding = next(marked, "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InvalidInputError(f"{name} is not {encoding.upper()} text, at line {line}") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), path)
