@@ -19,6 +19,10 @@ class UnsupportedError(Error):
     """The input is valid, but ipuc cannot compile it."""
 
 
+class UnsupportedOnTilesError(UnsupportedError, NotImplementedError):
+    """The tiles cannot run an op as it is used. If the host may run it, it goes there."""
+
+
 class ExecutionError(Error, RuntimeError):
     """A program failed while it ran."""
 

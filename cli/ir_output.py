@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from xdsl.dialects.builtin import ModuleOp
 
-from ..driver import side_file
+from ..dialects import side_file
 from ..driver.ir_text import format_module
 from ..utils.files import writing
 from .command import note

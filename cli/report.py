@@ -10,6 +10,7 @@ from typing import Any, cast
 import click
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.traits import InputPort
 from ..driver.compiler import compile_module
 from ..driver.options import DECLARATIONS, Options
 from ..driver.pipeline import PHASE_NAMES, phases_done
@@ -102,7 +103,10 @@ def _applicable(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
     if "ipu" in done:
         kept |= {"target": None, "tiles": None}
     dims = {dim for axes in input_dimensions(module).values() for dim, _ in axes}
-    for option, known in (("dims", dims), ("shapes", () if done else port_names(module, "input"))):
+    for option, known in (
+        ("dims", dims),
+        ("shapes", () if done else port_names(module, InputPort)),
+    ):
         given: Mapping[str, Any] = kept.get(option) or {}
         kept[option] = {name: value for name, value in given.items() if name in known}
     return kept

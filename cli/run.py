@@ -9,12 +9,13 @@ from typing import Any
 import click
 import numpy as np
 
+from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
 from ..driver.pipeline import PHASE_NAMES, Hook, phases_done
-from ..driver.source import load_module, port_names, stream_names
+from ..driver.source import load_module, port_names
 from ..driver.specialiser import Specialiser, input_types
 from ..errors import InvalidInputError
 from ..report.plain import plain
@@ -36,8 +37,8 @@ def prepare(
 ) -> tuple[Executable, dict[str, Any]]:
     """Compiles for the inputs in the files. With `draw`, the other inputs are random."""
     module = load_module(model, options)
-    streams = stream_names(module)
-    names = port_names(module, "input") + streams
+    streams = port_names(module, InputStream)
+    names = port_names(module, InputPort) + streams
     if names and not input_files and not draw:
         raise InvalidInputError(
             f"the model takes {', '.join(map(repr, names))}: "

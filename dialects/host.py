@@ -23,6 +23,7 @@ from xdsl.traits import IsTerminator
 
 from .attributes import Text, Texts
 from .base import BaseOp, require, yielded
+from .traits import InputPort, OutputPort
 
 REASON = "host.reason"
 """The attribute that says why an op is on the host, if the user did not put it there."""
@@ -154,6 +155,7 @@ class InputOp(StepOp):
     name = "host.input"
     result = result_def(ValueType)
     tensor = prop_def(Text)
+    traits = traits_def(InputPort())
 
 
 @irdl_op_definition
@@ -163,6 +165,7 @@ class OutputOp(StepOp):
     name = "host.output"
     value = operand_def(ValueType)
     tensor = prop_def(Text)
+    traits = traits_def(OutputPort())
 
     def verify_(self) -> None:
         require(isinstance(self.parent_op(), ModuleOp), "it must stand at the top level")

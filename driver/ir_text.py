@@ -13,8 +13,8 @@ from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
 from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
 
+from ..dialects import side_file
 from ..errors import InvalidInputError
-from . import side_file
 from .registry import new_context
 
 

@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ..dialects import host
 from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of, set_phase
+from ..dialects.traits import InputPort
 from ..dialects.types import is_static
 from ..dialects.verify import verify_module
 from ..dialects.vertex import VertexOp
@@ -134,7 +135,11 @@ def _is_unfinished(op: Operation) -> bool:
         return bool(op.variables) and op.addresses is None
     if isinstance(op, ProductOp):
         return op.plan is None
-    return op.name == "onnx.input" and not is_static(op.results[0].type)
+    return (
+        op.has_trait(InputPort)
+        and op.dialect_name() == "onnx"
+        and not is_static(op.results[0].type)
+    )
 
 
 def check_legal(module: ModuleOp, phase: Phase) -> None:

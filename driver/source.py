@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
-from ..dialects.attributes import Ints, Text
+from ..dialects.attributes import Ints
 from ..dialects.module import set_replicas, set_target, target_of
+from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
 
-_WRITES = (".host_store", ".remote_store", ".assign")
-
 
 def is_ir_file(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
@@ -41,26 +39,14 @@ def onnx_source(source: Source) -> "ModelSource | None":
     return Path(source).absolute() if is_path else source
 
 
-def port_names(module: ModuleOp, direction: str) -> list[str]:
-    """The names of the module's "input" or "output" tensors, at any level."""
-    return list(_ports(module, direction))
-
-
-def stream_names(module: ModuleOp) -> list[str]:
-    """The names of the streams that the module loads from, at any level."""
-    loads = (op for op in module.walk() if op.name.endswith(".host_load"))
-    names = (op.properties.get("stream") for op in loads)
-    return list(dict.fromkeys(name.data for name in names if isinstance(name, Text)))
-
-
-def _ports(module: ModuleOp, direction: str) -> dict[str, Operation]:
-    ports = (op for op in module.ops if op.name.endswith(f".{direction}"))
-    return {name.data: op for op in ports if isinstance(name := op.properties.get("tensor"), Text)}
+def port_names(module: ModuleOp, port: type[Port]) -> list[str]:
+    """The distinct names of the module's ports of one kind, in any dialect."""
+    return list(dict(port.find_all(module)))
 
 
 def check_shapes(module: ModuleOp, options: Options) -> None:
     """Holds `shapes` against the inputs of a module whose shapes are already fixed."""
-    inputs = _ports(module, "input")
+    inputs = dict(InputPort.find_all(module))
     for name, shape in options.shapes.items():
         if name not in inputs:
             raise InvalidInputError(
@@ -111,8 +97,8 @@ def _import_onnx(source: object, options: Options) -> ModuleOp:
 
 def _check_resumable(module: ModuleOp, options: Options) -> None:
     """Refuses IR that is no program, and options that come too late for it."""
-    outputs = port_names(module, "output")
-    if not outputs and not any(op.name.endswith(_WRITES) for op in module.walk()):
+    outputs = port_names(module, OutputPort)
+    if not outputs and not any(op.has_trait(Stores) for op in module.walk()):
         raise InvalidInputError(
             "the IR has no output op, store or assign, so there is nothing to compile"
         )

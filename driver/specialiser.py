@@ -11,10 +11,10 @@ from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host
-from ..dialects.attributes import Text
 from ..dialects.module import replicas_of
 from ..dialects.onnx import ConstantOp, InputOp
 from ..dialects.onnx.types import dtype_of
+from ..dialects.traits import InputPort
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, Shape, kind
 from .compiler import compile_module
@@ -30,12 +30,7 @@ CACHED_PROGRAMS = 8
 
 def input_types(module: ModuleOp) -> dict[str, Attribute]:
     """The type of each input, at any level. One that the host reads has its ONNX type."""
-    types = {
-        name.data: op.results[0].type
-        for op in module.ops
-        if op.name.endswith(".input") and isinstance(name := op.properties.get("tensor"), Text)
-        if op.results
-    }
+    types = {name: op.results[0].type for name, op in InputPort.find_all(module)}
     return {name: t.held if isinstance(t, host.ValueType) else t for name, t in types.items()}
 
 
@@ -53,7 +48,7 @@ class Specialiser:
         # Once the host has an input, its shape no longer bears on the program.
         on_host = {op.tensor.data for op in module.ops if isinstance(op, host.InputOp)}
         self._tensors = [
-            name for name in port_names(module, "input") if name not in containers | on_host
+            name for name in port_names(module, InputPort) if name not in containers | on_host
         ]
         self._deciding = [] if phases_done(module) else deciding_inputs(module)
         self._programs: OrderedDict[Hashable, Executable] = OrderedDict()

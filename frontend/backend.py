@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from ..dialects.traits import InputPort, OutputPort
 from ..driver.executable import Executable
 from ..driver.inputs import check_names
 from ..driver.options import Options
@@ -39,8 +40,8 @@ class BackendRep(base.BackendRep):
         settings = Options.of(options)
         module = load_module(model, settings)
         self._checked = checked
-        self._inputs = port_names(module, "input")
-        self._outputs = port_names(module, "output")
+        self._inputs = port_names(module, InputPort)
+        self._outputs = port_names(module, OutputPort)
         if isinstance(model, onnx.ModelProto):  # It may list one tensor twice.
             listed = [output.name for output in model.graph.output]
             self._outputs = listed + [name for name in self._outputs if name not in listed]

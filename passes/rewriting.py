@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.utils.exceptions import VerifyException
 
@@ -66,11 +66,6 @@ def erase_dead_ops(root: Operation) -> None:
     for op in list(root.walk(reverse=True)):
         if op is not root and op.parent is not None and is_dead(op):
             op.parent.erase_op(op)
-
-
-def retype(value: SSAValue, type: Attribute) -> None:
-    """In place: for a new value xDSL copies all operands of each user, slowly in a wide op."""
-    value._type = type  # pyright: ignore[reportPrivateUsage]
 
 
 def replace_op(op: Operation, values: Sequence[SSAValue]) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.ir import OpResult, Region, SSAValue, SSAValues
+from xdsl.ir import Region, SSAValue
 from xdsl.irdl import result_def, traits_def
 from xdsl.traits import Pure
 
 from ...target.dtypes import Array, on_tiles
+from ...utils.xdsl_internals import set_result_types
 from ..base import BaseOp, require
 from ..types import Spec, spec_of, tensor_type
 
@@ -30,7 +31,7 @@ class IpuOp(BaseOp):
         """Builds the op, with inferred result types."""
         op = cls.make(operands, (), regions, **properties)
         types = [tensor_type(*spec) for spec in op.infer()]
-        op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
+        set_result_types(op, types)
         return op
 
     def verify_(self) -> None:

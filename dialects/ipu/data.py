@@ -2,12 +2,13 @@
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 
 from ...target.dtypes import INT32, Array
 from ..attributes import DTypeAttr, Int, Ints, Text
 from ..base import require
 from ..dense import Dense
+from ..traits import InputPort, OutputPort, Stores
 from ..types import Spec, spec_of
 from .base import IpuOp, PureOp
 
@@ -21,6 +22,7 @@ class InputOp(IpuOp):
     tensor = prop_def(Text)
     shape = prop_def(Ints)
     dtype = prop_def(DTypeAttr)
+    traits = traits_def(InputPort())
 
     def infer(self) -> list[Spec]:
         return [Spec(self.shape.data, self.dtype.data)]
@@ -33,6 +35,7 @@ class OutputOp(IpuOp):
     name = "ipu.output"
     value = operand_def()
     tensor = prop_def(Text)
+    traits = traits_def(OutputPort())
 
     def infer(self) -> list[Spec]:
         return []
@@ -86,6 +89,7 @@ class AssignOp(IpuOp):
     name = "ipu.assign"
     parameter = operand_def()
     value = operand_def()
+    traits = traits_def(Stores())
 
     def infer(self) -> list[Spec]:
         require(isinstance(self.parameter.owner, ParameterOp), "only a parameter can be assigned")

@@ -10,6 +10,7 @@ from xdsl.irdl import (
     opt_operand_def,
     prop_def,
     result_def,
+    traits_def,
     var_operand_def,
     var_result_def,
 )
@@ -18,6 +19,7 @@ from ..attributes import DTypeAttr, Ints, Text
 from ..base import require
 from ..host import ValueType, held_types
 from ..remote import RemoteBuffer, check_access, check_load
+from ..traits import InputStream, Stores
 from ..types import Spec, spec_of
 from .base import IpuOp
 from .control import FunctionOp
@@ -32,6 +34,7 @@ class HostLoadOp(IpuOp):
     stream = prop_def(Text)
     shape = prop_def(Ints)
     dtype = prop_def(DTypeAttr)
+    traits = traits_def(InputStream())
 
     def infer(self) -> list[Spec]:
         require(min(self.shape.data, default=0) >= 0, "an extent cannot be negative")
@@ -45,6 +48,7 @@ class HostStoreOp(IpuOp):
     name = "ipu.host_store"
     value = operand_def()
     stream = prop_def(Text)
+    traits = traits_def(Stores())
 
     def infer(self) -> list[Spec]:
         spec_of(self.value)
@@ -91,6 +95,7 @@ class RemoteStoreOp(IpuOp):
     value = operand_def()
     offset = opt_operand_def()
     buffer = prop_def(Text)
+    traits = traits_def(Stores())
 
     def infer(self) -> list[Spec]:
         offset = self.offset and spec_of(self.offset)

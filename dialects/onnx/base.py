@@ -21,6 +21,7 @@ from ...target.dtypes import Array
 from ..attributes import Ints, Text, Texts
 from ..base import BaseOp, require
 from ..dense import Dense
+from ..traits import InputPort, OutputPort
 from ..types import tensor_type
 from .types import contradicts, shape_of
 
@@ -87,6 +88,7 @@ class InputOp(BaseOp):
     tensor = prop_def(Text)
     dims = opt_prop_def(Texts)
     """The name of each dimension, or "" for one that has none."""
+    traits = traits_def(InputPort())
 
     def verify_(self) -> None:
         if self.dims is not None:
@@ -116,6 +118,7 @@ class OutputOp(BaseOp):
     tensor = prop_def(Text)
     declared = opt_prop_def(Attribute)
     """The type that the model states."""
+    traits = traits_def(OutputPort())
 
     def verify_(self) -> None:
         require(isinstance(self.parent_op(), ModuleOp), "an output cannot stand in a subgraph")

@@ -16,6 +16,7 @@ from xdsl.irdl import (
     opt_operand_def,
     prop_def,
     result_def,
+    traits_def,
     var_operand_def,
     var_result_def,
 )
@@ -25,6 +26,7 @@ from ..base import require
 from ..dense import Dense
 from ..host import ValueType, held_types
 from ..remote import RemoteBuffer, check_access, check_load
+from ..traits import InputPort, InputStream, OutputPort, Stores
 from ..types import Spec, spec_of
 from ..views import chain_shape, invert_chain
 from .attributes import PiecesAttr, VariableType, ViewsAttr, layout_of
@@ -84,6 +86,7 @@ class InputOp(InboundOp):
 
     name = "vertex.input"
     tensor = prop_def(Text)
+    traits = traits_def(InputPort())
 
 
 @irdl_op_definition
@@ -92,6 +95,7 @@ class OutputOp(OutboundOp):
 
     name = "vertex.output"
     tensor = prop_def(Text)
+    traits = traits_def(OutputPort())
 
 
 @irdl_op_definition
@@ -100,6 +104,7 @@ class HostLoadOp(InboundOp):
 
     name = "vertex.host_load"
     stream = prop_def(Text)
+    traits = traits_def(InputStream())
 
 
 @irdl_op_definition
@@ -108,6 +113,7 @@ class HostStoreOp(OutboundOp):
 
     name = "vertex.host_store"
     stream = prop_def(Text)
+    traits = traits_def(Stores())
 
 
 @irdl_op_definition
@@ -141,6 +147,7 @@ class RemoteStoreOp(OutboundOp):
     value = operand_def(VariableType)  # again, as inherited operands would come last
     offset = opt_operand_def(VariableType)
     buffer = prop_def(Text)
+    traits = traits_def(Stores())
 
     def check(self) -> None:
         super().check()
@@ -242,6 +249,7 @@ class AssignOp(TransferOp):
     name = "vertex.assign"
     SPANS_IPUS: ClassVar[bool] = True  # each pair lies on one
     pairs = var_operand_def(VariableType)
+    traits = traits_def(Stores())
 
     @property
     def parameters(self) -> list[ParameterOp]:

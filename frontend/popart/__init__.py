@@ -68,7 +68,7 @@ from .types import (
 
 __version__ = versionString()
 
-__all__ = [
+__all__: list[str] = [
     "AdamMode",
     "AdaptiveMode",
     "AnchorReturnTypeId",

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.ir import OpResult, SSAValues
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.base import Codelet, Site
@@ -14,6 +13,7 @@ from ...dialects import tile
 from ...dialects.types import Spec, tensor_type
 from ...errors import ExecutionError, InvalidInputError
 from ...target.dtypes import Array
+from ...utils.xdsl_internals import set_result_types
 from ..trace import Tracer, active_trace, current_trace
 from ..values import as_tracer
 from .errors import TileTypeError
@@ -50,7 +50,7 @@ def add_op(
         except VerifyException:
             op.drop_all_references()
             raise
-    op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
+    set_result_types(op, types)
     return list(map(trace.wrap, trace.add(op).results))
 
 

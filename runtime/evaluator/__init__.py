@@ -14,6 +14,7 @@ from xdsl.traits import IsTerminator
 
 from ...dialects.onnx import CustomOp, GraphcoreOp, OnnxOp
 from ...target.dtypes import Array
+from ...utils.xdsl_internals import cached_on
 from . import (
     arithmetic,
     control,
@@ -55,8 +56,7 @@ def run_block(
 
     The block is prepared on its first run, and must not change after that.
     """
-    # On the block itself, as a weak table would keep alive the keys that its plans refer to.
-    plan: Plan = vars(block).get("_plan") or vars(block).setdefault("_plan", Plan(block))
+    plan = cached_on(block, "_plan", Plan)
     inputs: list[Any] = [as_tensor(value) if np.isscalar(value) else value for value in arguments]
     token = GENERATOR.set(random)
     try:

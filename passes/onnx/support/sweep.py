@@ -20,7 +20,8 @@ from ....dialects.types import is_static
 from ....errors import InvalidInputError
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
-from ...rewriting import blamed_on, replace_op, retype
+from ....utils.xdsl_internals import set_type
+from ...rewriting import blamed_on, replace_op
 from .constants import Constants
 from .custom_types import custom_result_types
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
@@ -112,7 +113,7 @@ class Sweep:
         for result, type in zip(op.results, types, strict=True):
             check_type(type)
             if type != UNKNOWN and not is_static(result.type):
-                retype(result, type)
+                set_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
 

@@ -14,9 +14,9 @@ import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import Attribute
 
-from ..dialects.dense import Blob, Dense, raw_bytes
 from ..errors import InvalidInputError
 from ..utils.files import writing
+from .dense import Blob, Dense, raw_bytes
 
 ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"
