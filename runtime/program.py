@@ -11,9 +11,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
-from ..dialects.host import InputOp, OutputOp, held_types
+from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
 from ..dialects.onnx.base import OnnxOp
+from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
 from ..errors import ExecutionError, InvalidInputError
@@ -55,8 +56,9 @@ class Program:
             if isinstance(op, InputOp) and op.tensor.data not in self.inputs
         }
         """The ONNX type of each input that only the host reads."""
-        outputs = (op for op in module.ops if isinstance(op, OutputOp | vertex.OutputOp))
-        self.output_names = [op.tensor.data for op in outputs]
+        self.output_names = [
+            OutputPort.name_of(op) for op in module.ops if op.has_trait(OutputPort)
+        ]
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,9 +13,6 @@ from ..target.dtypes import Array
 from .collectives import group_results
 from .mpi import Job
 from .state import Host, State
-
-REPLICA = ContextVar("replica", default=0)
-"""The one that this thread is running."""
 
 
 class _Arrival(NamedTuple):
@@ -71,7 +67,6 @@ class Meeting:
             self._barrier.abort()  # after Ctrl-C, the rest stop at their next meeting
 
     def _attend(self, work: Callable[[int], None], replica: int) -> None:
-        before = REPLICA.set(replica)
         try:
             work(replica)
             self._arrive(replica, _Arrival(None, None))
@@ -80,8 +75,6 @@ class Meeting:
         except BaseException as error:
             self._errors[replica] = error
             self._barrier.abort()
-        finally:
-            REPLICA.reset(before)
 
     def _arrive(self, replica: int, arrival: _Arrival) -> None:
         self._arrivals[replica] = arrival

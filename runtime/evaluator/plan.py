@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.module import node_of
-from ...errors import ExecutionError
+from ...errors import ExecutionError, UnsupportedError
 
 Scope: TypeAlias = Mapping[SSAValue, Any]
 Kernel: TypeAlias = Callable[[Sequence[Any], Scope], Sequence[Any]]
@@ -32,7 +32,7 @@ def preparer_of(op: Operation) -> Callable[[Any], Kernel] | None:
 
 def prepare(op: Operation) -> Kernel:
     if (preparer := preparer_of(op)) is None:
-        raise NotImplementedError(f"the host cannot run {op.name}")
+        raise UnsupportedError(f"the host cannot run {op.name}")
     return preparer(op)
 
 

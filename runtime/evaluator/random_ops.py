@@ -8,20 +8,25 @@ import numpy as np
 from ...dialects import onnx
 from ...dialects.onnx.types import dtype_of
 from ...target.dtypes import Array, DType
-from ..replicas import REPLICA
+from ...utils.xdsl_internals import cached_on
 from .standard import computes
 
 GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
-"""What the present run draws from. None: fresh entropy."""
+"""The generator of the current run of a program, or None for a block that runs by itself."""
 
 
 def _generator(op: onnx.OnnxOp) -> np.random.Generator:
-    """A node with a `seed` has its own sequence on each replica, which goes on between runs."""
-    if (seed := op.settings().get("seed")) is None:
-        return np.random.default_rng(GENERATOR.get())
-    replica, bits = REPLICA.get(), int(np.float64(seed).view(np.uint64))
-    sequence = np.random.SeedSequence(bits, spawn_key=(replica,) if replica else ())
-    return vars(op).setdefault(f"_generator_{replica}", np.random.default_rng(sequence))
+    """Returns the generator for one execution of `op`.
+
+    As on the tiles, a node's `seed` attribute is mixed into a draw from the program's state.
+    """
+    generator, seed = GENERATOR.get(), op.settings().get("seed")
+    if seed is None:
+        return np.random.default_rng(generator)
+    salt = int(np.float64(seed).view(np.uint64))
+    if generator is None:  # Outside a program there is no state to hold the sequence.
+        return cached_on(op, "_generator", lambda _: np.random.default_rng(salt))
+    return np.random.default_rng([salt, *generator.bit_generator.random_raw(2)])
 
 
 def _shape(op: onnx.OnnxOp, like: Array | None) -> tuple[int, ...]:

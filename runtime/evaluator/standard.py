@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from ...dialects import onnx
 from ...dialects.onnx import UNKNOWN, OnnxOp
 from ...dialects.onnx.types import dtype_of, tensor_of
+from ...errors import UnsupportedError
 from ...target.dtypes import kind, widen
 from .plan import Kernel, Plan, Scope, captured_by, positional, prepares
 from .values import coerce, unranked_type_of
@@ -153,7 +154,7 @@ def _by_function_body(op: OnnxOp) -> Kernel:
         block = Block(arg_types=types)
         results = expand_function(_retyped(op, [*op.operands, *captured], block), block)
         if results is None:
-            raise NotImplementedError(f"the host has no implementation of {op.OP_TYPE}")
+            raise UnsupportedError(f"the host has no implementation of {op.OP_TYPE}")
         block.add_op(onnx.YieldOp.make(results))
         return Plan(block)
 

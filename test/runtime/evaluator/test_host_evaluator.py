@@ -3,16 +3,19 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from xdsl.ir import Block
 
 from ipuc.cli.main import main
-from ipuc.dialects.onnx import OptionalType, SequenceType
+from ipuc.dialects.onnx import OptionalType, SequenceType, YieldOp
 from ipuc.dialects.types import tensor_type
+from ipuc.dialects.vertex import BarrierOp
 from ipuc.driver.inputs import conform_host
-from ipuc.errors import ExecutionError, InvalidInputError
+from ipuc.errors import ExecutionError, InvalidInputError, UnsupportedError
+from ipuc.runtime.evaluator import can_evaluate, run_block
 from ipuc.runtime.evaluator.functions import register_op
 from ipuc.runtime.evaluator.python import format_value
 
-from support.host import node_model, run_on_host
+from support.host import as_block, node_model, run_on_host
 
 X = np.arange(6.0).reshape(2, 3)
 
@@ -76,3 +79,21 @@ def test_the_command_runs_host_values(op, x, tmp_path):
     assert "agrees with" in result.stdout
     assert result.stderr.count("warning:") <= 1
     assert dict(np.load(output))
+
+
+def test_an_op_that_the_host_lacks_names_its_node():
+    block = as_block(node_model("Sin", [X])[0])
+    lacking = Block(
+        [barrier := BarrierOp.create(location=block.first_op.location), YieldOp.make([])]
+    )
+    assert not can_evaluate(barrier)
+    with pytest.raises(ExecutionError, match=r"the_node.*cannot run vertex\.barrier") as caught:
+        run_block(lacking, [])
+    assert isinstance(caught.value.__cause__, UnsupportedError)
+
+
+def test_a_seeded_op_is_repeatable_outside_a_program():
+    model, _ = node_model("RandomUniform", [], shape=[4], seed=1.0)
+    first, again = ([run_block(b, [])[0] for _ in range(2)] for b in map(as_block, [model] * 2))
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(*first)
