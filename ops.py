@@ -1,7 +1,4 @@
 """The ops of traced functions and eager tensors. Those with numpy's names have its meaning."""
 
-from .frontend import ops as _ops
 from .frontend.ops import *  # noqa: F403
-
-__all__: list[str] = []
-__all__ += _ops.__all__
+from .frontend.ops import __all__ as __all__

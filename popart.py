@@ -1,7 +1,5 @@
 """PopART's Python API over `ipuc.compile`: `from ipuc import popart` runs a PopART script."""
 
-from .frontend import popart as _popart
 from .frontend.popart import *  # noqa: F403
-
-__all__: list[str] = []
-__all__ += _popart.__all__
+from .frontend.popart import __all__ as __all__
+from .frontend.popart import __version__ as __version__

@@ -1,20 +1,21 @@
 """Python's operators and numpy's methods, for any class of tensor that `ops` accepts."""
 
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 _Method: TypeAlias = Callable[..., Any]
 
+_OPS: dict[str, Callable[..., Any]] = {}
 
-def _call(name: str, *args: Any, **kwargs: Any) -> Any:
-    # The ops return tensors that have these methods, so they cannot be imported above.
-    return getattr(import_module(".ops", __package__), name)(*args, **kwargs)
+
+def bind_operators(ops: Mapping[str, Any]) -> None:
+    """Supplies, by name, the functions of `ipuc.ops` that the methods of `Operators` call."""
+    _OPS.update(ops)
 
 
 def _method(name: str) -> _Method:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _call(name, self, *args, **kwargs)
+        return _OPS[name](self, *args, **kwargs)
 
     return method
 
@@ -23,7 +24,7 @@ def _binary(name: str, reflected: bool = False) -> _Method:
     def method(self: Any, other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return _call(name, other, self) if reflected else _call(name, self, other)
+        return _OPS[name](other, self) if reflected else _OPS[name](self, other)
 
     return method
 
@@ -79,13 +80,13 @@ class Operators:
 
     @property
     def T(self) -> Any:
-        return _call("transpose", self)
+        return _OPS["transpose"](self)
 
     def reshape(self, *shape: Any) -> Any:
-        return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return _OPS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
-        return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+        return _OPS["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self) -> Any:
-        return _call("reshape", self, -1)
+        return _OPS["reshape"](self, -1)

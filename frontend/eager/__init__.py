@@ -1,6 +1,5 @@
 """Ops that run one at a time, on devices that follow the rules of TensorFlow's eager context."""
 
-from .. import ops as _ops
 from .config import (
     ASYNC,
     DEVICE_PLACEMENT_EXPLICIT,
@@ -34,7 +33,6 @@ from .current import (
     set_soft_device_placement,
 )
 from .devices import DeviceSpec, LogicalDevice
-from .dispatch import run_op as _run_op
 from .errors import InvalidArgumentError, PlacementWarning
 from .random import random_normal, random_uniform
 from .state import Context
@@ -79,5 +77,3 @@ __all__ = [
     "set_global_seed",
     "set_soft_device_placement",
 ]
-
-_ops.set_eager_handler(_run_op)

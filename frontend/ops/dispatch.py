@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, ParamSpec, TypeAlias
 
 from ..trace import Tracer, active_trace, current_trace
@@ -29,18 +28,16 @@ def operation(function: Callable[_P, Any]) -> Callable[_P, Any]:
         for argument in args:
             if isinstance(argument, Tracer):
                 argument.check_alive()
-        if _handler is None:
-            import_module("..eager", __package__)
         assert _handler is not None
         return _handler(function.__name__, function, args, kwargs)
 
     return dispatch
 
 
-def named(name: str, function: Callable[_P, Any]) -> Callable[_P, Any]:
-    """An op that is one row of a table."""
+def named_operation(name: str, doc: str, function: Callable[_P, Any]) -> Callable[_P, Any]:
+    """Returns `operation(function)` with this name and docstring, for an op made from a table."""
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = function.__doc__ or f"`{name}`, with its usual meaning."
+    function.__doc__ = doc
     return operation(function)
 
 

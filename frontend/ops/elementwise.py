@@ -1,14 +1,26 @@
 """Arithmetic, comparisons and logic, with numpy's meaning and broadcasting."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from ...target.dtypes import BOOL, kind
 from ..trace import Tracer
 from ..values import INT32, as_dtype, as_float, as_tracer, convert, is_weak, unify
-from .dispatch import apply, named, operation
+from .dispatch import apply, named_operation, operation
 
 _Rule: TypeAlias = Callable[..., Tracer]
+
+
+class UnaryFunction(Protocol):
+    """The signature of an elementwise op with one operand."""
+
+    def __call__(self, x: Any) -> Any: ...
+
+
+class BinaryFunction(Protocol):
+    """The signature of an elementwise op with two operands."""
+
+    def __call__(self, x: Any, y: Any) -> Any: ...
 
 
 def _typed(op_type: str, for_bools: str | None = None, **properties: Any) -> _Rule:
@@ -39,18 +51,19 @@ def _traced(name: str, rule: _Rule, *operands: Any) -> Tracer:
     return Tracer(result.value, result.body, all(map(is_weak, operands)))
 
 
-def _unary(name: str, rule: Callable[[Tracer], Tracer]) -> Callable[[Any], Any]:
+def _unary(name: str, rule: Callable[[Tracer], Tracer]) -> UnaryFunction:
     def function(x: Any) -> Tracer:
         return _traced(name, rule, x)
 
-    return named(name, function)
+    return named_operation(name, f"Returns `{name}` of each element of `x`.", function)
 
 
-def _binary(name: str, rule: Callable[[Tracer, Tracer], Tracer]) -> Callable[[Any, Any], Any]:
+def _binary(name: str, rule: Callable[[Tracer, Tracer], Tracer]) -> BinaryFunction:
     def function(x: Any, y: Any) -> Tracer:
         return _traced(name, rule, x, y)
 
-    return named(name, function)
+    doc = f"Returns `{name}` of each pair of elements of `x` and `y`, which broadcast."
+    return named_operation(name, doc, function)
 
 
 def _truncated_remainder(x: Tracer, y: Tracer) -> tuple[Tracer, Tracer]:

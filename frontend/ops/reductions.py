@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from ...errors import InvalidInputError
 from ...target.dtypes import BOOL, kind
 from ..trace import Tracer
 from ..values import INT32, as_float, as_tracer, convert, integers, unify
-from .dispatch import apply, named, operation
+from .dispatch import apply, named_operation, operation
 from .elementwise import sqrt, square
 from .shapes import Ints, axes_of, reshape
+
+
+class Reduction(Protocol):
+    """The signature of an op that reduces any number of axes, such as `sum`."""
+
+    def __call__(self, x: Any, axis: Ints | None = None, keepdims: bool = False) -> Any: ...
+
+
+class IndexReduction(Protocol):
+    """The signature of `argmax` and `argmin`."""
+
+    def __call__(self, x: Any, axis: int | None = None, keepdims: bool = False) -> Any: ...
 
 
 def _widen(x: Tracer) -> Tracer:
@@ -20,7 +32,7 @@ def _widen(x: Tracer) -> Tracer:
 
 def _reduction(
     name: str, op_type: str, prepare: Callable[[Tracer], Tracer], selects: bool = False
-) -> Callable[..., Any]:
+) -> Reduction:
     def function(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
         x = as_tracer(x)
         result = prepare(x)
@@ -28,17 +40,19 @@ def _reduction(
             result = apply(op_type, result, integers(axes), keepdims=int(keepdims))
         return convert(result, x.dtype) if selects else result
 
-    return named(name, function)
+    doc = f"Returns the `{name}` of `x` along `axis`, or along all axes."
+    return named_operation(name, doc, function)
 
 
-def _search(name: str, op_type: str) -> Callable[..., Any]:
+def _search(name: str, op_type: str) -> IndexReduction:
     def function(x: Any, axis: int | None = None, keepdims: bool = False) -> Tracer:
         x = _widen(as_tracer(x))
         if axis is not None:
             return apply(op_type, x, axis=axes_of(name, axis, x.ndim)[0], keepdims=int(keepdims))
         return reshape(apply(op_type, reshape(x, -1)), (1,) * x.ndim if keepdims else ())
 
-    return named(name, function)
+    doc = f"Returns the `{name}` of `x` along `axis`, or of the flattened `x`."
+    return named_operation(name, doc, function)
 
 
 sum = _reduction("sum", "ReduceSum", _widen)

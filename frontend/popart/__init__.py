@@ -1,7 +1,9 @@
 """PopART's Python API over `ipuc.compile`: `from ipuc import popart` runs a PopART script."""
 
-from . import session_api
+from . import prefixes
 from .builder import Builder
+from .dataflow import AnchorReturnType, DataFlow
+from .devices import DeviceInfo, DeviceManager
 from .enums import (
     AdamMode,
     AdaptiveMode,
@@ -55,8 +57,12 @@ from .library import (
     versionString,
 )
 from .opsets import defaultAiGraphcoreOpset, defaultAiOnnxOpset
-from .prefixes import PREFIX_FUNCTIONS
-from .session_api import *  # noqa: F403
+from .optimizers import SGD, Adam, ClipNormSettings, ConstSGD, Optimizer, OptimizerValue
+from .options import SessionOptions
+from .patterns import Patterns
+from .prefixes import *  # noqa: F403
+from .session import InferenceSession, InputShapeInfo, Session, TrainingSession
+from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .types import (
     CommGroup,
     DebugContext,
@@ -68,26 +74,42 @@ from .types import (
 
 __version__ = versionString()
 
-__all__: list[str] = [
+__all__ = [
+    "SGD",
+    "Adam",
     "AdamMode",
     "AdaptiveMode",
+    "AnchorReturnType",
     "AnchorReturnTypeId",
     "Builder",
+    "ClipNormSettings",
     "CollectiveOperator",
     "CommGroup",
     "CommGroupType",
+    "ConstSGD",
+    "DataFlow",
     "DataType",
     "DebugContext",
     "DeviceConnectionType",
+    "DeviceInfo",
+    "DeviceManager",
     "DeviceSelectionCriterion",
     "DeviceType",
     "ExchangeStrategy",
+    "InferenceSession",
     "InitType",
     "InputSettings",
+    "InputShapeInfo",
     "IrSerializationFormat",
     "OperatorIdentifier",
+    "Optimizer",
+    "OptimizerValue",
     "OutOfMemoryException",
+    "Patterns",
     "PatternsLevel",
+    "PyStepIO",
+    "PyStepIOCallback",
+    "PyWeightsIO",
     "RecomputationType",
     "RecomputeType",
     "ReductionType",
@@ -95,6 +117,8 @@ __all__: list[str] = [
     "ReplicatedTensorSharding",
     "SGDAccumulatorAndMomentum",
     "ScatterReduction",
+    "Session",
+    "SessionOptions",
     "SubgraphCopyingStrategy",
     "SyncPattern",
     "SyntheticDataMode",
@@ -103,6 +127,7 @@ __all__: list[str] = [
     "TensorRemapType",
     "TensorStorage",
     "TileSet",
+    "TrainingSession",
     "VariableRetrievalMode",
     "VariableSettings",
     "VirtualGraphMode",
@@ -125,7 +150,4 @@ __all__: list[str] = [
     "poplibs_exception",
     "versionString",
 ]
-__all__ += session_api.__all__
-
-globals().update(PREFIX_FUNCTIONS)
-__all__ += list(PREFIX_FUNCTIONS)  # pyright: ignore[reportUnsupportedDunderAll]
+__all__ += prefixes.__all__

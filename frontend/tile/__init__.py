@@ -1,16 +1,26 @@
 """Tile programming, under TessellateIPU's names: place data on tiles, and map vertices over it."""
 
-from typing import TYPE_CHECKING, Any
-
-from . import conv_attributes, creation, custom, dot, elementwise, indexing, reductions
+from . import catalogue
 from .array import TileShardedArray
+from .catalogue import *  # noqa: F403
+from .conv_attributes import (
+    IpuConvPartial1x1Args,
+    IpuConvPartial1x1StaticArgs,
+    ipuGetTransformedOutStride,
+    ipuReverseTransformedOutStride,
+    make_conv_partial1x1_attributes,
+)
 from .creation import (
+    copy_p,
+    iota_p,
     tile_copy,
     tile_fill,
     tile_random_normal,
     tile_random_uniform,
     tile_sharded_identity,
 )
+from .custom import create_ipu_tile_primitive, declare_ipu_tile_primitive
+from .dot import IpuConvVertexType, Precision, dot_general_p
 from .elementwise import RoundingMethod
 from .indexing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from .mapping import fori_loop, tile_map
@@ -29,13 +39,25 @@ from .primitive import Primitive
 __all__ = [
     "GatherDimensionNumbers",
     "GatherScatterMode",
+    "IpuConvPartial1x1Args",
+    "IpuConvPartial1x1StaticArgs",
+    "IpuConvVertexType",
+    "Precision",
     "Primitive",
     "RoundingMethod",
     "ScatterDimensionNumbers",
     "TileShardedArray",
+    "copy_p",
+    "create_ipu_tile_primitive",
+    "declare_ipu_tile_primitive",
+    "dot_general_p",
     "fori_loop",
+    "iota_p",
+    "ipuGetTransformedOutStride",
+    "ipuReverseTransformedOutStride",
     "ipu_cycle_count",
     "ipu_cycle_count_overhead",
+    "make_conv_partial1x1_attributes",
     "tile_constant_replicated",
     "tile_constant_sharded",
     "tile_copy",
@@ -49,14 +71,4 @@ __all__ = [
     "tile_random_uniform",
     "tile_sharded_identity",
 ]
-
-_TABLED: dict[str, Any] = {
-    f"{primitive.name}_p": primitive
-    for family in (creation, elementwise, indexing, reductions)
-    for primitive in family.PRIMITIVES
-} | {name: getattr(part, name) for part in (conv_attributes, custom, dot) for name in part.__all__}
-globals().update(_TABLED, __all__=[*__all__, *_TABLED])
-
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+__all__ += catalogue.__all__

@@ -13,14 +13,6 @@ from ...errors import InvalidInputError
 from ...target.dtypes import DType
 from .dot_vertices import amp_vertex
 
-__all__ = [
-    "IpuConvPartial1x1Args",
-    "IpuConvPartial1x1StaticArgs",
-    "ipuGetTransformedOutStride",
-    "ipuReverseTransformedOutStride",
-    "make_conv_partial1x1_attributes",
-]
-
 
 class IpuVertexAttribute(NamedTuple):
     name: str

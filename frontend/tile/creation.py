@@ -74,8 +74,9 @@ def _random(
     return [cast(tiles, x, dtype)]
 
 
-_COPY, _RANDOM = Primitive("copy", _copy), Primitive("random", _random)
-PRIMITIVES = (Primitive("iota", _iota), _COPY)
+iota_p = Primitive("iota", _iota)
+copy_p = Primitive("copy", _copy)
+_RANDOM = Primitive("random", _random)
 
 
 def tile_fill(
@@ -89,7 +90,7 @@ def tile_fill(
 
 def tile_copy(x: TileShardedArray) -> TileShardedArray:
     """A copy of each shard, on its own tile."""
-    return tile_map(_COPY, x)
+    return tile_map(copy_p, x)
 
 
 def tile_sharded_identity(dtype: Any, tiles: Sequence[int]) -> TileShardedArray:

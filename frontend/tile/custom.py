@@ -18,8 +18,6 @@ from .errors import TileIndexError, TileKeyError, TileTypeError, demand
 from .placing import tile_constant_replicated
 from .primitive import Primitive, Tiles, check_call, run_codelet, targets_tiles
 
-__all__ = ["create_ipu_tile_primitive", "declare_ipu_tile_primitive"]
-
 
 class _Description(NamedTuple):
     """What the user says of a vertex, for some types of input. Nothing in it is checked yet."""

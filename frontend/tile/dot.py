@@ -17,8 +17,6 @@ from . import dot_vertices
 from .errors import demand
 from .primitive import Primitive, run_codelet
 
-__all__ = ["IpuConvVertexType", "Precision", "dot_general_p"]
-
 
 class IpuConvVertexType(IntEnum):
     """Automatic is always ConvPartial1x1, so that a slow vertex is never chosen unseen."""

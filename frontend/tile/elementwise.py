@@ -62,14 +62,14 @@ def _bit_cast(tiles: Tiles, x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else run_codelet(BitCast(x.dtype, dtype), tiles, [x])[0]
 
 
-def _shift_right(signedness: str, tiles: Tiles, x: Any, y: Any, inplace: int | None) -> Any:
+def shift_right(signedness: str, tiles: Tiles, x: Any, y: Any, inplace: int | None) -> Any:
     if kind(x.dtype) not in "iu" or x.dtype != y.dtype:
         raise TileTypeError(f"a shift needs integers of one type, not {x.dtype} and {y.dtype}")
     operands = (_bit_cast(tiles, v, f"{signedness}{x.dtype.itemsize}") for v in (x, y))
     return _bit_cast(tiles, apply("shift_right", tiles, *operands, inplace=inplace), x.dtype)
 
 
-def _round(
+def round_to_nearest(
     tiles: Tiles, x: Any, inplace: int | None, rounding_method: int = RoundingMethod.AWAY_FROM_ZERO
 ) -> Any:
     demand(rounding_method in (0, 1), f"there is no rounding method {rounding_method!r}")
@@ -83,37 +83,37 @@ def _round(
     return apply("where", tiles, is_tie, away, even, inplace=1)
 
 
-def _is_finite(tiles: Tiles, x: Any, inplace: int | None) -> Any:
+def is_finite(tiles: Tiles, x: Any, inplace: int | None) -> Any:
     # x - x is NaN just where x is NaN or infinite.
     return apply("not", tiles, apply("is_nan", tiles, apply("sub", tiles, x, x)), inplace=0)
 
 
-def _integer_pow(tiles: Tiles, x: Any, inplace: int | None, y: int) -> Any:
+def integer_pow(tiles: Tiles, x: Any, inplace: int | None, y: int) -> Any:
     if y not in (-1, 2):
         raise InvalidInputError(f"integer_pow has vertices for the powers -1 and 2, not for {y}")
     return apply("square" if y == 2 else "reciprocal", tiles, x, inplace=inplace)
 
 
-def _clamp(tiles: Tiles, low: Any, x: Any, high: Any, inplace: int | None) -> Any:
+def clamp(tiles: Tiles, low: Any, x: Any, high: Any, inplace: int | None) -> Any:
     return apply("clip", tiles, x, low, high, inplace=inplace)
 
 
-def _scaled(function: str, tiles: Tiles, x: Any, y: Any, scale: Any, inplace: int | None) -> Any:
+def scaled(function: str, tiles: Tiles, x: Any, y: Any, scale: Any, inplace: int | None) -> Any:
     """`x ± scale * y`, which overwrites x where it can."""
     return apply(function, tiles, x, apply("mul", tiles, y, scale), inplace=0)
 
 
-def _convert(
+def convert(
     tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any, weak_type: bool = False
 ) -> Any:
     return cast(tiles, x, new_dtype)
 
 
-def _reinterpret(tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any) -> Any:
+def reinterpret(tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any) -> Any:
     return _bit_cast(tiles, x, new_dtype)
 
 
-def _select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
+def select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
     """Case i where the first operand is i. False picks the first of two cases."""
     demand(len(operands) > 1, "select_n needs a selector and at least one case")
     which, chosen, *cases = operands
@@ -126,7 +126,9 @@ def _select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
     return [chosen]
 
 
-def _primitive(name: str, arity: int, body: Callable[..., Any], inplace: int | None) -> Primitive:
+def elementwise_primitive(
+    name: str, arity: int, body: Callable[..., Any], inplace: int | None = None
+) -> Primitive:
     def lower(tiles: Tiles, operands: Sequence[Any], **attributes: Any) -> list[Any]:
         arguments = tiles, *counted(name, operands, arity)
         check_call(name, body, *arguments, inplace=inplace, **attributes)
@@ -135,41 +137,15 @@ def _primitive(name: str, arity: int, body: Callable[..., Any], inplace: int | N
     return Primitive(name, lower)
 
 
-_SAME_NAME = (
-    *("abs", "neg", "sign", "square", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh"),
-    *("erf", "floor", "ceil", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"),
-    *("asinh", "acosh", "atanh", "not", "add", "sub", "mul", "div", "pow", "max", "min"),
-    *("atan2", "and", "or", "xor", "shift_left"),
-)
-_FUNCTIONS = {name: name for name in _SAME_NAME} | {
-    "logistic": "sigmoid",
-    "rem": "fmod",
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
-_ROWS: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (FUNCTIONS[f].arity, partial(apply, f)) for name, f in _FUNCTIONS.items()},
-    "shift_right_logical": (2, partial(_shift_right, "u")),
-    "shift_right_arithmetic": (2, partial(_shift_right, "i")),
-    "round": (1, _round),
-    "integer_pow": (1, _integer_pow),
-    "clamp": (3, _clamp),
-}
-_WITHOUT_INPLACE_FORM: dict[str, tuple[int, Callable[..., Any]]] = {
-    "is_finite": (1, _is_finite),
-    "scaled_add": (3, partial(_scaled, "add")),
-    "scaled_sub": (3, partial(_scaled, "sub")),
-    "convert_element_type": (1, _convert),
-    "bitcast_convert_type": (1, _reinterpret),
-}
+def both_forms(name: str, arity: int, body: Callable[..., Any]) -> tuple[Primitive, Primitive]:
+    """Returns the primitive `name`, and its form that may overwrite the first operand."""
+    return (
+        elementwise_primitive(name, arity, body),
+        elementwise_primitive(f"{name}_inplace", arity, body, inplace=0),
+    )
 
-PRIMITIVES = (
-    *(_primitive(name, *row, None) for name, row in (_ROWS | _WITHOUT_INPLACE_FORM).items()),
-    # The result takes the operand's address only if nothing reads the operand afterwards.
-    *(_primitive(f"{name}_inplace", *row, 0) for name, row in _ROWS.items()),
-    Primitive("select_n", _select_n),
-)
+
+def function_forms(name: str, function: str | None = None) -> tuple[Primitive, Primitive]:
+    """Returns `both_forms` of an entry of `FUNCTIONS`, by default the one called `name`."""
+    function = function or name
+    return both_forms(name, FUNCTIONS[function].arity, partial(apply, function))

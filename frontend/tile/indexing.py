@@ -71,7 +71,7 @@ def _as_table(x: Any) -> Any:
     return x.reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
 
 
-def _gather(
+def gather(
     tiles: Tiles,
     operands: Sequence[Any],
     dimension_numbers: GatherDimensionNumbers,
@@ -94,6 +94,7 @@ def _gather(
 
 def _scatter(
     name: str,
+    updater: Updater,
     tiles: Tiles,
     operands: Sequence[Any],
     dimension_numbers: ScatterDimensionNumbers,
@@ -112,19 +113,11 @@ def _scatter(
         f"{name}: the updates must be {table.dtype} of shape {shape}, "
         f"not {updates.dtype} of shape {updates.shape[1:]}",
     )
-    codelet = MultiUpdate(_UPDATERS[name], table.dtype)
+    codelet = MultiUpdate(updater, table.dtype)
     (updated,) = run_codelet(codelet, tiles, [_as_table(table), positions, _as_table(updates)], 0)
     return [updated.reshape(table.shape)]
 
 
-_UPDATERS: dict[str, Updater] = {
-    "scatter": "replace",
-    "scatter_add": "add",
-    "scatter_mul": "mul",
-    "scatter_max": "max",
-    "scatter_min": "min",
-}
-PRIMITIVES = (
-    Primitive("gather", _gather),
-    *(Primitive(name, partial(_scatter, name)) for name in _UPDATERS),
-)
+def scatter_primitive(name: str, updater: Updater) -> Primitive:
+    """Returns a primitive that combines updates into the indexed rows with `updater`."""
+    return Primitive(name, partial(_scatter, name, updater))

@@ -12,19 +12,16 @@ from .elementwise import counted
 from .errors import TileNotImplementedError, TileTypeError
 from .primitive import Primitive, Tiles, run_codelet
 
-_ROWS: dict[str, tuple[Combiner, str]] = {
-    "reduce_sum": ("add", "fiu"),
-    "reduce_prod": ("mul", "fiu"),
-    "reduce_max": ("max", "fiub"),
-    "reduce_min": ("min", "fiub"),
-    "reduce_and": ("min", "b"),
-    "reduce_or": ("max", "b"),
-}
-"""The combiner, and the kinds of element that it takes."""
 
-
-def _reduce(name: str, tiles: Tiles, operands: Sequence[Any], axes: Sequence[int]) -> list[Any]:
-    (x,), (combiner, kinds) = counted(name, operands, 1), _ROWS[name]
+def _reduce(
+    name: str,
+    combiner: Combiner,
+    kinds: str,
+    tiles: Tiles,
+    operands: Sequence[Any],
+    axes: Sequence[int],
+) -> list[Any]:
+    (x,) = counted(name, operands, 1)
     if kind(x.dtype) not in kinds:
         raise TileTypeError(f"{name} cannot take {x.dtype}")
     rank, axes = x.ndim - 1, as_integers("the axes", axes)
@@ -37,4 +34,6 @@ def _reduce(name: str, tiles: Tiles, operands: Sequence[Any], axes: Sequence[int
     return [reduced.reshape(x.shape[: x.ndim - len(axes)])]
 
 
-PRIMITIVES = tuple(Primitive(name, partial(_reduce, name)) for name in _ROWS)
+def reduction_primitive(name: str, combiner: Combiner, kinds: str) -> Primitive:
+    """Returns a primitive that reduces with `combiner`. It takes elements of the dtype `kinds`."""
+    return Primitive(name, partial(_reduce, name, combiner, kinds))
