@@ -10,6 +10,7 @@ from .errors import (
     InvalidInputError,
     OutOfMemoryError,
     UnsupportedError,
+    UnsupportedOnTilesError,
 )
 from .utils import lazy as _lazy
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from . import backend, dialects, eager, lowering, ops, passes, popart, tile
     from .driver.compiler import compile
     from .driver.executable import Executable
-    from .driver.ipux.load import load
+    from .driver.loading import load
     from .driver.pipeline import Pipeline, pipeline
     from .frontend.jit import jit
     from .frontend.scopes import (
@@ -44,6 +45,7 @@ __all__ = [
     "Pipeline",
     "Target",
     "UnsupportedError",
+    "UnsupportedOnTilesError",
     "backend",
     "compile",
     "dialects",
@@ -67,7 +69,7 @@ _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart
 _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
     ".driver.compiler:compile",
     ".driver.executable:Executable",
-    ".driver.ipux.load:load",
+    ".driver.loading:load",
     ".driver.pipeline:Pipeline",
     ".driver.pipeline:pipeline",
     ".frontend.jit:jit",
@@ -86,8 +88,10 @@ _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
 _end_job_on_exception()
 
 
-def __getattr__(name: str) -> Any:
-    return _lazy.lazy_attribute(__name__, _ATTRIBUTES, name)
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        return _lazy.lazy_attribute(__name__, _ATTRIBUTES, name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The flags that stand for the options of a compilation."""
+"""The command-line flags for the options of a compilation, made from their declarations."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import click
 
-from ..driver.options import DECLARATIONS, Declaration, Options
+from ..driver.option_kinds import Kind
+from ..driver.options import DECLARATIONS
 from ..errors import Error, InvalidInputError
 from .command import note
 
@@ -30,37 +31,36 @@ load_flag = click.option(
 
 def compile_flags(command: _Command) -> _Command:
     """Gives a command a parameter for each option, which is None where the flag is absent."""
-    defaults = Options()
     command = _pipeline_flags(command)
-    for name, declaration in reversed(DECLARATIONS.items()):
-        if declaration.flag is None:
+    for name, option in reversed(DECLARATIONS.items()):
+        if option.flag is None:
             continue
-        default = getattr(defaults, name)
-        is_switch = isinstance(default, bool)
+        default = option.default
+        is_switch = option.kind.metavar is None
         shown = f" Default: {default}." if default and not is_switch else ""
         command = click.option(
-            declaration.flag,
+            option.flag,
             name,
             default=None,
-            multiple=declaration.repeats is not None,
-            metavar=declaration.metavar,
-            help=declaration.help + shown,
-            callback=None if is_switch else partial(_read, declaration),
+            multiple=option.kind.repeats is not None,
+            metavar=option.kind.metavar,
+            help=option.help + shown,
+            callback=None if is_switch else partial(_read_flag, option.kind),
         )(command)
     return command
 
 
 def _pipeline_flags(command: _Command) -> _Command:
-    """Several flags make up the one option `pipeline`."""
+    """Gives a command the flags that edit the pipeline, as the one parameter `pipeline`."""
 
     @wraps(command)
-    def folded(load: Sequence[Path], without: Sequence[str], **others: Any) -> Any:
+    def with_pipeline(load: Sequence[Path], without: Sequence[str], **others: Any) -> Any:
         edits = [(edit, text) for edit in _EDITS for text in others.pop(edit)]
         edited = _edit_pipeline(load, edits, without) if load or edits or without else None
         return command(**others, pipeline=edited)
 
     flagged = click.option("--without", multiple=True, metavar="NAME", help="Leave out a pass.")(
-        folded
+        with_pipeline
     )
     for edit, help in reversed(_EDITS.items()):
         flag = "--" + edit.replace("_", "-")
@@ -71,6 +71,7 @@ def _pipeline_flags(command: _Command) -> _Command:
 def _edit_pipeline(
     files: Sequence[Path], edits: Sequence[tuple[str, str]], without: Sequence[str]
 ) -> object:
+    """The standard pipeline after the edits, which may use the passes that `files` define."""
     from ..driver.pass_files import load_passes
     from ..driver.pipeline import pipeline
     from ..driver.registry import parse_passes
@@ -91,31 +92,33 @@ def _edit_pipeline(
     return edited
 
 
-def _read(declaration: Declaration, _: click.Context, __: click.Parameter, given: Any) -> Any:
+def _read_flag(kind: Kind[Any], _: click.Context, __: click.Parameter, given: Any) -> Any:
+    """The checked value of a flag. It is click's callback, so a bad value is a usage error."""
     if given is None:
         return None
     try:
-        value = _parse(declaration, given)
+        value = _parse_flag(kind, given)
     except ValueError:
-        shown = " ".join(given) if declaration.repeats else given
-        raise click.BadParameter(f"expected {declaration.metavar}, not {shown!r}") from None
+        shown = " ".join(given) if kind.repeats else given
+        raise click.BadParameter(f"expected {kind.metavar}, not {shown!r}") from None
     try:
-        return declaration.check(value)
+        return kind.check(value)
     except Error:
-        return value  # A file that is wrong is no wrong usage: the command will refuse it.
+        return value  # A bad file is not a usage error: the command reports it, with status 1.
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
 
-def _parse(declaration: Declaration, given: Any) -> Any:
-    if declaration.repeats is None:
-        return declaration.parse(given)
-    if declaration.repeats == "list":
-        return [declaration.parse(text) for text in given]
+def _parse_flag(kind: Kind[Any], given: Any) -> Any:
+    """The value that a flag's text stands for, or the list or dict for a repeated flag."""
+    if kind.repeats is None:
+        return kind.parse(given)
+    if kind.repeats == "list":
+        return [kind.parse(text) for text in given]
     values: dict[str, Any] = {}
     for text in given:
         name, text = text.rsplit("=", 1)  # A name may hold "=", and a value does not.
-        value = declaration.parse(text)
+        value = kind.parse(text)
         if values.setdefault(name, value) != value:
             raise click.BadParameter(f"{name!r} is given two values")
     return values

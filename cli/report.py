@@ -71,7 +71,7 @@ def show_against(
     other_model, changes = _parse_other(other)
     merged = dict(flags) if other_model is None else _applicable(flags, other_model)
     for name, value in changes.items():
-        adds = DECLARATIONS[name].repeats == "mapping"
+        adds = DECLARATIONS[name].kind.repeats == "mapping"
         merged[name] = {**(merged.get(name) or {}), **value} if adds else value
     options, other_options = Options.of(flags), Options.of(merged)
     first = _report(model, model.name, options, watch)

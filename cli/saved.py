@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from ..driver.executable import Executable
 from ..driver.inputs import check_names
-from ..driver.ipux.load import load
+from ..driver.loading import load
 from ..errors import InvalidInputError
 from ..report import text
 from .input_files import read_inputs

@@ -1,1 +1,1 @@
-"""Options, the pipeline and the executable."""
+"""The driver: takes a model and options through the pipeline, and returns an executable."""

@@ -1,4 +1,4 @@
-"""A compiled program."""
+"""`Executable`: a compiled program, with its state between runs."""
 
 import copy
 import os
@@ -21,7 +21,7 @@ from ..target.dtypes import Array
 from ..utils.files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
-from .options import check_seed
+from .option_kinds import SEED
 from .pipeline import PHASE_NAMES
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Executable:
         if model is not None and self._program.parameters:
             from ..onnx_io.weights import whole_model  # IR input need not import onnx
 
-            self._model = whole_model(model)  # the caller's may change while this one trains
+            self._model = whole_model(model)  # a copy, as the caller may change the original
 
     @property
     def replicas(self) -> int:
@@ -57,12 +57,12 @@ class Executable:
 
     @property
     def local_replicas(self) -> range:
-        """The replicas whose slices this process gives and gets: all, unless `mpiexec` began it."""
+        """The replicas that this process runs: all of them, unless `mpiexec` started it."""
         return self._program.local_replicas
 
     @property
     def replica_axis(self) -> tuple[int, ...]:
-        """What replicas put before the shape of each input, output and stream: `()` or `(n,)`."""
+        """The leading axis of each input, output and stream: `(n,)` with replicas, else `()`."""
         return (len(self.local_replicas),) if self.replicas > 1 else ()
 
     def _with_replica_axis(self, specs: Mapping[str, Spec]) -> dict[str, Spec]:
@@ -113,43 +113,43 @@ class Executable:
         check_names(given, [*self.inputs, *self.streams, *for_host])
         for_tiles = {name: value for name, value in given.items() if name not in for_host}
         values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams, self.replica_axis)
-        for name, held in for_host.items():
-            values[name] = conform_host(name, given[name], held, self.replica_axis)
+        for name, type_ in for_host.items():
+            values[name] = conform_host(name, given[name], type_, self.replica_axis)
         return self._program.run(values, checked, check_overflow)
 
     def weights(self) -> dict[str, Array]:
-        """The present value of each of the model's parameters, as arrays that the caller owns."""
-        held = self._program.weights().items()
-        return {name: value for name, value in held if not name.startswith(STATE_PREFIX)}
+        """The current value of each of the model's parameters, as arrays that the caller owns."""
+        parameters = self._program.weights().items()
+        return {name: value for name, value in parameters if not name.startswith(STATE_PREFIX)}
 
     def optimizer_state(self) -> dict[str, Array]:
-        """The optimizer's numbers and state. `set_weights` takes them back."""
-        held = self._program.weights().items()
-        return {name: value for name, value in held if name.startswith(STATE_PREFIX)}
+        """The optimizer's hyperparameters and state, which `set_weights` can restore."""
+        parameters = self._program.weights().items()
+        return {name: value for name, value in parameters if name.startswith(STATE_PREFIX)}
 
     @property
     def unreached_gradients(self) -> set[str]:
-        """Those of `gradients` that are zeros because the loss does not depend on them."""
+        """The names in `gradients` that the loss does not depend on. Their gradients are zeros."""
         return recorded_names(self._module, UNREACHED)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
-        """Goes on with the numbers of `optimizer`, and keeps the state."""
+        """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state."""
         compiled = self._require_optimizer(self._compiled_optimizer)
         if not isinstance(cast(object, optimizer), Optimizer):
             raise InvalidInputError(f"expected something like ipuc.SGD(0.01), not {optimizer!r}")
-        held = self._program.parameters
-        trained = held.keys() - recorded_names(self._module, UNTRAINED)
+        parameters = self._program.parameters
+        trained = parameters.keys() - recorded_names(self._module, UNTRAINED)
         weights = sorted(name for name in trained if not name.startswith(STATE_PREFIX))
         if obstacle := compiled.obstacle(optimizer, weights):
             raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
         numbers = optimizer.numbers(compiled).items()
-        self.set_weights({name: np.float32(value) for name, value in numbers if name in held})
+        self.set_weights({name: np.float32(value) for name, value in numbers if name in parameters})
         self._optimizer = optimizer
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Sets the rate of every weight that has none of its own in `overrides`."""
-        present = self._require_optimizer(self._optimizer)
-        self.set_optimizer(replace(present, learning_rate=learning_rate))
+        current = self._require_optimizer(self._optimizer)
+        self.set_optimizer(replace(current, learning_rate=learning_rate))
 
     @staticmethod
     def _require_optimizer(optimizer: Optimizer | None) -> Optimizer:
@@ -158,7 +158,7 @@ class Executable:
         return optimizer
 
     def to_onnx(self) -> "ModelProto":
-        """The model that was compiled, with the present weights."""
+        """The model that was compiled, with the current weights."""
         from ..onnx_io.weights import with_weights
 
         if self._model is None:
@@ -172,7 +172,7 @@ class Executable:
             file.write(data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the program and its present state to an .ipux file, for `ipuc.load`."""
+        """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
         from .ipux.program import Saved, write
 
         replicas = self._program.checkpoints()
@@ -180,7 +180,7 @@ class Executable:
         write(saved, as_path(path))
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Gives some parameters new values, which are copied. If one is refused, none changes."""
+        """Copies new values into some parameters. If one value is invalid, none is changed."""
         if not isinstance(cast(object, weights), Mapping):
             raise InvalidInputError(
                 f"the weights must be a dict from names to arrays, not {type(weights).__name__}"
@@ -190,7 +190,7 @@ class Executable:
     def set_seed(self, seed: int) -> None:
         """Restarts the random ops, as if the program had been compiled with this seed."""
         try:
-            checked = check_seed(seed)
+            checked = SEED.check(seed)
         except ValueError as error:
             raise InvalidInputError(f"seed: {error}") from None
         self._program.set_seed(checked)
@@ -205,7 +205,7 @@ class Executable:
         return format_module(self._snapshots[phase])
 
     def report(self) -> dict[str, Any]:
-        """Memory and estimated cycles, as plain JSON data."""
+        """The program's memory use and estimated cycles, as plain JSON data."""
         return copy.deepcopy(self._report)
 
     @cached_property

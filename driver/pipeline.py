@@ -1,8 +1,8 @@
-"""The phases of a compilation and their passes, in order."""
+"""The phases of a compilation, their passes in order, and a user's edits to that order."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,14 +11,12 @@ from xdsl.passes import ModulePass
 
 from ..dialects import host
 from ..dialects.ipu import ProductOp
-from ..dialects.module import node_of, phase_of, set_phase
+from ..dialects.module import node_of, phase_of
 from ..dialects.traits import InputPort
 from ..dialects.types import is_static
-from ..dialects.verify import verify_module
 from ..dialects.vertex import VertexOp
-from ..errors import Error, InvalidInputError, UnsupportedError
+from ..errors import InvalidInputError, UnsupportedError
 from . import registry
-from .options import DECLARATIONS, DERIVED, Options
 
 
 def device_ops(root: Operation) -> Iterator[Operation]:
@@ -31,17 +29,20 @@ def device_ops(root: Operation) -> Iterator[Operation]:
 
 @dataclass(frozen=True)
 class Phase:
+    """A run of passes that takes a module to one level of the IR, and is named after it."""
+
     name: str
     passes: tuple[str, ...]
-    leaves: tuple[str, ...]
-    """The dialects that may remain at its end."""
+    legal_dialects: tuple[str, ...]
+    """The dialects whose ops may remain at the end of the phase."""
 
     def illegal_ops(self, root: Operation) -> Iterator[Operation]:
+        """The ops under `root` that may not remain at the end of this phase."""
         for op in device_ops(root):
             if isinstance(op, host.RegionOp):
-                legal = "onnx" in self.leaves
+                legal = "onnx" in self.legal_dialects
             else:
-                legal = op.dialect_name() in (*self.leaves, "host")
+                legal = op.dialect_name() in (*self.legal_dialects, "host")
             if not legal:
                 yield op
 
@@ -58,7 +59,7 @@ PHASES = (
             "onnx-lower-taps",
             "onnx-place",
         ),
-        leaves=("onnx", "ipu", "tile", "vertex"),
+        legal_dialects=("onnx", "ipu", "tile", "vertex"),
     ),
     Phase(
         "ipu",
@@ -80,7 +81,7 @@ PHASES = (
             "ipu-schedule",
             "ipu-inplace",
         ),
-        leaves=("ipu", "tile", "vertex"),
+        legal_dialects=("ipu", "tile", "vertex"),
     ),
     Phase(
         "vertex",
@@ -92,41 +93,43 @@ PHASES = (
             "vertex-merge-compute-sets",
             "vertex-allocate",
         ),
-        leaves=("vertex",),
+        legal_dialects=("vertex",),
     ),
 )
 PHASE_NAMES = tuple(phase.name for phase in PHASES)
 
 Hook: TypeAlias = Callable[[ModulePass, ModuleOp], AbstractContextManager[object]]
-"""Is entered before each pass and left after it."""
+"""Makes a context manager that surrounds the run of one pass, to time it or to print its IR."""
 
 
 def no_hook(configured: ModulePass, module: ModuleOp) -> AbstractContextManager[object]:
+    """The hook that does nothing."""
     return nullcontext()
 
 
 def phases_done(module: ModuleOp) -> int:
-    """How many phases a module needs no more, by its record and by what its ops show.
+    """How many of the phases, from the first, a module has been through.
 
-    The IR may have been edited, so the record counts only as far as the ops bear it out.
+    A module records its last phase. The IR may have been edited since, so a phase counts as done
+    only if no op is left for it to work on.
     """
     recorded = phase_of(module)
     if recorded is not None and recorded not in PHASE_NAMES:
         raise InvalidInputError(
             f"the module records the phase {recorded!r}; the phases are {', '.join(PHASE_NAMES)}"
         )
-    claimed = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
+    recorded_count = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
     present = {op.dialect_name() for op in device_ops(module)}
     if any(isinstance(op, host.RegionOp) for op in module.walk()):
         present.add("onnx")
     if "tile" in present:
         present.add("ipu")
-    # A program for the host alone is finished once it has been extracted.
-    rest = len(PHASE_NAMES) - 1 if present else 0
-    lowest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), rest)
-    # Addresses speak for themselves, and those written by hand are kept.
-    may_be_done = claimed > lowest or PHASE_NAMES[lowest] == "vertex"
-    return lowest + (may_be_done and not any(map(_is_unfinished, module.walk())))
+    # Host ops alone, which no phase is named after, are left only for the last phase.
+    fallback = len(PHASE_NAMES) - 1 if present else 0
+    earliest = next((i for i, name in enumerate(PHASE_NAMES) if name in present), fallback)
+    # Vertex IR with addresses is finished even without a record, so hand-written ones are kept.
+    may_be_done = recorded_count > earliest or PHASE_NAMES[earliest] == "vertex"
+    return earliest + (may_be_done and not any(map(_is_unfinished, module.walk())))
 
 
 def _is_unfinished(op: Operation) -> bool:
@@ -143,8 +146,9 @@ def _is_unfinished(op: Operation) -> bool:
 
 
 def check_legal(module: ModuleOp, phase: Phase) -> None:
-    if culprits := dict.fromkeys(f"\n  {node_of(op)}" for op in phase.illegal_ops(module)):
-        raise UnsupportedError(f"the {phase.name} phase cannot lower:{''.join(culprits)}")
+    """Raises, naming the nodes, if the module has ops that may not remain after `phase`."""
+    if nodes := dict.fromkeys(f"\n  {node_of(op)}" for op in phase.illegal_ops(module)):
+        raise UnsupportedError(f"the {phase.name} phase cannot lower:{''.join(nodes)}")
     if phase is PHASES[-1] and (op := next(filter(_is_unfinished, module.walk()), None)):
         raise InvalidInputError(f"the variables of {node_of(op)} have no addresses")
 
@@ -161,61 +165,29 @@ class Stage:
     name: str
     given: ModulePass | type[ModulePass] | None = None
     """What the user put here. Without it, this is the standard pass of that name."""
+    replaces: str | None = None
+    """The standard pass whose place this one took."""
 
     @property
-    def _pass(self) -> ModulePass | type[ModulePass]:
+    def definition(self) -> ModulePass | type[ModulePass]:
+        """The pass or its class, before any option is filled in."""
         return registry.passes()[self.name]() if self.given is None else self.given
 
-    @property
-    def options(self) -> list[str]:
-        """The options that the pass takes: its fields of those names, unless the user set them."""
-        step = self._pass
-        return [
-            field.name
-            for field in fields(step)
-            if field.name in (*DECLARATIONS, *DERIVED)
-            and (isinstance(step, type) or getattr(step, field.name) == field.default)
-        ]
 
-    def run(self, module: ModuleOp, options: Options, hook: Hook) -> None:
-        configured = self._configure(options)
-        with hook(configured, module):
-            registry.apply_pass(configured, registry.new_context(), module)
-        if self.given is not None:
-            try:
-                verify_module(module)
-            except Error as error:
-                raise InvalidInputError(f"the pass {self.name} left invalid IR: {error}") from None
-
-    def _configure(self, options: Options) -> ModulePass:
-        step, changed = self._pass, options.changed_for_passes()
-        wanted = [*changed, *_required_fields(step)]
-        values = {name: options.for_pass(name) for name in self.options if name in wanted}
-        if isinstance(step, type):
-            return step(**values)
-        return replace(step, **values) if values else step
-
-
-def _required_fields(step: ModulePass | type[ModulePass]) -> list[str]:
-    return [f.name for f in fields(step) if f.init and f.default is f.default_factory is MISSING]
-
-
-def _stage(phase: Phase, step: PassLike) -> Stage:
-    if isinstance(step, str):
-        if len(parsed := registry.parse_passes(step)) != 1:
-            raise InvalidInputError(f"expected the name of one pass, not {step!r}")
-        step = parsed[0]
-    pass_class = cast(Any, step if isinstance(step, type) else type(step))
+def _stage(phase: Phase, new: PassLike, replaces: str | None = None) -> Stage:
+    """The stage for a pass that a user gave, once it is known to be a pass that can run."""
+    if isinstance(new, str):
+        if len(parsed := registry.parse_passes(new)) != 1:
+            raise InvalidInputError(f"expected the name of one pass, not {new!r}")
+        new = parsed[0]
+    pass_class = cast(Any, new if isinstance(new, type) else type(new))
     if not issubclass(pass_class, ModulePass):
-        raise InvalidInputError(f"a pass is a ModulePass, its class or its name, not {step!r}")
-    if not isinstance(name := getattr(step, "name", None), str):
+        raise InvalidInputError(f"a pass is a ModulePass, its class or its name, not {new!r}")
+    if not isinstance(name := getattr(new, "name", None), str):
         raise InvalidInputError(f'{pass_class.__name__} needs a name, as in name = "my-pass"')
-    if isinstance(step, type):
-        if needed := [field for field in _required_fields(step) if field not in DECLARATIONS]:
-            raise InvalidInputError(f"the pass {name} needs {', '.join(needed)}: give an instance")
-        if step.__abstractmethods__:
-            raise InvalidInputError(f"the pass {name} has no apply method")
-    return Stage(phase, name, step)
+    if isinstance(new, type) and new.__abstractmethods__:
+        raise InvalidInputError(f"the pass {name} has no apply method")
+    return Stage(phase, name, new, replaces)
 
 
 @dataclass(frozen=True, repr=False)
@@ -229,7 +201,7 @@ class Pipeline:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The passes, in order."""
+        """The names of the passes, in order."""
         return tuple(stage.name for stage in self._stages)
 
     def __iter__(self) -> Iterator[str]:
@@ -240,7 +212,7 @@ class Pipeline:
 
     def replace(self, name: str, new: PassLike) -> "Pipeline":
         """Runs `new` instead of the pass `name`."""
-        return self._edit(name, lambda old: [_stage(old.phase, new)])
+        return self._edit(name, lambda old: [_stage(old.phase, new, old.replaces or name)])
 
     def insert_after(self, name: str, new: PassLike) -> "Pipeline":
         """Runs `new` right after the pass `name`."""
@@ -262,43 +234,11 @@ class Pipeline:
         groups = (change(stage) if stage.name == name else [stage] for stage in self._stages)
         return Pipeline(tuple(stage for group in groups for stage in group))
 
-    def stages(self, phase: Phase) -> list[Stage]:
-        return [stage for stage in self._stages if stage.phase == phase]
+    def stages(self, phase: Phase | None = None) -> list[Stage]:
+        """The stages of one phase, or of all, in order."""
+        return [stage for stage in self._stages if phase in (None, stage.phase)]
 
 
 def pipeline() -> Pipeline:
     """The standard pipeline, to edit and give to `ipuc.compile`."""
     return Pipeline(tuple(Stage(phase, name) for phase in PHASES for name in phase.passes))
-
-
-@dataclass(frozen=True)
-class PhaseEnd:
-    """The checks that close a phase, whichever passes it had."""
-
-    phase: Phase
-    options: tuple[str, ...] = ()
-
-    def run(self, module: ModuleOp, options: Options, hook: Hook) -> None:
-        check_legal(module, self.phase)
-        verify_module(module)
-        set_phase(module, self.phase.name)
-
-
-Step: TypeAlias = Stage | PhaseEnd
-
-
-def steps_of(phases: Sequence[Phase], options: Options) -> list[Step]:
-    chosen = options.pipeline or pipeline()
-    return [step for phase in phases for step in (*chosen.stages(phase), PhaseEnd(phase))]
-
-
-def is_edited(phase: Phase, options: Options) -> bool:
-    standard = pipeline()
-    return (options.pipeline or standard).stages(phase) != standard.stages(phase)
-
-
-def absent_passes(step: Step, options: Options) -> list[str]:
-    """The standard passes that the user's pipeline lacks, up to the phase of `step`."""
-    names = (options.pipeline or pipeline()).names
-    phases = PHASES[: PHASES.index(step.phase) + 1]
-    return [name for phase in phases for name in phase.passes if name not in names]

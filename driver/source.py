@@ -1,4 +1,4 @@
-"""From what the user has to a module that the compiler owns, and that agrees with the options."""
+"""Loads a user's model, in any form, as a module, and checks the options against it."""
 
 import os
 from dataclasses import replace
@@ -16,8 +16,9 @@ from ..errors import InvalidInputError
 from ..utils.collector import collector_paused
 from ..utils.text_files import read_text
 from .ir_text import parse_module
-from .options import DECLARATIONS, Options, spell
-from .pipeline import PHASE_NAMES, PHASES, is_edited, phases_done
+from .options import DECLARATIONS, Options
+from .pipeline import PHASE_NAMES, PHASES, phases_done
+from .running import check_pipeline, is_edited
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from ..onnx_io.files import ModelSource
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
+"""A model in any of the forms that `ipuc.compile` takes."""
 
 
 def is_ir_file(path: Path) -> bool:
@@ -32,7 +34,7 @@ def is_ir_file(path: Path) -> bool:
 
 
 def onnx_source(source: Source) -> "ModelSource | None":
-    """`source`, unless it is IR."""
+    """The ONNX model that `source` is or names, or None if it is IR. A path is made absolute."""
     is_path = isinstance(source, str | os.PathLike)
     if isinstance(source, ModuleOp) or (is_path and is_ir_file(Path(source))):
         return None
@@ -45,12 +47,13 @@ def port_names(module: ModuleOp, port: type[Port]) -> list[str]:
 
 
 def check_shapes(module: ModuleOp, options: Options) -> None:
-    """Holds `shapes` against the inputs of a module whose shapes are already fixed."""
+    """Raises if the option `shapes` contradicts a module whose input shapes are already fixed."""
     inputs = dict(InputPort.find_all(module))
     for name, shape in options.shapes.items():
         if name not in inputs:
             raise InvalidInputError(
-                f"{spell('shapes')}: there is no input {name!r}; the inputs are {list(inputs)}"
+                f"{DECLARATIONS['shapes']}: there is no input {name!r}; "
+                f"the inputs are {list(inputs)}"
             )
         stated, type = inputs[name].properties.get("shape"), inputs[name].results[0].type
         fixed = stated.data if isinstance(stated, Ints) else spec_of(type).shape
@@ -62,16 +65,18 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
 
 @collector_paused()
 def load_module(source: Source, options: Options) -> ModuleOp:
+    """A new module for `source`, with the options' target and replicas recorded on it."""
+    check_pipeline(options)
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     if isinstance(source, ModuleOp):
         verify_module(source)
         module = source.clone()
-        _check_resumable(module, options)
+        _check_ir_input(module, options)
     elif isinstance(source, Path) and is_ir_file(source):
         module = parse_module(read_text(source), source).module
         verify_module(module)
-        _check_resumable(module, options)
+        _check_ir_input(module, options)
     else:
         module = _import_onnx(source, options)
     _apply_target(module, options)
@@ -95,8 +100,8 @@ def _import_onnx(source: object, options: Options) -> ModuleOp:
     return import_model(source, (*options.outputs, *loss), options.gradients)
 
 
-def _check_resumable(module: ModuleOp, options: Options) -> None:
-    """Refuses IR that is no program, and options that come too late for it."""
+def _check_ir_input(module: ModuleOp, options: Options) -> None:
+    """Raises if the IR computes nothing, or is past a phase that an option or an edit is for."""
     outputs = port_names(module, OutputPort)
     if not outputs and not any(op.has_trait(Stores) for op in module.walk()):
         raise InvalidInputError(
@@ -104,14 +109,14 @@ def _check_resumable(module: ModuleOp, options: Options) -> None:
         )
     if absent := [name for name in options.outputs if name not in outputs]:
         raise InvalidInputError(
-            f"{spell('outputs')}: IR does not keep the names of inner tensors. Ask for "
+            f"{DECLARATIONS['outputs']}: IR does not keep the names of inner tensors. Ask for "
             f"{absent[0]!r} when the ONNX model is compiled, or add an output op to the IR"
         )
     done = PHASE_NAMES[: phases_done(module)]
-    for name in options.changed():
-        if (phase := DECLARATIONS[name].phase) in done:
+    for option in options.changed():
+        if option.phase in done:
             raise InvalidInputError(
-                f"{spell(name)} cannot apply: this IR is past the {phase} phase, which settles it"
+                f"{option} cannot apply: this IR is past the {option.phase} phase, which settles it"
             )
     for phase in PHASES[: len(done)]:
         if is_edited(phase, options):
@@ -121,12 +126,14 @@ def _check_resumable(module: ModuleOp, options: Options) -> None:
 
 
 def _apply_target(module: ModuleOp, options: Options) -> None:
+    """Records the target on the module. IR that is past the ipu phase must keep its own."""
     recorded = target_of(module)
     target = options.target or recorded
     if options.tiles is not None:
         if options.tiles > target.tiles:
             raise InvalidInputError(
-                f"{spell('tiles')}: {target.name} has {target.tiles} tiles, not {options.tiles}"
+                f"{DECLARATIONS['tiles']}: {target.name} has {target.tiles} tiles, "
+                f"not {options.tiles}"
             )
         target = replace(target, tiles=options.tiles)
     if target != recorded and "ipu" in PHASE_NAMES[: phases_done(module)]:

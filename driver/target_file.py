@@ -1,10 +1,11 @@
-"""Targets by name, and as TOML files."""
+"""Finds a target by its name, and reads and writes targets as TOML files."""
 
 import json
 import os
 import tomllib
 from dataclasses import fields
 from pathlib import Path
+from typing import cast
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
@@ -17,8 +18,8 @@ def find_target(wanted: object) -> Target:
         return wanted
     if isinstance(wanted, str) and wanted in TARGETS:
         return TARGETS[wanted]
-    if isinstance(wanted, str | Path) and os.path.exists(wanted):
-        return _read(Path(wanted))
+    if isinstance(wanted, str | os.PathLike) and os.path.exists(path := cast(str, wanted)):
+        return _read(Path(path))
     raise InvalidInputError(
         f"the target {wanted!r} is neither one of {', '.join(TARGETS)} nor a TOML file that exists"
     )
@@ -44,6 +45,7 @@ def _read(path: Path) -> Target:
 
 
 def format_target(target: Target) -> str:
+    """The target as a TOML file, with the meaning of each field in a comment."""
     lines = [
         "# Edit this file and pass it to --target. A field that is left out is the mk2's.",
         f"name = {json.dumps(target.name, ensure_ascii=False)}",

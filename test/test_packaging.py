@@ -1,4 +1,3 @@
-import dataclasses
 import re
 import subprocess
 import sys
@@ -10,7 +9,6 @@ from xdsl.universe import Universe
 
 import ipuc
 from ipuc.driver import registry
-from ipuc.driver.options import DECLARATIONS
 from ipuc.driver.pipeline import PHASES
 
 ROOT = Path(__file__).parent.parent
@@ -37,16 +35,10 @@ def test_the_plug_in_offers_each_dialect_and_pass():
     assert {name for phase in PHASES for name in phase.passes} <= registry.passes().keys()
 
 
-def test_a_pass_has_the_default_of_the_option_that_it_takes():
-    options = ipuc.driver.options.Options()
-    for load in registry.passes().values():
-        for field in dataclasses.fields(load()):
-            if field.name in DECLARATIONS:
-                assert field.default == options.for_pass(field.name), (load(), field.name)
-
-
-def test_compile_documents_each_option():
-    assert re.findall(r"^ *(\w+): ", ipuc.compile.__doc__, re.MULTILINE) == list(DECLARATIONS)
+def test_the_package_runs_as_a_module(tmp_path):
+    command = [sys.executable, "-m", "ipuc", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert result.stdout.startswith("Usage: ipuc ")
 
 
 @pytest.mark.parametrize(

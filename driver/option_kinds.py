@@ -1,0 +1,167 @@
+"""The kinds of value that an option can have: how each is checked, and read from a flag."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+
+from ..target import Target
+from .target_file import find_target
+
+if TYPE_CHECKING:
+    from ..passes.optimizers import Optimizer
+    from .pipeline import Pipeline
+
+_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[_T_co]):
+    """How the values of an option are checked, written on the command line and given to passes."""
+
+    check: Callable[[Any], _T_co]
+    """Returns a value in its normal form, which it must also accept, or raises ValueError."""
+    metavar: str | None = None
+    """What stands for the value in `--help`. None for a switch, whose flag takes no value."""
+    parse: Callable[[str], Any] = str
+    """Converts the text after the flag, or raises ValueError."""
+    repeats: Literal["list", "mapping"] | None = None
+    """What a repeated flag is collected into. Each entry of a mapping is written NAME=VALUE."""
+    for_pass: Callable[[Any], Any] = lambda value: value
+    """Converts a checked value to a type that xDSL allows in the field of a pass."""
+    example: str | None = None
+    """A value in Python's syntax, for `help(ipuc.compile)`."""
+
+
+def integer(minimum: int = 0, maximum: int | None = None, metavar: str = "N") -> Kind[int]:
+    """An integer from `minimum` to `maximum`."""
+
+    def check(value: Any) -> int:
+        number = _integer(value, minimum)
+        if maximum is not None and number > maximum:
+            raise ValueError(f"expected at most {maximum}, not {number}")
+        return number
+
+    return Kind(check, metavar, int)
+
+
+def choice(*choices: str) -> Kind[str]:
+    """One of a few strings."""
+    return Kind(_one_of(*choices), "|".join(choices))
+
+
+def names(metavar: str = "NAME") -> Kind[tuple[str, ...]]:
+    """Any number of names, in order and without repeats."""
+    return Kind(_names, metavar, repeats="list", example='["a", "b"]')
+
+
+def _integer(value: Any, minimum: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"expected an integer of at least {minimum}, not {value!r}")
+    return operator.index(value)
+
+
+def _seed(value: Any) -> int:
+    if (seed := _integer(value)) >= 2**64:
+        raise ValueError(f"expected an integer below 2**64, not {seed}")
+    return seed
+
+
+def _is_real(value: Any) -> bool:
+    return not isinstance(value, bool) and isinstance(value, numbers.Real)
+
+
+def _share(value: Any) -> float:
+    if not _is_real(value) or not 0 <= float(value) <= 1:
+        raise ValueError(f"expected a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def _factor(value: Any) -> float:
+    if not _is_real(value) or not 0 < float(value) < math.inf:
+        raise ValueError(f"expected a positive number, not {value!r}")
+    return float(value)
+
+
+def _one_of(*choices: _T) -> Callable[[Any], _T]:
+    def check(value: Any) -> _T:
+        if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+            raise ValueError(f"expected {' or '.join(map(repr, choices))}, not {value!r}")
+        return value
+
+    return check
+
+
+def _items(value: Any, example: str) -> list[Any]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ValueError(f"expected something like {example}, not {value!r}")
+    return list(cast(Iterable[Any], value))
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"a name must be a string, not {value!r}")
+    return value
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_name, _items(value, '["a", "b"]'))))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return tuple(map(_integer, _items(value, "(1, 3, 224, 224)")))
+
+
+def _parse_shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.replace(",", "x").split("x"))) if text else ()
+
+
+def _format_shape(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def by_name(entry: Kind[_T], example: str) -> Kind[Mapping[str, _T]]:
+    """A dict from names to values of the kind `entry`. A pass receives NAME=VALUE strings."""
+
+    def check(value: Any) -> dict[str, _T]:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected a dict, not {value!r}")
+        given = cast(Mapping[Any, Any], value)
+        return {_name(name): entry.check(item) for name, item in given.items()}
+
+    def for_pass(value: Mapping[str, _T]) -> tuple[str, ...]:
+        return tuple(f"{name}={entry.for_pass(item)}" for name, item in value.items())
+
+    return Kind(check, f"NAME={entry.metavar}", entry.parse, "mapping", for_pass, example)
+
+
+def _optimizer(value: Any) -> "Optimizer":
+    from ..passes.optimizers import Optimizer, parse_optimizer  # `ipuc --help` must not load xDSL
+
+    if isinstance(value, str):
+        return parse_optimizer(value)
+    if not isinstance(value, Optimizer):
+        raise ValueError(f"expected something like ipuc.SGD(0.01), not {value!r}")
+    return value
+
+
+def _pipeline(value: Any) -> "Pipeline":
+    from .pipeline import Pipeline  # `ipuc --help` must not load xDSL
+
+    if not isinstance(value, Pipeline):
+        raise ValueError(f"expected ipuc.pipeline() or an edit of it, not {value!r}")
+    return value
+
+
+SWITCH = Kind(_one_of(True, False))
+SEED = Kind(_seed, "N", int)
+SHARE = Kind(_share, "SHARE", float)
+FACTOR = Kind(_factor, "FACTOR", float)
+NAME = Kind(_name, "NAME")
+SHAPE = Kind(_shape, "1x3x8x8", _parse_shape, for_pass=_format_shape)
+TARGET: Kind[Target] = Kind(find_target, "CHIP", example='"bow" or ipuc.Target(tiles=64)')
+OPTIMIZER = Kind(_optimizer, "sgd:0.01,momentum=0.9", for_pass=str, example="ipuc.SGD(0.01)")
+PIPELINE = Kind(_pipeline, example='ipuc.pipeline().without("ipu-cse")')
