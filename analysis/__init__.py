@@ -1,1 +1,1 @@
-"""Questions asked of the IR."""
+"""Analyses of the IR, which change nothing: liveness, memory, cycles, scheduling, in-placing."""

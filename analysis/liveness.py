@@ -22,13 +22,13 @@ from ..dialects.vertex import (
 
 
 def uses_within(op: Operation) -> Iterator[SSAValue]:
-    """What `op` reads, and the ops in its regions."""
+    """Yields the values that `op` reads, and those that the ops in its regions read."""
     for inner in op.walk() if op.regions else (op,):
         yield from inner.sent if isinstance(inner, TransferOp) else inner.operands
 
 
-def deaths(block: Block) -> dict[Operation, list[SSAValue]]:
-    """For each op, the variables of `block` that nothing reads after it."""
+def dying_values(block: Block) -> dict[Operation, list[SSAValue]]:
+    """Returns, for each op of `block`, the block's variables that nothing reads after that op."""
     last: dict[SSAValue, Operation | None] = dict.fromkeys(block.args, block.first_op)
     for op in block.ops:
         last.update((value, op) for value in uses_within(op) if value in last)
@@ -41,18 +41,19 @@ def deaths(block: Block) -> dict[Operation, list[SSAValue]]:
 
 
 def is_permanent(value: SSAValue) -> bool:
+    """Returns whether a variable is always live, as constants and parameters are."""
     return isinstance(value.owner, VertexOp) and value.owner.is_permanent
 
 
 def is_protected(value: SSAValue) -> bool:
-    """Whether the next run needs the variable as it is."""
+    """Returns whether a variable must never be overwritten, as the next run needs it unchanged."""
     return is_permanent(value) and not (
         isinstance(value.owner, ParameterOp) and value.owner.is_assigned
     )
 
 
 def address_of(value: SSAValue) -> int:
-    """Of a variable in an allocated program."""
+    """Returns the address of a variable in an allocated program."""
     op = value.owner
     if isinstance(op, Block):
         op = op.parent_op()
@@ -64,11 +65,11 @@ def address_of(value: SSAValue) -> int:
 
 @dataclass(eq=False)
 class Buffer:
-    """Variables that follow each other at one address."""
+    """A piece of tile memory, and the variables that occupy it one after another."""
 
     values: list[SSAValue]
     spans: list[list[int]]
-    """The first and last step of each life. A function's variables have one for each call."""
+    """The first and last step of each live range. A function's buffers have one for each call."""
     permanent: bool = False
 
     @property
@@ -77,13 +78,16 @@ class Buffer:
 
 
 class Liveness:
-    """The program as numbered steps, with a loop's body once and a function's at each call."""
+    """The buffers of a vertex program, and the steps during which each is live.
+
+    `steps` lists the ops in order, with a loop's body once and a function's body at each call.
+    """
 
     def __init__(self, module: ModuleOp) -> None:
         self.steps: list[Operation] = []
         self.buffers: list[Buffer] = []
         self.refused_inplace: list[RunOp] = []
-        """Ops that ask for the address of an operand which is still needed."""
+        """The ops that ask to overwrite an operand which is still needed, and so cannot."""
         self._buffer_of: dict[SSAValue, Buffer] = {}
         self._visit(module.body.block)
         for buffer in self.buffers:
@@ -91,7 +95,7 @@ class Liveness:
                 buffer.spans = [[0, len(self.steps) - 1]]
 
     def _visit(self, block: Block) -> None:
-        for op, dying in deaths(block).items():
+        for op, dying in dying_values(block).items():
             self.steps.append(op)
             reusable = [value for value in dying if not is_protected(value)]
             if isinstance(op, LoopOp):
@@ -136,6 +140,7 @@ class Liveness:
             self._extend(value)
 
     def _define(self, value: SSAValue, after: SSAValue | None) -> None:
+        """Starts the live range of `value`, in the buffer of `after` or else in a new one."""
         step = len(self.steps) - 1
         if value in self._buffer_of:
             if after is None:
@@ -149,4 +154,5 @@ class Liveness:
         self._buffer_of[value] = buffer
 
     def _extend(self, value: SSAValue) -> None:
+        """Extends the live range of `value` to the current step."""
         self._buffer_of[value].spans[-1][1] = len(self.steps) - 1

@@ -16,27 +16,31 @@ from .liveness import Buffer, Liveness, address_of
 
 
 class LiveVariable(NamedTuple):
+    """The origin and the size of a variable that is live at some step."""
+
     node: Node
     spec: Spec
     tile_bytes: int
     permanent: bool
     total_bytes: int
-    """On all tiles, with its padding and copies."""
+    """Its bytes on all tiles, with its padding and copies."""
     partial: bool
 
 
 @dataclass(frozen=True)
 class MemoryUsage:
+    """The memory figures of an allocated vertex program, by tile and by step."""
+
     target: Target
     tile_bytes: Array
     """For each tile: the top address in use, plus the allowance for code and stacks."""
     live_bytes: Array
-    """For each step: the live variables on all tiles, with their padding and copies."""
+    """For each step: the bytes of the live variables on all tiles, with padding and copies."""
     largest_live: list[LiveVariable]
-    """On the fullest tile, at the step where it holds the most."""
+    """The variables on the fullest tile at the step where it holds the most, the largest first."""
     steps: list[Operation]
     live_at_peak: list[LiveVariable]
-    """At the step where all tiles together hold the most, the largest first."""
+    """The variables at the step where all tiles together hold the most, the largest first."""
 
     @property
     def ipus(self) -> int:
@@ -56,7 +60,7 @@ class MemoryUsage:
 
     @property
     def always_live_bytes(self) -> int:
-        """Of weights and other constants."""
+        """The bytes of the weights and other constants, on all tiles."""
         return sum(variable.total_bytes for variable in self.live_at_peak if variable.permanent)
 
     @property
@@ -65,11 +69,12 @@ class MemoryUsage:
 
 
 def tile_key(layout: Layout) -> slice | Array:
-    """Selects the tiles of a variable from a vector over all tiles."""
+    """Returns the index that selects a variable's tiles from a vector over all tiles."""
     return slice(*layout.tile_span) if isinstance(layout.tiles, int) else layout.tile_numbers
 
 
 def memory_usage(module: ModuleOp) -> MemoryUsage:
+    """Returns the memory figures of an allocated vertex program."""
     target, liveness = target_of(module), Liveness(module)
     buffers, steps = liveness.buffers, len(liveness.steps)
     top = np.zeros(tile_count(module), np.int64)
@@ -77,13 +82,17 @@ def memory_usage(module: ModuleOp) -> MemoryUsage:
         if size := buffer.layout.tile_bytes:
             tiles = tile_key(buffer.layout)
             top[tiles] = np.maximum(top[tiles], address_of(buffer.values[0]) + size)
-    total = _by_step(buffers, [_total_bytes(buffer.layout) for buffer in buffers], steps)
+    total = _live_bytes_by_step(buffers, [_total_bytes(buffer.layout) for buffer in buffers], steps)
     at_peak = _live_at(buffers, int(total.argmax())) if steps else []
     at_peak.sort(key=lambda variable: -variable.total_bytes)
 
-    there = [buffer for buffer in buffers if _is_on(buffer.layout, int(top.argmax()))]
-    peak = int(_by_step(there, [b.layout.tile_bytes for b in there], max(steps, 1)).argmax())
-    live = _live_at(there, peak)
+    on_fullest = [buffer for buffer in buffers if _is_on(buffer.layout, int(top.argmax()))]
+    peak = int(
+        _live_bytes_by_step(
+            on_fullest, [b.layout.tile_bytes for b in on_fullest], max(steps, 1)
+        ).argmax()
+    )
+    live = _live_at(on_fullest, peak)
     live.sort(key=lambda variable: -variable.tile_bytes)
     return MemoryUsage(target, top + target.reserved_bytes, total, live, liveness.steps, at_peak)
 
@@ -100,7 +109,7 @@ def _is_on(layout: Layout, tile: int) -> bool:
     return tile in (range(*layout.tile_span) if isinstance(layout.tiles, int) else layout.tiles)
 
 
-def _by_step(buffers: list[Buffer], sizes: list[int], steps: int) -> Array:
+def _live_bytes_by_step(buffers: list[Buffer], sizes: list[int], steps: int) -> Array:
     change = [0] * (steps + 1)
     for buffer, size in zip(buffers, sizes, strict=True):
         for first, last in buffer.spans:
@@ -125,7 +134,7 @@ def _describe(buffer: Buffer) -> LiveVariable:
 
 
 def find_overlap(module: ModuleOp) -> tuple[LiveVariable, LiveVariable] | None:
-    """Two variables that are live at once and share bytes on some tile, if there are any."""
+    """Returns two variables that are live at once and share bytes on some tile, or None."""
     lives = [(b, span) for b in Liveness(module).buffers if b.layout.tile_bytes for span in b.spans]
     buffers = [buffer for buffer, _ in lives]
     rows = [

@@ -17,7 +17,7 @@ from ..dialects.types import spec_of
 
 
 class Dependencies:
-    """The ops of a block, numbered as they stand, with what each waits for and keeps alive."""
+    """The dependency graph of a block's ops, which are numbered in their current order."""
 
     def __init__(self, block: Block) -> None:
         self.ops = list(block.ops)
@@ -26,32 +26,34 @@ class Dependencies:
         self.reads = [list(dict.fromkeys(reads_of(op))) for op in self.ops]
         self.readers: dict[SSAValue, list[int]] = {argument: [] for argument in block.args}
         self.bytes: dict[SSAValue, int] = {argument: _bytes(argument) for argument in block.args}
-        self.made: list[int] = []
+        self.result_bytes: list[int] = []
         """The bytes of each op's results."""
-        self.after: list[list[int]] = []
-        """For each op: the makers of its operands, and for an effect the effect before it."""
-        maker: dict[SSAValue, int] = {}
+        self.predecessors: list[list[int]] = []
+        """For each op: its operands' producers and, if it has effects, the last op with effects."""
+        producer: dict[SSAValue, int] = {}
         last_effect: list[int] = []
         for number, op in enumerate(self.ops):
             reads = self.reads[number] = [x for x in self.reads[number] if x in self.readers]
             for value in reads:
                 self.readers[value].append(number)
-            after = [maker[value] for value in (*op.operands, *reads) if value in maker]
+            predecessors = [
+                producer[value] for value in (*op.operands, *reads) if value in producer
+            ]
             if op is block.last_op and op.has_trait(IsTerminator):
-                after = list(range(number))
+                predecessors = list(range(number))
             elif not is_pure(op):
-                after, last_effect = last_effect + after, [number]
-            self.after.append(list(dict.fromkeys(after)))
+                predecessors, last_effect = last_effect + predecessors, [number]
+            self.predecessors.append(list(dict.fromkeys(predecessors)))
             is_free = self.is_alias[number] or type(op) in (ipu.ConstantOp, ipu.ParameterOp)
-            made = 0
+            result_bytes = 0
             for result in op.results:
-                maker[result], self.readers[result] = number, []
+                producer[result], self.readers[result] = number, []
                 self.bytes[result] = size = 0 if is_free else _bytes(result)
-                made += size
-            self.made.append(made)
+                result_bytes += size
+            self.result_bytes.append(result_bytes)
 
     def peak(self, order: Sequence[int], in_place: Container[Operation] = ()) -> int:
-        """The most bytes that are live at once, beyond the block's arguments."""
+        """Returns the most bytes that are live at once in `order`, beyond the block's arguments."""
         end: dict[SSAValue, int] = {}
         change = [0] * (len(order) + 1)
         for step in reversed(range(len(order))):
@@ -61,7 +63,7 @@ class Dependencies:
                 last = end.pop(result, step)
                 change[last + 1] -= self.bytes[result]
                 until = last if self.is_alias[number] else step
-            change[step + (op in in_place)] += self.made[number]
+            change[step + (op in in_place)] += self.result_bytes[number]
             for value in self.reads[number]:
                 if end.get(value, -1) < until:
                     end[value] = until
@@ -81,7 +83,10 @@ def _bytes(value: SSAValue) -> int:
 
 
 def plan_schedule(block: Block) -> list[Operation]:
-    """The best of three orders. The given one wins a tie."""
+    """Returns the block's ops in whichever of three orders has the lowest peak memory.
+
+    The current order wins a tie.
+    """
     graph = Dependencies(block)
     on_demand = _depth_first(graph)
     orders = (range(len(graph.ops)), on_demand, _freeing_first(graph, on_demand))
@@ -89,18 +94,23 @@ def plan_schedule(block: Block) -> list[Operation]:
 
 
 def _depth_first(graph: Dependencies) -> list[int]:
-    """Each op as late as it can be, and the hungriest operand first, after Sethi and Ullman."""
+    """Returns an order that runs each op as late as it can.
+
+    As in Sethi and Ullman's algorithm, the operand that needs the most memory is computed first.
+    """
     need: list[int] = []
     operands: list[list[int]] = []
-    for number, after in enumerate(graph.after):
-        if len(after) > 1:
-            after = sorted(after, key=lambda earlier: graph.made[earlier] - need[earlier])
-        most = held = 0
-        for earlier in after:
-            most, held = max(most, held + need[earlier]), held + graph.made[earlier]
-        need.append(max(most, held + graph.made[number]))
-        operands.append(after)
-    awaited = {earlier for after in graph.after for earlier in after}
+    for number, predecessors in enumerate(graph.predecessors):
+        if len(predecessors) > 1:
+            predecessors = sorted(
+                predecessors, key=lambda earlier: graph.result_bytes[earlier] - need[earlier]
+            )
+        peak = held = 0
+        for earlier in predecessors:
+            peak, held = max(peak, held + need[earlier]), held + graph.result_bytes[earlier]
+        need.append(max(peak, held + graph.result_bytes[number]))
+        operands.append(predecessors)
+    awaited = {earlier for predecessors in graph.predecessors for earlier in predecessors}
     stack = [number for number in reversed(range(len(need))) if number not in awaited]
     order: list[int] = []
     seen: set[int] = set()
@@ -114,13 +124,13 @@ def _depth_first(graph: Dependencies) -> list[int]:
 
 
 def _freeing_first(graph: Dependencies, base: Sequence[int]) -> list[int]:
-    """Follows `base`, but runs an op as soon as it frees at least what it makes."""
+    """Returns the order `base`, with each op moved up once it frees as much as it allocates."""
     rank = {number: position for position, number in enumerate(base)}
-    waiting = [len(after) for after in graph.after]
-    followers: list[list[int]] = [[] for _ in base]
-    for number, after in enumerate(graph.after):
-        for earlier in after:
-            followers[earlier].append(number)
+    waiting = [len(predecessors) for predecessors in graph.predecessors]
+    successors: list[list[int]] = [[] for _ in base]
+    for number, predecessors in enumerate(graph.predecessors):
+        for earlier in predecessors:
+            successors[earlier].append(number)
     unread = {value: set(readers) for value, readers in graph.readers.items()}
     held, frees = dict(graph.bytes), [0] * len(base)
     ready = [(True, rank[number]) for number in base if not waiting[number]]
@@ -128,7 +138,7 @@ def _freeing_first(graph: Dependencies, base: Sequence[int]) -> list[int]:
 
     def offer(number: int) -> None:
         if not waiting[number]:
-            heapq.heappush(ready, (graph.made[number] > frees[number], rank[number]))
+            heapq.heappush(ready, (graph.result_bytes[number] > frees[number], rank[number]))
 
     def credit_last_reader(value: SSAValue) -> None:
         if len(unread[value]) == 1:
@@ -147,7 +157,7 @@ def _freeing_first(graph: Dependencies, base: Sequence[int]) -> list[int]:
             if graph.is_alias[number]:
                 held[result] = frees[number]
             credit_last_reader(result)
-        for follower in followers[number]:
-            waiting[follower] -= 1
-            offer(follower)
+        for successor in successors[number]:
+            waiting[successor] -= 1
+            offer(successor)
     return list(order)

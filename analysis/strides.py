@@ -12,8 +12,10 @@ from ..target.dtypes import Array, Shape
 
 
 class Access(NamedTuple):
+    """The pattern in which a chain of views reads its row-major source."""
+
     strides: Shape
-    """In elements. After a reshape that no strides describe, they are of the reshaped tensor."""
+    """The view's strides, in elements. After a reshape that must copy, they are the copy's."""
     run: int
     """How many consecutive elements of the view are consecutive in the source too."""
 
@@ -24,13 +26,13 @@ class Access(NamedTuple):
         return tuple(sorted(range(len(steps)), key=lambda axis: -steps[axis]))
 
 
-def _phantom(shape: Sequence[int]) -> Array:
-    """An array with row-major strides and no data. It must never be read."""
+def _dataless_array(shape: Sequence[int]) -> Array:
+    """Returns an array with row-major strides and no data. It must never be read."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), shape, strides)
 
 
-def _run(array: Array) -> int:
+def _contiguous_run(array: Array) -> int:
     run = 1
     for extent, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
         if extent != 1 and stride != run:
@@ -41,7 +43,8 @@ def _run(array: Array) -> int:
 
 @lru_cache(maxsize=4096)
 def access(shape: Shape, chain: Chain) -> Access:
-    array, run = _phantom(shape), math.prod(shape)
+    """Returns the pattern in which `chain` reads a row-major tensor of `shape`."""
+    array, run = _dataless_array(shape), math.prod(shape)
     for view in chain:
         if not isinstance(view, Reshape):
             array = view.apply(array)
@@ -49,5 +52,5 @@ def access(shape: Shape, chain: Chain) -> Access:
         try:
             array = array.reshape(view.shape, copy=False)
         except ValueError:
-            array, run = _phantom(view.shape), min(run, _run(array))
-    return Access(array.strides, max(min(run, _run(array)), 1))
+            array, run = _dataless_array(view.shape), min(run, _contiguous_run(array))
+    return Access(array.strides, max(min(run, _contiguous_run(array)), 1))

@@ -15,22 +15,26 @@ from .strides import access
 
 
 class Traffic(NamedTuple):
+    """The bytes that an exchange moves, and the cycles that it takes."""
+
     received_bytes: int
-    """By all tiles together: each copy of a multicast counts."""
+    """The bytes that all tiles receive together. Each copy of a multicast counts."""
     cycles: int
-    """Of the busiest sender or receiver. A multicast is sent once."""
+    """The cycles of the busiest sender or receiver. A multicast is sent once."""
 
 
 def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = False) -> Any:
-    """For `size` bytes in contiguous runs of `run_bytes`. Takes numbers or arrays of them.
+    """Returns a tile's cycles to exchange `size` bytes in contiguous runs of `run_bytes`.
 
-    Two neighbours that receive the same data (`paired`) share their bus, at twice the width.
+    It takes numbers or arrays. Two neighbours that receive the same data (`paired`) share their
+    bus, at twice the width. The rates follow the planners in Graphcore's PopLibs.
     """
     width = target.exchange_bytes_per_cycle * (1 + paired)
     return size / width + size / run_bytes * target.message_cycles
 
 
 def traffic(op: ExchangeOp, target: Target) -> Traffic:
+    """Returns the bytes and the cycles of an exchange."""
     sources = tuple(layout_of(source) for source in op.operands)
     return _traffic(target, sources, op.pieces.data, layout_of(op.result))
 
@@ -45,19 +49,21 @@ def _traffic(
     receiving, total = np.zeros(result.grid), 0
     for source, piece in zip(sources, pieces, strict=True):
         ranges = piece.ranges(chain_shape(source.shape, piece.views))
-        run = min(access(source.shape, piece.views).run, _run(source), _run(result))
+        run = min(
+            access(source.shape, piece.views).run, _contiguous_run(source), _contiguous_run(result)
+        )
         run_bytes = size * (1 if piece.strides and piece.strides[-1] > 1 else run)
-        received = _held(result, ranges) * size
+        received = _elements_held(result, ranges) * size
         total += int(received.sum())
         receiving += transfer_cycles(target, received, run_bytes, paired)
-        sent = transfer_cycles(target, _sent(source, piece) * size, run_bytes)
+        sent = transfer_cycles(target, _elements_sent(source, piece) * size, run_bytes)
         np.add.at(sending, source.tile_numbers, sent.reshape(-1))
     by_tile = np.bincount(result.tile_numbers, receiving.reshape(-1))
     return Traffic(total, math.ceil(max(sending.max(initial=0), by_tile.max())))
 
 
-def _run(layout: Layout) -> int:
-    """How many consecutive elements of the logical order lie together on a tile."""
+def _contiguous_run(layout: Layout) -> int:
+    """Returns how many consecutive elements of the whole tensor lie together on a tile."""
     run = 1
     for axis, extent in zip(reversed(layout.axes), reversed(layout.shape), strict=True):
         run *= min(axis.block, extent)
@@ -66,8 +72,8 @@ def _run(layout: Layout) -> int:
     return max(run, 1)
 
 
-def _held(layout: Layout, ranges: Sequence[range]) -> Array:
-    """Over the grid: how many of the positions in `ranges` each tile holds."""
+def _elements_held(layout: Layout, ranges: Sequence[range]) -> Array:
+    """Returns how many of the positions in `ranges` each tile holds, as an array over the grid."""
     counts = np.ones(layout.grid, np.int64)
     for axis, positions in zip(layout.axes, ranges, strict=True):
         if axis.grid is None:
@@ -80,8 +86,11 @@ def _held(layout: Layout, ranges: Sequence[range]) -> Array:
     return counts
 
 
-def _sent(source: Layout, piece: Piece) -> Array:
-    """Exact for a slice of the source itself. A later slice counts evenly on all tiles."""
+def _elements_sent(source: Layout, piece: Piece) -> Array:
+    """Returns how many elements each tile of `source` sends for `piece`, over the grid.
+
+    It is exact if only the first view is a slice. A later slice is spread evenly over the tiles.
+    """
     views, shape = list(piece.views), source.shape
     ranges = [range(extent) for extent in shape]
     if views and isinstance(first := views[0], Slice):
@@ -93,4 +102,4 @@ def _sent(source: Layout, piece: Piece) -> Array:
         if not isinstance(view, Broadcast):
             share *= math.prod(viewed) / max(math.prod(shape), 1)
         shape = viewed
-    return _held(source, ranges) * share
+    return _elements_held(source, ranges) * share

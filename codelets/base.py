@@ -14,7 +14,7 @@ from .combiners import Combiner
 
 
 class Slide(NamedTuple):
-    """An operand's axis under a window of `span` elements that moves `stride` for each index."""
+    """An operand's axis that a window of `span` elements crosses, by `stride` for each output."""
 
     label: str
     span: int
@@ -22,17 +22,17 @@ class Slide(NamedTuple):
 
 
 class Partial(NamedTuple):
-    """What a reduced axis leaves in a result: one element for each tile that it was split over."""
+    """A result's axis of partial results: one for each tile that the axis `label` is split over."""
 
     label: str
 
 
 Index: TypeAlias = str | Slide | Partial | None
-"""None is an axis of extent 1, which broadcasts."""
+"""One axis in a signature. A string is its label, and None an extent of 1 that broadcasts."""
 
 
 class Field(NamedTuple):
-    """One operand or result of a codelet."""
+    """The element type and the axes of one operand or result of a codelet."""
 
     dtype: DType
     indices: tuple[Index, ...]
@@ -40,7 +40,11 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    """Axes with one label must be laid out alike. A label that no result has must be whole."""
+    """How the axes of a codelet's operands and results correspond, in the manner of einsum.
+
+    Axes with the same label must be laid out alike. If no result has a label, each tile must hold
+    that axis whole.
+    """
 
     operands: tuple[Field, ...]
     results: tuple[Field, ...]
@@ -49,24 +53,29 @@ class Signature:
     extents: Mapping[str, int] = field(default_factory=dict[str, int])
     """The extents of whole axes that the codelet itself fixes."""
     blocks: Mapping[str, int] = field(default_factory=dict[str, int])
-    """For those of `extents` that have padding, their size with it."""
+    """The padded size of each axis in `extents` that has padding."""
     combiner: Combiner | None = None
-    """What joins the partials that the results hold, and that the operands may hold."""
+    """The reduction that joins the partials in the results, and any in the operands."""
 
 
 def labels(rank: int, prefix: str = "i") -> tuple[str, ...]:
+    """Returns `rank` distinct axis labels: `i0`, `i1` and so on."""
     return tuple(f"{prefix}{axis}" for axis in range(rank))
 
 
 class Site(NamedTuple):
-    """Where a body runs: on all the tiles of a grid at once, or on the whole tensors."""
+    """What a codelet's body is told about the data that it runs on.
+
+    The checked run passes the blocks of all tiles at once, behind leading grid axes. The fast run
+    passes whole tensors, as if one tile held them.
+    """
 
     shapes: tuple[Shape, ...]
-    """Of the results, without the grid's axes."""
+    """The shapes of the results, without the grid's axes."""
     tile_blocks: tuple[Shape, ...]
-    """What one tile holds of each operand."""
+    """The shape of the block that one tile holds of each operand."""
     origin: Callable[[int, int], Array]
-    """Given a field (operands, then results) and an axis: its first index on each tile."""
+    """`origin(field, axis)` is each tile's first index on an axis. Fields count operands first."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +87,9 @@ class Codelet(ABC):
     """The fields that appear in the name, in angle brackets."""
 
     WIDENS: ClassVar[bool] = False
-    """Whether for half, the body gives what it gives for float, rounded once."""
+    """Whether the float16 result equals the float32 result, rounded once."""
     ONLY_MOVES: ClassVar[bool] = False
-    """Whether it copies values and computes none. Then it widens, and is exact."""
+    """Whether it only copies values, which implies both `WIDENS` and `is_exact`."""
 
     @property
     def is_exact(self) -> bool:
@@ -88,7 +97,7 @@ class Codelet(ABC):
         return self.ONLY_MOVES
 
     def in_float32(self) -> "Codelet | None":
-        """The codelet to run on float32 arrays that hold this one's halves, if there is one."""
+        """Returns the codelet that does this work on float16 values in float32 arrays, or None."""
         settings = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         halves = [name for name, x in settings.items() if isinstance(x, np.dtype) and x == FLOAT16]
         widens = self.WIDENS or self.ONLY_MOVES
@@ -96,62 +105,77 @@ class Codelet(ABC):
 
     @abstractmethod
     def signature(self, shapes: Sequence[Shape]) -> Signature:
-        """For operands of these logical shapes. Raises ValueError if they cannot suit."""
+        """Returns the signature for operands of these whole shapes, or raises ValueError."""
 
     @abstractmethod
     def run(self, site: Site, *operands: Array) -> Array | tuple[Array, ...]:
-        """The body, for any number of leading grid axes. It returns new arrays.
+        """Computes the results as new arrays. This is the codelet's body.
 
-        It raises IndexError for an index that is out of range.
+        The operands may have any number of leading grid axes. An index that is out of range raises
+        IndexError.
         """
 
     @abstractmethod
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """An estimate for one tile that holds these blocks."""
+        """Returns the estimated cycles of one tile that holds blocks of these shapes."""
 
     def check(self, target: Target, blocks: Sequence[Shape]) -> None:  # noqa: B027
         """Raises ValueError if the vertex cannot work on these blocks of its operands."""
 
     def padding(self, operand: int) -> float | None:
-        """What stands for an operand's padding. A real vertex would have a length field."""
+        """Returns the value that the body needs in an operand's padding, or None if any will do.
+
+        A real vertex would have a length field instead.
+        """
         return None
 
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """The multiply-accumulates for these shapes."""
+        """Returns the number of multiply-accumulates for operands and results of these shapes."""
         return 0
 
     def passes_through(self, shapes: Sequence[Shape]) -> bool:
-        """Whether, for operands of these shapes, the result is the first operand."""
+        """Returns whether, for operands of these shapes, the result is just the first operand."""
         return False
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
-        """A body without a site that leaves its result in one operand, if there is one."""
+        """Returns a body that leaves its result in the given operand, or None if there is none.
+
+        That body takes whole tensors, and no `Site`.
+        """
         return None
 
     def specialise(
         self, site: Site, constants: Sequence[Array | None]
     ) -> Callable[..., Array] | None:
-        """A faster body for whole tensors, of just the operands that are not among `constants`."""
+        """Returns a faster body for whole tensors with `constants` built in, or None.
+
+        `constants` has None for each operand that is not constant. The body takes only those.
+        """
         return None
 
 
 CODELETS: dict[str, type[Codelet]] = {}
+"""The registered codelet classes, by `NAME`."""
 _Codelet = TypeVar("_Codelet", bound=type[Codelet])
 
 
 def register(codelet: _Codelet) -> _Codelet:
-    """Lets the IR name the codelet."""
+    """Adds a codelet class to `CODELETS`, so that the IR can name it. Use it as a decorator."""
     CODELETS[codelet.NAME] = codelet
     return codelet
 
 
 def expect(condition: object, message: str) -> None:
+    """Raises ValueError with `message` unless `condition` holds."""
     if not condition:
         raise ValueError(message)
 
 
 def row_signature(shapes: Sequence[Shape], dtype: DType, axis: int) -> Signature:
-    """Of a vertex that maps whole rows along `axis`, counted from the end, to new rows."""
+    """Returns the signature of a vertex that maps each whole row along `axis` to a new row.
+
+    `axis` is negative, as it counts from the end.
+    """
     expect(len(shapes) == 1, "expected one operand")
     names = labels(len(shapes[0]))
     expect(-len(names) <= axis < 0, f"axis must be from {-len(names)} to -1")
@@ -160,13 +184,15 @@ def row_signature(shapes: Sequence[Shape], dtype: DType, axis: int) -> Signature
 
 
 def vector_width(target: Target, dtype: DType) -> int:
+    """Returns how many elements of `dtype` the data path handles at once."""
     return max(target.vector_bytes // dtype.itemsize, 1)
 
 
 def stream_cycles(target: Target, block: Shape, dtype: DType, each: float, fixed: int) -> int:
-    """One pass over a block, which the workers share in whole vectors.
+    """Returns the cycles of one pass over a block, which the workers share in whole vectors.
 
-    `each` is the cost of an element on a tile with six workers and a 64-bit data path.
+    `each` is the cost of an element on a tile with six workers and a 64-bit data path, and `fixed`
+    is the overhead of the pass.
     """
     grain = target.workers * vector_width(target, dtype)
     elements = math.ceil(math.prod(block) / grain) * grain

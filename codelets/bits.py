@@ -27,7 +27,7 @@ def _mix(state: Array) -> Array:
 
 
 def _fraction(bits: Array) -> Array:
-    """The top bits as a float in [0, 1), of which each value is equally likely."""
+    """Returns the top bits as a float that is uniform in [0, 1)."""
     top = (bits >> np.uint64(64 - _FRACTION_BITS)).astype(np.int32)
     return top.astype(FLOAT32) * np.float32(2.0**-_FRACTION_BITS)
 
@@ -35,9 +35,10 @@ def _fraction(bits: Array) -> Array:
 @register
 @dataclass(frozen=True)
 class Random(Codelet):
-    """Element i is output i of SplitMix64, started from a hash of the seed.
+    """Fills a vector with uniform or normal random numbers.
 
-    The operands are the seed, and a vector that only lends the result its layout and its storage.
+    Element i comes from output i of SplitMix64, started from a hash of the seed. The operands are
+    the seed, and a vector that only lends the result its layout and its storage.
     """
 
     NAME = "poprand::Random"
@@ -60,19 +61,19 @@ class Random(Codelet):
         return radius * np.cos(np.float32(2 * np.pi) * _fraction(bits << np.uint64(32)))
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """As for the chip's own generator, for which the hash stands in."""
+        """Returns the cycles of the chip's hardware generator, for which the hash stands in."""
         return stream_cycles(target, results[0], FLOAT32, 1.5, 200)
 
 
 def reinterpret(x: Array, dtype: DType) -> Array:
-    """A copy of the bits. numpy's bools must be 0 or 1."""
+    """Returns a copy of the bits of `x` as `dtype`. Bools become 0 or 1, as numpy requires."""
     return np.asarray(x.view(np.uint8) != 0) if dtype == BOOL else np.array(x.view(dtype))
 
 
 @register
 @dataclass(frozen=True)
 class BitCast(Codelet):
-    """The same bits, as another type of the same size."""
+    """Reinterprets the bits of each element as another type of the same size."""
 
     NAME = "popops::BitCast"
     TEMPLATE = ("source", "dtype")

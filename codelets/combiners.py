@@ -7,10 +7,13 @@ import numpy as np
 from ..target.dtypes import Array, DType, Shape, extremes, widen
 
 Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge"]
-"""`merge` ors the bits: it joins partials of which at most one is not all zeros, for any type."""
+"""The operator of a reduction.
+
+`merge` is a bitwise or, for any type. It joins partials of which at most one is not all zeros.
+"""
 
 Updater: TypeAlias = Literal["replace", "add", "mul", "max", "min"]
-"""How an update meets the element that it lands on."""
+"""How a scatter combines an update with the element that is already there."""
 
 UFUNCS: dict[Combiner, np.ufunc] = {
     "add": np.add,
@@ -21,13 +24,14 @@ UFUNCS: dict[Combiner, np.ufunc] = {
 
 
 def identity(combiner: Combiner, dtype: DType) -> float:
+    """Returns the value that leaves any other unchanged under `combiner`."""
     if combiner in ("max", "min"):
         return extremes(dtype)[combiner == "min"]
     return int(combiner == "mul")
 
 
 def combine(combiner: Combiner, x: Array, axes: Shape) -> Array:
-    """Reduces `axes` to extent 1. Narrow floats give float32."""
+    """Returns `x` with `axes` reduced to extent 1. Narrow floats give float32."""
     if combiner == "merge":
         bits = x.view(f"u{x.itemsize}")
         return np.bitwise_or.reduce(bits, axes, keepdims=True).view(x.dtype)

@@ -1,4 +1,4 @@
-"""A vertex of the user's own. A program holds its name, types and cost, and never its code."""
+"""Vertices that the user writes. A program holds their names, types and costs, but no code."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,18 +14,20 @@ from .base import Codelet, Field, Signature, Site, expect, labels, register
 
 
 class Body(NamedTuple):
+    """The Python function that implements a custom vertex."""
+
     function: Callable[..., Any]
     batched: bool = False
     """Whether it takes and gives arrays with a leading axis of tiles, and not single shards."""
 
 
 BODIES: dict[str, Body] = {}
-"""Those that this process has declared, by the name of their primitive."""
+"""The bodies that this process has declared, by the name of their primitive."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The type of what one tile holds."""
+    """The shape and element type of one tile's part of an operand or result."""
 
     shape: Shape
     dtype: DType
@@ -41,6 +43,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Setting:
+    """A named attribute of a custom vertex, which its body receives as a keyword argument."""
+
     name: str
     value: bool | int | float | str | tuple[int, ...] | tuple[float, ...] | None
 
@@ -48,7 +52,7 @@ class Setting:
 @register
 @dataclass(frozen=True)
 class Custom(Codelet):
-    """Each operand and result is `[tiles, *shard]`."""
+    """Runs the user's function on each shard. Operands and results are `[tiles, *shard]`."""
 
     NAME = "ipuc::Custom"
 
@@ -58,7 +62,7 @@ class Custom(Codelet):
     outputs: tuple[Shard, ...]
     cost: int = 0
     constants: tuple[str, ...] = ()
-    """The keywords under which the body gets the last of `inputs`."""
+    """The keywords by which the last few of `inputs` are passed to the body."""
     attributes: tuple[Setting, ...] = ()
     scratch: tuple[Shard, ...] = ()
     """Further results that nothing reads, and so take memory only while the vertex runs."""
@@ -117,6 +121,7 @@ class Custom(Codelet):
             raise self._failure(f"raised {type(error).__name__}: {error}") from error
 
     def _store(self, returned: Any, places: Sequence[Array]) -> None:
+        """Checks what the body returned against the declared outputs, and writes it to `places`."""
         values = cast(Sequence[Any], returned if isinstance(returned, tuple | list) else [returned])
         if len(values) != len(places):
             raise self._failure(f"declares {len(places)} outputs, but returned {len(values)}")

@@ -1,4 +1,7 @@
-"""Vertices that make each element from the same element of each operand."""
+"""Vertices that compute each element from the same element of each operand.
+
+The cycle formulas of `Map` and `Cast` follow the estimators in Graphcore's PopLibs.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +23,7 @@ _WIDENING_CYCLES = 1.0
 def broadcast_signature(
     shapes: Sequence[Shape], dtypes: Sequence[DType], result: DType
 ) -> Signature:
+    """Returns the signature of an elementwise vertex, in which axes of extent 1 broadcast."""
     expect(len(shapes) == len(dtypes), f"expected {len(dtypes)} operands, not {len(shapes)}")
     expect(len({len(shape) for shape in shapes}) == 1, "the operands must have one rank")
     names = labels(len(shapes[0]))
@@ -37,7 +41,7 @@ def broadcast_signature(
 @register
 @dataclass(frozen=True)
 class Map(Codelet):
-    """Applies one row of the table of functions."""
+    """Applies an elementwise function, such as `add` or `exp`."""
 
     NAME = "popops::Map"
     TEMPLATE = ("function", "dtype")
@@ -46,67 +50,68 @@ class Map(Codelet):
     function: str
     dtype: DType
     scalars: tuple[bool | int | float | None, ...] = ()
-    """For each argument: a constant that the vertex carries, or None for the next operand."""
+    """For each argument, a constant that is built into the vertex, or None for the next operand."""
 
     def __post_init__(self) -> None:
         expect(self.function in FUNCTIONS, f"there is no function {self.function!r}")
-        expect(self.row.accepts(self.dtype), f"{self.function} cannot take {self.dtype}")
-        arity = self.row.arity
+        expect(self.definition.accepts(self.dtype), f"{self.function} cannot take {self.dtype}")
+        arity = self.definition.arity
         expect(len(self.scalars) in (0, arity), f"expected {arity} entries in scalars")
 
     @property
-    def row(self) -> Function:
+    def definition(self) -> Function:
+        """The function's entry in `FUNCTIONS`."""
         return FUNCTIONS[self.function]
 
     @cached_property
-    def _carried(self) -> tuple[Array | None, ...]:
-        pairs = zip(self.scalars, self.row.operand_dtypes(self.dtype), strict=False)
+    def _scalar_arrays(self) -> tuple[Array | None, ...]:
+        pairs = zip(self.scalars, self.definition.operand_dtypes(self.dtype), strict=False)
         return tuple(None if value is None else np.array(value, dtype) for value, dtype in pairs)
 
     def arguments(self, operands: Sequence[Array]) -> Sequence[Array]:
-        """The operands, with the scalars in their places."""
+        """Returns the function's arguments: `operands`, with the scalars in their places."""
         remaining = iter(operands)
-        return [next(remaining) if c is None else c for c in self._carried] or operands
+        return [next(remaining) if c is None else c for c in self._scalar_arrays] or operands
 
     @property
     def is_exact(self) -> bool:
         return self.function in _EXACT
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
-        dtypes = self.row.operand_dtypes(self.dtype)
+        dtypes = self.definition.operand_dtypes(self.dtype)
         if self.scalars:
             dtypes = [dtype for dtype, c in zip(dtypes, self.scalars, strict=True) if c is None]
-        return broadcast_signature(shapes, dtypes, self.row.result_dtype(self.dtype))
+        return broadcast_signature(shapes, dtypes, self.definition.result_dtype(self.dtype))
 
     def run(self, site: Site, *operands: Array) -> Array:
         arguments = self.arguments(operands)
         if self._divides_integers and not arguments[-1].all():
             raise IndexError("an integer is divided by zero")
-        return self.row.evaluate(*arguments)
+        return self.definition.evaluate(*arguments)
 
     @cached_property
     def _divides_integers(self) -> bool:
-        return self.row.divides_integers(self.dtype)
+        return self.definition.divides_integers(self.dtype)
 
     def padding(self, operand: int) -> float | None:
         return 1 if self._divides_integers else None
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
         def overwrite(*operands: Array) -> Array:
-            return self.row.body(*self.arguments(operands), out=operands[operand])
+            return self.definition.body(*self.arguments(operands), out=operands[operand])
 
         direct = compute_dtype(self.dtype) == self.dtype and not self._divides_integers
-        return overwrite if self.row.takes_out and direct else None
+        return overwrite if self.definition.takes_out and direct else None
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        single, half, integer = self.row.cycles
+        single, half, integer = self.definition.cycles
         if kind(self.dtype) == "f":
             each = {FLOAT32: single, FLOAT16: half}.get(self.dtype, single + _WIDENING_CYCLES)
         elif kind(self.dtype) == "b":
             each = _BOOL_CYCLES
         else:
             each = integer * (_INT64_SLOWDOWN if self.dtype.itemsize == 8 else 1)
-        fixed = 122 if self.row.arity == 1 else 185 if self.dtype == FLOAT32 else 167
+        fixed = 122 if self.definition.arity == 1 else 185 if self.dtype == FLOAT32 else 167
         if self.scalars and self.function in ("add", "sub", "mul"):
             each, fixed = each * 2 / 3, 131
         return stream_cycles(target, results[0], self.dtype, each, fixed)
@@ -141,7 +146,7 @@ class Cast(Codelet):
 @register
 @dataclass(frozen=True)
 class Iota(Codelet):
-    """Each element of a vector is its own index."""
+    """Fills a vector with 0, 1, 2 and so on."""
 
     NAME = "popops::Iota"
 

@@ -1,4 +1,7 @@
-"""The elementwise functions, as one table. Each row is an `ipu` op and a kind of vertex."""
+"""The table of elementwise functions. Each row defines both an `ipu` op and a kind of vertex.
+
+The cycle counts are the estimates of Graphcore's PopLibs, for the functions that it lists.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,11 +23,11 @@ _ERF_POLYNOMIAL = (
 )
 _ERF_SATURATES = 4.0
 _ZEROS = np.zeros(1 << 25, np.uint8)
-"""Never written, so all its pages are the kernel's one page of zeros, which stays in the cache."""
+"""Zeros for `_relu`. They are never written, so they all map to one page, which stays cached."""
 
 
 def _erf(x: Array, scale: float = 1.0) -> Array:
-    """erf(scale * x). numpy has none."""
+    """Returns erf(scale * x), which numpy lacks."""
     limit = _ERF_SATURATES / scale
     x = np.clip(x, -limit, limit)
     square = x * x
@@ -40,6 +43,7 @@ def _erf(x: Array, scale: float = 1.0) -> Array:
 
 
 def _gate(x: Array, signed_gate: Array) -> Array:
+    """Returns x * (1 + signed_gate) / 2, in the storage of `signed_gate`."""
     signed_gate *= 0.5
     signed_gate += 0.5
     signed_gate *= x
@@ -66,7 +70,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _divide(x: Array, y: Array, out: Array | None = None) -> Array:
-    """Integers round toward zero."""
+    """Returns x / y. Integers round toward zero."""
     if x.dtype.kind == "f":
         return np.divide(x, y, out=out)
     return np.floor_divide(x - np.fmod(x, y), y, out=out)
@@ -81,7 +85,7 @@ def _power(x: Array, y: Array) -> Array:
         return np.power(
             np.where((y == 0.5) & ((x == 0) | np.isinf(x)), abs(x), x) if roots else x, y
         )
-    # numpy refuses negative integer exponents, whose results truncate to 0 unless |x| is 1.
+    # numpy rejects negative integer exponents, whose results truncate to 0 unless |x| is 1.
     magnitude = np.power(x, np.where(y < 0, y & 1, y))
     return np.where((y < 0) & (np.abs(x) != 1), 0, magnitude)
 
@@ -102,13 +106,15 @@ def _rsqrt(x: Array) -> Array:
 
 
 class Function(NamedTuple):
+    """An elementwise function: what it accepts, its numpy body and its cost."""
+
     name: str
     arity: int
     kinds: str
     """The kinds of element that it takes (see `Element.kind`)."""
     body: Callable[..., Any]
     cycles: tuple[float, float, float]
-    """Tile cycles for one element: float, half, int32."""
+    """The tile cycles for one element of float32, of float16 and of int32."""
     is_test: bool = False
     """Whether the result is bool, whatever the operands are."""
 
@@ -127,10 +133,11 @@ class Function(NamedTuple):
         return kind(dtype) in self.kinds
 
     def divides_integers(self, dtype: DType) -> bool:
-        """Whether a zero as the last operand has no result."""
+        """Returns whether this is an integer division, whose last operand must not be zero."""
         return self.name in ("div", "fmod", "mod") and kind(dtype) != "f"
 
     def evaluate(self, *operands: Array) -> Array:
+        """Applies the function. Narrow floats are computed in float32 and rounded once."""
         dtype = self.result_dtype(operands[-1].dtype)
         return np.asarray(self.body(*map(widen, operands))).astype(dtype, copy=False)
 
@@ -206,5 +213,5 @@ FUNCTIONS = {
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """A cast as in C: floats truncate to integers, integers wrap, and floats do not saturate."""
+    """Casts `array` as C does: floats truncate to integers, integers wrap, nothing saturates."""
     return widen(array).astype(dtype)

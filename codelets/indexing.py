@@ -1,4 +1,7 @@
-"""Vertices that resolve indices which are known only at run time."""
+"""Vertices that read or write at indices which are known only at run time.
+
+The cycle formulas of the slicing vertices follow the estimators in Graphcore's PopLibs.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,7 +31,7 @@ from .elementwise import broadcast_signature
 @register
 @dataclass(frozen=True)
 class ResolveIndices(Codelet):
-    """Makes int32 positions in `range(extent)` of indices, where -1 is the last.
+    """Converts indices, where -1 is the last, to int32 positions in `range(extent)`.
 
     An index out of range stops the run. If `lenient`, it gives -1, and so does a negative one.
     """
@@ -50,6 +53,7 @@ class ResolveIndices(Codelet):
         return self.resolve(operands[0])
 
     def resolve(self, indices: Array) -> Array:
+        """Returns the positions for `indices`. It is the body, without a `Site`."""
         valid = (indices < self.extent) & (indices >= (0 if self.lenient else -self.extent))
         positions = indices.astype(INT32)
         if self.lenient:
@@ -66,9 +70,11 @@ class ResolveIndices(Codelet):
 @register
 @dataclass(frozen=True)
 class MultiSlice(Codelet):
-    """Takes rows `[G, I]` of a table `[G, A, R, D]`, giving `[partial R, G, A, I, D]`.
+    """Gathers rows `[G, I]` of a table `[G, A, R, D]`, giving `[partial R, G, A, I, D]`.
 
-    A tile writes zeros for the rows that it does not hold, so the partials merge.
+    G counts the groups, each with its own I indices. R counts the rows, and A and D are the axes
+    before and after them. A tile writes zeros for the rows that it does not hold, so the partials
+    can be merged.
     """
 
     NAME = "popops::MultiSlice"
@@ -97,7 +103,10 @@ class MultiSlice(Codelet):
         return int(self.estimate(target, math.prod(outer), width))
 
     def estimate(self, target: Target, slices: Any, width: Any) -> Any:
-        """Takes numbers or arrays of them. Each slice is charged as if the tile held it."""
+        """Returns the cycles for `slices` rows of `width` elements, given as numbers or arrays.
+
+        Each row is charged as if the tile held it.
+        """
         vectors = -(-width // vector_width(target, self.dtype))
         return target.workers * (30 + -(-slices // target.workers) * (19 + 2 * vectors))
 
@@ -155,13 +164,16 @@ class MultiUpdate(Codelet):
         return int(self.estimate(target, math.prod(outer), width))
 
     def estimate(self, target: Target, slices: Any, width: Any) -> Any:
-        """Takes numbers or arrays of them. To combine, a vertex reads two vectors for each."""
+        """Returns the cycles for `slices` rows of `width` elements, given as numbers or arrays.
+
+        To combine an update, the vertex also reads the row that it changes.
+        """
         reads = 1 if self.combiner == "replace" else 2
         return MultiSlice(self.dtype).estimate(target, slices, reads * width)
 
 
-def _select(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:
-    """The key that picks, on each tile, its entry of a stack of blocks of `rank` axes."""
+def _entry_index(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:
+    """Returns the index that picks each tile's entry of a stack of blocks of `rank` axes."""
     if index.size and not 0 <= index.min() <= index.max() < stack.shape[-rank - 1]:
         raise IndexError(f"index {index.max()} is out of range for {stack.shape[-rank - 1]} slices")
     return (*np.indices(index.shape, sparse=True), index)
@@ -170,7 +182,7 @@ def _select(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:
 @register
 @dataclass(frozen=True)
 class DynamicSlice(Codelet):
-    """One entry of the first axis, which each tile holds whole. Operands: the stack, the index."""
+    """Takes one entry of the first axis, which each tile holds whole. Operands: stack, index."""
 
     NAME = "popops::DynamicSlice"
     TEMPLATE = ("dtype",)
@@ -186,7 +198,7 @@ class DynamicSlice(Codelet):
 
     def run(self, site: Site, *operands: Array) -> Array:
         stack, index = operands
-        return np.array(stack[_select(index, stack, len(site.shapes[0]))])
+        return np.array(stack[_entry_index(index, stack, len(site.shapes[0]))])
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return stream_cycles(target, results[0], self.dtype, self.dtype.itemsize / 4, 403)
@@ -195,7 +207,7 @@ class DynamicSlice(Codelet):
 @register
 @dataclass(frozen=True)
 class DynamicUpdate(Codelet):
-    """The stack with one entry replaced. Operands: the stack, the index, the entry."""
+    """Replaces one entry of the first axis. Operands: stack, index, new entry."""
 
     NAME = "popops::DynamicUpdateSlice"
     TEMPLATE = ("dtype",)
@@ -216,7 +228,7 @@ class DynamicUpdate(Codelet):
 
     @staticmethod
     def _update(stack: Array, index: Array, entry: Array) -> Array:
-        stack[_select(index, stack, entry.ndim - index.ndim)] = entry
+        stack[_entry_index(index, stack, entry.ndim - index.ndim)] = entry
         return stack
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:

@@ -1,4 +1,7 @@
-"""Vertices that combine many elements: reductions, pools, and the norms of whole rows."""
+"""Vertices that combine many elements: reductions, pools, and the norms of whole rows.
+
+The cycle formulas of `Reduce` and `Pool` follow the estimators in Graphcore's PopLibs.
+"""
 
 import math
 from abc import abstractmethod
@@ -29,7 +32,7 @@ from .window import Window
 
 
 def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) -> Any:
-    """Combines `depth` rows of `columns` elements. Takes numbers or arrays of them."""
+    """Returns the cycles to combine `depth` rows of `columns` elements: numbers or arrays."""
     rounds = -(-columns // (2 * target.workers * vector_width(target, dtype)))
     return 153 + target.workers * (2 * depth + 9) * rounds
 
@@ -37,7 +40,7 @@ def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) ->
 @register
 @dataclass(frozen=True)
 class Reduce(Codelet):
-    """Combines what a tile holds along `axes`. It is the only consumer of partials."""
+    """Reduces each tile's block along `axes`. It is the only vertex that reads partials."""
 
     NAME = "popops::Reduce"
     TEMPLATE = ("combiner", "source", "dtype")
@@ -47,7 +50,7 @@ class Reduce(Codelet):
     source: DType
     dtype: DType
     axes: Shape
-    """Counted from the end, as the body sees grid axes in front."""
+    """The reduced axes. They count from the end, as the body sees grid axes in front."""
 
     @property
     def is_exact(self) -> bool:
@@ -90,7 +93,7 @@ class Reduce(Codelet):
 @register
 @dataclass(frozen=True)
 class Pool(Codelet):
-    """The max or the sum of each window of `[N, *field, C]`."""
+    """Takes the maximum or the sum of each window of `[N, *field, C]`."""
 
     NAME = "popnn::Pool"
     TEMPLATE = ("combiner", "dtype")
@@ -129,7 +132,7 @@ class Pool(Codelet):
         return int(self.estimate(target, math.prod(results[0][:-1]), results[0][-1]))
 
     def estimate(self, target: Target, positions: Any, channels: Any) -> Any:
-        """Takes numbers or arrays of them."""
+        """Returns the cycles for `positions` outputs of `channels` each: numbers or arrays."""
         vectors = -(-channels // vector_width(target, self.dtype))
         work = -(-positions * vectors // target.workers)
         return 13 + target.workers * (45 + work + math.prod(self.window.kernel) * (30 + 3 * work))
@@ -140,7 +143,10 @@ _SHORT_ROW = 4096
 
 
 def _row_sums(x: Array, axis: int) -> Array:
-    """numpy's pairwise sum is slow on many short rows, and on those a plain one is as accurate."""
+    """Returns the sums along `axis`, which keeps extent 1.
+
+    numpy's pairwise sum is slow on many short rows, and on those a plain sum is as accurate.
+    """
     if x.shape[axis] > _SHORT_ROW:
         return x.sum(axis, keepdims=True)
     return np.expand_dims(np.einsum("...i->...", np.moveaxis(x, axis, -1)), axis)
@@ -148,19 +154,20 @@ def _row_sums(x: Array, axis: int) -> Array:
 
 @dataclass(frozen=True)
 class RowCodelet(Codelet):
-    """Maps each row, which a tile holds whole, to a new row."""
+    """A codelet that maps each row, which a tile holds whole, to a new row."""
 
     TEMPLATE = ("dtype",)
     WIDENS = True
     ELEMENT_CYCLES: ClassVar[tuple[float, float]]
-    """For float and for half."""
+    """The cycles for one element of float32, and of float16."""
 
     dtype: DType
     axis: int
-    """Counted from the end."""
+    """The axis along which the rows run, counted from the end."""
 
     @abstractmethod
-    def map_rows(self, x: Array) -> Array: ...
+    def map_rows(self, x: Array) -> Array:
+        """Returns the new rows. Narrow floats arrive as float32."""
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         return row_signature(shapes, self.dtype, self.axis)

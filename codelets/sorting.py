@@ -12,11 +12,14 @@ from .base import Codelet, Field, Signature, Site, expect, labels, register, row
 from .combiners import UFUNCS, Combiner
 
 NO_POSITION = 2**31 - 1
-"""Marks an element that only fills up a row. It comes last, whatever its value."""
+"""The position of an element that only pads a row. It sorts last, whatever its value."""
 
 
 def _rank_keys(values: Array) -> Array:
-    """For a type of up to 32 bits: int32 in the same order, with one zero, and NaN on top."""
+    """Returns int32 keys that sort as `values` do, for a type of up to 32 bits.
+
+    Both zeros get the same key, and NaN gets the highest.
+    """
     if kind(values.dtype) != "f":
         return (values ^ np.uint32(1 << 31) if values.dtype == UINT32 else values).astype(INT32)
     wide = widen(values) + np.float32(0)
@@ -24,15 +27,15 @@ def _rank_keys(values: Array) -> Array:
     return np.where(np.isnan(wide), top, bits ^ ((bits >> 31) & top))
 
 
-def _rows_each(target: Target, block: Shape, axis: int) -> int:
-    """The rows that the busiest worker has."""
+def _rows_per_worker(target: Target, block: Shape, axis: int) -> int:
+    """Returns how many rows along `axis` the busiest worker takes."""
     return math.ceil(math.prod(block) / max(block[axis], 1) / target.workers)
 
 
 @register
 @dataclass(frozen=True)
 class Sort(Codelet):
-    """The first `count` of each row of values and their positions, by value, then by position."""
+    """Sorts each row of values and positions, by value and then position, and keeps `count`."""
 
     NAME = "popops::SortKV"
     TEMPLATE = ("dtype",)
@@ -41,7 +44,7 @@ class Sort(Codelet):
     count: int
     descending: bool = False
     merges: bool = False
-    """Each half of a row is expected to be in order, which makes the work linear."""
+    """Whether each half of a row is already in order, which makes the work linear."""
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         expect(shapes and shapes[0], "the values need a last axis")
@@ -66,16 +69,16 @@ class Sort(Codelet):
         return np.argsort(packed, kind="stable" if self.merges else None)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """A worker passes each element of its row through a heap of `count`."""
+        """Returns the cycles for a worker to pass each element through a heap of `count`."""
         levels = 1 if self.merges else self.count.bit_length()
-        steps = _rows_each(target, operands[0], -1) * operands[0][-1] * levels
-        return 200 + target.workers * steps * (16 if self.dtype.itemsize == 8 else 10)
+        operations = _rows_per_worker(target, operands[0], -1) * operands[0][-1] * levels
+        return 200 + target.workers * operations * (16 if self.dtype.itemsize == 8 else 10)
 
 
 @register
 @dataclass(frozen=True)
 class Cumulate(Codelet):
-    """The inclusive scan of each row, which a tile holds whole."""
+    """Computes the inclusive scan of each row, which a tile holds whole."""
 
     NAME = "popops::Cumulate"
     TEMPLATE = ("combiner", "dtype")
@@ -83,7 +86,7 @@ class Cumulate(Codelet):
     combiner: Combiner
     dtype: DType
     axis: int
-    """Counted from the end."""
+    """The axis along which the rows run, counted from the end."""
 
     def __post_init__(self) -> None:
         expect(self.combiner in UFUNCS, f"the combiner must be one of {', '.join(UFUNCS)}")
@@ -97,5 +100,5 @@ class Cumulate(Codelet):
         return scanned.astype(self.dtype, copy=False)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        steps = _rows_each(target, results[0], self.axis) * (8 + results[0][self.axis])
-        return 150 + target.workers * steps * (6 if self.dtype.itemsize == 8 else 2)
+        operations = _rows_per_worker(target, results[0], self.axis) * (8 + results[0][self.axis])
+        return 150 + target.workers * operations * (6 if self.dtype.itemsize == 8 else 2)

@@ -9,7 +9,7 @@ from ..target.dtypes import Array, Shape
 
 @dataclass(frozen=True)
 class Window:
-    """One entry for each spatial axis."""
+    """The kernel size, stride and dilation of a sliding window, for each spatial axis."""
 
     kernel: Shape = ()
     strides: Shape = ()
@@ -27,19 +27,21 @@ class Window:
 
     @property
     def spans(self) -> Shape:
+        """The input elements from the first tap to the last, on each axis."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
     def output_field(self, field: Shape) -> Shape:
+        """Returns the spatial shape of the output, for an unpadded input of shape `field`."""
         axes = zip(field, self.spans, self.strides, strict=True)
         return tuple((extent - span) // stride + 1 for extent, span, stride in axes)
 
     def input_field(self, field: Shape) -> Shape:
-        """The least input that gives an output of `field`."""
+        """Returns the smallest spatial shape of an input that gives an output of shape `field`."""
         axes = zip(field, self.spans, self.strides, strict=True)
         return tuple((extent - 1) * stride + span for extent, span, stride in axes)
 
     def slide(self, x: Array, field: Shape) -> Array:
-        """A view of `[..., *input field, C]` as `[..., *field, *kernel, C]`."""
+        """Returns a view of `[..., *input field, C]` as `[..., *field, *kernel, C]`."""
         first = x.ndim - 1 - self.rank
         steps = x.strides[first:-1]
         shape = (*x.shape[:first], *field, *self.kernel, x.shape[-1])

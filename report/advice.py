@@ -6,12 +6,12 @@ from ..analysis.memory import MemoryUsage
 from ..target import TARGETS, Target
 from ..target.dtypes import FLOAT16, FLOAT32
 
-_WORTH_SAVING = 0.1
-"""The least share of the peak that a remedy must touch."""
+_MIN_SHARE = 0.1
+"""A remedy is suggested only if it applies to more than this share of the peak memory."""
 
 
 def advice(usage: MemoryUsage, batch: int) -> list[str]:
-    """Plain sentences: the cause, then each remedy. Empty for a program that fits."""
+    """Returns sentences on why a program does not fit and what would help, or none if it fits."""
     if usage.fits:
         return []
     return [_cause(usage), *_narrower_types(usage), *_less_work(usage, batch), _larger_chip(usage)]
@@ -22,21 +22,22 @@ def _size(count: float) -> str:
     return f"{count / unit:,.1f} {name}"
 
 
-def _room(target: Target) -> int:
+def _capacity(target: Target) -> int:
+    """Returns the bytes that one chip has for variables."""
     return target.tiles * target.data_bytes
 
 
 def _cause(usage: MemoryUsage) -> str:
-    weights, peak, room = (
+    weights, peak, capacity = (
         usage.always_live_bytes,
         usage.peak_total_bytes,
-        _room(usage.target) * usage.ipus,
+        _capacity(usage.target) * usage.ipus,
     )
     text = (
         f"At the peak, weights take {_size(weights)} and activations {_size(peak - weights)}; "
-        f"the tiles have {_size(room)} for both."
+        f"the tiles have {_size(capacity)} for both."
     )
-    if peak <= room:
+    if peak <= capacity:
         excess = usage.peak_tile_bytes - usage.target.tile_bytes
         text += (
             " That is enough in sum, but uneven tiles or gaps between variables leave tile "
@@ -54,34 +55,34 @@ def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
     else:
         remedy = "float16 (--precision float16)"
     size = sum(variable.total_bytes for variable in singles)
-    if size > _WORTH_SAVING * peak:
+    if size > _MIN_SHARE * peak:
         after = peak - size / 2
-        verdict = "" if after <= _usable(usage) else ", which alone may not be enough"
+        verdict = "" if after <= _largest_fitting_peak(usage) else ", which alone may not be enough"
         yield f"Use {remedy}: the peak would fall to about {_size(after)}{verdict}."
 
 
 def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
-    weights, peak, room = (
+    weights, peak, capacity = (
         usage.always_live_bytes,
         usage.peak_total_bytes,
-        _room(usage.target) * usage.ipus,
+        _capacity(usage.target) * usage.ipus,
     )
-    if weights > _WORTH_SAVING * peak:
+    if weights > _MIN_SHARE * peak:
         yield "For inference, keep weights off the chip: remote_weights=True (--remote-weights)."
-    if weights >= room:
+    if weights >= capacity:
         yield "The weights alone do not fit, so a smaller batch cannot help."
-    elif peak - weights > _WORTH_SAVING * peak:
+    elif peak - weights > _MIN_SHARE * peak:
         if batch == 1:
             yield "Use smaller inputs, such as a shorter sequence or a smaller image."
             return
-        likely = int(batch * (_usable(usage) - weights) / (peak - weights))
+        likely = int(batch * (_largest_fitting_peak(usage) - weights) / (peak - weights))
         yield f"Use a batch below {batch}: " + (
             f"in proportion, {likely} would fit." if likely >= 1 else "even 1 may need more help."
         )
 
 
-def _usable(usage: MemoryUsage) -> float:
-    """The peak that would just fit, if the fullest tile kept its share of it."""
+def _largest_fitting_peak(usage: MemoryUsage) -> float:
+    """Returns the total bytes that would just fit, if the fullest tile kept its share of them."""
     return usage.peak_total_bytes * usage.target.data_bytes / _fullest_data_bytes(usage)
 
 
@@ -90,13 +91,13 @@ def _fullest_data_bytes(usage: MemoryUsage) -> int:
 
 
 def _larger_chip(usage: MemoryUsage) -> str:
-    room = _room(usage.target) * usage.ipus
+    capacity = _capacity(usage.target) * usage.ipus
     needed = _fullest_data_bytes(usage) * len(usage.tile_bytes)
-    larger = [chip for chip in TARGETS.values() if _room(chip) >= needed]
+    larger = [chip for chip in TARGETS.values() if _capacity(chip) >= needed]
     if larger:
-        chip = min(larger, key=_room)
-        return f"Use a larger chip: a whole {chip.name} has {_size(_room(chip))}."
+        chip = min(larger, key=_capacity)
+        return f"Use a larger chip: a whole {chip.name} has {_size(_capacity(chip))}."
     return (
-        f"As it is laid out, it needs {needed / room:,.2f} times this chip's memory, "
+        f"As it is laid out, it needs {needed / capacity:,.2f} times this chip's memory, "
         "which no known chip has: the model could be cut into parts, one for each chip."
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
-from ..analysis.cycles import Step, estimate_cycles
+from ..analysis.cycles import StepCost, estimate_cycles
 from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
@@ -18,14 +18,15 @@ from .advice import advice
 from .host import host_ops, host_transfers
 from .ipus import ipu_figures
 
-_LARGEST_LIVE = 10
-_LIVE_AT_PEAK = 30
-_LARGEST_COPIES = 30
+_MAX_LARGEST_LIVE = 10
+_MAX_LIVE_AT_PEAK = 30
+_MAX_COPIES = 30
 
 
 def report_data(module: ModuleOp) -> dict[str, Any]:
+    """Returns the report of an allocated vertex program. docs/report.md describes its keys."""
     target, steps = target_of(module), estimate_cycles(module)
-    by_node: dict[Node, list[Step]] = defaultdict(list)
+    by_node: dict[Node, list[StepCost]] = defaultdict(list)
     for step in steps:
         by_node[step.node].append(step)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
@@ -55,14 +56,14 @@ def _memory(usage: MemoryUsage) -> dict[str, Any]:
         "mean_tile_bytes": float(usage.tile_bytes.mean()),
         "peak_total_bytes": int(usage.peak_total_bytes),
         "bytes_by_tile": usage.tile_bytes.tolist(),
-        "largest_live": list(map(_variable, usage.largest_live[:_LARGEST_LIVE])),
+        "largest_live": list(map(_variable, usage.largest_live[:_MAX_LARGEST_LIVE])),
         "always_live_bytes": usage.always_live_bytes,
         "live_by_step": [
             {**_source(node_of(op)), "bytes": size}
             for op, size in zip(usage.steps, usage.live_bytes.tolist(), strict=True)
             if not (isinstance(op, vertex.VertexOp) and op.is_permanent)
         ],
-        "live_at_peak": list(map(_variable, usage.live_at_peak[:_LIVE_AT_PEAK])),
+        "live_at_peak": list(map(_variable, usage.live_at_peak[:_MAX_LIVE_AT_PEAK])),
     }
 
 
@@ -81,7 +82,7 @@ def _variable(variable: LiveVariable) -> dict[str, Any]:
 
 
 def _batch(module: ModuleOp) -> int:
-    """The first extent that the inputs share, else 1. A scalar has no say."""
+    """Returns the first extent that all inputs but scalars share, or 1 if there is none."""
     shapes = [op.spec.shape for op in module.ops if isinstance(op, vertex.InputOp)]
     on_host = host.held_types([op.result for op in module.ops if isinstance(op, host.InputOp)])
     shapes += [type.get_shape() for type in on_host if isinstance(type, TensorType)]
@@ -90,7 +91,7 @@ def _batch(module: ModuleOp) -> int:
 
 
 def _time(seconds: float, batch: int, transfers: dict[str, Any]) -> dict[str, Any]:
-    """The latency is that of the tiles alone: the host's work and its link are not modelled."""
+    """Returns the report's `time`. The latency leaves out the host's work and its link."""
     return {
         "latency_seconds": seconds,
         "batch": batch,
@@ -100,8 +101,8 @@ def _time(seconds: float, batch: int, transfers: dict[str, Any]) -> dict[str, An
     }
 
 
-def _timeline(steps: Sequence[Step], numbers: dict[Node, int]) -> list[dict[str, Any]]:
-    """Each step starts where the last one ends. `node` is an index into the report's nodes."""
+def _timeline(steps: Sequence[StepCost], numbers: dict[Node, int]) -> list[dict[str, Any]]:
+    """Returns the steps that take cycles, in order. `node` is an index into the report's nodes."""
     return [
         {
             "node": numbers[step.node],
@@ -116,7 +117,7 @@ def _timeline(steps: Sequence[Step], numbers: dict[Node, int]) -> list[dict[str,
     ]
 
 
-def _copies(steps: Sequence[Step]) -> dict[str, Any]:
+def _copies(steps: Sequence[StepCost]) -> dict[str, Any]:
     copies = sorted((s for s in steps if s.exchanged_bytes), key=lambda s: -s.exchanged_bytes)
     return {
         "count": len(copies),
@@ -128,21 +129,21 @@ def _copies(steps: Sequence[Step]) -> dict[str, Any]:
                 "cycles": int(step.cycles),
                 "tiles": int(step.tiles),
             }
-            for step in copies[:_LARGEST_COPIES]
+            for step in copies[:_MAX_COPIES]
         ],
     }
 
 
-def _cycles(steps: Sequence[Step]) -> dict[str, int]:
+def _cycles(steps: Sequence[StepCost]) -> dict[str, int]:
     parts = ("compute", "exchange", "sync")
     return {part: int(sum(getattr(step, part) for step in steps)) for part in parts}
 
 
-def _total_cycles(steps: Sequence[Step]) -> int:
+def _total_cycles(steps: Sequence[StepCost]) -> int:
     return sum(_cycles(steps).values())
 
 
-def _work(steps: Sequence[Step], target: Target) -> dict[str, Any]:
+def _work(steps: Sequence[StepCost], target: Target) -> dict[str, Any]:
     macs = int(sum(step.macs for step in steps))
     weighted_tiles = int(sum(step.macs * step.tiles for step in steps))
     return {
@@ -152,7 +153,7 @@ def _work(steps: Sequence[Step], target: Target) -> dict[str, Any]:
     }
 
 
-def _node(node: Node, steps: Sequence[Step]) -> dict[str, Any]:
+def _node(node: Node, steps: Sequence[StepCost]) -> dict[str, Any]:
     # The tiles of a node are those of its main work, not of the copies and sums around it.
     main = max(steps, key=lambda step: (step.macs, step.compute, step.tiles))
     plan = _plan(main)
@@ -168,8 +169,11 @@ def _node(node: Node, steps: Sequence[Step]) -> dict[str, Any]:
     }
 
 
-def _plan(step: Step) -> dict[str, Any] | None:
-    """Into how many parts each axis of a product is split, as its vertex sees the axes."""
+def _plan(step: StepCost) -> dict[str, Any] | None:
+    """Returns into how many parts each axis of a product is split, or None for any other step.
+
+    The axes are those that the product's vertex sees.
+    """
     if not isinstance(op := step.op, vertex.RunOp):
         return None
     if not isinstance(codelet := op.codelet.data, ConvPartial):

@@ -14,6 +14,7 @@ from ..dialects.vertex import layout_of
 
 
 def host_ops(module: ModuleOp) -> list[dict[str, str]]:
+    """Returns the name, op, reason and region of each node that runs on the host."""
     entries: dict[tuple[str, str], dict[str, str]] = {}
     for function in (op for op in module.walk() if isinstance(op, host.FunctionOp)):
         for op in function.body.ops:
@@ -26,7 +27,10 @@ def host_ops(module: ModuleOp) -> list[dict[str, str]]:
 
 
 def _transfers(block: Block, times: int) -> Iterator[tuple[vertex.TransferOp, int]]:
-    """Each with how often it runs. A loop with no count runs once, and both branches count."""
+    """Yields each transfer in `block`, and how often it runs.
+
+    A loop with no count is taken to run once, and both sides of a branch are counted.
+    """
     for op in block.ops:
         if isinstance(op, vertex.TransferOp):
             yield op, times
@@ -39,6 +43,7 @@ def _transfers(block: Block, times: int) -> Iterator[tuple[vertex.TransferOp, in
 
 
 def _total(transfers: list[tuple[vertex.TransferOp, int]], *kinds: type) -> dict[str, int]:
+    """Returns the tensors, copies and bytes of the transfers of these `kinds`."""
     total = {"tensors": 0, "copies": 0, "bytes": 0}
     for op, times in transfers:
         if isinstance(op, kinds):
@@ -55,7 +60,10 @@ def _total(transfers: list[tuple[vertex.TransferOp, int]], *kinds: type) -> dict
 
 
 def host_transfers(module: ModuleOp) -> dict[str, Any]:
-    """For one run. `to_host` and `to_device` are the sends and receives of host regions."""
+    """Returns the traffic between the host and the tiles in one run, by kind of transfer.
+
+    `to_host` and `to_device` are the sends and receives of host regions.
+    """
     transfers = list(_transfers(module.body.block, 1))
     return {
         "to_host": _total(transfers, vertex.SendOp),

@@ -6,7 +6,10 @@ from typing import Any
 
 
 def render(report: dict[str, Any]) -> str:
-    """The page is ASCII. Its script builds text nodes from the data, and never markup."""
+    """Returns the report as an HTML page, in ASCII.
+
+    The page's script turns the data into text nodes and never into markup.
+    """
     # With no "<" in it, no name can end the element that holds the data.
     data = json.dumps(report, separators=(",", ":")).replace("<", "\\u003c")
     page = _read("page.html")

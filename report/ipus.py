@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..analysis.cycles import Step
+from ..analysis.cycles import StepCost
 from ..analysis.memory import MemoryUsage
 from ..dialects import vertex
 from ..dialects.vertex import VariableType, layout_of
 
 
-def _ipu_of(step: Step, tiles: int) -> int:
+def _ipu_of(step: StepCost, tiles: int) -> int:
     types = (value.type for value in (*step.op.results, *step.op.operands))
     return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
 
 
-def ipu_figures(steps: Sequence[Step], usage: MemoryUsage, batch: int) -> dict[str, Any]:
-    """Pipelined, all IPUs work at once, each on another batch, and the slowest sets the pace."""
+def ipu_figures(steps: Sequence[StepCost], usage: MemoryUsage, batch: int) -> dict[str, Any]:
+    """Returns the memory and cycles of each IPU, the bytes on each link, and the pipelined rate.
+
+    That rate assumes that all IPUs work at once, each on another batch, at the pace of the slowest.
+    """
     tiles = usage.target.tiles
     cycles, crossed = Counter[int](), Counter[tuple[int, int]]()
     for step in steps:

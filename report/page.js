@@ -35,7 +35,7 @@ const seconds = (value) => scaled(value * 1e9, ["ns", "\u00b5s", "ms", "s"]);
 
 // Charts
 
-/** A bar is {from, to, low, high, colour, tip()}. `limit` draws a dashed line. */
+/** Draws a bar chart. A bar is {from, to, low, high, colour, tip()}; `limit` is a dashed line. */
 function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
   const canvas = make("canvas", { role: "img", ariaLabel: `Chart by ${unit}` });
   const keys = Object.entries(legend).flatMap(([colour, text]) => [swatch(colour), text]);
@@ -114,7 +114,10 @@ const number = (title, key, show = count) => ({ title, key, show, numeric: true 
 const SOURCE = [text("Node", "name"), text("Op", "op")];
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 
-/** Sorts by any column. A row with `members` opens to show them. Returns what replaces the rows. */
+/**
+ * Builds a table that sorts by any column, and returns a function that replaces its rows.
+ * A row with `members` opens to show them.
+ */
 function table(id, columns, rows, sortTitle) {
   let sorted = columns.find((column) => column.title === sortTitle), descending = true;
   let limit = 250; // thousands of rows take seconds to lay out

@@ -2,5 +2,5 @@
 
 
 def plain(text: str) -> str:
-    """`text` with its control characters spelled as escapes."""
+    """Returns `text` with its control characters spelled as escapes."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

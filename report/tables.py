@@ -8,7 +8,7 @@ from .text import Report, duration, rate
 
 
 def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
-    """A program that does not fit cannot run, so it has no speed."""
+    """Returns the figures for one value of a swept dimension, without speeds if it does not fit."""
     memory, time = report["memory"], report["time"]
     return {
         "dimension": dimension,
@@ -23,6 +23,7 @@ def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
 
 
 def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Returns a table of rows from `sweep_row`."""
     heading = [
         rows[0]["dimension"],
         "fits",
@@ -48,6 +49,7 @@ def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
+    """Returns a table that compares two reports, with the ratio of the second to the first."""
     pair = (first, second)
     rows = [
         ["", *labels, "ratio"],
@@ -63,6 +65,7 @@ def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
 
 
 def _figures(report: Report) -> dict[str, tuple[float | None, str]]:
+    """Returns the figures that `side_by_side` compares, each as a number and as text."""
     memory, cycles, time = report["memory"], report["cycles"], report["time"]
     counts = {
         "tiles": report["target"]["tiles"],

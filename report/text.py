@@ -7,11 +7,11 @@ from .plain import plain
 
 Report: TypeAlias = Mapping[str, Any]
 
-_LISTED = 5
+_MAX_LISTED = 5
 
 
 def summary(report: Report) -> str:
-    """The target, the fit and the speed, in a few lines."""
+    """Returns a few lines on the target, the fit and the speed."""
     target, memory, cycles = report["target"], report["memory"], report["cycles"]
     peak, capacity = memory["peak_tile_bytes"], target["tile_bytes"]
     time = report["time"]
@@ -48,6 +48,7 @@ def summary(report: Report) -> str:
 
 
 def costliest_nodes(report: Report, count: int = 10) -> str:
+    """Returns a table of the `count` nodes with the most cycles, and the total of the rest."""
     nodes = sorted(report["nodes"], key=lambda node: -node["cycles"])
     total = max(report["cycles"]["total"], 1)
     lines = [f"{'estimated cycles':>16}  share  tiles  node"]
@@ -62,7 +63,7 @@ def costliest_nodes(report: Report, count: int = 10) -> str:
 
 
 def explain_overflow(report: Report) -> str:
-    """Which tile is too full, by how much, with what, and what would help."""
+    """Returns a message on which tile is too full, by how much, with what, and what would help."""
     target, memory = report["target"], report["memory"]
     lines = [
         f"the program does not fit on {plain(target['name'])} with {target['tiles']:,} tiles: "
@@ -74,7 +75,7 @@ def explain_overflow(report: Report) -> str:
     lines += [
         f"{live['tile_bytes']:>12,} bytes of {live['type']}, "
         f"{'always live, ' if live['permanent'] else ''}from {_label(live)}"
-        for live in memory["largest_live"][:_LISTED]
+        for live in memory["largest_live"][:_MAX_LISTED]
     ]
     if advice := report["advice"]:
         lines += ["What would help:", *(f"  - {plain(sentence)}" for sentence in advice)]
@@ -82,12 +83,14 @@ def explain_overflow(report: Report) -> str:
 
 
 def duration(seconds: float | None) -> str:
+    """Returns a time in microseconds or milliseconds, or "-" for None."""
     if seconds is None:
         return "-"
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
 
 
 def rate(per_second: float | None) -> str:
+    """Returns a rate with at least three significant digits, or "-" for None."""
     if per_second is None:
         return "-"
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"

@@ -1,4 +1,7 @@
-"""What a collective computes. Members are taken in their order, wherever they run."""
+"""The arithmetic of collectives between replicas.
+
+Members are combined in replica order, so a result does not depend on which process runs which.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -20,8 +23,11 @@ _REDUCTIONS: dict[str, Callable[[Sequence[Array]], Array]] = {
 }
 
 
-def group_results(op: Collective, given: Sequence[Array]) -> Sequence[Array]:
-    """What each member of one group gets. Members may share an array."""
+def results_for_group(op: Collective, given: Sequence[Array]) -> Sequence[Array]:
+    """Returns the result of `op` for each member of one group, given each member's operand.
+
+    Several members may receive the same array.
+    """
     count = len(given)
     if op.GATHERS:
         return [np.concatenate([x.ravel() for x in given])] * count
@@ -32,6 +38,7 @@ def group_results(op: Collective, given: Sequence[Array]) -> Sequence[Array]:
 
 
 def _chunk(whole: Array, index: int, count: int) -> Array:
+    """Returns chunk `index` of `count` equal chunks of the flattened array, padded with zeros."""
     chunk = np.zeros(-(-whole.size // count), whole.dtype)
     part = whole.ravel()[index * chunk.size :][: chunk.size]
     chunk[: part.size] = part

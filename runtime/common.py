@@ -1,4 +1,4 @@
-"""What the two ways to run a program share."""
+"""Helpers that the fast run and the checked run share."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from ..errors import ExecutionError
 from ..target.dtypes import Array, DType
 
 
-class Assembler:
-    """Makes the logical value of an exchange from the logical values of its sources."""
+class ExchangeAssembler:
+    """A callable that builds the result of an exchange from its sources, all as whole tensors."""
 
     def __init__(self, op: ExchangeOp, dtype: DType | None = None) -> None:
         layout = layout_of(op.result)
@@ -46,9 +46,10 @@ class Assembler:
 
 
 def as_results(results: Array | Sequence[Array]) -> Sequence[Array]:
+    """Returns what a codelet returned as a sequence, even if it is a single array."""
     return (results,) if isinstance(results, np.ndarray) else results
 
 
-def failure(op: Operation, error: Exception) -> ExecutionError:
-    """A vertex raises IndexError for bad data; this says where."""
+def error_at(op: Operation, error: Exception) -> ExecutionError:
+    """Returns `error`, such as an index out of range, as one that names the node of `op`."""
     return ExecutionError(f"{node_of(op)}: {error}")

@@ -23,14 +23,14 @@ from ..target.dtypes import Array
 from .checked.run import CheckedRun
 from .fast.run import FastProgram
 from .mpi import Job, launched_job
-from .replicas import Meeting, ReplicaHost, join, split
+from .replicas import Rendezvous, ReplicaHost, join, split
 from .state import Host, State
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
 
 
 class Checkpoint(NamedTuple):
-    """All that outlasts a run, with the weights as the user sees them."""
+    """The state of one replica between runs, with the weights in the model's own shapes."""
 
     weights: Mapping[str, Array]
     slots: Mapping[tuple[str, int], Array]
@@ -39,7 +39,11 @@ class Checkpoint(NamedTuple):
 
 
 class Program:
-    """Runs that change the state or span MPI ranks take turns. Others may overlap, on threads."""
+    """An allocated vertex program together with its state, ready to run.
+
+    It is safe to use from several threads. Runs that change the state or span MPI ranks take turns,
+    and other runs may overlap.
+    """
 
     def __init__(self, module: ModuleOp, seed: int = 0) -> None:
         self.module = module
@@ -62,9 +66,9 @@ class Program:
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
-        changers = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
+        stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
         self._changes_state = any(
-            isinstance(op, changers) or (isinstance(op, OnnxOp) and op.RANDOM)
+            isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM)
             for op in module.walk()
         )
         self._collectives = self._ops(vertex.CollectiveOp)
@@ -72,7 +76,7 @@ class Program:
         if self.replicas > MOST_REPLICAS:
             raise InvalidInputError(f"a program has at most {MOST_REPLICAS} replicas")
         self._job = launched_job() if self.replicas > 1 else Job()
-        self.local_replicas = self._job.own(self.replicas)
+        self.local_replicas = self._job.local_replicas(self.replicas)
         self._states = [State({}, seed=seed) for _ in self.local_replicas]
         self.set_weights({name: op.value.array for name, op in self._parameters.items()})
 
@@ -80,6 +84,7 @@ class Program:
         return [op for op in self._transfers if isinstance(op, kind)]
 
     def _specs(self, kind: type[vertex.InboundOp | vertex.OutboundOp], key: str) -> dict[str, Spec]:
+        """Returns the type of each tensor or stream that ops of `kind` name under `key`."""
         specs: dict[str, Spec] = {}
         for op in self._ops(kind):
             if specs.setdefault(name := op.settings()[key], op.spec) != op.spec:
@@ -93,25 +98,26 @@ class Program:
         return FastProgram(self.module)
 
     @cached_property
-    def _watched(self) -> FastProgram:
+    def _overflow_checker(self) -> FastProgram:
         return FastProgram(self.module, check_overflow=True)
 
     def run(
         self, inputs: Mapping[str, Array], checked: bool = False, check_overflow: bool = False
     ) -> dict[str, Array]:
-        """`inputs` must match `self.inputs` and `self.streams`. The caller owns the results.
+        """Runs the program once, and returns its outputs by name, in arrays that the caller owns.
 
-        With replicas, both have a first axis more, for `local_replicas`.
+        `inputs` must match `self.inputs` and `self.streams`. With replicas, inputs and outputs have
+        an extra first axis, over `local_replicas`.
         """
         each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
         with self._lock if self._changes_state or self._job.size > 1 else nullcontext():
-            if check_overflow and checked:  # padding holds NaN there, so a fast run looks first
-                self._run_replicas(each, self._watched.run)
+            if check_overflow and checked:  # Its padding holds NaN, so a fast run checks first.
+                self._run_replicas(each, self._overflow_checker.run)
             if checked:
                 hosts = self._run_replicas(each, lambda host: CheckedRun(self.module, host).run())
             else:
                 hosts = self._run_replicas(
-                    each, (self._watched if check_overflow else self._fast).run
+                    each, (self._overflow_checker if check_overflow else self._fast).run
                 )
             if self._changes_state:
                 self._states = [host.state for host in hosts]
@@ -121,10 +127,11 @@ class Program:
     def _run_replicas(
         self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None]
     ) -> list[ReplicaHost]:
+        """Calls `run` with a new host for each local replica, and returns those hosts."""
         local = self.local_replicas
-        meeting = Meeting(self._job, local, self._collectives)
+        rendezvous = Rendezvous(self._job, local, self._collectives)
         hosts = [
-            ReplicaHost(given, state, self._buffers, meeting, replica)
+            ReplicaHost(given, state, self._buffers, rendezvous, replica)
             for given, state, replica in zip(inputs, self._states, local, strict=True)
         ]
 
@@ -133,7 +140,7 @@ class Program:
             with np.errstate(all="ignore"):
                 run(hosts[local.index(replica)])
 
-        meeting.run(run_replica)
+        rendezvous.run(run_replica)
         return hosts
 
     def _outputs(self, host: Host) -> dict[str, Array]:
@@ -144,7 +151,7 @@ class Program:
         return {name: host.outputs[name] for name in self.output_names} | streams
 
     def weights(self) -> dict[str, Array]:
-        """A copy of the present value of each parameter, on the first local replica."""
+        """Returns a copy of the current value of each parameter, on the first local replica."""
         return self._weights(self._states[0])
 
     def _weights(self, state: State) -> dict[str, Array]:
@@ -155,25 +162,26 @@ class Program:
             ).copy()
         return weights
 
-    def _as_held(self, weights: Mapping[str, Array]) -> dict[str, Array]:
+    def _to_tile_order(self, weights: Mapping[str, Array]) -> dict[str, Array]:
+        """Returns copies of `weights` with the views of their parameter ops applied."""
         return {
             name: apply_chain(value, self._parameters[name].views.data).copy()
             for name, value in weights.items()
         }
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        """Each must match `self.parameters`, and goes to every local replica."""
-        held = self._as_held(weights)
+        """Replaces the named parameters on every local replica. Each must match `parameters`."""
+        held = self._to_tile_order(weights)
         with self._lock:
             self._states = [replace(s, parameters={**s.parameters, **held}) for s in self._states]
 
     def checkpoints(self) -> list[Checkpoint]:
-        """One for each replica, of all ranks."""
+        """Returns the state of every replica, those of other ranks too. All ranks must call it."""
         with self._lock:
             own = [
                 Checkpoint(self._weights(s), s.slots, s.seed, s.seeds_drawn) for s in self._states
             ]
-            shared = self._job.share(own)
+            shared = self._job.all_gather(own)
         if not all(
             isinstance(each, Checkpoint)
             for of_rank in shared
@@ -183,7 +191,7 @@ class Program:
         return [each for of_rank in shared for each in of_rank]
 
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
-        """Goes on from `checkpoints()` of this program."""
+        """Replaces the state with one that `checkpoints` returned for the same program."""
         if len(checkpoints) != self.replicas:
             raise InvalidInputError(f"it has {len(checkpoints)} states, and needs {self.replicas}")
         states = [self._restored(checkpoints[replica]) for replica in self.local_replicas]
@@ -198,9 +206,9 @@ class Program:
             buffer = self._buffers.get(name)
             if not buffer or slot >= buffer.slots.data or buffer.item != (item.shape, item.dtype):
                 raise InvalidInputError(f"the state does not match the remote buffer {name!r}")
-        return State(self._as_held(weights), slots, seed, seeds_drawn)
+        return State(self._to_tile_order(weights), slots, seed, seeds_drawn)
 
     def set_seed(self, seed: int) -> None:
-        """Starts the random numbers again."""
+        """Restarts the random ops from `seed`."""
         with self._lock:
             self._states = [replace(state, seed=seed, seeds_drawn=0) for state in self._states]

@@ -1,4 +1,4 @@
-"""Runs the replicas of this process, each on a thread, and lets them meet at collectives."""
+"""Runs the replicas of this process, each on a thread, and synchronises them at collectives."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -10,52 +10,58 @@ from ..dialects import vertex
 from ..dialects.module import node_of
 from ..errors import Error, ExecutionError
 from ..target.dtypes import Array
-from .collectives import group_results
+from .collectives import results_for_group
 from .mpi import Job
 from .state import Host, State
 
 
 class _Arrival(NamedTuple):
-    place: int | None
-    """The number of a collective, or None for the end of the run."""
+    """Where a replica is waiting, and the operand that it brings."""
+
+    collective: int | None
+    """The index of the collective op, or None at the end of the run."""
     value: Array | None
 
 
-class Meeting:
-    """Serves one run. Its end is a meeting too, so it succeeds on all replicas or on none."""
+class Rendezvous:
+    """Synchronises the replicas during one run, and computes their collectives.
+
+    The replicas also wait for each other at the end, so a run succeeds on all of them or on none.
+    """
 
     def __init__(self, job: Job, local: range, ops: Sequence[vertex.CollectiveOp]) -> None:
         self._job, self._local, self._ops = job, local, ops
-        self._places = {op: place for place, op in enumerate(ops)}
-        self._barrier = threading.Barrier(len(local), self._exchange)
+        self._numbers = {op: number for number, op in enumerate(ops)}
+        self._barrier = threading.Barrier(len(local), self._compute_results)
         self._arrivals: dict[int, _Arrival] = {}
         self._results: dict[int, Array] = {}
         self._errors: dict[int, BaseException] = {}
-        self._common_error: ExecutionError | None = None
-        """One that every rank knows of."""
+        self._shared_error: ExecutionError | None = None
+        """An error that every rank has seen, and that need not be sent to the others."""
 
     def collect(self, replica: int, op: vertex.CollectiveOp, value: Array) -> Array:
-        self._arrive(replica, _Arrival(self._places[op], value))
+        """Waits until all replicas reach the collective `op`, and returns this one's result."""
+        self._arrive(replica, _Arrival(self._numbers[op], value))
         return self._results.pop(replica)
 
     def run(self, work: Callable[[int], None]) -> None:
         """Calls `work` with each local replica, and raises the error of the first that failed."""
         if len(self._local) == 1:
-            self._attend(work, self._local[0])
+            self._run_replica(work, self._local[0])
         else:
             self._on_threads(work)
-        if self._common_error:
-            raise self._common_error
+        if self._shared_error:
+            raise self._shared_error
         if self._errors:
             replica, error = min(self._errors.items())
             if isinstance(error, Error) and len(self._local) * self._job.size > 1:
                 error.args = (f"replica {replica}: {error}",)
-            self._job.share(str(error) or type(error).__name__)
+            self._job.all_gather(str(error) or type(error).__name__)
             raise error
 
     def _on_threads(self, work: Callable[[int], None]) -> None:
         threads = [
-            threading.Thread(target=self._attend, args=(work, replica), daemon=True)
+            threading.Thread(target=self._run_replica, args=(work, replica), daemon=True)
             for replica in self._local
         ]
         try:
@@ -64,9 +70,9 @@ class Meeting:
             for thread in threads:
                 thread.join()
         finally:
-            self._barrier.abort()  # after Ctrl-C, the rest stop at their next meeting
+            self._barrier.abort()  # after Ctrl-C, the rest stop at their next collective
 
-    def _attend(self, work: Callable[[int], None], replica: int) -> None:
+    def _run_replica(self, work: Callable[[int], None], replica: int) -> None:
         try:
             work(replica)
             self._arrive(replica, _Arrival(None, None))
@@ -80,33 +86,34 @@ class Meeting:
         self._arrivals[replica] = arrival
         self._barrier.wait()
 
-    def _exchange(self) -> None:
-        """Runs on one thread, while the others wait."""
+    def _compute_results(self) -> None:
+        """Computes the collective that all replicas have reached, while they wait."""
         try:
             arrivals = self._all_arrivals()
         except ExecutionError as error:
-            self._common_error = error
+            self._shared_error = error
             raise
-        if (place := arrivals[0].place) is None:
+        if (collective := arrivals[0].collective) is None:
             return
-        for group in self._ops[place].groups():
+        for group in self._ops[collective].groups():
             if any(replica in self._local for replica in group):
                 given = [cast(Array, arrivals[replica].value) for replica in group]
                 self._results.update(
-                    zip(group, group_results(self._ops[place], given), strict=True)
+                    zip(group, results_for_group(self._ops[collective], given), strict=True)
                 )
 
     def _all_arrivals(self) -> list[_Arrival]:
+        """Returns the arrivals of all ranks, and raises unless they are at the same point."""
         own: list[_Arrival] | str = [self._arrivals[replica] for replica in self._local]
         arrivals: list[_Arrival] = []
-        for rank, message in enumerate(cast(list[list[_Arrival] | str], self._job.share(own))):
+        for rank, message in enumerate(cast(list[list[_Arrival] | str], self._job.all_gather(own))):
             if isinstance(message, str):
                 raise ExecutionError(f"MPI rank {rank} failed: {message}")
             if not all(isinstance(each, _Arrival) for each in cast(list[object], message)):
                 raise ExecutionError(f"MPI rank {rank} is saving the program while others run it")
             arrivals += message
         for replica, arrival in enumerate(arrivals):
-            if arrival.place != arrivals[0].place:
+            if arrival.collective != arrivals[0].collective:
                 raise ExecutionError(
                     f"the replicas took different paths: replica 0 is at {self._where(arrivals[0])}"
                     f", and replica {replica} is at {self._where(arrival)}"
@@ -114,37 +121,38 @@ class Meeting:
         return arrivals
 
     def _where(self, arrival: _Arrival) -> str:
-        return "the end" if arrival.place is None else str(node_of(self._ops[arrival.place]))
+        number = arrival.collective
+        return "the end" if number is None else str(node_of(self._ops[number]))
 
 
 class ReplicaHost(Host):
-    """The host as one replica sees it."""
+    """The `Host` of one replica, which adds collectives and a random sequence of its own."""
 
     def __init__(
         self,
         inputs: Mapping[str, Array],
         state: State,
         buffers: Mapping[str, vertex.RemoteBufferOp],
-        meeting: Meeting,
+        rendezvous: Rendezvous,
         replica: int,
     ) -> None:
         super().__init__(inputs, state, buffers)
-        self.meeting, self.replica = meeting, replica
+        self.rendezvous, self.replica = rendezvous, replica
 
     def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:  # pyright: ignore[reportIncompatibleVariableOverride]
         if isinstance(op, vertex.CollectiveOp):
-            return (self.meeting.collect(self.replica, op, *sent),)
+            return (self.rendezvous.collect(self.replica, op, *sent),)
         return super().serve(op, *sent)
 
-    def _draw(self, salt: int) -> np.random.SeedSequence:
-        """Replica 0 draws what a program without replicas does."""
-        first = super()._draw(salt)
+    def _draw_seed(self, salt: int) -> np.random.SeedSequence:
+        """Returns this replica's next seed. Replica 0 draws as a program without replicas does."""
+        first = super()._draw_seed(salt)
         key = (*first.spawn_key, self.replica)
         return np.random.SeedSequence(first.entropy, spawn_key=key) if self.replica else first
 
 
 def split(inputs: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    """Each replica's inputs: a slice of each array, and an item of each list."""
+    """Returns each replica's inputs: a slice of each array, an item of each list."""
     return [
         {name: x[index] if type(x) is list else x[index, ...] for name, x in inputs.items()}
         for index in range(count)
@@ -152,7 +160,10 @@ def split(inputs: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
 
 
 def join(outputs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Stacks each output. One that is no tensor, or whose shapes differ, becomes a list."""
+    """Returns the replicas' outputs, each stacked along a new first axis.
+
+    An output that is not a tensor, or whose shape differs between replicas, becomes a list.
+    """
     joined: dict[str, Any] = {}
     for name in outputs[0]:
         values = [each[name] for each in outputs]

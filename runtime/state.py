@@ -19,19 +19,24 @@ from ..target.dtypes import Array
 
 @dataclass(frozen=True)
 class State:
-    """Its arrays are replaced, never changed, so a run that fails leaves no trace."""
+    """What one replica keeps from run to run.
+
+    A run builds a new `State` and changes no array of the old one, so a failed run has no effect.
+    """
 
     parameters: Mapping[str, Array]
-    """As the tiles hold them: after the views of their ops."""
+    """Each parameter as the tiles hold it, that is, after the views of its op."""
     slots: Mapping[tuple[str, int], Array] = field(default_factory=dict[tuple[str, int], Array])
-    """What has been stored in the remote buffers."""
+    """The items stored in remote buffers so far, by the buffer's name and the slot."""
     seed: int = 0
     seeds_drawn: int = 0
+    """How many seeds have been derived from `seed`. The two determine all later random numbers."""
 
 
-def _call(
+def _run_function(
     function: host.FunctionOp, arguments: list[Any], random: np.random.Generator
 ) -> list[Any]:
+    """Returns the results of a host function. Any error in it is raised with the region's label."""
     # Imported late, as it brings in `onnx`, which a program for the tiles alone does not need.
     from .evaluator import run_block
 
@@ -43,7 +48,7 @@ def _call(
 
 
 class Host:
-    """Serves one run."""
+    """The host's side of one run: its transfers, its host code and its changes to the state."""
 
     def __init__(
         self,
@@ -53,41 +58,50 @@ class Host:
     ) -> None:
         self.outputs: dict[str, Array] = {}
         self.stored: dict[str, list[Array]] = defaultdict(list)
-        self._inputs, self._before, self._buffers = inputs, state, buffers
-        self._loaded: dict[str, int] = defaultdict(int)
+        self._inputs, self._initial_state, self._buffers = inputs, state, buffers
+        self._stream_positions: dict[str, int] = defaultdict(int)
         self._parameters, self._slots = dict(state.parameters), dict(state.slots)
         self._values: dict[SSAValue, Any] = {}
         self._seeds_drawn = state.seeds_drawn
         self._cycles = 0
 
-    def spend(self, cycles: int) -> Sequence[Array]:
+    def add_cycles(self, cycles: int) -> Sequence[Array]:
         """Advances the cycle counter."""
         self._cycles += cycles
         return ()
 
     def read_counter(self, op: vertex.CycleCountOp) -> Array:
+        """Returns the cycle counter for each tile, as a low and a high 32-bit word."""
         high, low = divmod(self._cycles, 2**32)
         return np.full(vertex.layout_of(op.result).shape, (low, high % 2**32), np.uint32)
 
     @property
     def state(self) -> State:
+        """The state with this run's changes so far."""
         changed = {"parameters": self._parameters, "slots": self._slots}
-        return replace(self._before, seeds_drawn=self._seeds_drawn, **changed)
+        return replace(self._initial_state, seeds_drawn=self._seeds_drawn, **changed)
 
     @cached_property
     def _random(self) -> np.random.Generator:
-        """For the random ops of host code."""
-        return np.random.default_rng(self._draw(salt=0))
+        """The generator for the random ops of host code.
 
-    def _draw(self, salt: int) -> np.random.SeedSequence:
+        The first host call of a run draws its seed, even if that call has no random op. Saved
+        programs rely on this count to resume their sequence.
+        """
+        return np.random.default_rng(self._draw_seed(salt=0))
+
+    def _draw_seed(self, salt: int) -> np.random.SeedSequence:
+        """Returns the next seed of the program's sequence, mixed with `salt`."""
         self._seeds_drawn += 1
-        return np.random.SeedSequence(self._before.seed, spawn_key=(salt, self._seeds_drawn))
+        return np.random.SeedSequence(self._initial_state.seed, spawn_key=(salt, self._seeds_drawn))
 
     @singledispatchmethod
     def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:
-        """The results of a transfer, which must not be changed. The host may keep `sent`.
+        """Performs a transfer, and returns the arrays that it brings to the tiles.
 
-        Raises IndexError for what does not exist.
+        `sent` holds the arrays that it takes from the tiles, which the host may keep. The caller
+        must not change the results. Raises IndexError for a stream item or a slot that does not
+        exist.
         """
         return ()
 
@@ -103,10 +117,10 @@ class Host:
     @serve.register
     def _host_load(self, op: vertex.HostLoadOp) -> Sequence[Array]:
         name = op.stream.data
-        items, position = self._inputs[name], self._loaded[name]
+        items, position = self._inputs[name], self._stream_positions[name]
         if position == len(items):
             raise IndexError(f"the stream {name!r} has no more than its {position} items")
-        self._loaded[name] += 1
+        self._stream_positions[name] += 1
         return (apply_chain(items[position, ...], op.views.data),)
 
     @serve.register
@@ -124,19 +138,21 @@ class Host:
     def _remote_load(self, op: vertex.RemoteLoadOp, offset: Array | None = None) -> Sequence[Array]:
         name = op.buffer.data
         if offset is not None and offset.ndim:
-            return (apply_chain(self._stacked(name, offset), op.views.data),)
+            return (apply_chain(self._load_slots(name, offset), op.views.data),)
         _, slot = self._slot(name, offset)
         if (item := self._slots.get((name, slot))) is None:
             item = self._initial(name)[slot, ...]
         return (apply_chain(item, op.views.data),)
 
     def _initial(self, name: str) -> Array:
+        """Returns the contents of a remote buffer before any store, as `[slots, *item]`."""
         buffer = self._buffers[name]
         if buffer.value is not None:
             return buffer.value.array
         return np.broadcast_to(np.zeros(*buffer.item), (buffer.slots.data, *buffer.item.shape))
 
-    def _stacked(self, name: str, offsets: Array) -> Array:
+    def _load_slots(self, name: str, offsets: Array) -> Array:
+        """Returns the items at a vector of `offsets` in a remote buffer, stacked."""
         initial = self._initial(name)
         slots = ResolveIndices(offsets.dtype, len(initial)).resolve(offsets)
         keys: list[tuple[str, int]] = [(name, n) for n in slots.tolist()] if self._slots else []
@@ -165,15 +181,15 @@ class Host:
     def _receive(self, op: vertex.ReceiveOp) -> Sequence[Array]:
         return [self._values[value] for value in op.operands]
 
-    def step(self, op: host.StepOp) -> Sequence[Array]:
-        """Does what involves no variable."""
+    def execute(self, op: host.StepOp) -> Sequence[Array]:
+        """Runs a `host.input`, `host.output` or `host.call`, which use host values only."""
         if isinstance(op, host.InputOp):
             self._values[op.result] = self._inputs[op.tensor.data]
         elif isinstance(op, host.OutputOp):
             self.outputs[op.tensor.data] = deepcopy(self._values[op.value])
         else:
             assert isinstance(op, host.CallOp)
-            results = _call(
+            results = _run_function(
                 op.callee, [self._values[value] for value in op.arguments], self._random
             )
             self._values.update(zip(op.results, results, strict=True))
@@ -181,7 +197,7 @@ class Host:
 
     @serve.register
     def _seed(self, op: vertex.SeedOp) -> Sequence[Array]:
-        return (self._draw(op.salt.data).generate_state(1, np.uint64).reshape(()),)
+        return (self._draw_seed(op.salt.data).generate_state(1, np.uint64).reshape(()),)
 
     @serve.register
     def _parameter(self, op: vertex.ParameterOp) -> Sequence[Array]:

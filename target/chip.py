@@ -10,12 +10,13 @@ MOST_REPLICAS = 1024
 
 
 def _figure(default: int, meaning: str, minimum: int = 1) -> Any:
+    """Returns the dataclass field for an integer figure, with its description and its minimum."""
     return field(default=default, metadata={"meaning": meaning, "minimum": minimum})
 
 
 @dataclass(frozen=True)
 class Target:
-    """One IPU. The defaults describe the mk2, so `Target(tiles=64)` is a small mk2."""
+    """The figures of one IPU. They default to the mk2's, so `Target(tiles=64)` is a small mk2."""
 
     name: str = "mk2"
     tiles: int = _figure(1472, "tiles on one IPU")
@@ -38,15 +39,15 @@ class Target:
         for figure in fields(self)[1:]:
             value, minimum = getattr(self, figure.name), figure.metadata["minimum"]
             if type(value) is not int or value < minimum:
-                self._refuse(f"{figure.name} must be an integer >= {minimum}, not {value!r}")
+                self._reject(f"{figure.name} must be an integer >= {minimum}, not {value!r}")
         if self.tiles > _MAX_TILES:
-            self._refuse(f"tiles must be at most {_MAX_TILES}, not {self.tiles}")
+            self._reject(f"tiles must be at most {_MAX_TILES}, not {self.tiles}")
         if self.conv_units not in (8, 16):
-            self._refuse(f"conv_units must be 8 or 16, not {self.conv_units}")
+            self._reject(f"conv_units must be 8 or 16, not {self.conv_units}")
         if self.reserved_bytes >= self.tile_bytes:
-            self._refuse("reserved_bytes must be less than tile_bytes")
+            self._reject("reserved_bytes must be less than tile_bytes")
 
-    def _refuse(self, reason: str) -> None:
+    def _reject(self, reason: str) -> None:
         raise InvalidInputError(f"target {self.name!r}: {reason}")
 
     @property

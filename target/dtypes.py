@@ -16,12 +16,14 @@ _Value = TypeVar("_Value")
 
 
 class Element(NamedTuple):
+    """An element type, with its names in numpy, the IR and Poplar."""
+
     dtype: DType
     ir_name: str
     kind: str
     """(b)ool, signed (i)nteger, (u)nsigned integer, (f)loat, (c)omplex or (s)tring."""
     poplar_name: str | None = None
-    """The name in a vertex's template arguments. None: the type belongs to the host."""
+    """The name in a vertex's template arguments, or None if the tiles cannot hold the type."""
 
 
 def _row(scalar: Any, ir_name: str, kind: str, poplar_name: str | None = None) -> Element:
@@ -61,7 +63,7 @@ _EXTENDED = (
     ("int2", "i2", "i"),
     ("uint2", "ui2", "u"),
 )
-"""By their names in `ml_dtypes`."""
+"""The types that numpy lacks, by their names in `ml_dtypes`."""
 
 
 def _ml_dtypes() -> Any:
@@ -74,7 +76,10 @@ def _extended() -> list[Element]:
 
 
 class _Table(Mapping[_Key, _Value]):
-    """Over all element types. `ml_dtypes` takes half a second to import, so it waits for a miss."""
+    """A mapping over all element types, which loads those of `ml_dtypes` only when it must.
+
+    Importing `ml_dtypes` takes half a second.
+    """
 
     def __init__(self, entry: Callable[[Element], tuple[_Key, _Value]]) -> None:
         self._entry = entry
@@ -106,30 +111,32 @@ FLOAT16, FLOAT32 = BY_IR_NAME["f16"], BY_IR_NAME["f32"]
 
 
 def kind(dtype: DType) -> str:
-    """Like `dtype.kind`, which says "V" for bfloat16 and most float8 types."""
+    """Returns the `Element.kind` of `dtype`. numpy's is "V" for bfloat16 and most float8s."""
     return ELEMENTS[dtype].kind
 
 
 def on_tiles(dtype: DType) -> bool:
+    """Returns whether the tiles can hold elements of `dtype`."""
     return dtype in ELEMENTS and ELEMENTS[dtype].poplar_name is not None
 
 
 def compute_dtype(dtype: DType) -> DType:
-    """The type that arithmetic is done in: narrow floats are computed as float32."""
+    """Returns the type in which arithmetic on `dtype` is done: float32 for narrower floats."""
     return FLOAT32 if dtype.itemsize < 4 and kind(dtype) == "f" else dtype
 
 
 def widen(array: Array) -> Array:
+    """Returns `array` in its `compute_dtype`, without a copy if it has that type already."""
     return array.astype(compute_dtype(array.dtype), copy=False)
 
 
 def float_info(dtype: DType) -> Any:
-    """As `np.finfo`, for any float type."""
+    """Returns what `np.finfo` does, for any float type."""
     return np.finfo(dtype) if np.issubdtype(dtype, np.floating) else _ml_dtypes().finfo(dtype)
 
 
 def finite_range(dtype: DType) -> tuple[float, float]:
-    """The lowest and highest finite values."""
+    """Returns the lowest and highest finite values of `dtype`."""
     if kind(dtype) == "b":
         return False, True
     if kind(dtype) == "f":
@@ -140,12 +147,12 @@ def finite_range(dtype: DType) -> tuple[float, float]:
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
-    """The lowest and highest values, which are infinite where the type can hold that."""
+    """Returns the lowest and highest values of `dtype`, which are infinite if it has infinities."""
     if kind(dtype) == "f" and np.isinf(np.float32(np.inf).astype(dtype)):
         return -np.inf, np.inf
     return finite_range(dtype)
 
 
 def describe(shape: Shape, dtype: DType) -> str:
-    """A tensor type as the IR spells it: 2x3xf32."""
+    """Returns a tensor type as the IR spells it, such as `2x3xf32`."""
     return "".join(f"{extent}x" for extent in shape) + ELEMENTS[dtype].ir_name

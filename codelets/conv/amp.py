@@ -1,4 +1,7 @@
-"""The two vertices of the matrix engine (AMP). The cycle formulas are PopLibs' own estimates."""
+"""The two vertices of the matrix engine (AMP).
+
+The cycle formulas follow the estimators in Graphcore's PopLibs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,17 +18,18 @@ from .strides import transformed_in_stride, transformed_out_stride, worklists
 
 
 def load_elements(dtype: DType) -> int:
-    """The input elements of one 64-bit load. Types without hardware support count as float."""
+    """Returns the elements in one 64-bit load. Types without hardware support count as float32."""
     return 4 if dtype == FLOAT16 else 2
 
 
 def most_units(target: Target, dtype: DType, partials: DType) -> int:
+    """Returns how many units of the matrix engine can work on these types at once."""
     return 8 if dtype == FLOAT16 and partials != FLOAT16 else target.conv_units
 
 
 @dataclass(frozen=True)
 class AmpPartial(ConvPartial):
-    """Holds `units` x 32 bytes of weights at a time, and streams the input past them."""
+    """A vertex of the matrix engine, which streams its input past `units` x 32 bytes of weights."""
 
     TEMPLATE = ("dtype", "partials", "limited", "load128", "units", "load", "disable_sr")
 
@@ -47,6 +51,7 @@ class AmpPartial(ConvPartial):
         return Grains(inputs=4 * self.load, outputs=self.units)
 
     def weight_load_cycles(self, target: Target) -> int:
+        """Returns the cycles to load one set of weights into the engine."""
         return 32 * self.units // (target.vector_bytes * (2 if self.load128 else 1))
 
     def check(self, target: Target, blocks: Sequence[Shape]) -> None:
@@ -60,7 +65,7 @@ class AmpPartial(ConvPartial):
 @register
 @dataclass(frozen=True)
 class ConvPartial1x1Out(AmpPartial):
-    """For a kernel of one tap. It carries Poplar's attributes, under Poplar's names."""
+    """Convolves with a kernel of one tap on the matrix engine. Its attributes are Poplar's."""
 
     NAME = "poplin::ConvPartial1x1Out"
 
@@ -80,6 +85,7 @@ class ConvPartial1x1Out(AmpPartial):
 
     @property
     def out_group(self) -> int:
+        """The output channels in one group."""
         return self.outChansPerGroup or self.units
 
     def attributes(
@@ -89,7 +95,10 @@ class ConvPartial1x1Out(AmpPartial):
         strides: tuple[int, int] = (1, 1),
         flip: bool = False,
     ) -> dict[str, int]:
-        """In Poplar's order. `groups` is (conv, in, out); the pairs are (in, out)."""
+        """Returns Poplar's attributes for these sizes, in Poplar's order.
+
+        `groups` is (conv, in, out). `channels` and `strides` are (in, out).
+        """
         conv_groups, in_groups, out_groups = groups
         (ins, outs), (in_stride, out_stride) = channels, strides
         return {
@@ -105,7 +114,7 @@ class ConvPartial1x1Out(AmpPartial):
         }
 
     def derive(self, target: Target, blocks: Sequence[Shape]) -> Self:
-        """This vertex with the attributes that follow from a tile's blocks."""
+        """Returns this vertex with the attributes that follow from a tile's blocks."""
         work, ins, outs = self.work(blocks), self.grains.inputs, self.out_group
         groups = work.groups, work.inputs // ins, work.outputs // outs
         # A shard's row holds all of its input groups, so the vertex steps over the others.
@@ -129,7 +138,7 @@ class ConvPartial1x1Out(AmpPartial):
             expect(given == derived, f"{name} must be {derived} for these operands, not {given}")
 
     def _worker_cycles(self, rows: Any, first: int) -> Any:
-        """For a worker's `rows`. The `first` input group overwrites, and later ones add."""
+        """Returns a worker's cycles for `rows`. The `first` input group writes; the rest add."""
         if not self.is_half:
             q = self.units // 2
             few = (24, 47 + first * (2 + q), 46 + first * (2 + 2 * q))
@@ -161,7 +170,7 @@ class ConvPartial1x1Out(AmpPartial):
 @register
 @dataclass(frozen=True)
 class ConvPartialnx1(AmpPartial):
-    """For any kernel: one pass of the matrix engine for each tap."""
+    """Convolves with any kernel, in one pass of the matrix engine for each tap."""
 
     NAME = "poplin::ConvPartialnx1"
 

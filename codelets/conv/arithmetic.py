@@ -9,12 +9,15 @@ from ..window import Window
 
 
 def patches(x: Array, window: Window, field: Shape) -> Array:
-    """A view of `[..., N, *input field, G, C]` as `[..., G, N, *field, *kernel, C]`."""
+    """Returns a view of `[..., N, *input field, G, C]` as `[..., G, N, *field, *kernel, C]`."""
     return window.slide(np.moveaxis(x, -2, -3 - window.rank), field)
 
 
 def convolve(x: Array, weights: Array, window: Window, field: Shape) -> Array:
-    """`[..., N, *input field, G, C]` with `[..., G, *kernel, C, O]`: `[..., N, *field, G, O]`."""
+    """Convolves `[..., N, *input field, G, C]` with the weights `[..., G, *kernel, C, O]`.
+
+    The result is `[..., N, *field, G, O]`. Narrow floats give float32.
+    """
     x, weights = widen(x), widen(weights)
     if weights.shape[-2] == 1 and weights.shape[-1] < 4 and window.rank:
         return _depthwise(x, weights, window, field)
@@ -30,7 +33,7 @@ def convolve(x: Array, weights: Array, window: Window, field: Shape) -> Array:
 
 
 def _depthwise(x: Array, weights: Array, window: Window, field: Shape) -> Array:
-    """With one input channel, a pass for each tap beats a matrix product for each group."""
+    """Convolves groups of one input channel, tap by tap, which beats a product for each group."""
     taps = window.slide(x[..., 0], field)
     spread = (*[None] * (window.rank + 1), slice(None), slice(None))
     total: Array | None = None
@@ -47,14 +50,21 @@ def _matmul(a: Array, b: Array) -> Array:
         return np.matmul(_for_blas(a), _for_blas(b))
     # numpy has no BLAS for integers, but floats are exact while every sum fits their mantissa.
     bound = math.prod(max(int(m.max()), -int(m.min())) for m in (a, b)) * a.shape[-1]
-    for exact_below, carrier in ((2**24, np.float32), (2**53, np.float64)):
+    for exact_below, float_type in ((2**24, np.float32), (2**53, np.float64)):
         if bound < exact_below:
-            return np.matmul(a.astype(carrier), b.astype(carrier)).astype(np.int64).astype(a.dtype)
+            return (
+                np.matmul(a.astype(float_type), b.astype(float_type))
+                .astype(np.int64)
+                .astype(a.dtype)
+            )
     return np.matmul(a, b)
 
 
 def _for_blas(matrices: Array) -> Array:
-    """numpy falls back to a slow loop unless rows or columns are dense and do not overlap."""
+    """Returns `matrices` with dense rows or columns that do not overlap, copied if need be.
+
+    On any other layout numpy falls back to a slow loop.
+    """
     (rows, columns), (row_step, column_step) = matrices.shape[-2:], matrices.strides[-2:]
     size = matrices.itemsize
     by_rows = column_step == size and row_step >= columns * size
@@ -63,7 +73,7 @@ def _for_blas(matrices: Array) -> Array:
 
 
 def accumulate_in_half(x: Array, weights: Array, window: Window, field: Shape, group: int) -> Array:
-    """As `convolve`, but rounds to half after each tap of each `group` of input channels."""
+    """Convolves as `convolve`, but rounds to float16 after each tap of each `group` of channels."""
     x, weights = widen(x), widen(weights)
     *lead, batch = x.shape[: -2 - window.rank]
     groups, channels = x.shape[-2:]

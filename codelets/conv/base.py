@@ -1,6 +1,8 @@
-"""What the convolution vertices share: their signature and their body.
+"""The signature and the body that all convolution vertices share.
 
-They differ in what they accept and in what they cost. A matrix product is the case of no field.
+They differ in what they accept and in what they cost. In shapes, N is the batch, the field is the
+spatial axes, G counts the groups, and C and O are a group's input and output channels. A matrix
+product is a convolution with no field.
 """
 
 import math
@@ -21,7 +23,10 @@ from .arithmetic import accumulate_in_half, convolve
 
 
 class Work(NamedTuple):
-    """What one tile computes. Each entry is a number, or an array of them for many candidates."""
+    """The sizes of one tile's share of a convolution.
+
+    Each is a number, or an array of them when the planner estimates many candidates at once.
+    """
 
     groups: Any
     batch: Any
@@ -31,16 +36,17 @@ class Work(NamedTuple):
 
     @property
     def positions(self) -> Any:
+        """The output positions, over the batch and the field."""
         return math.prod(self.field, start=self.batch)
 
     @property
     def width(self) -> Any:
-        """Of one row of the output: the innermost axis."""
+        """The length of one row of the output, along the innermost axis."""
         return self.field[-1] if self.field else self.batch
 
 
 class Grains(NamedTuple):
-    """A tile's groups, input channels and output channels must be multiples of these."""
+    """The numbers that a tile's groups, input channels and output channels must be multiples of."""
 
     groups: int = 1
     inputs: int = 1
@@ -57,7 +63,7 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
-    """The row segments that the busiest worker takes, and the length of each."""
+    """Returns how many row segments the busiest worker takes, and the length of each."""
     rows = work.positions // work.width
     cuts = np.maximum(workers // rows, 1)
     segments = ceil_div(rows * cuts, workers)
@@ -69,7 +75,9 @@ def share_rows(work: Work, workers: int) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class ConvPartial(Codelet):
-    """`[N, *field, G, C]` and `[G, *kernel, C, O]` give `[partial C, N, *field, G, O]`.
+    """A vertex that convolves a tile's input channels, and leaves partial sums.
+
+    `[N, *field, G, C]` and `[G, *kernel, C, O]` give `[partial C, N, *field, G, O]`.
 
     With `shard_ranks`, `[G, N, C]` and `[G, O, C]` give `[G, N, O]`: a product for each shard of
     data that was placed by hand. A shard of rank 1 has no N, or no O.
@@ -89,6 +97,7 @@ class ConvPartial(Codelet):
 
     @staticmethod
     def partials_for(dtype: DType) -> tuple[DType, ...]:
+        """Returns the types in which products of `dtype` can be summed."""
         if kind(dtype) != "f":
             return (dtype,)
         return (FLOAT32, FLOAT16) if dtype == FLOAT16 else (FLOAT32,)
@@ -103,14 +112,15 @@ class ConvPartial(Codelet):
 
     @property
     @abstractmethod
-    def grains(self) -> Grains: ...
+    def grains(self) -> Grains:
+        """The multiples in which this vertex takes groups and channels."""
 
     @abstractmethod
     def estimate(self, target: Target, work: Work) -> Any:
-        """Tile cycles, for each candidate in `work`."""
+        """Returns the tile cycles for each candidate in `work`."""
 
     def rounding_group(self, inputs: int) -> int:
-        """How many of a tile's `inputs` channels are summed before half partials are rounded."""
+        """Returns how many of a tile's `inputs` channels are summed before half partials round."""
         return self.grains.inputs
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
@@ -127,6 +137,7 @@ class ConvPartial(Codelet):
         return Signature((x, weights), (result,), extents=extents, combiner="add")
 
     def work(self, blocks: Sequence[Shape]) -> Work:
+        """Returns the work of a tile that holds these blocks of the operands."""
         if self.shard_ranks:
             (groups, *rows, inputs), (_, *columns, _) = blocks
             return Work(groups, math.prod(rows), (), inputs, math.prod(columns))
@@ -185,7 +196,7 @@ class ConvPartial(Codelet):
         return np.stack(sums, -rank)
 
     def multiply_shards(self, lhs: Array, rhs: Array) -> Array:
-        """The body under `shard_ranks`. Any axes in front of the shards' own are batch axes."""
+        """Returns the products under `shard_ranks`. Axes before the shards' own are batch axes."""
         lead = lhs.shape[: -self.shard_ranks[0]]
         rows, columns, inputs = lhs.shape[len(lead) : -1], rhs.shape[len(lead) : -1], lhs.shape[-1]
         x = lhs.reshape(*lead, math.prod(rows), 1, inputs)
@@ -193,7 +204,7 @@ class ConvPartial(Codelet):
         return self._sums(x, weights, (), inputs).reshape((*lead, *rows, *columns))
 
     def _sums(self, x: Array, weights: Array, field: Shape, held: int) -> Array:
-        """For tiles that each hold `held` input channels."""
+        """Returns the convolution, rounded as on tiles that each hold `held` input channels."""
         if self.float_partials:
             return convolve(x, weights, self.window, field)
         return accumulate_in_half(x, weights, self.window, field, self.rounding_group(held))
@@ -207,7 +218,7 @@ class ConvPartial(Codelet):
         return math.prod(results[0][1:]) * math.prod(operands[1][1:-1])
 
     def clearing_cycles(self, target: Target, work: Work) -> Any:
-        """For a vertex that zeroes its partials, and then always adds to them."""
+        """Returns the cycles to zero the partials, for a vertex that only ever adds to them."""
         grain = self.grains.outputs
         per_round = target.workers * max(target.vector_bytes // self.partials.itemsize, 1)
         rounds = ceil_div(work.positions * grain, per_round)

@@ -1,4 +1,4 @@
-"""The on-tile copy that turns a kernel into input channels."""
+"""The on-tile copy that turns a kernel's taps into input channels (im2col)."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from .arithmetic import patches
 @register
 @dataclass(frozen=True)
 class ExpandKernel(Codelet):
-    """`[N, *input field, G, C]` to `[N, *field, G, channels]`: the taps of each window."""
+    """Copies each window into the channels: `[N, *input field, G, C]` to `[N, *field, G, T]`."""
 
     NAME = "poplin::ExpandKernel"
     TEMPLATE = ("dtype",)
@@ -26,8 +26,9 @@ class ExpandKernel(Codelet):
     dtype: DType
     window: Window
     channels: int
+    """T, the channels of the result: C for each tap."""
     block: int
-    """The channels with their padding, to the grain of the vertex that follows."""
+    """`channels`, padded to the grain of the vertex that reads the result."""
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         field = labels(self.window.rank, "f")
@@ -57,4 +58,5 @@ class ExpandKernel(Codelet):
 
     @staticmethod
     def estimate(elements: Any) -> Any:
+        """Returns the cycles to write `elements`, given as a number or an array."""
         return 200 + 1.25 * elements

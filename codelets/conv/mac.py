@@ -1,6 +1,6 @@
 """The vertices for convolutions with too few channels for the matrix engine, and for integers.
 
-The cycle formulas are PopLibs' own estimates.
+The cycle formulas follow the estimators in Graphcore's PopLibs. The cost of integers is assumed.
 """
 
 import math
@@ -20,7 +20,7 @@ _INTEGER_MAC_CYCLES = {4: 4, 8: 12}
 @register
 @dataclass(frozen=True)
 class ConvPartialHorizontalMac(ConvPartial):
-    """Dot products along the channels."""
+    """Convolves by dot products along the input channels."""
 
     NAME = "poplin::ConvPartialHorizontalMac"
     TEMPLATE = ("dtype", "partials", "limited")
@@ -75,7 +75,7 @@ class ConvPartial1xNSLIC(ConvPartial):
     width: int = 4
     chains: int = 2
     groups: int = 1
-    """Per vector. With 1, 2 and 4 or more, a group has 4, 2 and 1 channels."""
+    """The groups in one vector. With 1, 2, and 4 or more, a group has 4, 2 and 1 channels."""
     disable_sr: bool = False
 
     def __post_init__(self) -> None:
@@ -119,7 +119,7 @@ class ConvPartial1xNSLIC(ConvPartial):
 @register
 @dataclass(frozen=True)
 class ConvPartialVerticalMac(ConvPartial):
-    """Depthwise: each lane of a vector is another group."""
+    """Convolves depthwise, with another group in each lane of a vector."""
 
     NAME = "poplin::ConvPartialVerticalMac"
     TEMPLATE = ("dtype", "partials", "limited", "groups")
@@ -163,7 +163,10 @@ class ConvPartialVerticalMac(ConvPartial):
 @register
 @dataclass(frozen=True)
 class OuterProduct(ConvPartial):
-    """One input channel and one tap, so nothing is accumulated. Each worker runs one vertex."""
+    """Multiplies one input channel by a kernel of one tap, so nothing is summed.
+
+    Each worker runs a vertex of its own.
+    """
 
     NAME = "poplin::OuterProduct"
     TEMPLATE = ("dtype",)

@@ -12,16 +12,17 @@ from ...target.dtypes import FLOAT32, Array, Shape, widen
 from ..window import Window
 
 _WINDOW = Window((3, 3), (1, 1), (1, 1))
-# Beside infinity. These keep the rounding error within a few times that of a direct sum.
+# The finite interpolation points for each side of square. Infinity is the last point.
+# These keep the rounding error within a few times that of a direct sum.
 _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
-_LEAST_CHANNELS = 32
-_LEAST_SQUARES = 40
-"""With fewer, loading the larger weights costs more than the products that are saved."""
+_MIN_CHANNELS = 32
+_MIN_SQUARES = 40
+"""With fewer squares, loading the larger weights costs more than the products that are saved."""
 
 
 @cache
 def _transforms(side: int) -> tuple[Array, Array, Array]:
-    """Of the input, the weights and the output, each on a flattened square."""
+    """Returns the matrices that transform a flattened square of input, weights and output."""
 
     def evaluation(terms: int) -> Array:
         at_infinity = np.eye(terms)[-1]
@@ -33,21 +34,24 @@ def _transforms(side: int) -> tuple[Array, Array, Array]:
 
 
 def square_side(window: Window, weights: Shape, batch: int, field: Shape) -> int | None:
-    """The best side for the output squares, or None if a direct sum is faster."""
-    if window != _WINDOW or weights[0] != 1 or min(weights[-2:]) < _LEAST_CHANNELS:
+    """Returns the best side for the output squares, or None if a direct sum is faster."""
+    if window != _WINDOW or weights[0] != 1 or min(weights[-2:]) < _MIN_CHANNELS:
         return None
     squares = {side: batch * math.prod(-(-extent // side) for extent in field) for side in _POINTS}
-    return next((side for side, count in squares.items() if count >= _LEAST_SQUARES), None)
+    return next((side for side, count in squares.items() if count >= _MIN_SQUARES), None)
 
 
 def transform_weights(weights: Array, side: int) -> Array:
-    """`[1, 3, 3, C, O]` to `[(side + 2)^2, C, O]`."""
+    """Returns the weights `[1, 3, 3, C, O]` transformed to `[(side + 2)^2, C, O]`."""
     flat = widen(weights).reshape(9, -1)
     return (_transforms(side)[1] @ flat).reshape(-1, *weights.shape[-2:])
 
 
 def convolve(x: Array, transformed: Array, side: int, field: Shape) -> Array:
-    """`[N, *input field, 1, C]` to `[N, *field, 1, O]`. An infinity or NaN spoils its square."""
+    """Convolves `[N, *input field, 1, C]` with transformed weights, giving `[N, *field, 1, O]`.
+
+    An infinity or a NaN in the input spreads to its whole square of outputs.
+    """
     into, _, out_of = _transforms(side)
     x, (points, channels, outputs) = widen(x)[..., 0, :], transformed.shape
     rows, columns = (-(-extent // side) for extent in field)

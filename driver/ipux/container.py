@@ -26,12 +26,14 @@ _T = TypeVar("_T")
 
 
 def expect(value: object, wanted: type[_T]) -> _T:
+    """Returns `value` if it is a `wanted`, and otherwise raises ValueError. A bool is no int."""
     if not isinstance(value, wanted) or (wanted is int and isinstance(value, bool)):
         raise ValueError(f"expected {wanted.__name__}, not {value!r:.60}")
     return value
 
 
-def natural(value: object) -> int:
+def expect_natural(value: object) -> int:
+    """Returns `value` if it is an integer of at least 0, and otherwise raises ValueError."""
     if (number := expect(value, int)) < 0:
         raise ValueError(f"{number} cannot be negative")
     return number
@@ -42,7 +44,7 @@ def _padding(size: int) -> bytes:
 
 
 class ArrayWriter:
-    """Gathers the data of a file. Equal bytes are stored once."""
+    """Collects the arrays that form the data section of a file. Equal bytes are stored once."""
 
     def __init__(self) -> None:
         self.chunks: list[bytes | memoryview] = []
@@ -50,7 +52,7 @@ class ArrayWriter:
         self._size = 0
 
     def add(self, array: Array) -> dict[str, Any]:
-        """The array's record for the index."""
+        """Adds `array` to the data, and returns the record that describes it in the index."""
         record = {"type": ELEMENTS[array.dtype].ir_name, "shape": list(array.shape)}
         if kind(array.dtype) == "s":
             return record | {"strings": list(array.flat)}
@@ -72,11 +74,11 @@ class ArrayWriter:
 
 
 def read_array(record: Any, data: Array) -> Array:
-    """A read-only view of `data`."""
-    dtype, shape = BY_IR_NAME[record["type"]], tuple(map(natural, record["shape"]))
+    """Returns the array that `record` describes. One of numbers is a view of `data`."""
+    dtype, shape = BY_IR_NAME[record["type"]], tuple(map(expect_natural, record["shape"]))
     if kind(dtype) == "s":
         return np.array([expect(text, str) for text in record["strings"]], dtype).reshape(shape)
-    extents, start = tuple(map(natural, record["stored"])), natural(record["offset"])
+    extents, start = tuple(map(expect_natural, record["stored"])), expect_natural(record["offset"])
     if (end := start + math.prod(extents) * dtype.itemsize) > len(data) or start % _ALIGNMENT:
         raise ValueError("an array is misplaced in the data")
     order: list[int] = record["order"]
@@ -86,6 +88,7 @@ def read_array(record: Any, data: Array) -> Array:
 
 
 def write_file(path: Path, index: Any, arrays: ArrayWriter) -> None:
+    """Writes the header, `index` and `arrays` to `path`, which appears whole or not at all."""
     text = json.dumps(index, separators=(",", ":")).encode()
     chunks = [text, _padding(_HEADER.size + len(text)), *arrays.chunks]
     fields = VERSION, _HEADER.size + sum(map(len, chunks)), len(text)
@@ -97,7 +100,7 @@ def write_file(path: Path, index: Any, arrays: ArrayWriter) -> None:
 
 
 def read_file(path: Path) -> tuple[bytes, Array]:
-    """The text of the index, and the data."""
+    """Returns the text of a file's index and its data, after checking its header and checksum."""
     try:
         with path.open("rb", buffering=0) as file:
             header = file.read(_HEADER.size)

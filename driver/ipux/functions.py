@@ -1,4 +1,4 @@
-"""The user's own code, which a saved program holds only by name."""
+"""Saves and restores a program's references to the user's code, which a file holds by name."""
 
 import itertools
 from collections import Counter
@@ -15,7 +15,7 @@ from ...errors import InvalidInputError
 from ...runtime.evaluator.functions import lookup_function, lookup_op, register_function
 
 _MARK = "#"
-"""Tracing names a callback `label#number`, by a count that means nothing in another process."""
+"""Separates a callback's label from its number, which means nothing in another process."""
 _loads = itertools.count()
 
 
@@ -24,7 +24,7 @@ def _callbacks(module: ModuleOp) -> list[PythonOp]:
 
 
 def with_portable_names(module: ModuleOp) -> ModuleOp:
-    """`module`, or a copy in which the callbacks of each label are numbered from 1."""
+    """Returns `module`, or a copy in which the callbacks of each label are numbered from 1."""
     if not _callbacks(module):
         return module
     module, counts, names = module.clone(), Counter[str](), dict[str, str]()
@@ -37,7 +37,10 @@ def with_portable_names(module: ModuleOp) -> ModuleOp:
 
 
 def bind_functions(module: ModuleOp, callbacks: Mapping[str, Callable[..., Any]]) -> None:
-    """Connects the callbacks, and refuses a program that names code which this process lacks."""
+    """Connects the callback ops of a loaded `module` to the functions in `callbacks`.
+
+    Raises InvalidInputError if the program names any code that this process lacks.
+    """
     missing, load, ops = _unregistered(module), next(_loads), _callbacks(module)
     counts = Counter(name.rpartition(_MARK)[0] for name in {op.function.data for op in ops})
     for op in ops:
@@ -53,6 +56,7 @@ def bind_functions(module: ModuleOp, callbacks: Mapping[str, Callable[..., Any]]
 
 
 def _unregistered(module: ModuleOp) -> list[str]:
+    """Returns a phrase for each operator, function and vertex that is used but not registered."""
     missing: list[str] = []
     for op in module.walk():
         if isinstance(op, CustomOp) and lookup_op(op) is None:

@@ -1,4 +1,4 @@
-"""Any module as plain data: its ops as records, over a table of the distinct attributes.
+"""Converts a module to and from JSON data: its ops as records, over a table of attributes.
 
 Parsing text is slow, so only the table's leaves are text, and each is parsed once.
 """
@@ -26,17 +26,18 @@ from ...dialects.literals import format_literal, to_literal
 from ...errors import UnsupportedError
 from ...target.dtypes import Array
 from ..registry import new_context
-from .container import ArrayWriter, expect, natural, read_array
+from .container import ArrayWriter, expect, expect_natural, read_array
 
 
 def encode_module(module: ModuleOp, arrays: ArrayWriter) -> dict[str, Any]:
+    """Returns the index entries that describe `module`, and adds its constants to `arrays`."""
     encoder = _Encoder(arrays)
     root = encoder.op(module)
     return {"attributes": encoder.table, "module": root}
 
 
 def decode_module(encoded: Any, data: Array) -> ModuleOp:
-    """The module is not verified."""
+    """Returns the module that `encode_module` described, without verifying it."""
     return expect(_Decoder(encoded["attributes"], data).op(encoded["module"]), ModuleOp)
 
 
@@ -120,7 +121,9 @@ class _Decoder:
             raise UnsupportedError(f"it holds the op {record['op']!r}, which this ipuc lacks")
         results = record.get("results", ())
         op = kind.create(
-            operands=[self._values[natural(number)] for number in record.get("operands", ())],
+            operands=[
+                self._values[expect_natural(number)] for number in record.get("operands", ())
+            ],
             result_types=[self._attribute(type) for type, _ in results],
             properties=self._named(record.get("properties", {})),
             attributes=self._named(record.get("attributes", {})),
@@ -145,7 +148,7 @@ class _Decoder:
         self._values.append(value)
 
     def _attribute(self, number: object) -> Attribute:
-        return self._table[natural(number)]
+        return self._table[expect_natural(number)]
 
     def _location(self, number: object) -> LocationAttr:
         return expect(self._attribute(number), cast(Any, LocationAttr))

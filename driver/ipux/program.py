@@ -21,10 +21,14 @@ from .state import decode_checkpoint, decode_optimizer, encode_checkpoint, encod
 
 
 class Saved(NamedTuple):
+    """The contents of an .ipux file."""
+
     module: ModuleOp
     replicas: Sequence[Checkpoint]
     compiled_optimizer: Optimizer | None
+    """The optimizer that the program was compiled with."""
     optimizer: Optimizer | None
+    """The optimizer as it was last set."""
 
 
 def write(saved: Saved, path: Path) -> None:
@@ -38,6 +42,7 @@ def write(saved: Saved, path: Path) -> None:
 
 
 def read(path: Path) -> Saved:
+    """Returns the contents of the file at `path`, after verifying its program."""
     text, data = read_file(path)
     with refusing_content(path):
         index = json.loads(text)
@@ -62,7 +67,10 @@ def _check_program(module: ModuleOp) -> None:
 
 @contextmanager
 def refusing_content(path: Path) -> Generator[None]:
-    """A right checksum does not show that ipuc wrote the file, so any fault is the file's."""
+    """A context that reports any exception within it as a fault of the file at `path`.
+
+    A correct checksum does not prove that ipuc wrote the file, so its content may be anything.
+    """
     try:
         yield
     except UnsupportedError as error:

@@ -1,4 +1,4 @@
-"""What a program has learnt and drawn so far, as plain data."""
+"""Converts a program's checkpoints and optimizers to and from the records of the index."""
 
 from dataclasses import fields
 from typing import Any
@@ -7,7 +7,7 @@ from ...errors import UnsupportedError
 from ...passes.optimizers import OPTIMIZERS, Optimizer
 from ...runtime.program import Checkpoint
 from ...target.dtypes import Array
-from .container import ArrayWriter, expect, natural, read_array
+from .container import ArrayWriter, expect, expect_natural, read_array
 
 
 def encode_checkpoint(checkpoint: Checkpoint, arrays: ArrayWriter) -> dict[str, Any]:
@@ -23,9 +23,12 @@ def encode_checkpoint(checkpoint: Checkpoint, arrays: ArrayWriter) -> dict[str, 
 def decode_checkpoint(record: Any, data: Array) -> Checkpoint:
     return Checkpoint(
         {name: read_array(array, data) for name, array in record["parameters"].items()},
-        {(expect(n, str), natural(slot)): read_array(a, data) for n, slot, a in record["slots"]},
-        natural(record["seed"]),
-        natural(record["seeds_drawn"]),
+        {
+            (expect(n, str), expect_natural(slot)): read_array(a, data)
+            for n, slot, a in record["slots"]
+        },
+        expect_natural(record["seed"]),
+        expect_natural(record["seeds_drawn"]),
     )
 
 

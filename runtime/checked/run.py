@@ -1,4 +1,4 @@
-"""The checked run, which defines what a program means: each variable lies at its address."""
+"""The checked run, which keeps each variable at its address and defines what a program means."""
 
 from collections.abc import Sequence
 from functools import singledispatchmethod
@@ -8,26 +8,30 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...analysis.cycles import cycles_by_op
-from ...analysis.liveness import address_of, deaths, is_protected
+from ...analysis.liveness import address_of, dying_values, is_protected
 from ...codelets.base import Site
 from ...dialects import vertex
 from ...dialects.host import FunctionOp, StepOp
 from ...dialects.vertex import layout_of
 from ...target.dtypes import INT32, Array
-from ..common import Assembler, as_results, failure
+from ..common import ExchangeAssembler, as_results, error_at
 from ..state import Host
 from .tile_memory import TileMemory
 
 
 def _origins(layout: vertex.Layout, axis: int) -> Array:
-    """Over the grid, the first index that each tile holds along an axis."""
+    """Returns the first index that each tile holds along `axis`, as an array over the grid."""
     grid, step = layout.axes[axis][:2]
     positions = np.indices(layout.grid)
     return np.zeros(layout.grid, np.int64) if grid is None else positions[grid] * step
 
 
 class CheckedRun:
-    """One run. Results hold poison before their op reads, and variables once they are dead."""
+    """One execution of a vertex program on simulated tile memory.
+
+    An op's results are poisoned before it reads its operands, and variables are poisoned once they
+    are dead. So overlapping addresses and stale reads show as wrong values.
+    """
 
     def __init__(self, module: ModuleOp, host: Host) -> None:
         self._module, self._host = module, host
@@ -58,34 +62,36 @@ class CheckedRun:
                 self.memory.poison(layout_of(variable), address_of(variable))
 
     def _run_block(self, block: Block) -> list[Array]:
-        """Returns the blocks of the values that it yields."""
-        for op, dying in deaths(block).items():
-            self._host.spend(self._cycles.get(op, 0))
+        """Runs `block`, and returns the tiles' blocks of each value that it yields."""
+        for op, dying in dying_values(block).items():
+            self._host.add_cycles(self._cycles.get(op, 0))
             if isinstance(op, vertex.YieldOp):
-                return self._take(op.operands, dying)
+                return self._take_blocks(op.operands, dying)
             # An op poisons its dying operands between its reads and its writes.
             self._execute(op, [value for value in dying if value in op.operands])
             self._poison([value for value in dying if value not in op.operands])
         return []
 
-    def _take(self, variables: Sequence[SSAValue], dying: Sequence[SSAValue]) -> list[Array]:
+    def _take_blocks(self, variables: Sequence[SSAValue], dying: Sequence[SSAValue]) -> list[Array]:
+        """Returns a copy of the tiles' blocks of each variable, and then poisons `dying`."""
         blocks = [self.memory.load_blocks(layout_of(v), address_of(v)) for v in variables]
         self._poison(dying)
         return blocks
 
-    def _put(self, variables: Sequence[SSAValue], blocks: Sequence[Array]) -> None:
+    def _put_blocks(self, variables: Sequence[SSAValue], blocks: Sequence[Array]) -> None:
         for variable, block in zip(variables, blocks, strict=True):
             self.memory.store_blocks(layout_of(variable), address_of(variable), block)
 
     @singledispatchmethod
     def _execute(self, op: Operation, dying: list[SSAValue]) -> None:
+        """Runs one op, and poisons the operands in `dying` once it has read them."""
         assert isinstance(op, vertex.ConstantOp | vertex.FunctionOp | FunctionOp), (
             f"cannot run {op.name}"
         )
 
     @_execute.register
     def _host_step(self, op: StepOp, dying: list[SSAValue]) -> None:
-        self._host.step(op)
+        self._host.execute(op)
 
     @_execute.register
     def _transfer(self, op: vertex.TransferOp, dying: list[SSAValue]) -> None:
@@ -93,12 +99,12 @@ class CheckedRun:
             return
         sent = op.sent
         if isinstance(op, vertex.AssignOp):
-            self._put(op.operands[::2], self._take(sent, dying))
+            self._put_blocks(op.operands[::2], self._take_blocks(sent, dying))
             sent, dying = op.operands[::2], []
         try:
             results = self._host.serve(op, *map(self._load, sent))
         except IndexError as error:
-            raise failure(op, error) from None
+            raise error_at(op, error) from None
         self._poison(dying)
         for variable, value in zip(op.variables, results, strict=True):
             self._store(variable, value)
@@ -114,7 +120,7 @@ class CheckedRun:
     @_execute.register
     def _exchange(self, op: vertex.ExchangeOp, dying: list[SSAValue]) -> None:
         self._poison(op.results)
-        value = Assembler(op)(*map(self._load, op.operands))
+        value = ExchangeAssembler(op)(*map(self._load, op.operands))
         self._poison(dying)
         self._store(op.result, value)
 
@@ -145,19 +151,21 @@ class CheckedRun:
         try:
             computed = as_results(codelet.run(site, *blocks))
         except IndexError as error:
-            raise failure(op, error) from None
+            raise error_at(op, error) from None
         self._poison(dying)
-        self._put(op.results, computed)
+        self._put_blocks(op.results, computed)
 
     @_execute.register
     def _loop(self, op: vertex.LoopOp, dying: list[SSAValue]) -> None:
         captured = {value for inner in op.body.walk() for value in inner.operands}
-        self._put(op.results, self._take(op.operands, [v for v in dying if v not in captured]))
+        self._put_blocks(
+            op.results, self._take_blocks(op.operands, [v for v in dying if v not in captured])
+        )
         for iteration in op.iterations:
             if op.conditional.data and not self._load(op.results[0]):
                 break
             self._store(op.iteration, np.array(iteration, INT32))
-            self._put(op.results, self._run_block(op.body.block))
+            self._put_blocks(op.results, self._run_block(op.body.block))
         self._poison([op.iteration, *(value for value in dying if value in captured)])
 
     @_execute.register
@@ -165,10 +173,10 @@ class CheckedRun:
         taken = op.then if self._load(op.condition) else op.otherwise
         results = self._run_block(taken.block)
         self._poison(dying)
-        self._put(op.results, results)
+        self._put_blocks(op.results, results)
 
     @_execute.register
     def _call(self, op: vertex.CallOp, dying: list[SSAValue]) -> None:
         body = op.callee.body.block
-        self._put(body.args, self._take(op.arguments, dying))
-        self._put(op.results, self._run_block(body))
+        self._put_blocks(body.args, self._take_blocks(op.arguments, dying))
+        self._put_blocks(op.results, self._run_block(body))

@@ -8,61 +8,66 @@ from ...dialects.vertex import Layout
 from ...target.dtypes import Array, DType
 
 _POISON = 0x7FFF
-"""In each 16-bit word: NaN as any float, and as an integer far from any valid index."""
+"""The 16-bit word that fills unused memory: NaN as a float, and far out of range as an index."""
 
 
-def _bits(dtype: DType) -> DType:
+def _unsigned(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def _poison_for(dtype: DType) -> Array:
-    return np.full(4, _POISON, np.uint16).view(_bits(dtype))[-1]
+    return np.full(4, _POISON, np.uint16).view(_unsigned(dtype))[-1]
 
 
 class TileMemory:
-    """Whatever is not part of a live value holds poison."""
+    """The bytes of every tile. All that are not part of a live value hold poison."""
 
     def __init__(self, tiles: int, size: int) -> None:
         self._bytes = np.full((tiles, size // 2), _POISON, np.uint16).view(np.uint8)
 
-    def _key(self, layout: Layout, address: int, size: int) -> tuple[slice | Array, slice | Array]:
+    def _byte_index(
+        self, layout: Layout, address: int, size: int
+    ) -> tuple[slice | Array, slice | Array]:
+        """Returns the index into `[tiles, bytes]` of the first `size` bytes of each block."""
         if isinstance(layout.tiles, int):
             return slice(*layout.tile_span), slice(address, address + size)
         starts = address + layout.slots * layout.block_bytes
         return layout.tile_numbers[:, None], starts[:, None] + np.arange(size)
 
     def _blocks(self, layout: Layout, address: int) -> Array:
-        """`[*grid, *block]` as unsigned integers: a view for a range of tiles, else a copy."""
+        """Returns `[*grid, *block]` as raw bits: a view for a range of tiles, else a copy."""
         size = math.prod(layout.block) * layout.dtype.itemsize
-        rows = self._bytes[self._key(layout, address, size)]
-        return rows.view(_bits(layout.dtype)).reshape(layout.grid + layout.block)
+        rows = self._bytes[self._byte_index(layout, address, size)]
+        return rows.view(_unsigned(layout.dtype)).reshape(layout.grid + layout.block)
 
     def poison(self, layout: Layout, address: int) -> None:
-        key = self._key(layout, address, layout.block_bytes)
+        """Overwrites the variable at `address` with poison."""
+        key = self._byte_index(layout, address, layout.block_bytes)
         if isinstance(layout.tiles, int):
             self._bytes[key].view(np.uint16)[...] = _POISON
         else:
             self._bytes[key] = np.full(layout.block_bytes // 2, _POISON, np.uint16).view(np.uint8)
 
     def load_blocks(self, layout: Layout, address: int, padding: float | None = None) -> Array:
-        """A copy of what the tiles hold, `[*grid, *block]`."""
+        """Returns a copy of a variable as `[*grid, *block]`, with any `padding` value filled in."""
         blocks = self._blocks(layout, address).copy().view(layout.dtype)
         if padding is not None:
             _fill_padding(blocks, layout, np.array(padding).astype(layout.dtype))
         return blocks
 
     def store_blocks(self, layout: Layout, address: int, blocks: Array) -> None:
+        """Writes `[*grid, *block]` to a variable, and poisons its padding."""
         assert blocks.dtype == layout.dtype, f"a {layout.spec} was given {blocks.dtype}"
         stored = self._blocks(layout, address)
         stored[...] = blocks.view(stored.dtype)
         _fill_padding(stored, layout, _poison_for(layout.dtype))
         if not isinstance(layout.tiles, int):
             rows = stored.reshape(layout.tile_count, math.prod(layout.block)).view(np.uint8)
-            self._bytes[self._key(layout, address, rows.shape[1])] = rows
+            self._bytes[self._byte_index(layout, address, rows.shape[1])] = rows
 
     def load(self, layout: Layout, address: int) -> Array:
-        """The logical value, gathered from the tiles."""
-        padded = np.empty([layout.covered(axis) for axis in layout.axes], _bits(layout.dtype))
+        """Returns a variable as a whole tensor, gathered from the tiles."""
+        padded = np.empty([layout.covered(axis) for axis in layout.axes], _unsigned(layout.dtype))
         copies = layout.multicast_axes
         one_copy = [
             slice(-1, None) if g in copies else slice(None) for g in range(len(layout.grid))
@@ -71,8 +76,8 @@ class TileMemory:
         return padded[(*map(slice, layout.shape), ...)].view(layout.dtype)
 
     def store(self, layout: Layout, address: int, value: Array) -> None:
-        """Gives each tile its block of a logical value."""
-        padded = value.view(_bits(layout.dtype))
+        """Writes a whole tensor to a variable, giving each tile its block."""
+        padded = value.view(_unsigned(layout.dtype))
         covered = tuple(layout.covered(axis) for axis in layout.axes)
         if covered != layout.shape:
             padded, inner = np.empty(covered, padded.dtype), padded
@@ -81,7 +86,7 @@ class TileMemory:
 
 
 def _as_blocks(padded: Array, layout: Layout) -> Array:
-    """A view of a padded logical array as `[*grid, *block]`, of extent 1 along a multicast."""
+    """Returns a view of a padded tensor as `[*grid, *block]`, with extent 1 on multicast axes."""
     parts, steps = [1] * len(layout.grid), [0] * len(layout.grid)
     for axis, stride in zip(layout.axes, padded.strides, strict=True):
         if axis.grid is not None:
@@ -92,6 +97,7 @@ def _as_blocks(padded: Array, layout: Layout) -> Array:
 
 
 def _fill_padding(blocks: Array, layout: Layout, value: Array) -> None:
+    """Writes `value` to the elements of `blocks` that lie beyond the tensor's shape."""
     for number, (axis, extent) in enumerate(zip(layout.axes, layout.shape, strict=True)):
         excess = layout.covered(axis) - extent
         if excess <= 0:

@@ -1,7 +1,7 @@
-"""Evaluates `onnx` and `host` ops on numpy, for host functions and for constant folding.
+"""The host evaluator, which runs `onnx` and `host` ops on numpy.
 
-A tensor is an array, a sequence a list, a map a dict, and an empty optional None. Another dialect
-adds its ops with `prepares`.
+It serves host functions and constant folding. A tensor is an array, a sequence a list, a map a
+dict, and an empty optional None. Another dialect adds its ops with `prepares`.
 """
 
 from . import (
@@ -17,7 +17,7 @@ from . import (
     resize,
     windows,
 )
-from .plan import prepares
+from .prepared import prepares
 from .run import can_evaluate, evaluate, run_block
 
 __all__ = ["can_evaluate", "evaluate", "prepares", "run_block"]

@@ -1,4 +1,4 @@
-"""Arithmetic and casts that the reference refuses, or computes with too few digits."""
+"""Arithmetic and casts that `onnx.reference` lacks, or computes with too few digits."""
 
 import math
 from importlib import import_module
@@ -11,7 +11,7 @@ from ...target.dtypes import Array, kind
 from .standard import computes
 
 _STRING = 8
-"""In `TensorProto.DataType`."""
+"""The code of strings in `TensorProto.DataType`."""
 
 
 @computes(onnx.CastLikeOp)
@@ -25,7 +25,7 @@ def _cast_like(op: onnx.CastLikeOp, x: Array, like: Array) -> Array:
 
 @computes(onnx.DivOp)
 def _divide(op: onnx.DivOp, left: Array, right: Array) -> Array:
-    """Integers round towards zero, and never pass through floats."""
+    """Divides. Integers round towards zero, and never pass through floats."""
     if kind(left.dtype) not in "iu":
         return left / right
     if not right.all():
@@ -50,7 +50,7 @@ def _softsign(op: onnx.SoftsignOp, x: Array) -> Any:
 
 @computes(onnx.PowOp)
 def _power(op: onnx.PowOp, base: Array, exponent: Array) -> Any:
-    """An integer to a negative power rounds towards zero, where numpy refuses."""
+    """Raises to a power. Negative powers of integers, which numpy rejects, round towards zero."""
     if kind(base.dtype) == "f" or kind(exponent.dtype) == "f":
         return np.power(base, exponent)
     whole = np.power(base.astype(np.int64), np.abs(exponent.astype(np.int64)))
@@ -67,7 +67,7 @@ def _log_sum_exp(op: onnx.ReduceLogSumExpOp, x: Array, axes: Array | None = None
 
 @computes(onnx.CastOp, when=lambda op: op.to.data == _STRING)
 def _to_strings(op: onnx.OnnxOp, x: Array) -> Array:
-    """Spelt as onnxruntime does: `1` for 1.0 and for true, `INF`, `NaN`."""
+    """Casts to strings as onnxruntime spells them: `1` for 1.0 and for true, `INF` and `NaN`."""
     if kind(x.dtype) == "f":
         texts = [f"{v:.8g}".replace("inf", "INF").replace("nan", "NaN") for v in map(float, x.flat)]
         return np.array(texts, object).reshape(x.shape)

@@ -11,17 +11,17 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import host, onnx
 from ...dialects.onnx.types import dtype_of, shape_of
 from ...target.dtypes import FLOAT32, Array
-from .plan import Kernel, Plan, Scope, positional, prepares
+from .prepared import HostKernel, PreparedBlock, Scope, positional, prepares
 
 
 @prepares(host.RegionOp)
-def _region(op: host.RegionOp) -> Kernel:
-    return Plan(op.body.block).run
+def _region(op: host.RegionOp) -> HostKernel:
+    return PreparedBlock(op.body.block).run
 
 
 @prepares(onnx.IfOp)
-def _if(op: onnx.IfOp) -> Kernel:
-    then, otherwise = Plan(op.then_branch.block), Plan(op.else_branch.block)
+def _if(op: onnx.IfOp) -> HostKernel:
+    then, otherwise = PreparedBlock(op.then_branch.block), PreparedBlock(op.else_branch.block)
     return lambda operands, scope: (then if operands[0].item() else otherwise).run((), scope)
 
 
@@ -31,6 +31,7 @@ def _yielded(block: Block) -> Sequence[SSAValue]:
 
 
 def _stack(items: Sequence[Array], item: SSAValue, axis: int = 0) -> Array:
+    """Stacks the `items` of a scan output. With none, the type of `item` gives the shape."""
     if items:
         return np.stack(items, axis)
     shape = [0 if extent == DYNAMIC_INDEX else extent for extent in shape_of(item.type) or ()]
@@ -38,27 +39,27 @@ def _stack(items: Sequence[Array], item: SSAValue, axis: int = 0) -> Array:
 
 
 def _like_argument(value: Any, argument: SSAValue) -> Array:
-    """Bodies declare the counter and the condition as scalars or as vectors of one."""
+    """Reshapes a loop's counter or condition to the rank that the body declares, 0 or 1."""
     return np.reshape(value, (1,) * len(shape_of(argument.type) or ()))
 
 
 @prepares(onnx.LoopOp)
-def _loop(op: onnx.LoopOp) -> Kernel:
-    body, carried = Plan(block := op.body.block), len(op.v_initial)
+def _loop(op: onnx.LoopOp) -> HostKernel:
+    body, carried = PreparedBlock(block := op.body.block), len(op.v_initial)
     scanned = _yielded(block)[1 + carried :]
 
     def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
         limit, condition, *_ = *positional(op, operands), None, None
         state = operands[len(operands) - carried :]
-        going = condition is None or bool(condition.item())
+        running = condition is None or bool(condition.item())
         trips: list[list[Any]] = []
         for trip in itertools.count() if limit is None else range(limit.item()):
-            if not going:
+            if not running:
                 break
             header = map(_like_argument, (np.int64(trip), True), block.args)
             again, *results = body.run([*header, *state], scope)
             # A loop with a count and no condition ignores the body's, as ONNX defines it.
-            going = (condition is None and limit is not None) or bool(again.item())
+            running = (condition is None and limit is not None) or bool(again.item())
             state = results[:carried]
             trips.append(results[carried:])
         stacks = (_stack([trip[i] for trip in trips], item) for i, item in enumerate(scanned))
@@ -68,12 +69,12 @@ def _loop(op: onnx.LoopOp) -> Kernel:
 
 
 @prepares(onnx.ScanOp)
-def _scan(op: onnx.ScanOp) -> Kernel:
-    body, settings = Plan(op.body.block), op.settings()
+def _scan(op: onnx.ScanOp) -> HostKernel:
+    body, settings = PreparedBlock(op.body.block), op.settings()
     carried = len(op.operands) - op.num_scan_inputs.data
     scanned = _yielded(op.body.block)[carried:]
 
-    def walks(side: str) -> Any:
+    def axes_and_strides(side: str) -> Any:
         axes, backwards = (
             settings.get(f"scan_{side}_{name}") or itertools.repeat(0)
             for name in ("axes", "directions")
@@ -84,7 +85,9 @@ def _scan(op: onnx.ScanOp) -> Kernel:
         state = operands[:carried]
         inputs: list[Array] = [
             np.moveaxis(array, axis, 0)[::step]
-            for array, (axis, step) in zip(operands[carried:], walks("input"), strict=False)
+            for array, (axis, step) in zip(
+                operands[carried:], axes_and_strides("input"), strict=False
+            )
         ]
         if len(lengths := {len(array) for array in inputs}) != 1:
             raise ValueError(f"the scanned inputs have different lengths: {sorted(lengths)}")
@@ -95,7 +98,9 @@ def _scan(op: onnx.ScanOp) -> Kernel:
             trips.append(results[carried:])
         stacks = (
             _stack([trip[i] for trip in trips[::step]], item, axis)
-            for i, (item, (axis, step)) in enumerate(zip(scanned, walks("output"), strict=False))
+            for i, (item, (axis, step)) in enumerate(
+                zip(scanned, axes_and_strides("output"), strict=False)
+            )
         )
         return [*state, *stacks]
 
@@ -103,8 +108,8 @@ def _scan(op: onnx.ScanOp) -> Kernel:
 
 
 @prepares(onnx.SequenceMapOp)
-def _sequence_map(op: onnx.SequenceMapOp) -> Kernel:
-    body = Plan(op.body.block)
+def _sequence_map(op: onnx.SequenceMapOp) -> HostKernel:
+    body = PreparedBlock(op.body.block)
 
     def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
         count = len(operands[0])

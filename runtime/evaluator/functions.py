@@ -1,4 +1,4 @@
-"""The Python functions that host code may call, by name."""
+"""The registries of the user's Python code: custom operators, and functions for `host.python`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from ...errors import InvalidInputError
 
 
 class RegisteredOp(NamedTuple):
+    """The implementation of a custom operator, and its optional type inference."""
+
     function: Callable[..., Any]
     infer: Callable[..., Any] | None
 
@@ -43,11 +45,12 @@ def register_op(
 
 
 def lookup_op(op: Operation) -> RegisteredOp | None:
+    """Returns what is registered for `op`, or None if it is no custom op or has no registration."""
     return _OPS.get((op.domain.data, op.op_type.data)) if isinstance(op, CustomOp) else None
 
 
 def attributes_of(op: CustomOp) -> dict[str, Any]:
-    """As the keywords that a registered function takes."""
+    """Returns the attributes of a custom op, as keyword arguments for its registered function."""
 
     def unwrap(attribute: Any) -> Any:
         if isinstance(attribute, Dense):
@@ -59,7 +62,7 @@ def attributes_of(op: CustomOp) -> dict[str, Any]:
 
 
 def register_function(name: str, function: Callable[..., Any]) -> None:
-    """Makes `function` what `host.python` ops of this name call."""
+    """Registers `function` as the one that `host.python` ops call by `name`."""
     _require_callable(function, f"the function {name!r}")
     _FUNCTIONS[name] = function
 

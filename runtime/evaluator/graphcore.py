@@ -9,14 +9,14 @@ import numpy as np
 from ...dialects.module import node_of, printable
 from ...dialects.onnx import GraphcoreOp
 from ...target.dtypes import Array
-from .plan import Kernel, NodeError, Scope, prepares
+from .prepared import HostKernel, NodeError, Scope, prepares
 
 _NOTATIONS = {1: "f", 2: "e", 3: "g"}
 """By `floatFormat`. At 0, numpy chooses."""
 
 
 @prepares(GraphcoreOp)
-def _prepare(op: GraphcoreOp) -> Kernel:
+def _prepare(op: GraphcoreOp) -> HostKernel:
     def abort(operands: Sequence[Any], scope: Scope) -> Sequence[Any]:
         if not operands or np.any(operands[0]):
             raise NodeError(f"{node_of(op)}: the model stopped the run")

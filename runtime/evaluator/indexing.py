@@ -1,4 +1,4 @@
-"""Data movement, indexing and containers, where the reference is wrong or copies needlessly."""
+"""Data movement, indexing and containers, where `onnx.reference` is wrong or copies needlessly."""
 
 from typing import Any
 
@@ -49,6 +49,7 @@ def _check_range(indices: Array, extent: int) -> None:
 
 
 def _along(data: Array, indices: Array, axis: int) -> tuple[Any, ...]:
+    """Returns the numpy index that selects `indices` along `axis`, as GatherElements does."""
     _check_range(indices, data.shape[axis])
     index: list[Any] = [*np.indices(indices.shape, sparse=True)]
     index[axis] = indices

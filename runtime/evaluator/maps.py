@@ -1,4 +1,4 @@
-"""The classical machine-learning operators on maps and labels, which the reference lacks."""
+"""The classical machine-learning operators on maps and labels, which `onnx.reference` lacks."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _zip_map(op: onnx.ZipMapOp, scores: Array) -> list[dict[Any, Array]]:
 @computes(onnx.CategoryMapperOp)
 def _category_mapper(op: onnx.CategoryMapperOp, x: Array) -> Array:
     settings = op.settings()
-    source, target = ("string", "int64") if kind(x.dtype) == "s" else ("int64", "string")
-    table = dict(zip(settings[f"cats_{source}s"], settings[f"cats_{target}s"], strict=True))
-    mapped = [table.get(item, settings[f"default_{target}"]) for item in x.flat]
+    source, destination = ("string", "int64") if kind(x.dtype) == "s" else ("int64", "string")
+    table = dict(zip(settings[f"cats_{source}s"], settings[f"cats_{destination}s"], strict=True))
+    mapped = [table.get(item, settings[f"default_{destination}"]) for item in x.flat]
     return np.array(mapped).reshape(x.shape)

@@ -1,4 +1,4 @@
-"""The normalisations that the reference gets wrong."""
+"""The normalisations that `onnx.reference` gets wrong."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The ops that leave the program: prints, and calls of the user's Python."""
+"""The host ops that print, or that call the user's Python."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,14 +11,14 @@ from ...dialects import host, onnx
 from ...dialects.onnx.types import dtype_of
 from ...target.dtypes import ELEMENTS, Array, kind, widen
 from .functions import attributes_of, lookup_function, lookup_op
-from .plan import Kernel, Plan, Scope, prepares
+from .prepared import HostKernel, PreparedBlock, Scope, prepares
 from .values import as_tensor, coerce, convert, map_arrays, read_only
 
 _EDGE_ITEMS = 3
 
 
 def format_value(value: Any) -> str:
-    """As TensorFlow prints: `4` for 4.0, `[1 2.5]`, and only the ends of a long axis."""
+    """Returns `value` as TensorFlow prints it: `4` for 4.0, `[1 2.5]`, and long axes elided."""
     if not isinstance(value, np.ndarray):
         return str(map_arrays(format_value, value))
     array = widen(cast(Array, value))
@@ -41,7 +41,7 @@ def _format_array(array: Array, depth: int) -> str:
 
 
 @prepares(host.PrintOp)
-def _print(op: host.PrintOp) -> Kernel:
+def _print(op: host.PrintOp) -> HostKernel:
     def run(operands: Sequence[Any], _: Scope) -> list[Any]:
         first, *texts = op.texts.data
         rest = (format_value(value) + text for value, text in zip(operands, texts, strict=True))
@@ -52,17 +52,17 @@ def _print(op: host.PrintOp) -> Kernel:
 
 
 @prepares(host.PythonOp)
-def _python(op: host.PythonOp) -> Kernel:
+def _python(op: host.PythonOp) -> HostKernel:
     def run(operands: Sequence[Any], _: Scope) -> list[Any]:
         if (function := lookup_function(op.function.data)) is None:
             raise LookupError(f"no Python function is registered as {op.function.data!r}")
-        return _accept_all(op, function(*map_arrays(read_only, list(operands))))
+        return _checked_results(op, function(*map_arrays(read_only, list(operands))))
 
     return run
 
 
 @prepares(onnx.CustomOp)
-def _custom(op: onnx.CustomOp) -> Kernel:
+def _custom(op: onnx.CustomOp) -> HostKernel:
     attributes = attributes_of(op)
     names = op.graphs.data if op.graphs else ()
     graphs = {n: _as_function(body.block) for n, body in zip(names, op.bodies, strict=True)}
@@ -74,26 +74,30 @@ def _custom(op: onnx.CustomOp) -> Kernel:
         for position in op.absent.data if op.absent else ():
             inputs.insert(position, None)
         bound = {name: bind(scope) for name, bind in graphs.items()}
-        return _accept_all(op, entry.function(*inputs, **attributes, **bound))
+        return _checked_results(op, entry.function(*inputs, **attributes, **bound))
 
     return run
 
 
 def _as_function(block: Block) -> Callable[[Scope], Callable[..., list[Any]]]:
-    """A subgraph reaches a custom op as a function from its inputs to the list of its outputs."""
-    plan = Plan(block)
+    """Prepares a subgraph of a custom op, and returns a function that binds it to a scope.
+
+    The bound subgraph is a function from its inputs to the list of its outputs.
+    """
+    prepared = PreparedBlock(block)
 
     def bind(scope: Scope) -> Callable[..., list[Any]]:
         def call(*inputs: Any) -> list[Any]:
-            arguments = [_accept(v, t) for v, t in zip(inputs, block.arg_types, strict=True)]
-            return map_arrays(read_only, plan.run(arguments, scope))
+            arguments = [_checked_copy(v, t) for v, t in zip(inputs, block.arg_types, strict=True)]
+            return map_arrays(read_only, prepared.run(arguments, scope))
 
         return call
 
     return bind
 
 
-def _accept_all(op: Operation, returned: Any) -> list[Any]:
+def _checked_results(op: Operation, returned: Any) -> list[Any]:
+    """Returns what the user's function returned as one checked value for each result of `op`."""
     types = op.result_types
     if not types:
         return []
@@ -101,17 +105,20 @@ def _accept_all(op: Operation, returned: Any) -> list[Any]:
     values: list[Any] = [*cast(Any, returned)] if several else [returned]
     if len(values) != len(types):
         raise ValueError(f"the function returned {len(values)} values, not {len(types)}")
-    return [_accept(value, type) for value, type in zip(values, types, strict=True)]
+    return [_checked_copy(value, type) for value, type in zip(values, types, strict=True)]
 
 
-def _accept(value: Any, type: Attribute) -> Any:
-    """Copies, as the function may keep what it returned and write to it later."""
+def _checked_copy(value: Any, type: Attribute) -> Any:
+    """Returns a copy of `value` as `type`, or raises ValueError if it cannot be converted.
+
+    It is a copy because the user's function may keep what it returned and write to it later.
+    """
     if isinstance(type, onnx.OptionalType):
-        return None if value is None else _accept(value, type.element)
+        return None if value is None else _checked_copy(value, type.element)
     if value is None:
         raise ValueError("the function returned None, where a value is needed")
     if isinstance(type, onnx.SequenceType):
-        return [_accept(item, type.element) for item in value]
+        return [_checked_copy(item, type.element) for item in value]
     if (dtype := dtype_of(type)) is None and isinstance(value, list | dict):
         return map_arrays(np.array, value)
     array = as_tensor(value)

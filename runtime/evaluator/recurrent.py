@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM on the host. The reference ignores most of their attributes."""
+"""RNN, GRU and LSTM on the host. `onnx.reference` ignores most of their attributes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from ...target.dtypes import Array
 from .standard import computes
 
 _Activation: TypeAlias = Callable[[Array], Array]
-_Step: TypeAlias = Callable[..., list[Array]]
+_Cell: TypeAlias = Callable[..., list[Array]]
 
 _ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "relu": lambda x, a, b: np.maximum(x, 0),
@@ -34,7 +34,7 @@ _ALPHAS = {
     "elu": 1,
 }
 _BETAS = {"affine": 0, "scaledtanh": 1, "hardsigmoid": 0.5}
-"""The defaults. Only the activations named here consume an entry of the op's lists."""
+"""The default parameters. Only the activations named here consume an entry of the op's lists."""
 
 
 def _activations(settings: dict[str, Any], names: Sequence[str]) -> Iterator[_Activation]:
@@ -45,25 +45,28 @@ def _activations(settings: dict[str, Any], names: Sequence[str]) -> Iterator[_Ac
         yield lambda x, f=_ACTIVATIONS[name], a=alpha, b=beta: f(x, a, b)
 
 
-def _recur(
+def _run_recurrence(
     op: onnx.OnnxOp,
-    step: _Step,
+    cell: _Cell,
     defaults: list[str],
     operands: Sequence[Any],
     initial: Sequence[Array | None],
 ) -> tuple[Array, ...]:
-    """`step(direction, activations, x @ W + Wb, R, Rb, *state)` gives the next state."""
+    """Runs `cell` over the sequence in each direction, and returns Y and the final states.
+
+    `cell(direction, activations, x @ W + Wb, R, Rb, *state)` returns the next state.
+    """
     x, w, r, bias, lengths = operands
     settings = op.settings()
     batch_first = settings["layout"]
     x = x.swapaxes(0, 1) if batch_first else x
-    (steps, batch, _), (directions, gates, hidden) = x.shape, r.shape
+    (length, batch, _), (directions, gates, hidden) = x.shape, r.shape
     bias = np.zeros((directions, 2 * gates), x.dtype) if bias is None else bias
-    lengths = np.full(batch, steps) if lengths is None else lengths
-    if ((lengths < 0) | (lengths > steps)).any():
-        raise ValueError(f"each of sequence_lens must be from 0 to {steps}")
+    lengths = np.full(batch, length) if lengths is None else lengths
+    if ((lengths < 0) | (lengths > length)).any():
+        raise ValueError(f"each of sequence_lens must be from 0 to {length}")
     functions = list(_activations(settings, settings.get("activations") or defaults * directions))
-    y = np.zeros((steps, directions, batch, hidden), x.dtype)
+    y = np.zeros((length, directions, batch, hidden), x.dtype)
     states = np.zeros((len(initial), directions, batch, hidden), x.dtype)
     for index, value in enumerate(initial):
         if value is not None:
@@ -71,8 +74,8 @@ def _recur(
     for d in range(directions):
         own = functions[d * len(defaults) :][: len(defaults)]
         projected = x @ w[d].T + bias[d, :gates]
-        for t in range(steps)[:: -1 if d or settings["direction"] == "reverse" else 1]:
-            new = step(d, own, projected[t], r[d].T, bias[d, gates:], *states[:, d])
+        for t in range(length)[:: -1 if d or settings["direction"] == "reverse" else 1]:
+            new = cell(d, own, projected[t], r[d].T, bias[d, gates:], *states[:, d])
             active = (t < lengths)[:, None]
             y[t, d] = np.where(active, new[0], 0)
             states[:, d] = np.where(active, new, states[:, d])
@@ -90,16 +93,16 @@ def _padded(operands: Sequence[Any], count: int) -> list[Any]:
 
 @computes(onnx.RNNOp)
 def _rnn(op: onnx.RNNOp, *operands: Any) -> Any:
-    def step(_: int, f: list[_Activation], x: Array, r: Array, bias: Array, h: Array) -> Any:
+    def cell(_: int, f: list[_Activation], x: Array, r: Array, bias: Array, h: Array) -> Any:
         return [f[0](_clip(op, x + h @ r + bias))]
 
     *inputs, h = _padded(operands, 6)
-    return _recur(op, step, ["tanh"], inputs, [h])
+    return _run_recurrence(op, cell, ["tanh"], inputs, [h])
 
 
 @computes(onnx.GRUOp)
 def _gru(op: onnx.GRUOp, *operands: Any) -> Any:
-    def step(_: int, f: list[_Activation], x: Array, r: Array, bias: Array, h: Array) -> Any:
+    def cell(_: int, f: list[_Activation], x: Array, r: Array, bias: Array, h: Array) -> Any:
         cut = 2 * len(r)
         update, reset = np.hsplit(f[0](_clip(op, x[:, :cut] + h @ r[:, :cut] + bias[:cut])), 2)
         if op.linear_before_reset.data:
@@ -109,20 +112,20 @@ def _gru(op: onnx.GRUOp, *operands: Any) -> Any:
         return [(1 - update) * f[1](_clip(op, x[:, cut:] + recurrent)) + update * h]
 
     *inputs, h = _padded(operands, 6)
-    return _recur(op, step, ["sigmoid", "tanh"], inputs, [h])
+    return _run_recurrence(op, cell, ["sigmoid", "tanh"], inputs, [h])
 
 
 @computes(onnx.LSTMOp)
 def _lstm(op: onnx.LSTMOp, *operands: Any) -> Any:
     *inputs, h, c, peepholes = _padded(operands, 8)
 
-    def step(d: int, f: list[_Activation], x: Array, r: Array, bias: Array, *state: Array) -> Any:
+    def cell(d: int, f: list[_Activation], x: Array, r: Array, bias: Array, *state: Array) -> Any:
         h, c = state
-        enter, leave, forget, cell = np.hsplit(x + h @ r + bias, 4)
+        input_gate, output_gate, forget, candidate = np.hsplit(x + h @ r + bias, 4)
         peep: Any = (0, 0, 0) if peepholes is None else np.split(peepholes[d], 3)
-        enter = f[0](_clip(op, enter + peep[0] * c))
-        forget = 1 - enter if op.input_forget.data else f[0](_clip(op, forget + peep[2] * c))
-        c = forget * c + enter * f[1](_clip(op, cell))
-        return [f[0](_clip(op, leave + peep[1] * c)) * f[2](c), c]
+        input_gate = f[0](_clip(op, input_gate + peep[0] * c))
+        forget = 1 - input_gate if op.input_forget.data else f[0](_clip(op, forget + peep[2] * c))
+        c = forget * c + input_gate * f[1](_clip(op, candidate))
+        return [f[0](_clip(op, output_gate + peep[1] * c)) * f[2](c), c]
 
-    return _recur(op, step, ["sigmoid", "tanh", "tanh"], inputs, [h, c])
+    return _run_recurrence(op, cell, ["sigmoid", "tanh", "tanh"], inputs, [h, c])

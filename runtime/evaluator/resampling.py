@@ -13,6 +13,7 @@ from ...dialects import onnx
 from ...target.dtypes import Array, Shape
 
 RADII = {"linear": 1, "cubic": 2}
+"""For each interpolation mode, how many elements its kernel reaches to either side."""
 ROUNDINGS = {
     "floor": (0.0, "floor"),
     "ceil": (0.0, "ceil"),
@@ -23,7 +24,7 @@ ROUNDINGS = {
 
 
 class Stretch(NamedTuple):
-    """One axis that goes from `extent` elements to `length`."""
+    """The resizing of one axis from `extent` elements to `length`."""
 
     axis: int
     extent: int
@@ -32,22 +33,27 @@ class Stretch(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """`indices` and `weights` are [taps, outputs]. A single tap has no weights."""
+    """The input elements that each output reads along one axis, and their weights.
+
+    `indices` and `weights` are [taps, outputs]. A single tap has no weights.
+    """
 
     axis: int
     indices: Array
     weights: Array | None
     outside: Array
-    """The outputs that take the extrapolation value."""
+    """A mask of the outputs that take the extrapolation value."""
 
 
 def crops(op: onnx.ResizeOp) -> bool:
+    """Returns whether `op` resizes only its region of interest."""
     return op.coordinate_transformation_mode.data == "tf_crop_and_resize"
 
 
 def stretches(
     op: onnx.ResizeOp, shape: Shape, scales: Array | None, sizes: Array | None
 ) -> list[Stretch]:
+    """Returns how `op` resizes each of its axes, from either `scales` or `sizes`."""
     axes = [axis % len(shape) for axis in (op.axes.data if op.axes else range(len(shape)))]
     extents = np.array([shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
@@ -64,7 +70,7 @@ def stretches(
 
 
 def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Iterator[Taps]:
-    """The taps of each axis that changes. Those that shrink come first, to keep the rest small."""
+    """Yields the taps of each axis that changes, shrinking ones first to keep the tensor small."""
     windows = [[0, 1]] * len(axes)
     if crops(op) and roi is not None and roi.size:
         windows = roi.reshape(2, -1).T.tolist()
@@ -72,7 +78,7 @@ def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Itera
         axis, extent, length, scale = stretch
         if scale == 1 and window == [0, 1]:
             continue
-        source = _sources(op, extent, scale, length, window)
+        source = _source_coordinates(op, extent, scale, length, window)
         outside = ((source < 0) | (source > extent - 1)) & crops(op)
         if op.mode.data == "nearest":
             shift, direction = ROUNDINGS[op.nearest_mode.data]
@@ -87,18 +93,19 @@ def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Itera
 
 
 def crop_shares(count: int) -> Array:
-    """How far through the region of interest each output lies."""
+    """Returns how far through the region of interest each of `count` outputs lies, from 0 to 1."""
     return np.arange(count) / (count - 1) if count > 1 else np.full(count, 0.5)
 
 
 def cropped(shares: Any, start: Any, end: Any, extent: int) -> Any:
+    """Returns the input coordinates that lie `shares` of the way from `start` to `end`."""
     return (start + shares * (end - start)) * (extent - 1)
 
 
-def _sources(
+def _source_coordinates(
     op: onnx.ResizeOp, extent: int, scale: float, count: int, window: Sequence[float]
 ) -> Array:
-    """Where each output element lies in the input."""
+    """Returns the coordinate in the input of each of `count` outputs."""
     at: Array = np.arange(count, dtype=np.float64)
     centred = (at + 0.5) / scale - 0.5
     match mode := op.coordinate_transformation_mode.data:
@@ -120,21 +127,21 @@ def _sources(
             raise ValueError(f"the coordinate_transformation_mode {mode!r} is unknown")
 
 
-def _squeeze(op: onnx.ResizeOp, scale: float) -> float:
+def _antialias_scale(op: onnx.ResizeOp, scale: float) -> float:
     return min(scale, 1) if op.antialias.data else 1
 
 
 def tap_offsets(op: onnx.ResizeOp, scale: float) -> Array:
-    """A column of where the taps lie, from the element at or before the source."""
-    reach = math.ceil(RADII[op.mode.data] / _squeeze(op, scale))
+    """Returns a column of the taps' offsets from the element at or before the source coordinate."""
+    reach = math.ceil(RADII[op.mode.data] / _antialias_scale(op, scale))
     return np.arange(1 - reach, reach + 1)[:, None]
 
 
 def tap_weights(
     op: onnx.ResizeOp, stretch: Stretch, indices: Any, distances: Any, where: Callable[..., Any]
 ) -> Any:
-    """Not yet normalised."""
-    d = distances * _squeeze(op, stretch.scale)
+    """Returns the unnormalised weights of taps at `distances` from the source coordinate."""
+    d = distances * _antialias_scale(op, stretch.scale)
     if op.mode.data == "linear":
         weights = where(d < 1, 1 - d, 0)
     else:

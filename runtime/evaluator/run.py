@@ -12,7 +12,7 @@ from ...dialects.onnx import CustomOp, GraphcoreOp, OnnxOp
 from ...target.dtypes import Array
 from ...utils.xdsl_internals import cached_on
 from .functions import lookup_op
-from .plan import NodeError, Plan, failure, prepare, preparer_of
+from .prepared import NodeError, PreparedBlock, node_error, prepare, preparer_of
 from .random_ops import GENERATOR
 from .standard import is_implemented, prepare_standard
 from .values import as_tensor, map_arrays, read_only
@@ -21,15 +21,16 @@ from .values import as_tensor, map_arrays, read_only
 def run_block(
     block: Block, arguments: Sequence[Any], random: np.random.Generator | None = None
 ) -> list[Any]:
-    """What the block yields, in storage that the caller owns. Random ops draw from `random`.
+    """Runs `block`, and returns what it yields, in arrays that the caller owns.
 
-    The block is prepared on its first run, and must not change after that.
+    Random ops draw from `random`. Without it, those that have no `seed` attribute use fresh
+    entropy. The block is prepared on its first run, and must not change after that.
     """
-    plan = cached_on(block, "_plan", Plan)
+    prepared = cached_on(block, "_prepared", PreparedBlock)
     inputs: list[Any] = [as_tensor(value) if np.isscalar(value) else value for value in arguments]
     token = GENERATOR.set(random)
     try:
-        results = plan.run(map_arrays(read_only, inputs), {})
+        results = prepared.run(map_arrays(read_only, inputs), {})
     finally:
         GENERATOR.reset(token)
     handed_out: set[int] = set()
@@ -46,18 +47,21 @@ def run_block(
 
 
 def evaluate(op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
-    """One value for each of `op.results`, which may be views. The op must capture nothing."""
+    """Returns the value of each result of `op`, which may be a view of an operand.
+
+    The op's regions must use no value from outside.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             return list(prepare(op)(operands, {}))
     except NodeError:
         raise
     except Exception as error:  # The reference raises whatever numpy does.
-        raise failure(op, error) from error
+        raise node_error(op, error) from error
 
 
 def can_evaluate(op: Operation) -> bool:
-    """Whether the host can run `op`, and all that its regions hold."""
+    """Returns whether the host can run `op` and every op in its regions."""
 
     def is_known(inner: Operation) -> bool:
         if isinstance(inner, CustomOp):

@@ -18,12 +18,12 @@ from ...dialects.onnx import UNKNOWN, OnnxOp
 from ...dialects.onnx.types import dtype_of, tensor_of
 from ...errors import UnsupportedError
 from ...target.dtypes import kind, widen
-from .plan import Kernel, Plan, Scope, captured_by, positional, prepares
+from .prepared import HostKernel, PreparedBlock, Scope, captured_by, positional, prepares
 from .values import coerce, unranked_type_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_OWN: dict[type[OnnxOp], tuple[Callable[..., Any], Callable[[Any], bool]]] = {}
+_OWN_IMPLEMENTATIONS: dict[type[OnnxOp], tuple[Callable[..., Any], Callable[[Any], bool]]] = {}
 
 _KEEP_NARROW_FLOATS = frozenset(
     (
@@ -32,32 +32,35 @@ _KEEP_NARROW_FLOATS = frozenset(
         *(onnx.ShapeOp, onnx.SizeOp, onnx.SliceOp, onnx.TransposeOp),
     )
 )
-"""These depend on the element type, or do no arithmetic. Others compute in float32 at least."""
+"""The ops that depend on the element type or do no arithmetic. Others widen to float32."""
 
 
 def computes(
     *classes: type[OnnxOp], when: Callable[[Any], bool] = lambda _: True
 ) -> Callable[[_Function], _Function]:
-    """Replaces the reference, where it is wrong or slow, by `function(op, *positional operands)`.
+    """Returns a decorator that registers our own implementation of these ONNX ops.
 
-    The function returns its one result, or a tuple with all that the operator can have.
+    It replaces `onnx.reference`, where that is wrong or slow, for the ops that satisfy `when`. It
+    is called as `function(op, *positional operands)`, and returns the one result, or a tuple of all
+    that the operator can have.
     """
 
     def register(function: _Function) -> _Function:
-        _OWN.update(dict.fromkeys(classes, (function, when)))
+        _OWN_IMPLEMENTATIONS.update(dict.fromkeys(classes, (function, when)))
         return function
 
     return register
 
 
 def is_implemented(cls: type[OnnxOp]) -> bool:
+    """Returns whether the host can run an ONNX operator, in any of this module's three ways."""
     from ...onnx_io.export import schema_of
 
     if cls is onnx.ImageDecoderOp:
         return find_spec("PIL") is not None
     schema: Any = schema_of(cls)
     has_body = schema.has_function or schema.has_context_dependent_function
-    return cls in _OWN or has_body or _in_reference(cls)
+    return cls in _OWN_IMPLEMENTATIONS or has_body or _in_reference(cls)
 
 
 @cache
@@ -71,16 +74,17 @@ def _in_reference(cls: type[OnnxOp]) -> bool:
     try:
         load: Any = import_module(package).load_op
         found = load(cls.DOMAIN, cls.OP_TYPE, newest_opsets()[cls.DOMAIN])
-    except Exception:  # It refuses in several ways, by the kind of function body.
+    except Exception:  # The exception's type depends on the kind of function body.
         return False
     return isinstance(found, type) and not issubclass(found, OpFunction)
 
 
 @prepares(OnnxOp)
-def prepare_standard(op: OnnxOp) -> Kernel:
-    own, applies = _OWN.get(type(op), (None, bool))
+def prepare_standard(op: OnnxOp) -> HostKernel:
+    """Returns the kernel of an ONNX op: our own, else the reference's, else its function body."""
+    own, applies = _OWN_IMPLEMENTATIONS.get(type(op), (None, bool))
     if own is not None and applies(op):
-        compute = partial(_by_own, own, op)
+        compute = partial(_by_own_implementation, own, op)
     elif not op.regions and _in_reference(type(op)):
         compute = _by_reference(op)
     else:
@@ -103,7 +107,9 @@ def _widened(value: Any) -> Any:
     return widen(value) if dtype is not None and kind(dtype) == "f" else value
 
 
-def _by_own(function: Callable[..., Any], op: OnnxOp, operands: Sequence[Any]) -> list[Any]:
+def _by_own_implementation(
+    function: Callable[..., Any], op: OnnxOp, operands: Sequence[Any]
+) -> list[Any]:
     returned = function(op, *positional(op, operands))
     values = cast(Sequence[Any], returned) if isinstance(returned, tuple) else (returned,)
     return [values[i] for i, result in enumerate(op.positional_results) if result is not None]
@@ -129,12 +135,15 @@ def _by_reference(op: OnnxOp) -> Callable[[Sequence[Any]], list[Any]]:
 
 
 def _retyped(op: OnnxOp, inputs: Sequence[SSAValue], block: Block) -> OnnxOp:
-    """A copy of `op` that reads the arguments of `block` for `inputs`."""
+    """Returns a copy of `op` that reads the arguments of `block` in place of `inputs`."""
     return op.clone(dict(zip(inputs, block.args, strict=True)))
 
 
 def _infer(op: OnnxOp, *operand_types: Attribute) -> list[Attribute]:
-    """The element types that were not known when compiling, as after a custom op."""
+    """Returns the result types of an op whose element types were unknown at compile time.
+
+    That happens after a custom op that declares no types.
+    """
     from ...onnx_io.inference import Inference
 
     block = Block(arg_types=operand_types)
@@ -144,23 +153,23 @@ def _infer(op: OnnxOp, *operand_types: Attribute) -> list[Attribute]:
     return [tensor_of(None, dtype_of(found)) for found in Inference().result_types(typed)]
 
 
-def _by_function_body(op: OnnxOp) -> Kernel:
+def _by_function_body(op: OnnxOp) -> HostKernel:
     from ...onnx_io.functions import expand_function
 
     captured = captured_by(op)
 
     @cache
-    def plan_for(*types: Attribute) -> Plan:
+    def body_for(*types: Attribute) -> PreparedBlock:
         block = Block(arg_types=types)
         results = expand_function(_retyped(op, [*op.operands, *captured], block), block)
         if results is None:
             raise UnsupportedError(f"the host has no implementation of {op.OP_TYPE}")
         block.add_op(onnx.YieldOp.make(results))
-        return Plan(block)
+        return PreparedBlock(block)
 
     def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
         inputs = [*operands, *(scope[value] for value in captured)]
-        results = plan_for(*(tensor_of(v.shape, v.dtype) for v in inputs)).run(inputs, {})
+        results = body_for(*(tensor_of(v.shape, v.dtype) for v in inputs)).run(inputs, {})
         return [coerce(v, t) for v, t in zip(results, op.result_types, strict=True)]
 
     return run

@@ -12,7 +12,7 @@ from ...target.dtypes import ELEMENTS, Array, DType, kind
 
 
 def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
-    """A new value of the same structure."""
+    """Returns a host value of the same structure, with `function` applied to each array in it."""
     if isinstance(value, np.ndarray):
         return function(cast(Array, value))
     if isinstance(value, list):
@@ -23,13 +23,14 @@ def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
 
 
 def read_only(array: Array) -> Array:
+    """Returns a view of `array` that cannot be written to."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def as_tensor(value: Any) -> Array:
-    """Strings become `str` objects."""
+    """Returns `value` as an array, in which any strings are `str` objects."""
     array = np.asarray(value)
     if array.dtype.kind == "S":
         array = np.char.decode(array, "utf-8")
@@ -37,13 +38,17 @@ def as_tensor(value: Any) -> Array:
 
 
 def unranked_type_of(value: Any) -> Attribute:
+    """Returns the IR type of a host value, without its shape."""
     if isinstance(value, list):
         return SequenceType(unranked_type_of(value[0])) if value else UNKNOWN
     return tensor_of(None, getattr(value, "dtype", None))
 
 
 def coerce(value: Any, type: Attribute) -> Any:
-    """Gives a kernel's result its type: numpy promotes elements, and makes scalars of rank 0."""
+    """Returns a kernel's result as a value of `type`, or raises ValueError if its shape is wrong.
+
+    This undoes numpy's promotion of element types, and makes arrays of its scalars.
+    """
     if isinstance(type, OptionalType):
         return None if value is None else coerce(value, type.element)
     if isinstance(type, SequenceType):
@@ -59,7 +64,10 @@ def coerce(value: Any, type: Attribute) -> Any:
 
 
 def convert(array: Array, dtype: DType) -> Array | None:
-    """Floats may be rounded, but not overflow. Any other conversion must be exact."""
+    """Returns `array` as `dtype`, or None if that would lose information.
+
+    Floats may be rounded, but may not overflow. Any other conversion must be exact.
+    """
     if kind(dtype) == "s":
         array = as_tensor(array)
         if not all(isinstance(item, str | bytes) for item in array.flat):

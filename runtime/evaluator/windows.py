@@ -27,21 +27,25 @@ class _Windows:
         self.before: Array = np.array(pads[:rank])
         self.after: Array = np.array(pads[rank:])
 
-    def share_border(self, totals: Array) -> None:
+    def split_padding(self, totals: Array) -> None:
+        """Divides each axis's total padding between its two ends, as `auto_pad` says."""
         self.before = (np.maximum(totals, 0) + (self.auto_pad != "SAME_UPPER")) // 2
         self.after = totals - self.before
 
     def taps(self, counts: Sequence[int]) -> Iterator[tuple[Any, ...]]:
-        """For each position in the kernel, the index of that element of every window."""
+        """Yields, for each position in the kernel, the index of that element in every window."""
         for position in np.ndindex(*self.kernel.tolist()):
             axes = zip(position * self.dilations, counts, self.strides, strict=True)
             yield ..., *(slice(start, start + count * step, step) for start, count, step in axes)
 
     def unfold(self, x: Array, fill: Any, border: Any = None) -> Iterator[Array]:
-        """`border`, if given, fills the op's own pads, and `fill` only what ceil_mode adds."""
+        """Pads `x` with `fill`, and returns a view of it for each position in the kernel.
+
+        If `border` is given, it fills the op's own pads, and `fill` only what ceil_mode adds.
+        """
         field = np.array(x.shape[-len(self.kernel) :])
         if self.auto_pad.startswith("SAME"):
-            self.share_border(
+            self.split_padding(
                 np.maximum((field - 1) // self.strides * self.strides + self.spans - field, 0)
             )
         room = self.before + field + self.after - self.spans
@@ -58,7 +62,7 @@ class _Windows:
 
 
 def _pad(x: Array, before: Array, after: Array, fill: Any) -> Array:
-    """Of the last axes. A negative amount crops."""
+    """Pads the last axes of `x` with `fill`. A negative amount crops."""
     widths: Array = np.zeros((x.ndim, 2), int)
     widths[-len(before) :] = np.transpose([before, after])
     if (widths > 0).any():
@@ -68,7 +72,7 @@ def _pad(x: Array, before: Array, after: Array, fill: Any) -> Array:
 
 
 def _by_tap(w: Array, groups: int) -> Array:
-    """[taps, groups, the weight's first axis within a group, its second axis]"""
+    """Returns the weights as [taps, groups, their first axis within a group, their second axis]."""
     grouped = w.reshape(groups, len(w) // groups, w.shape[1], math.prod(w.shape[2:]))
     return np.ascontiguousarray(np.moveaxis(grouped, -1, 0))
 
@@ -97,7 +101,7 @@ def _conv(op: onnx.OnnxOp, x: Array, w: Array, bias: Array | None = None) -> Arr
 def _conv_integer(
     op: onnx.OnnxOp, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
 ) -> Array:
-    """Sums of products of bytes are exact in float64, which BLAS multiplies."""
+    """Convolves in float64, which BLAS multiplies, and in which sums of byte products are exact."""
     x = x.astype(np.float64) - (0 if x_zero is None else x_zero)
     w = w.astype(np.float64) - (0 if w_zero is None else _per_channel(w_zero, w)[..., None])
     return _conv(op, x, w).astype(np.int64)
@@ -112,9 +116,9 @@ def _conv_transpose(op: onnx.ConvTransposeOp, x: Array, w: Array, bias: Array | 
         + (windows.settings.get("output_padding") or 0)
     )
     if wanted := windows.settings.get("output_shape"):
-        windows.share_border(full - wanted[-len(field) :])
+        windows.split_padding(full - wanted[-len(field) :])
     elif windows.auto_pad.startswith("SAME"):
-        windows.share_border(np.maximum(full - field * windows.strides, 0))
+        windows.split_padding(np.maximum(full - field * windows.strides, 0))
     y = np.zeros((len(x), w.shape[1] * op.group.data, *full), x.dtype)
     for weights, tap in zip(_by_tap(w, op.group.data), windows.taps(x.shape[2:]), strict=True):
         y[tap] += _multiply(weights.swapaxes(1, 2), x)

@@ -1,4 +1,4 @@
-"""Runs a chain of elementwise calls piece by piece, so that each piece stays in the cache."""
+"""Fuses chains of elementwise instructions, which then run in pieces that fit the CPU's cache."""
 
 import math
 from collections.abc import Sequence
@@ -8,104 +8,112 @@ import numpy as np
 from ...codelets.elementwise import Cast, Map
 from ...dialects.vertex import ExchangeOp, RunOp, layout_of
 from ...target.dtypes import Array, Shape
-from .calls import Call
+from .instructions import Instruction
 
 _PIECE_ELEMENTS = 1 << 16
 
 
-def _shape(call: Call) -> Shape | None:
-    """Of the result, if the call is elementwise and large enough to cut."""
-    op = call.op
-    if not (isinstance(op, RunOp) and isinstance(op.codelet.data, Map | Cast) and call.writes):
+def _fusible_shape(instruction: Instruction) -> Shape | None:
+    """Returns the result's shape if the instruction is elementwise and large, else None."""
+    op, writes = instruction.op, instruction.writes
+    if not (isinstance(op, RunOp) and isinstance(op.codelet.data, Map | Cast) and writes):
         return None
     shape = layout_of(op.results[0]).shape
     return shape if math.prod(shape) >= _PIECE_ELEMENTS else None
 
 
-def _makes_temporaries(call: Call) -> bool:
-    """Without such a call, the pieces would cost more in Python than they save in the cache."""
-    codelet = call.op.codelet.data if isinstance(call.op, RunOp) else None
-    return isinstance(codelet, Map) and not codelet.row.takes_out
+def _makes_temporaries(instruction: Instruction) -> bool:
+    """Returns whether the instruction always allocates new arrays.
+
+    A chain without such an instruction is not fused: its pieces would cost more in Python than they
+    save in the cache.
+    """
+    codelet = instruction.op.codelet.data if isinstance(instruction.op, RunOp) else None
+    return isinstance(codelet, Map) and not codelet.definition.takes_out
 
 
 class _Chain:
-    def __init__(self, calls: Sequence[Call], shape: Shape) -> None:
-        made = {call.writes[0] for call in calls}
-        self.reads = tuple(dict.fromkeys(s for call in calls for s in call.reads if s not in made))
+    """A callable that applies several elementwise instructions to one piece after another."""
+
+    def __init__(self, links: Sequence[Instruction], shape: Shape) -> None:
+        made = {link.writes[0] for link in links}
+        self.reads = tuple(dict.fromkeys(r for link in links for r in link.reads if r not in made))
         self._shape = shape
-        # Among the pieces of the operands, the last place holds the result so far.
-        self._steps = [
-            (call.function, [-1 if slot in made else self.reads.index(slot) for slot in call.reads])
-            for call in calls
+        # Each link's arguments index the operands, and -1 is the result of the link before.
+        self._links = [
+            (link.function, [-1 if r in made else self.reads.index(r) for r in link.reads])
+            for link in links
         ]
 
     def _run(self, operands: Sequence[Array]) -> Array:
         values = [*operands, operands[0]]
-        for function, places in self._steps:
+        for function, places in self._links:
             values[-1] = function(*[values[place] for place in places])
         return values[-1]
 
     def __call__(self, *operands: Array) -> Array:
         shape = self._shape
-        model = next((x for x in operands if x.shape == shape and all(x.strides)), None)
-        if model is None:
+        template = next((x for x in operands if x.shape == shape and all(x.strides)), None)
+        if template is None:
             return self._run(operands)
-        axis = max(range(len(shape)), key=lambda a: abs(model.strides[a]) * (shape[a] > 1))
-        step = max(shape[axis] * _PIECE_ELEMENTS // model.size, 1)
+        axis = max(range(len(shape)), key=lambda a: abs(template.strides[a]) * (shape[a] > 1))
+        step = max(shape[axis] * _PIECE_ELEMENTS // template.size, 1)
         result: Array | None = None
         for start in range(0, shape[axis], step):
             cut = (*[slice(None)] * axis, slice(start, start + step))
             pieces = [x if x.shape[axis] == 1 else x[cut] for x in operands]
             piece = self._run(pieces)
-            overwritten = next(
-                (x for x, p in zip(operands, pieces, strict=True) if p is piece), None
-            )
-            if overwritten is not None:
-                result = overwritten
+            overmade = next((x for x, p in zip(operands, pieces, strict=True) if p is piece), None)
+            if overmade is not None:
+                result = overmade
                 continue
-            result = np.empty_like(model, piece.dtype) if result is None else result
+            result = np.empty_like(template, piece.dtype) if result is None else result
             result[cut] = piece
         assert result is not None
         return result
 
 
-def fuse(calls: Sequence[Call], shares_storage: set[int]) -> list[Call]:
-    """A call joins the chain if it is the last to read the chain's result.
+def fuse(instructions: Sequence[Instruction], shares_storage: set[int]) -> list[Instruction]:
+    """Returns `instructions` with each chain of elementwise ones replaced by a single instruction.
 
-    A call that reads a slot in `shares_storage` is left alone: one piece might overwrite what a
-    later piece still has to read through another view.
+    An instruction extends a chain if it is the last to read the chain's result. One that reads a
+    register in `shares_storage` is left alone: a piece might overwrite what a later piece still has
+    to read through another view.
     """
-    fused: list[Call] = []
-    chain: list[Call] = []
+    fused: list[Instruction] = []
+    chain: list[Instruction] = []
     frees: list[int] = []
 
-    def close() -> None:
+    def end_chain() -> None:
         if not any(map(_makes_temporaries, chain)):
-            fused.extend(call._replace(frees=[]) for call in chain[:-1])
-            fused.extend(call._replace(frees=frees.copy()) for call in chain[-1:])
+            fused.extend(instruction._replace(frees=[]) for instruction in chain[:-1])
+            fused.extend(instruction._replace(frees=frees.copy()) for instruction in chain[-1:])
         else:
-            run = _Chain(chain, _shape(chain[0]) or ())
-            fused.append(Call(chain[-1].op, run, run.reads, chain[-1].writes, frees.copy()))
+            run = _Chain(chain, _fusible_shape(chain[0]) or ())
+            fused.append(Instruction(chain[-1].op, run, run.reads, chain[-1].writes, frees.copy()))
         chain.clear()
         frees.clear()
 
-    for call in calls:
-        shape = _shape(call) if shares_storage.isdisjoint(call.reads) else None
+    for instruction in instructions:
+        op, _, reads, _, freed = instruction
+        shape = _fusible_shape(instruction) if shares_storage.isdisjoint(reads) else None
         last = chain[-1].writes[0] if chain else None
-        if chain and isinstance(call.op, ExchangeOp) and call.op.is_view and _is_apart(call, chain):
-            fused.append(call._replace(frees=[]))
-            frees += call.frees
+        is_view = isinstance(op, ExchangeOp) and op.is_view
+        if chain and is_view and _is_independent(instruction, chain):
+            fused.append(instruction._replace(frees=[]))
+            frees += freed
             continue
-        if not (chain and shape == _shape(chain[0]) and last in call.reads and last in call.frees):
-            close()
+        if not (chain and shape == _fusible_shape(chain[0]) and last in reads and last in freed):
+            end_chain()
         if shape is None:
-            fused.append(call)
+            fused.append(instruction)
         else:
-            chain.append(call)
-            frees += call.frees
-    close()
+            chain.append(instruction)
+            frees += freed
+    end_chain()
     return fused
 
 
-def _is_apart(call: Call, chain: Sequence[Call]) -> bool:
-    return all(link.writes[0] not in call.reads for link in chain)
+def _is_independent(instruction: Instruction, chain: Sequence[Instruction]) -> bool:
+    """Returns whether the instruction reads no result of `chain`, and so may run before it."""
+    return all(link.writes[0] not in instruction.reads for link in chain)

@@ -1,4 +1,4 @@
-"""Finds the first vertex that makes an infinity or a NaN of finite operands."""
+"""The overflow check, which finds the first vertex that makes a new infinity or NaN."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,20 +15,23 @@ def _count(arrays: Iterable[Array], test: np.ufunc) -> int:
     return sum(int(np.count_nonzero(test(x))) for x in floats)
 
 
-def watching(op: RunOp, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` must leave its operands as they are."""
-    scalars: Iterable[Any] = getattr(op.codelet.data, "scalars", ())
-    carried = [np.array(value, np.float32) for value in scalars if isinstance(value, float)]
+def with_overflow_check(op: RunOp, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the kernel of `op` to raise OverflowError if it makes a new infinity or NaN.
 
-    def watched(*operands: Array) -> Any:
+    `function` must not overwrite its operands, as they are examined after it has run.
+    """
+    scalars: Iterable[Any] = getattr(op.codelet.data, "scalars", ())
+    constants = [np.array(value, np.float32) for value in scalars if isinstance(value, float)]
+
+    def checked(*operands: Array) -> Any:
         results = function(*operands)
-        sources = [*operands, *carried]
-        made = as_results(results)
-        overflows = _count(made, np.isinf) and not _count(sources, np.isinf)
-        if overflows or (_count(made, np.isnan) and not _count(sources, np.isnan)):
+        sources = [*operands, *constants]
+        arrays = as_results(results)
+        overflows = _count(arrays, np.isinf) and not _count(sources, np.isinf)
+        if overflows or (_count(arrays, np.isnan) and not _count(sources, np.isnan)):
             dtype = layout_of(op.results[0]).dtype
             what = f"exceeds {finite_range(dtype)[1]:g}" if overflows else "is NaN"
             raise OverflowError(f"overflow: a {dtype} result {what}")
         return results
 
-    return watched
+    return checked

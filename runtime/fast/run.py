@@ -1,6 +1,6 @@
-"""The fast run: the same program on one tile, as a flat list of numpy calls.
+"""Translates a vertex program into the fast run's instructions.
 
-Each variable is its logical array, in a numbered slot, and most exchanges are views.
+Each variable becomes a whole numpy array in a numbered register, and most exchanges become views.
 """
 
 from collections.abc import Callable
@@ -12,241 +12,263 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...analysis.cycles import cycles_by_op
-from ...analysis.liveness import deaths
+from ...analysis.liveness import dying_values
 from ...dialects import vertex
 from ...dialects.dense import compact
 from ...dialects.host import FunctionOp, StepOp
 from ...dialects.vertex import layout_of
 from ...dialects.views import Broadcast, apply_chain
 from ...target.dtypes import Array
-from ..common import Assembler
+from ..common import ExchangeAssembler
 from ..state import Host
-from .calls import Body, Call, Slots, branch, copy, execute, invoke, loop, unwrap
 from .fusion import fuse
-from .halves import carried, carrier
+from .halves import storage_dtype, to_storage_dtype
+from .instructions import Body, Instruction, Registers, branch, copy, execute, invoke, loop, unwrap
 from .kernels import kernel_for
-from .overflow import watching
+from .overflow import with_overflow_check
 from .ownership import Ownership
 
 _HEAP_BYTES = 31 << 20
 
 
 def _keep_heap() -> None:
-    """Once it has freed a block this large, glibc keeps smaller ones for reuse.
+    """Makes glibc reuse freed arrays, by allocating and freeing one large block.
 
-    Otherwise each temporary comes fresh from the kernel, and its page faults cost more than the
-    arithmetic on it.
+    glibc then keeps smaller blocks on its heap. Otherwise each temporary is new memory from the
+    operating system, whose page faults cost more than the arithmetic on it.
     """
     np.empty(_HEAP_BYTES, np.uint8)
 
 
-def _same(array: Array) -> Array:
+def _identity(array: Array) -> Array:
     return array
 
 
-def _handed_over(value: SSAValue, owners: Ownership) -> Callable[[Array], Array]:
-    """What makes an array that the host may keep."""
+def _copier_for_host(value: SSAValue, ownership: Ownership) -> Callable[[Array], Array]:
+    """Returns a function that gives the array of `value` to the host, as a copy if need be."""
     dtype = layout_of(value).dtype
-    return partial(np.array, dtype=dtype, copy=None if owners.take(value) else True)
+    return partial(np.array, dtype=dtype, copy=None if ownership.claim(value) else True)
 
 
 def _dense(array: Array) -> Array:
-    """Row-major, unless that would expand a broadcast."""
+    """Returns `array` in row-major order, unless that would expand a broadcast."""
     return np.asarray(array, order="C") if compact(array).size == array.size else array
 
 
 class FastProgram:
-    """Prepared once, and safe to run from several threads: each run has its own slots."""
+    """A vertex program translated into instructions on whole tensors.
 
-    _SLOTS, _HOST = 0, 1
-    """The slots that hold the list of slots, for the calls that run a region, and the host."""
+    Several threads may run it at once, as each run has its own registers.
+    """
+
+    _REGISTERS, _HOST = 0, 1
+    """Two reserved registers: the list of all registers, which control flow needs, and the host."""
 
     def __init__(self, module: ModuleOp, check_overflow: bool = False) -> None:
-        self._watches = check_overflow
-        self._initial: Slots = [None, None]
-        self._slot: dict[SSAValue, int] = {}
+        self._checks_overflow = check_overflow
+        self._initial: Registers = [None, None]
+        self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
-        self._shared: set[int] = set()
+        self._aliased: set[int] = set()
         self._top = module.body.block
         self._cycles = cycles_by_op(module)
-        self._calls = self._prepare(self._top)
-        self._ready_constants()
+        self._instructions = self._prepare(self._top)
+        self._finalise_constants()
         _keep_heap()
 
     def run(self, host: Host) -> None:
-        slots = self._initial.copy()
-        slots[self._SLOTS], slots[self._HOST] = slots, host
+        registers = self._initial.copy()
+        registers[self._REGISTERS], registers[self._HOST] = registers, host
         try:
-            execute(self._calls, slots)
+            execute(self._instructions, registers)
         finally:
-            slots.clear()
+            registers.clear()
 
-    def _new_slot(self, value: SSAValue | None = None, constant: Array | Body | None = None) -> int:
+    def _new_register(
+        self, value: SSAValue | None = None, constant: Array | Body | None = None
+    ) -> int:
         self._initial.append(constant)
         if value is not None:
-            self._slot[value] = len(self._initial) - 1
+            self._register_of[value] = len(self._initial) - 1
         return len(self._initial) - 1
 
     def _is_constant(self, value: SSAValue) -> bool:
-        return self._initial[self._slot[value]] is not None
+        return self._initial[self._register_of[value]] is not None
 
-    def _call(self, op: Operation, function: Callable[..., Any], *before: int) -> Call:
-        reads = (*before, *(self._slot[operand] for operand in op.operands))
-        return Call(op, function, reads, tuple(map(self._new_slot, op.results)), [])
+    def _instruction(
+        self, op: Operation, function: Callable[..., Any], *before: int
+    ) -> Instruction:
+        """Returns an instruction that applies `function` to registers `before` and the operands."""
+        reads = (*before, *(self._register_of[operand] for operand in op.operands))
+        return Instruction(op, function, reads, tuple(map(self._new_register, op.results)), [])
 
-    def _prepare(self, block: Block) -> list[Call]:
-        calls: list[Call] = []
-        owners = Ownership()
+    def _prepare(self, block: Block) -> list[Instruction]:
+        """Returns the instructions of `block`."""
+        instructions: list[Instruction] = []
+        ownership = Ownership()
         for argument in block.args:
-            self._new_slot(argument)
-            owners.fresh(argument)
-        for op, dying in deaths(block).items():
-            owners.dying = dying
+            self._new_register(argument)
+            ownership.own(argument)
+        for op, dying in dying_values(block).items():
+            ownership.dying = dying
             if cycles := self._cycles.get(op):
-                calls.append(Call(op, partial(Host.spend, cycles=cycles), (self._HOST,), (), []))
-            if (call := self._translate(op, owners)) is not None and not self._folded(call):
-                calls.append(call)
-                self._read.update(call.reads)
-                call.frees.extend(
-                    self._slot[value] for value in dying if not self._is_constant(value)
+                instructions.append(
+                    Instruction(op, partial(Host.add_cycles, cycles=cycles), (self._HOST,), (), [])
                 )
-            owners.bury()
-        return calls if self._watches else fuse(calls, self._shared)
+            instruction = self._translate(op, ownership)
+            if instruction is not None and not self._try_fold(instruction):
+                instructions.append(instruction)
+                self._read.update(instruction.reads)
+                instruction.frees.extend(
+                    self._register_of[value] for value in dying if not self._is_constant(value)
+                )
+            ownership.release_dead_values()
+        return instructions if self._checks_overflow else fuse(instructions, self._aliased)
 
-    def _folded(self, call: Call) -> bool:
-        """Makes a call on constants now. One that fails is left for the run to report."""
-        op = call.op
+    def _try_fold(self, instruction: Instruction) -> bool:
+        """Runs an instruction now if its operands are constants, and returns whether it did.
+
+        An instruction that fails is not folded, so that the run reports the error.
+        """
+        op = instruction.op
         foldable = isinstance(op, vertex.ExchangeOp) or (
             isinstance(op, vertex.RunOp) and op.parent is self._top
         )
         if not (foldable and op.operands and all(map(self._is_constant, op.operands))):
             return False
-        arguments = [self._initial[slot] for slot in call.reads]
+        arguments = [self._initial[register] for register in instruction.reads]
         try:
-            results = call.function(*arguments)
+            results = instruction.function(*arguments)
         except (IndexError, OverflowError):
             return False
-        for slot, value in zip(
-            call.writes, results if len(call.writes) > 1 else [results], strict=True
+        for register, value in zip(
+            instruction.writes, results if len(instruction.writes) > 1 else [results], strict=True
         ):
-            self._initial[slot] = value
+            self._initial[register] = value
         return True
 
-    def _ready_constants(self) -> None:
-        """Keeps only the constants that the run reads."""
+    def _finalise_constants(self) -> None:
+        """Drops the constants that no instruction reads, and makes the others row-major."""
         originals, self._initial = self._initial, [None] * len(self._initial)
-        for slot in self._read:
-            constant = originals[slot]
-            self._initial[slot] = (
+        for register in self._read:
+            constant = originals[register]
+            self._initial[register] = (
                 constant if isinstance(constant, Body | None) else _dense(constant)
             )
 
     @singledispatchmethod
-    def _translate(self, op: Operation, owners: Ownership) -> Call | None:
+    def _translate(self, op: Operation, ownership: Ownership) -> Instruction | None:
+        """Returns the instruction for `op`, or None if it has nothing to do at run time."""
         assert isinstance(op, vertex.ConstantOp), f"cannot run {op.name}"
-        self._new_slot(op.result, carried(op.value.array))
+        self._new_register(op.result, to_storage_dtype(op.value.array))
         return None
 
     @_translate.register
-    def _transfer(self, op: vertex.TransferOp, owners: Ownership) -> Call:
-        keeps = [_handed_over(value, owners) for value in op.sent]
+    def _transfer(self, op: vertex.TransferOp, ownership: Ownership) -> Instruction:
+        copiers = [_copier_for_host(value, ownership) for value in op.sent]
 
         def transfer(host: Host, *sent: Array) -> Any:
-            given = (keep(x) for keep, x in zip(keeps, sent, strict=True))
-            return unwrap(list(map(carried, host.serve(op, *given))))
+            given = (copier(x) for copier, x in zip(copiers, sent, strict=True))
+            return unwrap(list(map(to_storage_dtype, host.serve(op, *given))))
 
-        reads = (self._HOST, *(self._slot[value] for value in op.sent))
-        return Call(op, transfer, reads, tuple(map(self._new_slot, op.variables)), [])
-
-    @_translate.register
-    def _host_step(self, op: StepOp, owners: Ownership) -> Call:
-        return Call(op, partial(Host.step, op=op), (self._HOST,), (), [])
+        reads = (self._HOST, *(self._register_of[value] for value in op.sent))
+        return Instruction(op, transfer, reads, tuple(map(self._new_register, op.variables)), [])
 
     @_translate.register
-    def _host_function(self, op: FunctionOp, owners: Ownership) -> None:
+    def _host_step(self, op: StepOp, ownership: Ownership) -> Instruction:
+        return Instruction(op, partial(Host.execute, op=op), (self._HOST,), (), [])
+
+    @_translate.register
+    def _host_function(self, op: FunctionOp, ownership: Ownership) -> None:
         return None
 
     @_translate.register
-    def _barrier(self, op: vertex.BarrierOp, owners: Ownership) -> None:
+    def _barrier(self, op: vertex.BarrierOp, ownership: Ownership) -> None:
         return None
 
     @_translate.register
-    def _cycle_count(self, op: vertex.CycleCountOp, owners: Ownership) -> Call:
-        return self._fresh(self._call(op, partial(Host.read_counter, op=op), self._HOST), owners)
+    def _cycle_count(self, op: vertex.CycleCountOp, ownership: Ownership) -> Instruction:
+        read = partial(Host.read_counter, op=op)
+        return self._owning_results(self._instruction(op, read, self._HOST), ownership)
 
     @_translate.register
-    def _exchange(self, op: vertex.ExchangeOp, owners: Ownership) -> Call:
+    def _exchange(self, op: vertex.ExchangeOp, ownership: Ownership) -> Instruction:
         if not op.is_view:
-            return self._fresh(
-                self._call(op, Assembler(op, carrier(layout_of(op.result).dtype))), owners
-            )
+            assemble = ExchangeAssembler(op, storage_dtype(layout_of(op.result).dtype))
+            return self._owning_results(self._instruction(op, assemble), ownership)
         views = op.pieces.data[0].views
-        owners.alias(op.result, op.operands[0], not any(isinstance(v, Broadcast) for v in views))
-        return self._call(op, partial(apply_chain, chain=views) if views else _same)
+        ownership.alias(op.result, op.operands[0], not any(isinstance(v, Broadcast) for v in views))
+        return self._instruction(op, partial(apply_chain, chain=views) if views else _identity)
 
     @_translate.register
-    def _ipu_copy(self, op: vertex.IpuCopyOp, owners: Ownership) -> Call:
-        owners.alias(op.result, op.source)
-        return self._call(op, _same)
+    def _ipu_copy(self, op: vertex.IpuCopyOp, ownership: Ownership) -> Instruction:
+        ownership.alias(op.result, op.source)
+        return self._instruction(op, _identity)
 
     @_translate.register
-    def _run(self, op: vertex.RunOp, owners: Ownership) -> Call:
+    def _run(self, op: vertex.RunOp, ownership: Ownership) -> Instruction:
         codelet = op.codelet.data
         operands, results = list(map(layout_of, op.operands)), list(map(layout_of, op.results))
         if codelet.passes_through([layout.whole_shape for layout in operands]):
-            owners.alias(op.results[0], op.operands[0])
-            return self._call(op, _same)
-        spare = [
+            ownership.alias(op.results[0], op.operands[0])
+            return self._instruction(op, _identity)
+        result = results[0].shape, storage_dtype(results[0].dtype)
+        overwritable = [
             number
             for number, (operand, x) in enumerate(zip(op.operands, operands, strict=True))
-            if (x.shape, carrier(x.dtype)) == (results[0].shape, carrier(results[0].dtype))
-            if owners.can_overwrite(operand) and not self._watches
+            if (x.shape, storage_dtype(x.dtype)) == result
+            if ownership.can_overwrite(operand) and not self._checks_overflow
         ]
-        slots = [self._slot[operand] for operand in op.operands]
-        kernel = kernel_for(op, [self._initial[slot] for slot in slots], spare)
-        self._shared.update(self._slot[x] for x in op.operands if owners.has_views(x))
-        function = watching(op, kernel.function) if self._watches else kernel.function
-        call = self._call(op, function)._replace(reads=tuple(slots[n] for n in kernel.operands))
-        return self._fresh(call, owners)
+        registers = [self._register_of[operand] for operand in op.operands]
+        kernel = kernel_for(op, [self._initial[register] for register in registers], overwritable)
+        self._aliased.update(self._register_of[x] for x in op.operands if ownership.has_views(x))
+        function, reads = kernel.function, tuple(registers[n] for n in kernel.operands)
+        if self._checks_overflow:
+            function = with_overflow_check(op, function)
+        instruction = self._instruction(op, function)._replace(reads=reads)
+        return self._owning_results(instruction, ownership)
 
-    def _fresh(self, call: Call, owners: Ownership) -> Call:
-        op = call.op
+    def _owning_results(self, instruction: Instruction, ownership: Ownership) -> Instruction:
+        """Marks the instruction's results as owned, unless they may be folded, and returns it."""
+        op = instruction.op
         if not (op.operands and all(map(self._is_constant, op.operands))):
             for result in op.results:
-                owners.fresh(result)
-        return call
+                ownership.own(result)
+        return instruction
 
     @_translate.register
-    def _yield(self, op: vertex.YieldOp, owners: Ownership) -> Call:
-        """Hands on arrays that the receiver may overwrite, as a list in one slot."""
-        keeps = [_same if owners.take(value) else copy for value in op.operands]
+    def _yield(self, op: vertex.YieldOp, ownership: Ownership) -> Instruction:
+        """Returns an instruction that lists the yielded arrays, for the receiver to own."""
+        copiers = [_identity if ownership.claim(value) else copy for value in op.operands]
 
         def gather(*values: Array) -> list[Array]:
-            return [keep(value) for keep, value in zip(keeps, values, strict=True)]
+            return [copier(value) for copier, value in zip(copiers, values, strict=True)]
 
-        return self._call(op, gather)._replace(writes=(self._new_slot(),))
+        return self._instruction(op, gather)._replace(writes=(self._new_register(),))
 
     def _body(self, region: Region) -> Body:
-        return Body(self._prepare(region.block), [self._slot[a] for a in region.block.args])
+        return Body(self._prepare(region.block), [self._register_of[a] for a in region.block.args])
 
-    def _control(self, op: Operation, function: Callable[..., Any], owners: Ownership) -> Call:
+    def _control(
+        self, op: Operation, function: Callable[..., Any], ownership: Ownership
+    ) -> Instruction:
         for result in op.results:
-            owners.fresh(result)
-        return self._call(op, function, self._SLOTS)
+            ownership.own(result)
+        return self._instruction(op, function, self._REGISTERS)
 
     @_translate.register
-    def _loop(self, op: vertex.LoopOp, owners: Ownership) -> Call:
+    def _loop(self, op: vertex.LoopOp, ownership: Ownership) -> Instruction:
         run = partial(loop, self._body(op.body), op.iterations, op.conditional.data)
-        return self._control(op, run, owners)
+        return self._control(op, run, ownership)
 
     @_translate.register
-    def _if(self, op: vertex.IfOp, owners: Ownership) -> Call:
-        return self._control(op, partial(branch, *map(self._body, op.regions)), owners)
+    def _if(self, op: vertex.IfOp, ownership: Ownership) -> Instruction:
+        return self._control(op, partial(branch, *map(self._body, op.regions)), ownership)
 
     @_translate.register
-    def _function(self, op: vertex.FunctionOp, owners: Ownership) -> None:
-        self._new_slot(op.function, self._body(op.body))
+    def _function(self, op: vertex.FunctionOp, ownership: Ownership) -> None:
+        self._new_register(op.function, self._body(op.body))
 
     @_translate.register
-    def _invoke(self, op: vertex.CallOp, owners: Ownership) -> Call:
-        return self._control(op, invoke, owners)
+    def _call(self, op: vertex.CallOp, ownership: Ownership) -> Instruction:
+        return self._control(op, invoke, ownership)

@@ -10,6 +10,7 @@ from ipuc.runtime.evaluator import run_block
 
 
 def as_block(model):
+    """Returns the model as a block that takes its inputs and yields its outputs."""
     block, outputs = Block(), []
     for op in list(import_model(model).ops):
         op.detach()

@@ -1,4 +1,4 @@
-"""The corner of AveragePool in which onnxruntime departs from ONNX's own test case."""
+"""The corner of AveragePool in which onnxruntime differs from ONNX's own test case."""
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator

@@ -1,4 +1,4 @@
-"""Programs with replicas. As a script, it is one rank of a job: `replica_support.py CASE DIR`."""
+"""Programs with replicas. As a script, it is one rank of a job: `replicas.py CASE DIR`."""
 
 import os
 import sys
