@@ -34,7 +34,7 @@ _RUNNER_KEYWORDS = ("rtol", "atol")
 
 
 class BackendRep(base.BackendRep):
-    """A model that compiles when it is first run, and again for other shapes."""
+    """A prepared model. It compiles on its first run, and again for each new set of shapes."""
 
     def __init__(self, model: Source, checked: bool = False, **options: Any) -> None:
         settings = Options.of(options)
@@ -42,14 +42,17 @@ class BackendRep(base.BackendRep):
         self._checked = checked
         self._inputs = port_names(module, InputPort)
         self._outputs = port_names(module, OutputPort)
-        if isinstance(model, onnx.ModelProto):  # It may list one tensor twice.
+        if isinstance(model, onnx.ModelProto):  # A graph may list one output twice.
             listed = [output.name for output in model.graph.output]
             self._outputs = listed + [name for name in self._outputs if name not in listed]
         self._results: Any = base.namedtupledict("Outputs", self._outputs)
         self._specialiser = Specialiser(module, settings)
 
     def run(self, inputs: Any, checked: bool | None = None, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position or by name. `inputs` is a list, a dict or a single array."""
+        """Runs the model, and returns its outputs as a tuple that names also index.
+
+        `inputs` is a list, a dict or a single array.
+        """
         if kwargs:
             raise InvalidInputError(f"run takes no {min(kwargs)!r}: give options to prepare")
         named = _by_name(inputs, self._inputs)
@@ -58,28 +61,31 @@ class BackendRep(base.BackendRep):
         return self._results(*(results[name] for name in self._outputs))
 
     def executable(self, inputs: Any) -> Executable:
-        """The program that `run` uses for these inputs, for its report and its IR."""
+        """Returns the program that `run` uses for these inputs, with its report and its IR."""
         return self._specialiser.executable_for(_by_name(inputs, self._inputs))
 
 
 class Backend(base.Backend):
-    """Keywords are the options of `ipuc.compile`, and `checked`."""
+    """ONNX's backend for the simulated IPU.
+
+    Its methods take the options of `ipuc.compile`, and `checked`, as keywords.
+    """
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Both "CPU" and "IPU" mean the simulated IPU."""
+        """Whether `device` is "CPU" or "IPU". Both mean the simulated IPU."""
         return device.partition(":")[0] in _DEVICES
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Reads the model and checks the options. The first run compiles."""
+        """Returns the model ready to run, with its options checked. The first run compiles it."""
         if not cls.supports_device(device):
             raise InvalidInputError(f"there is no device {device!r}; use {' or '.join(_DEVICES)}")
         return BackendRep(model, **{k: v for k, v in kwargs.items() if k not in _RUNNER_KEYWORDS})
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether `prepare` takes the model. Whether it compiles and fits depends on its inputs."""
+        """Whether `prepare` accepts the model. It may still fail to compile for some inputs."""
         try:
             cls.prepare(model, device, **kwargs)
         except Error:
@@ -116,6 +122,7 @@ class Backend(base.Backend):
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
+    """Returns the inputs as a dict, given a dict, a list in the order of `names`, or one array."""
     if isinstance(inputs, Mapping):
         named = dict(cast(Mapping[str, Any], inputs))
         check_names(named, names)
@@ -127,7 +134,7 @@ def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _type_of(name: str, value: Any) -> onnx.TypeProto:
-    """A list of arrays is a sequence. Shapes stay open, as the run sets them."""
+    """Returns the ONNX type of an input, without a shape. A list of arrays is a sequence."""
     items = cast(list[Any], value) if isinstance(value, list) else []
     if items and isinstance(items[0], np.ndarray):
         return helper.make_sequence_type_proto(_type_of(name, items[0]))

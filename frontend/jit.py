@@ -28,7 +28,7 @@ BACKENDS = ("ipu", "cpu")
 
 
 class _Signature(NamedTuple):
-    """All that a trace can depend on."""
+    """The key of the cache of traces: everything about the arguments that a trace can depend on."""
 
     tree: Tree
     specs: tuple[Spec, ...]
@@ -37,8 +37,8 @@ class _Signature(NamedTuple):
     device: int
 
 
-class _Traced:
-    """A function at one signature."""
+class _TracedFunction:
+    """The trace of a function for one signature, and the program that is compiled from it."""
 
     def __init__(
         self, call: Callable[[Sequence[Any]], Any], signature: _Signature, jitted: "Jitted"
@@ -82,7 +82,7 @@ class _Traced:
 
 
 class Jitted:
-    """A function as `ipuc.jit` returns it."""
+    """A function wrapped by `ipuc.jit`. Calling it runs the program for its arguments' types."""
 
     def __init__(
         self,
@@ -99,8 +99,8 @@ class Jitted:
         self._function = function
         self._static_argnums = static_argnums
         self._checked = checked
-        self._cache: dict[_Signature, _Traced] = {}
-        self._last: _Traced | None = None
+        self._cache: dict[_Signature, _TracedFunction] = {}
+        self._last: _TracedFunction | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -113,29 +113,29 @@ class Jitted:
         return traced.run(arrays, self._checked)
 
     def compile(self, *args: Any, **kwargs: Any) -> Executable:
-        """The program for these arguments or, without any, for those of the last call.
+        """Returns the program for these arguments or, without any, for those of the last call.
 
         Its inputs are arg0, arg1, … and its outputs result0, result1, …, one for each tensor.
         """
-        return self._select(args, kwargs).executable
+        return self._traced_for(args, kwargs).executable
 
     def ir(self, *args: Any, phase: str | None = None, **kwargs: Any) -> str:
-        """The IR of that program at the end of a phase, by default the last."""
-        return self._select(args, kwargs).ir(phase)
+        """Returns the IR of `compile`'s program at the end of `phase`, by default the last."""
+        return self._traced_for(args, kwargs).ir(phase)
 
     def report(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """The report of that program."""
+        """Returns the report of the program that `compile` gives for these arguments."""
         return self.compile(*args, **kwargs).report()
 
-    def _select(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Traced:
+    def _traced_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _TracedFunction:
         if not args and not kwargs and self._last is not None:
             return self._last
         return self._specialise(args, kwargs)[0]
 
-    def _split(
+    def _split_arguments(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], Tree, dict[int, Any]]:
-        """The tensors among the arguments, the containers around them, and the static ones."""
+        """Returns the tensor arguments, the tree of their containers, and the static arguments."""
         count = len(args)
         static = {i % count: args[i] for i in self._static_argnums if -count <= i < count}
         dynamic = [None if index in static else value for index, value in enumerate(args)]
@@ -146,15 +146,17 @@ class Jitted:
         return self._function(*(static.get(i, value) for i, value in enumerate(args)), **kwargs)
 
     def _inline(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        leaves, tree, static = self._split(args, kwargs)
+        """Traces the function into the trace that is already open."""
+        leaves, tree, static = self._split_arguments(args, kwargs)
         on_host = self.backend == "cpu"
         with outside_compilation_scope_if_needed(self.name) if on_host else nullcontext():
             return self._call(tree, static, list(map(as_tracer, leaves)))
 
     def _specialise(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[_Traced, list[Array]]:
-        leaves, tree, static = self._split(args, kwargs)
+    ) -> tuple[_TracedFunction, list[Array]]:
+        """Returns the trace for these arguments, made on first use, and the arguments' arrays."""
+        leaves, tree, static = self._split_arguments(args, kwargs)
         arrays = list(map(as_array, leaves))
         axes = int(self.options.replicas > 1)  # the function sees one replica's slice
         if axes and (self.backend == "cpu" or any(array.ndim == 0 for array in arrays)):
@@ -175,7 +177,7 @@ class Jitted:
             raise InvalidInputError(f"a static argument must be hashable: {error}") from None
         if traced is None:
             call = functools.partial(self._call, tree, static)
-            traced = self._cache[signature] = _Traced(call, signature, self)
+            traced = self._cache[signature] = _TracedFunction(call, signature, self)
         return traced, arrays
 
 

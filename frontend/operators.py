@@ -1,4 +1,4 @@
-"""Python's operators and numpy's methods, for any class of tensor that `ops` accepts."""
+"""Python's operators and numpy's array methods, shared by traced and eager tensors."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -29,30 +29,33 @@ def _binary(name: str, reflected: bool = False) -> _Method:
     return method
 
 
-def _both(name: str) -> tuple[_Method, _Method]:
+def _binary_and_reflected(name: str) -> tuple[_Method, _Method]:
     return _binary(name), _binary(name, reflected=True)
 
 
 class Operators:
-    """A tensor never changes: `x += 1` binds the name to a new one."""
+    """A base class whose operators and methods call the functions of `ipuc.ops`.
+
+    Tensors are immutable, so `x += 1` binds the name to a new one.
+    """
 
     __array_priority__ = 100  # so that `array + tensor` is left to the tensor
 
-    __add__, __radd__ = _both("add")
-    __sub__, __rsub__ = _both("subtract")
-    __mul__, __rmul__ = _both("multiply")
-    __truediv__, __rtruediv__ = _both("divide")
-    __floordiv__, __rfloordiv__ = _both("floor_divide")
-    __mod__, __rmod__ = _both("remainder")
-    __pow__, __rpow__ = _both("power")
-    __matmul__, __rmatmul__ = _both("matmul")
-    __and__, __rand__ = _both("bitwise_and")
-    __or__, __ror__ = _both("bitwise_or")
-    __xor__, __rxor__ = _both("bitwise_xor")
-    __lshift__, __rlshift__ = _both("left_shift")
-    __rshift__, __rrshift__ = _both("right_shift")
-    __lt__, __gt__ = _both("less")
-    __le__, __ge__ = _both("less_equal")
+    __add__, __radd__ = _binary_and_reflected("add")
+    __sub__, __rsub__ = _binary_and_reflected("subtract")
+    __mul__, __rmul__ = _binary_and_reflected("multiply")
+    __truediv__, __rtruediv__ = _binary_and_reflected("divide")
+    __floordiv__, __rfloordiv__ = _binary_and_reflected("floor_divide")
+    __mod__, __rmod__ = _binary_and_reflected("remainder")
+    __pow__, __rpow__ = _binary_and_reflected("power")
+    __matmul__, __rmatmul__ = _binary_and_reflected("matmul")
+    __and__, __rand__ = _binary_and_reflected("bitwise_and")
+    __or__, __ror__ = _binary_and_reflected("bitwise_or")
+    __xor__, __rxor__ = _binary_and_reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary_and_reflected("left_shift")
+    __rshift__, __rrshift__ = _binary_and_reflected("right_shift")
+    __lt__, __gt__ = _binary_and_reflected("less")
+    __le__, __ge__ = _binary_and_reflected("less_equal")
     __eq__ = _binary("equal")
     __ne__ = _binary("not_equal")
     __hash__ = object.__hash__

@@ -1,4 +1,4 @@
-"""Closes a trace: its host scopes become regions, and its arguments and results ports."""
+"""Turns a finished trace into a module, with regions for its host scopes and named ports."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from .trace import HostScope
 
 
 def outline(scope: HostScope) -> None:
-    """Moves the scope's ops to a `host.region`. Only now is it known which values leave it."""
+    """Moves the ops of a host scope into a `host.region`.
+
+    This must wait for the end of the trace, which shows what values are used outside the scope.
+    """
     if not scope.ops:
         return
     inside = dict.fromkeys(inner for op in scope.ops for inner in op.walk())
@@ -44,7 +47,10 @@ def outline(scope: HostScope) -> None:
 
 
 def as_module(function: Block, inputs: Sequence[str], outputs: Sequence[str]) -> ModuleOp:
-    """A copy of a block that ends in a yield, with ports of these names."""
+    """Returns a module with a copy of `function`, a block that ends in a yield.
+
+    The block's arguments and yielded values become ports, named by `inputs` and `outputs`.
+    """
     block, values = Block(), dict[SSAValue, SSAValue]()
     for name, argument in zip(inputs, function.args, strict=True):
         block.add_op(source := onnx.InputOp.make((), [argument.type], tensor=name))

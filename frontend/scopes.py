@@ -1,4 +1,4 @@
-"""Says where the ops of a traced function run."""
+"""Context managers that place the ops of a traced function on an IPU or on the host."""
 
 import re
 from collections.abc import Generator
@@ -22,7 +22,7 @@ def ipu_scope(device: str) -> Generator[None]:
 
 @contextmanager
 def outside_compilation_scope(name: str = "outside") -> Generator[None]:
-    """Places ops on the host, as one region. Errors and reports call it by its `name`."""
+    """Places ops on the host, as one region that errors and reports call `name`."""
     if (trace := current_trace()) is None:
         raise InvalidInputError(
             "outside_compilation_scope is only allowed in XLA context, "
@@ -37,7 +37,7 @@ def outside_compilation_scope(name: str = "outside") -> Generator[None]:
 
 
 def outside_compilation_scope_if_needed(name: str = "outside") -> AbstractContextManager[None]:
-    """Does nothing outside a trace, or where ops already go to the host."""
+    """Returns an `outside_compilation_scope`, or a no-op outside a trace or inside such a scope."""
     trace = current_trace()
     needed = trace is not None and trace.host_scope is None
     return outside_compilation_scope(name) if needed else nullcontext()

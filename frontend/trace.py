@@ -31,15 +31,18 @@ _Op = TypeVar("_Op", bound=Operation)
 
 @dataclass(eq=False)
 class Body:
-    """A function, loop body or branch. Its values can be used only while it is being traced."""
+    """The block of a traced function, loop body or branch.
 
-    what: str
+    Its values can be used only while it is open, that is, while it is being traced.
+    """
+
+    description: str
     block: Block
     is_open: bool = True
 
 
 class Tracer(Operators):
-    """Stands for a tensor while a function is traced. It has a shape and a type, but no data."""
+    """A placeholder for a tensor while a function is traced: a shape and a dtype, but no data."""
 
     def __init__(self, value: SSAValue, body: Body, weak: bool = False) -> None:
         self.value = value
@@ -79,35 +82,38 @@ class Tracer(Operators):
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
-        self._refuse("Python cannot branch on it; use ops.cond or ops.where")
+        self._raise_no_data("Python cannot branch on it; use ops.cond or ops.where")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse("numpy cannot read it; use ipuc.ops, or ops.callback for numpy code")
+        self._raise_no_data("numpy cannot read it; use ipuc.ops, or ops.callback for numpy code")
 
     def __index__(self) -> int:
-        self._refuse("it cannot be a Python number; use static_argnums, or ops.repeat for a loop")
+        self._raise_no_data(
+            "it cannot be a Python number; use static_argnums, or ops.repeat for a loop"
+        )
 
     def __float__(self) -> float:
-        self._refuse("it cannot be a Python number; use ops.cast, or ops.print to see it")
+        self._raise_no_data("it cannot be a Python number; use ops.cast, or ops.print to see it")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise InvalidInputError("a traced value cannot be changed; make a new one with ops.where")
 
-    def _refuse(self, consequence: str) -> NoReturn:
+    def _raise_no_data(self, consequence: str) -> NoReturn:
         self.check_alive()
         raise InvalidInputError(f"a traced {self.spec} has no data yet, so {consequence}")
 
     def check_alive(self) -> None:
+        """Raises an error if the body that made this value has ended."""
         if not self.body.is_open:
             raise InvalidInputError(
-                f"a traced {self.spec} escaped from {self.body.what}, and was used after its end; "
-                "return it from there instead"
+                f"a traced {self.spec} escaped from {self.body.description}, "
+                "and was used after its end; return it from there instead"
             )
 
 
 @dataclass(eq=False)
 class HostScope:
-    """A run of ops in one block that the user placed on the host."""
+    """The consecutive ops of one block that an `outside_compilation_scope` places on the host."""
 
     label: str
     block: Block
@@ -115,7 +121,7 @@ class HostScope:
 
 
 class Trace:
-    """The ops recorded so far, and the place where the next one goes."""
+    """A recording in progress: the ops so far, and the block that receives the next one."""
 
     def __init__(self, backend: str, target: Target | None = None) -> None:
         self.backend = backend
@@ -126,9 +132,9 @@ class Trace:
         self._inference = Inference()
 
     @contextmanager
-    def body(self, what: str, arguments: Sequence[Attribute] = ()) -> Generator[Body]:
-        """Sends ops to a new block."""
-        self._bodies.append(body := Body(what, Block(arg_types=arguments)))
+    def body(self, description: str, arguments: Sequence[Attribute] = ()) -> Generator[Body]:
+        """Opens a new block with these argument types, which receives ops until the `with` ends."""
+        self._bodies.append(body := Body(description, Block(arg_types=arguments)))
         token = _current.set(self)
         try:
             yield body
@@ -138,6 +144,7 @@ class Trace:
 
     @contextmanager
     def on_host(self, name: str) -> Generator[None]:
+        """Opens a host scope, labelled `name` or, if that is taken, `name` with a number."""
         label, taken = name, {scope.label for scope in self.host_scopes}
         for count in range(1, len(taken) + 1):
             if label not in taken:
@@ -151,16 +158,20 @@ class Trace:
             self.host_scope = None
 
     def wrap(self, value: SSAValue, weak: bool = False) -> Tracer:
+        """Returns a tracer for a value of the innermost open body."""
         return Tracer(value, self._bodies[-1], weak)
 
     def use(self, tracer: Tracer) -> SSAValue:
+        """Returns the SSA value of `tracer`, after checking that it is still in scope."""
         tracer.check_alive()
         if tracer.body not in self._bodies:
-            raise InvalidInputError(f"a traced {tracer.spec} escaped from {tracer.body.what}")
+            raise InvalidInputError(
+                f"a traced {tracer.spec} escaped from {tracer.body.description}"
+            )
         return tracer.value
 
     def add(self, op: _Op) -> _Op:
-        """Appends an op of any dialect, whose results already have their types."""
+        """Appends an op whose results have types, with its source line and its placement."""
         op.location = _node_for(op).location()
         block = self._bodies[-1].block
         if self.host_scope is None:
@@ -172,7 +183,7 @@ class Trace:
         return op
 
     def apply(self, op_type: str, *operands: Tracer, **properties: Any) -> Tracer:
-        """Appends the ONNX op of this name, and infers its one result."""
+        """Appends the ONNX op `op_type`, and returns its one result with an inferred type."""
         values = [self.use(operand) for operand in operands]
         op = onnx.OPERATORS[op_type].make(values, [onnx.UNKNOWN], **properties)
         try:
@@ -185,18 +196,19 @@ class Trace:
 
 
 def current_trace() -> Trace | None:
+    """Returns the trace that this thread is recording, if any."""
     return _current.get()
 
 
 def active_trace() -> Trace:
-    """The current trace, for code that is reached only under one."""
+    """Returns the current trace, for callers that run only while there is one."""
     trace = _current.get()
     assert trace is not None
     return trace
 
 
 def user_line() -> str:
-    """The innermost line on the stack that is not the frontend's own."""
+    """Returns "file:line" of the innermost stack frame outside the frontends."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_FRONTEND):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Arguments and results as trees of containers, with tensors for leaves."""
+"""Flattens nested containers of tensors to lists, and rebuilds them, as JAX does with pytrees."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -31,13 +31,14 @@ def register_container(kind: type, split: Split, join: Join) -> None:
 
 
 class Tree(NamedTuple):
-    """The containers around some leaves. A leaf has no `join`."""
+    """The structure of nested containers, without their leaves. A leaf's `Tree` has no `join`."""
 
     join: Join | None = None
     description: Hashable = None
     children: tuple["Tree", ...] = ()
 
     def fill(self, leaves: Iterable[Any]) -> Any:
+        """Returns the containers rebuilt around `leaves`. It is the inverse of `flatten`."""
         return self._fill(iter(leaves))
 
     def _fill(self, leaves: Iterator[Any]) -> Any:
@@ -46,11 +47,11 @@ class Tree(NamedTuple):
         return self.join(self.description, [child._fill(leaves) for child in self.children])
 
     def leaves_of(self, value: Any) -> list[Any] | None:
-        """The leaves of `value` in this tree's order, or None if it has other containers.
+        """Returns the leaves of `value` in this tree's order, or None if its structure differs.
 
         A tuple may stand for a list, and a dict may have its keys in another order.
         """
-        if (methods := _methods(value)) is None or self.join is None:
+        if (methods := _split_and_join(value)) is None or self.join is None:
             return [value] if methods is None and self.join is None else None
         if self.join is _CONTAINERS[dict][1] and isinstance(value, dict):
             keys, items = cast(tuple[Any, ...], self.description), cast(dict[Any, Any], value)
@@ -69,17 +70,19 @@ class Tree(NamedTuple):
         return leaves
 
 
-def _methods(value: object) -> tuple[Split, Join] | None:
+def _split_and_join(value: object) -> tuple[Split, Join] | None:
+    """Returns the functions that take a container apart and rebuild it, or None for a leaf."""
     kind = type(value)
     named = issubclass(kind, tuple) and hasattr(value, "_fields")
     return _CONTAINERS.get(cast(type, kind), _NAMED_TUPLE if named else None)
 
 
 def flatten(value: Any) -> tuple[list[Any], Tree]:
+    """Returns the leaves of nested containers, depth first, and the structure around them."""
     leaves: list[Any] = []
 
     def visit(item: Any) -> Tree:
-        if (methods := _methods(item)) is None:
+        if (methods := _split_and_join(item)) is None:
             leaves.append(item)
             return Tree()
         children, description = methods[0](item)

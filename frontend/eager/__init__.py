@@ -1,4 +1,4 @@
-"""Ops that run one at a time, on devices that follow the rules of TensorFlow's eager context."""
+"""Eager execution: ops run one at a time, placed on devices as in TensorFlow's eager context."""
 
 from .config import (
     ASYNC,

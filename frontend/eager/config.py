@@ -1,4 +1,4 @@
-"""The settings of a context, and their checks."""
+"""The settings of an eager context, and the functions that validate them."""
 
 import numbers
 from collections.abc import Mapping
@@ -26,13 +26,14 @@ _MODE_NAMES = {SYNC: "sync", ASYNC: "async"}
 
 @dataclass
 class ConfigProto:
-    """The fields of TensorFlow's message of this name that concern devices."""
+    """The device settings of a `Context`: two fields of TensorFlow's `ConfigProto`."""
 
     device_count: dict[str, int] = field(default_factory=dict[str, int])
     allow_soft_placement: bool | None = None
 
 
-def _choose(value: object, names: Mapping[int, str], default: int, what: str) -> int:
+def _parse_choice(value: object, names: Mapping[int, str], default: int, what: str) -> int:
+    """Returns the number of a choice that is given by number or by name, or `default` for None."""
     if value is None:
         return default
     for number, name in names.items():
@@ -42,14 +43,17 @@ def _choose(value: object, names: Mapping[int, str], default: int, what: str) ->
 
 
 def check_policy(policy: object) -> int:
-    return _choose(policy, POLICY_NAMES, DEVICE_PLACEMENT_SILENT, "device policy")
+    """Returns a device policy as one of the `DEVICE_PLACEMENT_*` constants. None means silent."""
+    return _parse_choice(policy, POLICY_NAMES, DEVICE_PLACEMENT_SILENT, "device policy")
 
 
 def check_mode(mode: object) -> int:
-    return _choose(mode, _MODE_NAMES, SYNC, "execution mode")
+    """Returns an execution mode as `SYNC` or `ASYNC`. None means `SYNC`."""
+    return _parse_choice(mode, _MODE_NAMES, SYNC, "execution mode")
 
 
 def check_count(device_type: str, count: Any) -> int:
+    """Returns a valid number of devices as an int. There must be a CPU, but need be no IPU."""
     least = 1 if device_type == CPU else 0
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < least:
         raise InvalidInputError(
@@ -59,7 +63,7 @@ def check_count(device_type: str, count: Any) -> int:
 
 
 def check_device_count(given: object) -> dict[str, int]:
-    """The number of CPUs and of IPUs. Asking for none of some other type is harmless."""
+    """Returns the numbers of CPUs and IPUs, one each by default. Other types may only have 0."""
     if not isinstance(given, Mapping):
         raise InvalidInputError(f"device_count must be a dict such as {{'IPU': 2}}, not {given!r}")
     counts = {CPU: 1, IPU: 1}

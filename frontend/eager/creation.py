@@ -1,4 +1,4 @@
-"""Tensors from Python values. No device policy restricts these copies."""
+"""Makes eager tensors from values and from other tensors. The device policy does not apply."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +10,17 @@ from ...errors import InvalidInputError
 from ...target.dtypes import ELEMENTS, FLOAT32, INT32, Array, kind
 from .current import context
 from .devices import HOST
-from .placement import missing_type, place
+from .placement import place, unsupported_dtype
 from .tensor import Tensor
 
 
 def constant(
     value: Any, dtype: DTypeLike | None = None, shape: Sequence[int] | None = None
 ) -> Tensor:
-    """A tensor on the scope's device, or on CPU:0. `shape` reshapes, or repeats a scalar."""
+    """Returns `value` as a tensor on the scope's device, or on CPU:0 outside any scope.
+
+    With a `shape`, a scalar is repeated to fill it, and an array is reshaped to it.
+    """
     source = value.storage() if isinstance(value, Tensor) else value
     try:
         array = _to_array(source, dtype)
@@ -27,18 +30,19 @@ def constant(
         raise InvalidInputError(f"constant: {error}") from None
     active = context()
     asked = active.device_spec if active.device_name else HOST
-    return Tensor.holding(array, place(active, asked, "constant", missing_type([array.dtype])))
+    return Tensor.holding(array, place(active, asked, "constant", unsupported_dtype([array.dtype])))
 
 
 def identity(x: Any) -> Tensor:
-    """A copy on the device where an op would run."""
+    """Returns a copy of `x` on the device where an op would run."""
     tensor, active = x if isinstance(x, Tensor) else constant(x), context()
     return tensor.copied_to(
-        place(active, active.device_spec, "identity", missing_type([tensor.dtype]))
+        place(active, active.device_spec, "identity", unsupported_dtype([tensor.dtype]))
     )
 
 
 def _to_array(value: Any, dtype: DTypeLike | None) -> Array:
+    """Returns a copy of `value`. Python's floats become float32, and its ints int32 if they fit."""
     array = np.array(value)
     if array.dtype not in ELEMENTS or kind(array.dtype) == "s":
         raise TypeError(f"expected numbers of a known type, not {value!r:.60}")

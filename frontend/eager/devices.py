@@ -1,4 +1,4 @@
-"""The names of devices."""
+"""Device names in TensorFlow's syntax, such as "/job:localhost/device:IPU:0"."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -10,6 +10,8 @@ _SHORT_FORM_TYPES = frozenset({CPU, IPU, "GPU", "TPU", "EPU", "CUSTOM"})
 
 
 class LogicalDevice(NamedTuple):
+    """A device that a context offers: its name, and its type, "CPU" or "IPU"."""
+
     name: str
     device_type: str
 
@@ -22,7 +24,7 @@ def _index(value: Any, what: str) -> int:
 
 @dataclass(frozen=True, eq=False)
 class DeviceSpec:
-    """A device's name, any field of which may be left open."""
+    """A parsed device name. A field that is None matches any device."""
 
     job: str | None = None
     replica: int | None = None
@@ -39,6 +41,7 @@ class DeviceSpec:
 
     @classmethod
     def from_string(cls, spec: str) -> Self:
+        """Parses a full name, or a short form such as "IPU", "ipu:1" or "CPU:*"."""
         found: dict[str, Any] = {}
         for part in filter(None, spec.split("/")):
             match part.split(":"):
@@ -65,6 +68,7 @@ class DeviceSpec:
         return cls(**found)
 
     def parse_from_string(self, spec: str) -> Self:
+        """Returns `from_string(spec)`. The fields of this spec play no part."""
         return self.from_string(spec)
 
     def to_string(self) -> str:
@@ -78,7 +82,7 @@ class DeviceSpec:
         return replace(self, **fields)
 
     def make_merged_spec(self, dev: "DeviceSpec") -> Self:
-        """This spec, with the fields that `dev` sets taken from `dev`."""
+        """Returns a copy of this spec, overridden by each field that `dev` sets."""
         return replace(self, **dev._set_fields())
 
     def matches(self, device: "DeviceSpec") -> bool:
@@ -103,6 +107,7 @@ HOST = LOCALHOST.replace(device_type=CPU, device_index=0)
 
 
 def as_spec(device: object) -> DeviceSpec:
+    """Returns a name, a `LogicalDevice` or a `DeviceSpec` as a `DeviceSpec`."""
     match device:
         case DeviceSpec():
             return device
@@ -115,10 +120,12 @@ def as_spec(device: object) -> DeviceSpec:
 
 
 def full_spec(device: LogicalDevice) -> DeviceSpec:
+    """Returns the spec of `device`, with the local job, replica and task where it names none."""
     return LOCALHOST.make_merged_spec(as_spec(device))
 
 
 def is_local(device: LogicalDevice) -> bool:
+    """Whether `device` belongs to this process's job, replica and task."""
     return LOCALHOST.matches(full_spec(device))
 
 

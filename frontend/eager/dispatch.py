@@ -1,4 +1,4 @@
-"""The way of one eager op: trace it, place it, and run it now or queue it."""
+"""Runs one eager op: traces it, chooses its device, and executes or queues it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -6,16 +6,17 @@ from typing import Any
 
 from ...errors import Error
 from ...target.dtypes import INT32, Array
-from .calls import split_call
 from .current import context
 from .devices import HOST, IPU
-from .kernels import traced_kernel
-from .placement import check_copy, missing_type, place
+from .invocation import split_arguments
+from .placement import check_copy, place, unsupported_dtype
 from .state import Context
 from .tensor import Tensor
+from .traced_op import trace_op
 
 
 def schedule(active: Context, task: Callable[[], list[Array]]) -> Future[list[Array]]:
+    """Returns the future results of `task`, which is queued in async mode and else runs now."""
     if active.is_async():
         return active.executor.submit(task)
     results: Future[list[Array]] = Future()
@@ -26,16 +27,19 @@ def schedule(active: Context, task: Callable[[], list[Array]]) -> Future[list[Ar
 def run_op(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    """Runs an op of `ipuc.ops` eagerly, and returns its results as tensors."""
     active = context()
     active.ensure_initialized()
     try:
-        call, operands = split_call(name, function, args, kwargs)
-        kernel = traced_kernel(call)
+        invocation, operands = split_arguments(name, function, args, kwargs)
+        traced = trace_op(invocation)
     except Error as error:
-        return _failed(active, error)
+        return _failed_tensor(active, error)
 
-    dtypes = [spec.dtype for spec in (*call.specs, *kernel.specs)]
-    device = place(active, active.device_spec, name, missing_type(dtypes) or kernel.needs_host)
+    dtypes = [spec.dtype for spec in (*invocation.specs, *traced.specs)]
+    device = place(
+        active, active.device_spec, name, unsupported_dtype(dtypes) or traced.host_reason
+    )
     for number, operand in enumerate(operands):
         if isinstance(operand, Tensor):
             is_int32 = operand.dtype == INT32
@@ -43,14 +47,14 @@ def run_op(
 
     def task() -> list[Array]:
         arrays = [x.storage() if isinstance(x, Tensor) else x for x in operands]
-        return kernel.run("ipu" if device.device_type == IPU else "cpu", arrays)
+        return traced.run("ipu" if device.device_type == IPU else "cpu", arrays)
 
     results = schedule(active, task)
-    return kernel.pack([Tensor(results, n, spec, device) for n, spec in enumerate(kernel.specs)])
+    return traced.pack([Tensor(results, n, spec, device) for n, spec in enumerate(traced.specs)])
 
 
-def _failed(active: Context, error: Error) -> Tensor:
-    """Raises the error when the op would have run, which in async mode is later."""
+def _failed_tensor(active: Context, error: Error) -> Tensor:
+    """Raises `error` now or, in async mode, returns a tensor that raises it when it is read."""
 
     def task() -> list[Array]:
         raise error

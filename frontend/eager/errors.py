@@ -1,4 +1,4 @@
-"""The refusals of eager execution that TensorFlow gives a type of their own."""
+"""The errors and warnings of eager execution, with the base classes that TensorFlow's have."""
 
 from ...errors import Error, InvalidInputError
 
@@ -12,7 +12,7 @@ class ContextError(Error, RuntimeError):
 
 
 class ConversionError(InvalidInputError, TypeError):
-    """A tensor cannot stand for the Python value that was asked of it."""
+    """A tensor cannot be converted to the Python value that was asked for."""
 
 
 class PlacementWarning(UserWarning):

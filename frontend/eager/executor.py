@@ -1,4 +1,4 @@
-"""A thread's queue of ops."""
+"""The queue that runs one thread's ops in async mode."""
 
 import threading
 from collections import deque
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Executor:
-    """Runs tasks in order on a worker. A failure drops the rest, and stays until it is cleared.
+    """Runs tasks in order on a worker thread. After a failure, all fail until `clear_error`.
 
     The worker is a daemon and ends when the queue is empty, so an executor needs no closing.
     """
@@ -20,6 +20,7 @@ class Executor:
         self._error: BaseException | None = None
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        """Queues `task`, and returns its future result. Raises the error of an earlier task."""
         result: Future[Any] = Future()
         with self._changed:
             self.raise_error()
@@ -30,19 +31,22 @@ class Executor:
         return result
 
     def raise_error(self) -> None:
+        """Raises the error of the task that failed, if one has."""
         if (error := self._error) is not None:
             raise error
 
     def wait(self) -> None:
+        """Waits until the queue is empty, and raises the error of any task that failed."""
         self.drain()
         self.raise_error()
 
     def drain(self) -> None:
+        """Waits until the queue is empty, and raises nothing."""
         with self._changed:
             self._changed.wait_for(lambda: not self._working)
 
     def clear_error(self) -> None:
-        """Also waits, so that no op from before the call can fail after it."""
+        """Forgets a failure. It first waits for the queue, so that no earlier task fails later."""
         self.drain()
         self._error = None
 

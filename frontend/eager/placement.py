@@ -1,4 +1,4 @@
-"""Which device runs an op, and whether its operands may be copied there."""
+"""Chooses the device of an eager op, and checks that its operands may be copied there."""
 
 import inspect
 import warnings
@@ -17,28 +17,29 @@ from .errors import InvalidArgumentError, PlacementWarning
 from .state import Context
 
 
-def missing_type(dtypes: Iterable[DType]) -> str | None:
-    """Why an op on these types has no IPU kernel, if it has none."""
+def unsupported_dtype(dtypes: Iterable[DType]) -> str | None:
+    """Returns a message that names the first of `dtypes` that the tiles lack, or None."""
     return next((f"the tiles have no {dtype}" for dtype in dtypes if not on_tiles(dtype)), None)
 
 
 def place(
-    context: Context, asked: DeviceSpec, op: str, no_ipu_kernel: str | None = None
+    context: Context, asked: DeviceSpec, op: str, host_reason: str | None = None
 ) -> DeviceSpec:
-    """The first device that matches and has a kernel, IPUs before CPUs.
+    """Returns the first device that matches `asked` and can run the op, IPUs before CPUs.
 
-    `no_ipu_kernel` is the reason why the tiles cannot run the op, if there is one.
+    `host_reason` says why the tiles cannot run the op, if they cannot. Under soft placement any
+    device will do if no matching one can.
     """
     devices = [full_spec(device) for device in context.list_logical_devices() if is_local(device)]
-    able = [device for device in devices if device.device_type != IPU or not no_ipu_kernel]
-    able.sort(key=lambda device: device.device_type != IPU)
+    capable = [device for device in devices if device.device_type != IPU or not host_reason]
+    capable.sort(key=lambda device: device.device_type != IPU)
     requests = [asked]
     if context.soft_device_placement:
         requests.append(asked.replace(device_type=None, device_index=None))
     for request in requests:
-        if device := next(filter(request.matches, able), None):
+        if device := next(filter(request.matches, capable), None):
             return device
-    cause = f" It has no IPU kernel: {no_ipu_kernel}." if no_ipu_kernel else ""
+    cause = f" It has no IPU kernel: {host_reason}." if host_reason else ""
     raise InvalidArgumentError(
         f"Could not satisfy device specification '{asked}' for {op}.{cause} "
         f"enable_soft_placement={int(context.soft_device_placement)}. "
@@ -49,7 +50,7 @@ def place(
 def check_copy(
     policy: int, op: str, number: int, is_int32: bool, source: DeviceSpec, device: DeviceSpec
 ) -> None:
-    """Applies the device policy to an operand that lies on `source`."""
+    """Allows, warns of or forbids the copy of operand `number` to `device`, as `policy` says."""
     if source == device or policy == DEVICE_PLACEMENT_SILENT:
         return
     if policy == DEVICE_PLACEMENT_SILENT_FOR_INT32 and is_int32:
@@ -64,7 +65,7 @@ def check_copy(
 
 
 def _caller_level() -> int:
-    """The `stacklevel` of the innermost frame outside the frontends."""
+    """Returns the `stacklevel` of the innermost frame outside the frontends."""
     frontends = str(Path(__file__).parent.parent)
     files = (frame.f_code.co_filename for frame, _ in walk_stack(inspect.currentframe()))
     return next((n for n, file in enumerate(files) if not file.startswith(frontends)), 1)

@@ -1,4 +1,4 @@
-"""Random tensors, which follow the context's seed."""
+"""Eager ops that draw random tensors from the context's seed."""
 
 import operator
 from collections.abc import Sequence
@@ -21,15 +21,15 @@ from .. import ops
 from .current import context, device
 from .devices import IPU
 from .dispatch import schedule
-from .kernels import CACHE_SIZE, Runner, serialised
-from .placement import missing_type, place
+from .placement import place, unsupported_dtype
 from .tensor import Tensor
+from .traced_op import CACHE_SIZE, Runner, with_lock
 
 
 def random_uniform(
     shape: Sequence[int], minval: float = 0, maxval: float = 1, dtype: DTypeLike = FLOAT32
 ) -> Tensor:
-    """Floats in [minval, maxval)."""
+    """Returns a tensor of floats that are uniformly distributed in [minval, maxval)."""
     if not minval < maxval:
         raise InvalidInputError(f"random_uniform: minval {minval} must be below maxval {maxval}")
     drawn = _draw("uniform", shape, dtype, maxval - minval, minval)
@@ -42,24 +42,26 @@ def random_uniform(
 def random_normal(
     shape: Sequence[int], mean: float = 0, stddev: float = 1, dtype: DTypeLike = FLOAT32
 ) -> Tensor:
+    """Returns a tensor of normally distributed floats."""
     return _draw("normal", shape, dtype, stddev, mean)
 
 
 def _draw(
     distribution: Distribution, shape: Sequence[int], dtype: DTypeLike, scale: float, offset: float
 ) -> Tensor:
+    """Returns `scale` times a draw from the standard form of `distribution`, plus `offset`."""
     name, active = f"random_{distribution}", context()
     if active.in_graph_mode():
         raise UnsupportedError(
             f"{name} would be drawn only once in a traced function: pass its result as an argument"
         )
-    extents, wanted = _check(name, shape, dtype)
-    chosen = place(active, active.device_spec, name, missing_type([wanted]))
+    extents, wanted = _check_shape_and_dtype(name, shape, dtype)
+    chosen = place(active, active.device_spec, name, unsupported_dtype([wanted]))
     spec, seed = Spec(extents, compute_dtype(wanted)), active.next_op_seed()
 
     def task() -> list[Array]:
         if chosen.device_type == IPU:
-            return _generator(distribution, extents)([np.array(seed, SEED)])
+            return _compiled_generator(distribution, extents)([np.array(seed, SEED)])
         host = np.random.default_rng(seed)
         draw = host.random if distribution == "uniform" else host.standard_normal
         return [np.asarray(draw(extents, spec.dtype))]
@@ -69,7 +71,9 @@ def _draw(
         return ops.cast(standard * float(scale) + float(offset), wanted)
 
 
-def _check(name: str, shape: Sequence[int], dtype: DTypeLike) -> tuple[Shape, DType]:
+def _check_shape_and_dtype(
+    name: str, shape: Sequence[int], dtype: DTypeLike
+) -> tuple[Shape, DType]:
     try:
         extents, wanted = tuple(map(operator.index, shape)), np.dtype(dtype)
     except TypeError as error:
@@ -82,11 +86,11 @@ def _check(name: str, shape: Sequence[int], dtype: DTypeLike) -> tuple[Shape, DT
 
 
 @lru_cache(CACHE_SIZE)
-def _generator(distribution: Distribution, shape: Shape) -> Runner:
-    """The seed is an input, so that one program serves every draw."""
+def _compiled_generator(distribution: Distribution, shape: Shape) -> Runner:
+    """Returns a program that draws on the tiles. Its input is the seed, so it serves every draw."""
     module = ModuleOp([])
     graph = GraphBuilder(InsertPoint.at_end(module.body.block))
     seed = graph.input("seed", (), SEED)
     graph.output("drawn", graph.op(RandomOp, seed, shape=shape, distribution=distribution))
     executable = compile(module)
-    return serialised(lambda arrays: [executable.run({"seed": arrays[0]})["drawn"]])
+    return with_lock(lambda arrays: [executable.run({"seed": arrays[0]})["drawn"]])

@@ -8,11 +8,11 @@ import numpy as np
 
 from ...errors import InvalidInputError
 
-_LARGEST_SEED = 2**31 - 1
+_MAX_SEED = 2**31 - 1
 
 
 def seed_stream(seed: Any) -> random.Random:
-    """The stream of an integer or of a sequence of them. That of None differs on each call."""
+    """Returns a generator of op seeds, started from integers or, for None, unpredictably."""
     if seed is None:
         return random.Random()
     try:
@@ -26,4 +26,4 @@ def seed_stream(seed: Any) -> random.Random:
 
 
 def draw_seed(stream: random.Random) -> int:
-    return stream.randint(0, _LARGEST_SEED)
+    return stream.randint(0, _MAX_SEED)

@@ -1,4 +1,4 @@
-"""`Context`: the devices and settings that threads share, and those that each has for itself."""
+"""`Context`, which holds the devices and settings of eager execution."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -33,6 +33,8 @@ Device = str | DeviceSpec | LogicalDevice | None
 
 
 class _ThreadState(threading.local):
+    """The part of a context that each thread has for itself."""
+
     def __init__(self) -> None:
         self.scope_name = ""
         self.device_scopes: list[tuple[DeviceScope, DeviceSpec]] = []
@@ -43,7 +45,7 @@ class _ThreadState(threading.local):
 
 
 class DeviceScope:
-    """Asks for a device while it is entered. It may be entered again, and by several threads."""
+    """A context manager that requests a device for ops. It is reentrant and thread-safe."""
 
     def __init__(self, context: "Context", thread: _ThreadState, device: Device) -> None:
         self._context, self._thread, self._device = context, thread, device
@@ -65,7 +67,10 @@ class DeviceScope:
 
 
 class Context:
-    """Where and how eager ops run. `device_count` and `soft_placement` override `config`."""
+    """The devices on which eager ops run, and the settings for placing and running them.
+
+    `device_count` and `soft_placement` override the fields of `config`.
+    """
 
     def __init__(
         self,
@@ -95,7 +100,7 @@ class Context:
         return f"<eager Context with {self._counts[CPU]} CPUs and {self._counts[IPU]} IPUs>"
 
     def ensure_initialized(self) -> None:
-        """Fixes the visible devices and the default execution mode."""
+        """Marks the context as used, which fixes its visible devices and default execution mode."""
         self._initialized = True
 
     @property
@@ -103,7 +108,7 @@ class Context:
         return ConfigProto(dict(self._counts), self.soft_device_placement)
 
     def executing_eagerly(self) -> bool:
-        """False while this thread traces a function."""
+        """Whether ops run at once, which they do unless this thread is tracing a function."""
         return current_trace() is None
 
     def in_eager_mode(self) -> bool:
@@ -114,6 +119,7 @@ class Context:
 
     @property
     def scope_name(self) -> str:
+        """This thread's name scope. It is kept for TensorFlow's scripts, and affects no op."""
         return self._thread.scope_name
 
     @scope_name.setter
@@ -128,13 +134,14 @@ class Context:
         return [d for d in self._logical_devices if device_type in (None, d.device_type)]
 
     def devices(self) -> list[str]:
-        """The full name of each device."""
+        """Returns the full name of each device."""
         return [full_spec(device).to_string() for device in self.list_logical_devices()]
 
     def num_ipus(self) -> int:
         return len(self.list_logical_devices(IPU))
 
     def set_logical_cpu_devices(self, num_cpus: int) -> None:
+        """Splits the single CPU into `num_cpus` logical devices."""
         with self._lock:
             if sum(map(is_local, self.list_logical_devices(CPU))) > 1:
                 raise ContextError("Virtual CPUs already set, cannot modify again.")
@@ -156,11 +163,12 @@ class Context:
             self._logical_devices = self._make_devices()
 
     def device(self, name: Device) -> DeviceScope:
-        """A scope whose fields override those of the enclosing one. None clears them all."""
+        """Returns a device scope whose fields override the enclosing one's. None clears them."""
         return DeviceScope(self, self._thread, name)
 
     @property
     def device_spec(self) -> DeviceSpec:
+        """The device that this thread's innermost scope requests."""
         scopes = self._thread.device_scopes
         return scopes[-1][1] if scopes else DeviceSpec()
 
@@ -170,6 +178,7 @@ class Context:
 
     @property
     def device_policy(self) -> int:
+        """What happens in this thread when an operand lies on another device than its op."""
         policy = self._thread.device_policy
         return self._default_policy if policy is None else policy
 
@@ -179,6 +188,7 @@ class Context:
 
     @property
     def execution_mode(self) -> int:
+        """This thread's mode, `SYNC` or `ASYNC`. Changing it waits for the queued ops."""
         mode = self._thread.execution_mode
         return self._default_mode if mode is None else mode
 
@@ -204,6 +214,7 @@ class Context:
         self.executor.wait()
 
     def async_clear_error(self) -> None:
+        """Waits for this thread's ops, and forgets any error, so that new ops can run."""
         self.executor.clear_error()
 
     def set_global_seed(self, seed: Any) -> None:
@@ -211,10 +222,11 @@ class Context:
         self._seeds = seed_stream(seed)
         self.global_seed = seed
 
-    # Ports call it by this name, since TensorFlow has no other.
+    # TensorFlow has only this private name, so scripts written for it call this one.
     _set_global_seed = set_global_seed
 
     def next_op_seed(self) -> int:
+        """Returns the seed for the next random op."""
         return draw_seed(self._seeds)
 
 

@@ -15,11 +15,14 @@ from ..operators import Operators
 from .current import context
 from .devices import CPU, HOST, IPU, DeviceSpec
 from .errors import ConversionError, UnknownDeviceError
-from .placement import missing_type, place
+from .placement import place, unsupported_dtype
 
 
 class Tensor(Operators):
-    """Immutable, and tied to no context. It is result `number` of the op behind `results`."""
+    """An immutable value on a device, which an async op may still be computing.
+
+    It is entry `number` of the future `results`, and outlives the context that made it.
+    """
 
     def __init__(
         self, results: Future[list[Array]], number: int, spec: Spec | Error, device: DeviceSpec
@@ -29,24 +32,27 @@ class Tensor(Operators):
 
     @staticmethod
     def holding(array: Array, device: DeviceSpec) -> "Tensor":
+        """Returns a tensor that takes `array` as its storage, without a copy."""
         results: Future[list[Array]] = Future()
         results.set_result([array])
         return Tensor(results, 0, Spec(array.shape, array.dtype), device)
 
     def storage(self) -> Array:
-        """Waits for the value. The array is the tensor's own, and must not be written."""
+        """Waits for the value, and returns the tensor's own array, which must not be written."""
         return self._results.result()[self._number]
 
     def is_ready(self) -> bool:
+        """Whether the op that computes the value has finished or failed."""
         return self._results.done()
 
     @property
     def device(self) -> str:
+        """The full name of the device that holds the tensor."""
         return self.device_spec.to_string()
 
     @property
     def spec(self) -> Spec:
-        """Known without waiting. An op that could not be traced leaves its error instead."""
+        """The shape and dtype, known without waiting. Raises the error of an invalid op."""
         if isinstance(self._spec, Error):
             raise self._spec
         return self._spec
@@ -64,25 +70,28 @@ class Tensor(Operators):
         return len(self.shape)
 
     def numpy(self) -> Any:
-        """A copy of the value: an array, or a numpy scalar if it has no axes."""
+        """Returns a copy of the value: an array, or a numpy scalar if it has no axes."""
         return self.storage().copy()[()]
 
     def copied_to(self, device: DeviceSpec) -> "Tensor":
+        """Returns this value on `device`. The two tensors share their immutable storage."""
         return Tensor(self._results, self._number, self._spec, device)
 
     def cpu(self, index: int = 0) -> "Tensor":
-        return self.copied_to(_existing(CPU, index))
+        """Returns a copy on the CPU with this index."""
+        return self.copied_to(_existing_device(CPU, index))
 
     def ipu(self, index: int = 0) -> "Tensor":
-        asked = _existing(IPU, index)
-        return self.copied_to(place(context(), asked, "the copy", missing_type([self.dtype])))
+        """Returns a copy on the IPU with this index, or on a CPU if soft placement falls back."""
+        asked = _existing_device(IPU, index)
+        return self.copied_to(place(context(), asked, "the copy", unsupported_dtype([self.dtype])))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ConversionError("a tensor cannot be read without a copy")
         return np.array(self.storage(), dtype)
 
-    def _as(self, convert: Callable[[Any], Any]) -> Any:
+    def _to_python(self, convert: Callable[[Any], Any]) -> Any:
         if (array := self.storage()).size != 1:
             raise ConversionError(
                 f"only a tensor of one element converts to {convert.__name__}, "
@@ -94,21 +103,21 @@ class Tensor(Operators):
             raise ConversionError(str(error)) from None
 
     def __bool__(self) -> bool:
-        return self._as(bool)
+        return self._to_python(bool)
 
     def __int__(self) -> int:
-        return self._as(int)
+        return self._to_python(int)
 
     def __float__(self) -> float:
-        return self._as(float)
+        return self._to_python(float)
 
     def __complex__(self) -> complex:
-        return self._as(complex)
+        return self._to_python(complex)
 
     def __index__(self) -> int:
         if self.shape:
             raise ConversionError(f"a tensor of shape {self.shape} is not an integer")
-        return self._as(operator.index)
+        return self._to_python(operator.index)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -116,7 +125,7 @@ class Tensor(Operators):
         return self.shape[0]
 
     def __iter__(self) -> Iterator["Tensor"]:
-        # Indexing would compile a kernel for each row.
+        # Indexing would compile a program for each row.
         rows = range(len(self))
         return (Tensor.holding(self.storage()[row, ...], self.device_spec) for row in rows)
 
@@ -129,7 +138,7 @@ class Tensor(Operators):
         return f"Tensor({self.storage()}, shape={self.shape}, dtype={self.dtype})"
 
 
-def _existing(device_type: str, index: int) -> DeviceSpec:
+def _existing_device(device_type: str, index: int) -> DeviceSpec:
     device = HOST.replace(device_type=device_type, device_index=index)
     if device.to_string() not in (known := context().devices()):
         raise UnknownDeviceError(f"{device} unknown device. The devices are {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""Loops and branches that stay in the program."""
+"""Loops and branches that become ops of the program, where Python's own run only while tracing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,8 +16,10 @@ from .dispatch import operation
 from .shapes import reshape
 
 
-def _conform(what: str, result: Any, tree: Tree, like: Sequence[SSAValue]) -> list[SSAValue]:
-    """The leaves of `result`, which must have these containers and types."""
+def _matching_leaves(
+    what: str, result: Any, tree: Tree, like: Sequence[SSAValue]
+) -> list[SSAValue]:
+    """Returns the leaves of `result`, checked against `tree` and the types of `like`."""
     specs = list(map(spec_of, like))
     expected = f"{what}: {tree.fill(map(str, specs))}"
     if (leaves := tree.leaves_of(result)) is None:
@@ -34,7 +36,7 @@ def _conform(what: str, result: Any, tree: Tree, like: Sequence[SSAValue]) -> li
 
 @operation
 def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
-    """Runs `inputs = body(*inputs)` n times, and returns what the last round does.
+    """Runs `inputs = body(*inputs)` n times, and returns the result of the last iteration.
 
     The body is traced once, and must keep the shapes and types. `n` may be a traced integer.
     """
@@ -53,7 +55,9 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
             tree = tree.children[0]
         elif result is None and not tree.children:
             tree = flatten(None)[1]
-        values = _conform("repeat: the body must return what it takes", result, tree, initial)
+        values = _matching_leaves(
+            "repeat: the body must return what it takes", result, tree, initial
+        )
         trace.add(onnx.YieldOp.make([again, *values]))
     loop = onnx.LoopOp.make([count.value, None, *initial], types, [Region(inner.block)])
     return tree.fill(map(trace.wrap, trace.add(loop).results))
@@ -63,9 +67,9 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
 def cond(
     predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
 ) -> Any:
-    """`true_fn(*operands) if predicate else false_fn(*operands)`, decided when the program runs.
+    """Returns `true_fn(*operands)` or `false_fn(*operands)`, as `predicate` decides at run time.
 
-    Both are traced, and must return the same shapes and types.
+    Both functions are traced, and must return the same shapes and types.
     """
     trace, flag = active_trace(), convert(predicate, BOOL)
     if flag.size != 1:
@@ -79,7 +83,7 @@ def cond(
         trace.add(onnx.YieldOp.make(values))
     with trace.body("a branch of ops.cond") as second:
         what = "cond: the second branch must return what the first does"
-        trace.add(onnx.YieldOp.make(_conform(what, false_fn(*operands), tree, values)))
+        trace.add(onnx.YieldOp.make(_matching_leaves(what, false_fn(*operands), tree, values)))
     regions = [Region(first.block), Region(second.block)]
     branch = onnx.IfOp.make([flag.value], [value.type for value in values], regions)
     return tree.fill(map(trace.wrap, trace.add(branch).results))

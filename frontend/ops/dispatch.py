@@ -1,4 +1,4 @@
-"""An op joins the current trace. Outside one, it goes to the eager context."""
+"""Sends each op to the current trace or, outside a trace, to eager execution."""
 
 import functools
 from collections.abc import Callable
@@ -12,15 +12,17 @@ _handler: Handler | None = None
 
 
 def set_eager_handler(handler: Handler) -> None:
-    """Has ops outside a trace call `handler(name, function, args, kwargs)`.
+    """Sets the function that runs ops outside a trace, as `handler(name, function, args, kwargs)`.
 
-    `function(*args, **kwargs)` does the op when it is called under a trace.
+    `function(*args, **kwargs)` records the op when it is called under a trace.
     """
     global _handler
     _handler = handler
 
 
 def operation(function: Callable[_P, Any]) -> Callable[_P, Any]:
+    """Decorates a function that traces an op, so that it runs eagerly outside a trace."""
+
     @functools.wraps(function)
     def dispatch(*args: _P.args, **kwargs: _P.kwargs) -> Any:
         if current_trace() is not None:
@@ -42,4 +44,5 @@ def named_operation(name: str, doc: str, function: Callable[_P, Any]) -> Callabl
 
 
 def apply(op_type: str, *operands: Tracer, **properties: Any) -> Tracer:
+    """Appends the ONNX op `op_type` to the current trace, and returns its result."""
     return active_trace().apply(op_type, *operands, **properties)

@@ -1,4 +1,4 @@
-"""Ops that only the host can run. Each opens a host region unless it stands in one."""
+"""Ops with side effects, which run on the host. Each opens a host scope unless it is in one."""
 
 import itertools
 import sys
@@ -15,15 +15,15 @@ from ..trees import flatten
 from ..values import as_dtype, as_tracer
 from .dispatch import operation
 
-_HOLE = "\0"
+_PLACEHOLDER = "\0"
 _callbacks = itertools.count()
 
 
-class _Hole:
+class _Placeholder:
     """Marks the place of a tensor in the text of a container."""
 
     def __repr__(self) -> str:
-        return _HOLE
+        return _PLACEHOLDER
 
 
 def _stream_name(stream: Any) -> str:
@@ -35,12 +35,14 @@ def _stream_name(stream: Any) -> str:
 
 @operation
 def print(*values: Any, end: str = "\n", sep: str = " ", output_stream: Any = "stdout") -> None:
-    """Prints each time that the program runs, where Python's `print` does so while tracing."""
+    """Prints `values` each time that the program runs. Python's `print` runs only while tracing."""
     stream = _stream_name(output_stream)
     leaves, tree = flatten(values)
     is_tensor = [hasattr(leaf, "__array__") for leaf in leaves]
-    shown = tree.fill(_Hole() if hole else x for x, hole in zip(leaves, is_tensor, strict=True))
-    texts = (sep.join(map(str, shown)) + end).split(_HOLE)
+    shown = tree.fill(
+        _Placeholder() if hole else x for x, hole in zip(leaves, is_tensor, strict=True)
+    )
+    texts = (sep.join(map(str, shown)) + end).split(_PLACEHOLDER)
     if len(texts) != sum(is_tensor) + 1:
         raise InvalidInputError("print: the text cannot hold a NUL character")
     with outside_compilation_scope_if_needed("print"):

@@ -7,9 +7,9 @@ import numpy as np
 from ...errors import InvalidInputError
 from ...target.dtypes import INT64, kind
 from ..trace import Tracer
-from ..values import add_constant, as_array, as_tracer, convert, integers
+from ..values import add_constant, as_array, as_tracer, convert, int64_constant
 from .dispatch import apply, operation
-from .shapes import axes_of, broadcast_to, moveaxis, refusing, reshape, stack
+from .shapes import broadcast_to, moveaxis, normalise_axes, numpy_errors, reshape, stack
 
 
 def _is_integer(item: object) -> bool:
@@ -17,6 +17,7 @@ def _is_integer(item: object) -> bool:
 
 
 def _indices(item: Any, extent: int) -> Tracer:
+    """Returns an index array as a tracer that Gather accepts. Constants are checked for range."""
     index = item if isinstance(item, Tracer) else as_array(item)
     if kind(index.dtype) not in "iu" and index.size:
         raise InvalidInputError(
@@ -35,12 +36,14 @@ def _indices(item: Any, extent: int) -> Tracer:
 
 @operation
 def take(x: Any, indices: Any, axis: int | None = None) -> Tracer:
+    """Returns the entries of `x` at `indices` along `axis`, or of the flattened `x`."""
     x = reshape(x, -1) if axis is None else as_tracer(x)
-    (axis,) = axes_of("take", axis, x.ndim)
+    (axis,) = normalise_axes("take", axis, x.ndim)
     return apply("Gather", x, _indices(indices, x.shape[axis]), axis=axis)
 
 
 def _slice(x: Tracer, spans: list[range]) -> Tracer:
+    """Returns the part of `x` that one range for each axis selects."""
     bounds = [
         # To ONNX, an end of -1 is the last element, and not the one before the first.
         (span.start, span.stop if span.stop >= 0 else -extent - 1, axis, span.step)
@@ -49,11 +52,14 @@ def _slice(x: Tracer, spans: list[range]) -> Tracer:
         for axis, (span, extent) in enumerate(zip(spans, x.shape, strict=True))
         if span != range(extent)
     ]
-    return apply("Slice", x, *map(integers, zip(*bounds, strict=True))) if bounds else x
+    return apply("Slice", x, *map(int64_constant, zip(*bounds, strict=True))) if bounds else x
 
 
 def _gather(x: Tracer, arrays: dict[int, Tracer], adjacent: bool) -> Tracer:
-    """The indices' shape replaces their axes if these are adjacent, and else comes first."""
+    """Applies numpy's advanced indexing, given the index array of each indexed axis.
+
+    The indices' shape replaces the indexed axes if these are `adjacent`, and otherwise comes first.
+    """
     first, *others = axes = list(arrays)
     shape = np.broadcast_shapes(*(index.shape for index in arrays.values()))
     if others:
@@ -67,7 +73,7 @@ def _gather(x: Tracer, arrays: dict[int, Tracer], adjacent: bool) -> Tracer:
 
 @operation
 def getitem(x: Any, key: Any) -> Tracer:
-    """`x[key]`."""
+    """Returns `x[key]`, as numpy defines it. Boolean masks are unsupported."""
     x = as_tracer(x)
     items = list(cast(tuple[Any, ...], key)) if isinstance(key, tuple) else [key]
     ellipses = [place for place, item in enumerate(items) if item is ...]
@@ -83,7 +89,7 @@ def getitem(x: Any, key: Any) -> Tracer:
     items[place : place + 1] = [slice(None)] * spare
 
     spans, shape, arrays = list[range](), list[int](), dict[int, Tracer]()
-    with refusing(f"indexing a {x.spec}"):
+    with numpy_errors(f"indexing a {x.spec}"):
         for item in items:
             if item is None:
                 shape.append(1)

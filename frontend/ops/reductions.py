@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from ...errors import InvalidInputError
-from ...target.dtypes import BOOL, kind
+from ...target.dtypes import BOOL, INT32, kind
 from ..trace import Tracer
-from ..values import INT32, as_float, as_tracer, convert, integers, unify
+from ..values import as_float, as_tracer, convert, int64_constant, unify
 from .dispatch import apply, named_operation, operation
 from .elementwise import sqrt, square
-from .shapes import Ints, axes_of, reshape
+from .shapes import Ints, normalise_axes, reshape
 
 
 class Reduction(Protocol):
@@ -26,29 +26,31 @@ class IndexReduction(Protocol):
 
 
 def _widen(x: Tracer) -> Tracer:
-    """Booleans and short integers are counted in int32."""
+    """Returns booleans and integers under 32 bits as int32, and other tensors unchanged."""
     return convert(x, INT32) if kind(x.dtype) != "f" and x.dtype.itemsize < 4 else x
 
 
 def _reduction(
-    name: str, op_type: str, prepare: Callable[[Tracer], Tracer], selects: bool = False
+    name: str, op_type: str, prepare: Callable[[Tracer], Tracer], keeps_dtype: bool = False
 ) -> Reduction:
     def function(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
         x = as_tracer(x)
         result = prepare(x)
-        if axes := axes_of(name, axis, x.ndim):
-            result = apply(op_type, result, integers(axes), keepdims=int(keepdims))
-        return convert(result, x.dtype) if selects else result
+        if axes := normalise_axes(name, axis, x.ndim):
+            result = apply(op_type, result, int64_constant(axes), keepdims=int(keepdims))
+        return convert(result, x.dtype) if keeps_dtype else result
 
     doc = f"Returns the `{name}` of `x` along `axis`, or along all axes."
     return named_operation(name, doc, function)
 
 
-def _search(name: str, op_type: str) -> IndexReduction:
+def _index_reduction(name: str, op_type: str) -> IndexReduction:
     def function(x: Any, axis: int | None = None, keepdims: bool = False) -> Tracer:
         x = _widen(as_tracer(x))
         if axis is not None:
-            return apply(op_type, x, axis=axes_of(name, axis, x.ndim)[0], keepdims=int(keepdims))
+            return apply(
+                op_type, x, axis=normalise_axes(name, axis, x.ndim)[0], keepdims=int(keepdims)
+            )
         return reshape(apply(op_type, reshape(x, -1)), (1,) * x.ndim if keepdims else ())
 
     doc = f"Returns the `{name}` of `x` along `axis`, or of the flattened `x`."
@@ -58,27 +60,30 @@ def _search(name: str, op_type: str) -> IndexReduction:
 sum = _reduction("sum", "ReduceSum", _widen)
 prod = _reduction("prod", "ReduceProd", _widen)
 mean = _reduction("mean", "ReduceMean", as_float)
-max = _reduction("max", "ReduceMax", _widen, selects=True)
-min = _reduction("min", "ReduceMin", _widen, selects=True)
-argmax = _search("argmax", "ArgMax")
-argmin = _search("argmin", "ArgMin")
+max = _reduction("max", "ReduceMax", _widen, keeps_dtype=True)
+min = _reduction("min", "ReduceMin", _widen, keeps_dtype=True)
+argmax = _index_reduction("argmax", "ArgMax")
+argmin = _index_reduction("argmin", "ArgMin")
 
 
 @operation
 def any(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
+    """Returns whether any element along `axis`, or in all of `x`, is nonzero."""
     return sum(convert(x, BOOL), axis, keepdims) > 0
 
 
 @operation
 def all(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
+    """Returns whether every element along `axis`, or in all of `x`, is nonzero."""
     return sum(~convert(x, BOOL), axis, keepdims) == 0
 
 
 @operation
 def var(x: Any, axis: Ints | None = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
+    """Returns the variance along `axis`: the squared deviations' sum over their count - `ddof`."""
     x = as_float(as_tracer(x))
     spread = mean(square(x - mean(x, axis, keepdims=True)), axis, keepdims)
-    count = math.prod(x.shape[index] for index in axes_of("var", axis, x.ndim))
+    count = math.prod(x.shape[index] for index in normalise_axes("var", axis, x.ndim))
     if ddof and ddof >= count:
         raise InvalidInputError(f"var: ddof must be below the number of elements, {count}")
     return spread * (count / (count - ddof)) if ddof else spread
@@ -86,21 +91,25 @@ def var(x: Any, axis: Ints | None = None, keepdims: bool = False, ddof: int = 0)
 
 @operation
 def std(x: Any, axis: Ints | None = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
+    """Returns the standard deviation along `axis`, which is the square root of `var`."""
     return sqrt(var(x, axis, keepdims, ddof))
 
 
 @operation
 def cumsum(x: Any, axis: int | None = None) -> Tracer:
+    """Returns the running sums of `x` along `axis`, or of the flattened `x`."""
     x = _widen(as_tracer(x) if axis is not None else reshape(x, -1))
-    return apply("CumSum", x, integers(axes_of("cumsum", axis, x.ndim)[0]))
+    return apply("CumSum", x, int64_constant(normalise_axes("cumsum", axis, x.ndim)[0]))
 
 
 @operation
 def softmax(x: Any, axis: int = -1) -> Tracer:
+    """Returns `exp(x)`, scaled to sum to 1 along `axis`."""
     return apply("Softmax", as_float(as_tracer(x)), axis=axis)
 
 
 @operation
 def matmul(x: Any, y: Any) -> Tracer:
+    """Returns the matrix product `x @ y`. Leading axes broadcast."""
     x, y = unify("matmul", (x, y))
     return convert(apply("MatMul", _widen(x), _widen(y)), x.dtype)

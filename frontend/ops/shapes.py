@@ -11,15 +11,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...errors import Error, InvalidInputError
 from ...target.dtypes import Array, Shape
 from ..trace import Tracer
-from ..values import add_constant, as_array, as_dtype, as_tracer, integers, unify
+from ..values import add_constant, as_array, as_dtype, as_tracer, int64_constant, unify
 from .dispatch import apply, operation
 
 Ints: TypeAlias = int | Sequence[int]
 
 
 @contextmanager
-def refusing(name: str) -> Generator[None]:
-    """numpy checks shapes and axes for us, and its complaints become ours."""
+def numpy_errors(name: str) -> Generator[None]:
+    """Turns numpy's errors about shapes and axes into an `InvalidInputError` of the op `name`."""
     try:
         yield
     except Error:
@@ -33,22 +33,26 @@ def _as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, extents))
 
 
-def _stand_in(x: Tracer) -> Array:
-    """An array of the same shape that takes no memory."""
+def _shape_proxy(x: Tracer) -> Array:
+    """Returns an array of the shape of `x` that takes no memory, for numpy to compute shapes on."""
     return np.broadcast_to(np.False_, x.shape)
 
 
-def axes_of(name: str, axis: Ints | None, rank: int) -> Shape:
-    with refusing(name):
+def normalise_axes(name: str, axis: Ints | None, rank: int) -> Shape:
+    """Returns `axis` as a tuple of axes that are in range and not negative. None means all axes."""
+    with numpy_errors(name):
         return tuple(range(rank)) if axis is None else normalize_axis_tuple(_as_shape(axis), rank)
 
 
 @operation
 def constant(value: Any, dtype: Any = None, shape: Ints | None = None) -> Tracer:
-    """A tensor that is known while tracing. One number fills a `shape`; more are reshaped to it."""
+    """Returns a tensor whose value is known while tracing.
+
+    With a `shape`, a single number is repeated to fill it, and an array is reshaped to it.
+    """
     array = as_array(value, None if dtype is None else as_dtype(dtype))
     if shape is not None:
-        with refusing("constant"):
+        with numpy_errors("constant"):
             one, extents = array.size == 1, _as_shape(shape)
             array = np.broadcast_to(array.reshape(()), extents) if one else array.reshape(extents)
     return add_constant(array)
@@ -67,37 +71,40 @@ def ones(shape: Ints, dtype: Any = "float32") -> Tracer:
 @operation
 def reshape(x: Any, shape: Ints) -> Tracer:
     x = as_tracer(x)
-    with refusing("reshape"):
-        extents = _stand_in(x).reshape(_as_shape(shape)).shape
-    return x if extents == x.shape else apply("Reshape", x, integers(extents), allowzero=1)
+    with numpy_errors("reshape"):
+        extents = _shape_proxy(x).reshape(_as_shape(shape)).shape
+    return x if extents == x.shape else apply("Reshape", x, int64_constant(extents), allowzero=1)
 
 
 @operation
 def squeeze(x: Any, axis: Ints | None = None) -> Tracer:
+    """Returns `x` without the given axes of extent 1, or without all such axes."""
     x = as_tracer(x)
-    with refusing("squeeze"):
-        return reshape(x, _stand_in(x).squeeze(None if axis is None else _as_shape(axis)).shape)
+    with numpy_errors("squeeze"):
+        return reshape(x, _shape_proxy(x).squeeze(None if axis is None else _as_shape(axis)).shape)
 
 
 @operation
 def expand_dims(x: Any, axis: Ints) -> Tracer:
+    """Returns `x` with new axes of extent 1 at the positions `axis`."""
     x = as_tracer(x)
-    with refusing("expand_dims"):
-        return reshape(x, np.expand_dims(_stand_in(x), axis).shape)
+    with numpy_errors("expand_dims"):
+        return reshape(x, np.expand_dims(_shape_proxy(x), axis).shape)
 
 
 @operation
 def broadcast_to(x: Any, shape: Ints) -> Tracer:
     x = as_tracer(x)
-    with refusing("broadcast_to"):
-        extents = np.broadcast_to(_stand_in(x), _as_shape(shape)).shape
-    return x if extents == x.shape else apply("Expand", x, integers(extents))
+    with numpy_errors("broadcast_to"):
+        extents = np.broadcast_to(_shape_proxy(x), _as_shape(shape)).shape
+    return x if extents == x.shape else apply("Expand", x, int64_constant(extents))
 
 
 @operation
 def transpose(x: Any, axes: Ints | None = None) -> Tracer:
+    """Returns `x` with its axes in the order `axes`, by default reversed."""
     x = as_tracer(x)
-    order = axes_of("transpose", range(x.ndim)[::-1] if axes is None else axes, x.ndim)
+    order = normalise_axes("transpose", range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     if len(order) != x.ndim:
         raise InvalidInputError(f"transpose: a {x.spec} needs {x.ndim} axes, not {list(order)}")
     return x if order == tuple(range(x.ndim)) else apply("Transpose", x, perm=order)
@@ -105,14 +112,16 @@ def transpose(x: Any, axes: Ints | None = None) -> Tracer:
 
 @operation
 def moveaxis(x: Any, source: Ints, destination: Ints) -> Tracer:
+    """Returns `x` with the axes `source` moved to the positions `destination`."""
     x = as_tracer(x)
-    with refusing("moveaxis"):
+    with numpy_errors("moveaxis"):
         numbered = np.broadcast_to(np.False_, tuple(range(x.ndim)))
         return transpose(x, np.moveaxis(numbered, source, destination).shape)
 
 
 @operation
 def concatenate(tensors: Sequence[Any], axis: int = 0) -> Tracer:
+    """Joins tensors along an existing axis."""
     if not len(tensors):
         raise InvalidInputError("concatenate: there must be at least one tensor")
     return apply("Concat", *unify("concatenate", list(tensors)), axis=axis)
@@ -120,6 +129,7 @@ def concatenate(tensors: Sequence[Any], axis: int = 0) -> Tracer:
 
 @operation
 def stack(tensors: Sequence[Any], axis: int = 0) -> Tracer:
+    """Joins tensors of one shape along a new axis."""
     if not len(tensors):
         raise InvalidInputError("stack: there must be at least one tensor")
     return concatenate([expand_dims(x, axis) for x in unify("stack", list(tensors))], axis)

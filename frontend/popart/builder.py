@@ -13,9 +13,9 @@ from ...errors import CompileWarning
 from .builder_attributes import NodeTagger
 from .enums import CommGroupType, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from .errors import popart_exception
-from .graph import GRAPHCORE, Graph, ids_of, tensor_of
+from .graph import GRAPHCORE, Graph, as_ids, as_tensor_proto
 from .graphcore_builder import AiGraphcore
-from .methods import attribute_like
+from .methods import infer_attribute
 from .models import load_model
 from .opsets import ONNX_OPSETS, AiOnnx, defaultAiGraphcoreOpset, defaultAiOnnxOpset
 from .types import DebugContext, InputSettings, TensorInfo, VariableSettings, debug_name, onnx_type
@@ -27,6 +27,11 @@ _OPSET_ATTRIBUTES = {f"aiOnnxOpset{version}": version for version in ONNX_OPSETS
 
 
 class Builder(NodeTagger):
+    """Builds an ONNX model, empty at first or continued from a given one.
+
+    The ops are methods of `aiOnnx` and `aiGraphcore`. Tensors are named by string ids.
+    """
+
     def __init__(
         self,
         modelProtoOrFilename: str | os.PathLike[str] | bytes | None = None,
@@ -34,7 +39,7 @@ class Builder(NodeTagger):
     ) -> None:
         self.graph = Graph()
         if modelProtoOrFilename is not None:
-            self.graph.adopt(load_model(modelProtoOrFilename))
+            self.graph.continue_from(load_model(modelProtoOrFilename))
         if opsets:
             for domain, known in (("ai.onnx", ONNX_OPSETS), (GRAPHCORE, [defaultAiGraphcoreOpset])):
                 if opsets.get(domain) not in known:
@@ -45,15 +50,18 @@ class Builder(NodeTagger):
 
     @property
     def aiOnnx(self) -> AiOnnx:
+        """The standard ONNX ops, at the model's opset."""
         return AiOnnx(self.graph, self.graph.opsets.setdefault("", defaultAiOnnxOpset))
 
     @property
     def aiGraphcore(self) -> AiGraphcore:
+        """The ops of the domain `ai.graphcore`."""
         return AiGraphcore(self.graph, defaultAiGraphcoreOpset)
 
     aiGraphcoreOpset1 = aiGraphcore
 
     def __getattr__(self, name: str) -> AiOnnx:
+        """Returns `aiOnnx` for a name such as `aiOnnxOpset11`, and fixes the model's opset."""
         if (version := _OPSET_ATTRIBUTES.get(name)) is None:
             raise AttributeError(f"'Builder' object has no attribute {name!r}")
         if (chosen := self.graph.opsets.setdefault("", version)) != version:
@@ -74,7 +82,11 @@ class Builder(NodeTagger):
         settings: InputSettings | None = None,
         debugContext: str | DebugContext = "",
     ) -> str:
-        """Takes a `TensorInfo`, or a type and a shape; then settings and a name, if any."""
+        """Adds an input, and returns its id.
+
+        The arguments are a `TensorInfo`, or a type and a shape, and then optional settings and a
+        name.
+        """
         named = (tensorInfo, dataType, shape)
         rest: list[Any] = [*args, *(given for given in named if given is not None)]
         if len(rest) > 1 and isinstance(rest[-1], str | DebugContext):
@@ -97,21 +109,24 @@ class Builder(NodeTagger):
         variableSettings: VariableSettings | str | DebugContext | None = None,
         debugContext: str | DebugContext = "",
     ) -> str:
+        """Adds a weight with the initial value `initVal`, and returns its id."""
         if isinstance(variableSettings, str | DebugContext):
             debugContext = variableSettings
         elif variableSettings and variableSettings.sharedVariableDomain.type != CommGroupType.All:
             raise popart_exception("Weights that differ between replicas are not supported")
-        tensor = tensor_of(initVal, self._new_id(debugContext, "init_input"))
+        tensor = as_tensor_proto(initVal, self._new_id(debugContext, "init_input"))
         return self.graph.add_initializer(tensor)
 
     def addUntypedInputTensor(self, debugContext: str | DebugContext = "") -> str:
+        """Adds an input without a type to a subgraph, and returns its id."""
         if self.graph.parent is None:
             raise popart_exception("Can only add untyped tensors to subgraphs")
         return self.graph.add_input(self._new_id(debugContext, "input"), TypeProto())
 
     def addInputTensorFromParentGraph(self, tensorId: str) -> None:
+        """Makes a tensor of an enclosing graph an input of this subgraph, under the same id."""
         parent = self.graph.parent
-        if parent is None or not parent.sees(tensorId):
+        if parent is None or not parent.is_visible(tensorId):
             raise popart_exception(f"Failed to add {tensorId!r}: no parent graph has that tensor")
         self.graph.add_input(tensorId, parent.type_of(tensorId))
 
@@ -119,6 +134,7 @@ class Builder(NodeTagger):
         self.graph.proto.output.append(self.graph.value_info(outputName))
 
     def createSubgraphBuilder(self) -> "Builder":
+        """Returns a builder for a loop body, branch or callee, which sees this graph's tensors."""
         builder = Builder()
         builder.graph = Graph(self.graph)
         return builder
@@ -127,10 +143,11 @@ class Builder(NodeTagger):
         self.graph.proto.name = name
 
     def getTensorShape(self, id: str) -> list[int]:
-        """Empty if unknown. An extent that is only named counts as 0."""
+        """Returns a tensor's shape, or [] if it is unknown. A symbolic extent is given as 0."""
         return [dim.dim_value for dim in self.graph.type_of(id).tensor_type.shape.dim]
 
     def getTensorDtypeString(self, id: str) -> str:
+        """Returns numpy's name for a tensor's dtype, such as "float32"."""
         if not (code := self.graph.type_of(id).tensor_type.elem_type):
             raise popart_exception(f"The data type of {id!r} is not known")
         return helper.tensor_dtype_to_np_dtype(code).name
@@ -145,9 +162,11 @@ class Builder(NodeTagger):
         return [info.name for info in self.graph.proto.output]
 
     def getValueTensorIds(self) -> list[str]:
+        """Returns the ids of all tensors that nodes compute."""
         return self.graph.value_ids()
 
     def getTrainableTensorIds(self) -> list[str]:
+        """Returns the ids of the initializers."""
         return [tensor.name for tensor in self.graph.proto.initializer]
 
     def reshape_const(
@@ -157,9 +176,10 @@ class Builder(NodeTagger):
         shape: Sequence[int],
         debugContext: str | DebugContext = "",
     ) -> str:
+        """Adds a Reshape to a constant `shape`, and returns the id of its result."""
         name = f"{debug_name(debugContext)}_const"
         extents = aiOnnx.constant(np.array(shape, np.int64), debugContext=name)
-        return aiOnnx.reshape([*ids_of(args), extents], debugContext)
+        return aiOnnx.reshape([*as_ids(args), extents], debugContext)
 
     def customOp(
         self,
@@ -171,15 +191,17 @@ class Builder(NodeTagger):
         numOutputs: int = 1,
         name: str = "",
     ) -> list[str]:
-        encoded = [attribute_like(*attribute) for attribute in attributes.items()]
+        """Adds a node of any domain and type, and returns the ids of its results."""
+        encoded = [infer_attribute(*attribute) for attribute in attributes.items()]
         if domain in ("", "ai.onnx"):
             domain = ""
             self.graph.opsets.setdefault(domain, opVersion)
         else:
             self.graph.use_opset(domain, opVersion)
-        return self.graph.add_node(domain, opName, ids_of(inputs), numOutputs, encoded, name)
+        return self.graph.add_node(domain, opName, as_ids(inputs), numOutputs, encoded, name)
 
     def getModelProto(self) -> bytes:
+        """Returns the model as a serialised ONNX `ModelProto`."""
         return self.graph.finished_model(defaultAiOnnxOpset).SerializeToString()
 
     def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
@@ -189,9 +211,9 @@ class Builder(NodeTagger):
             raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
 
     def saveInitializersExternally(self, ids: list[str], filename: str | os.PathLike[str]) -> None:
-        """Appends the values to the file, and leaves the model with references to them."""
+        """Appends the initializers `ids` to a file, and leaves references to it in the model."""
         initializers = {tensor.name: tensor for tensor in self.graph.proto.initializer}
-        for id in ids_of(ids):
+        for id in as_ids(ids):
             if id not in initializers:
                 raise popart_exception(f"Tensor {id!r} is not an initializer")
             if initializers[id].data_location == TensorProto.EXTERNAL:
@@ -199,7 +221,7 @@ class Builder(NodeTagger):
         try:
             with open(filename, "ab") as file:
                 for tensor in (initializers[id] for id in dict.fromkeys(ids)):
-                    tensor.CopyFrom(tensor_of(numpy_helper.to_array(tensor), tensor.name))
+                    tensor.CopyFrom(as_tensor_proto(numpy_helper.to_array(tensor), tensor.name))
                     offset = file.tell()
                     length = file.write(tensor.raw_data)
                     external_data_helper.set_external_data(tensor, str(filename), offset, length)

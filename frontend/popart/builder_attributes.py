@@ -1,4 +1,4 @@
-"""The part of a Builder that tags nodes: attributes, scopes and hints."""
+"""The methods of `Builder` that set and read the attributes of nodes."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,7 +13,7 @@ from ...onnx_io.popart_attributes import IPU_NUMBER
 from .enums import RecomputeType
 from .errors import popart_exception
 from .graph import Graph
-from .methods import attribute_like
+from .methods import infer_attribute
 from .types import TensorLocation
 
 Outputs: TypeAlias = str | Iterable[str]
@@ -35,7 +35,10 @@ def _decoded(value: Any) -> Any:
 
 
 class NodeTagger:
-    """A node is named by the set of all its results, or by its one result."""
+    """The base class of `Builder` that attaches attributes and hints to nodes.
+
+    Its methods identify a node by the id of its one result, or by the ids of all its results.
+    """
 
     graph: Graph
 
@@ -45,15 +48,15 @@ class NodeTagger:
         node = self.graph.node_of(nodeOutputNames)
         if _find(node, attributeName) is not None:
             raise popart_exception(f"Node already has attribute {attributeName}.")
-        node.attribute.append(attribute_like(attributeName, attributeValue))
-        self.graph.infer_again(node)
+        node.attribute.append(infer_attribute(attributeName, attributeValue))
+        self.graph.reinfer(node)
 
     def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Outputs) -> None:
         node = self.graph.node_of(nodeOutputNames)
         if (attribute := _find(node, attributeName)) is None:
             raise popart_exception(f"Cannot remove attribute {attributeName} as it does not exist.")
         node.attribute.remove(attribute)
-        self.graph.infer_again(node)
+        self.graph.reinfer(node)
 
     def nodeHasAttribute(self, attributeName: str, nodeOutputNames: Outputs) -> bool:
         return attributeName in self.getAllNodeAttributeNames(nodeOutputNames)
@@ -80,6 +83,7 @@ class NodeTagger:
 
     @contextmanager
     def _scope(self, name: str, value: Any) -> Generator[None]:
+        """Gives the attribute `name` to every node that is added within a `with` block."""
         outer = self.graph.scoped_attributes
         self.graph.scoped_attributes = {**outer, name: value}
         try:
@@ -88,7 +92,7 @@ class NodeTagger:
             self.graph.scoped_attributes = outer
 
     def _tag_or_scope(self, name: str, nodeOutputNames: Any = None, value: Any = 0) -> Scope | None:
-        """Tags the node that is named. Given only a value, opens a scope that tags new nodes."""
+        """Sets an attribute of one node or, given only a value, returns a scope for new nodes."""
         if isinstance(nodeOutputNames, Integral | TensorLocation):
             nodeOutputNames, value = None, nodeOutputNames
         value = [*map(int, astuple(value))] if isinstance(value, TensorLocation) else int(value)
@@ -107,6 +111,7 @@ class NodeTagger:
         return name in self.graph.scoped_attributes
 
     def _scoped_value(self, name: str, nodeOutputNames: Outputs | None = None) -> int:
+        """Returns an integer attribute of the given node or, without one, of the open scope."""
         if nodeOutputNames is not None:
             return self.getInt64NodeAttribute(name, nodeOutputNames)
         if not self._in_scope(name):
@@ -133,6 +138,7 @@ class NodeTagger:
 
     @contextmanager
     def nameScope(self, name: str) -> Generator[None]:
+        """Prefixes `name/` to the ids and node names that are made within a `with` block."""
         self.graph.name_scopes.append(name)
         try:
             yield
@@ -140,9 +146,10 @@ class NodeTagger:
             self.graph.name_scopes.pop()
 
     def getNameScope(self, name: str = "") -> str:
+        """Returns `name` with the prefixes of the open name scopes."""
         return self.graph.scoped(name)
 
-    def _require(self, outputs: Outputs, hint: str, *op_types: str) -> None:
+    def _require_op_type(self, outputs: Outputs, hint: str, *op_types: str) -> None:
         if (found := self.graph.node_of(outputs).op_type) not in op_types:
             raise popart_exception(
                 f"Builder::{hint} should only be called on {' or '.join(op_types)}, not on {found}"
@@ -156,7 +163,8 @@ class NodeTagger:
             self.addNodeAttribute("__inplace_op_priorities", priorities, nodeOutputName)
 
     def setPartialsType(self, nodeOutputName: Outputs, partialsType: str) -> None:
-        self._require(nodeOutputName, "setPartialsType", "Conv", "MatMul")
+        """Sets the type, "FLOAT" or "HALF", in which a Conv or a MatMul accumulates."""
+        self._require_op_type(nodeOutputName, "setPartialsType", "Conv", "MatMul")
         self.addNodeAttribute(_PARTIALS, partialsType, nodeOutputName)
 
     def getPartialsType(self, nodeOutputName: Outputs) -> str:
@@ -167,13 +175,14 @@ class NodeTagger:
     def setAvailableMemoryProportion(
         self, nodeOutputName: Outputs, availableMemoryProportion: float
     ) -> None:
+        """Sets the share of tile memory that a node's temporary values may take."""
         if not 0 < availableMemoryProportion <= 1:
             raise popart_exception("availableMemoryProportion must be in (0,1]")
         proportion = float(availableMemoryProportion)
         self.addNodeAttribute("__available_memory", proportion, nodeOutputName)
 
     def setEnableConvDithering(self, nodeOutputName: Outputs, enableConvDithering: int) -> None:
-        self._require(nodeOutputName, "setEnableConvDithering", "Conv")
+        self._require_op_type(nodeOutputName, "setEnableConvDithering", "Conv")
         if enableConvDithering not in (0, 1):
             raise popart_exception("enableConvDithering must be a bool value")
         self.addNodeAttribute("__enable_conv_dithering", enableConvDithering, nodeOutputName)
@@ -181,7 +190,7 @@ class NodeTagger:
     def setSerializeMatMul(
         self, nodeOutputName: Outputs, mode: str, factor: int = 0, keep_precision: bool = False
     ) -> None:
-        self._require(nodeOutputName, "setSerializeMatMul", "MatMul")
+        self._require_op_type(nodeOutputName, "setSerializeMatMul", "MatMul")
         if mode not in _SERIALISATION_MODES:
             raise popart_exception(
                 f"Unsupported mat mul serialization mode '{mode}'. "
@@ -208,5 +217,6 @@ class NodeTagger:
         return self.getInt64NodeAttribute(_RECOMPUTE, nodeOutputName) == RecomputeType.Recompute
 
     def checkpointOutput(self, nodeOutputNames: Sequence[str]) -> list[str]:
+        """Adds an Identity, marked as a checkpoint, for each tensor, and returns the new ids."""
         with self._scope(_RECOMPUTE, int(RecomputeType.Checkpoint)):
             return [self.graph.add_node("", "Identity", [id], 1)[0] for id in nodeOutputNames]

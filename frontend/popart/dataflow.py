@@ -1,4 +1,4 @@
-"""Which tensors a step returns, and for which of its batches."""
+"""`DataFlow`: which tensors (anchors) a session's `run` returns, and for which batches."""
 
 from collections.abc import Iterable, Mapping
 from typing import cast
@@ -10,7 +10,7 @@ _RETURN_TYPES = {member.name.lower(): member for member in AnchorReturnTypeId}
 
 
 class AnchorReturnType:
-    """ "All" batches, "EveryN" with a period, the "Final" one, or their "Sum"."""
+    """The batches for which an anchor is returned: "All", "EveryN", "Final" or their "Sum"."""
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class AnchorReturnType:
         return self._id
 
     def rp(self) -> int:
+        """Returns the return period: the N of "EveryN"."""
         if self._period is None:
             raise popart_exception(f"The anchor return type {self._id.name} has no return period")
         return self._period
@@ -77,6 +78,7 @@ class DataFlow:
         return list(self._anchors)
 
     def art(self, id: str) -> AnchorReturnType:
+        """Returns the `AnchorReturnType` of the anchor `id`."""
         if id not in self._anchors:
             raise popart_exception(f"Tensor {id!r} is not an anchor")
         return self._anchors[id]

@@ -1,4 +1,7 @@
-"""ONNX functions for PopART's departures. They use ops that a model's own opset may lack."""
+"""ONNX functions that compute PopART's departures from ONNX.
+
+A function has its own opset, so it can use ops that the model's opset lacks.
+"""
 
 from onnx import parser
 

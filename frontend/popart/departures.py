@@ -10,21 +10,21 @@ from ...errors import InvalidInputError
 from .departure_functions import DOMAIN, FUNCTIONS
 from .rewriter import GraphRewriter, nested_graphs, set_attribute, subgraphs, take_attribute
 
-_Rule: TypeAlias = Callable[[GraphRewriter, NodeProto], None]
-"""Emits what takes the place of a node, which may be the node itself."""
+_RewriteRule: TypeAlias = Callable[[GraphRewriter, NodeProto], None]
+"""A function that emits the nodes that replace one node, perhaps including that node."""
 
-_RULES: dict[str, _Rule] = {}
+_REWRITE_RULES: dict[str, _RewriteRule] = {}
 _GRAPHCORE = "ai.graphcore"
-_LARGEST: dict[int, float] = {
+_MAX_FINITE: dict[int, float] = {
     TensorProto.FLOAT16: float(np.finfo(np.float16).max),
     TensorProto.FLOAT: float(np.finfo(np.float32).max),
 }
 
 
 def with_popart_meaning(model: ModelProto, training: bool = False) -> ModelProto:
-    """A copy in which every tensor keeps its name, and has the value that PopART gives it.
+    """Returns a copy of `model` that, read as ONNX, computes what PopART does for the original.
 
-    With `training`, Dropout drops, and Clip has PopART's gradient.
+    Every tensor keeps its name. With `training`, Dropout drops, and Clip has PopART's gradient.
     """
     result = ModelProto()
     result.CopyFrom(model)
@@ -39,6 +39,7 @@ def with_popart_meaning(model: ModelProto, training: bool = False) -> ModelProto
 
 
 def _rewrite(rewriter: GraphRewriter) -> None:
+    """Applies the rewrite rules to each node of the rewriter's graph, and to its subgraphs."""
     graph = rewriter.graph
     for node in graph.node:
         for body in subgraphs(node):
@@ -46,7 +47,7 @@ def _rewrite(rewriter: GraphRewriter) -> None:
             _rewrite(rewriter.inside(body))
         if node.domain in ("", "ai.onnx") and defs.has(node.op_type, rewriter.opset):
             rewriter.convert_operands(node)
-            _RULES.get(node.op_type, GraphRewriter.keep)(rewriter, node)
+            _REWRITE_RULES.get(node.op_type, GraphRewriter.keep)(rewriter, node)
         else:
             if node.op_type == "ShapedDropout" and not rewriter.training:
                 set_attribute(node, "ratio", 0.0)
@@ -56,7 +57,10 @@ def _rewrite(rewriter: GraphRewriter) -> None:
 
 
 def _capture_parent_inputs(rewriter: GraphRewriter, node: NodeProto, body: GraphProto) -> None:
-    """An input that is named as an outer tensor, and that no operand feeds, is that tensor."""
+    """Removes the inputs of `body` that stand for outer tensors, so that it reads those directly.
+
+    Such an input has the name of an outer tensor, and no operand of `node` feeds it.
+    """
     fed = {"If": 0, "Loop": max(len(node.input), 2)}.get(node.op_type, len(node.input))
     constants = {tensor.name for tensor in body.initializer}
     formals = [index for index, info in enumerate(body.input) if info.name not in constants]
@@ -66,7 +70,7 @@ def _capture_parent_inputs(rewriter: GraphRewriter, node: NodeProto, body: Graph
 
 
 def _forget_result_types(graph: GraphProto) -> None:
-    """PopART infers types anew. Only those of a custom op's results cannot be inferred."""
+    """Clears declared result types, which PopART infers anew. Those of custom ops must stay."""
     known = ("", "ai.onnx", _GRAPHCORE, DOMAIN)
     custom = {name for node in graph.node if node.domain not in known for name in node.output}
     for info in graph.output:
@@ -77,19 +81,21 @@ def _forget_result_types(graph: GraphProto) -> None:
     graph.value_info.extend(needed)
 
 
-def _rule(op_types: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(op_types.split(), rule))
+def _rewrites(op_types: str) -> Callable[[_RewriteRule], _RewriteRule]:
+    """Returns a decorator that registers a rewrite rule for these space-separated op types."""
+
+    def register(rule: _RewriteRule) -> _RewriteRule:
+        _REWRITE_RULES.update(dict.fromkeys(op_types.split(), rule))
         return rule
 
     return register
 
 
-def _refusal(node: NodeProto, cause: str) -> InvalidInputError:
+def _node_error(node: NodeProto, cause: str) -> InvalidInputError:
     return InvalidInputError(f"node {node.name or node.output[0]!r} ({node.op_type}): {cause}")
 
 
-@_rule("ArgMax ArgMin TopK")
+@_rewrites("ArgMax ArgMin TopK")
 def _int32_indices(rewriter: GraphRewriter, node: NodeProto) -> None:
     indices = node.output[-1]
     node.output[-1] = wide = rewriter.fresh_name(indices)
@@ -97,16 +103,16 @@ def _int32_indices(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "Cast", [wide], [indices], to=TensorProto.INT32)
 
 
-@_rule("Round")
+@_rewrites("Round")
 def _ties_away_from_zero(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "RoundHalfAway", node.input, node.output)
 
 
-@_rule("Clip")
+@_rewrites("Clip")
 def _clip(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Bounds may have any type, and are finite: an absent one is the largest of the data's type."""
+    """Lets the bounds have any type, and limits them to the finite range of the data's type."""
     x, *operands = [*node.input, "", ""]
-    largest = _LARGEST.get(rewriter.dtypes.get(x, 0))
+    largest = _MAX_FINITE.get(rewriter.dtypes.get(x, 0))
     bounds: list[str] = []
     for name, bound, sign in zip(("min", "max"), operands, (-1, 1), strict=False):
         value = take_attribute(node, name, largest and sign * largest)
@@ -124,36 +130,36 @@ def _clip(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "Identity", [x], node.output)
 
 
-@_rule("Pad")
+@_rewrites("Pad")
 def _fill_value_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
     if len(node.input) > 2 and node.input[2]:
         node.input[2] = rewriter.emit(node, "ScalarLike", [node.input[2], node.input[0]])
     rewriter.keep(node)
 
 
-@_rule("OneHot")
+@_rewrites("OneHot")
 def _depth_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
     node.input[1] = rewriter.emit(node, "Cast", [node.input[1]], to=TensorProto.INT64)
     rewriter.keep(node)
 
 
-@_rule("Scatter")
-def _scatter_outlives_opset_10(rewriter: GraphRewriter, node: NodeProto) -> None:
+@_rewrites("Scatter")
+def _scatter_after_opset_10(rewriter: GraphRewriter, node: NodeProto) -> None:
     if rewriter.opset > 10:
         node.op_type = "ScatterElements"
     rewriter.keep(node)
 
 
-@_rule("ConvTranspose")
+@_rewrites("ConvTranspose")
 def _conv_transpose(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """PopART splits an odd padding as opset 10 did, which is the reverse of today's rule."""
+    """Splits an odd padding as PopART and opset 10 do, which is the reverse of later opsets."""
     mode = take_attribute(node, "auto_pad", b"NOTSET")
     shape: list[int] = take_attribute(node, "output_shape", [])
     pads: list[int] = take_attribute(node, "pads", [])
     # With its batch and channel extents, the shape only restates what the pads give.
     if shape and not (pads and len(shape) == len(pads) // 2 + 2):
         if mode == b"VALID":
-            raise _refusal(node, "auto_pad VALID cannot be combined with output_shape")
+            raise _node_error(node, "auto_pad VALID cannot be combined with output_shape")
         shape = shape[-(rewriter.spatial_rank(node) or len(shape)) :]
         set_attribute(node, "output_shape", shape)
         set_attribute(node, "auto_pad", "SAME_LOWER" if mode == b"SAME_UPPER" else "SAME_UPPER")
@@ -162,9 +168,9 @@ def _conv_transpose(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.keep(node)
 
 
-@_rule("BatchNormalization")
+@_rewrites("BatchNormalization")
 def _saved_statistics(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """The fourth and fifth results, which ONNX dropped, are the batch's mean and variance."""
+    """Computes the fourth and fifth results, which ONNX dropped: the batch's mean and variance."""
     saved = node.output[3:]
     if any(saved) and any(node.output[1:3]):
         del node.output[3:]
@@ -172,32 +178,34 @@ def _saved_statistics(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.keep(node)
 
 
-@_rule("Dropout")
+@_rewrites("Dropout")
 def _dropout(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """The kind of session decides whether it drops, and the mask is boolean at every opset."""
+    """Makes a Dropout before opset 12 drop only in training, and gives it a boolean mask."""
     if rewriter.opset >= 12:
         rewriter.keep(node)
         return
     if not 0 <= (ratio := take_attribute(node, "ratio", 0.5)) < 1:
-        raise _refusal(node, f"Dropout ratio value {ratio:g} is not valid: it must be in [0, 1)")
+        raise _node_error(node, f"Dropout ratio value {ratio:g} is not valid: it must be in [0, 1)")
     settings = (np.array(ratio, np.float32), np.array(rewriter.training))
     operands = [node.input[0], *(rewriter.constant(node, value) for value in settings)]
     rewriter.emit(node, "SwitchedDropout", operands, node.output)
 
 
-@_rule("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-def _no_seed(rewriter: GraphRewriter, node: NodeProto) -> None:
+@_rewrites("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+def _reject_seed(rewriter: GraphRewriter, node: NodeProto) -> None:
     if take_attribute(node, "seed", None) is not None:
-        raise _refusal(node, "the seed attribute is not supported; use the session's setRandomSeed")
+        raise _node_error(
+            node, "the seed attribute is not supported; use the session's setRandomSeed"
+        )
     rewriter.keep(node)
 
 
-@_rule(
+@_rewrites(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
 def _empty_axes(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Only absent axes mean all of them. With an empty list, each element is reduced alone."""
+    """Makes an empty list of axes reduce each element by itself. Only absent axes mean all axes."""
     empty = any(a.name == "axes" and not a.ints for a in node.attribute)
     if empty and rewriter.opset < 13:
         node.input[0] = rewriter.emit(node, "Unsqueeze", node.input[:1], axes=[0])

@@ -1,4 +1,4 @@
-"""Devices. Each is a target to compile for; there is no hardware to attach to."""
+"""PopART's devices. Each describes a target to compile for, as there is no hardware."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +15,8 @@ _CPU_BYTES = 2**31 - 2**16
 
 
 class DeviceInfo:
+    """A simulated device: a number of IPUs of one target."""
+
     def __init__(self, type: DeviceType, target: Target, version: str, ipus: int = 1) -> None:
         self._type, self._target, self._version, self._ipus = type, target, version, ipus
         self._attached = False
@@ -57,6 +59,7 @@ class DeviceInfo:
 
 
 def _count(options: Mapping[str, object], key: str, default: int) -> int:
+    """Returns the device option `key` as a number, or `default` if it is absent or 0."""
     text = str(options.get(key, default))
     if not text.isdecimal():
         raise popart_exception(f"The device option {key} must be a whole number, not {text!r}")
@@ -64,6 +67,7 @@ def _count(options: Mapping[str, object], key: str, default: int) -> int:
 
 
 def _device(type: DeviceType, options: Mapping[str, object], tiles: int | None) -> DeviceInfo:
+    """Returns the device that `options` describe. `tiles` is the default, or None for all tiles."""
     known = ["numIPUs", "tilesPerIPU", "ipuVersion", "compileIPUCode"]
     if type is DeviceType.OfflineIpu:
         known.append("syncPattern")
@@ -81,6 +85,8 @@ def _device(type: DeviceType, options: Mapping[str, object], tiles: int | None) 
 
 
 class DeviceManager:
+    """The singleton that creates devices."""
+
     _instance: ClassVar["DeviceManager | None"] = None
 
     def __new__(cls) -> "DeviceManager":
@@ -89,19 +95,23 @@ class DeviceManager:
         return cls._instance
 
     def createCpuDevice(self) -> DeviceInfo:
+        """Returns a device of one tile with 2 GiB of memory."""
         return DeviceInfo(DeviceType.Cpu, Target(tiles=1, tile_bytes=_CPU_BYTES), "cpu")
 
     def createIpuModelDevice(self, options: Mapping[str, object], /) -> DeviceInfo:
+        """Returns a simulated IPU, with four tiles unless `options` sets `tilesPerIPU`."""
         return _device(DeviceType.IpuModel, options, _MODEL_TILES)
 
     def createSimDevice(self, options: Mapping[str, object], /) -> DeviceInfo:
+        """Returns a simulated IPU, with four tiles unless `options` sets `tilesPerIPU`."""
         return _device(DeviceType.Sim, options, _MODEL_TILES)
 
     def createOfflineIPUDevice(self, opts: Mapping[str, object]) -> DeviceInfo:
+        """Returns a device that sessions can compile for, but cannot run on."""
         return _device(DeviceType.OfflineIpu, opts, None)
 
     def setOnDemandAttachTimeout(self, attachTimeout: int) -> None:
-        """A simulated device is never busy, so attaching never waits."""
+        """Does nothing: a simulated device is never busy, so attaching never waits."""
 
     def enumerateDevices(
         self,
@@ -111,6 +121,7 @@ class DeviceManager:
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
         tilesPerIPU: int = 0,
     ) -> list[DeviceInfo]:
+        """Returns the hardware devices, of which there are none."""
         return []
 
     def acquireAvailableDevice(
@@ -121,7 +132,7 @@ class DeviceManager:
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
         selectionCriterion: DeviceSelectionCriterion = DeviceSelectionCriterion.First,
     ) -> DeviceInfo:
-        """A model of a whole mk2 stands in, so that a script for hardware runs."""
+        """Returns a simulated mk2, so that a script that was written for hardware runs."""
         options = {"numIPUs": numIpus, "tilesPerIPU": tilesPerIpu}
         return _device(DeviceType.IpuModel, options, None)
 
@@ -133,4 +144,5 @@ class DeviceManager:
         pattern: SyncPattern = SyncPattern.Full,
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
     ) -> DeviceInfo:
+        """Returns a simulated mk2, whatever the id."""
         return self.acquireAvailableDevice()

@@ -4,7 +4,7 @@ from ...errors import Error
 
 
 class popart_exception(Error):
-    """A graph, an option or an argument is refused."""
+    """A graph, an option or an argument is invalid or unsupported."""
 
 
 class popart_runtime_error(popart_exception):
@@ -12,7 +12,7 @@ class popart_runtime_error(popart_exception):
 
 
 class popart_internal_exception(popart_exception):
-    """A fault that is not the script's."""
+    """An internal error of PopART. It exists so that scripts can name it."""
 
 
 class OutOfMemoryException(popart_exception):
@@ -26,7 +26,7 @@ class OutOfMemoryException(popart_exception):
         return self._summary_report
 
     def getProfilePath(self) -> str:
-        """Empty, as no profile is written."""
+        """Returns an empty path, as no profile is written."""
         return ""
 
 

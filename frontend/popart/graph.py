@@ -1,4 +1,4 @@
-"""The graph that a Builder grows: its ids, nodes, types and open scopes."""
+"""The ONNX graph behind a `Builder`, with its tensor ids, inferred types and open scopes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
@@ -24,18 +24,20 @@ from .types import debug_name
 
 GRAPHCORE = "ai.graphcore"
 _IR_VERSION = 6
-# Shapes, axes and bounds are short. Inference is spared the copying of anything longer.
-_LONGEST_DECIDING_VALUE = 64
+# Inference reads the values of shapes, axes and bounds. Larger constants are not worth copying.
+_MAX_INFERENCE_ELEMENTS = 64
 
 
-def tensor_of(value: Any, name: str = "") -> TensorProto:
+def as_tensor_proto(value: Any, name: str = "") -> TensorProto:
+    """Returns an array as a `TensorProto`. As in PopART, float64 is unsupported."""
     array = np.asarray(value)
     if array.dtype == np.float64:
         raise popart_exception("The data type float64 is not supported; convert to float32")
     return numpy_helper.from_array(array, name)
 
 
-def ids_of(args: Any) -> list[str]:
+def as_ids(args: Any) -> list[str]:
+    """Returns `args` as a list, after checking that it is a collection of tensor ids."""
     if isinstance(args, str) or not isinstance(args, Iterable):
         raise TypeError(f"expected a list of tensor ids, not {args!r}")
     ids: list[Any] = [*args]
@@ -45,6 +47,8 @@ def ids_of(args: Any) -> list[str]:
 
 
 class Graph:
+    """An ONNX graph under construction, which infers the types of each node as it is added."""
+
     def __init__(self, parent: "Graph | None" = None) -> None:
         self.parent = parent
         self.model = ModelProto(ir_version=_IR_VERSION, producer_name="ipuc")
@@ -69,8 +73,8 @@ class Graph:
             return "0"
         return f"{self.parent._path()}_{self.parent._children.index(self)}"
 
-    def adopt(self, model: ModelProto) -> None:
-        """Continues from an existing model."""
+    def continue_from(self, model: ModelProto) -> None:
+        """Takes an existing model as the graph so far, and infers the types of its tensors."""
         self.model = model
         self.opsets = {
             "" if entry.domain == "ai.onnx" else entry.domain: entry.version
@@ -87,38 +91,43 @@ class Graph:
                 if id in stated and not self._types[id].tensor_type.HasField("shape"):
                     self._types[id] = stated[id]
 
-    def _lineage(self) -> Iterator["Graph"]:
+    def _self_and_ancestors(self) -> Iterator["Graph"]:
         yield self
         if self.parent is not None:
-            yield from self.parent._lineage()
+            yield from self.parent._self_and_ancestors()
 
     def _descendants(self) -> Iterator["Graph"]:
         for child in self._children:
             yield child
             yield from child._descendants()
 
-    def owns(self, id: str) -> bool:
+    def defines(self, id: str) -> bool:
+        """Whether this graph itself has the tensor `id`."""
         return id in self._types
 
-    def sees(self, id: str) -> bool:
-        return any(graph.owns(id) for graph in self._lineage())
+    def is_visible(self, id: str) -> bool:
+        """Whether this graph or one that encloses it has the tensor `id`."""
+        return any(graph.defines(id) for graph in self._self_and_ancestors())
 
     def type_of(self, id: str) -> TypeProto:
-        for graph in self._lineage():
-            if graph.owns(id):
+        for graph in self._self_and_ancestors():
+            if graph.defines(id):
                 return graph._types[id]
         raise popart_exception(f"{id!r} is not a known tensor id")
 
     def scoped(self, name: str) -> str:
+        """Returns `name` with the prefixes of the open name scopes."""
         return "".join(f"{scope}/" for scope in self.name_scopes) + name
 
     def fresh_id(self, name: str) -> str:
+        """Returns an id, based on `name`, that no enclosing or nested graph has, nor this one."""
         base = self.scoped(name)
-        relatives = [*self._lineage(), *self._descendants()]
+        relatives = [*self._self_and_ancestors(), *self._descendants()]
         candidates = (f"{base}/{n}" if n else base for n in count())
-        return next(id for id in candidates if not any(graph.owns(id) for graph in relatives))
+        return next(id for id in candidates if not any(graph.defines(id) for graph in relatives))
 
     def use_opset(self, domain: str, version: int) -> None:
+        """Fixes the opset of `domain`, or raises an error if the graph already uses another."""
         if (chosen := self.opsets.setdefault(domain, version)) != version:
             raise popart_exception(
                 f"Invalid opset {version} for the domain {domain or 'ai.onnx'}: "
@@ -137,10 +146,10 @@ class Graph:
 
     def _declare_constant(self, tensor: TensorProto) -> None:
         self._types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-        self._keep_value(tensor.name, tensor)
+        self._remember_if_small(tensor.name, tensor)
 
-    def _keep_value(self, id: str, tensor: TensorProto) -> None:
-        if np.prod(tensor.dims) <= _LONGEST_DECIDING_VALUE and not tensor.external_data:
+    def _remember_if_small(self, id: str, tensor: TensorProto) -> None:
+        if np.prod(tensor.dims) <= _MAX_INFERENCE_ELEMENTS and not tensor.external_data:
             self._values[id] = tensor
 
     def value_info(self, id: str) -> ValueInfoProto:
@@ -156,8 +165,9 @@ class Graph:
         attributes: Iterable[AttributeProto] = (),
         context: object = "",
     ) -> list[str]:
+        """Appends a node with the open scopes' attributes, and returns the ids of its results."""
         for id in inputs:
-            if id and not self.sees(id):
+            if id and not self.is_visible(id):
                 raise popart_exception(f"Input {id!r} of {op_type} is not a known tensor id")
         name = debug_name(context)
         node = NodeProto(
@@ -184,41 +194,46 @@ class Graph:
                 self._types[id] = type
                 self._producers[id] = node
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-            self._keep_value(node.output[0], node.attribute[0].t)
+            self._remember_if_small(node.output[0], node.attribute[0].t)
 
     def _infer(self, node: NodeProto) -> list[TypeProto]:
         types: dict[str, TypeProto] = {}
         values: dict[str, TensorProto] = {}
         for id in _ids_read(node):
-            if owner := next((graph for graph in self._lineage() if graph.owns(id)), None):
+            if owner := next(
+                (graph for graph in self._self_and_ancestors() if graph.defines(id)), None
+            ):
                 types[id] = owner._types[id]
                 if id in owner._values:
                     values[id] = owner._values[id]
         return infer_outputs(node, types, values, self.all_opsets())
 
-    def infer_again(self, node: NodeProto) -> None:
-        """After a change to the node's attributes."""
+    def reinfer(self, node: NodeProto) -> None:
+        """Infers the types of a node's results again, after a change to its attributes."""
         self._record(node, self._infer(node))
         for info in self.proto.output:
             if info.name in node.output:
                 info.CopyFrom(self.value_info(info.name))
 
     def node_of(self, outputs: str | Iterable[str]) -> NodeProto:
-        ids = {outputs} if isinstance(outputs, str) else set(ids_of(outputs))
+        """Returns the node whose results are exactly `outputs`."""
+        ids = {outputs} if isinstance(outputs, str) else set(as_ids(outputs))
         node = self._producers.get(min(ids, default=""))
         if node is None or {id for id in node.output if id} != ids:
             raise popart_exception(f"Could not find a node with outputs {', '.join(sorted(ids))}.")
         return node
 
     def value_ids(self) -> list[str]:
+        """Returns the ids of the tensors that nodes compute."""
         return list(self._producers)
 
     def all_opsets(self) -> Mapping[str, int]:
-        """A model has one list of opsets, for its subgraphs too."""
+        """Returns the opset of each domain that this graph or its subgraphs use."""
         graphs = (*self._descendants(), self)
         return {domain: version for g in graphs for domain, version in g.opsets.items()}
 
     def finished_model(self, default_opset: int) -> onnx.ModelProto:
+        """Returns the model with its opset imports filled in."""
         del self.model.opset_import[:]
         opsets = {"": default_opset, **self.all_opsets()}
         self.model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
@@ -226,6 +241,7 @@ class Graph:
 
 
 def _ids_read(node: NodeProto) -> Iterator[str]:
+    """Yields the ids that a node and its subgraphs read."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         for inner in attribute.g.node:

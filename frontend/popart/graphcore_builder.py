@@ -9,8 +9,8 @@ from onnx import AttributeProto
 
 from .enums import ReductionType, ScatterReduction
 from .errors import popart_exception
-from .graph import GRAPHCORE, ids_of
-from .methods import REQUIRED, Opset, attribute_like, make_attribute, make_method
+from .graph import GRAPHCORE, as_ids
+from .methods import REQUIRED, Opset, infer_attribute, make_attribute, make_method
 from .opsets import check_operand_count
 from .types import DebugContext
 
@@ -39,8 +39,12 @@ _text = partial(_Parameter, AttributeProto.STRING)
 
 
 @dataclass(frozen=True)
-class _Op:
-    """`results` is None where the parameter `num_outputs` gives it."""
+class _Row:
+    """A row of the table of ops, from which a method of `AiGraphcore` is made.
+
+    `operands` is the minimum and maximum count. `results` is None where the parameter `num_outputs`
+    gives it. `context` names the parameter that takes the debug context.
+    """
 
     op_type: str
     operands: tuple[int, int] = (1, 1)
@@ -69,47 +73,47 @@ _WINDOW = {"axes": _ints(), "sizes": _ints()}
 _EPSILON = {"epsilon": _float(1e-5)}
 
 _NAMED_BY_TYPE = [
-    *(_Op(name) for name in _UNARY.split()),
-    *(_Op(name, _TWO) for name in _BINARY.split()),
-    _Op("Scale", _ONE, {"scale": _float()}),
-    _Op("ScaledAdd", (2, 4), {"scale0": _float(1.0), "scale1": _float(1.0)}),
-    _Op("IncrementMod", _ONE, {"increment": _float(), "modulus": _float()}),
-    _Op("IdentityLoss", _ONE, {"reduction": _LOSS_REDUCTION}),
-    _Op("GroupNormalization", _THREE, {"num_groups": _int(), **_EPSILON}, results=3),
-    _Op("BatchNormalization", (5, 5), {**_EPSILON, "momentum": _float(0.9)}, results=None),
-    _Op("LSTM", (2, 5), {"outputFullSequence": _int(1, "output_full_sequence")}, results=2),
-    _Op("ShapedDropout", _ONE, {"shape": _ints(), "ratio": _float(0.5)}),
-    _Op("Reshape", _ONE, {"shape": _ints()}),
-    _Op("Slice", _ONE, {"ends": _ints(), "starts": _ints(), "axes": _ints()}),
-    _Op("Reverse", _ONE, {"dimensions": _ints()}),
-    _Op("Subsample", _ONE, {"strides": _ints()}),
-    _Op("DepthToSpace", _ONE, {"blocksize": _int(), "mode": _text("DCR")}),
-    _Op("DynamicSlice", (2, 3), {**_WINDOW, "noOverlap": _int(0)}),
-    _Op("DynamicUpdate", _THREE, {**_WINDOW, "noOverlap": _int(0)}),
-    _Op("DynamicZero", _TWO, _WINDOW),
-    _Op("DynamicAdd", _THREE, _WINDOW),
-    _Op("SequenceSlice", (5, 5), {"zeroUnused": _int(0)}),
-    _Op("ScatterReduce", (2, 3), {**_SCATTER, **_BROADCAST}),
-    _Op("GroupedGather", _TWO, {"axis": _int(0), "group_size": _int(1)}),
-    _Op("ReduceMedian", _ONE, {"axes": _ints(None), "keepdims": _int(1)}, results=2),
-    _Op("Sort", _ONE, {"axis": _int(-1), "descending": _int(0), "stable": _int(0)}, results=2),
-    _Op("Bucketize", _TWO, {"right": _int(0)}),
-    _Op("TensorRemap", _ONE, {"remap_type": _int(0)}, context="debugPrefix"),
-    _Op("Abort", (0, 1), results=0),
+    *(_Row(name) for name in _UNARY.split()),
+    *(_Row(name, _TWO) for name in _BINARY.split()),
+    _Row("Scale", _ONE, {"scale": _float()}),
+    _Row("ScaledAdd", (2, 4), {"scale0": _float(1.0), "scale1": _float(1.0)}),
+    _Row("IncrementMod", _ONE, {"increment": _float(), "modulus": _float()}),
+    _Row("IdentityLoss", _ONE, {"reduction": _LOSS_REDUCTION}),
+    _Row("GroupNormalization", _THREE, {"num_groups": _int(), **_EPSILON}, results=3),
+    _Row("BatchNormalization", (5, 5), {**_EPSILON, "momentum": _float(0.9)}, results=None),
+    _Row("LSTM", (2, 5), {"outputFullSequence": _int(1, "output_full_sequence")}, results=2),
+    _Row("ShapedDropout", _ONE, {"shape": _ints(), "ratio": _float(0.5)}),
+    _Row("Reshape", _ONE, {"shape": _ints()}),
+    _Row("Slice", _ONE, {"ends": _ints(), "starts": _ints(), "axes": _ints()}),
+    _Row("Reverse", _ONE, {"dimensions": _ints()}),
+    _Row("Subsample", _ONE, {"strides": _ints()}),
+    _Row("DepthToSpace", _ONE, {"blocksize": _int(), "mode": _text("DCR")}),
+    _Row("DynamicSlice", (2, 3), {**_WINDOW, "noOverlap": _int(0)}),
+    _Row("DynamicUpdate", _THREE, {**_WINDOW, "noOverlap": _int(0)}),
+    _Row("DynamicZero", _TWO, _WINDOW),
+    _Row("DynamicAdd", _THREE, _WINDOW),
+    _Row("SequenceSlice", (5, 5), {"zeroUnused": _int(0)}),
+    _Row("ScatterReduce", (2, 3), {**_SCATTER, **_BROADCAST}),
+    _Row("GroupedGather", _TWO, {"axis": _int(0), "group_size": _int(1)}),
+    _Row("ReduceMedian", _ONE, {"axes": _ints(None), "keepdims": _int(1)}, results=2),
+    _Row("Sort", _ONE, {"axis": _int(-1), "descending": _int(0), "stable": _int(0)}, results=2),
+    _Row("Bucketize", _TWO, {"right": _int(0)}),
+    _Row("TensorRemap", _ONE, {"remap_type": _int(0)}, context="debugPrefix"),
+    _Row("Abort", (0, 1), results=0),
 ]
 GRAPHCORE_OPS = {
     **{op.op_type.lower(): op for op in _NAMED_BY_TYPE},
-    "l1loss": _Op("L1", _ONE, {"lambda": _float(), "reduction": _LOSS_REDUCTION}),
-    "nllloss": _Op(
+    "l1loss": _Row("L1", _ONE, {"lambda": _float(), "reduction": _LOSS_REDUCTION}),
+    "nllloss": _Row(
         "Nll",
         _TWO,
         {"reduction": _LOSS_REDUCTION, "ignoreIndex": _int(None), "inputIsLogProbability": _int(0)},
     ),
-    "normalize_image": _Op("NormalizeImage", _THREE, {"scale": _float(1.0)}),
-    "groupedscatterreduce": _Op(
+    "normalize_image": _Row("NormalizeImage", _THREE, {"scale": _float(1.0)}),
+    "groupedscatterreduce": _Row(
         "ScatterReduce", (2, 3), {**_SCATTER, "group_size": _int(1), **_BROADCAST}
     ),
-    "printtensor": _Op(
+    "printtensor": _Row(
         "PrintTensor",
         _ONE,
         {
@@ -127,14 +131,21 @@ GRAPHCORE_OPS = {
         },
     ),
 }
-_REFUSED = ("ctcloss", "ctcbeamsearchdecoder", "splinebasis", "splineweighting", "packedDataBlock")
+_UNSUPPORTED = (
+    "ctcloss",
+    "ctcbeamsearchdecoder",
+    "splinebasis",
+    "splineweighting",
+    "packedDataBlock",
+)
 
 
-def _refuse(name: str, *_args: Any, **_keywords: Any) -> NoReturn:
+def _raise_unsupported(name: str, *_args: Any, **_keywords: Any) -> NoReturn:
     raise popart_exception(f"aiGraphcore.{name} is not supported by ipuc")
 
 
-def _parameters(op: _Op) -> dict[str, Any]:
+def _parameters(op: _Row) -> dict[str, Any]:
+    """Returns the parameters of an op's method, in order, with their defaults."""
     return {
         "args": REQUIRED if op.operands[0] else [],
         **({"num_outputs": REQUIRED} if op.results is None else {}),
@@ -144,15 +155,17 @@ def _parameters(op: _Op) -> dict[str, Any]:
 
 
 class AiGraphcore(Opset):
+    """`builder.aiGraphcore`. Each method adds one node, and returns the ids of its results."""
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name in _REFUSED:
-            return partial(_refuse, name)
+        if name in _UNSUPPORTED:
+            return partial(_raise_unsupported, name)
         if (op := GRAPHCORE_OPS.get(name)) is None:
             raise AttributeError(f"aiGraphcore has no op {name!r}")
-        return make_method(name, _parameters(op), partial(self._add_tabled, op))
+        return make_method(name, _parameters(op), partial(self._add_from_table, op))
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *GRAPHCORE_OPS, *_REFUSED]
+        return [*super().__dir__(), *GRAPHCORE_OPS, *_UNSUPPORTED]
 
     def _add(
         self,
@@ -165,9 +178,9 @@ class AiGraphcore(Opset):
         self.graph.use_opset(GRAPHCORE, self.version)
         return self.graph.add_node(GRAPHCORE, op_type, inputs, count, attributes, context)
 
-    def _add_tabled(self, op: _Op, values: dict[str, Any]) -> str | list[str] | None:
+    def _add_from_table(self, op: _Row, values: dict[str, Any]) -> str | list[str] | None:
         args = values.pop("args")
-        inputs = ids_of([args] if op.op_type == "Reshape" and isinstance(args, str) else args)
+        inputs = as_ids([args] if op.op_type == "Reshape" and isinstance(args, str) else args)
         count = values.pop("num_outputs", op.results)
         context = values.pop(op.context)
         attributes = [
@@ -186,8 +199,9 @@ class AiGraphcore(Opset):
     def call(
         self, args: list[str], num_outputs: int, callee: Any, debugName: str = ""
     ) -> list[str]:
+        """Adds a call of the subgraph that the builder `callee` holds."""
         body = make_attribute("callee", AttributeProto.GRAPH, callee)
-        inputs = ids_of(args)
+        inputs = as_ids(args)
         for role, given, wanted in (
             ("inputs", len(inputs), len(body.g.input)),
             ("outputs", num_outputs, len(body.g.output)),
@@ -207,6 +221,7 @@ class AiGraphcore(Opset):
         batch_axis: int | str | DebugContext = -1,
         debugContext: str | DebugContext = "",
     ) -> str:
+        """Adds a node that makes a tensor of zeros."""
         if isinstance(batch_axis, str | DebugContext):
             batch_axis, debugContext = -1, batch_axis
         numbers = {"data_type": data_type, "init_type": init_type, "batch_axis": batch_axis}
@@ -232,8 +247,9 @@ class AiGraphcore(Opset):
         enableConvDithering: Sequence[int] = (),
         debugContext: str | DebugContext = "",
     ) -> list[str]:
+        """Adds several convolutions as one node. Each list has an entry for each, or is empty."""
         inputs: list[str] = []
-        for operands in map(ids_of, args):
+        for operands in map(as_ids, args):
             check_operand_count("Each convolution of MultiConv", operands, 2, 3)
             inputs += [*operands, ""][:3]
         windows = {
@@ -261,8 +277,12 @@ class AiGraphcore(Opset):
             "cycleBackOff": None if cycleBackOff is None else float(cycleBackOff),
         }
         attributes = [
-            *(attribute_like(name, value) for name, value in (flat | hints).items() if len(value)),
-            *(attribute_like(name, value) for name, value in planning.items() if value is not None),
+            *(infer_attribute(name, value) for name, value in (flat | hints).items() if len(value)),
+            *(
+                infer_attribute(name, value)
+                for name, value in planning.items()
+                if value is not None
+            ),
         ]
         return self._add("MultiConv", inputs, len(args), attributes, debugContext)
 
@@ -274,14 +294,14 @@ class AiGraphcore(Opset):
         commGroup: Any = None,
         debugContext: str | DebugContext = "",
     ) -> str:
-        inputs = ids_of(args)
+        inputs = as_ids(args)
         check_operand_count(op_type, inputs, 1, 1)
         attributes: list[AttributeProto] = []
         if collectiveOperator is not None:
-            attributes.append(attribute_like("__collectiveOperator", collectiveOperator))
+            attributes.append(infer_attribute("__collectiveOperator", collectiveOperator))
         if commGroup is not None:
             group = [commGroup.type, commGroup.replicaGroupSize]
-            attributes.append(attribute_like("__collectiveCommGroup", group))
+            attributes.append(infer_attribute("__collectiveCommGroup", group))
         return self._add(op_type, inputs, 1, attributes, debugContext)[0]
 
     @property

@@ -1,4 +1,4 @@
-"""The types of a new node's results, as PopART gives them. A failure leaves them unknown."""
+"""Infers the types of a new node's results, as PopART gives them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ _NEGATIVE_AXES_FROM_11 = ("Concat", "Flatten", "Split", "Squeeze", "Unsqueeze", 
 
 
 def shape_of(type: TypeProto) -> list[int] | None:
-    """None unless every extent is known."""
+    """Returns the shape of a tensor type, or None unless every extent is known."""
     tensor = type.tensor_type
     if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
         return [dim.dim_value for dim in tensor.shape.dim]
@@ -45,7 +45,10 @@ def infer_outputs(
     values: Mapping[str, TensorProto],
     opsets: Mapping[str, int],
 ) -> list[TypeProto]:
-    """`types` and `values` hold what is known of the ids that the node and its subgraphs read."""
+    """Returns the type of each result of `node`, which is empty where inference fails.
+
+    `types` and `values` hold what is known of the ids that the node and its subgraphs read.
+    """
     operands = [types.get(id, TypeProto()) for id in node.input]
     try:
         if node.op_type == "Call":
@@ -59,7 +62,7 @@ def infer_outputs(
             results = _infer_graphcore(node, operands)
         else:
             results = _infer_standard(node, types, values, opsets)
-            _depart(node, operands, results)
+            _apply_departures(node, operands, results)
     except (Error, shape_inference.InferenceError, checker.ValidationError, ValueError):
         results = []
     return [*results, *(TypeProto() for _ in node.output)][: len(node.output)]
@@ -77,7 +80,7 @@ def _infer_call(
     types: Mapping[str, TypeProto],
     opsets: Mapping[str, int],
 ) -> list[TypeProto]:
-    """The callee's inputs may have no types of their own, so it is inferred from the operands."""
+    """Returns the result types of a Call, inferred through its callee from the operands' types."""
     callee = next((a.g for a in node.attribute if a.name == "callee"), None)
     if callee is None:
         return []
@@ -97,7 +100,7 @@ def _infer_standard(
     values: Mapping[str, TensorProto],
     opsets: Mapping[str, int],
 ) -> list[TypeProto]:
-    """Infers a model of this node alone, which checks no operand's data type."""
+    """Returns ONNX's result types for a model of this one node. Operand dtypes are not checked."""
     widened = {id for i, id in enumerate(node.input) if i in _INT64_OPERANDS.get(node.op_type, ())}
     constants: list[TensorProto] = []
     for id, value in values.items():
@@ -117,14 +120,17 @@ def _infer_standard(
     return [found.get(id, TypeProto()) for id in node.output]
 
 
-def _depart(node: NodeProto, operands: Sequence[TypeProto], results: list[TypeProto]) -> None:
+def _apply_departures(
+    node: NodeProto, operands: Sequence[TypeProto], results: list[TypeProto]
+) -> None:
+    """Changes the types in `results` where PopART's differ from ONNX's."""
     attributes: dict[str, Any] = {
         a.name: helper.get_attribute_value(a) for a in node.attribute if not a.HasField("g")
     }
     if (index := _INDEX_RESULTS.get(node.op_type)) is not None:
         results[index].tensor_type.elem_type = TensorProto.INT32
     elif node.op_type == "ConvTranspose":
-        if (shape := _transposed_shape(attributes, operands)) is not None:
+        if (shape := _conv_transpose_shape(attributes, operands)) is not None:
             results[0] = helper.make_tensor_type_proto(operands[0].tensor_type.elem_type, shape)
     elif node.op_type == "Loop":
         carried = operands[2 : 2 + len(results)]
@@ -135,10 +141,13 @@ def _depart(node: NodeProto, operands: Sequence[TypeProto], results: list[TypePr
         results[1] = helper.make_tensor_type_proto(TensorProto.BOOL, shape_of(operands[0]))
 
 
-def _transposed_shape(
+def _conv_transpose_shape(
     attributes: Mapping[str, Any], operands: Sequence[TypeProto]
 ) -> list[int] | None:
-    """`output_shape` may name every axis, and without it `auto_pad` has no say in the size."""
+    """Returns PopART's result shape for a ConvTranspose, or None if it cannot be known.
+
+    `output_shape` may include the batch and channel axes. `auto_pad` does not affect the shape.
+    """
     data, weights = shape_of(operands[0]), shape_of(operands[1])
     if data is None or weights is None or not 3 <= len(data) == len(weights):
         return None

@@ -1,4 +1,4 @@
-"""What PopART says about itself: its version, its loggers and the ops that it supports."""
+"""PopART's functions about itself: its version, its loggers and the ops that it supports."""
 
 import logging
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _LEVELS = {
 
 
 def versionString() -> str:
-    """The release of PopART whose API this is."""
+    """Returns the release of PopART whose API this is."""
     return "3.4.0"
 
 
@@ -40,23 +40,31 @@ class Logger:
 
 
 def getLogger(name: str = "all") -> Logger:
+    """Returns the logger of one of PopART's modules or, for "all", the parent of them all."""
     return Logger(name)
 
 
 class OperatorIdentifier(NamedTuple):
+    """The domain, type and opset version that identify an op."""
+
     domain: str
     type: str
     version: int
 
 
 class OpDefinition(NamedTuple):
+    """The inputs, outputs and attributes that an op takes."""
+
     inputs: list[Any]
     outputs: list[Any]
     attributes: dict[str, Any]
 
 
 def getSupportedOperationsDefinition(includeInternal: bool) -> dict[OperatorIdentifier, Any]:
-    """Ops that the tiles lack run on the host. There are no internal ones for the flag to add."""
+    """Returns the definition of each op that `Builder` offers, on the tiles or on the host.
+
+    `includeInternal` has no effect, as there are no internal ops.
+    """
     standard = {
         OperatorIdentifier("ai.onnx", schema.name, schema.since_version): OpDefinition(
             list(schema.inputs), list(schema.outputs), dict(schema.attributes)
@@ -76,4 +84,5 @@ def getSupportedOperationsDefinition(includeInternal: bool) -> dict[OperatorIden
 
 
 def getSupportedOperations(includeInternal: bool) -> list[OperatorIdentifier]:
+    """Returns the identifier of each op that `Builder` offers."""
     return list(getSupportedOperationsDefinition(includeInternal))

@@ -1,4 +1,4 @@
-"""What the op methods of `aiOnnx` and `aiGraphcore` share: signatures and attribute encoding."""
+"""Makes the op methods of `aiOnnx` and `aiGraphcore`, and encodes their ONNX attributes."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper
 
-from .graph import Graph, tensor_of
+from .graph import Graph, as_tensor_proto
 
 REQUIRED: Any = Parameter.empty
 
@@ -25,7 +25,10 @@ class Opset:
 def make_method(
     name: str, defaults: Mapping[str, Any], build: Callable[[dict[str, Any]], Any]
 ) -> Callable[..., Any]:
-    """A function whose parameters are the keys of `defaults`. `build` gets their values."""
+    """Returns a function whose parameters are the keys of `defaults`, and which calls `build`.
+
+    `build` gets a dict of all the arguments. A default of `REQUIRED` marks a required parameter.
+    """
     # `lambda` is a parameter of l1loss, and only a positional-only Parameter may be a keyword.
     spelled = {key: "lambda_" if key == "lambda" else key for key in defaults}
     signature = Signature(
@@ -76,12 +79,13 @@ _CONVERTERS: dict[int, Callable[[Any], Any]] = {
     AttributeProto.INTS: _each(_integer),
     AttributeProto.FLOATS: _each(_real),
     AttributeProto.STRINGS: _each(_text),
-    AttributeProto.TENSOR: tensor_of,
+    AttributeProto.TENSOR: as_tensor_proto,
     AttributeProto.GRAPH: lambda builder: builder.graph.proto,
 }
 
 
 def make_attribute(name: str, kind: Any, value: Any) -> AttributeProto:
+    """Returns an ONNX attribute of the type `kind`, or raises a TypeError if `value` is not one."""
     try:
         converted = _CONVERTERS[kind](value)
     except (TypeError, AttributeError, ValueError):
@@ -90,8 +94,8 @@ def make_attribute(name: str, kind: Any, value: Any) -> AttributeProto:
     return helper.make_attribute(name, converted, attr_type=kind)
 
 
-def attribute_like(name: str, value: Any) -> AttributeProto:
-    """An attribute whose type follows from the value: a number, a string or a list of either."""
+def infer_attribute(name: str, value: Any) -> AttributeProto:
+    """Returns an ONNX attribute of the type of `value`: a number, a string or a list of either."""
     array = np.asarray(value)
     kinds = {
         "biu": (AttributeProto.INT, AttributeProto.INTS),

@@ -1,4 +1,4 @@
-"""Reads the model that a script names, whole and in ONNX's standard encodings."""
+"""Loads the ONNX model that a PopART script gives as bytes or as a path."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from .errors import popart_exception
 
 
 def load_model(source: str | os.PathLike[str] | bytes) -> ModelProto:
+    """Returns the model with its external data read in, and its tensors in ONNX's encodings."""
     path = None if isinstance(source, bytes) else Path(source).resolve()
     try:
         model = onnx.load_model_from_string(
@@ -29,7 +30,11 @@ def load_model(source: str | os.PathLike[str] | bytes) -> ModelProto:
 
 
 def _read_external(tensor: TensorProto, model_path: Path | None) -> None:
-    """PopART writes locations as the script gave them. A model file's must lie in its folder."""
+    """Reads a tensor's external data into it.
+
+    PopART stores the location as the script gave it, so it may be absolute. For a model that comes
+    from a file, it must lie in that file's folder.
+    """
     entry = next((entry for entry in tensor.external_data if entry.key == "location"), None)
     if entry is None:
         return
@@ -52,7 +57,7 @@ def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def _unpack(tensor: TensorProto) -> None:
-    """PopART packs several narrow elements into each word of a field. ONNX gives each a word."""
+    """Re-encodes a tensor that PopART packed with several narrow elements in each word."""
     if tensor.int32_data or tensor.uint64_data:
         array = packed_by_popart(tensor, helper.tensor_dtype_to_np_dtype(tensor.data_type))
         if array is not None:

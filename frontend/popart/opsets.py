@@ -8,7 +8,7 @@ from onnx import AttributeProto, defs, helper
 from onnx.defs import OpSchema
 
 from .errors import popart_exception
-from .graph import Graph, ids_of
+from .graph import Graph, as_ids
 from .inference import shape_of
 from .methods import REQUIRED, Opset, make_attribute, make_method
 from .types import onnx_code
@@ -34,7 +34,7 @@ _VALUES_PER_AXIS = {"strides": 1, "dilations": 1, "kernel_shape": 1, "pads": 2}
 
 @cache
 def schemas_at(version: int) -> dict[str, OpSchema]:
-    """The newest schema of each op, by the name of its method."""
+    """Returns each op's schema in the opset `version`, by the name of its method."""
     schemas = [s for s in defs.get_all_schemas_with_history() if not s.domain]
     return {
         f"{'logical_' if s.name in _PYTHON_WORDS else ''}{s.name.lower()}": s
@@ -48,6 +48,7 @@ def _kind(attribute: OpSchema.Attribute) -> int:
 
 
 def _default(schema: OpSchema, attribute: OpSchema.Attribute) -> Any:
+    """Returns the default of an attribute's parameter, as PopART's builder has it."""
     if (schema.name, attribute.name) in _DEFAULTS:
         return _DEFAULTS[schema.name, attribute.name]
     if attribute.required:
@@ -59,6 +60,7 @@ def _default(schema: OpSchema, attribute: OpSchema.Attribute) -> Any:
 
 
 def _parameters(schema: OpSchema) -> dict[str, Any]:
+    """Returns the parameters of an op's method, in PopART's order, with their defaults."""
     parameters: dict[str, Any] = {}
     if schema.max_input:
         parameters["args"] = REQUIRED
@@ -78,6 +80,7 @@ def _parameters(schema: OpSchema) -> dict[str, Any]:
 
 
 def _attributes(schema: OpSchema, values: Mapping[str, Any]) -> list[AttributeProto]:
+    """Returns a method's arguments as ONNX attributes, without those that were left unset."""
     attributes: list[AttributeProto] = []
     for name, value in values.items():
         declared = schema.attributes[name]
@@ -95,9 +98,9 @@ def _attributes(schema: OpSchema, values: Mapping[str, Any]) -> list[AttributePr
     return attributes
 
 
-def check_operand_count(op_type: str, inputs: list[str], least: int, most: int) -> None:
-    if not least <= len(inputs) <= most:
-        wanted = f"at least {least}" if len(inputs) < least else f"at most {most}"
+def check_operand_count(op_type: str, inputs: list[str], minimum: int, maximum: int) -> None:
+    if not minimum <= len(inputs) <= maximum:
+        wanted = f"at least {minimum}" if len(inputs) < minimum else f"at most {maximum}"
         raise popart_exception(
             f"{op_type} has invalid number of inputs: it takes {wanted}, not {len(inputs)}"
         )
@@ -113,6 +116,7 @@ def _check_operands(schema: OpSchema, inputs: list[str]) -> None:
 
 
 def _check_window(op_type: str, shape: list[int] | None, attributes: list[AttributeProto]) -> None:
+    """Checks the strides, dilations, pads and kernel shape of a convolution or a pool."""
     if shape is None:
         return
     axes = len(shape) - 2
@@ -130,7 +134,7 @@ def _check_window(op_type: str, shape: list[int] | None, attributes: list[Attrib
 
 
 def _add_op(graph: Graph, schema: OpSchema, values: dict[str, Any]) -> str | list[str]:
-    inputs = ids_of(values.pop("args", []))
+    inputs = as_ids(values.pop("args", []))
     count = values.pop("num_outputs", schema.min_output)
     context = values.pop("name" if schema.name == "If" else "debugContext")
     if values.pop("is_value_sparse", False):
@@ -146,6 +150,8 @@ def _add_op(graph: Graph, schema: OpSchema, values: dict[str, Any]) -> str | lis
 
 
 class AiOnnx(Opset):
+    """`builder.aiOnnx`. Each method adds one node, and returns the ids of its results."""
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)

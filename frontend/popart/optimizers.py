@@ -1,4 +1,4 @@
-"""PopART's optimizers, as descriptions of ours."""
+"""PopART's optimizer classes, which translate to those of `ipuc.compile`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self, cast
 from ...passes import optimizers as native
 from .enums import AdamMode, SGDAccumulatorAndMomentum, WeightDecayMode
 from .errors import popart_exception
-from .options import warn_unheeded
+from .options import warn_ignored
 from .types import DataType
 
 
 class OptimizerValue:
-    """A number of an optimizer. One that is constant cannot change during a session."""
+    """A hyperparameter's value, and whether it is constant for the length of a session."""
 
     def __init__(self, val: float | tuple[float, bool] = 0.0, isConst: bool = True) -> None:
         self._value, self._constant = val if isinstance(val, tuple) else (val, isConst)
@@ -27,6 +27,8 @@ class OptimizerValue:
 
 @dataclass(frozen=True)
 class OptimizerValueMap:
+    """A hyperparameter's default value, and the values that specific weights have instead."""
+
     default: OptimizerValue
     specific: Mapping[str, OptimizerValue]
 
@@ -39,7 +41,7 @@ class OptimizerValueMap:
 
 @dataclass(frozen=True)
 class ClipNormSettings:
-    """Scales the gradients of some weights, or of all, down to a joint norm."""
+    """A limit on the joint norm of the gradients of some weights, or of all if that is None."""
 
     weightIds: list[str] | None
     maxNorm: float
@@ -57,7 +59,8 @@ _Values = Mapping[str, tuple[float, bool] | OptimizerValue]
 _UNPREFIXED = ("lossScaling", "nesterov")
 
 
-def _read(values: _Values, keys: Mapping[str, str]) -> dict[str, OptimizerValue]:
+def _parse_values(values: _Values, keys: Mapping[str, str]) -> dict[str, OptimizerValue]:
+    """Returns the given hyperparameters as `OptimizerValue`s, renamed through `keys`."""
     read: dict[str, OptimizerValue] = {}
     for key, value in values.items():
         if key not in keys:
@@ -77,6 +80,8 @@ def _check_state_types(**types: DataType) -> None:
 
 
 class Optimizer(ABC):
+    """The base class of PopART's optimizers: hyperparameters, with overrides for single weights."""
+
     _FIELDS: ClassVar[Mapping[str, tuple[str | None, float]]]
     """For each key, the field of our optimizer, if it has one, and PopART's default."""
 
@@ -86,14 +91,14 @@ class Optimizer(ABC):
             for key in self._FIELDS
         }
         self._values = {key: OptimizerValue(default) for key, (_, default) in self._FIELDS.items()}
-        self._values |= _read(values, keys)
+        self._values |= _parse_values(values, keys)
         self._specific: dict[str, dict[str, OptimizerValue]] = {}
         self._clipping = list(clipping)
 
     def insertSpecific(self, id: str, values: _Values, /) -> None:
-        """Gives one weight its own values."""
+        """Gives the weight `id` hyperparameters of its own."""
         keys = {key: key for key in self._FIELDS if key != "lossScaling"}
-        self._specific[id] = _read(values, keys)
+        self._specific[id] = _parse_values(values, keys)
 
     def getLossScalingVal(self) -> float:
         return self._values["lossScaling"].val()
@@ -112,22 +117,25 @@ class Optimizer(ABC):
         return OptimizerValueMap(self._values[key], specific)
 
     def check_replacement(self, new: "Optimizer") -> None:
-        refusal = "Can not replace the optimizer:"
+        """Raises an error unless `new` can replace this optimizer in a compiled session."""
+        cannot = "Can not replace the optimizer:"
         if new._FIELDS is not self._FIELDS:
-            raise popart_exception(f"{refusal} {type(new).__name__} is not {type(self).__name__}")
+            raise popart_exception(f"{cannot} {type(new).__name__} is not {type(self).__name__}")
         if new.getLossScalingVal() != self.getLossScalingVal():
-            raise popart_exception(f"{refusal} ipuc fixes lossScaling when it compiles")
+            raise popart_exception(f"{cannot} ipuc fixes lossScaling when it compiles")
         for key in self._FIELDS:
             before, after = self._map(key), new._map(key)
             for id in ("", *before.specific, *after.specific):
                 if before.get(id).isConst() and before.get(id).val() != after.get(id).val():
-                    raise popart_exception(f"{refusal} its {key} is constant")
+                    raise popart_exception(f"{cannot} its {key} is constant")
 
     @abstractmethod
     def translated(self) -> native.Optimizer:
-        """The `optimizer` argument of `ipuc.compile`."""
+        """Returns the equivalent `optimizer` argument of `ipuc.compile`."""
 
     def _arguments(self, kind: type[native.Optimizer]) -> dict[str, Any]:
+        """Returns the hyperparameters as keyword arguments of the ipuc optimizer `kind`."""
+
         def numbers(values: Mapping[str, OptimizerValue]) -> dict[str, Any]:
             fields = {self._FIELDS[key][0]: value.val() for key, value in values.items()}
             return {field: fields[field] for field in kind.NUMBERS if field in fields}
@@ -146,6 +154,11 @@ _COMMON: dict[str, tuple[str | None, float]] = {
 
 
 class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum, dampening and weight decay.
+
+    `pyd` maps keys such as "defaultLearningRate" to pairs of a value and whether it is constant.
+    """
+
     _FIELDS = _COMMON | {
         "momentum": ("momentum", 0.0),
         "dampening": ("dampening", 0.0),
@@ -186,6 +199,8 @@ class SGD(Optimizer):
 
 
 class ConstSGD(SGD):
+    """Stochastic gradient descent without momentum, whose hyperparameters are all constant."""
+
     def __init__(
         self,
         learning_rate: float,
@@ -211,6 +226,11 @@ _ADAM_MODES: dict[AdamMode, tuple[type[native.Adam], str]] = {
 
 
 class Adam(Optimizer):
+    """Adam, AdaMax or Lamb, as `mode` selects.
+
+    `values` maps keys such as "defaultBeta1" to pairs of a value and whether it is constant.
+    """
+
     _FIELDS = _COMMON | {
         "beta1": ("beta1", 0.9),
         "beta2": ("beta2", 0.999),
@@ -233,7 +253,7 @@ class Adam(Optimizer):
         super().__init__(values, clip_norm_settings)
         _check_state_types(accum_type=accum_type, accl1_type=accl1_type, accl2_type=accl2_type)
         if scaled_optimizer_state:
-            warn_unheeded("scaled_optimizer_state")
+            warn_ignored("scaled_optimizer_state")
         self._mode, self._decoupled = mode, weight_decay_mode is WeightDecayMode.Decay
 
     def beta1s(self) -> OptimizerValueMap:

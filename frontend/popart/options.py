@@ -1,4 +1,4 @@
-"""`SessionOptions`. A field is honoured, refused or warned of, and one table says which."""
+"""`SessionOptions`, with tables of the fields that are honoured, unsupported and ignored."""
 
 import copy
 import warnings
@@ -24,7 +24,7 @@ _HONOURED: dict[str, Any] = {
     "enableGradientAccumulation": False,
     "enableReplicatedGraphs": False,
     "matmulOptions": {},
-    # Either value is met: the mean is always subtracted before a variance is taken.
+    # Both values are honoured: the mean is always subtracted before a variance is taken.
     "enableStableNorm": False,
     "partialsTypeMatMuls": "",
     "replicatedGraphCount": 1,
@@ -75,6 +75,8 @@ _DEFAULTS = _HONOURED | _CHANGES_RESULTS | _CHANGES_COSTS
 
 
 class SessionOptions:
+    """The options of a session, as attributes. Setting an unknown one is an error."""
+
     def __init__(self) -> None:
         vars(self).update(copy.deepcopy(_DEFAULTS))
 
@@ -89,16 +91,17 @@ class SessionOptions:
         self.explicitRecomputation = self.enableExplicitMainLoops = self.useHostCopyOps = enable
 
 
-def warn_unheeded(what: str) -> None:
+def warn_ignored(what: str) -> None:
+    """Warns that the setting `what` is ignored, which can change memory and cycles only."""
     warnings.warn(
-        f"ipuc does not heed {what}; memory and cycles may differ from PopART's",
+        f"ipuc does not honour {what}; memory and cycles may differ from PopART's",
         CompileWarning,
         stacklevel=4,
     )
 
 
-def review(options: SessionOptions) -> None:
-    """Refuses, or warns of, each field that is set and that we lack."""
+def check_supported(options: SessionOptions) -> None:
+    """Raises an error for an unsupported option that changes results, and warns of the others."""
     for name, default in _CHANGES_RESULTS.items():
         if (value := getattr(options, name)) != default:
             raise popart_exception(
@@ -106,13 +109,14 @@ def review(options: SessionOptions) -> None:
             )
     for name, default in _CHANGES_COSTS.items():
         if getattr(options, name) != default:
-            warn_unheeded(f"SessionOptions.{name}")
+            warn_ignored(f"SessionOptions.{name}")
     for name in ("convolutionOptions", "matmulOptions"):
         for key in getattr(options, name).keys() - {"partialsType"}:
-            warn_unheeded(f"SessionOptions.{name}[{key!r}]")
+            warn_ignored(f"SessionOptions.{name}[{key!r}]")
 
 
 def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
+    """Returns the number of replicas, after checking that the device's IPUs divide among them."""
     replicas = options.replicatedGraphCount if options.enableReplicatedGraphs else 1
     if replicas < 1:
         raise popart_exception(f"replicatedGraphCount must be at least 1, not {replicas}")
@@ -134,6 +138,7 @@ def ipus_per_replica(options: SessionOptions, device: DeviceInfo) -> int:
 
 
 def accumulation_factor(options: SessionOptions, training: bool) -> int:
+    """Returns the number of micro-batches whose gradients make one weight update."""
     factor = options.accumulationFactor
     if factor < 1:
         raise popart_exception(f"accumulationFactor must be at least 1, not {factor}")
@@ -147,7 +152,7 @@ def accumulation_factor(options: SessionOptions, training: bool) -> int:
 
 
 def node_attributes(options: SessionOptions) -> dict[str, dict[str, Any]]:
-    """By op type, the attributes that the options give to each node that does not set them."""
+    """Returns, by op type, the default attributes that the options give to nodes."""
     matmuls = options.partialsTypeMatMuls or options.matmulOptions.get("partialsType")
     convolutions = options.convolutionOptions.get("partialsType")
     attributes: dict[str, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""PopART's named rewrites, and the passes of ours that they switch."""
+"""`Patterns`: PopART's named rewrites, and the ipuc passes that they switch on and off."""
 
 import difflib
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ _LEVELS: dict[PatternsLevel, Iterable[str]] = {
 }
 
 
-def _known(name: str) -> str:
+def _check_name(name: str) -> str:
     if name not in _ALL:
         close = difflib.get_close_matches(name, _ALL, n=1, cutoff=0.8)
         hint = f", did you mean {close[0]}?" if close else ""
@@ -49,7 +49,7 @@ def _known(name: str) -> str:
     return name
 
 
-def _switch(name: str) -> property:
+def _pattern_property(name: str) -> property:
     def get(patterns: "Patterns") -> bool:
         return patterns.isPatternEnabled(name)
 
@@ -74,40 +74,40 @@ class Patterns:
             patterns = _LEVELS[level] if isinstance(level, PatternsLevel) else level
         if isinstance(patterns, str):
             raise TypeError(f"expected a PatternsLevel or a list of names, not {patterns!r}")
-        self._enabled = set(map(_known, patterns))
+        self._enabled = set(map(_check_name, patterns))
         self._checks_mandatory = True
 
-    InPlace = _switch("InPlace")
-    PreUniRepl = _switch("PreUniRepl")
-    PostNRepl = _switch("PostNRepl")
-    OpToIdentity = _switch("OpToIdentity")
-    SoftMaxGradDirect = _switch("SoftmaxGradDirect")
-    NlllWithSoftMaxGradDirect = _switch("NlllWithSoftmaxGradDirect")
-    SubtractArg1GradOp = _switch("SubtractArg1GradOp")
-    MulArgGradOp = _switch("MulArgGradOp")
-    MatMulOp = _switch("MatMulOp")
-    MatMulLhsGradOp = _switch("MatMulLhsGradOp")
-    MatMulRhsGradOp = _switch("MatMulRhsGradOp")
+    InPlace = _pattern_property("InPlace")
+    PreUniRepl = _pattern_property("PreUniRepl")
+    PostNRepl = _pattern_property("PostNRepl")
+    OpToIdentity = _pattern_property("OpToIdentity")
+    SoftMaxGradDirect = _pattern_property("SoftmaxGradDirect")
+    NlllWithSoftMaxGradDirect = _pattern_property("NlllWithSoftmaxGradDirect")
+    SubtractArg1GradOp = _pattern_property("SubtractArg1GradOp")
+    MulArgGradOp = _pattern_property("MulArgGradOp")
+    MatMulOp = _pattern_property("MatMulOp")
+    MatMulLhsGradOp = _pattern_property("MatMulLhsGradOp")
+    MatMulRhsGradOp = _pattern_property("MatMulRhsGradOp")
 
     def enablePattern(self, name: str, on: bool, /) -> Self:
         if on:
-            self._enabled.add(_known(name))
+            self._enabled.add(_check_name(name))
         elif self._checks_mandatory and name in _MANDATORY:
             raise popart_exception(f"Pattern '{name}' is mandatory and cannot be disabled")
         else:
-            self._enabled.discard(_known(name))
+            self._enabled.discard(_check_name(name))
         return self
 
     def isPatternEnabled(self, name: str, /) -> bool:
-        return _known(name) in self._enabled
+        return _check_name(name) in self._enabled
 
     def enableRuntimeAsserts(self, on: bool, /) -> Self:
-        """Whether a session refuses a set that lacks a mandatory pattern."""
+        """Sets whether it is an error to disable a mandatory pattern."""
         self._checks_mandatory = on
         return self
 
     def compile_options(self) -> dict[str, Any]:
-        """The arguments of `ipuc.compile` that these patterns stand for."""
+        """Returns the options of `ipuc.compile` that these patterns stand for."""
         absent = [name for name in _MANDATORY if name not in self._enabled]
         if absent and self._checks_mandatory:
             raise popart_exception(

@@ -1,4 +1,4 @@
-"""Rebuilds a GraphProto node by node, and follows the element types as far as they are known."""
+"""Rebuilds an ONNX graph node by node, and tracks the element types that are known."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +24,7 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 
 
 def nested_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """Yields `graph` and all its subgraphs, at any depth."""
     yield graph
     for node in graph.node:
         for body in subgraphs(node):
@@ -31,7 +32,7 @@ def nested_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def take_attribute(node: NodeProto, name: str, default: Any) -> Any:
-    """Removes the attribute, and returns its value."""
+    """Removes an attribute from `node`, and returns its value, or `default` if it is absent."""
     for index, attribute in enumerate(node.attribute):
         if attribute.name == name:
             value: Any = helper.get_attribute_value(attribute)
@@ -46,6 +47,8 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
 
 
 class _Formal(NamedTuple):
+    """A formal operand or result in an op's schema: its type variable and its allowed types."""
+
     variable: str
     """Operands and results with the same variable have the same type."""
     allowed: frozenset[int]
@@ -53,7 +56,7 @@ class _Formal(NamedTuple):
 
 @cache
 def _formals(op_type: str, opset: int, role: str) -> list[_Formal | None]:
-    """None stands for a list of values with unrelated types."""
+    """Returns an op's formal "inputs" or "outputs". None stands for a variadic of mixed types."""
     schema: Any = defs.get_schema(op_type, opset)
     return [
         None
@@ -65,19 +68,22 @@ def _formals(op_type: str, opset: int, role: str) -> list[_Formal | None]:
 
 @dataclass
 class GraphRewriter:
+    """Collects the nodes that will replace those of one graph, until `finish` installs them."""
+
     graph: GraphProto
     opset: int
     training: bool
     taken: set[str]
-    """The names in the whole model."""
+    """Every tensor name in the model, which a new name must avoid."""
     dtypes: ChainMap[str, int]
-    """Of each tensor in scope so far."""
+    """The ONNX element type of each tensor that is in scope so far."""
     ranks: dict[str, int]
-    """As the model declares them."""
+    """The rank of each tensor for which the model declares one."""
     nodes: list[NodeProto] = field(default_factory=lambda: [])
 
     @classmethod
     def of(cls, graph: GraphProto, opset: int, training: bool) -> "GraphRewriter":
+        """Returns a rewriter for a model's main graph."""
         taken: set[str] = set()
         ranks: dict[str, int] = {}
         for each in nested_graphs(graph):
@@ -89,12 +95,14 @@ class GraphRewriter:
         return cls(graph, opset, training, taken, ChainMap(), ranks).inside(graph)
 
     def inside(self, body: GraphProto) -> "GraphRewriter":
+        """Returns a rewriter for `body`, which sees the tensors that are in scope here."""
         infos = (*body.value_info, *body.output, *body.input)
         dtypes = {info.name: info.type.tensor_type.elem_type for info in infos}
         dtypes.update({tensor.name: tensor.data_type for tensor in body.initializer})
         return replace(self, graph=body, dtypes=self.dtypes.new_child(dtypes), nodes=[])
 
     def finish(self) -> None:
+        """Replaces the graph's nodes by the collected ones."""
         del self.graph.node[:]
         self.graph.node.extend(self.nodes)
 
@@ -104,10 +112,12 @@ class GraphRewriter:
         return name
 
     def spatial_rank(self, convolution: NodeProto) -> int | None:
+        """Returns a convolution's number of spatial axes, if a declared rank shows it."""
         ranks = (self.ranks.get(name, 0) for name in convolution.input[:2])
         return next((rank - 2 for rank in ranks if rank > 2), None)
 
     def keep(self, node: NodeProto) -> None:
+        """Adds `node` to the new graph as it is, and records the types of its results."""
         self.nodes.append(node)
         for name, dtype in self._result_dtypes(node).items():
             self.dtypes[name] = dtype or self.dtypes.get(name, _UNKNOWN)
@@ -120,7 +130,10 @@ class GraphRewriter:
         outputs: Sequence[str] = (),
         **attributes: Any,
     ) -> str:
-        """Adds an op or one of `FUNCTIONS`, which errors blame on `origin`. Gives its result."""
+        """Adds a node of an ONNX op or of one of `FUNCTIONS`, and returns its first result.
+
+        The node has the name and the IPU of `origin`, so errors point to the user's node.
+        """
         stem = next(filter(None, origin.output), origin.op_type)
         outputs = outputs or [self.fresh_name(stem)]
         domain = DOMAIN if op_type in FUNCTIONS else None
@@ -130,12 +143,13 @@ class GraphRewriter:
         return outputs[0]
 
     def constant(self, origin: NodeProto, value: Array) -> str:
+        """Adds a Constant node on behalf of `origin`, and returns its result."""
         return self.emit(origin, "Constant", [], value=numpy_helper.from_array(value))
 
     def convert_operands(self, node: NodeProto) -> None:
         """Casts operands to the one type that ONNX allows, and mixed integers to one width."""
         groups: dict[_Formal, list[int]] = defaultdict(list)
-        for index, formal in self._described(node, "inputs", node.input):
+        for index, formal in self._with_formals(node, "inputs", node.input):
             groups[formal].append(index)
         for formal, indices in groups.items():
             found = {self.dtypes.get(node.input[index], _UNKNOWN) for index in indices}
@@ -153,7 +167,7 @@ class GraphRewriter:
                 if self.dtypes.get(node.input[index]) != wanted:
                     node.input[index] = self.emit(node, "Cast", [node.input[index]], to=wanted)
 
-    def _described(
+    def _with_formals(
         self, node: NodeProto, role: str, names: Sequence[str]
     ) -> Iterator[tuple[int, _Formal]]:
         formals = _formals(node.op_type, self.opset, role)
@@ -169,12 +183,12 @@ class GraphRewriter:
             return dtypes
         given = {
             formal.variable: self.dtypes.get(node.input[index], _UNKNOWN)
-            for index, formal in self._described(node, "inputs", node.input)
+            for index, formal in self._with_formals(node, "inputs", node.input)
         }
         stated = (
             a.t.data_type or a.i for a in node.attribute if a.name in ("to", "dtype", "value")
         )
-        for index, formal in self._described(node, "outputs", node.output):
+        for index, formal in self._with_formals(node, "outputs", node.output):
             sole = min(formal.allowed) if len(formal.allowed) == 1 else _UNKNOWN
             dtypes[node.output[index]] = given.get(formal.variable) or sole or next(stated, 0)
         return dtypes

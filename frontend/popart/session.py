@@ -1,4 +1,4 @@
-"""Sessions: a compiled model, a host copy of its weights, and steps of several batches."""
+"""PopART's sessions, which compile a model, run it and keep a host copy of its weights."""
 
 import copy
 import os
@@ -31,21 +31,22 @@ from .optimizers import Optimizer
 from .options import (
     SessionOptions,
     accumulation_factor,
+    check_supported,
     ipus_per_replica,
     node_attributes,
     replication_factor,
-    review,
-    warn_unheeded,
+    warn_ignored,
 )
 from .patterns import Patterns
 from .session_model import ModelSource
-from .session_step import Step, check_count, check_dtype, fill
+from .session_step import SessionStep, check_count, check_dtype, copy_into
 from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .types import TensorInfo, numpy_dtype
 
 
 @contextmanager
 def _popart_errors() -> Generator[None]:
+    """Turns ipuc's errors into the exceptions that PopART scripts catch."""
     try:
         yield
     except (popart_exception, OutOfMemoryError):
@@ -56,20 +57,24 @@ def _popart_errors() -> Generator[None]:
 
 
 def _compile_model(model: ModelProto, **options: Any) -> Executable:
+    """Compiles `model`, without the optimizer if the loss depends on no weight."""
     try:
         return compiler.compile(model, **options)
     except NothingToTrainError:
-        # PopART allows that, and it is how scripts get the gradients of inputs.
+        # PopART allows training without weights: scripts use it to get the gradients of inputs.
         stepping = dict.fromkeys(("optimizer", "accumulation", "accumulation_reduction"))
         return compiler.compile(model, **options | stepping)
 
 
-def _summing_replicas(model: ModelProto, training: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """The compiler takes the mean over replicas, which for `count` times the loss is the sum.
+def _sum_over_replicas(
+    model: ModelProto, training: Mapping[str, Any], count: int
+) -> dict[str, Any]:
+    """Scales the loss in `model` so that replicas sum their gradients, and returns new options.
 
-    The loss scaling shrinks to match, so that the backward pass keeps its values.
+    The compiler takes the mean over replicas, which for `count` times the loss is the sum. The loss
+    scaling shrinks to match, so that the backward pass keeps its values.
     """
-    loss = session_model.add_multiple(model.graph, training["loss"], count)
+    loss = session_model.add_scaled(model.graph, training["loss"], count)
     return {**training, "loss": loss, "loss_scaling": training["loss_scaling"] / count}
 
 
@@ -78,7 +83,7 @@ def _spec(array: Array) -> Spec:
 
 
 class InputShapeInfo:
-    """Types for inputs, in place of what the model states."""
+    """Shapes and dtypes for a model's inputs, which override those that the model declares."""
 
     def __init__(self) -> None:
         self.infos: dict[str, TensorInfo] = {}
@@ -94,7 +99,7 @@ class InputShapeInfo:
 
 
 class Session:
-    """What inference and training share. The constructor compiles, and nothing else does."""
+    """The base class of inference and training sessions. Only the constructor compiles."""
 
     def __init__(
         self,
@@ -109,7 +114,7 @@ class Session:
         if not isinstance(cast(object, device), DeviceInfo):
             raise popart_exception(f"A session needs a device from DeviceManager, not {device!r}")
         options = options or SessionOptions()
-        review(options)
+        check_supported(options)
         self.dataFlow = copy.copy(flow)
         self.replicationFactor = replication_factor(options, device)
         self.accumulationFactor = accumulation_factor(options, bool(training))
@@ -125,7 +130,7 @@ class Session:
             {n: Spec(tuple(i.shape()), numpy_dtype(i.dataType())) for n, i in infos.items()},
         )
         self._host_weights = session_model.initial_weights(self._model)
-        self._awaits_weights = bool(training and self._host_weights)
+        self._needs_weights_from_host = bool(training and self._host_weights)
         self._specs = session_model.declared_specs(self._model.graph)
         self._specs |= {name: _spec(array) for name, array in self._host_weights.items()}
         self._compiled: Executable | OutOfMemoryError
@@ -133,7 +138,10 @@ class Session:
             self._compile(options, (patterns or Patterns()).compile_options(), training)
 
     def _compile(
-        self, options: SessionOptions, switches: Mapping[str, Any], training: Mapping[str, Any]
+        self,
+        options: SessionOptions,
+        pattern_options: Mapping[str, Any],
+        training: Mapping[str, Any],
     ) -> None:
         graph, anchors = self._model.graph, self.dataFlow.anchors()
         ids = session_model.tensor_ids(graph)
@@ -154,9 +162,11 @@ class Session:
         model = session_model.with_weights(self._model, self._host_weights)
         session_model.add_default_attributes(model.graph, node_attributes(options))
         if self.replicationFactor > 1 and training.get("accumulation_reduction") == "sum":
-            training = _summing_replicas(model, training, self.replicationFactor)
+            training = _sum_over_replicas(model, training, self.replicationFactor)
         # The compiler takes the loss scaling out of the gradients that it returns. PopART does not.
-        self._scales = {GRADIENT_PREFIX + name: training["loss_scaling"] for name in gradients}
+        self._gradient_scales = {
+            GRADIENT_PREFIX + name: training["loss_scaling"] for name in gradients
+        }
         session_model.set_outputs(model.graph, roots)
         if options.virtualGraphMode == VirtualGraphMode.Manual:
             session_model.complete_placement(model.graph)
@@ -170,7 +180,7 @@ class Session:
                 replicas=self.replicationFactor,
                 seed=self._seed,
                 constant_weights=self._constant_weights,
-                **switches,
+                **pattern_options,
                 **training,
             )
         except OutOfMemoryError as error:
@@ -199,7 +209,7 @@ class Session:
             if how.tileSet() != TileSet.Compute or (
                 how.exchangeStrategy() != ExchangeStrategy.JustInTime
             ):
-                warn_unheeded(f"the tile set and exchange strategy of the anchor {name!r}")
+                warn_ignored(f"the tile set and exchange strategy of the anchor {name!r}")
 
     @property
     def executable(self) -> Executable:
@@ -209,7 +219,8 @@ class Session:
             raise OutOfMemoryException(str(error), summary(error.report)) from error
         return self._compiled
 
-    def _ready(self, caller: str) -> Executable:
+    def _prepared_executable(self, caller: str) -> Executable:
+        """Returns the program, or raises an error that names `caller` before `prepareDevice`."""
         if not self._prepared:
             raise popart_runtime_error(f"Must call prepareDevice before {caller}")
         return self.executable
@@ -219,10 +230,10 @@ class Session:
             raise popart_exception(f"The type of tensor {id!r} is not known; make it an anchor")
         return self._specs[id]
 
-    def _new_step(self) -> Step:
+    def _new_step(self) -> SessionStep:
         inputs = {name: self._spec_of(name) for name in self._inputs}
         anchors = {name: self._spec_of(name) for name in self.dataFlow.anchors()}
-        return Step(
+        return SessionStep(
             self.dataFlow,
             self.accumulationFactor,
             inputs,
@@ -233,6 +244,7 @@ class Session:
         )
 
     def getInfo(self, id: str) -> TensorInfo:
+        """Returns the dtype and shape of a tensor, for one micro-batch of one replica."""
         shape, dtype = self._spec_of(id)
         return TensorInfo(dtype, list(shape))
 
@@ -242,6 +254,7 @@ class Session:
     getTensorIds = getAllTensorIds
 
     def initAnchorArrays(self) -> dict[str, Array]:
+        """Returns an array of zeros for each anchor, in the shape that `run` fills."""
         step = self._new_step()
         return {
             name: np.zeros(step.anchor_shape(name), spec.dtype)
@@ -249,9 +262,12 @@ class Session:
         }
 
     def prepareDevice(self, loadEngine: bool = True) -> None:
+        """Makes the session ready to run. Raises `OutOfMemoryException` if it does not fit."""
         inputs = self.executable.inputs
         self._step = self._new_step()
-        self._filler = {n: np.zeros(*inputs[n]) for n in self._unused_inputs if n in inputs}
+        self._unused_input_zeros = {
+            n: np.zeros(*inputs[n]) for n in self._unused_inputs if n in inputs
+        }
         if loadEngine and self._device.type is not DeviceType.OfflineIpu:
             self._device.attach()
         self._prepared = True
@@ -262,7 +278,7 @@ class Session:
             self.executable.save(filename)
 
     def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
-        """Goes on from a file that a session of the same model and options exported."""
+        """Resumes from a file that a session of the same model and options exported."""
         with _popart_errors():
             loaded = load(filename)
         if loaded.ir() != self.executable.ir():
@@ -274,13 +290,13 @@ class Session:
         self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
 
     def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
-        """Runs one step, and fills the anchor arrays."""
-        self._ready("run")
+        """Runs all the batches of one session step, and fills the anchor arrays of `stepio`."""
+        self._prepared_executable("run")
         if self._device.type is DeviceType.OfflineIpu:
             raise popart_runtime_error("Executing on an offline-ipu device is not allowed")
         if not self._may_run:
             raise popart_runtime_error("Cannot run a session whose compileEngine option is False")
-        if self._awaits_weights:
+        if self._needs_weights_from_host:
             raise popart_runtime_error(
                 "Must call weightsFromHost before run as the model has initializers "
                 "and the session has been created in training mode"
@@ -289,8 +305,10 @@ class Session:
 
     def _run_micro_batch(self, inputs: dict[str, Array]) -> dict[str, Array]:
         with _popart_errors():
-            results = self.executable.run(self._filler | inputs)
-        results |= {name: np.asarray(results[name] * by) for name, by in self._scales.items()}
+            results = self.executable.run(self._unused_input_zeros | inputs)
+        results |= {
+            name: np.asarray(results[name] * by) for name, by in self._gradient_scales.items()
+        }
         if self._anchored_weights:  # an anchored weight shows its value after the update
             weights, axis = self.executable.weights(), self.executable.replica_axis
             for name in weights.keys() & self._anchored_weights:
@@ -298,22 +316,26 @@ class Session:
         return results
 
     def weightsFromHost(self) -> None:
-        executable = self._ready("weightsFromHost")
+        """Copies the host's weights to the device."""
+        executable = self._prepared_executable("weightsFromHost")
         on_device = self._host_weights.keys() & executable.weights().keys()
         executable.set_weights({name: self._host_weights[name] for name in on_device})
-        self._awaits_weights = False
+        self._needs_weights_from_host = False
 
     def weightsToHost(self) -> None:
-        weights = self._ready("weightsToHost").weights()
+        """Copies the device's weights to the host."""
+        weights = self._prepared_executable("weightsToHost").weights()
         self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
 
     def readWeights(self, weightsIo: PyWeightsIO, /) -> None:
+        """Copies the host's weights into the arrays of `weightsIo`."""
         for name, array in weightsIo.weights.items():
             if name in self._host_weights:
                 check_dtype(f"weight {name!r}", array, self._specs[name])
-                fill(f"weight {name!r}", array, self._host_weights[name])
+                copy_into(f"weight {name!r}", array, self._host_weights[name])
 
     def writeWeights(self, weightsIo: PyWeightsIO, /) -> None:
+        """Copies the arrays of `weightsIo` to the host's weights. `weightsFromHost` must follow."""
         self._set_host_weights(weightsIo.weights)
 
     def resetHostWeights(
@@ -321,7 +343,7 @@ class Session:
         modelProtoOrFilename: ModelSource,
         ignoreWeightsInModelWithoutCorrespondingHostWeight: bool = False,
     ) -> None:
-        """Takes the host's weights from a model. `weightsFromHost` must follow."""
+        """Replaces the host's weights by those of a model. `weightsFromHost` must follow."""
         if self._constant_weights:
             raise popart_runtime_error("Cannot call resetHostWeights when constantWeights is set")
         weights = session_model.initial_weights(load_model(modelProtoOrFilename))
@@ -335,7 +357,7 @@ class Session:
                     f"is {self._specs[name]}, not {_spec(array)}"
                 )
         self._set_host_weights(weights)
-        self._awaits_weights = True
+        self._needs_weights_from_host = True
 
     def _set_host_weights(self, given: Mapping[str, Array]) -> None:
         weights = {name: array for name, array in given.items() if name in self._host_weights}
@@ -366,24 +388,30 @@ class Session:
 
     def setRandomSeed(self, seedValue: int) -> None:
         with _popart_errors():
-            self._ready("setRandomSeed").set_seed(seedValue)
+            self._prepared_executable("setRandomSeed").set_seed(seedValue)
         self._seed = seedValue
 
     def getRandomSeed(self) -> int:
-        self._ready("getRandomSeed")
+        self._prepared_executable("getRandomSeed")
         return self._seed
 
     def getCycleCount(self, id: str = "") -> int:
-        """The estimated cycles of one step."""
+        """Returns the estimated cycles of one session step."""
         if id:
             raise popart_exception(f"ipuc counts the cycles of a whole step, not of {id!r}")
-        return self._ready("getCycleCount").report()["cycles"]["total"] * self._step.micro_batches
+        return (
+            self._prepared_executable("getCycleCount").report()["cycles"]["total"]
+            * self._step.micro_batches
+        )
 
     def getSummaryReport(self, resetProfile: bool = True) -> str:
-        return summary(self._ready("getSummaryReport").report())
+        """Returns the program's report as text."""
+        return summary(self._prepared_executable("getSummaryReport").report())
 
 
 class InferenceSession(Session):
+    """A session that computes the anchors of a model, and trains nothing."""
+
     def __init__(
         self,
         fnModel: ModelSource,
@@ -399,6 +427,8 @@ class InferenceSession(Session):
 
 
 class TrainingSession(Session):
+    """A session that updates the weights with `optimizer` to minimise the tensor `loss`."""
+
     def __init__(
         self,
         fnModel: ModelSource,
@@ -428,7 +458,7 @@ class TrainingSession(Session):
         )
 
     def updateOptimizerFromHost(self, optimizer: Optimizer, /) -> None:
-        """Changes the optimizer's numbers, and keeps its state."""
+        """Takes the hyperparameters of `optimizer`, and keeps the state, such as momentum."""
         self._optimizer.check_replacement(optimizer)
         with _popart_errors():
             if self.executable.optimizer_state():

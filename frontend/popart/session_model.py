@@ -1,4 +1,4 @@
-"""What a session reads from its ONNX model, and changes in it before compiling."""
+"""Functions that query a session's ONNX model, and edit it before it is compiled."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -25,6 +25,7 @@ def initial_weights(model: ModelProto) -> dict[str, Array]:
 
 
 def with_weights(model: ModelProto, weights: Mapping[str, Array]) -> ModelProto:
+    """Returns a copy of `model` whose initializers hold `weights`."""
     updated = ModelProto()
     updated.CopyFrom(model)
     for tensor in updated.graph.initializer:
@@ -33,12 +34,13 @@ def with_weights(model: ModelProto, weights: Mapping[str, Array]) -> ModelProto:
 
 
 def tensor_ids(graph: GraphProto) -> list[str]:
+    """Returns the ids of a graph's inputs, initializers and node results."""
     given = (tensor.name for tensor in (*graph.input, *graph.initializer))
     return list(dict.fromkeys([*given, *(n for node in graph.node for n in node.output if n)]))
 
 
 def declared_specs(graph: GraphProto) -> dict[str, Spec]:
-    """The tensors whose type and shape the model states in full."""
+    """Returns the shape and dtype of each tensor for which the graph declares both in full."""
     specs: dict[str, Spec] = {}
     for info in (*graph.value_info, *graph.output, *graph.input):
         tensor = info.type.tensor_type
@@ -71,14 +73,15 @@ def set_outputs(graph: GraphProto, names: Iterable[str]) -> None:
 
 
 def add_default_attributes(graph: GraphProto, by_op: Mapping[str, Mapping[str, Any]]) -> None:
+    """Gives each node the attributes that `by_op` lists for its type, unless it has them."""
     for node in (node for nested in nested_graphs(graph) for node in nested.node):
         for name, value in by_op.get(node.op_type, {}).items():
             if all(attribute.name != name for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute(name, value))
 
 
-def add_multiple(graph: GraphProto, name: str, factor: int) -> str:
-    """Adds `factor` times a tensor, on the IPU that computes it, and gives the new id."""
+def add_scaled(graph: GraphProto, name: str, factor: int) -> str:
+    """Adds a node for `factor` times a tensor, on that tensor's IPU, and returns the new id."""
     taken = set(tensor_ids(graph))
     multiple = next(id for n in count() if (id := f"{name}__{n}") not in taken)
     node = helper.make_node("Scale", [name], [multiple], domain=GRAPHCORE, scale=float(factor))
@@ -89,19 +92,20 @@ def add_multiple(graph: GraphProto, name: str, factor: int) -> str:
 
 
 def complete_placement(graph: GraphProto) -> None:
-    """Leaves the compiler nothing to cut: a node without an IPU gets IPU 0."""
+    """Puts each node that has no IPU on IPU 0, so that the compiler does not shard by itself."""
     for node in graph.node:
         if all(attribute.name != IPU_NUMBER for attribute in node.attribute):
             node.attribute.append(helper.make_attribute(IPU_NUMBER, 0))
 
 
 def forget_placement(graph: GraphProto) -> None:
+    """Removes the IPU number from every node."""
     for node in (node for nested in nested_graphs(graph) for node in nested.node):
         take_attribute(node, IPU_NUMBER, None)
 
 
 def broadcast_inputs(graph: GraphProto) -> set[str]:
-    """Those of which all replicas get the same data."""
+    """Returns the ids of the inputs whose data is the same for all replicas."""
     return {
         info.name
         for info in graph.input
@@ -110,7 +114,7 @@ def broadcast_inputs(graph: GraphProto) -> set[str]:
 
 
 def needed_tensors(graph: GraphProto, roots: Iterable[str]) -> set[str]:
-    """The roots, and all that they or an op with a side effect depend on."""
+    """Returns `roots`, and every tensor that they or an op with a side effect depend on."""
     needed = set(roots)
     for outer in reversed(graph.node):
         bodies = [nested for body in subgraphs(outer) for nested in nested_graphs(body)]

@@ -1,4 +1,4 @@
-"""One step: the user's arrays are cut into micro-batches, and the anchors are gathered."""
+"""Runs one session step: cuts the inputs into micro-batches, and gathers the anchors."""
 
 import math
 import warnings
@@ -15,13 +15,13 @@ from .errors import popart_runtime_error
 from .stepio import PyStepIO, PyStepIOCallback
 
 _Reader = Callable[[str, int], Array]
-"""Gives an input for the micro-batch with this index, with an item for each of its streams."""
+"""`read(name, index)` returns an input of one micro-batch, with a first axis of streams."""
 _Writer = Callable[[str, int, Array], None]
-"""Takes all replicas' values of the item with this index among those that an anchor returns."""
+"""`write(name, index, value)` stores an anchor's index-th returned value, for all replicas."""
 
 
 def check_count(what: str, array: Array, shape: Shape) -> None:
-    """PopART looks at the number of elements alone, so axes may be merged or dropped."""
+    """Checks that `array` has as many elements as `shape`. Like PopART, it ignores the axes."""
     if array.size != math.prod(shape):
         raise popart_runtime_error(
             f"Unexpected number of elements for {what}: expected {math.prod(shape)}, as in the "
@@ -37,8 +37,8 @@ def check_dtype(what: str, array: Array, spec: Spec) -> None:
         )
 
 
-def fill(what: str, array: Array, value: Array) -> None:
-    """Copies bytes, as PopART does, but only into an array of the right size."""
+def copy_into(what: str, array: Array, value: Array) -> None:
+    """Copies the bytes of `value` into `array`, as PopART does, after checking their sizes."""
     check_count(what, array, value.shape)
     if array.itemsize != value.itemsize:
         check_dtype(what, array, Spec(value.shape, value.dtype))
@@ -46,7 +46,9 @@ def fill(what: str, array: Array, value: Array) -> None:
 
 
 @dataclass
-class Step:
+class SessionStep:
+    """The data movement of one `Session.run`, which PopART calls a step."""
+
     flow: DataFlow
     accumulation: int
     inputs: Mapping[str, Spec]
@@ -63,16 +65,17 @@ class Step:
         return self.flow.batchesPerStep() * self.accumulation
 
     def anchor_shape(self, name: str) -> Shape:
+        """Returns the shape of an anchor's array, without leading axes of extent 1."""
         period = self._period(name)
         leading = (self.flow.batchesPerStep() // period, self.accumulation) if period else ()
         kept = (extent for extent in (*leading, self.replicas) if extent != 1)
         return (*kept, *self.anchors[name].shape)
 
-    def _streams(self, name: str) -> int:
+    def _stream_count(self, name: str) -> int:
         return 1 if name in self.broadcast else self.replicas
 
     def _for_replicas(self, items: Array) -> Array:
-        """As an executable takes them: with a replica axis only if there are several."""
+        """Returns one input per stream as an executable takes it: with a replica axis if needed."""
         if self.replicas == 1:
             return items[0, ...]
         return np.broadcast_to(items, (self.replicas, *items.shape[1:]))
@@ -82,7 +85,8 @@ class Step:
         io: PyStepIO | PyStepIOCallback,
         compute: Callable[[dict[str, Array]], Mapping[str, Array]],
     ) -> None:
-        read, write = self._arrays(io) if isinstance(io, PyStepIO) else self._callbacks(io)
+        """Calls `compute` on each micro-batch of the inputs in `io`, and writes the anchors."""
+        read, write = self._array_io(io) if isinstance(io, PyStepIO) else self._callback_io(io)
         totals: dict[str, Array] = {}
         for index in range(self.micro_batches):
             results = compute({name: self._for_replicas(read(name, index)) for name in self.inputs})
@@ -100,18 +104,24 @@ class Step:
             write(name, 0, value)
 
     def _period(self, name: str) -> int | None:
-        """Every how many batches an anchor is returned; None for once in a step."""
+        """Returns the number of batches between an anchor's values, or None if it has just one."""
         how = self.flow.art(name)
         if how.id() is AnchorReturnTypeId.EveryN:
             return how.rp()
         return 1 if how.id() is AnchorReturnTypeId.All else None
 
-    def _arrays(self, io: PyStepIO) -> tuple[_Reader, _Writer]:
-        """Checks all the arrays first, so that a refused step changes no weight."""
+    def _array_io(self, io: PyStepIO) -> tuple[_Reader, _Writer]:
+        """Returns a reader and a writer of the user's arrays.
+
+        All arrays are checked first, so that a bad one cannot leave the weights half trained.
+        """
         self._check_names(io)
         batches: dict[str, Array] = {}
         for name, spec in self.inputs.items():
-            array, streams = self._typed(name, io.inputs[name]), self._streams(name)
+            array, streams = (
+                self._as_declared_dtype(name, io.inputs[name]),
+                self._stream_count(name),
+            )
             shape = (self.micro_batches, *([streams] if streams > 1 else []), *spec.shape)
             size = math.prod(spec.shape)
             if not io.checks_sizes and size and array.size and array.size % size == 0:
@@ -125,7 +135,7 @@ class Step:
 
         def write(name: str, index: int, value: Array) -> None:
             start = index * value.size
-            fill(name, io.outputs[name].reshape(-1)[start : start + value.size], value)
+            copy_into(name, io.outputs[name].reshape(-1)[start : start + value.size], value)
 
         return lambda name, index: batches[name][index, ...], write
 
@@ -144,26 +154,33 @@ class Step:
         if extra := [name for name in io.outputs if name not in self.anchors]:
             raise popart_runtime_error(f"The output {extra[0]!r} in PyStepIO is not an anchor")
 
-    def _callbacks(self, io: PyStepIOCallback) -> tuple[_Reader, _Writer]:
+    def _callback_io(self, io: PyStepIOCallback) -> tuple[_Reader, _Writer]:
+        """Returns a reader and a writer that call the user's functions, once for each stream."""
+
         def item(name: str) -> Array:
             if (given := io.input(name, False)) is None:
                 raise popart_runtime_error(f"The input callback gave no data for {name!r}")
-            array = self._typed(name, np.array(given))  # a copy: the user may refill the buffer
+            array = self._as_declared_dtype(
+                name, np.array(given)
+            )  # a copy: the user may refill the buffer
             check_count(f"input {name!r}", array, self.inputs[name].shape)
             io.input_complete(name)
             return array.reshape(self.inputs[name].shape)
 
         def read(name: str, index: int) -> Array:
-            return np.stack([item(name) for _ in range(self._streams(name))])
+            return np.stack([item(name) for _ in range(self._stream_count(name))])
 
         def write(name: str, index: int, value: Array) -> None:
             for replica in np.split(value.reshape(-1), self.replicas):
-                fill(f"anchor {name!r}", io.output(name), replica.reshape(self.anchors[name].shape))
+                copy_into(
+                    f"anchor {name!r}", io.output(name), replica.reshape(self.anchors[name].shape)
+                )
                 io.output_complete(name)
 
         return read, write
 
-    def _typed(self, name: str, array: Array) -> Array:
+    def _as_declared_dtype(self, name: str, array: Array) -> Array:
+        """Checks the dtype of an input, and returns it. int64 is truncated for an int32 input."""
         if array.dtype == np.int64 and self.inputs[name].dtype == np.int32:
             if name not in self._narrowed:
                 self._narrowed.add(name)

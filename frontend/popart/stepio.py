@@ -1,4 +1,4 @@
-"""The user's arrays for a step, and for the weights."""
+"""The classes through which a script passes arrays to a session, and gets them back."""
 
 from collections.abc import Callable, Mapping
 from typing import cast
@@ -10,6 +10,7 @@ from .errors import popart_exception
 
 
 def _by_reference(owner: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns the arrays without copying them, after checking that each is contiguous."""
     held: dict[str, Array] = {}
     for name, value in arrays.items():
         held[name] = np.asarray(value)
@@ -22,7 +23,7 @@ def _by_reference(owner: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 
 class PyStepIO:
-    """A whole step's inputs and anchors. The arrays are not copied, so later edits count."""
+    """The input and anchor arrays of a session step. They are not copied, so later edits count."""
 
     def __init__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         self.inputs = _by_reference("PyStepIO", inputs)
@@ -30,7 +31,7 @@ class PyStepIO:
         self.checks_sizes = True
 
     def enableRuntimeAsserts(self, enable: bool, /) -> None:
-        """Without the asserts, an input may hold more batches than a step takes, or fewer."""
+        """Sets whether an input must hold exactly as many batches as a session step takes."""
         self.checks_sizes = enable
 
 

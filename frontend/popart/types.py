@@ -46,7 +46,7 @@ _DATA_TYPES = {np.dtype(scalar): member for member, scalar in _NUMPY_TYPES.items
 
 
 def data_type_of(dtype: Any) -> DataType:
-    """`dtype` is a `DataType`, its name, or a numpy dtype or scalar type."""
+    """Returns the `DataType` for a `DataType`, its name, or a numpy dtype or scalar type."""
     if isinstance(dtype, DataType):
         return dtype
     if isinstance(dtype, str):
@@ -62,6 +62,7 @@ def data_type_of(dtype: Any) -> DataType:
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """Returns the numpy dtype for anything that `data_type_of` takes."""
     member = data_type_of(dtype)
     if member not in _NUMPY_TYPES:
         raise popart_exception(f"No tensor has the data type {member.name}")
@@ -69,6 +70,7 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def onnx_code(dtype: Any) -> int:
+    """Returns ONNX's number for anything that `data_type_of` takes."""
     return helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype))
 
 
@@ -98,6 +100,7 @@ class TensorInfo:
         return self._shape[i]
 
     def nelms(self) -> int:
+        """Returns the number of elements."""
         return math.prod(self._shape)
 
     def nbytes(self) -> int:
@@ -107,9 +110,11 @@ class TensorInfo:
         return self._type
 
     def data_type(self) -> str:
+        """Returns PopART's name for the data type, such as "FLOAT"."""
         return self._type.name
 
     def data_type_lcase(self) -> str:
+        """Returns numpy's name for the data type, such as "float32"."""
         return numpy_dtype(self._type).name
 
     def __eq__(self, other: object) -> bool:
@@ -130,10 +135,13 @@ def onnx_type(info: TensorInfo) -> TypeProto:
 
 @dataclass(frozen=True)
 class DebugContext:
+    """A name for a node or a tensor. A plain string does the same."""
+
     name: str = ""
 
 
 def debug_name(context: object) -> str:
+    """Returns the name in a debug context, which is a string or a `DebugContext`."""
     if isinstance(context, DebugContext):
         return context.name
     if not isinstance(context, str):
@@ -143,18 +151,22 @@ def debug_name(context: object) -> str:
 
 @dataclass
 class CommGroup:
+    """A division of the replicas into the groups within which a collective op communicates."""
+
     type: CommGroupType = CommGroupType.All
     replicaGroupSize: int = 0
 
 
 @dataclass
 class VariableSettings:
+    """Which replicas share a weight. Only sharing among all of them is supported."""
+
     sharedVariableDomain: CommGroup = field(default_factory=CommGroup)
     retrievalMode: VariableRetrievalMode = VariableRetrievalMode.OnePerGroup
 
 
 class InputSettings:
-    """Takes any of a `TileSet`, an `ExchangeStrategy` and a `ReplicatedStreamMode`."""
+    """How an input is streamed: a `TileSet`, an `ExchangeStrategy` and a `ReplicatedStreamMode`."""
 
     def __init__(
         self,
@@ -182,6 +194,8 @@ class InputSettings:
 
 @dataclass
 class TensorLocation:
+    """Where PopART would store a tensor. It is recorded in the model, and has no effect."""
+
     storage: TensorStorage = TensorStorage.OnChip
     loadTileSet: TileSet = TileSet.Compute
     storageTileSet: TileSet = TileSet.Compute

@@ -1,4 +1,4 @@
-"""An array whose rows lie on chosen tiles."""
+"""`TileShardedArray`, and the checks of the arguments that describe one."""
 
 import math
 import operator
@@ -15,11 +15,12 @@ from .. import ops
 from ..trace import Tracer
 from ..trees import register_container
 from ..values import as_array
-from .errors import TileIndexError, TileTypeError, demand
+from .errors import TileIndexError, TileTypeError, tile_assert
 from .primitive import Tiles
 
 
 def as_integers(what: str, values: Iterable[Any]) -> tuple[int, ...]:
+    """Returns `values` as a tuple of ints. The error for other values calls them `what`."""
     try:
         return tuple(map(operator.index, values))
     except TypeError:
@@ -27,6 +28,7 @@ def as_integers(what: str, values: Iterable[Any]) -> tuple[int, ...]:
 
 
 def as_tiles(tiles: Iterable[Any]) -> Tiles:
+    """Returns a list of tile numbers as a tuple, checked to be neither empty nor negative."""
     numbers = as_integers("the tiles", tiles)
     if not numbers:
         raise InvalidInputError("the list of tiles is empty")
@@ -36,14 +38,14 @@ def as_tiles(tiles: Iterable[Any]) -> Tiles:
 
 
 def as_data(value: Any) -> Any:
-    """A traced value or a numpy array."""
+    """Returns `value`, or a sharded array's data, as a tracer or a numpy array."""
     value = value.array if isinstance(value, TileShardedArray) else value
     return value if isinstance(value, Tracer) else as_array(value)
 
 
 @dataclass(frozen=True, eq=False)
 class TileShardedArray:
-    """Row i of `array` lies, contiguous, on `tiles[i]`. A tile may hold several rows."""
+    """An array whose row i, called a shard, lies contiguously on `tiles[i]`. Tiles may repeat."""
 
     array: Any
     tiles: Tiles
@@ -78,18 +80,22 @@ class TileShardedArray:
 
     @property
     def tile_shape(self) -> Shape:
+        """The shape of one shard."""
         return self.shape[1:]
 
     @property
     def aval(self) -> Spec:
+        """The shape and dtype of the whole array, which JAX calls its abstract value."""
         return Spec(self.shape, self.dtype)
 
     @property
     def tile_aval(self) -> Spec:
+        """The shape and dtype of one shard."""
         return Spec(self.tile_shape, self.dtype)
 
     @property
     def device_array(self) -> Any:
+        """TessellateIPU's other name for `array`."""
         return self.array
 
     def __len__(self) -> int:
@@ -102,13 +108,13 @@ class TileShardedArray:
         return np.array(self.array, dtype, copy=copy)
 
     def __getitem__(self, key: Any) -> "TileShardedArray":
-        """Axis 0 selects tiles, and stays. The rest must leave each shard contiguous."""
+        """Returns a slice that leaves each shard contiguous. Axis 0 selects tiles, and is kept."""
         items = list(cast(tuple[Any, ...], key)) if isinstance(key, tuple) else [key]
         place = next((n for n, item in enumerate(items) if item is ...), len(items))
         if (spare := self.ndim - len(items) + (place < len(items))) < 0:
             raise InvalidInputError(f"there are too many indices for a {self.aval}")
         items[place : place + 1] = [slice(None)] * spare
-        rows, *spans = map(_span, items, self.shape)
+        rows, *spans = map(_as_range, items, self.shape)
         first_wide = next((n for n, span in enumerate(spans) if len(span) > 1), len(spans))
         if tuple(map(len, spans[first_wide + 1 :])) != self.tile_shape[first_wide + 1 :]:
             raise InvalidInputError(f"this slice of a {self.tile_aval} shard is not contiguous")
@@ -116,6 +122,7 @@ class TileShardedArray:
         return TileShardedArray(self.array[(kept, *items[1:])], self.tiles[kept])
 
     def reshape(self, shape: Sequence[int]) -> "TileShardedArray":
+        """Returns the array in `shape`, whose first extent must be the number of tiles or -1."""
         shape = as_integers("the shape", shape)
         if not shape or shape[0] not in (-1, self.num_tiles):
             raise InvalidInputError(
@@ -124,7 +131,7 @@ class TileShardedArray:
         return self.tile_reshape(shape[1:])
 
     def tile_reshape(self, shape: Sequence[int]) -> "TileShardedArray":
-        """Reshapes each shard."""
+        """Returns the array with each shard in `shape`."""
         try:
             shard = np.broadcast_to(False, self.tile_shape).reshape(shape).shape
         except (TypeError, ValueError):
@@ -132,12 +139,12 @@ class TileShardedArray:
         return TileShardedArray(self.array.reshape((self.num_tiles, *shard)), self.tiles)
 
     def squeeze(self) -> "TileShardedArray":
-        """Drops the shards' axes of extent 1."""
+        """Returns the array without the shards' axes of extent 1."""
         return self.tile_reshape([extent for extent in self.tile_shape if extent != 1])
 
     @classmethod
     def concatenate(cls, arrays: Sequence["TileShardedArray"]) -> "TileShardedArray":
-        """Joins along the tile axis."""
+        """Joins sharded arrays along the tile axis. Each shard stays on its tile."""
         require_sharded("concatenate", arrays)
         if len(shards := dict.fromkeys(str(x.tile_aval) for x in arrays)) != 1:
             found = " and ".join(shards) or "none"
@@ -147,7 +154,7 @@ class TileShardedArray:
         return cls(join(data), tuple(tile for x in arrays for tile in x.tiles))
 
 
-def _span(item: int | slice, extent: int) -> range:
+def _as_range(item: int | slice, extent: int) -> range:
     try:
         span = range(extent)[item]
     except IndexError:
@@ -162,8 +169,9 @@ def _span(item: int | slice, extent: int) -> range:
 
 
 def require_sharded(name: str, values: Sequence[object]) -> None:
+    """Raises an error in the name of the op `name` unless all `values` are sharded arrays."""
     for number, value in enumerate(values):
-        demand(
+        tile_assert(
             isinstance(value, TileShardedArray),
             f"{name}: operand {number} is a {type(value).__name__}, not a TileShardedArray; "
             "place it with tile_put_sharded or tile_put_replicated",
@@ -171,7 +179,7 @@ def require_sharded(name: str, values: Sequence[object]) -> None:
 
 
 def _rebuild(tiles: Tiles, children: Sequence[Any]) -> TileShardedArray:
-    """Unchecked, as error messages and prints put texts in place of the array."""
+    """Rebuilds a flattened sharded array without checks, as messages put text in place of data."""
     rebuilt = object.__new__(TileShardedArray)
     vars(rebuilt).update(array=children[0], tiles=tiles)
     return rebuilt

@@ -15,22 +15,24 @@ from .dot_vertices import amp_vertex
 
 
 class IpuVertexAttribute(NamedTuple):
+    """One named integer attribute of a vertex."""
+
     name: str
     value: int
 
 
 @dataclass
 class IpuConvPartial1x1StaticArgs:
-    """The vertex's template arguments."""
+    """The template arguments of a `ConvPartial1x1Out` vertex."""
 
     fp_dtype: DTypeLike
     accum_dtype: DTypeLike
     use_limited_ver: bool = True
     use_128bit_load: bool = True
     num_conv_units: int = 8
-    """Whatever is given, the two types decide this, as they do in TessellateIPU."""
+    """The number of AMP units. The two dtypes override any given value, as in TessellateIPU."""
     conv_input_load_elems: int = 0
-    """0: as many as one 64-bit load holds."""
+    """The input elements for each load. 0 means as many as fit in 64 bits."""
     disable_sr: bool = False
 
     def __post_init__(self) -> None:
@@ -53,7 +55,7 @@ class IpuConvPartial1x1StaticArgs:
 
 @dataclass
 class IpuConvPartial1x1Args:
-    """The work of one vertex, before it is packed into attributes."""
+    """The group counts and strides of a `ConvPartial1x1Out` vertex, before they are packed."""
 
     num_conv_groups: int
     num_out_groups: int
@@ -82,7 +84,7 @@ def _vertex(args: IpuConvPartial1x1StaticArgs) -> ConvPartial1x1Out:
 def make_conv_partial1x1_attributes(
     static_args: IpuConvPartial1x1StaticArgs, args: IpuConvPartial1x1Args
 ) -> list[IpuVertexAttribute]:
-    """The vertex's seven attributes, in Poplar's order."""
+    """Returns the seven attributes of a `ConvPartial1x1Out` vertex, in Poplar's order."""
     attributes = _vertex(static_args).attributes(
         (args.num_conv_groups, args.num_in_groups, args.num_out_groups),
         (args.in_chans_per_group, args.out_chans_per_group),
@@ -99,7 +101,7 @@ def ipuGetTransformedOutStride(
     isPartialsFloat: bool,
     flipOut: bool,
 ) -> int:
-    """An output stride as the matrix engine's vertices read it."""
+    """Returns an output stride and flip, packed as the matrix engine's vertices read them."""
     return transformed_out_stride(
         outStride, outChansPerGroup, numConvUnitsRequired, isPartialsFloat, flipOut
     )
@@ -108,7 +110,7 @@ def ipuGetTransformedOutStride(
 def ipuReverseTransformedOutStride(
     transformedOutStride: int, accumTypeIsFloat: bool, numConvUnits: int, outChansPerGroup: int
 ) -> tuple[bool, int]:
-    """The flip and the stride that `ipuGetTransformedOutStride` packed."""
+    """Returns the flip and the stride that `ipuGetTransformedOutStride` packed."""
     if outChansPerGroup < 1:
         raise InvalidInputError(f"outChansPerGroup must be positive, not {outChansPerGroup}")
     return plain_out_stride(transformedOutStride, outChansPerGroup, numConvUnits, accumTypeIsFloat)

@@ -1,4 +1,4 @@
-"""Declares a vertex of the user's own, from a numpy body and a cycle cost."""
+"""Custom vertices: primitives that a user declares with a numpy body and a cycle cost."""
 
 import inspect
 import re
@@ -14,13 +14,13 @@ from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import ELEMENTS, Array, on_tiles
 from ..trace import current_trace
 from ..values import as_array
-from .errors import TileIndexError, TileKeyError, TileTypeError, demand
+from .errors import TileIndexError, TileKeyError, TileTypeError, tile_assert
 from .placing import tile_constant_replicated
-from .primitive import Primitive, Tiles, check_call, run_codelet, targets_tiles
+from .primitive import Primitive, Tiles, check_arguments, run_codelet, tracing_for_tiles
 
 
-class _Description(NamedTuple):
-    """What the user says of a vertex, for some types of input. Nothing in it is checked yet."""
+class _VertexDescription(NamedTuple):
+    """A user's unchecked description of a custom vertex, for given types of inputs."""
 
     outputs: Mapping[str, Any]
     constants: Mapping[str, Any]
@@ -28,11 +28,14 @@ class _Description(NamedTuple):
     cost: Any
 
 
-_Describe: TypeAlias = Callable[[Sequence[Shard], Mapping[str, Any]], _Description]
+_Describe: TypeAlias = Callable[[Sequence[Shard], Mapping[str, Any]], _VertexDescription]
 
 
-def _shard(what: str, descriptor: Any, inputs: Sequence[Shard]) -> Shard:
-    """From the index of an input, a pair of shape and dtype, or something that has both."""
+def _as_shard(what: str, descriptor: Any, inputs: Sequence[Shard]) -> Shard:
+    """Returns the shard type that `descriptor` gives.
+
+    It is the index of an input, a pair of a shape and a dtype, or an object that has both.
+    """
     if isinstance(descriptor, int) and 0 <= descriptor < len(inputs):
         return inputs[descriptor]
     given = cast(Any, descriptor)
@@ -49,6 +52,8 @@ def _shard(what: str, descriptor: Any, inputs: Sequence[Shard]) -> Shard:
 
 
 class _CustomPrimitive(Primitive):
+    """A primitive that runs a user's numpy body, which it registers under its name."""
+
     def __init__(
         self, name: str, vertex: str, inputs: Sequence[str], describe: _Describe, body: Body
     ) -> None:
@@ -63,12 +68,12 @@ class _CustomPrimitive(Primitive):
     def lower(self, tiles: Tiles, operands: list[Any], /, **attributes: Any) -> Sequence[Any]:
         codelet, constants, inplace = self._instantiate(operands, attributes)
         results = [Spec((len(tiles), *s.shape), s.dtype) for s in codelet.outputs + codelet.scratch]
-        if targets_tiles():
+        if tracing_for_tiles():
             placed = [tile_constant_replicated(x, tiles).array for x in constants]
         elif current_trace() is None:
             placed = [np.broadcast_to(x, (len(tiles), *x.shape)) for x in constants]
         else:
-            # A host trace wants only the types, and the body need not accept its made-up data.
+            # Tracing for the host needs only result types, and the body might reject dummy data.
             return [np.zeros(*spec) for spec in results[: len(codelet.outputs)]]
         made = run_codelet(codelet, tiles, [*operands, *placed], inplace, results=results)
         return made[: len(codelet.outputs)]
@@ -76,13 +81,13 @@ class _CustomPrimitive(Primitive):
     def _instantiate(
         self, operands: Sequence[Any], attributes: Mapping[str, Any]
     ) -> tuple[Custom, list[Array], int | None]:
-        """The codelet, its constants, and the operand that its first output overwrites."""
+        """Returns the codelet, its constants, and which operand its first output overwrites."""
         name, count = self.name, len(self._inputs)
-        demand(len(operands) == count, f"{name} takes {count} operands, not {len(operands)}")
-        inputs = [_shard(f"{name}: an operand", (x.shape[1:], x.dtype), ()) for x in operands]
+        tile_assert(len(operands) == count, f"{name} takes {count} operands, not {len(operands)}")
+        inputs = [_as_shard(f"{name}: an operand", (x.shape[1:], x.dtype), ()) for x in operands]
         described = self._describe(inputs, attributes)
         outputs = {
-            k: _shard(f"{name}: output {k!r}", v, inputs) for k, v in described.outputs.items()
+            k: _as_shard(f"{name}: output {k!r}", v, inputs) for k, v in described.outputs.items()
         }
         constants = {key: as_array(value) for key, value in described.constants.items()}
         by_name = dict(zip(self._inputs, inputs, strict=True))
@@ -97,12 +102,12 @@ class _CustomPrimitive(Primitive):
             re.sub(
                 r"{(\w+)}", lambda m: ELEMENTS[by_name[m[1]].dtype].poplar_name or "", self._vertex
             ),
-            (*inputs, *(_shard(f"{name}: constant {k!r}", x, ()) for k, x in constants.items())),
+            (*inputs, *(_as_shard(f"{name}: constant {k!r}", x, ()) for k, x in constants.items())),
             tuple(outputs.values()),
             self._cost(described.cost),
             tuple(constants),
             tuple(self._setting(key, value) for key, value in attributes.items()),
-            tuple(_shard(f"{name}: a temporary", x, inputs) for x in described.scratch),
+            tuple(_as_shard(f"{name}: a temporary", x, inputs) for x in described.scratch),
         )
         first = next(iter(outputs))
         inplace = self._inputs.index(first) if first in by_name else None
@@ -147,7 +152,7 @@ def create_ipu_tile_primitive(
     body: Callable[..., Any] | None = None,
     batched: bool = False,
 ) -> Primitive:
-    """A primitive for `tile_map` that runs `body(*shards, **constants, **attributes)`.
+    """Returns a primitive for `tile_map` that runs `body(*shards, **constants, **attributes)`.
 
     pname: unique in the process; a program finds the body by it.
     vname: the vertex's name, in which `{x}` becomes the type of the input x.
@@ -165,27 +170,30 @@ def create_ipu_tile_primitive(
     scratch = [] if tmp_space is None else [tmp_space]
 
     def types(shards: Sequence[Shard]) -> dict[str, Shard]:
-        return {k: _shard(f"{pname}: output {k!r}", v, shards) for k, v in outputs.items()}
+        return {k: _as_shard(f"{pname}: output {k!r}", v, shards) for k, v in outputs.items()}
 
-    # A bad descriptor is refused now, and not at the first use.
+    # A bad descriptor fails at the declaration, and not at the first use.
     stand_ins = [Shard((), np.dtype(np.float32))] * len(inputs)
     types(stand_ins)
     for descriptor in scratch:
-        _shard(f"{pname}: tmp_space", descriptor, stand_ins)
+        _as_shard(f"{pname}: tmp_space", descriptor, stand_ins)
 
-    def describe(shards: Sequence[Shard], attributes: Mapping[str, Any]) -> _Description:
-        made = types(shards)
+    def describe(shards: Sequence[Shard], attributes: Mapping[str, Any]) -> _VertexDescription:
+        output_types = types(shards)
         values = {
-            key: value(shards, list(made.values()), attributes) if callable(value) else value
+            key: value(shards, list(output_types.values()), attributes)
+            if callable(value)
+            else value
             for key, value in (constants or {}).items()
         }
         cost = perf_estimate(*shards) if callable(perf_estimate) else perf_estimate
-        return _Description(made, values, scratch, cost)
+        return _VertexDescription(output_types, values, scratch, cost)
 
     return _CustomPrimitive(pname, vname, inputs, describe, function)
 
 
 def _check_inouts(name: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Checks that the InOut arguments come first, in one order, among inputs and outputs."""
     inouts = [key for key in inputs if key in outputs]
     if inouts != list(inputs[: len(inouts)]):
         raise InvalidInputError(f"{name}: the InOut arguments {inouts} must come first")
@@ -200,10 +208,11 @@ def declare_ipu_tile_primitive(
     body: Callable[..., Any] | None = None,
     batched: bool = False,
 ) -> Callable[[Callable[..., Any]], Primitive]:
-    """As `create_ipu_tile_primitive`, for a vertex whose outputs depend on its inputs' shapes.
+    """Returns a decorator that declares a primitive whose outputs depend on its inputs' types.
 
-    The decorated `name_p` takes the type of each input's shard, and any attributes that it needs
-    as keyword-only arguments. It returns (outputs, constants, temporaries, cycles).
+    The arguments are those of `create_ipu_tile_primitive`. The decorated function, whose name must
+    end in `_p`, takes the type of each input's shard, and any attributes that it needs as
+    keyword-only arguments. It returns (outputs, constants, temporaries, cycles).
     """
     function = _body(vname, gp_filename, body, batched)
 
@@ -216,9 +225,9 @@ def declare_ipu_tile_primitive(
         keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
         takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
 
-        def describe(shards: Sequence[Shard], attributes: Mapping[str, Any]) -> _Description:
+        def describe(shards: Sequence[Shard], attributes: Mapping[str, Any]) -> _VertexDescription:
             wanted = {k: v for k, v in attributes.items() if takes_all or k in keywords}
-            check_call(name, declaration, *shards, **wanted)
+            check_arguments(name, declaration, *shards, **wanted)
             returned = declaration(*shards, **wanted)
             try:
                 *tables, cost = returned
@@ -228,7 +237,7 @@ def declare_ipu_tile_primitive(
                     f"{name}_p must return dicts of outputs, constants and temporaries, and cycles"
                 ) from None
             _check_inouts(name, inputs, list(outputs))
-            return _Description(outputs, constants, list(temporaries.values()), cost)
+            return _VertexDescription(outputs, constants, list(temporaries.values()), cost)
 
         return _CustomPrimitive(name, vname, inputs, describe, function)
 

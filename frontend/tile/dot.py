@@ -14,12 +14,15 @@ from ...lowering.tiling.tile_dot import for_target
 from ...target.dtypes import FLOAT16, Array, DType, Shape, widen
 from ..trace import Tracer, active_trace
 from . import dot_vertices
-from .errors import demand
+from .errors import tile_assert
 from .primitive import Primitive, run_codelet
 
 
 class IpuConvVertexType(IntEnum):
-    """Automatic is always ConvPartial1x1, so that a slow vertex is never chosen unseen."""
+    """The vertex that computes a `dot_general_p`.
+
+    `Automatic` always means `ConvPartial1x1`, so that the slower vertex is never chosen silently.
+    """
 
     Automatic = 0
     ConvPartial1x1 = 1
@@ -27,7 +30,7 @@ class IpuConvVertexType(IntEnum):
 
 
 class Precision(Enum):
-    """JAX's. All mean the same here: `preferred_element_type` decides how sums round."""
+    """JAX's precision levels. They have no effect: `preferred_element_type` sets the rounding."""
 
     DEFAULT = "default"
     HIGH = "high"
@@ -36,6 +39,8 @@ class Precision(Enum):
 
 @dataclass(frozen=True)
 class _Product:
+    """The checked shapes, types and choice of vertex of one product of shards."""
+
     lhs: Shape
     rhs: Shape
     dtype: DType
@@ -44,7 +49,7 @@ class _Product:
     in_groups: bool
 
     def vertex(self) -> ConvPartial:
-        """Refuses the sizes that the vertex cannot take."""
+        """Returns the codelet for this product, or raises an error if it cannot take the sizes."""
         if self.on_amp:
             return dot_vertices.amp_product(
                 self.lhs, self.rhs, self.dtype, self.partials, self.in_groups
@@ -60,20 +65,20 @@ def _check_dimensions(dimension_numbers: Any, lhs: Shape, rhs: Shape) -> None:
             "dot_general: dimension_numbers must be ((lhs axes, rhs axes), ((), ())), "
             f"not {dimension_numbers!r}"
         ) from None
-    demand(not any(batch), f"dot_general: a shard can have no batch axes, not {batch}")
-    demand(
+    tile_assert(not any(batch), f"dot_general: a shard can have no batch axes, not {batch}")
+    tile_assert(
         {len(lhs), len(rhs)} <= {1, 2} and math.prod(lhs + rhs),
         f"dot_general: shards must be vectors or matrices with elements, not {lhs} and {rhs}",
     )
     last = [[len(lhs) - 1], [len(rhs) - 1]]
-    demand(
+    tile_assert(
         contracted == last,
         f"dot_general contracts the last axis of each shard, {last}, not {contracted}",
     )
-    demand(lhs[-1] == rhs[-1], f"dot_general: the contraction sizes differ: {lhs} and {rhs}")
+    tile_assert(lhs[-1] == rhs[-1], f"dot_general: the contraction sizes differ: {lhs} and {rhs}")
 
 
-def _product(
+def _checked_product(
     shapes: Sequence[Shape],
     dtypes: Sequence[DType],
     *,
@@ -84,14 +89,14 @@ def _product(
     in_groups: bool = False,
     **unknown: Any,
 ) -> _Product:
-    """What both backends ask of the shards and the attributes."""
+    """Returns the `_Product` of these shards and attributes, after the checks of both backends."""
     if unknown:
         raise InvalidInputError(f"dot_general has no attribute {', '.join(unknown)}")
     if len(shapes) != 2:
         raise InvalidInputError(f"dot_general takes 2 operands, not {len(shapes)}")
     (lhs, rhs), dtype = shapes, dtypes[0]
     _check_dimensions(dimension_numbers, lhs, rhs)
-    demand(dtype == dtypes[1], f"dot_general: the types differ: {dtype} and {dtypes[1]}")
+    tile_assert(dtype == dtypes[1], f"dot_general: the types differ: {dtype} and {dtypes[1]}")
     known = (None, *Precision, *(level.value for level in Precision))
     if precision not in known and precision not in [(a, b) for a in known for b in known]:
         raise InvalidInputError(f"dot_general: precision must be a Precision, not {precision!r}")
@@ -112,14 +117,17 @@ def _product(
 
 def _lower(tiles: Shape, operands: list[Tracer], **attributes: Any) -> Sequence[Tracer]:
     shapes, dtypes = [x.shape[1:] for x in operands], [x.dtype for x in operands]
-    vertex = _product(shapes, dtypes, **attributes).vertex()
+    vertex = _checked_product(shapes, dtypes, **attributes).vertex()
     blocks = [(1, *shape) for shape in shapes]
     return run_codelet(for_target(vertex, active_trace().target, blocks), tiles, operands)
 
 
 def _evaluate(*shards: Array, **attributes: Any) -> Array:
-    """Takes any size. Half partials round after each input group, as they do on a tile."""
-    product = _product([x.shape for x in shards], [x.dtype for x in shards], **attributes)
+    """Returns one tile's product, computed on numpy for shards of any size.
+
+    float16 partials round after each input group, as they do on a tile.
+    """
+    product = _checked_product([x.shape for x in shards], [x.dtype for x in shards], **attributes)
     lhs, rhs = shards
     if product.on_amp and product.partials == FLOAT16:
         vertex = dot_vertices.amp_vertex(product.dtype, product.partials)
@@ -128,7 +136,9 @@ def _evaluate(*shards: Array, **attributes: Any) -> Array:
 
 
 dot_general_p = Primitive("dot_general", _lower, _evaluate)
-"""Its attributes are JAX's `dimension_numbers`, `precision` and `preferred_element_type`, and:
+"""The product of two shards, contracted along the last axis of each.
+
+Its attributes are JAX's `dimension_numbers`, `precision` and `preferred_element_type`, and:
 
 ipu_vertex_type: an `IpuConvVertexType`.
 in_groups: lets ConvPartial1x1 contract any multiple of its 8 float or 16 half channels.

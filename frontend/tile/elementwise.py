@@ -1,4 +1,4 @@
-"""The elementwise primitives, under JAX's names. Shards broadcast against each other."""
+"""Lowers the elementwise primitives to vertices. Shards broadcast against each other."""
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -13,23 +13,30 @@ from ...codelets.functions import FUNCTIONS
 from ...errors import InvalidInputError
 from ...target.dtypes import BOOL, kind
 from ..values import as_dtype
-from .errors import TileTypeError, demand
-from .primitive import Primitive, Tiles, check_call, run_codelet
+from .errors import TileTypeError, tile_assert
+from .primitive import Primitive, Tiles, check_arguments, run_codelet
 
 
 class RoundingMethod(IntEnum):
+    """How `round_p` breaks ties."""
+
     AWAY_FROM_ZERO = 0
     TO_NEAREST_EVEN = 1
 
 
-def counted(name: str, operands: Sequence[Any], count: int) -> Sequence[Any]:
+def expect_operands(name: str, operands: Sequence[Any], count: int) -> Sequence[Any]:
+    """Returns `operands`, after checking that the primitive `name` was given `count` of them."""
     if len(operands) != count:
         raise TileTypeError(f"{name} takes {count} operands, not {len(operands)}")
     return operands
 
 
 def apply(function: str, tiles: Tiles, *arguments: Any, inplace: int | None = None) -> Any:
-    """One vertex of the table of functions. It carries the arguments that are Python numbers."""
+    """Runs an entry of `FUNCTIONS` on each tile's shards, and returns the result.
+
+    Arguments that are Python numbers become part of the vertex. `inplace` is the index of the
+    operand that the result may overwrite.
+    """
     scalars = tuple(x if type(x) in (int, float) else None for x in arguments)
     arrays = [x for x, scalar in zip(arguments, scalars, strict=True) if scalar is None]
     dtype, row = arrays[-1].dtype, FUNCTIONS[function]
@@ -52,6 +59,7 @@ def apply(function: str, tiles: Tiles, *arguments: Any, inplace: int | None = No
 
 
 def cast(tiles: Tiles, x: Any, dtype: Any) -> Any:
+    """Returns `x` converted to `dtype` on its tiles."""
     dtype = as_dtype(dtype)
     return x if x.dtype == dtype else run_codelet(Cast(x.dtype, dtype), tiles, [x])[0]
 
@@ -63,6 +71,7 @@ def _bit_cast(tiles: Tiles, x: Any, dtype: Any) -> Any:
 
 
 def shift_right(signedness: str, tiles: Tiles, x: Any, y: Any, inplace: int | None) -> Any:
+    """Shifts `x` right by `y`: logically if `signedness` is "u", and arithmetically for "i"."""
     if kind(x.dtype) not in "iu" or x.dtype != y.dtype:
         raise TileTypeError(f"a shift needs integers of one type, not {x.dtype} and {y.dtype}")
     operands = (_bit_cast(tiles, v, f"{signedness}{x.dtype.itemsize}") for v in (x, y))
@@ -72,7 +81,7 @@ def shift_right(signedness: str, tiles: Tiles, x: Any, y: Any, inplace: int | No
 def round_to_nearest(
     tiles: Tiles, x: Any, inplace: int | None, rounding_method: int = RoundingMethod.AWAY_FROM_ZERO
 ) -> Any:
-    demand(rounding_method in (0, 1), f"there is no rounding method {rounding_method!r}")
+    tile_assert(rounding_method in (0, 1), f"there is no rounding method {rounding_method!r}")
     if rounding_method == RoundingMethod.TO_NEAREST_EVEN:
         return apply("round", tiles, x, inplace=inplace)
     even = apply("round", tiles, x)
@@ -99,28 +108,30 @@ def clamp(tiles: Tiles, low: Any, x: Any, high: Any, inplace: int | None) -> Any
 
 
 def scaled(function: str, tiles: Tiles, x: Any, y: Any, scale: Any, inplace: int | None) -> Any:
-    """`x ± scale * y`, which overwrites x where it can."""
+    """Returns `x ± scale * y`, for the function "add" or "sub". It overwrites `x` where it can."""
     return apply(function, tiles, x, apply("mul", tiles, y, scale), inplace=0)
 
 
 def convert(
     tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any, weak_type: bool = False
 ) -> Any:
+    """Returns the values of `x` in `new_dtype`. JAX's `weak_type` has no effect."""
     return cast(tiles, x, new_dtype)
 
 
 def reinterpret(tiles: Tiles, x: Any, inplace: int | None, new_dtype: Any) -> Any:
+    """Returns the bits of `x` read as `new_dtype`, which must be of the same size."""
     return _bit_cast(tiles, x, new_dtype)
 
 
 def select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
-    """Case i where the first operand is i. False picks the first of two cases."""
-    demand(len(operands) > 1, "select_n needs a selector and at least one case")
+    """Selects case i wherever the first operand is i. False selects the first of two cases."""
+    tile_assert(len(operands) > 1, "select_n needs a selector and at least one case")
     which, chosen, *cases = operands
     if which.dtype == BOOL:
-        demand(len(cases) == 1, "select_n: a bool chooses between two cases")
+        tile_assert(len(cases) == 1, "select_n: a bool chooses between two cases")
         return [apply("where", tiles, which, cases[0], chosen)]
-    demand(kind(which.dtype) in "iu", f"select_n cannot choose by a {which.dtype}")
+    tile_assert(kind(which.dtype) in "iu", f"select_n cannot choose by a {which.dtype}")
     for number, case in enumerate(cases, 1):
         chosen = apply("where", tiles, apply("greater_equal", tiles, which, number), case, chosen)
     return [chosen]
@@ -129,9 +140,11 @@ def select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
 def elementwise_primitive(
     name: str, arity: int, body: Callable[..., Any], inplace: int | None = None
 ) -> Primitive:
+    """Returns a primitive that calls `body(tiles, *operands, inplace=inplace, **attributes)`."""
+
     def lower(tiles: Tiles, operands: Sequence[Any], **attributes: Any) -> list[Any]:
-        arguments = tiles, *counted(name, operands, arity)
-        check_call(name, body, *arguments, inplace=inplace, **attributes)
+        arguments = tiles, *expect_operands(name, operands, arity)
+        check_arguments(name, body, *arguments, inplace=inplace, **attributes)
         return [body(*arguments, inplace=inplace, **attributes)]
 
     return Primitive(name, lower)

@@ -1,4 +1,4 @@
-"""Refusals that are also of the class that TessellateIPU raises for them."""
+"""The errors of `ipuc.tile`. Each also has the built-in class that TessellateIPU raises."""
 
 from ...errors import Error, InvalidInputError, UnsupportedError
 
@@ -22,9 +22,10 @@ class TileKeyError(InvalidInputError, KeyError):
 
 
 class TileNotImplementedError(UnsupportedError, NotImplementedError):
-    """No vertex does this."""
+    """No vertex supports this use of a primitive."""
 
 
-def demand(condition: object, message: str) -> None:
+def tile_assert(condition: object, message: str) -> None:
+    """Raises a `TileAssertionError` unless `condition` holds."""
     if not condition:
         raise TileAssertionError(message)

@@ -11,25 +11,29 @@ import numpy as np
 from ...codelets.combiners import Updater
 from ...codelets.indexing import MultiSlice, MultiUpdate, ResolveIndices
 from ...target.dtypes import kind
-from .elementwise import apply, counted
-from .errors import TileNotImplementedError, demand
+from .elementwise import apply, expect_operands
+from .errors import TileNotImplementedError, tile_assert
 from .primitive import Primitive, Tiles, run_codelet
 
 
 class GatherDimensionNumbers(NamedTuple):
+    """JAX's description of a gather's axes. Only whole rows of axis 0 are supported."""
+
     offset_dims: Sequence[int]
     collapsed_slice_dims: Sequence[int]
     start_index_map: Sequence[int]
 
 
 class ScatterDimensionNumbers(NamedTuple):
+    """JAX's description of a scatter's axes. Only whole rows of axis 0 are supported."""
+
     update_window_dims: Sequence[int]
     inserted_window_dims: Sequence[int]
     scatter_dims_to_operand_dims: Sequence[int]
 
 
 class GatherScatterMode(Enum):
-    """For an index out of range. With a broken promise, or with no mode, the run stops."""
+    """What happens at an index out of range. With `PROMISE_IN_BOUNDS` or no mode, the run stops."""
 
     CLIP = "clip"
     FILL_OR_DROP = "drop"
@@ -41,12 +45,13 @@ def _mode(mode: Any) -> GatherScatterMode:
         key: m for m in GatherScatterMode for key in (m, m.value)
     }
     known |= {None: GatherScatterMode.PROMISE_IN_BOUNDS, "fill": GatherScatterMode.FILL_OR_DROP}
-    demand(mode in known, f"there is no mode {mode!r} for indices out of range")
+    tile_assert(mode in known, f"there is no mode {mode!r} for indices out of range")
     return known[mode]
 
 
 def _require_rows(name: str, table: Any, numbers: Sequence[Sequence[int]]) -> None:
-    demand(table.ndim > 1, f"{name}: a scalar shard has no rows")
+    """Raises an error unless the dimension numbers select whole rows of axis 0."""
+    tile_assert(table.ndim > 1, f"{name}: a scalar shard has no rows")
     expected = (tuple(range(1, table.ndim - 1)), (0,), (0,))
     if tuple(map(tuple, numbers[:3])) != expected:
         raise TileNotImplementedError(
@@ -54,8 +59,11 @@ def _require_rows(name: str, table: Any, numbers: Sequence[Sequence[int]]) -> No
         )
 
 
-def _positions(name: str, tiles: Tiles, indices: Any, rows: int, mode: GatherScatterMode) -> Any:
-    demand(
+def _row_positions(
+    name: str, tiles: Tiles, indices: Any, rows: int, mode: GatherScatterMode
+) -> Any:
+    """Returns `indices` as row positions, with those out of range treated as `mode` says."""
+    tile_assert(
         kind(indices.dtype) in "iu" and indices.shape[2:] == (1,),
         f"{name}: the indices must be integers of shape (n, 1), "
         f"not {indices.dtype} of shape {indices.shape[1:]}",
@@ -68,6 +76,7 @@ def _positions(name: str, tiles: Tiles, indices: Any, rows: int, mode: GatherSca
 
 
 def _as_table(x: Any) -> Any:
+    """Reshapes each shard to `[1, rows, row size]`, as the indexing codelets take it."""
     return x.reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
 
 
@@ -81,13 +90,14 @@ def gather(
     indices_are_sorted: bool = False,
     fill_value: Any = None,
 ) -> list[Any]:
-    table, indices = counted("gather", operands, 2)
+    """Lowers `gather_p`, which reads the indexed rows of each shard."""
+    table, indices = expect_operands("gather", operands, 2)
     _require_rows("gather", table, dimension_numbers)
     if tuple(slice_sizes) != (row := (1, *table.shape[2:])):
         raise TileNotImplementedError(f"gather takes whole rows: slice_sizes must be {row}")
     if (mode := _mode(mode)) is GatherScatterMode.FILL_OR_DROP:
         raise TileNotImplementedError("gather cannot fill; use the mode CLIP or PROMISE_IN_BOUNDS")
-    positions = _positions("gather", tiles, indices, table.shape[1], mode)
+    positions = _row_positions("gather", tiles, indices, table.shape[1], mode)
     (taken,) = run_codelet(MultiSlice(table.dtype), tiles, [_as_table(table), positions])
     return [taken.reshape((*positions.shape, *table.shape[2:]))]
 
@@ -104,11 +114,11 @@ def _scatter(
     update_jaxpr: Any = None,
     update_consts: Any = (),
 ) -> list[Any]:
-    table, indices, updates = counted(name, operands, 3)
+    table, indices, updates = expect_operands(name, operands, 3)
     _require_rows(name, table, dimension_numbers)
-    positions = _positions(name, tiles, indices, table.shape[1], _mode(mode))
+    positions = _row_positions(name, tiles, indices, table.shape[1], _mode(mode))
     shape = (positions.shape[1], *table.shape[2:])
-    demand(
+    tile_assert(
         (updates.shape[1:], updates.dtype) == (shape, table.dtype),
         f"{name}: the updates must be {table.dtype} of shape {shape}, "
         f"not {updates.dtype} of shape {updates.shape[1:]}",

@@ -11,13 +11,14 @@ from .. import ops
 from ..trace import Tracer, current_trace
 from ..values import as_tracer, convert
 from .array import TileShardedArray, as_integers, as_tiles, require_sharded
-from .errors import TileKeyError, demand
+from .errors import TileKeyError, tile_assert
 from .placing import barrier
-from .primitive import Primitive, Tiles, targets_tiles
+from .primitive import Primitive, Tiles, tracing_for_tiles
 
 
 def _common_tiles(name: str, arrays: Sequence[TileShardedArray], tiles: Any) -> Tiles:
-    demand(arrays or tiles is not None, f"{name}: without operands, tile_map needs `tiles`")
+    """Returns the tiles of a `tile_map`, after checking that every operand lies on them."""
+    tile_assert(arrays or tiles is not None, f"{name}: without operands, tile_map needs `tiles`")
     common = arrays[0].tiles if tiles is None else as_tiles(tiles)
     for number, x in enumerate(arrays):
         if x.tiles != common:
@@ -29,9 +30,11 @@ def _common_tiles(name: str, arrays: Sequence[TileShardedArray], tiles: Any) -> 
     return common
 
 
-def _on_numpy(
+def _map_on_numpy(
     primitive: Primitive, count: int, operands: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Sequence[Any]:
+    """Evaluates `primitive` on `count` shards: now or, under a trace, in a host callback."""
+
     def one_tile(*shards: Array) -> Sequence[Any]:
         with np.errstate(all="ignore"):
             made = primitive.evaluate(*shards, **attributes)
@@ -61,7 +64,7 @@ def tile_map(
     sync: bool = False,
     **attributes: Any,
 ) -> Any:
-    """Runs `primitive` on each tile's shards, and gives its result, or a tuple of several.
+    """Runs `primitive` on each tile's shards, and returns its result, or a tuple of several.
 
     tiles: where it runs, if there are no arrays to show that.
     sync: whether all earlier work ends first.
@@ -73,10 +76,10 @@ def tile_map(
     require_sharded(primitive.name, arrays)
     common = _common_tiles(primitive.name, arrays, tiles)
     operands = [x.array for x in (barrier(arrays) if sync and arrays else arrays)]
-    if targets_tiles():
+    if tracing_for_tiles():
         made = primitive.lower(common, list(map(as_tracer, operands)), **attributes)
     else:
-        made = _on_numpy(primitive, len(common), operands, attributes)
+        made = _map_on_numpy(primitive, len(common), operands, attributes)
     results = tuple(TileShardedArray(x, common) for x in made)
     return results[0] if len(results) == 1 else results
 

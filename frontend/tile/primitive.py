@@ -1,4 +1,4 @@
-"""What `tile_map` maps, and how it reaches a codelet."""
+"""`Primitive`, the operation that `tile_map` maps, and the functions that run its codelets."""
 
 import inspect
 from collections.abc import Callable, Generator, Sequence
@@ -21,14 +21,15 @@ from .errors import TileTypeError
 Tiles: TypeAlias = tuple[int, ...]
 
 
-def targets_tiles() -> bool:
-    """Whether ops go to the tiles now. If not, numpy computes them, shard by shard."""
+def tracing_for_tiles() -> bool:
+    """Whether ops are being traced for the tiles. If not, numpy computes them shard by shard."""
     trace = current_trace()
     return trace is not None and trace.backend == "ipu" and trace.host_scope is None
 
 
 @contextmanager
-def _refusing(name: str) -> Generator[None]:
+def _verifier_errors(name: str) -> Generator[None]:
+    """Turns a verifier's exception into an `InvalidInputError` that starts with `name`."""
     try:
         yield
     except VerifyException as error:
@@ -41,9 +42,12 @@ def add_op(
     results: Sequence[Spec] = (),
     **properties: Any,
 ) -> list[Tracer]:
-    """Appends a `tile` op to the trace. `results` is only for those that cannot be inferred."""
+    """Appends a `tile` op to the trace, and returns its results.
+
+    `results` is needed only where the op cannot infer their types.
+    """
     trace, values = active_trace(), [as_tracer(operand).value for operand in operands]
-    with _refusing(kind.name):
+    with _verifier_errors(kind.name):
         op = kind.make(values, [tensor_type(*spec) for spec in results], **properties)
         try:
             types = [tensor_type(*spec) for spec in op.infer()]
@@ -54,7 +58,7 @@ def add_op(
     return list(map(trace.wrap, trace.add(op).results))
 
 
-def _origin_of_whole(field: int, axis: int) -> Array:
+def _zero_origin(field: int, axis: int) -> Array:
     return np.zeros((), np.intp)
 
 
@@ -67,14 +71,15 @@ def run_codelet(
     axes: Sequence[int] | None = None,
     results: Sequence[Spec] = (),
 ) -> list[Any]:
-    """Runs `codelet` on each tile's shards, with the meaning of `tile.map`.
+    """Runs `codelet` on each tile's shards, as `tile.map` does, and returns the results.
 
-    A codelet without operands needs `results`. Away from the tiles, it runs on numpy at once.
+    A codelet without operands needs `results`. Unless ops are being traced for the tiles, it runs
+    on numpy at once.
     """
-    if targets_tiles():
+    if tracing_for_tiles():
         settings = {"tiles": tiles, "codelet": codelet, "axes": axes, "inplace": inplace}
         return add_op(tile.MapOp, operands, results, **settings)
-    with _refusing(codelet.NAME):
+    with _verifier_errors(codelet.NAME):
         layouts = tile.operand_layouts([Spec(x.shape, x.dtype) for x in operands], tiles, axes)
         if operands:
             results = [layout.spec for layout in tile.mapped_layouts(codelet, layouts)]
@@ -83,7 +88,7 @@ def run_codelet(
         r.shape[len(r.shape) - len(f.indices) :] for r, f in zip(results, fields, strict=True)
     )
     blocks = tuple(layout.block for layout in layouts)
-    site = Site(tuple(shapes), blocks, _origin_of_whole)
+    site = Site(tuple(shapes), blocks, _zero_origin)
     try:
         made = codelet.run(site, *operands)
     except IndexError as error:
@@ -92,8 +97,8 @@ def run_codelet(
     return [np.broadcast_to(array, spec.shape) for array, spec in pairs]
 
 
-def check_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """Refuses a missing or unknown attribute in the name of the primitive."""
+def check_arguments(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """Raises an error in the name of the primitive unless `function` accepts these arguments."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:
@@ -101,9 +106,10 @@ def check_call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
 
 
 class Primitive:
-    """An operation on one tile's shards. Give it the two functions, or override the two methods.
+    """An operation on one tile's shards, which `tile_map` runs on many tiles.
 
-    Without an `evaluate`, numpy runs the bodies of the codelets that `lower` picks.
+    Pass `lower` and `evaluate` as functions, or override the methods. Without an `evaluate`, numpy
+    runs the codelets that `lower` picks.
     """
 
     def __init__(
@@ -119,13 +125,13 @@ class Primitive:
         return self.name
 
     def lower(self, tiles: Tiles, operands: list[Any], /, **attributes: Any) -> Sequence[Any]:
-        """The results `[T, *shard]`, for traced operands `[T, *shard]`."""
+        """Traces the operation, and returns its results. All arrays have a first axis of tiles."""
         assert self._lower is not None
-        check_call(self.name, self._lower, tiles, operands, **attributes)
+        check_arguments(self.name, self._lower, tiles, operands, **attributes)
         return self._lower(tiles, operands, **attributes)
 
     def evaluate(self, *shards: Array, **attributes: Any) -> Any:
-        """One tile's result, or a sequence of them."""
+        """Returns one tile's result, or a sequence of results, computed on numpy."""
         if self._evaluate is not None:
             return self._evaluate(*shards, **attributes)
         return [x[0] for x in self.lower((0,), [shard[None] for shard in shards], **attributes)]

@@ -8,7 +8,7 @@ from ...codelets.combiners import Combiner
 from ...codelets.reduction import Reduce
 from ...target.dtypes import kind
 from .array import as_integers
-from .elementwise import counted
+from .elementwise import expect_operands
 from .errors import TileNotImplementedError, TileTypeError
 from .primitive import Primitive, Tiles, run_codelet
 
@@ -21,7 +21,7 @@ def _reduce(
     operands: Sequence[Any],
     axes: Sequence[int],
 ) -> list[Any]:
-    (x,) = counted(name, operands, 1)
+    (x,) = expect_operands(name, operands, 1)
     if kind(x.dtype) not in kinds:
         raise TileTypeError(f"{name} cannot take {x.dtype}")
     rank, axes = x.ndim - 1, as_integers("the axes", axes)

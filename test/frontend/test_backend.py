@@ -69,7 +69,7 @@ def test_run_node_in_each_opset():
     np.testing.assert_array_equal(old.y, np.minimum(X, 1))
 
 
-def test_refusals():
+def test_errors():
     assert backend.is_compatible(RESHAPE, "IPU")
     assert not backend.is_compatible(RESHAPE, "CUDA")
     assert not backend.is_compatible(onnx.ModelProto())

@@ -147,7 +147,7 @@ def test_scope_if_needed():
     check(in_scope, [2.0], 10, (1, 1))
 
 
-def test_nesting_is_refused():
+def test_nesting_is_rejected():
     def function():
         with outside(), outside():
             pass

@@ -111,7 +111,7 @@ def leak_from_loop(x):
         (lambda x: ops.cond(True, lambda: x, lambda: (x, x)), "what the first does"),
     ],
 )
-def test_refusals(function, message):
+def test_errors(function, message):
     with pytest.raises(ipuc.InvalidInputError, match=message):
         ipuc.jit(function)(X)
 

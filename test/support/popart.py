@@ -1,4 +1,4 @@
-"""Runs a small PopART script, and the formulas that its results are held against."""
+"""Runs a small PopART script, and the formulas that its results are compared with."""
 
 import numpy as np
 

@@ -8,7 +8,7 @@ import pytest
 
 import ipuc
 from ipuc import eager, ops
-from ipuc.frontend.eager import kernels
+from ipuc.frontend.eager.traced_op import trace_op
 
 from support import normal
 
@@ -62,13 +62,13 @@ def test_ops_agree_with_numpy(device):
     np.testing.assert_allclose(z, (a @ b).T, atol=1e-5)
 
 
-def test_kernels_are_shared_by_scalars_of_one_type():
+def test_traced_ops_are_shared_by_scalars_of_one_type():
     x = eager.constant(np.ones(7, np.float16))
     x * 2.0
-    before = kernels.traced_kernel.cache_info().misses
+    before = trace_op.cache_info().misses
     for factor in (3.0, 0.5, -0.0):
         assert (x * factor).numpy().tobytes() == np.full(7, factor, np.float16).tobytes()
-    assert kernels.traced_kernel.cache_info().misses == before
+    assert trace_op.cache_info().misses == before
 
 
 def test_ops_prefer_the_ipu():
@@ -92,7 +92,7 @@ def test_a_missing_device():
             x + x
 
 
-def test_float64_has_no_ipu_kernel():
+def test_float64_cannot_run_on_an_ipu():
     x, narrow = eager.constant(0.1, np.float64), eager.constant(1.0)
     with eager.device("IPU:0"):
         assert ((x + 0.2).device, (x + 0.2).numpy()) == (CPU0, 0.1 + 0.2)
@@ -108,9 +108,9 @@ def test_float64_has_no_ipu_kernel():
     [
         ("silent", "float32", "copies"),
         ("warn", "float32", "warns"),
-        ("explicit", "int32", "refuses"),
+        ("explicit", "int32", "raises"),
         ("silent_for_int32", "int32", "copies"),
-        ("silent_for_int32", "float32", "refuses"),
+        ("silent_for_int32", "float32", "raises"),
     ],
 )
 def test_device_policies(policy, dtype, outcome):
@@ -121,7 +121,7 @@ def test_device_policies(policy, dtype, outcome):
         assert (x.ipu() + 1).numpy() == 2
         with eager.device("IPU:0"):
             assert eager.identity(x).device == IPU0
-        if outcome == "refuses":
+        if outcome == "raises":
             conflict = f"input #1 was expected to be on {IPU0} but is actually on {CPU0}"
             with pytest.raises(eager.InvalidArgumentError, match=conflict):
                 x.ipu() + x

@@ -16,7 +16,7 @@ CPU0, IPU0 = f"{LOCAL}/device:CPU:0", f"{LOCAL}/device:IPU:0"
 
 
 @contextmanager
-def refused(kind, message):
+def raises_error(kind, message):
     with pytest.raises(kind, match=message) as caught:
         yield
     assert isinstance(caught.value, ipuc.Error)
@@ -57,7 +57,7 @@ def test_names(name, printed):
     ],
 )
 def test_bad_names(name, message):
-    with refused(ValueError, message):
+    with raises_error(ValueError, message):
         DeviceSpec.from_string(name)
 
 
@@ -104,14 +104,14 @@ def test_scopes_take_specs_and_logical_devices():
             with ctx.device(device):
                 assert ctx.device_name == name
     scope = ctx.device(0)
-    with refused(ValueError, "Expecting a string device name"):
+    with raises_error(ValueError, "Expecting a string device name"):
         scope.__enter__()
 
 
 def test_scopes_must_be_left_in_order():
     ctx = Context()
     outer, inner = ctx.device("CPU:0"), ctx.device("IPU:0")
-    with outer, inner, refused(RuntimeError, "without proper scope nesting"):
+    with outer, inner, raises_error(RuntimeError, "without proper scope nesting"):
         outer.__exit__(None, None, None)
     assert ctx.device_name == ""
 
@@ -144,7 +144,7 @@ def test_logical_cpus_are_set_once():
     ctx.ensure_initialized()
     ctx.set_logical_cpu_devices(4)
     assert len(ctx.list_logical_devices("CPU")) == 4
-    with refused(RuntimeError, "Virtual CPUs already set"):
+    with raises_error(RuntimeError, "Virtual CPUs already set"):
         ctx.set_logical_cpu_devices(8)
 
 
@@ -159,7 +159,7 @@ def test_remote_cpus_do_not_count_as_set():
 def test_visible_devices_are_fixed_by_first_use():
     ctx = Context(device_count={"IPU": 3})
     ctx.set_visible_devices(["IPU:2"])
-    with ctx.device("IPU:0"), refused(RuntimeError, "after being initialized"):
+    with ctx.device("IPU:0"), raises_error(RuntimeError, "after being initialized"):
         ctx.set_visible_devices([])
     assert ctx.devices() == [CPU0, IPU0]
 
@@ -196,7 +196,7 @@ def test_seeds():
     assert drawn(123) == drawn(np.array(123)) == drawn(eager.constant(123)) != drawn(-123)
     assert drawn([1, 2]) == drawn((1, 2)) == drawn(np.array([1, 2])) != drawn([2, 1])
     for bad in (1.5, "one", [], [1, None]):
-        with refused(ValueError, "a seed must be"):
+        with raises_error(ValueError, "a seed must be"):
             ctx.set_global_seed(bad)
 
 

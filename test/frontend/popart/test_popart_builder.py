@@ -184,7 +184,7 @@ def test_attributes_and_scopes():
         (lambda b, x: b.addUntypedInputTensor(), "subgraphs"),
     ],
 )
-def test_refusals_leave_the_model_as_it_was(add, message):
+def test_errors_leave_the_model_as_it_was(add, message):
     builder = popart.Builder()
     with pytest.raises(popart.popart_exception, match=message) as caught:
         add(builder, *floats(builder, [1, 1, 4, 4]))

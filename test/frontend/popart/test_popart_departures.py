@@ -1,4 +1,4 @@
-"""What PopART computes where ONNX says otherwise, or refuses."""
+"""PopART's departures: what it computes where ONNX says otherwise, or forbids the model."""
 
 import numpy as np
 import onnx

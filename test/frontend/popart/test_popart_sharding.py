@@ -79,7 +79,7 @@ def test_compile_follows_the_virtual_graphs_of_a_file(tmp_path, first, second):
     close(executable.run({model.x: X}, checked=True)[model.y], forward())
 
 
-def test_an_ipu_that_is_not_there_is_refused():
+def test_an_ipu_that_is_not_there_is_rejected():
     with pytest.raises(popart.popart_exception, match="placed on IPU 2"):
         Model(0, 2).session(MODES.Manual, 2)
     with pytest.raises(ipuc.InvalidInputError, match=r"MatMul.*__ipu_number must be an integer"):

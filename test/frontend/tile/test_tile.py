@@ -223,7 +223,7 @@ def test_cycle_count(way):
         (lambda x: tile.fori_loop(0, 2, lambda _, y: y[:1], put(x)), ValueError, "must return"),
     ],
 )
-def test_refusals(function, kind, message):
+def test_errors(function, kind, message):
     with pytest.raises(kind, match=message) as caught:
         ipuc.jit(function)(X)
     assert isinstance(caught.value, ipuc.Error)

@@ -173,7 +173,7 @@ def test_horizontal_mac(lhs, rhs):
         (24, 16, HALF, AssertionError, "multiple of 16, not 24"),
     ],
 )
-def test_bad_sizes_are_refused(outputs, inputs, dtype, error, message, named):
+def test_bad_sizes_are_rejected(outputs, inputs, dtype, error, message, named):
     operands = seeded((7, inputs), (outputs, inputs), dtype)
     with pytest.raises(error, match=message) as caught:
         product(**named)(*operands)
@@ -193,7 +193,7 @@ def test_bad_sizes_are_refused(outputs, inputs, dtype, error, message, named):
         ({"precision": "exact"}, "precision"),
     ],
 )
-def test_bad_attributes_are_refused(backend, attributes, message):
+def test_bad_attributes_are_rejected(backend, attributes, message):
     with pytest.raises(ipuc.Error, match=message):
         product(backend, **attributes)(*seeded((8, 8), (8, 8), FLOAT))
 

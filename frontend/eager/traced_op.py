@@ -1,6 +1,7 @@
-"""Ops as traced functions, compiled at first use and kept.
+"""Eager ops as traced functions, which are compiled on first use and cached.
 
-`jit` would do, but that an op must be traced before it is placed, and compiled only when it runs.
+`jit` does not serve here, as an op must be traced before it is placed, but compiled only if it then
+runs on an IPU.
 """
 
 import threading
@@ -19,14 +20,14 @@ from ..outline import as_module
 from ..trace import Trace
 from ..trees import flatten
 from ..values import as_tracer
-from .calls import Call
+from .invocation import Invocation
 
 CACHE_SIZE = 256
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
-def serialised(run: Runner) -> Runner:
-    """Threads share kernels, and an executable has state."""
+def with_lock(run: Runner) -> Runner:
+    """Returns `run` guarded by a lock, since threads share executables and these have state."""
     lock = threading.Lock()
 
     def locked(arrays: Sequence[Array]) -> list[Array]:
@@ -36,21 +37,29 @@ def serialised(run: Runner) -> Runner:
     return locked
 
 
-class Kernel:
-    def __init__(self, call: Call) -> None:
+class TracedOp:
+    """The trace of one eager op, which can run on the tiles or on the host.
+
+    `specs` holds the types of its results. `host_reason` says why only the host can run it, if that
+    is so.
+    """
+
+    def __init__(self, invocation: Invocation) -> None:
         trace = Trace("cpu")
-        with trace.body(call.name, [tensor_type(*spec) for spec in call.specs]) as body:
-            leaves, self._tree = flatten(call.apply(*map(trace.wrap, body.block.args)))
+        with trace.body(invocation.name, [tensor_type(*spec) for spec in invocation.specs]) as body:
+            leaves, self._tree = flatten(invocation.apply(*map(trace.wrap, body.block.args)))
             results = list(map(as_tracer, leaves))
             body.block.add_op(host.YieldOp.make([result.value for result in results]))
         self._block = body.block
         self.specs = [result.spec for result in results]
-        self.needs_host = "it holds host code" if trace.host_scopes or not results else None
+        self.host_reason = "it holds host code" if trace.host_scopes or not results else None
 
     def pack(self, results: Sequence[Any]) -> Any:
+        """Returns `results` in the containers that the op's function returned."""
         return self._tree.fill(results)
 
     def run(self, backend: str, arrays: Sequence[Array]) -> list[Array]:
+        """Returns the op's results, from the tiles for the backend "ipu" and else from the host."""
         if backend == "ipu":
             return self._on_tiles(arrays)
         return list(map(np.asarray, evaluator.run_block(self._block, list(arrays))))
@@ -65,9 +74,10 @@ class Kernel:
             results = executable.run(dict(zip(inputs, arrays, strict=True)))
             return [results[name] for name in outputs]
 
-        return serialised(run)
+        return with_lock(run)
 
 
 @lru_cache(CACHE_SIZE)
-def traced_kernel(call: Call) -> Kernel:
-    return Kernel(call)
+def trace_op(invocation: Invocation) -> TracedOp:
+    """Returns the `TracedOp` of `invocation`, from a cache of the most recently used ones."""
+    return TracedOp(invocation)

@@ -1,4 +1,4 @@
-"""An op's arguments, split into operands and the rest, which its kernel is compiled for."""
+"""Splits an eager op's arguments into run-time operands and values fixed at compile time."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,8 @@ from .tensor import Tensor
 
 Operand = Tensor | Array
 
-# In these, a Python scalar takes the type of the tensor beside it, and so can be an operand.
+# In these ops a Python scalar takes the type of the other operand. It can then be passed as an
+# array, so that a new value needs no new compilation.
 _ARITHMETIC = {
     "add",
     "subtract",
@@ -32,13 +33,15 @@ _ARITHMETIC = {
 
 
 @dataclass(frozen=True)
-class _Slot:
+class _OperandSlot:
+    """Marks the place of the operand with this number among an op's arguments."""
+
     number: int
 
 
 @dataclass(frozen=True)
-class Call:
-    """Calls that are equal can share a kernel."""
+class Invocation:
+    """An op with its operands' types and its other arguments. Equal ones share a `TracedOp`."""
 
     name: str
     specs: tuple[Spec, ...]
@@ -47,13 +50,16 @@ class Call:
     arguments: Any = field(compare=False)
 
     def apply(self, *operands: Any) -> Any:
+        """Calls the op's function, with `operands` put back in their places."""
         args, kwargs = map_leaves(
-            lambda leaf: operands[leaf.number] if isinstance(leaf, _Slot) else leaf, self.arguments
+            lambda leaf: operands[leaf.number] if isinstance(leaf, _OperandSlot) else leaf,
+            self.arguments,
         )
         return self.function(*args, **kwargs)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Returns nested dicts, lists and tuples with `function` applied to each leaf."""
     if isinstance(tree, dict):
         return {key: map_leaves(function, item) for key, item in cast(dict[Any, Any], tree).items()}
     if isinstance(tree, list | tuple):
@@ -62,9 +68,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def split_call(
+def split_arguments(
     name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Call, list[Operand]]:
+) -> tuple[Invocation, list[Operand]]:
+    """Returns an op's `Invocation`, and the tensors and arrays that are its operands."""
     operands: list[Operand] = []
     arithmetic = name in _ARITHMETIC
     dtypes = [arg.dtype for arg in args if isinstance(arg, Tensor)] if arithmetic else []
@@ -74,23 +81,23 @@ def split_call(
             operands.append(leaf)
         elif isinstance(leaf, np.ndarray):
             array = np.array(cast(Any, leaf))
-            # Elsewhere, integers may be a shape or axes.
+            # Outside arithmetic, integers may be a shape or axes, which tracing must see.
             if array.dtype not in ELEMENTS or not (arithmetic or kind(array.dtype) == "f"):
                 return array
             operands.append(array)
         else:
             return leaf
-        return _Slot(len(operands) - 1)
+        return _OperandSlot(len(operands) - 1)
 
     if len(dtypes) == 1:
-        args = [_typed(arg, dtypes[0]) for arg in args]
+        args = [_scalar_as_array(arg, dtypes[0]) for arg in args]
     arguments = map_leaves(split, (args, dict(kwargs)))
     specs = tuple(Spec(operand.shape, operand.dtype) for operand in operands)
-    return Call(name, specs, _key(arguments), function, arguments), operands
+    return Invocation(name, specs, _cache_key(arguments), function, arguments), operands
 
 
-def _typed(value: Any, dtype: DType) -> Any:
-    """A scalar as an array of `dtype`, if that type can hold it."""
+def _scalar_as_array(value: Any, dtype: DType) -> Any:
+    """Returns a scalar as an array of `dtype` if that can hold it, and otherwise `value` itself."""
     number = value.item() if issubclass(value.__class__, np.generic) else value
     if type(number) not in {"f": (int, float), "i": (int,), "u": (int,)}.get(kind(dtype), ()):
         return value
@@ -98,22 +105,23 @@ def _typed(value: Any, dtype: DType) -> Any:
     return np.array(number, dtype) if lowest <= number <= highest else value
 
 
-def _key(value: Any) -> Hashable:
+def _cache_key(value: Any) -> Hashable:
+    """Returns a hashable key that is equal only for arguments that trace alike."""
     match value:
         case dict():
-            return dict, _key(list(cast(dict[Any, Any], value).items()))
+            return dict, _cache_key(list(cast(dict[Any, Any], value).items()))
         case list() | tuple():
-            return isinstance(value, list), *map(_key, cast(Sequence[Any], value))
+            return isinstance(value, list), *map(_cache_key, cast(Sequence[Any], value))
         case slice():
             bounds = cast(Any, value)
-            return slice, _key((bounds.start, bounds.stop, bounds.step))
+            return slice, _cache_key((bounds.start, bounds.stop, bounds.step))
         case np.ndarray() | np.generic():
             array = np.asarray(cast(Any, value))
             return array.dtype, array.shape, array.tobytes()
-        case _Slot() | type():
+        case _OperandSlot() | type():
             return value
         case None | int() | float() | str() | range() | np.dtype():
             return repr(cast(object, value))  # unlike ==, it tells 1 from 1.0 and 0.0 from -0.0
         case _:
-            # A loop's body, say, may read variables that have changed: it equals no other.
+            # A function may read variables that have changed, so it never matches a cached op.
             return value if value is Ellipsis else object()
