@@ -1,6 +1,8 @@
 import re
+import shutil
 import subprocess
 import sys
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -19,6 +21,24 @@ def test_the_package_list_is_complete():
     tops = [file.parent for file in ROOT.glob("*/__init__.py")]
     folders = {file.parent.relative_to(ROOT) for top in tops for file in top.rglob("*.py")}
     assert set(listed) == {"ipuc", *(".".join(("ipuc", *folder.parts)) for folder in folders)}
+
+
+def test_the_sdist_holds_all_that_the_tests_read(tmp_path):
+    tree, generated = tmp_path / "tree", (".*", "build", "dist", "*.egg-info", "__pycache__")
+    shutil.copytree(
+        ROOT, tree, ignore=shutil.ignore_patterns(*generated, "*.weights.npz", "Output")
+    )
+    needed = {"Makefile", "README.md", "CONTRIBUTING.md", "py.typed"} | {
+        path.relative_to(tree).as_posix()
+        for folder in ("docs", "examples", "test", "tools")
+        for path in (tree / folder).rglob("*")
+        if path.is_file()
+    }
+    build = "from setuptools.build_meta import build_sdist; build_sdist('dist')"
+    subprocess.run([sys.executable, "-P", "-c", build], cwd=tree, check=True, capture_output=True)
+    (sdist,) = (tree / "dist").iterdir()
+    with tarfile.open(sdist) as archive:
+        assert needed - {name.partition("/")[2] for name in archive.getnames()} == set()
 
 
 def test_each_public_name_resolves():
