@@ -1,4 +1,4 @@
-"""Whether `mpiexec` started this process, and how a rank that fails takes the job with it."""
+"""Detects a start by `mpiexec`, and makes an uncaught exception in one rank end the whole job."""
 
 import os
 import signal
@@ -6,17 +6,19 @@ import sys
 from types import TracebackType
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
-"""Set by the launchers of MPICH and its kin, and of Open MPI."""
+"""The environment variables in which MPICH and Open MPI give the number of ranks."""
 
 
 def is_one_of_several_ranks() -> bool:
+    """Whether an MPI launcher started this process together with others."""
     return any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
 
 
 def end_job_on_exception() -> None:
-    """Until a rank has started MPI, the launcher heeds only its death by a signal.
+    """Under MPI, makes an uncaught exception kill this process, so that the launcher ends the job.
 
-    A rank that merely exited, say for want of its data, would leave the others waiting for it.
+    Until a rank has initialised MPI, the launcher notices only its death by a signal. A rank that
+    merely exited, say because its data is missing, would leave the others waiting for it.
     """
     if not is_one_of_several_ranks():
         return

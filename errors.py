@@ -1,10 +1,10 @@
-"""The exceptions and warnings of ipuc. Every refusal is an `Error`."""
+"""The exceptions and warnings of ipuc."""
 
 from typing import Any
 
 
 class Error(Exception):
-    """ipuc refuses something, and the message says what and why."""
+    """The base class of every error that ipuc reports. The message says what is wrong and why."""
 
 
 class InvalidInputError(Error, ValueError):
@@ -20,7 +20,7 @@ class UnsupportedError(Error):
 
 
 class UnsupportedOnTilesError(UnsupportedError, NotImplementedError):
-    """The tiles cannot run an op as it is used. If the host may run it, it goes there."""
+    """The tiles cannot run an op with these types or attributes, although the host may."""
 
 
 class ExecutionError(Error, RuntimeError):

@@ -23,7 +23,7 @@ def _weight_megabytes(path: Path) -> float:
 
 
 def _write_with_fixed_shapes(path: Path, copy: Path) -> int:
-    """So that both compilers know the same shapes. Returns the opset."""
+    """Writes a copy of the model with the shapes that ipuc is given, and returns its opset."""
     model, shapes = onnx.load(path, load_external_data=False), shapes_of(path)
     for value in model.graph.input:
         if value.name in shapes:
@@ -34,7 +34,7 @@ def _write_with_fixed_shapes(path: Path, copy: Path) -> int:
 
 
 def _iree_cost(path: Path, tools: Path | None, folder: Path) -> Cost | str:
-    """Or why there is none."""
+    """The time and memory of IREE's import and compilation, or the reason why it did not run."""
     importer = shutil.which("iree-import-onnx", path=tools)
     compiler = shutil.which("iree-compile", path=tools)
     if importer is None or compiler is None:
@@ -52,6 +52,7 @@ def _iree_cost(path: Path, tools: Path | None, folder: Path) -> Cost | str:
 
 
 def compile_figures(path: Path, iree_tools: Path | None) -> dict[str, str]:
+    """One model's column of the table of compile times."""
     shapes = [f"--shape={name}={'x'.join(map(str, s))}" for name, s in shapes_of(path).items()]
     with tempfile.TemporaryDirectory() as folder:
         ours = cost_of(SCRIPTS / "ipuc", "compile", path, *shapes, "-o", Path(folder, "x.ipux"))
@@ -63,6 +64,6 @@ def compile_figures(path: Path, iree_tools: Path | None) -> dict[str, str]:
         "IREE, import and compile": f"{iree.seconds:.1f} s" if ran else iree,
         "ipuc / IREE": f"{ours.seconds / iree.seconds:.2f}" if ran else "-",
         "Peak memory": f"{ours.megabytes:,.0f} MB",
-        "3 x weights + 300 MB": f"{3 * weights + 300:,.0f} MB",
+        "Weights": f"{weights:,.0f} MB",
         "Peak memory, IREE": f"{iree.megabytes:,.0f} MB" if ran else "-",
     }

@@ -40,13 +40,14 @@ RESNET_SAMPLES_PER_SECOND = {
 
 
 def vertex_cycles(rows: int) -> int:
+    """The estimated cycles of the vertex that `VERTEX_CYCLES` measures, for N = `rows`."""
     half = np.dtype(np.float16)
     vertex = ConvPartial1x1Out(half, half, units=16, load=4)
     return BOW.launch_cycles + vertex.cycles(BOW, [(rows, 1, 16), (1, 16, 16)], [])
 
 
 def matmul_cycles(weight: np.ndarray, columns: int) -> int:
-    """Raises OutOfMemoryError if it does not fit."""
+    """The estimated cycles of `weight @ x` on a Bow. Raises OutOfMemoryError if it does not fit."""
     module = ModuleOp([])
     graph = GraphBuilder(InsertPoint.at_end(module.body.block))
     x = graph.input("x", (len(weight), columns), weight.dtype)

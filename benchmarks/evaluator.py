@@ -22,6 +22,7 @@ def _evaluate(path: Path, parent: Connection) -> None:
 
 
 def evaluator_time(path: Path, limit: float) -> str:
+    """A table cell: the time of one run, or why there is none. `limit` is in seconds."""
     receiver, sender = SPAWN.Pipe(duplex=False)
     process = SPAWN.Process(target=_evaluate, args=(path, sender))
     process.start()

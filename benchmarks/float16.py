@@ -1,4 +1,4 @@
-"""Holds each model in float16 against itself in float32, and prints a Markdown table.
+"""Compares each model in float16 with itself in float32, and prints a Markdown table.
 
 .venv/bin/python benchmarks/float16.py build/models/*.onnx
 """

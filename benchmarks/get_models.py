@@ -33,14 +33,14 @@ def export(model: torch.nn.Module, inputs: Inputs, path: Path) -> Inputs:
 
 
 def resnet50(path: Path) -> Inputs:
-    """As PyTorch exports it."""
+    """Writes ResNet-50 as PyTorch exports it, and returns a random image."""
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     image = np.random.default_rng(50).normal(size=(1, 3, 224, 224)).astype(np.float32)
     return export(model, {"pixel_values": image}, path)
 
 
 def minilm(path: Path) -> Inputs:
-    """As it is published, on a text that is padded to 128 tokens."""
+    """Writes MiniLM as it is published, and returns a text that is padded to 128 tokens."""
     published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     path.write_bytes(Path(published).read_bytes())
     inputs = tokens("sentence-transformers/all-MiniLM-L6-v2", TEXT * 2, 128, padding="max_length")
@@ -49,7 +49,7 @@ def minilm(path: Path) -> Inputs:
 
 
 def distilgpt2(path: Path) -> Inputs:
-    """As PyTorch exports it without the key-value cache, on 64 tokens."""
+    """Writes PyTorch's export of distilgpt2, without a key-value cache, and returns 64 tokens."""
     repository = "distilbert/distilgpt2"
     model = transformers.GPT2LMHeadModel.from_pretrained(repository, use_cache=False)
     return export(model, {"input_ids": tokens(repository, TEXT * 3, 64)["input_ids"]}, path)

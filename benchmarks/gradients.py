@@ -1,4 +1,4 @@
-"""Holds gradients and optimizers against PyTorch's. It fails if one is off by more than 1e-3.
+"""Compares gradients and optimizers with PyTorch's. It fails if one is off by more than 1e-3.
 
 build/export/bin/python benchmarks/gradients_torch.py build/gradients
 python benchmarks/gradients.py build/gradients [--checked]
@@ -18,6 +18,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def reference(model: Path) -> dict[str, Arrays]:
+    """The arrays that gradients_torch.py stored beside a model, by group and then by name."""
     groups: dict[str, Arrays] = defaultdict(dict)
     for key, array in np.load(model.with_suffix(".npz")).items():
         group, name = key.split("/")
@@ -32,6 +33,7 @@ def error(found: Arrays, expected: Arrays) -> float:
 
 
 def measure(folder: Path, checked: bool) -> Iterator[tuple[str, float]]:
+    """A label and the error for each optimizer and each model."""
     groups = reference(folder / "steps.onnx")
     inputs, steps = groups.pop("input"), int(groups.pop("run")["steps"])
     for optimizer, expected in groups.items():
@@ -48,7 +50,7 @@ def measure(folder: Path, checked: bool) -> Iterator[tuple[str, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Holds gradients and steps against PyTorch's.")
+    parser = argparse.ArgumentParser(description="Compares gradients and steps with PyTorch's.")
     parser.add_argument("folder", type=Path, help="as gradients_torch.py wrote it")
     parser.add_argument("--checked", action="store_true")
     arguments, agrees = parser.parse_args(), True

@@ -28,7 +28,7 @@ print(first - start, time.perf_counter() - first)
 
 
 def seconds(function: str, path: Path, **options: object) -> list[float]:
-    """Of the first call, with its imports, and of a second one."""
+    """The times of two calls of `ipuc.<function>` in a new process. The first includes imports."""
     script = _TIMED.format(function=function, options=options)
     printed = subprocess.check_output([sys.executable, "-c", script, path], text=True)
     return [float(word) for word in printed.split()]

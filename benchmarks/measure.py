@@ -27,6 +27,7 @@ SETTLE_SECONDS = 0.4
 
 
 def inputs_of(model: Path) -> dict[str, np.ndarray]:
+    """A model's inputs, from the .npz file beside it."""
     return dict(np.load(model.with_suffix(".npz")))
 
 
@@ -35,6 +36,7 @@ def shapes_of(model: Path) -> dict[str, tuple[int, ...]]:
 
 
 def best_times(*engines: Callable[[], object]) -> list[float]:
+    """The shortest time of each function, in seconds, over alternating rounds."""
     best = [np.inf] * len(engines)
     for _ in range(ROUNDS):
         for index, engine in enumerate(engines):
@@ -44,7 +46,7 @@ def best_times(*engines: Callable[[], object]) -> list[float]:
 
 
 def worst_error(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
-    """As a share of the largest value of each output. NaN if any output has one."""
+    """The largest difference, as a share of its output's largest value. A NaN gives NaN."""
     pairs = ((np.float64(actual[name]), np.float64(wanted)) for name, wanted in expected.items())
     return np.max([abs(found - wanted).max() / abs(wanted).max() for found, wanted in pairs])
 
@@ -60,6 +62,7 @@ def _onnxruntime(path: Path, threads: int) -> Callable[[], dict[str, np.ndarray]
 
 
 def measure(path: Path, target: str, threads: int, float16: bool = False) -> dict[str, str]:
+    """One model's column of the table: errors, times, memory and estimated cycles."""
     inputs = inputs_of(path)
     options = {"shapes": shapes_of(path), "target": target, "host_fallback": False}
     start = time.perf_counter()

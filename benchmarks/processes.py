@@ -18,15 +18,18 @@ SPAWN = multiprocessing.get_context("spawn")
 
 
 class Cost(NamedTuple):
+    """The wall time and the peak memory of a process."""
+
     seconds: float
     megabytes: float
 
 
 class CommandFailed(Exception):
-    """Its text names the program, and its note holds the start of what that printed."""
+    """A measured command failed. The exception's note holds the start of its standard error."""
 
 
 def megabytes(max_rss: int) -> float:
+    """`ru_maxrss` in megabytes. macOS counts it in bytes, and Linux in KiB."""
     return max_rss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
@@ -36,7 +39,10 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def cost_of(*command: str | Path) -> Cost:
-    """Wall time and peak memory. Linux counts the caller's peak too, so keep the caller small."""
+    """Runs a command, and returns its wall time and peak memory.
+
+    Linux counts the caller's peak too, so keep the calling process small.
+    """
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)

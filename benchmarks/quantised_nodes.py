@@ -1,9 +1,10 @@
-"""Holds each quantised node of a model against onnxruntime, on onnxruntime's own inputs.
+"""Compares each quantised node of a model with onnxruntime, on onnxruntime's own inputs.
 
     .venv/bin/python benchmarks/quantised_nodes.py build/models/minilm-int8.onnx
 
-In a whole model one rounding step spreads, and can hide a fault; here it cannot. Integer products
-must be exact, codes within one step, and floats within 1e-6 of their value, fast and checked.
+In a whole model a difference in rounding spreads, and can hide a fault, so each node runs alone.
+In both the fast and the checked run, integer products must be exact, quantised values within 1,
+and floats within a relative 1e-6.
 The inputs come from the .npz file beside the model.
 """
 
@@ -18,7 +19,7 @@ from tables import print_table
 
 import ipuc
 
-STEPS_ALLOWED = {
+INTEGER_TOLERANCES = {
     "ConvInteger": 0,
     "DequantizeLinear": 0,
     "DynamicQuantizeLinear": 1,
@@ -31,7 +32,7 @@ FLOAT_TOLERANCE = 1e-6
 Values = dict[str, np.ndarray]
 
 
-def observe(model: onnx.ModelProto, feeds: Values, names: list[str]) -> Values:
+def onnxruntime_values(model: onnx.ModelProto, feeds: Values, names: list[str]) -> Values:
     """What onnxruntime computes for the tensors `names`."""
     probed = onnx.ModelProto()
     probed.CopyFrom(model)
@@ -45,7 +46,9 @@ def observe(model: onnx.ModelProto, feeds: Values, names: list[str]) -> Values:
     return dict(zip(names, map(np.asarray, session.run(names, feeds)), strict=True))
 
 
-def alone(node: onnx.NodeProto, model: onnx.ModelProto, values: Values) -> onnx.ModelProto:
+def single_node_model(
+    node: onnx.NodeProto, model: onnx.ModelProto, values: Values
+) -> onnx.ModelProto:
     """A model of one node, whose weights stay weights."""
 
     def declare(name: str) -> onnx.ValueInfoProto:
@@ -54,12 +57,12 @@ def alone(node: onnx.NodeProto, model: onnx.ModelProto, values: Values) -> onnx.
 
     inputs = [declare(name) for name in dict.fromkeys(node.input) if name in values]
     weights = [weight for weight in model.graph.initializer if weight.name in node.input]
-    graph = helper.make_graph([node], "alone", inputs, list(map(declare, node.output)), weights)
+    graph = helper.make_graph([node], "node", inputs, list(map(declare, node.output)), weights)
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
 def error(found: np.ndarray, wanted: np.ndarray) -> float:
-    """In steps for integers, and relative for floats."""
+    """The largest error: absolute for integers, and relative for floats."""
     if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
         return np.inf
     gap = np.abs(found.astype(np.float64) - wanted.astype(np.float64))
@@ -72,23 +75,23 @@ def error(found: np.ndarray, wanted: np.ndarray) -> float:
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 def main(path: Path) -> None:
     model = onnx.load(path)
-    nodes = [node for node in model.graph.node if node.op_type in STEPS_ALLOWED]
+    nodes = [node for node in model.graph.node if node.op_type in INTEGER_TOLERANCES]
     if not nodes:
         raise click.ClickException(f"{path} has no quantised node")
     names = {name for node in nodes for name in (*node.input, *node.output) if name}
     names -= {weight.name for weight in model.graph.initializer}
-    values = observe(model, dict(np.load(path.with_suffix(".npz"))), sorted(names))
+    values = onnxruntime_values(model, dict(np.load(path.with_suffix(".npz"))), sorted(names))
     errors: dict[str, list[float]] = {}
     failed: dict[str, None] = {}
     for node in nodes:
-        executable = ipuc.compile(alone(node, model, values), host_fallback=False)
+        executable = ipuc.compile(single_node_model(node, model, values), host_fallback=False)
         feeds = {name: values[name] for name in node.input if name in values}
         runs = [executable.run(feeds, checked=checked) for checked in (False, True)]
         worst = 0.0
         for name in node.output:
             gap = float(np.max([error(run[name], values[name]) for run in runs]))
             is_integer = values[name].dtype.kind in "iu"
-            if not gap <= (STEPS_ALLOWED[node.op_type] if is_integer else FLOAT_TOLERANCE):
+            if not gap <= (INTEGER_TOLERANCES[node.op_type] if is_integer else FLOAT_TOLERANCE):
                 failed[node.name or name] = None
             worst = max(worst, gap)
         errors.setdefault(node.op_type, []).append(worst)

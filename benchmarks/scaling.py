@@ -36,12 +36,13 @@ def _layer(source: str, number: int) -> list[Any]:
 
 
 def chain(nodes: int) -> ModelProto:
+    """A model of `nodes` nodes, each of which reads the one before."""
     sources = ["x", *(f"t{number}" for number in range(nodes // 2 - 1))]
     return _model([n for i, source in enumerate(sources) for n in _layer(source, i)], nodes // 2)
 
 
 def wide(nodes: int) -> ModelProto:
-    """Every branch is live at the end."""
+    """A model of about `nodes` nodes in parallel branches, which are all live at the end."""
     count = nodes // 2
     join = helper.make_node("Concat", [f"t{number}" for number in range(count)], ["y"], axis=0)
     return _model([*(n for i in range(count) for n in _layer("x", i)), join], count)
@@ -55,11 +56,12 @@ def _seconds(make: Callable[[Any], Any], size: Any, options: dict[str, Any]) -> 
 
 
 def compile_seconds(make: Callable[[Any], Any], size: Any, **options: Any) -> float:
-    """Processor time in a new process, so that no plan is remembered."""
+    """The processor time to compile `make(size)`, in a new process that has no cached plans."""
     return in_new_process(_seconds, make, size, options)
 
 
 def _pairs(model: Path | None) -> Iterator[tuple[str, list[float]]]:
+    """The label of each experiment, with its compile times at the small and the large size."""
     for make in (chain, wide):
         seconds = [compile_seconds(make, nodes) for nodes in (2_000, 20_000)]
         yield f"{make.__name__.title()} graph, 2,000 to 20,000 nodes", seconds
@@ -71,7 +73,7 @@ def _pairs(model: Path | None) -> Iterator[tuple[str, list[float]]]:
 
 def print_scaling(model: Path | None) -> None:
     rows = ([name, f"{a:.1f} s", f"{b:.1f} s", f"{b / a:.1f}"] for name, (a, b) in _pairs(model))
-    print_table(["Ten times as much", "Before", "After", "Ratio"], rows)
+    print_table(["Ten times as much", "Small", "Large", "Ratio"], rows)
 
 
 @click.command(help=__doc__)

@@ -1,4 +1,4 @@
-"""Measures how soon the commands answer, beside a Python process that does nothing."""
+"""Measures the start-up time of the commands, beside a Python process that does nothing."""
 
 import sys
 import tempfile
@@ -17,6 +17,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 
 def startup_rows() -> Iterator[list[str]]:
+    """Each command's label and its best time."""
     with tempfile.TemporaryDirectory() as folder:
         small = Path(folder, "small.mlir")
         small.write_text(SMALL_FILE)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    """Each row is flushed as soon as it is ready."""
+    """Prints a table, and flushes each row as soon as it is ready."""
 
     def print_row(cells: Sequence[object]) -> None:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
@@ -17,6 +17,6 @@ def print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_columns(names: Sequence[str], columns: Sequence[dict[str, str]]) -> None:
-    """Each column holds the same figures, which become the rows."""
+    """Prints a table from its columns: dicts with the same keys, which label the rows."""
     rows = ([figure, *(column[figure] for column in columns)] for figure in columns[0])
     print_table(["", *names], rows)

@@ -51,7 +51,7 @@ def _has_torch(python: str) -> bool:
 
 @contextmanager
 def _torch_stepper(python: str, arrays: Arrays, threads: int) -> Iterator[Callable[[], list[str]]]:
-    """Each call takes a step, and returns its loss and its seconds."""
+    """Yields a function that takes one step in PyTorch, and returns its loss and its seconds."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "arrays.npz"), **arrays)
         script, pipe = Path(__file__).with_name("training_torch.py"), subprocess.PIPE
@@ -68,7 +68,7 @@ def _torch_stepper(python: str, arrays: Arrays, threads: int) -> Iterator[Callab
 
 
 def training_figures(python: str, threads: int) -> dict[str, list[str]]:
-    """Each figure has a cell for ipuc, and one for PyTorch."""
+    """The rows of the table, each with a cell for ipuc and one for PyTorch."""
     weights, batch = _weights_and_batch()
     executable = ipuc.compile(_perceptron(weights), loss="loss", optimizer=f"sgd:{LEARNING_RATE}")
     losses, their_steps = [], []

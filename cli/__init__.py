@@ -1,1 +1,1 @@
-"""The commands."""
+"""The `ipuc` and `ipuc-opt` commands."""

@@ -1,4 +1,4 @@
-"""What the commands share: refusals and warnings become short lines on standard error."""
+"""The base class of the commands, which prints errors and warnings as short lines."""
 
 import warnings
 from pathlib import Path
@@ -11,14 +11,18 @@ from ..report.plain import plain
 from .output_paths import check_writable
 
 _OUTPUT_PARAMETERS = ("output", "output_file", "html")
+"""The parameters, of any command, that name a file to write."""
 
 
-class _Refusal(click.ClickException):
+class _CommandError(click.ClickException):
+    """An error that click prints as `error: ...`, before it exits with status 1."""
+
     def show(self, file: Any = None) -> None:
         note(f"error: {self.message}")
 
 
 def note(message: str) -> None:
+    """Prints a message on standard error, with its control characters escaped."""
     click.echo("\n".join(map(plain, message.split("\n"))), err=True)
 
 
@@ -27,7 +31,10 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 class Command(click.Command):
-    """Exits with 1, and no traceback, when ipuc refuses something. It tries its outputs first."""
+    """A command that reports an `ipuc.Error` without a traceback, and exits with status 1.
+
+    Before it does any work, it checks that its output files can be written.
+    """
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -38,6 +45,6 @@ class Command(click.Command):
                         check_writable(path)
                 return super().invoke(ctx)
             except Error as error:
-                raise _Refusal(str(error)) from None
+                raise _CommandError(str(error)) from None
             except MemoryError:
-                raise _Refusal("this computer ran out of memory") from None
+                raise _CommandError("this computer ran out of memory") from None

@@ -1,4 +1,4 @@
-"""`ipuc run --compare`: our results against those of another engine."""
+"""`ipuc run --compare`: compares our results with those of onnxruntime or ONNX's evaluator."""
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -15,10 +15,12 @@ from ..target.dtypes import Array, kind
 from .command import note
 
 _TOLERANCES = {1: 0.25, 2: 2e-2}
-"""For the narrow floats, by their size in bytes."""
+"""The default tolerance of 8-bit and 16-bit floats, by their size in bytes."""
 
 
 class Comparison(NamedTuple):
+    """Whether two arrays agree, and a phrase that says how closely."""
+
     agrees: bool
     verdict: str
 
@@ -26,7 +28,7 @@ class Comparison(NamedTuple):
 def reference_outputs(
     path: Path, inputs: Mapping[str, Any], names: Sequence[str]
 ) -> tuple[str, dict[str, Any]]:
-    """The engine's name, and what it computes for the tensors `names`."""
+    """The name of the first engine that can run the model, and its values for `names`."""
     model = read_whole_model(path)
     declared = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
@@ -60,7 +62,10 @@ def compare(
     tolerance: float | None = None,
     precision: str = "float32",
 ) -> Comparison:
-    """Integers must be equal. Floats may differ by a share of the largest expected value."""
+    """Compares an array with the expected one. None stands for an empty optional or sequence.
+
+    Integers must be equal. Floats may differ by `tolerance` times the largest expected magnitude.
+    """
     if actual is None or expected is None:
         return Comparison(actual is expected, "equal" if actual is expected else "one is empty")
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):

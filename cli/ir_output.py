@@ -1,4 +1,4 @@
-"""Where printed IR and its side file go."""
+"""Writes IR as text, and its large constants to a side file."""
 
 import os
 import sys
@@ -21,7 +21,8 @@ def store_weights(
     """Puts the large constants in a side file, and returns the name by which the IR finds it.
 
     Beside an output file, the name is relative, so the two can move together. Standard output may
-    end up anywhere, so its side file has an absolute name: the `known` one if that will do.
+    end up anywhere, so its side file has an absolute name. `known` is the input's side file, which
+    is reused if it holds all the constants.
     """
     blobs = [blob for module in modules for blob in side_file.large_blobs(module) if blob.is_bound]
     if not blobs or (output is None and sys.stdout.isatty()):
@@ -41,6 +42,7 @@ def store_weights(
 
 
 def write_text(text: str, output: Path | None) -> None:
+    """Writes text to the file `output`, or to standard output if that is None."""
     if output is None:
         click.echo(text, nl=False, color=True)
     else:
@@ -49,6 +51,7 @@ def write_text(text: str, output: Path | None) -> None:
 
 
 def write_module(module: ModuleOp, output: Path | None, stem: str) -> None:
+    """Writes a module and its side file. On standard output, `stem` starts the side file's name."""
     if output is None:
         write_text(format_module(module, store_weights([module], None, stem)), None)
         return
@@ -57,7 +60,7 @@ def write_module(module: ModuleOp, output: Path | None, stem: str) -> None:
 
 
 def dump_module(module: ModuleOp, output: Path) -> None:
-    """Dumps in one folder share a side file for as long as their weights are the same."""
+    """Writes a module for `--dump-ir`. Dumps with the same weights share one side file."""
     name = None
     if blobs := [blob for blob in side_file.large_blobs(module) if blob.is_bound]:
         name = side_file.fingerprint(blobs) + side_file.SUFFIX

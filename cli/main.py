@@ -16,12 +16,12 @@ from .flags import compile_flags
 from .watch import Watch, watch_flags
 
 _PATH = click.Path(path_type=Path, readable=False)
-_model = click.argument("model", type=_PATH)
-_RUN_FLAGS = (
+_model_argument = click.argument("model", type=_PATH)
+_SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
     *("compare", "reference", "tolerance", "seed"),
 )
-"""Those that still apply to a saved program."""
+"""The parameters of `ipuc run` that apply to a program that is already compiled."""
 
 
 def _is_saved(path: Path) -> bool:
@@ -34,13 +34,13 @@ def main() -> None:
     """Compiles ONNX models for the tiles of an IPU, and runs them on numpy.
 
     MODEL is an .onnx file, or an .mlir file at any level. `run` and `report` also take an .ipux
-    file from `compile -o`. The exit status is 0 when done, 1 when something is refused or compares
-    unequal, and 2 for wrong usage.
+    file from `compile -o`. The exit status is 0 when done, 1 after an error or a failed
+    comparison, and 2 for wrong usage.
     """
 
 
 @main.command("compile", cls=Command)
-@_model
+@_model_argument
 @click.option("--emit", type=click.Choice(["onnx", "ipu", "vertex"]), help="Print this level's IR.")
 @click.option("-o", "--output", type=_PATH, help="Save to this .ipux file, or write --emit's IR.")
 @watch_flags
@@ -74,7 +74,7 @@ def compile_command(
 
 
 @main.command("run", cls=Command)
-@_model
+@_model_argument
 @click.option(
     "-i",
     "--input",
@@ -131,7 +131,7 @@ def run_command(
     if _is_saved(model):
         from .saved import gather_inputs, load_saved
 
-        executable = load_saved(model, _RUN_FLAGS)
+        executable = load_saved(model, _SAVED_PROGRAM_FLAGS)
         if flags["seed"] is not None:
             executable.set_seed(options.seed)
         inputs = gather_inputs(executable, input_files, random_inputs, stream_items, options.seed)
@@ -160,17 +160,18 @@ def run_command(
                 "to find the first node to depart, run the ONNX model: IR has no tensor names"
             )
         else:
-            from .departure import Search
+            from .mismatch import MismatchSearch
 
             rerun = partial(run.rerun, model, inputs, checked)
-            search = Search(model, reference, inputs, options, tolerance, rerun)
-            click.echo(plain(search.first_departure(differing)))
+            search = MismatchSearch(model, reference, inputs, options, tolerance, rerun)
+            click.echo(plain(search.first_mismatch(differing)))
         raise SystemExit(1)
 
 
 def _read_sweep(
     _: click.Context, __: click.Parameter, given: str | None
 ) -> tuple[str, list[int]] | None:
+    """The dimension's name and its values in `--sweep NAME=1,2,4`."""
     if given is None:
         return None
     name, _equals, listed = given.rpartition("=")
@@ -181,7 +182,7 @@ def _read_sweep(
 
 
 @main.command("report", cls=Command)
-@_model
+@_model_argument
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
 @click.option("--html", type=_PATH, metavar="FILE", help="Write the report as one web page.")
 @click.option(
@@ -193,7 +194,7 @@ def _read_sweep(
 @click.option(
     "--against",
     metavar="OTHER",
-    help='Set another program beside this one: a model, flags such as "--tiles 64", or both.',
+    help='Compare with another program: a model, flags such as "--tiles 64", or both.',
 )
 @watch_flags
 @compile_flags

@@ -25,8 +25,8 @@ _MLIR = click.Choice(["mlir"])
 
 
 @dataclass(frozen=True)
-class _Session:
-    """One invocation. The fields are the command's parameters."""
+class _Invocation:
+    """One run of `ipuc-opt`. The fields are the command's parameters."""
 
     file: Path | None
     passes: Sequence[ModulePass]
@@ -45,6 +45,7 @@ class _Session:
     syntax_highlight: bool
 
     def run(self) -> None:
+        """Reads the input, transforms each part of it, and writes the results."""
         text = read_text(self.file) if self.file else decode(sys.stdin.buffer.read(), "the input")
         results: list[Parsed | str] = []
         first_line = 0
@@ -69,17 +70,18 @@ class _Session:
         write_text(f"{_SEPARATOR}\n".join(texts), self.output_file)
 
     def _transform(self, text: str, first_line: int) -> Parsed:
+        """Parses one part of the input, which starts at `first_line`, and runs the passes on it."""
         context = registry.new_context(self.allow_unregistered_dialect)
         parsed = parse_module(text, self.file, context, first_line, not self.no_implicit_module)
         self._verify(parsed)
-        for position, step in enumerate(self.passes, 1):
+        for position, module_pass in enumerate(self.passes, 1):
             start = time.perf_counter()
-            registry.apply_pass(step, context, parsed.module)
+            registry.apply_pass(module_pass, context, parsed.module)
             if self.time_passes:
-                note(f"Pass {step.name} took {time.perf_counter() - start:.3f} seconds")
+                note(f"Pass {module_pass.name} took {time.perf_counter() - start:.3f} seconds")
             self._verify(parsed)
             if self.print_between_passes and position < len(self.passes):
-                click.echo(f"IR after {step.name}:\n{self._format(parsed, None)}")
+                click.echo(f"IR after {module_pass.name}:\n{self._format(parsed, None)}")
         return parsed
 
     def _verify(self, parsed: Parsed) -> None:
@@ -99,6 +101,7 @@ class _Session:
 
 
 def _path_or_stream(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
+    """The path in an argument, or None for standard input or output."""
     return None if value in (None, "-") else Path(value)
 
 
@@ -114,9 +117,11 @@ _PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes
 @click.option("-p", "--passes", default="", help="As in a,b{option=value other=1}.")
 @load_flag
 @click.option("-o", "--output-file", callback=_path_or_stream, help="Default: standard output.")
-@click.option("--split-input-file", is_flag=True, help=f"Treat each part between {_SEPARATOR}.")
-@click.option("--verify-diagnostics", is_flag=True, help="Print refusals as output, and exit 0.")
-@click.option("--parsing-diagnostics", is_flag=True, help="The same for syntax errors.")
+@click.option("--split-input-file", is_flag=True, help=f"Split the input at each {_SEPARATOR}.")
+@click.option("--verify-diagnostics", is_flag=True, help="Print errors as output, and exit 0.")
+@click.option(
+    "--parsing-diagnostics", is_flag=True, help="Print syntax errors as output, and exit 0."
+)
 @click.option("--disable-verify", is_flag=True, help="Do not verify before and after passes.")
 @click.option("--allow-unregistered-dialect", is_flag=True, help="Accept unknown generic ops.")
 @click.option("--no-implicit-module", is_flag=True, help="Require a top-level module op.")
@@ -133,7 +138,7 @@ def main(passes: str, load: Sequence[Path], **parameters: Any) -> None:
     """Runs passes on the IR in FILE, or on standard input, and prints the result."""
     loaded = load_passes(load)
     try:
-        steps = registry.parse_passes(passes, loaded)
+        parsed_passes = registry.parse_passes(passes, loaded)
     except InvalidInputError as error:
         raise click.BadParameter(str(error), param_hint="'-p' / '--passes'") from None
-    _Session(passes=steps, **parameters).run()
+    _Invocation(passes=parsed_passes, **parameters).run()

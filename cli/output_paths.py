@@ -1,4 +1,4 @@
-"""Finds an unwritable output path before the work whose result would go there."""
+"""Checks output paths early, so that no long compilation ends in a failure to write."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ from ..errors import InvalidInputError
 
 
 def check_writable(path: Path) -> None:
+    """Raises if a file could not be written at `path`. It leaves no file behind."""
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -1,4 +1,4 @@
-"""The progress of a long compilation, on a terminal."""
+"""A progress bar for long compilations, on a terminal."""
 
 import threading
 from collections.abc import Callable, Generator
@@ -12,12 +12,12 @@ from ..driver.pipeline import pipeline
 from ..report.plain import plain
 
 QUIET_SECONDS = 1.0
-"""A compilation that is over by then shows nothing."""
+"""The delay before the bar appears, so that a short compilation shows none."""
 
 
 @contextmanager
 def progress(label: str, options: Options) -> Generator[Callable[[str], None]]:
-    """Gives a function to call with the name of each pass as it starts."""
+    """Shows a progress bar, and yields a function to call with each pass's name as it starts."""
     names = (options.pipeline or pipeline()).names
     display = Progress(
         SpinnerColumn(),

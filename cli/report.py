@@ -1,4 +1,4 @@
-"""What `ipuc report` does."""
+"""`ipuc report`: one report, a sweep over a dimension, or two programs side by side."""
 
 import json
 import os
@@ -24,6 +24,7 @@ from .watch import Watch
 
 
 def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch) -> text.Report:
+    """Compiles a model and returns its report, even if it does not fit."""
     with watch.compiling(label, options) as hook:
         module = load_module(source, options) if isinstance(source, Path) else source.clone()
         try:
@@ -33,6 +34,7 @@ def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch)
 
 
 def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: Path | None) -> None:
+    """Prints a model's report, and writes it as HTML to `page` if that is given."""
     report = _report(model, model.name, options, watch)
     if page is not None:
         from ..report.html import render
@@ -49,6 +51,7 @@ def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: P
 def show_sweep(
     model: Path, options: Options, watch: Watch, as_json: bool, name: str, values: Sequence[int]
 ) -> None:
+    """Prints a row of figures for each of the `values` of the dimension `name`."""
     module = load_module(model, options)
     rows: list[dict[str, Any]] = []
     for value in values:
@@ -68,11 +71,12 @@ def _other_program(model: Path | None, **flags: Any) -> tuple[Path | None, dict[
 def show_against(
     model: Path, flags: Mapping[str, Any], watch: Watch, as_json: bool, other: str
 ) -> None:
+    """Prints the model's figures beside those of `other`, the argument of `--against`."""
     other_model, changes = _parse_other(other)
-    merged = dict(flags) if other_model is None else _applicable(flags, other_model)
+    merged = dict(flags) if other_model is None else _flags_that_apply(flags, other_model)
     for name, value in changes.items():
-        adds = DECLARATIONS[name].kind.repeats == "mapping"
-        merged[name] = {**(merged.get(name) or {}), **value} if adds else value
+        is_merged = DECLARATIONS[name].kind.repeats == "mapping"
+        merged[name] = {**(merged.get(name) or {}), **value} if is_merged else value
     options, other_options = Options.of(flags), Options.of(merged)
     first = _report(model, model.name, options, watch)
     second = _report(other_model or model, other, other_options, watch)
@@ -83,6 +87,7 @@ def show_against(
 
 
 def _parse_other(other: str) -> tuple[Path | None, dict[str, Any]]:
+    """The model, if any, and the options that the argument of `--against` gives."""
     try:
         is_path = os.path.isfile(other)
         if not (words := ["--", other] if is_path else shlex.split(other)):
@@ -95,8 +100,12 @@ def _parse_other(other: str) -> tuple[Path | None, dict[str, Any]]:
         raise click.BadParameter(str(error), param_hint="'--against'") from None
 
 
-def _applicable(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
-    """`flags` without the dimensions and inputs that `model` lacks, and what its IR has settled."""
+def _flags_that_apply(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
+    """The flags that carry over to another model.
+
+    Left out are dimensions and inputs that it lacks and, if it is IR, options for the phases that
+    it has already been through.
+    """
     module = load_module(model, Options())
     done = PHASE_NAMES[: phases_done(module)]
     kept = {name: value for name, value in flags.items() if DECLARATIONS[name].phase not in done}

@@ -1,4 +1,4 @@
-"""What `ipuc run` does."""
+"""`ipuc run`: gathers the inputs, prints the outputs, and compares them with a reference."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,10 @@ def prepare(
     stream_items: int,
     hook: Hook,
 ) -> tuple[Executable, dict[str, Any]]:
-    """Compiles for the inputs in the files. With `draw`, the other inputs are random."""
+    """The model, compiled for the inputs in the files, and all of its inputs.
+
+    With `draw`, inputs that no file gives are random.
+    """
     module = load_module(model, options)
     streams = port_names(module, InputStream)
     names = port_names(module, InputPort) + streams
@@ -54,7 +57,7 @@ def prepare(
 def complete_inputs(
     executable: Executable, given: Mapping[str, Any], stream_items: int, seed: int
 ) -> dict[str, Any]:
-    """What the files gave, converted, and random values for the other inputs."""
+    """All of the program's inputs: the `given` ones, converted, and random values for the rest."""
     axis = executable.replica_axis
     specs = executable.inputs | {
         name: Spec((*axis, stream_items, *shape), dtype)
@@ -77,6 +80,7 @@ def complete_inputs(
 
 
 def show(outputs: Mapping[str, Any], values: bool) -> None:
+    """Prints each output's type and shape and, with `values`, some of its elements."""
     for name, array in flatten(outputs).items():
         if array is None:
             click.echo(f"{plain(name)}: empty")
@@ -94,7 +98,7 @@ def differing_outputs(
     tolerance: float | None,
     precision: str,
 ) -> list[str]:
-    """Prints a verdict for each output."""
+    """Prints how each output compares with the reference's, and returns those that differ."""
     from .compare import compare, reference_outputs  # it imports onnx, which IR input need not
 
     engine, expected = reference_outputs(reference, inputs, list(outputs))
@@ -118,7 +122,7 @@ def replicas_differ(
     tolerance: float | None,
     precision: str,
 ) -> bool:
-    """Prints verdicts for each replica."""
+    """Prints how each replica compares with the reference, and returns whether any differs."""
     local, differing = executable.local_replicas, list[str]()
     slices = zip(local, split(inputs, len(local)), split(outputs, len(local)), strict=True)
     for replica, given, found in slices:
@@ -130,7 +134,7 @@ def replicas_differ(
 def rerun(
     model: Path, inputs: Mapping[str, Any], checked: bool, options: Options
 ) -> Mapping[str, Any]:
-    """Compiles again, without repeating the warnings and the dumps, and runs."""
+    """Compiles the model with `options` and runs it, without repeating warnings or IR dumps."""
     options = replace(options, explain_inplace=False)
     with warnings.catch_warnings(action="ignore"):
         with Watch().compiling("looking for the first node to depart", options) as hook:

@@ -1,4 +1,4 @@
-"""What `ipuc run` and `ipuc report` do with an .ipux file."""
+"""`ipuc run` and `ipuc report` on a saved program, an .ipux file."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -19,7 +19,7 @@ from .run import complete_inputs
 
 
 def load_saved(path: Path, applicable: Collection[str]) -> Executable:
-    """Refuses each flag of the present command but the `applicable` ones and --load."""
+    """Loads a saved program. Raises if a flag other than `applicable` and --load was given."""
     context = click.get_current_context()
     given = [
         "/".join([*parameter.opts, *parameter.secondary_opts])
@@ -35,7 +35,7 @@ def load_saved(path: Path, applicable: Collection[str]) -> Executable:
 def gather_inputs(
     executable: Executable, input_files: Sequence[str], draw: bool, stream_items: int, seed: int
 ) -> dict[str, Any]:
-    """The inputs in the files. With `draw`, the others are random."""
+    """The program's inputs, from the files. With `draw`, those that no file gives are random."""
     on_host = executable.host_inputs
     names = [*executable.inputs, *on_host, *executable.streams]
     given = read_inputs(input_files, names, on_host)
@@ -44,6 +44,7 @@ def gather_inputs(
 
 
 def show_report(path: Path, as_json: bool, page: Path | None) -> None:
+    """Prints the report of a saved program, and writes it as HTML to `page` if that is given."""
     report = load_saved(path, ("as_json", "html")).report()
     if page is not None:
         from ..report.html import render

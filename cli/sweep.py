@@ -1,4 +1,4 @@
-"""`ipuc report --sweep`: the options that give a dimension each of several values."""
+"""`ipuc report --sweep`: sets a dimension of a model's inputs through the options."""
 
 from dataclasses import replace
 
@@ -10,10 +10,11 @@ from ..driver.options import Options
 from ..errors import InvalidInputError
 
 _UNNAMED = ("", "?")
+"""What exporters write as the name of a dimension that has none."""
 
 
 def input_dimensions(module: ModuleOp) -> dict[str, list[tuple[str, int]]]:
-    """The name and the extent of each axis of each input. Both may be open."""
+    """The name and the extent of each axis of each input. An open extent is `DYNAMIC_INDEX`."""
     found: dict[str, list[tuple[str, int]]] = {}
     for op in module.ops:
         if isinstance(op, InputOp) and (shape := shape_of(op.result.type)):
@@ -23,9 +24,14 @@ def input_dimensions(module: ModuleOp) -> dict[str, list[tuple[str, int]]]:
 
 
 def with_dimension(module: ModuleOp, options: Options, name: str, value: int) -> Options:
-    """`batch`, unless a dimension has that name, is the inputs' one open first dimension."""
+    """`options` with the dimension `name` set to `value`.
+
+    If no dimension is called `batch`, that name stands for the inputs' one open first dimension.
+    """
     inputs = input_dimensions(module)
-    named = list(dict.fromkeys(d for axes in inputs.values() for d, e in axes if _is_open(d, e)))
+    named = list(
+        dict.fromkeys(d for axes in inputs.values() for d, e in axes if _is_named_and_open(d, e))
+    )
     swept = {
         input: [axis for axis, (dim, _) in enumerate(axes) if dim == name]
         for input, axes in inputs.items()
@@ -57,5 +63,5 @@ def with_dimension(module: ModuleOp, options: Options, name: str, value: int) ->
     return replace(options, shapes=shapes)
 
 
-def _is_open(dim: str, extent: int) -> bool:
+def _is_named_and_open(dim: str, extent: int) -> bool:
     return extent == DYNAMIC_INDEX and dim not in _UNNAMED

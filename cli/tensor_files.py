@@ -1,4 +1,4 @@
-"""The values of `ipuc run`: random inputs, and outputs as .npy and .npz files."""
+"""Draws random inputs for `ipuc run`, and writes its outputs to .npy and .npz files."""
 
 import zipfile
 from collections.abc import Mapping
@@ -19,19 +19,20 @@ from ..utils.files import writing
 
 
 def from_file(value: Any, type: Attribute) -> Any:
-    """A numpy file holds the items of a sequence along its first axis."""
+    """A file's value in the form that `type` takes: for a sequence, a list of the array's rows."""
     if isinstance(type, OptionalType):
         return from_file(value, type.element)
     return list(value) if isinstance(type, SequenceType) and getattr(value, "ndim", 0) else value
 
 
 def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Array]:
+    """A random array for each of `specs`."""
     random = np.random.default_rng(seed)
     return {name: _random_tensor(*spec, random) for name, spec in specs.items()}
 
 
 def random_value(type: Attribute, random: np.random.Generator) -> Any:
-    """Open extents, sequences and maps have two entries."""
+    """A random value of an ONNX type. Open extents, sequences and maps have two entries."""
     match type:
         case OptionalType():
             return random_value(type.element, random)
@@ -46,7 +47,7 @@ def random_value(type: Attribute, random: np.random.Generator) -> Any:
 
 
 def _random_tensor(shape: Shape, dtype: DType, random: np.random.Generator) -> Array:
-    """Floats are standard normal. Integers are 0 or 1, so they are valid indices and masks."""
+    """A random array: standard normal floats, or 0s and 1s, which are valid indices and masks."""
     if kind(dtype) == "f":
         return np.asarray(random.standard_normal(shape)).astype(dtype)
     values = np.asarray(random.integers(0, 2, shape))
@@ -55,7 +56,10 @@ def _random_tensor(shape: Shape, dtype: DType, random: np.random.Generator) -> A
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Array | None]:
-    """Names each item of a sequence or a map, as `y[0]`. None stands for an empty value."""
+    """The tensors in `values`, with each item of a sequence or a map under a name like `y[0]`.
+
+    None stands for an empty value.
+    """
     flat: dict[str, Array | None] = {}
     for name, value in values.items():
         if isinstance(cast(object, value), list | dict):
@@ -69,7 +73,10 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Array | None]:
 
 
 def _storable(array: Array) -> Array:
-    """These files cannot name bfloat16, float8 or int4, and hold objects only as pickles."""
+    """The array in a type that a numpy file can hold without a pickle.
+
+    Such a file cannot name bfloat16, float8 or int4, so those are widened.
+    """
     if array.dtype.isbuiltin == 2:
         return array.astype(np.float32 if kind(array.dtype) == "f" else np.int8)
     return array.astype(str) if kind(array.dtype) == "s" else array

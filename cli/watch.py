@@ -1,4 +1,4 @@
-"""What a user can see of a compilation while it runs: progress, pass times and IR dumps."""
+"""Shows a compilation while it runs: its progress, the time of each pass, and IR dumps."""
 
 import sys
 import time
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Watch:
+    """What the user asked to see of each compilation that a command makes."""
+
     time_passes: bool = False
     print_ir: bool = False
     dump_folder: Path | None = None
@@ -32,7 +34,7 @@ class Watch:
 
     @contextmanager
     def compiling(self, label: str, options: "Options") -> Generator["Hook"]:
-        """The hook for one compilation. The times are printed even if it fails."""
+        """Yields the pass hook for one compilation. The times are printed even if it fails."""
         seconds: dict[str, float] = {}
         runs: Counter[str] = Counter()
         announce: Callable[[str], None] | None = None
@@ -89,7 +91,7 @@ def _time_table(label: str, seconds: dict[str, float], runs: Counter[str]) -> st
 
 
 def watch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives a command the parameter `watch`."""
+    """Gives a command the flags for pass times and IR dumps, as the one parameter `watch`."""
 
     @click.option("--time-passes", is_flag=True, help="Print how long each pass took.")
     @click.option("--print-ir-after-all", is_flag=True, help="Print the IR after each pass.")
@@ -100,9 +102,9 @@ def watch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         help="Write the IR after each pass to a numbered file in this folder.",
     )
     @wraps(command)
-    def folded(
+    def with_watch(
         time_passes: bool, print_ir_after_all: bool, dump_ir: Path | None, **others: Any
     ) -> Any:
         return command(**others, watch=Watch(time_passes, print_ir_after_all, dump_ir))
 
-    return folded
+    return with_watch

@@ -12,7 +12,7 @@ from ..dialects.onnx.types import dtype_of, tensor_of
 from ..lowering.onnx_rules.registry import rule_for
 from ..target.dtypes import FLOAT32
 
-_VALUES_READ = {
+_DATA_OPERAND_COUNTS = {
     "Shape": 0,
     "Size": 0,
     "EyeLike": 0,
@@ -20,7 +20,7 @@ _VALUES_READ = {
     "RandomUniformLike": 0,
     "CastLike": 1,
 }
-"""The ops that read only the type of some operands, and how many come before those."""
+"""How many leading operands these ops read as data. Of the rest, only the type matters."""
 
 
 def deciding_inputs(module: ModuleOp) -> list[str]:
@@ -34,13 +34,14 @@ def deciding_inputs(module: ModuleOp) -> list[str]:
 
 
 def _deciding_values(scope: Operation | Block) -> set[SSAValue]:
-    pending = [value for op in scope.walk() for value in _static_operands(op)]
+    """The values in `scope` that must be known at compile time, and all that they come from."""
+    pending = [value for op in scope.walk() for value in _compile_time_operands(op)]
     found: set[SSAValue] = set()
     while pending:
         if (value := pending.pop()) in found:
             continue
         found.add(value)
-        # A subgraph's argument changes with each iteration, so no input can settle it.
+        # A subgraph's argument changes with each iteration, so no input can fix its value.
         if isinstance(value, OpResult):
             pending += _sources(value)
     return found
@@ -53,15 +54,17 @@ def _sources(result: OpResult) -> list[SSAValue]:
         ends = (body.block.last_op for body in op.regions)
         picked = slice(result.index, result.index + 1)
         return [*op.operands, *(value for end in ends if end for value in end.operands[picked])]
-    return [value for inner in op.walk() for value in _values_read(inner)]
+    return [value for inner in op.walk() for value in _data_operands(inner)]
 
 
-def _values_read(op: Operation) -> tuple[SSAValue, ...]:
-    count = _VALUES_READ.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
+def _data_operands(op: Operation) -> tuple[SSAValue, ...]:
+    """The operands whose elements the op reads, and not only their type."""
+    count = _DATA_OPERAND_COUNTS.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
     return tuple(op.operands)[:count]
 
 
-def _static_operands(op: Operation) -> Iterator[SSAValue]:
+def _compile_time_operands(op: Operation) -> Iterator[SSAValue]:
+    """The operands whose values the op needs at compile time, such as Reshape's shape."""
     if not isinstance(op, onnx.OnnxOp):
         return
     if isinstance(op, onnx.LoopOp):
@@ -70,13 +73,14 @@ def _static_operands(op: Operation) -> Iterator[SSAValue]:
     elif rule := rule_for(op):
         positions = list(rule.constants)
     else:
-        positions = _static_in_function_body(op)
+        positions = _compile_time_positions_in_body(op)
     for position, operand in enumerate(op.positional_operands):
         if operand is not None and position in positions:
             yield operand
 
 
-def _static_in_function_body(op: onnx.OnnxOp) -> list[int]:
+def _compile_time_positions_in_body(op: onnx.OnnxOp) -> list[int]:
+    """The positions of the operands that the op's ONNX function body needs at compile time."""
     if op.regions or not op.operands:
         return []
     from ..onnx_io.functions import expand_function  # it imports onnx, which is slow

@@ -1,4 +1,4 @@
-"""A caller's inputs and weights, checked, and converted where nothing is lost."""
+"""Checks a caller's inputs and weights, and converts them to the types that a program takes."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, cast
@@ -16,7 +16,7 @@ from ..target.dtypes import Array, DType, Shape, kind
 
 
 def check_names(given: Collection[str], expected: Collection[str], complete: bool = True) -> None:
-    """Refuses unknown inputs and, if the set must be `complete`, missing ones."""
+    """Raises if a given input is unknown or, with `complete`, if an expected one is missing."""
     problems = [f"there is no input {name!r}" for name in given if name not in expected]
     if complete:
         problems += [f"input {name!r} is missing" for name in expected if name not in given]
@@ -31,35 +31,47 @@ def conform(
     streams: Mapping[str, Spec],
     replica_axis: Shape = (),
 ) -> dict[str, Array]:
-    """A stream takes any number of its items, stacked along the axis after `replica_axis`."""
+    """The given inputs and streams as arrays of the program's types. Raises if one does not match.
+
+    A stream takes any number of items, stacked along the axis after `replica_axis`.
+    """
     check_names(given, [*inputs, *streams])
-    arrays = {name: _conform_one(f"input {name!r}", given[name], s) for name, s in inputs.items()}
+    arrays = {
+        name: _conform_to_spec(f"input {name!r}", given[name], s) for name, s in inputs.items()
+    }
     for name, spec in streams.items():
-        arrays[name] = _conform_one(
+        arrays[name] = _conform_to_spec(
             f"stream {name!r}", given[name], spec, (*replica_axis, DYNAMIC_INDEX)
         )
     return arrays
 
 
 def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) -> dict[str, Array]:
+    """The given weights as arrays of their parameters' types. Raises if one does not match."""
     for name in given:
         if name not in parameters:
             has = ", ".join(map(repr, parameters)) or "none: its weights are constants"
             raise InvalidInputError(f"there is no parameter {name!r}. The program has {has}")
-    return {name: _conform_one(f"weight {name!r}", given[name], parameters[name]) for name in given}
+    return {
+        name: _conform_to_spec(f"weight {name!r}", given[name], parameters[name]) for name in given
+    }
 
 
 def conform_host(name: str, value: Any, type: Attribute, replica_axis: Shape = ()) -> Any:
-    """An input that only the host reads, which may have any of ONNX's types."""
+    """An input that only the host reads, checked and converted. It may have any ONNX type.
+
+    With replicas, the result is a list with a value for each.
+    """
     if not replica_axis:
         return _conform_value(f"input {name!r}", value, type)
-    is_listed = isinstance(cast(object, value), list | tuple) or getattr(value, "ndim", 0) > 0
-    if not is_listed or len(value) != replica_axis[0]:
+    is_sequence = isinstance(cast(object, value), list | tuple) or getattr(value, "ndim", 0) > 0
+    if not is_sequence or len(value) != replica_axis[0]:
         raise InvalidInputError(f"input {name!r} must hold {replica_axis[0]} values, one a replica")
     return [_conform_value(f"slice {i} of input {name!r}", x, type) for i, x in enumerate(value)]
 
 
 def _conform_value(what: str, value: Any, type: Attribute) -> Any:
+    """A tensor, sequence, map or optional, converted to `type`. Errors call it `what`."""
     given = value.__class__.__name__
     match type:
         case OptionalType():
@@ -76,7 +88,7 @@ def _conform_value(what: str, value: Any, type: Attribute) -> Any:
                 raise InvalidInputError(f"{what} is a map, so it must be a dict, not {given}")
             keys = Spec((), numpy_dtype(type.key))
             return {
-                _conform_one(f"key {key!r} of {what}", key, keys).item(): _conform_value(
+                _conform_to_spec(f"key {key!r} of {what}", key, keys).item(): _conform_value(
                     f"entry {key!r} of {what}", item, type.element
                 )
                 for key, item in value.items()
@@ -86,13 +98,14 @@ def _conform_value(what: str, value: Any, type: Attribute) -> Any:
             return value if dtype is None else _conform_tensor(what, value, shape_of(type), dtype)
 
 
-def _conform_one(what: str, value: Any, spec: Spec, before: Shape = ()) -> Array:
-    return _conform_tensor(what, value, (*before, *spec.shape), spec.dtype, "items")
+def _conform_to_spec(what: str, value: Any, spec: Spec, leading_axes: Shape = ()) -> Array:
+    return _conform_tensor(what, value, (*leading_axes, *spec.shape), spec.dtype, "items")
 
 
 def _conform_tensor(
     what: str, value: Any, shape: Shape | None, dtype: DType, open_extent: str = "?"
 ) -> Array:
+    """`value` as a contiguous array of `dtype`. Errors show an open extent as `open_extent`."""
     wanted = f"{what} must be {'strings' if kind(dtype) == 's' else dtype}"
     if shape is not None:
         extents = (open_extent if extent == DYNAMIC_INDEX else str(extent) for extent in shape)

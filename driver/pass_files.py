@@ -1,4 +1,4 @@
-"""Passes from a user's Python files, for `--load`."""
+"""Loads passes from a user's Python files, for `--load`."""
 
 import sys
 import traceback
@@ -36,6 +36,7 @@ def load_passes(paths: Iterable[Path]) -> dict[str, type[ModulePass]]:
 
 
 def _execute(path: Path) -> ModuleType:
+    """Runs a Python file as a new module. An exception in it becomes an error with its line."""
     source = read_text(path)
     module = ModuleType(f"_ipuc_loaded_{len(sys.modules)}")
     module.__file__ = str(path)

@@ -1,4 +1,4 @@
-"""Compiles a model for the inputs that it is given."""
+"""Compiles a model on demand, for the shapes of the inputs that it is run on."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
@@ -26,16 +26,17 @@ from .pipeline import Hook, no_hook, phases_done
 from .source import port_names
 
 CACHED_PROGRAMS = 8
+"""How many compiled programs a `Specialiser` keeps."""
 
 
 def input_types(module: ModuleOp) -> dict[str, Attribute]:
-    """The type of each input, at any level. One that the host reads has its ONNX type."""
+    """The type of each input, in any dialect. An input that the host reads has its ONNX type."""
     types = {name: op.results[0].type for name, op in InputPort.find_all(module)}
     return {name: t.held if isinstance(t, host.ValueType) else t for name, t in types.items()}
 
 
 class Specialiser:
-    """A model, and the programs that it has been compiled to most recently."""
+    """Compiles one model for each set of input shapes, and caches the most recent programs."""
 
     def __init__(self, module: ModuleOp, options: Options, hook: Hook = no_hook) -> None:
         self._module = module
@@ -45,7 +46,7 @@ class Specialiser:
             op.tensor.data: op.result.type for op in module.ops if isinstance(op, InputOp)
         }
         containers = {name for name, type in self._types.items() if dtype_of(type) is None}
-        # Once the host has an input, its shape no longer bears on the program.
+        # Once the host has an input, its shape no longer affects the program.
         on_host = {op.tensor.data for op in module.ops if isinstance(op, host.InputOp)}
         self._tensors = [
             name for name in port_names(module, InputPort) if name not in containers | on_host
@@ -58,10 +59,12 @@ class Specialiser:
 
         It still takes every input, but must be given the same values for the deciding ones.
         """
-        tensors = {name: self._tensor(name, inputs) for name in self._tensors if name in inputs}
+        tensors = {
+            name: self._replica_tensor(name, inputs) for name in self._tensors if name in inputs
+        }
         shapes = {name: array.shape for name, array in tensors.items()}
         values = {name: tensors[name] for name in self._deciding if name in tensors}
-        key = (*shapes.items(), *((name, _contents(array)) for name, array in values.items()))
+        key = (*shapes.items(), *((name, _cache_key(array)) for name, array in values.items()))
         if key not in self._programs:
             self._programs[key] = self._compile(shapes, values)
             if len(self._programs) > CACHED_PROGRAMS:
@@ -69,8 +72,8 @@ class Specialiser:
         self._programs.move_to_end(key)
         return self._programs[key]
 
-    def _tensor(self, name: str, inputs: Mapping[str, Any]) -> Array:
-        """As one replica has it."""
+    def _replica_tensor(self, name: str, inputs: Mapping[str, Any]) -> Array:
+        """The input `name` as one replica receives it, without the replicas' axis."""
         value = inputs[name]
         if replicas_of(self._module) > 1:
             if not (slices := np.asarray(value)).shape or not len(slices):
@@ -85,6 +88,7 @@ class Specialiser:
         return np.asarray(value)
 
     def _compile(self, shapes: dict[str, Shape], values: Mapping[str, Array]) -> Executable:
+        """Compiles a copy of the module for `shapes`, with `values` in place of those inputs."""
         module = self._module.clone()
         for op in list(module.ops):
             if isinstance(op, InputOp) and op.tensor.data in values:
@@ -96,5 +100,5 @@ class Specialiser:
         return compile_module(module, options, self._hook)
 
 
-def _contents(array: Array) -> Hashable:
+def _cache_key(array: Array) -> Hashable:
     return tuple(array.flat) if kind(array.dtype) == "s" else array.tobytes()

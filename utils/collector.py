@@ -1,4 +1,4 @@
-"""Python's cycle collector, which would walk all of the growing IR again and again."""
+"""Pauses Python's garbage collector while a large module is built."""
 
 import gc
 from collections.abc import Generator
@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Generator[None]:
+    """Turns the cycle collector off for the whole process, until the block ends.
+
+    It would otherwise walk all of the growing IR again and again, and find little to free.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

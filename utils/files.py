@@ -1,4 +1,4 @@
-"""Reading and writing the user's files, with refusals in place of `OSError`."""
+"""Paths and atomic writes for the user's files. An `OSError` becomes an `InvalidInputError`."""
 
 import os
 import secrets
@@ -11,6 +11,7 @@ from ..errors import InvalidInputError
 
 
 def as_path(path: object) -> Path:
+    """A user's argument as a `Path`. Raises if it is not a path."""
     if isinstance(path, str | os.PathLike) and "\0" not in str(cast(object, path)):
         return Path(os.fsdecode(cast(str, path)))
     raise InvalidInputError(f"expected a path, not {path!r:.60}")
@@ -18,7 +19,7 @@ def as_path(path: object) -> Path:
 
 @contextmanager
 def writing(path: Path) -> Generator[BinaryIO]:
-    """A file that appears at `path` whole, or not at all."""
+    """Opens a file to write atomically: it appears at `path` whole, or not at all."""
     try:
         if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
             with path.open("wb") as file:

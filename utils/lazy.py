@@ -20,5 +20,5 @@ def lazy_attribute(package: str, paths: Mapping[str, str], name: str) -> Any:
 
 
 def by_attribute(*paths: str) -> dict[str, str]:
-    """Each `.module:attribute` path under the name of its attribute."""
+    """A dict of `.module:attribute` paths, keyed by the attribute's name."""
     return {path.partition(":")[2]: path for path in paths}

@@ -1,4 +1,4 @@
-"""Text files as editors and shells save them."""
+"""Reads the user's files, and decodes text in the encodings that editors and shells save."""
 
 import codecs
 from pathlib import Path
@@ -13,7 +13,10 @@ _MARKED_ENCODINGS = {
 
 
 def decode(data: bytes, name: object) -> str:
-    """UTF-8, or what a byte-order mark says, with every line ending in a line feed."""
+    """The text in `data`, with line feeds for line ends. `name` stands for it in an error.
+
+    The encoding is UTF-8, unless a byte-order mark says otherwise.
+    """
     marked = (encoding for encoding, marks in _MARKED_ENCODINGS.items() if data.startswith(marks))
     encoding = next(marked, "utf-8")
     try:
@@ -25,6 +28,7 @@ def decode(data: bytes, name: object) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
+    """The contents of a file. An `OSError` becomes an `InvalidInputError`."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -32,4 +36,5 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    """The text of a file, as `decode` reads it."""
     return decode(read_bytes(path), path)

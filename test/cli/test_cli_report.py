@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import ipuc as api
-from ipuc.cli import departure
+from ipuc.cli import mismatch
 
 from support import DEMO, make_model, node, normal
 from support.cli import SMALL, assert_computes_the_demo, ipuc, refusal, save
@@ -118,8 +118,8 @@ def chain(middle, name="culprit"):
 
 
 @pytest.mark.parametrize("batch", [1, 2, 256])
-def test_the_first_node_to_depart_is_named(batch, monkeypatch):
-    monkeypatch.setattr(departure, "_BATCH", batch)
+def test_the_first_node_that_differs_is_named(batch, monkeypatch):
+    monkeypatch.setattr(mismatch, "_TENSORS_PER_RUN", batch)
     onnx.save(make_model(chain("Neg"), {"x": (9,)}), "other.onnx")
     model = save(chain("Abs"), {"x": (9,)})
     result = ipuc("run", model, "--random-inputs", "--reference", "other.onnx", status=1)
@@ -135,11 +135,13 @@ def test_the_search_asks_for_fewer_tensors_until_they_fit():
             raise api.OutOfMemoryError("too many")
         return api.compile(model, outputs=options.outputs).run(inputs)
 
-    search = departure.Search(model, Path("other.onnx"), inputs, departure.Options(), None, run)
-    assert "'culprit'" in search.first_departure(["y"])
+    search = mismatch.MismatchSearch(
+        model, Path("other.onnx"), inputs, mismatch.Options(), None, run
+    )
+    assert "'culprit'" in search.first_mismatch(["y"])
 
 
-def test_a_clamped_mask_is_no_departure():
+def test_a_clamped_mask_is_no_mismatch():
     nodes = [
         node("Add", "x mask", "masked"),
         node("Softmax", "masked", "p"),

@@ -1,4 +1,4 @@
-"""Calls the commands in this process."""
+"""Runs the `ipuc` and `ipuc-opt` commands in this process."""
 
 import numpy as np
 import onnx
@@ -28,12 +28,14 @@ def ipuc_opt(*arguments, status=0, stdin=None):
 
 
 def refusal(*arguments):
+    """The error message of an `ipuc` command that must fail with status 1 and no output."""
     result = ipuc(*arguments, status=1)
     assert result.stdout == "" and result.stderr.count("error: ") == 1
     return result.stderr
 
 
 def save(nodes, inputs, **more):
+    """Writes model.onnx in the current folder, and returns its name."""
     onnx.save(make_model(nodes, inputs, **more), "model.onnx")
     return "model.onnx"
 

@@ -20,7 +20,7 @@ TOKEN = re.compile(r'"[^"\n]*"|[%^#!@]?[A-Za-z_][\w.]*|%\d+|-?\d+(?:\.\d+)?|\S')
 NUMBER = re.compile(r"(?<![%\d])(?<![fi])(?<![fi]\d)\d+")
 
 
-def _ones(*shape):
+def _ramp(*shape):
     return np.arange(np.prod(shape), dtype=np.float32).reshape(shape) / 8
 
 
@@ -79,13 +79,13 @@ def models():
     indices = {"shape": _ints(3, 4), "start": _ints(0), "end": _ints(2), "picks": _ints(0, 2)}
     return [
         make_model(
-            convolution, {"x": (1, 2, 4, 4)}, w=_ones(2, 2, 3, 3), b=_ones(2), v=_ones(3, 8)
+            convolution, {"x": (1, 2, 4, 4)}, w=_ramp(2, 2, 3, 3), b=_ramp(2), v=_ramp(3, 8)
         ),
         make_model(movement, {"x": (2, 6)}, pads=_ints(0, 1, 0, 1), **indices),
         make_model(control, {"x": (2, 3), "flag": np.array(True)}, k=_ints(2)),
-        make_model(layers, {"x": (1, 2, 2, 2)}, w=_ones(2, 2, 1, 1), b=_ones(2), scales=scales),
+        make_model(layers, {"x": (1, 2, 2, 2)}, w=_ramp(2, 2, 1, 1), b=_ramp(2), scales=scales),
         make_model(
-            sequence, {"x": (2, 2, 2)}, w=_ones(1, 6, 2), repeats=_ints(1, 2), one=1, picks=picks
+            sequence, {"x": (2, 2, 2)}, w=_ramp(1, 6, 2), repeats=_ints(1, 2), one=1, picks=picks
         ),
     ]
 
@@ -209,7 +209,7 @@ def mutant(kind, random, folder):
 
 
 def is_accepted(path):
-    """Takes the file through compilation, the report and both runs."""
+    """Whether the file compiles or loads, reports and runs both ways without an `ipuc.Error`."""
     try:
         if path.suffix == ".ipux":
             executable = ipuc.load(path)

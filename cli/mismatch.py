@@ -1,4 +1,4 @@
-"""After a mismatch, finds the first node whose result departs from the reference's."""
+"""Finds the first node whose result differs from the reference's, after `--compare` has failed."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +17,19 @@ from ..target.dtypes import Array, kind
 from .compare import compare, reference_outputs
 from .tensor_files import flatten
 
-_BATCH = 256
+_TENSORS_PER_RUN = 256
 """How many inner tensors are asked for at once. It is halved while they do not fit."""
-_UNSEEN = 8
+_MAX_UNSEEN = 8
 """The search gives up after so many tensors that cannot be returned even alone."""
-_LARGEST_HALF = float(np.finfo(np.float16).max)
-_SMALLEST_CLAMPED = 1e3
+_MAX_FLOAT16 = float(np.finfo(np.float16).max)
+_MIN_CLAMPED = 1e3
+"""Our value counts as a clamped form of a huge reference value if it is at least this large."""
 
 
 @dataclass(frozen=True)
-class Search:
+class MismatchSearch:
+    """A search that reruns a model with its inner tensors as outputs, and compares each."""
+
     model: Path
     reference: Path
     inputs: Mapping[str, Any]
@@ -35,27 +38,27 @@ class Search:
     run: Callable[[Options], Mapping[str, Any]]
     """Compiles the model with these options, and runs it on the inputs."""
 
-    def first_departure(self, differing: Collection[str]) -> str:
-        """A sentence about the first node, of those that the `differing` outputs depend on."""
+    def first_mismatch(self, differing: Collection[str]) -> str:
+        """A sentence that names the first wrong node that feeds one of the `differing` outputs."""
         known = {name for node in read_model(self.reference)[0].graph.node for name in node.output}
         nodes = _ancestors(read_model(self.model)[0].graph, differing)
-        makers = {name: node for node in nodes for name in node.output if name and name in known}
-        pending, size = list(makers), _BATCH
+        producers = {name: node for node in nodes for name in node.output if name and name in known}
+        pending, size = list(producers), _TENSORS_PER_RUN
         unseen: list[str] = []
         while names := pending[:size]:
             try:
-                found = next(self._departures(names), None)
+                found = next(self._mismatches(names), None)
             except Error:
                 if len(names) > 1:
                     size = (len(names) + 1) // 2
                     continue
                 found = None
                 unseen += names
-                if len(unseen) > _UNSEEN:
+                if len(unseen) > _MAX_UNSEEN:
                     return "no first node to depart is known: inner tensors cannot be returned"
             if found is not None:
                 name, verdict = found
-                node = Node(makers[name].name, makers[name].op_type)
+                node = Node(producers[name].name, producers[name].op_type)
                 gap = f" (not seen before it: {', '.join(map(repr, unseen))})" if unseen else ""
                 return f"the first to depart is {node}, in its result {name!r}: {verdict}{gap}"
             del pending[:size]
@@ -63,7 +66,8 @@ class Search:
             return f"no node that could be seen departs; not seen: {', '.join(map(repr, unseen))}"
         return "no node departs once inner tensors are returned, so suspect a pass that fuses nodes"
 
-    def _departures(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    def _mismatches(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Each of the tensors `names` that differs from the reference's, with the verdict on it."""
         outputs = self.run(replace(self.options, outputs=tuple(names)))
         _, expected = reference_outputs(self.reference, self.inputs, names)
         for name in names:
@@ -80,7 +84,7 @@ class Search:
 
 
 def _without_clamped(actual: Array | None, wanted: Array | None) -> tuple[Array | None, ...]:
-    """Zeroes a mask's huge values, which float16 clamps on purpose."""
+    """Both arrays, with zeros where float16 has clamped a huge value on purpose, as in a mask."""
     if (
         actual is None
         or wanted is None
@@ -89,12 +93,13 @@ def _without_clamped(actual: Array | None, wanted: Array | None) -> tuple[Array 
     ):
         return actual, wanted
     with np.errstate(invalid="ignore"):
-        is_large = np.isfinite(actual) & (actual * np.sign(wanted) >= _SMALLEST_CLAMPED)
-    clamped = is_large & (np.abs(wanted) > _LARGEST_HALF)
+        is_large = np.isfinite(actual) & (actual * np.sign(wanted) >= _MIN_CLAMPED)
+    clamped = is_large & (np.abs(wanted) > _MAX_FLOAT16)
     return tuple(np.where(clamped, np.zeros_like(array), array) for array in (actual, wanted))
 
 
 def _ancestors(graph: onnx.GraphProto, tensors: Collection[str]) -> list[onnx.NodeProto]:
+    """The nodes that `tensors` are computed from, in dependency order."""
     needed = set(tensors)
     nodes: list[onnx.NodeProto] = []
     for node in reversed(in_dependency_order(graph.node)):
