@@ -1,4 +1,7 @@
-"""From one dialect to the next, with the planners. Each pass class is imported at its first use."""
+"""The passes that lower one dialect to the next, and their planners.
+
+Each pass class is imported at its first use.
+"""
 
 from typing import Any
 

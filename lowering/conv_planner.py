@@ -1,7 +1,8 @@
-"""Chooses how a convolution or a matrix product is laid over the tiles.
+"""Chooses how a convolution or a matrix product is split over the tiles.
 
-Each *scheme* (a vertex, transforms, a serial split) has many splits over the tiles. All of them
-are costed at once, as arrays.
+A *scheme* is a plan without its split over the tiles: a choice of vertex, of transforms of the
+operands, and of a number of serial iterations. All the splits of one scheme are costed at once, as
+arrays.
 """
 
 import math
@@ -23,14 +24,14 @@ from ..target import Target
 from ..target.dtypes import Array, Shape
 from .tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
 
-_SERIAL_STEPS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+_SERIAL_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
 _FEW_CHANNELS = 16
-"""Below this, the matrix engine is not full, and expanding the kernel can fill it."""
+"""Fewer input channels than this leave the matrix engine idle, unless the kernel is expanded."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    """All that a plan depends on. Equal problems are planned once."""
+    """A product to plan, with all that its plan depends on. Equal problems are planned once."""
 
     product: Product
     target: Target
@@ -39,14 +40,18 @@ class Problem:
 
 
 class Cost(NamedTuple):
-    """Estimates for the busiest tile: numbers for one plan, or arrays for many."""
+    """A plan's estimated cost on the busiest tile: numbers for one plan, or arrays for many."""
 
     cycles: Any
     temporary_bytes: Any
 
 
 def grains_of(product: Product, plan: Plan, vertex: ConvPartial) -> Shape:
-    """For each of `product.extents`. Expanded inputs are padded after the expansion."""
+    """For each of `product.extents`, the number that a tile's block must be a multiple of.
+
+    If the plan expands the kernel, the input channels are not split: they are padded after the
+    expansion.
+    """
     groups, inputs, outputs = vertex.grains
     return (
         groups,
@@ -58,12 +63,12 @@ def grains_of(product: Product, plan: Plan, vertex: ConvPartial) -> Shape:
 
 
 def blocks_of(product: Product, plan: Plan, vertex: ConvPartial) -> list[int]:
-    """What a tile holds along each of `product.extents`, for one step of the plan."""
+    """The size of a tile's block along each of `product.extents`."""
     return list(map(block_for, product.extents, plan.splits, grains_of(product, plan, vertex)))
 
 
 def schemes(problem: Problem) -> Iterator[Plan]:
-    """The vertices and transforms that suit, as plans that split nothing."""
+    """The choices of vertex and transforms that suit the problem, as plans that split nothing."""
     product, target = problem.product, problem.target
     flatten = bool(product.field) and product.taps == 1
     swaps = [False]
@@ -91,13 +96,14 @@ def schemes(problem: Problem) -> Iterator[Plan]:
 
 
 def candidates(problem: Problem, scheme: Plan) -> tuple[Array, Cost]:
-    """Each split of a scheme as a column of `Plan.splits`, and the costs of all of them."""
+    """All splits of `scheme` over the tiles, and their costs. Each column is a `Plan.splits`."""
     step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
     splits = all_splits(step.extents, grains_of(step, scheme, vertex), problem.target.tiles)
     return splits.parts, _cost(problem, scheme, list(splits.blocks), list(splits.parts))
 
 
 def with_splits(scheme: Plan, splits: Array) -> Plan:
+    """The plan that splits `scheme` as one column of `candidates` says."""
     groups, batch, *field, inputs, outputs = map(int, splits)
     return replace(
         scheme, groups=groups, batch=batch, field=tuple(field), inputs=inputs, outputs=outputs
@@ -105,7 +111,7 @@ def with_splits(scheme: Plan, splits: Array) -> Plan:
 
 
 def plan_cost(problem: Problem, plan: Plan) -> Cost:
-    """The planner's estimate for one plan."""
+    """The estimated cycles and temporary memory of one plan."""
     step, vertex = problem.product.step(plan), problem.product.vertex(plan, problem.target)
     blocks = blocks_of(step, plan, vertex)
     parts = [-(-extent // block) for extent, block in zip(step.extents, blocks, strict=True)]
@@ -114,7 +120,10 @@ def plan_cost(problem: Problem, plan: Plan) -> Cost:
 
 @lru_cache(maxsize=1024)
 def best_plan(problem: Problem, memory_share: float) -> Plan:
-    """The fewest cycles within a share of tile memory; if nothing fits, the least memory."""
+    """The fastest plan whose temporaries fit in `memory_share` of a tile.
+
+    If none fits, it is the fastest of those that come close to the least memory.
+    """
     limit = memory_share * problem.target.tile_bytes
     found: list[tuple[Plan, Cost]] = []
 
@@ -127,7 +136,7 @@ def best_plan(problem: Problem, memory_share: float) -> Plan:
         found.append((with_splits(scheme, splits[:, best]), Cost(cycles[best], memory[best])))
         return memory[best] <= limit
 
-    bounds = sorted(((_least_cycles(problem, s), s) for s in schemes(problem)), key=lambda b: b[0])
+    bounds = sorted(((_min_cycles(problem, s), s) for s in schemes(problem)), key=lambda b: b[0])
     for bound, scheme in bounds:
         if bound >= fastest() or attempt(scheme):
             continue
@@ -136,34 +145,37 @@ def best_plan(problem: Problem, memory_share: float) -> Plan:
                 if attempt(serial) or found[-1][1].cycles >= fastest():
                     break
     cycles, memory = np.array([cost for _, cost in found]).T
-    # When nothing fits, a few more bytes are better than many more steps.
+    # When nothing fits, a few more bytes are better than many more iterations.
     return found[
         cheapest(cycles, memory, max(limit, 0 if fastest() < math.inf else 1.1 * memory.min()))
     ][0]
 
 
 def _serial_schemes(problem: Problem, scheme: Plan, axis: SerialAxis) -> Iterator[Plan]:
+    """`scheme` with ever more serial iterations along `axis`."""
     product = problem.product.transformed(scheme)
     extent = product.batch if axis == "rows" else getattr(product, axis)
-    counts = {-(-extent // block_for(extent, steps)) for steps in _SERIAL_STEPS} - {1}
+    counts = {-(-extent // block_for(extent, count)) for count in _SERIAL_COUNTS} - {1}
     return (replace(scheme, serial=count, serial_axis=axis) for count in sorted(counts))
 
 
 def _work(product: Product, scheme: Plan, vertex: ConvPartial, blocks: list[Any]) -> Work:
+    """What one tile computes, given its block along each axis."""
     groups, batch, *field, inputs, outputs = blocks
     if scheme.expand:
         inputs = block_for(product.inputs * product.taps, 1, vertex.grains.inputs)
     return Work(groups, batch, tuple(field), inputs, outputs)
 
 
-def _least_cycles(problem: Problem, scheme: Plan) -> float:
-    """No split beats the time of one tile, divided by the tiles."""
+def _min_cycles(problem: Problem, scheme: Plan) -> float:
+    """A lower bound for any split of `scheme`: one tile's time for it all, divided by the tiles."""
     step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
     whole = _work(step, scheme, vertex, blocks_of(step, scheme, vertex))
     return float(vertex.estimate(problem.target, whole)) / problem.target.tiles
 
 
 def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -> Cost:
+    """The cost of cutting each axis into `parts` of size `blocks`, which are numbers or arrays."""
     target, step = problem.target, problem.product.step(scheme)
     vertex = problem.product.vertex(scheme, target)
     work, size = _work(step, scheme, vertex, blocks), step.dtype.itemsize
@@ -187,7 +199,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
     w_paired = (outputs_split == 1) & (inputs_split == 1) & (rows_split > 1)
     cycles = cycles + select(w_stays, 0, transfer_cycles(target, w_bytes, w_run, w_paired))
-    # Padding in a weight that stays costs memory for good.
+    # A weight that needs no exchange is stored in this layout, so only its padding is extra.
     fair_share = step.groups * step.taps * step.inputs * step.outputs * size / target.tiles
     operand_bytes = x_bytes + select(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
 
@@ -207,7 +219,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     if scheme.serial == 1:
         return Cost(cycles, memory)
 
-    # Each step slices an operand and stores a result. Sliced activations are a second copy.
+    # Each iteration slices an operand and stores a result. Sliced activations are a second copy.
     slices = {"rows": 1, "inputs": 1 + (not held_is_weight), "outputs": int(not held_is_weight)}
     x_share = (
         math.prod(step.window.input_field(step.field)) * step.batch * step.groups * step.inputs
@@ -216,12 +228,12 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     copies = slices[scheme.serial_axis] * sliced
     stored = results * size / inputs_split
     cycles = cycles + 1500 + (sliced + stored + copies) / 4
-    taken = select(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
-    return Cost(cycles * scheme.serial, memory + taken + copies * scheme.serial)
+    weight_slice_bytes = select(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
+    return Cost(cycles * scheme.serial, memory + weight_slice_bytes + copies * scheme.serial)
 
 
 def _reduction(target: Target, step: Product, vertex: ConvPartial, work: Work, depth: Any) -> Cost:
-    """Of partials that are `depth` deep, spread over all the tiles."""
+    """The cost of summing `depth` partials for each result, with the work spread over all tiles."""
     size = vertex.partials.itemsize
     total = step.groups * step.batch * math.prod(step.field) * step.outputs
     columns = np.maximum(-(-total // target.tiles), -(-MIN_TILE_BYTES // (size * depth)))

@@ -1,4 +1,4 @@
-"""The state of the lowering to vertices: what each tensor has become, and where data is stored."""
+"""The state of `ipu-to-vertex`, and the `@lowers` decorator that registers its rules."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,28 +26,29 @@ from ..dialects.views import (
 from ..errors import UnsupportedError
 from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
-from .tiling.lazy_tensor import Part, Pending, source_spec
-from .tiling.load_balancer import Crowding
+from .tiling.lazy_tensor import LazyTensor, Part, source_spec
+from .tiling.load_balancer import TileLoadBalancer
 from .tiling.vertex_builder import VertexBuilder
 
-Creator = Callable[[Layout, Chain], SSAValue]
-"""Makes a variable with this layout, which holds these views of a tensor."""
-Lowering = Callable[["Emitter", Any], Pending | Sequence[Pending]]
-_Lowering = TypeVar("_Lowering", bound=Lowering)
+VariableFactory = Callable[[Layout, Chain], SSAValue]
+"""Creates a variable with the given layout, which holds the given views of a tensor."""
+VertexRule = Callable[["Emitter", Any], LazyTensor | Sequence[LazyTensor]]
+"""Lowers one op: it emits vertex ops, and returns a lazy tensor for each result."""
+_VertexRule = TypeVar("_VertexRule", bound=VertexRule)
 
 
-def lowers(*op_classes: type[Operation]) -> Callable[[_Lowering], _Lowering]:
-    """Registers what makes the results of these ops, and of their subclasses."""
+def lowers(*op_classes: type[Operation]) -> Callable[[_VertexRule], _VertexRule]:
+    """Registers the decorated function as the vertex rule of these ops and their subclasses."""
 
-    def register(lowering: _Lowering) -> _Lowering:
-        Emitter.LOWERINGS.update(dict.fromkeys(op_classes, lowering))
-        return lowering
+    def register(vertex_rule: _VertexRule) -> _VertexRule:
+        Emitter.LOWERINGS.update(dict.fromkeys(op_classes, vertex_rule))
+        return vertex_rule
 
     return register
 
 
-class Stored(NamedTuple):
-    """A tensor as a variable, and the views of the variable that give the tensor."""
+class StoredTensor(NamedTuple):
+    """A tensor that lies on the tiles: a variable, and the views of it that give the tensor."""
 
     variable: SSAValue
     views: Chain
@@ -58,84 +59,89 @@ class Stored(NamedTuple):
 
 
 class Emitter(VertexBuilder):
-    """Inputs and constants go to the tiles when first needed, in the form that is needed."""
+    """Lowers `ipu` ops to vertex ops, and maps each tensor to the `LazyTensor` that it became.
 
-    LOWERINGS: ClassVar[dict[type[Operation], Lowering]] = {}
+    A vertex rule reads an operand as `emit[value]`. Inputs and constants are *deferred*: they get a
+    variable only when first read, in the layout that the reader wants.
+    """
+
+    LOWERINGS: ClassVar[dict[type[Operation], VertexRule]] = {}
 
     def __init__(self, module: ModuleOp, memory_share: float) -> None:
         top = module.body.block
         super().__init__(Builder(InsertPoint.at_end(top)), module.location, target_of(module))
         self.memory_limit = memory_share * self.target.tile_bytes
         self.lowered: list[Operation] = []
-        self.functions: dict[SSAValue, tuple[SSAValue, list[Stored], list[Stored]]] = {}
-        """For each function: its vertex function, and how that holds arguments and results."""
+        self.functions: dict[SSAValue, tuple[SSAValue, list[StoredTensor], list[StoredTensor]]] = {}
+        """For each `ipu` function: its vertex function, and how arguments and results are stored.
+        """
         self.assigned: list[SSAValue] = []
         """Each parameter that changes, followed by its new value."""
-        self.crowding = Crowding(self.target)
+        self.load_balancer = TileLoadBalancer(self.target)
         self._top = top
         self._outermost = InsertPoint.at_end(top)
-        self._pending: dict[SSAValue, Pending] = {}
-        self._creators: dict[SSAValue, Creator] = {}
+        self._lazy_tensors: dict[SSAValue, LazyTensor] = {}
+        self._factories: dict[SSAValue, VariableFactory] = {}
         self._required: list[SSAValue] = []
-        self._stored: dict[SSAValue, Stored] = {}
+        self._stored: dict[SSAValue, StoredTensor] = {}
 
-    def __getitem__(self, tensor: SSAValue) -> Pending:
-        return self._pending[tensor]
+    def __getitem__(self, tensor: SSAValue) -> LazyTensor:
+        return self._lazy_tensors[tensor]
 
-    def bind(self, tensor: SSAValue, pending: Pending) -> None:
-        self._pending[tensor] = pending
+    def bind(self, tensor: SSAValue, lazy: LazyTensor) -> None:
+        """Records `lazy` as what `tensor` was lowered to."""
+        self._lazy_tensors[tensor] = lazy
 
     def lower_block(self, block: Block) -> None:
-        """Puts vertex ops before each op that has a lowering, and notes the op in `lowered`."""
+        """Emits vertex ops before each op that has a vertex rule, and adds the op to `lowered`."""
         around = self.location, self.ipu
         for op in list(block.ops):
             self.location, self.ipu = op.location, ipu_of(op)
             if block is self._top:
                 self._outermost = InsertPoint.before(op)
-            lowering = next(filter(None, map(self.LOWERINGS.get, type(op).__mro__)), None)
-            if lowering is None:
+            vertex_rule = next(filter(None, map(self.LOWERINGS.get, type(op).__mro__)), None)
+            if vertex_rule is None:
                 if isinstance(op, ipu.IpuOp):
                     raise UnsupportedError(f"{node_of(op)}: {op.name} has no lowering to vertices")
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     self.lower_block(inner)
                 continue
             with self.at(InsertPoint.before(op)), blamed_on(op):
-                results = self._empty_results(op) or lowering(self, op)
-            self._pending.update(
-                zip(
-                    op.results, [results] if isinstance(results, Pending) else results, strict=False
-                )
-            )
+                results = self._empty_results(op) or vertex_rule(self, op)
+            tensors = [results] if isinstance(results, LazyTensor) else results
+            self._lazy_tensors.update(zip(op.results, tensors, strict=False))
             self.lowered.append(op)
         self.location, self.ipu = around
 
     @staticmethod
-    def _empty_results(op: Operation) -> list[Pending]:
+    def _empty_results(op: Operation) -> list[LazyTensor]:
+        """The result of a pure op that has no elements to compute. For other ops, nothing."""
         if not isinstance(op, PureOp) or math.prod((spec := spec_of(op.result)).shape):
             return []
-        return [Pending(spec, fill=np.zeros((), spec.dtype))]
+        return [LazyTensor(spec, fill=np.zeros((), spec.dtype))]
 
-    def view(self, pending: Pending, *chain: View) -> Pending:
+    def view(self, lazy: LazyTensor, *chain: View) -> LazyTensor:
+        """`lazy` with the views applied. It is copied only if a view cannot apply to each part."""
         for view in chain:
-            if view.is_identity(pending.shape):
+            if view.is_identity(lazy.shape):
                 continue
-            viewed = pending.viewed(view) or self.joined(pending).viewed(view)
+            viewed = lazy.viewed(view) or self.joined(lazy).viewed(view)
             assert viewed is not None
-            pending = viewed
-        return pending
+            lazy = viewed
+        return lazy
 
-    def joined(self, pending: Pending) -> Pending:
-        """The tensor as one variable, spread in the axis order of its sources."""
-        order = Transpose(pending.axis_order)
-        ordered = self.view(pending, order)
+    def joined(self, lazy: LazyTensor) -> LazyTensor:
+        """`lazy` copied into one evenly spread variable, in the axis order of its sources."""
+        order = Transpose(lazy.axis_order)
+        ordered = self.view(lazy, order)
         variable = self.place(ordered, self.spread(ordered.spec))
-        return self.view(Pending.of(variable), order.inverse(pending.shape))
+        return self.view(LazyTensor.of(variable), order.inverse(lazy.shape))
 
-    def place(self, pending: Pending, layout: Layout) -> SSAValue:
-        """The tensor as a variable with this layout. It takes an exchange, unless it lies so."""
-        assert pending.spec == layout.spec, f"cannot place a {pending.spec} as a {layout.spec}"
-        only = pending.only_part
-        parts = [self.resolve(part, layout if only else None) for part in pending.parts]
+    def place(self, lazy: LazyTensor, layout: Layout) -> SSAValue:
+        """A variable with `layout` that holds `lazy`. It takes an exchange, unless one exists."""
+        assert lazy.spec == layout.spec, f"cannot place a {lazy.spec} as a {layout.spec}"
+        only = lazy.only_part
+        parts = [self.resolve(part, layout if only else None) for part in lazy.parts]
         if only and not parts[0].views and layout_of(parts[0].source) == layout:
             return parts[0].source
         pieces = [
@@ -146,53 +152,57 @@ class Emitter(VertexBuilder):
             )
             for part in parts
         ]
-        return self.exchange(layout, [part.source for part in parts], pieces, pending.fill)
+        return self.exchange(layout, [part.source for part in parts], pieces, lazy.fill)
 
-    def place_invariant(self, pending: Pending, layout: Layout) -> SSAValue:
-        """As `place`, but outside the loops in which the sources do not change."""
+    def place_invariant(self, lazy: LazyTensor, layout: Layout) -> SSAValue:
+        """As `place`, but hoisted out of the loops in which the sources do not change."""
         point = self.inserter.insertion_point
         while isinstance(loop := point.block.parent_op(), ipu.LoopOp):
             if any(
                 loop.is_ancestor(part.source.owner) and not _is_constant(part)
-                for part in pending.parts
+                for part in lazy.parts
             ):
                 break
             point = InsertPoint.before(loop)
         with self.at(point):
-            return self.place(pending, layout)
+            return self.place(lazy, layout)
 
-    def place_like(self, pending: Pending, model: Stored) -> SSAValue:
-        """The tensor as a variable that holds it just as `model` holds its own."""
+    def place_like(self, lazy: LazyTensor, model: StoredTensor) -> SSAValue:
+        """A variable that holds `lazy` with the layout and the views of `model`."""
         to_variable = invert_chain(model.layout.shape, model.views) or ()
-        return self.place(self.view(pending, *to_variable), model.layout)
+        return self.place(self.view(lazy, *to_variable), model.layout)
 
     def scalar(self, tensor: SSAValue) -> SSAValue:
-        """A variable for a tensor of rank 0."""
+        """A variable that holds a tensor of rank 0."""
         return self.place(self[tensor], self.spread(spec_of(tensor)))
 
-    def settle(self, pending: Pending) -> Stored:
-        """The tensor in one variable that holds nothing else: where it lies already, if it does."""
-        part = pending.only_part and self.resolve(pending.only_part)
+    def materialise(self, lazy: LazyTensor) -> StoredTensor:
+        """`lazy` in a variable that holds nothing else. It is copied only if it has none yet."""
+        part = lazy.only_part and self.resolve(lazy.only_part)
         if not part or invert_chain(layout_of(part.source).shape, part.views) is None:
-            part = self.joined(pending).parts[0]
-        return Stored(part.source, part.views)
+            part = self.joined(lazy).parts[0]
+        return StoredTensor(part.source, part.views)
 
-    def defer(self, tensor: SSAValue, create: Creator, always: bool = False) -> Pending:
-        """A tensor whose variable is created for its first reader, or `always`, in any case."""
-        self._creators[tensor] = create
+    def defer(self, tensor: SSAValue, create: VariableFactory, always: bool = False) -> LazyTensor:
+        """A lazy tensor whose variable `create` makes when it is first read.
+
+        With `always`, the variable is made even if nothing reads it.
+        """
+        self._factories[tensor] = create
         self._required += [tensor] if always else []
-        return Pending.of(tensor)
+        return LazyTensor.of(tensor)
 
-    def stored(self, tensor: SSAValue) -> Stored:
-        """Where a deferred tensor lies."""
-        self.resolve(Pending.of(tensor).parts[0])
+    def stored(self, tensor: SSAValue) -> StoredTensor:
+        """The variable and views of a deferred tensor. The variable is created if need be."""
+        self.resolve(LazyTensor.of(tensor).parts[0])
         return self._stored[tensor]
 
     def is_on_tiles(self, part: Part) -> bool:
+        """Whether the source of `part` has a variable yet."""
         return isinstance(part.source.type, VariableType) or part.source in self._stored
 
     def resolve(self, part: Part, wanted: Layout | None = None) -> Part:
-        """The part, with a variable for its source. `wanted` is how its reader wants it."""
+        """`part` with a variable as its source. A deferred source gets one, ideally as `wanted`."""
         if isinstance(part.source.type, VariableType):
             return part
         if part.source not in self._stored:
@@ -202,15 +212,16 @@ class Emitter(VertexBuilder):
         return Part(variable, views, part.ranges)
 
     def _store(self, part: Part, wanted: Layout | None) -> None:
+        """Creates the variable of a deferred source, as `wanted` unless that wastes memory."""
         shape, dtype = source_spec(part.source)
         # A scalar stays one, as it may be a loop's counter or its condition.
         views = _reordering_prefix(shape, part.views) if shape else ()
         if wanted is None or views != part.views or _is_wasteful(wanted):
             wanted = self.spread(Spec(chain_shape(shape, views), dtype))
         if isinstance(part.source.owner, ipu.ConstantOp | ipu.ParameterOp):
-            wanted = self.crowding.for_weight(wanted, self.ipu)
-        variable = self._creators[part.source](wanted, views)
-        self._stored[part.source] = Stored(variable, invert_chain(shape, views) or ())
+            wanted = self.load_balancer.balance_weight(wanted, self.ipu)
+        variable = self._factories[part.source](wanted, views)
+        self._stored[part.source] = StoredTensor(variable, invert_chain(shape, views) or ())
 
     @property
     def top_level(self) -> InsertPoint:
@@ -222,7 +233,7 @@ class Emitter(VertexBuilder):
         return point if point.block is self._top else self._outermost
 
     def finish(self) -> None:
-        """Ends the program, and erases the ops that were lowered."""
+        """Emits the unread inputs and the parameters' assignments, and erases the lowered ops."""
         for tensor in self._required:
             self.stored(tensor)
         if self.assigned:
@@ -245,6 +256,6 @@ def _reordering_prefix(shape: Shape, views: Chain) -> Chain:
 
 
 def _is_wasteful(layout: Layout) -> bool:
-    """Whether storing a tensor so would take copies, or much padding."""
+    """Whether storing a tensor with `layout` would take copies, or much padding."""
     fair_share = math.prod(layout.shape) * layout.dtype.itemsize / layout.tile_count
     return layout.has_copies or layout.block_bytes > 1.5 * fair_share + 512

@@ -1,9 +1,9 @@
-"""Turns each host region into a host function, with sends and receives in the device program."""
+"""The `host-extract` pass, which separates the host's work from the tiles' program."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,8 +11,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..dialects import host, ipu, onnx
+from ..dialects import host, ipu
 from ..dialects.module import Node, node_of
+from ..dialects.traits import InputPort, OutputPort, Port
 from ..dialects.types import is_static, spec_of
 from ..errors import UnsupportedError
 from ..target.dtypes import on_tiles
@@ -24,8 +25,17 @@ def _fits_tiles(value: SSAValue) -> bool:
     return is_static(value.type) and on_tiles(spec_of(value).dtype)
 
 
+def _is_graph_port(owner: Operation | Block, port: type[Port]) -> TypeGuard[Operation]:
+    """Whether `owner` is such a port, and is not yet tied to the host or to the tiles."""
+    return (
+        isinstance(owner, Operation)
+        and owner.has_trait(port)
+        and owner.dialect_name() not in ("host", "vertex")
+    )
+
+
 def clusters(values: Sequence[SSAValue], limit: int) -> Iterator[list[SSAValue]]:
-    """Runs of adjacent values that hold at most `limit` bytes together, or one value each."""
+    """Groups adjacent values into transfers of at most `limit` bytes. A larger value goes alone."""
     cluster: list[SSAValue] = []
     total = 0
     for value in values:
@@ -41,6 +51,8 @@ def clusters(values: Sequence[SSAValue], limit: int) -> Iterator[list[SSAValue]]
 
 
 class _Extraction:
+    """One run of `host-extract` over a module."""
+
     def __init__(self, module: ModuleOp, cluster_bytes: int) -> None:
         self.module, self.cluster_bytes = module, cluster_bytes
         self.on_host: dict[SSAValue, SSAValue] = {}
@@ -51,8 +63,8 @@ class _Extraction:
         for region in regions:
             self._call(region)
         for op in list(self.module.ops):
-            if isinstance(op, onnx.OutputOp | ipu.OutputOp):
-                self._return(op)
+            if _is_graph_port(op, OutputPort):
+                self._output_from_host(op)
         for region in regions:
             region.operands = ()
         for region in regions:
@@ -60,12 +72,14 @@ class _Extraction:
         self._drop_device_inputs()
 
     def _add(self, op: _Op, before: Operation, origin: Operation) -> _Op:
+        """Inserts `op` before `before`, with the location and attributes of `origin`."""
         op.location = origin.location
         op.attributes.update(origin.attributes)
         Rewriter.insert_op(op, InsertPoint.before(before))
         return op
 
     def _call(self, region: host.RegionOp) -> None:
+        """Moves the region's body into a host function, and adds a call of it."""
         if not node_of(region).name:
             region.location = Node(region.label.data, "host").location()
         self._send(region)
@@ -80,6 +94,7 @@ class _Extraction:
         )
 
     def _send(self, region: host.RegionOp) -> None:
+        """Sends the region's operands that the host does not have yet."""
         by_block: dict[Block, list[SSAValue]] = {}
         for value in dict.fromkeys(region.operands):
             if self._host_copy(value) is None:
@@ -95,19 +110,24 @@ class _Extraction:
                 self.on_host.update(zip(cluster, send.results, strict=True))
 
     def _host_copy(self, value: SSAValue) -> SSAValue | None:
+        """The host's copy of `value`, if any. The host reads a program's input for itself."""
         source = value.owner
-        if value not in self.on_host and isinstance(source, onnx.InputOp | ipu.InputOp):
-            direct = host.InputOp.make([], [host.ValueType(value.type)], tensor=source.tensor)
+        if value not in self.on_host and _is_graph_port(source, InputPort):
+            name = Port.name_of(source)
+            direct = host.InputOp.make([], [host.ValueType(value.type)], tensor=name)
             self.on_host[value] = self._add(direct, source, source).result
         return self.on_host.get(value)
 
-    def _return(self, op: onnx.OutputOp | ipu.OutputOp) -> None:
-        from_host = isinstance(op.value.owner, host.RegionOp) or not _fits_tiles(op.value)
-        if from_host and (value := self._host_copy(op.value)) is not None:
-            self._add(host.OutputOp.make([value], tensor=op.tensor), op, op)
+    def _output_from_host(self, op: Operation) -> None:
+        """Replaces an output by `host.output`, if its value need not pass through the tiles."""
+        (result,) = op.operands
+        from_host = isinstance(result.owner, host.RegionOp) or not _fits_tiles(result)
+        if from_host and (value := self._host_copy(result)) is not None:
+            self._add(host.OutputOp.make([value], tensor=Port.name_of(op)), op, op)
             Rewriter.erase_op(op)
 
     def _receive(self, region: host.RegionOp) -> None:
+        """Receives the region's results that the tiles read, and erases the region."""
         wanted = [result for result in region.results if result.first_use is not None]
         for value in wanted:
             self._require_fit(value, region, "cannot go to the tiles, which read it")
@@ -120,10 +140,11 @@ class _Extraction:
         Rewriter.erase_op(region)
 
     def _drop_device_inputs(self) -> None:
+        """Erases the inputs of the tiles' program that only the host needs."""
         for op in list(self.module.ops):
-            if isinstance(op, onnx.InputOp | ipu.InputOp) and op.result.first_use is None:
-                only_for_host = op.result in self.on_host or not _fits_tiles(op.result)
-                if only_for_host and self._host_copy(op.result):
+            if _is_graph_port(op, InputPort) and (value := op.results[0]).first_use is None:
+                only_for_host = value in self.on_host or not _fits_tiles(value)
+                if only_for_host and self._host_copy(value):
                     Rewriter.erase_op(op)
 
     @staticmethod
@@ -134,9 +155,10 @@ class _Extraction:
 
 @dataclass(frozen=True)
 class HostExtract(ModulePass):
-    """Adjacent transfers merge while they hold at most `transfer_cluster_bytes` together.
+    """Turns each host region into a host function, with sends and receives around its call.
 
-    Inputs and outputs that only the host touches never pass through the tiles.
+    Adjacent transfers merge while they hold at most `transfer_cluster_bytes` together. Inputs and
+    outputs that only the host touches never pass through the tiles.
     """
 
     name = "host-extract"

@@ -1,4 +1,4 @@
-"""Lowers each matrix product and convolution to vertices, as its plan says."""
+"""The `ipu-lower-convs` pass, which carries out the plans of `ipu-plan-convs`."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +55,9 @@ def _matmul_operands(op: ipu.MatMulOp, lhs: Tensor, rhs: Tensor) -> _Operands:
     return lhs, rhs.reshape(product.groups, product.inputs, product.outputs), finish
 
 
-class _Lowering:
+class _ProductLowering:
+    """Builds the vertices and exchanges of one planned matrix product or convolution."""
+
     def __init__(self, op: ipu.ProductOp, plan: Plan, graph: GraphBuilder) -> None:
         target = target_of(op)
         self.plan, self.graph = plan, graph
@@ -66,7 +68,11 @@ class _Lowering:
         self.axes, self.grid = grid_axes(self.step.extents, blocks_of(self.step, plan, self.vertex))
 
     def lower(self, x: Tensor, weights: Tensor) -> Tensor:
-        """`[N, *input field, G, C]` and `[G, *kernel, C, O]` give `[N, *field, G, O]`."""
+        """The product of `x` and `weights`, as `[N, *field, G, O]`.
+
+        `x` is `[N, *input field, G, C]` and `weights` is `[G, *kernel, C, O]`, for a batch of N and
+        G groups, each with C input and O output channels.
+        """
         product = self.product
         if self.plan.flatten:
             x = x[(slice(None), *(slice(None, None, s) for s in product.window.strides))]
@@ -79,24 +85,27 @@ class _Lowering:
         return y.reshape(product.batch, *product.field, product.groups, product.outputs)
 
     def _serially(self, x: Tensor, weights: Tensor) -> Tensor:
+        """The product, computed in a loop of as many iterations as the plan says."""
         count, axis, dtype = self.plan.serial, self.plan.serial_axis, x.dtype
         if count == 1:
-            weights = self._as_held(weights[None])[0] if self.plan.expand else weights
+            weights = self._with_expanded_kernel(weights[None])[0] if self.plan.expand else weights
             placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
             return self._read(self._compute(*placed, dtype))[0]
 
         x_axis, weights_axis = {"rows": (0, None), "inputs": (-1, -2), "outputs": (None, -1)}[axis]
         x_stack = self._stack(x, x_axis, is_weight=False)
-        weights_stack = self._as_held(self._stack(weights, weights_axis, self.holds_weight))
+        weights_stack = self._with_expanded_kernel(
+            self._stack(weights, weights_axis, self.holds_weight)
+        )
         fetch_x = self._fetcher(x_stack, self._x_layout, is_weight=False)
         fetch_weights = self._fetcher(weights_stack, self._weights_layout, self.holds_weight)
         summed = axis == "inputs"
 
-        def step(index: SSAValue) -> SSAValue:
+        def iteration(index: SSAValue) -> SSAValue:
             result_dtype = self.vertex.partials if summed else dtype
             return self._compute(fetch_x(index), fetch_weights(index), result_dtype)
 
-        y = self._read(self.tiles.cast(self.tiles.serial(count, step, summed), dtype))
+        y = self._read(self.tiles.cast(self.tiles.serial(count, iteration, summed), dtype))
         if summed:
             return y[0]
         if axis == "rows":
@@ -105,7 +114,7 @@ class _Lowering:
         return y.reshape(*y.shape[:-2], -1)[..., : weights.shape[-1]]
 
     def _stack(self, x: Tensor, axis: int | None, is_weight: bool) -> Tensor:
-        """Each serial step's part of `x`, along a new first axis. With no `axis`, one part."""
+        """Each iteration's part of `x`, along a new first axis. With no `axis`, one part."""
         if axis is None:
             return x[None]
         axis, count = x.axis(axis), self.plan.serial
@@ -120,7 +129,7 @@ class _Lowering:
     def _fetcher(
         self, stack: Tensor, layout: Callable[[Spec], Layout], is_weight: bool
     ) -> Callable[[SSAValue], SSAValue]:
-        """What brings one step's part of an operand to the tiles that compute with it."""
+        """A function that moves one iteration's part of `stack` to the tiles that compute."""
         if stack.shape[0] == 1:
             return lambda _: self._place(stack[0], layout)
         wanted = layout(Spec(stack.shape[1:], stack.dtype))
@@ -128,8 +137,8 @@ class _Lowering:
         variable = self._place(stack, lambda _: stored.stacked(stack.shape[0]))
         return lambda index: self.tiles.move(self.tiles.take(variable, index), wanted)
 
-    def _as_held(self, stack: Tensor) -> Tensor:
-        """Stacked weights as the vertex takes them: with an expanded kernel in the channels."""
+    def _with_expanded_kernel(self, stack: Tensor) -> Tensor:
+        """Stacked weights with the kernel moved into the input channels, if the plan expands it."""
         if not self.plan.expand:
             return stack
         count, groups, *kernel, inputs, outputs = stack.shape
@@ -150,6 +159,7 @@ class _Lowering:
         return Layout.split(spec, [groups, *kernel, inputs, outputs], self.grid)
 
     def _compute(self, x: SSAValue, weights: SSAValue, dtype: DType) -> SSAValue:
+        """Runs the vertices on placed operands, and sums their partials into a `dtype`."""
         held, codelet = layout_of(weights), self.vertex
         if self.plan.expand:
             expand = ExpandKernel(held.dtype, self.step.window, held.shape[-2], held.block[-2])
@@ -172,7 +182,7 @@ def _lower(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor:
         return graph.full(spec_of(op.result).shape, 0, op.product.dtype)
     require(op.plan, "it has no plan: run ipu-plan-convs first")
     assert op.plan is not None
-    lowering = _Lowering(op, op.plan.data, graph)
+    lowering = _ProductLowering(op, op.plan.data, graph)
     lhs, rhs = graph.tensor(op.lhs), graph.tensor(op.rhs)
     if isinstance(op, ipu.ConvOp):
         x, weights, finish = _conv_operands(op, lhs, rhs)
@@ -184,7 +194,10 @@ def _lower(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor:
 
 @dataclass(frozen=True)
 class IpuLowerConvs(ModulePass):
-    """The vertices meet the rest of the graph through `vertex.place` and `vertex.read`."""
+    """Lowers each matrix product and convolution to vertices, as its plan says.
+
+    The vertices meet the rest of the graph through `vertex.place` and `vertex.read`.
+    """
 
     name = "ipu-lower-convs"
 

@@ -1,4 +1,4 @@
-"""Writes a plan on each matrix product and convolution that has none."""
+"""The `ipu-plan-convs` pass, which records the convolution planner's choices in the IR."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ from .conv_planner import Problem, best_plan
 
 
 def is_weight(value: SSAValue) -> bool:
-    """Whether `value` is stored on the tiles for good, and may be laid out for its one reader."""
+    """Whether `value` is a constant or parameter with one reader, which may choose its layout."""
     while value.has_one_use() and isinstance(op := value.owner, ipu.ViewOp):
         if op.view.inverse(spec_of(op.input).shape) is None:
             return False
@@ -26,12 +26,16 @@ def is_weight(value: SSAValue) -> bool:
 
 
 def problem_of(op: ipu.ProductOp) -> Problem:
+    """The planner's description of `op`."""
     return Problem(op.product, target_of(op), is_weight(op.lhs), is_weight(op.rhs))
 
 
 @dataclass(frozen=True)
 class IpuPlanConvs(ModulePass):
-    """The options are defaults, which an op's own `partials` and `memory_share` override."""
+    """Writes a plan on each matrix product and convolution that has none.
+
+    The options are defaults, which an op's own `partials` and `memory_share` override.
+    """
 
     name = "ipu-plan-convs"
 

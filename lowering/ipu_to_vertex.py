@@ -1,4 +1,4 @@
-"""Lowers all that is left of the graph level to vertices and exchanges."""
+"""The `ipu-to-vertex` pass, which applies the rules in `vertex_rules`."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,11 @@ from .vertex_rules.reduction import split_long_rows
 
 @dataclass(frozen=True)
 class IpuToVertex(ModulePass):
-    """It needs `ipu-lower-convs` first. `memory_share` bounds the temporaries of one op."""
+    """Lowers the remaining `ipu` ops to vertices and exchanges.
+
+    `ipu-lower-convs` must run first. `memory_share` is the share of a tile that the temporaries of
+    one op may take.
+    """
 
     name = "ipu-to-vertex"
 

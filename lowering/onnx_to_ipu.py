@@ -1,4 +1,4 @@
-"""Lowers the `onnx` dialect to the `ipu` dialect, or lists all that the tiles cannot run."""
+"""The `onnx-to-ipu` pass, which applies the rules in `onnx_rules`."""
 
 from dataclasses import dataclass
 
@@ -11,14 +11,15 @@ from ..dialects import host, ipu, onnx
 from ..dialects.base import BaseOp, require
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.types import spec_of
+from ..errors import UnsupportedOnTilesError
 from ..passes.rewriting import blamed_on, erase_dead_ops, replace_op
 from .onnx_rules import apply_rule, unsupported_reason
-from .onnx_rules.refusals import Refusals
+from .onnx_rules.unsupported_nodes import UnsupportedNodes
 
 
 @dataclass(frozen=True)
 class OnnxToIpu(ModulePass):
-    """Replaces each `onnx` op outside host code by what its rule builds."""
+    """Lowers the `onnx` ops outside host code to `ipu` ops, or lists all the unsupported ones."""
 
     name = "onnx-to-ipu"
 
@@ -26,33 +27,33 @@ class OnnxToIpu(ModulePass):
         for unused in list(op.ops):
             if isinstance(unused, onnx.ParameterOp) and unused.result.first_use is None:
                 op.body.block.erase_op(unused)
-        refusals = Refusals()
-        _lower_inside(op, refusals)
-        refusals.raise_if_any()
+        unsupported = UnsupportedNodes()
+        _lower_inside(op, unsupported)
+        unsupported.raise_if_any()
         erase_dead_ops(op)
 
 
-def _lower_inside(parent: Operation, refusals: Refusals) -> None:
+def _lower_inside(parent: Operation, unsupported: UnsupportedNodes) -> None:
     for op in [op for region in parent.regions for block in region.blocks for op in block.ops]:
         if isinstance(op, host.CodeOp | onnx.YieldOp):
             continue
         if not isinstance(op, BaseOp) or op.dialect_name() != "onnx":
-            _lower_inside(op, refusals)
+            _lower_inside(op, unsupported)
         elif reason := unsupported_reason(op):
-            refusals.add(op, reason)
+            unsupported.add(op, reason)
         else:
-            _lower_inside(op, refusals)
-            if reason := _lower(op, refusals.unknown):
-                refusals.add(op, reason)
+            _lower_inside(op, unsupported)
+            if reason := _lower(op, unsupported.unknown):
+                unsupported.add(op, reason)
 
 
 def _lower(op: BaseOp, unknown: set[SSAValue]) -> str | None:
-    """Replaces `op`, or gives the reason why its rule will not."""
+    """Replaces `op` by what its rule builds, or returns why the tiles cannot run it."""
     with blamed_on(op):
         try:
             results = _build(op, GraphBuilder.before(op))
-        except NotImplementedError as refusal:
-            return str(refusal)
+        except UnsupportedOnTilesError as error:
+            return str(error)
         built = [spec_of(result.value) for result in results]
         declared = [spec_of(result) for result in op.results]
         if built != declared:

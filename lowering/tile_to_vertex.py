@@ -1,4 +1,4 @@
-"""Lowers hand-placed data and its vertices. A value that stays on its tiles costs no exchange."""
+"""The `tile-to-vertex` pass, which lowers the `tile` dialect."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from ..target.dtypes import FLOAT32, INT32
 from .tiling.vertex_builder import VertexBuilder
 
 _MAX_RUNS = 64
-"""The pieces of one gather's exchange. With more, vertices resolve the indices."""
+"""The most runs of indices for which a gather is an exchange. With more, vertices do it."""
 
 
 def index_runs(indices: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -36,7 +36,9 @@ def index_runs(indices: Sequence[int]) -> Iterator[tuple[int, int, int]]:
         start = stop
 
 
-class _Lowering:
+class _TileOpLowering:
+    """Builds the vertex ops for one `tile` op."""
+
     def __init__(self, op: Operation, allows_inplace: bool) -> None:
         self.op, self.allows_inplace = op, allows_inplace
         self.graph = GraphBuilder.before(op)
@@ -63,6 +65,7 @@ class _Lowering:
                 return self.tiles.insert(vertex.BarrierOp.make(held, types)).results
 
     def read(self, variable: SSAValue) -> SSAValue:
+        """`variable` as a tensor, for the ops that are not lowered yet."""
         type = tensor_type(*layout_of(variable).spec)
         return self.tiles.insert(vertex.ReadOp.make([variable], [type])).result
 
@@ -70,21 +73,22 @@ class _Lowering:
         return self.tiles.insert(vertex.PlaceOp.make([value], [VariableType(layout)])).result
 
     def _put(self, op: tile.TileOp, value: SSAValue, number: int = 0) -> SSAValue:
-        """`value`, broadcast if need be, as a result of `op`."""
+        """A variable that holds `value`, broadcast if need be, laid out as a result of `op`."""
         spec = spec_of(op.results[number])
         if spec_of(value) != spec:
             value = self.graph.op(ipu.BroadcastOp, self.graph.tensor(value), shape=spec.shape).value
         return self._place(value, op.layout(spec))
 
     def _rows(self, x: Tensor, indices: Sequence[int]) -> SSAValue:
+        """The rows of `x` at `indices`: as views if they form few runs, or else as a gather."""
         runs = list(index_runs(indices))
         if len(runs) > _MAX_RUNS:
             positions = self.graph.constant(np.array(indices, INT32))
             return self.graph.op(ipu.GatherOp, x, positions, axis=0).value
-        pieces = [self._run(x, *run) for run in runs]
+        pieces = [self._evenly_spaced_rows(x, *run) for run in runs]
         return (self.graph.op(ipu.ConcatOp, *pieces, axis=0) if pieces[1:] else pieces[0]).value
 
-    def _run(self, x: Tensor, first: int, step: int, count: int) -> Tensor:
+    def _evenly_spaced_rows(self, x: Tensor, first: int, step: int, count: int) -> Tensor:
         if step == 0:
             return self.graph.op(ipu.BroadcastOp, x[first : first + 1], shape=(count, *x.shape[1:]))
         low, high = sorted((first, first + step * (count - 1)))
@@ -113,7 +117,11 @@ class _Lowering:
 
 @dataclass(frozen=True)
 class TileToVertex(ModulePass):
-    """The vertices meet the rest of the graph through `vertex.place` and `vertex.read`."""
+    """Lowers `tile` ops, whose data the user placed by hand, to vertices and exchanges.
+
+    A value that stays on its tiles costs no exchange. The vertices meet the rest of the graph
+    through `vertex.place` and `vertex.read`.
+    """
 
     name = "tile-to-vertex"
 
@@ -122,5 +130,5 @@ class TileToVertex(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for inner in [o for o in op.walk() if isinstance(o, tile.TileOp | tile.BarrierOp)]:
             with blamed_on(inner):
-                lowering = _Lowering(inner, self.inplace)
+                lowering = _TileOpLowering(inner, self.inplace)
                 replace_op(inner, [lowering.read(result) for result in lowering.results()])

@@ -1,4 +1,4 @@
-"""From ops back to protobuf, which ONNX's inference, function bodies and evaluator read."""
+"""Converts ops back to protobuf, which ONNX's inference, function bodies and evaluator read."""
 
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from .tensors import export_type
 
 
 class Names(dict[SSAValue, str]):
-    """Gives each value a name of its own on first use."""
+    """A unique tensor name for each value, which is made up on first use."""
 
     def __missing__(self, value: SSAValue) -> str:
         return self.setdefault(value, f"%{len(self)}")
@@ -28,11 +28,13 @@ def schema_of(cls: type[OnnxOp]) -> defs.OpSchema:
 
 @cache
 def newest_opsets() -> dict[str, int]:
+    """The newest opset version of each domain that the `onnx` dialect covers."""
     by_age = sorted(OPERATORS.values(), key=lambda cls: cls.SINCE)
     return {cls.DOMAIN: cls.SINCE for cls in by_age} | {"": defs.onnx_opset_version()}
 
 
 def export_node(op: OnnxOp, names: Names) -> NodeProto:
+    """`op` as a node, with its subgraphs. `names` supplies the names of the tensors."""
     node = NodeProto(
         op_type=op.OP_TYPE,
         domain=op.DOMAIN,

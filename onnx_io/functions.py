@@ -1,4 +1,4 @@
-"""The bodies with which ONNX defines some operators in terms of others."""
+"""Expands the function bodies with which ONNX defines some operators in terms of others."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from ..dialects.attributes import DTypeAttr, Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, GraphcoreOp
 from ..errors import CompileWarning
-from .call import Call
+from .decoded_node import DecodedNode
 from .popart_attributes import warn_of_ignored
 from .upgrade import emit_upgraded
 
@@ -24,21 +24,21 @@ _DATA_TYPES = {
     **{0: "uint8", 1: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "uint32"},
     **{9: "uint64", 10: "bool", 11: "float32", 12: "float16", 14: "float64"},
 }
-"""By PopART's `DataType`, whose codes are not ONNX's."""
+"""The element type for each code of PopART's `DataType`, whose codes are not ONNX's."""
 _PLANNER_HINTS = ("planType", "perConvReservedTiles", "cycleBackOff")
 
 
 def is_known(domain: str, op_type: str) -> bool:
-    """The domain's other nodes are custom ops."""
+    """Whether this is an `ai.graphcore` op that ipuc has. The domain's others are custom ops."""
     return domain == DOMAIN and (op_type in GraphcoreOp.OP_TYPES or op_type in _READERS)
 
 
-def add_node(call: Call) -> Sequence[SSAValue | None]:
-    """For a node that `is_known`, or a MatMul or Conv that has hints among its attributes."""
-    return _READERS.get(call.op_type, _add_op)(call)
+def add_node(node: DecodedNode) -> Sequence[SSAValue | None]:
+    """Adds the ops for a node that `is_known` or has PopART's hints, and returns its outputs."""
+    return _READERS.get(node.op_type, _add_op)(node)
 
 
-def _held(value: Any) -> Attribute:
+def _to_attribute(value: Any) -> Attribute:
     if isinstance(value, np.dtype):
         return DTypeAttr.of(value)
     if not isinstance(value, tuple):
@@ -47,78 +47,78 @@ def _held(value: Any) -> Attribute:
     return {int: Ints, float: Reals, str: Texts}[type(items[0]) if items else int].of(items)
 
 
-def _add_op(call: Call) -> Sequence[SSAValue]:
-    require(not call.graphs, "it takes no subgraph")
-    for name, value in call.attributes.items():
+def _add_op(node: DecodedNode) -> Sequence[SSAValue]:
+    require(not node.graphs, "it takes no subgraph")
+    for name, value in node.attributes.items():
         is_plain = not isinstance(value, np.ndarray | Attribute)
         require(is_plain, f"the attribute {name!r} must hold numbers or strings")
-    attributes = {name: _held(value) for name, value in call.attributes.items()}
+    attributes = {name: _to_attribute(value) for name, value in node.attributes.items()}
     op = GraphcoreOp.make(
-        [value for value in call.inputs if value is not None],
-        [UNKNOWN] * len(call.wanted),
-        op_type=call.op_type,
+        [value for value in node.inputs if value is not None],
+        [UNKNOWN] * len(node.wanted),
+        op_type=node.op_type,
         attrs=DictionaryAttr(attributes) if attributes else None,
-        absent=[index for index, value in enumerate(call.inputs) if value is None] or None,
+        absent=[index for index, value in enumerate(node.inputs) if value is None] or None,
     )
-    op.location = call.location
-    call.block.add_op(op)
+    op.location = node.location
+    node.block.add_op(op)
     return op.results
 
 
-def _inline_callee(call: Call) -> Sequence[SSAValue]:
-    require("callee" in call.graphs, "the attribute 'callee' is missing")
-    body = call.graphs["callee"].block
+def _inline_callee(node: DecodedNode) -> Sequence[SSAValue]:
+    require("callee" in node.graphs, "the attribute 'callee' is missing")
+    body = node.graphs["callee"].block
     *_, end = body.ops
-    arguments = [value for value in call.inputs if value is not None]
+    arguments = [value for value in node.inputs if value is not None]
     for role, count, expected in (
         ("inputs", len(arguments), len(body.args)),
-        ("outputs", len(call.wanted), len(end.operands)),
+        ("outputs", len(node.wanted), len(end.operands)),
     ):
         require(count == expected, f"it has {count} {role}, but its callee has {expected}")
-    Rewriter.inline_block(body, InsertPoint.at_end(call.block), arguments)
+    Rewriter.inline_block(body, InsertPoint.at_end(node.block), arguments)
     results = list(end.operands)
     Rewriter.erase_op(end)
     return results
 
 
-def _as_standard(call: Call) -> Sequence[SSAValue | None]:
-    """For an op that means what ONNX's of opset 11 does."""
-    return emit_upgraded(replace(call, opset=11))
+def _as_standard(node: DecodedNode) -> Sequence[SSAValue | None]:
+    """Adds a node that means the same as ONNX's op of that name in opset 11."""
+    return emit_upgraded(replace(node, opset=11))
 
 
-def _batch_normalization(call: Call) -> Sequence[SSAValue | None]:
-    return _add_op(call) if any(call.wanted[1:]) else _as_standard(call)
+def _batch_normalization(node: DecodedNode) -> Sequence[SSAValue | None]:
+    return _add_op(node) if any(node.wanted[1:]) else _as_standard(node)
 
 
-def _init(call: Call) -> Sequence[SSAValue]:
-    code = call.attributes.pop("data_type", None)
+def _init(node: DecodedNode) -> Sequence[SSAValue]:
+    code = node.attributes.pop("data_type", None)
     require(code in _DATA_TYPES, f"there can be no tensor of the data_type {code}")
-    call.attributes["dtype"] = np.dtype(_DATA_TYPES[code])
-    return _add_op(call)
+    node.attributes["dtype"] = np.dtype(_DATA_TYPES[code])
+    return _add_op(node)
 
 
-def _multi_conv(call: Call) -> Sequence[SSAValue]:
+def _multi_conv(node: DecodedNode) -> Sequence[SSAValue]:
     for name in _PLANNER_HINTS:
-        if call.attributes.pop(name, ()) != ():
-            warn_of_ignored(name, call.op_type)
-    return _add_op(call)
+        if node.attributes.pop(name, ()) != ():
+            warn_of_ignored(name, node.op_type)
+    return _add_op(node)
 
 
-def _abort(call: Call) -> Sequence[SSAValue]:
-    require(len(call.inputs) <= 1, f"it has {len(call.inputs)} inputs, but takes at most 1")
-    return _add_op(replace(call, wanted=[]))
+def _abort(node: DecodedNode) -> Sequence[SSAValue]:
+    require(len(node.inputs) <= 1, f"it has {len(node.inputs)} inputs, but takes at most 1")
+    return _add_op(replace(node, wanted=[]))
 
 
-def _print_tensor(call: Call) -> Sequence[SSAValue | None]:
-    """The tensor goes on by the tiles, so that a gradient can pass."""
-    require(len(call.inputs) == 1, f"it has {len(call.inputs)} inputs, not 1")
-    if call.attributes.pop("print_gradient", 1):
+def _print_tensor(node: DecodedNode) -> Sequence[SSAValue | None]:
+    """Adds an op that only prints. Readers take the input itself, so that a gradient can pass."""
+    require(len(node.inputs) == 1, f"it has {len(node.inputs)} inputs, not 1")
+    if node.attributes.pop("print_gradient", 1):
         warnings.warn("PrintTensor prints no gradient", CompileWarning, stacklevel=2)
-    _add_op(replace(call, wanted=[]))
-    return call.inputs
+    _add_op(replace(node, wanted=[]))
+    return node.inputs
 
 
-_READERS: Mapping[str, Callable[[Call], Sequence[SSAValue | None]]] = {
+_READERS: Mapping[str, Callable[[DecodedNode], Sequence[SSAValue | None]]] = {
     "Abort": _abort,
     "BatchNormalization": _batch_normalization,
     "Call": _inline_callee,
@@ -127,4 +127,4 @@ _READERS: Mapping[str, Callable[[Call], Sequence[SSAValue | None]]] = {
     "MultiConv": _multi_conv,
     "PrintTensor": _print_tensor,
 }
-"""For the ops that need more than a `GraphcoreOp` with the node's own attributes."""
+"""The reader of each op that needs more than a `GraphcoreOp` with the node's own attributes."""

@@ -1,4 +1,4 @@
-"""From ONNX's protobuf to the `onnx` dialect. Results stay untyped until `onnx-fold`."""
+"""Converts ONNX's protobuf to the `onnx` dialect. Results stay untyped until `onnx-fold`."""
 
 import ast
 from collections import ChainMap
@@ -25,7 +25,7 @@ from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
 from . import graphcore
-from .call import Call
+from .decoded_node import DecodedNode, UnsupportedNodeError
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
@@ -34,16 +34,17 @@ from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
-_HOLDERS = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
+_ATTRIBUTE_CLASSES = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 
 
 def import_model(
-    source: ModelSource, outputs: Sequence[str] = (), taps: Sequence[str] = ()
+    source: ModelSource, outputs: Sequence[str] = (), marked: Sequence[str] = ()
 ) -> ModuleOp:
-    """The model as a module. `outputs` names tensors to return beside the model's own.
+    """The model as a module of `onnx` ops.
 
-    `taps` names tensors that are to keep their names, so that their gradients can be asked for.
+    `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
+    a gradient marker, so that their gradients can be asked for.
     """
     model, model_path = read_model(source)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -71,8 +72,8 @@ def import_model(
     for name, array in initializers:
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
-    importer.add_nodes(graph.node, values, block, taps)
-    if absent := [name for name in taps if values.get(name) is None]:
+    importer.add_nodes(graph.node, values, block, marked)
+    if absent := [name for name in marked if values.get(name) is None]:
         raise InvalidInputError(f"the model has no tensor {absent[0]!r} to differentiate by")
     for info in graph.value_info:
         # Nothing but the model can say what a custom op gives.
@@ -99,44 +100,49 @@ def import_model(
 
 @dataclass(frozen=True)
 class Importer:
-    """What the nodes of one graph or function body are read against."""
+    """Adds nodes to a block, under the opsets and functions of one graph or function body."""
 
     opsets: Mapping[str, int]
     model_path: Path | None = None
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=lambda: {})
     arguments: Mapping[str, AttributeProto] = field(default_factory=lambda: {})
-    """The attributes of the call, inside a function body."""
+    """Inside a function body, the attributes of the node that calls the function."""
     caller: LocationAttr | None = None
     depth: int = 0
 
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
+        """The name and the data of each initializer of `graph`, dense or sparse."""
         for tensor in graph.initializer:
             yield _text(tensor.name), import_tensor(tensor, self.model_path)
         for sparse in graph.sparse_initializer:
             yield _text(sparse.values.name), import_sparse_tensor(sparse, self.model_path)
 
     def add_nodes(
-        self, nodes: Sequence[NodeProto], values: _Values, block: Block, taps: Sequence[str] = ()
+        self, nodes: Sequence[NodeProto], values: _Values, block: Block, marked: Sequence[str] = ()
     ) -> None:
+        """Adds the ops for `nodes` to `block`, and their outputs to `values` by name.
+
+        Each output that is named in `marked` gets a gradient marker.
+        """
         check_nesting(self.depth)
         for node in in_dependency_order(nodes):
             source, previous = _describe(node), block.last_op
             try:
                 device = ipu_number(node)
                 results = self._add_node(node, values, block, self.caller or source.location())
+            except UnsupportedNodeError as error:
+                raise UnsupportedError(f"{source}: {error}") from None
             except Error:
                 raise
             except (VerifyException, ValueError) as error:
                 raise InvalidInputError(f"{source}: {error}") from None
-            except NotImplementedError as error:
-                raise UnsupportedError(f"{source}: {error}") from None
             for name, result in zip(node.output, results, strict=False):
-                if name in taps and result is not None:
-                    result = _add_tap(name, result, block)
+                if name in marked and result is not None:
+                    result = _add_gradient_marker(name, result, block)
                 if name:
                     _define(values, name, result)
             if device is not None:
-                _place(previous.next_op if previous else block.first_op, device)
+                _assign_ipu(previous.next_op if previous else block.first_op, device)
 
     def inline(
         self,
@@ -180,26 +186,28 @@ class Importer:
             return self.inline(function, inputs, given, block, location)
 
         wanted = [bool(name) for name in node.output]
-        call = Call(op_type, self.opsets.get(domain, 0), inputs, {}, wanted, block, location)
-        schema = _schema(op_type, domain, call.opset)
+        decoded = DecodedNode(
+            op_type, self.opsets.get(domain, 0), inputs, {}, wanted, block, location
+        )
+        schema = _schema(op_type, domain, decoded.opset)
         is_graphcore = graphcore.is_known(domain, op_type)
         given.pop(DEBUG_INFO, None)
         given.pop(IPU_NUMBER, None)
         hints = take_hints(op_type, given) if schema is not None or is_graphcore else {}
         if schema is not None:
-            _check_against(schema, call, given)
+            _check_against(schema, decoded, given)
         for name, attribute in given.items():
             if attribute.HasField("g"):
-                call.graphs[name] = self._subgraph(attribute.g, values)
+                decoded.graphs[name] = self._subgraph(attribute.g, values)
             else:
                 kind = schema.attributes[name].type.name if schema else _kind(attribute)
-                call.attributes[name] = self._decode(attribute, kind)
+                decoded.attributes[name] = self._decode(attribute, kind)
         if is_graphcore or hints:
-            call.attributes |= hints
-            return graphcore.add_node(call)
+            decoded.attributes |= hints
+            return graphcore.add_node(decoded)
         if schema is None:
-            return _add_custom(call, domain, given)
-        return [_add_constant(call)] if op_type == "Constant" else emit_upgraded(call)
+            return _add_custom(decoded, domain, given)
+        return [_add_constant(decoded)] if op_type == "Constant" else emit_upgraded(decoded)
 
     def _subgraph(self, graph: GraphProto, outer: _Values) -> Region:
         constants = dict(self.initializers(graph))
@@ -230,11 +238,11 @@ class Importer:
             case "TYPE_PROTO":
                 return import_type(attribute.tp)
             case _:
-                raise NotImplementedError(f"cannot read the {kind} attribute {attribute.name!r}")
+                raise UnsupportedNodeError(f"cannot read the {kind} attribute {attribute.name!r}")
 
 
 def _text(text: str | bytes) -> str:
-    """Protobuf hands on a string that is not UTF-8 as bytes."""
+    """`text` as a string. Protobuf returns one that is not UTF-8 as bytes."""
     return text if isinstance(text, str) else text.decode(errors="replace")
 
 
@@ -254,6 +262,7 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 def _describe(node: NodeProto) -> Node:
+    """The node's name, type and PyTorch scope, for locations and messages."""
     scope = ""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
@@ -292,63 +301,73 @@ def _schema(op_type: str, domain: str, opset: int) -> Any:
     return schema
 
 
-def _check_against(schema: Any, call: Call, given: Mapping[str, AttributeProto]) -> None:
+def _check_against(schema: Any, decoded: DecodedNode, given: Mapping[str, AttributeProto]) -> None:
     known = schema.attributes
     for name, attribute in given.items():
-        require(name in known, f"unknown attribute {name!r} in opset {call.opset}")
+        require(name in known, f"unknown attribute {name!r} in opset {decoded.opset}")
         expected, found = known[name].type.name, _kind(attribute)
         require(found in (expected, "UNDEFINED"), f"{name!r} must be {expected}, not {found}")
     for name, definition in known.items():
         require(name in given or not definition.required, f"the attribute {name!r} is missing")
     for index, formal in enumerate(schema.inputs):
-        present = formal.option.name != "Single" or call.input(index) is not None
+        present = formal.option.name != "Single" or decoded.input(index) is not None
         require(present, f"the input {formal.name!r} is missing")
-    for role, count, fewest, most in (
-        ("inputs", len(call.inputs), schema.min_input * (schema.name != "Loop"), schema.max_input),
-        ("outputs", len(call.wanted), schema.min_output, schema.max_output),
+    for role, count, minimum, maximum in (
+        (
+            "inputs",
+            len(decoded.inputs),
+            schema.min_input * (schema.name != "Loop"),
+            schema.max_input,
+        ),
+        ("outputs", len(decoded.wanted), schema.min_output, schema.max_output),
     ):
-        require(count >= fewest, f"it has {count} {role}, but needs at least {fewest}")
-        require(count <= most, f"it has {count} {role}, but takes at most {most}")
+        require(count >= minimum, f"it has {count} {role}, but needs at least {minimum}")
+        require(count <= maximum, f"it has {count} {role}, but takes at most {maximum}")
 
 
-def _place(op: Operation | None, device: int) -> None:
-    """Puts the ops from `op` on onto an IPU. Those of an inlined callee may have their own."""
+def _assign_ipu(op: Operation | None, device: int) -> None:
+    """Puts `op` and the ops after it on an IPU, except those of a callee that have their own."""
     while op is not None:
         if DEVICE not in op.attributes:
             set_ipu(op, device)
         op = op.next_op
 
 
-def _add_tap(name: str, value: SSAValue, block: Block) -> SSAValue:
-    """A sum of one operand gets its type as an Identity does, but is not folded away."""
-    block.add_op(tap := onnx.SumOp.make([value], [onnx.UNKNOWN]))
-    tap.location, tap.attributes[TAP] = Node(name, "Tap").location(), Text(name)
-    return tap.results[0]
+def _add_gradient_marker(name: str, value: SSAValue, block: Block) -> SSAValue:
+    """Adds a gradient marker that ties `name` to `value`, and returns the marker's result.
+
+    It is a sum of one operand, which gets its type as an Identity does, but is not folded away.
+    """
+    block.add_op(marker := onnx.SumOp.make([value], [onnx.UNKNOWN]))
+    marker.location, marker.attributes[TAP] = Node(name, "Tap").location(), Text(name)
+    return marker.results[0]
 
 
-def _add_constant(call: Call) -> SSAValue:
-    require(len(call.attributes) == 1, "it must have exactly one value")
-    ((name, value),) = call.attributes.items()
+def _add_constant(decoded: DecodedNode) -> SSAValue:
+    require(len(decoded.attributes) == 1, "it must have exactly one value")
+    ((name, value),) = decoded.attributes.items()
     dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
-    return call.constant(value, dtype)
+    return decoded.constant(value, dtype)
 
 
-def _add_custom(call: Call, domain: str, given: Mapping[str, AttributeProto]) -> Sequence[SSAValue]:
-    holders = {**_HOLDERS, "STRINGS": Texts, "TENSOR": Dense, "SPARSE_TENSOR": Dense}
+def _add_custom(
+    decoded: DecodedNode, domain: str, given: Mapping[str, AttributeProto]
+) -> Sequence[SSAValue]:
+    classes = {**_ATTRIBUTE_CLASSES, "STRINGS": Texts, "TENSOR": Dense, "SPARSE_TENSOR": Dense}
     attributes = {
-        name: value if isinstance(value, Attribute) else holders[_kind(given[name])].of(value)
-        for name, value in call.attributes.items()
+        name: value if isinstance(value, Attribute) else classes[_kind(given[name])].of(value)
+        for name, value in decoded.attributes.items()
     }
     op = onnx.CustomOp.make(
-        [value for value in call.inputs if value is not None],
-        [onnx.UNKNOWN] * len(call.wanted),
-        list(call.graphs.values()),
-        op_type=call.op_type,
+        [value for value in decoded.inputs if value is not None],
+        [onnx.UNKNOWN] * len(decoded.wanted),
+        list(decoded.graphs.values()),
+        op_type=decoded.op_type,
         domain=domain,
         attrs=DictionaryAttr(attributes) if attributes else None,
-        absent=[index for index, value in enumerate(call.inputs) if value is None] or None,
-        graphs=list(call.graphs) or None,
+        absent=[index for index, value in enumerate(decoded.inputs) if value is None] or None,
+        graphs=list(decoded.graphs) or None,
     )
-    op.location = call.location
-    call.block.add_op(op)
+    op.location = decoded.location
+    decoded.block.add_op(op)
     return op.results

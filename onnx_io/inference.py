@@ -1,4 +1,4 @@
-"""The result types of one op: by ONNX's own inference, and by our rules where that falls short."""
+"""Infers the result types of one op, with ONNX's own inference and our corrections to it."""
 
 import math
 import re
@@ -18,19 +18,19 @@ from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
 
 SMALL_ELEMENTS = 1024
-"""Inference reads the values of constants up to this size, and folding makes none larger."""
+"""The size of the largest constant whose values inference reads, or that folding usually makes."""
 
 _Types: TypeAlias = list[Attribute]
 
 
 class Inference:
-    """Infers ops without regions, and remembers the answers: a model repeats its layers."""
+    """Type inference for ops without regions. It caches the answers, as a model repeats layers."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Types] = {}
 
     def result_types(self, op: OnnxOp) -> _Types:
-        """Raises VerifyException if the operands contradict the op or each other."""
+        """The result types of `op`. Raises VerifyException if its operands are inconsistent."""
         if not op.OP_TYPE or any(operand.type == UNKNOWN for operand in op.operands):
             return [result.type for result in op.results]
         constants = [_shape_data(operand) for operand in op.operands]
@@ -43,8 +43,8 @@ class Inference:
         )
         if (types := self._known.get(key)) is None:
             types = _infer_by_schema(op)
-            if (rule := _RULES.get(type(op))) and is_static(op.operands[0].type):
-                types = rule(op, types)
+            if (correct := _CORRECTIONS.get(type(op))) and is_static(op.operands[0].type):
+                types = correct(op, types)
             self._known[key] = types
         return types
 
@@ -85,7 +85,7 @@ def _like_first_operand(op: OnnxOp, types: _Types) -> _Types:
 
 
 def _pool(op: onnx.MaxPoolOp | onnx.AveragePoolOp | onnx.LpPoolOp, types: _Types) -> _Types:
-    """With `ceil_mode`, a last window that would start in the padding does not count."""
+    """A pool's types. With `ceil_mode`, a last window that starts in the padding does not count."""
     shape, settings = spec_of(op.X).shape, op.settings()
     rank, padding = len(shape) - 2, op.auto_pad.data
     strides, dilations = (settings.get(name) or (1,) * rank for name in ("strides", "dilations"))
@@ -108,7 +108,7 @@ def _pool(op: onnx.MaxPoolOp | onnx.AveragePoolOp | onnx.LpPoolOp, types: _Types
 
 
 def _conv_transpose(op: onnx.ConvTransposeOp, types: _Types) -> _Types:
-    """With SAME, `output_padding` never takes an extent past the input's times the stride."""
+    """ConvTranspose's type. With SAME, no extent exceeds the input's times the stride."""
     settings = op.settings()
     same = op.auto_pad.data.startswith("SAME") and not settings.get("output_shape")
     if not (same and is_static(types[0])):
@@ -133,7 +133,7 @@ def _max_unpool(op: onnx.MaxUnpoolOp, types: _Types) -> _Types:
 
 
 def _recurrent(op: OnnxOp, types: _Types) -> _Types:
-    """Without `hidden_size`, the recurrence weights give the last extent."""
+    """A recurrent layer's types. Without `hidden_size`, the weights give the last extent."""
     recurrence = op.operands[2].type
     if "hidden_size" in op.settings() or not is_static(recurrence):
         return types
@@ -142,7 +142,7 @@ def _recurrent(op: OnnxOp, types: _Types) -> _Types:
     return [tensor_of(shape[:-1] + hidden, dtype_of(t)) if shape else t for t, shape in pairs]
 
 
-_RULES: dict[type[OnnxOp], Callable[[Any, _Types], _Types]] = {
+_CORRECTIONS: dict[type[OnnxOp], Callable[[Any, _Types], _Types]] = {
     onnx.AveragePoolOp: _pool,
     onnx.ConvTransposeOp: _conv_transpose,
     onnx.GRUOp: _recurrent,

@@ -1,4 +1,4 @@
-"""Holds a model against the limits on nodes and nesting, before any function is expanded."""
+"""Checks a model against the limits on nodes and nesting, before any function is expanded."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +18,7 @@ def check_nesting(depth: int) -> None:
 
 
 def check_node_count(nodes: Sequence[NodeProto], functions: Mapping[_Key, FunctionProto]) -> None:
+    """Raises an error if the graph has too many nodes or levels, with its functions expanded."""
     bodies: dict[_Key, int] = {}
 
     def count(nodes: Sequence[NodeProto], depth: int) -> int:

@@ -1,4 +1,4 @@
-"""Sorts the nodes of a graph, as not every exporter does."""
+"""Sorts the nodes of a graph topologically, since not every exporter does."""
 
 import heapq
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from ..errors import InvalidInputError
 
 
 def tensors_read(node: NodeProto) -> set[str]:
-    """The inputs, and what the node's subgraphs capture."""
+    """The names of the node's inputs, and of the outer tensors that its subgraphs read."""
     names = set(node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         inner = {info.name for info in graph.output}.union(*map(tensors_read, graph.node))
@@ -19,7 +19,7 @@ def tensors_read(node: NodeProto) -> set[str]:
 
 
 def in_dependency_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
-    """Keeps an order that is already valid."""
+    """`nodes` with each after those that it reads from. An order that is already valid is kept."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output}
     waits_for = [
         {producer[name] for name in tensors_read(node) if name in producer} for node in nodes

@@ -1,4 +1,4 @@
-"""The attributes, named `__…`, that PopART's Builder puts on nodes of any domain."""
+"""Reads the attributes, named `__…`, that PopART's Builder puts on nodes of any domain."""
 
 import warnings
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, helper
 
 from ..errors import CompileWarning
+from .decoded_node import UnsupportedNodeError
 
 DEBUG_INFO = "__debug_info_id"
 IPU_NUMBER = "__ipu_number"
@@ -23,18 +24,18 @@ _HONOURED = {
     "ReplicatedAllReduce": _COLLECTIVE,
     "ReplicatedReduceScatter": _COLLECTIVE,
 }
-_ONLY_COSTS = (
+_AFFECT_ONLY_COST = (
     *("available_memory", "enable_conv_dithering", *_SERIALISATION),
     *("pipeline_stage", "execution_phase", "execution_context", "tile_set"),
     *("inplace_op_names", "inplace_op_priorities", "exclude_patterns", "outline"),
     *("recompute_output_in_backward_pass", "schedule_priority", "output_tensor_location"),
 )
-_KNOWN = frozenset(f"__{name}" for name in (*_ONLY_COSTS, *_HONOURED["MatMul"], *_COLLECTIVE))
+_KNOWN = frozenset(f"__{name}" for name in (*_AFFECT_ONLY_COST, *_HONOURED["MatMul"], *_COLLECTIVE))
 _CHANGES_NOTHING = (("partials_type", "FLOAT"), ("partials_type", "float"))
 
 
 def plain_value(attribute: AttributeProto) -> Any:
-    """A number, a string, or a tuple of either."""
+    """The attribute's value as a number, a string, or a tuple of either."""
     value: Any = helper.get_attribute_value(attribute)
     items: list[Any] = [*value] if attribute.type in _LISTS else [value]
     if not all(isinstance(item, int | float | bytes) for item in items):
@@ -57,7 +58,11 @@ def ipu_number(node: NodeProto) -> int | None:
 
 
 def take_hints(op_type: str, given: dict[str, AttributeProto]) -> dict[str, Any]:
-    """Removes PopART's attributes from `given`. Returns those that the op's rule takes."""
+    """Removes PopART's attributes from `given`, and returns those that the op's rule honours.
+
+    Of the others, one that affects only cost gets a warning, and one that affects results is
+    unsupported.
+    """
     hints: dict[str, Any] = {}
     for full_name in [name for name in given if name in _KNOWN]:
         name, value = full_name.removeprefix("__"), plain_value(given.pop(full_name))
@@ -65,10 +70,12 @@ def take_hints(op_type: str, given: dict[str, AttributeProto]) -> dict[str, Any]
             hints[name] = value
         elif (name, value) in _CHANGES_NOTHING:
             continue
-        elif name in _ONLY_COSTS:
+        elif name in _AFFECT_ONLY_COST:
             warn_of_ignored(full_name, op_type)
         else:
-            raise NotImplementedError(f"{full_name} would change its results, and is not supported")
+            raise UnsupportedNodeError(
+                f"{full_name} would change its results, and is not supported"
+            )
     return hints
 
 

@@ -1,4 +1,4 @@
-"""Tensors and types, from protobuf and back."""
+"""Converts tensors and types from ONNX's protobuf, and types back to it."""
 
 import math
 from functools import lru_cache
@@ -32,6 +32,7 @@ def dtype_from_onnx(code: int) -> DType:
 
 
 def import_type(proto: TypeProto) -> Attribute:
+    """The IR's type for `proto`, or `UNKNOWN` if it gives none that the dialect has."""
     match proto.WhichOneof("value"):
         case "tensor_type" if (tensor := proto.tensor_type).elem_type:
             shape = tuple(
@@ -53,7 +54,7 @@ def import_type(proto: TypeProto) -> Attribute:
 
 @lru_cache(maxsize=1024)
 def export_type(type: Attribute) -> TypeProto:
-    """The result is shared: do not change it."""
+    """`type` as protobuf. The result is cached and shared, so do not change it."""
     match type:
         case SequenceType():
             return helper.make_sequence_type_proto(export_type(type.element))
@@ -71,7 +72,7 @@ def export_type(type: Attribute) -> TypeProto:
 
 
 def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
-    """External data is looked for beside `model_path`."""
+    """The elements of `tensor`. External data is looked for beside `model_path`."""
     try:
         if any(extent < 0 for extent in tensor.dims):
             raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
@@ -91,7 +92,11 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
 
 
 def packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
-    """PopART fills the words of a wider field with raw bytes, so it has fewer than elements."""
+    """The elements of a narrow tensor that PopART packed, or None if it is stored as ONNX says.
+
+    PopART fills the words of a wider field with raw bytes, so the field has fewer entries than the
+    tensor has elements.
+    """
     if tensor.data_type not in _PACKED_TYPES:
         return None
     wide = tensor.data_type == TensorProto.UINT32
@@ -103,6 +108,7 @@ def packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
 
 
 def _read_external(tensor: TensorProto, model_path: Path | None, size: int | None) -> Array:
+    """The bytes of a tensor's external data. `size` is their number, unless the tensor says."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if model_path is None:
@@ -123,6 +129,7 @@ def _read_external(tensor: TensorProto, model_path: Path | None, size: int | Non
 
 
 def import_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> Array:
+    """The elements of a sparse tensor, as a dense array."""
     values, indices = (
         import_tensor(tensor.values, model_path),
         import_tensor(tensor.indices, model_path),

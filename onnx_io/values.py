@@ -13,7 +13,7 @@ from .tensors import import_tensor
 
 
 def parse_value(data: bytes, path: Path, type: Attribute) -> tuple[str, Any]:
-    """The name and the value. A protobuf does not say which message it is, so `type` must."""
+    """The name and the value in a .pb file. A protobuf does not say its kind, so `type` must."""
     try:
         match type:
             case SequenceType():
@@ -39,7 +39,7 @@ def parse_value(data: bytes, path: Path, type: Attribute) -> tuple[str, Any]:
 
 
 def _is_tensor(data: bytes) -> bool:
-    """Whether it has a tensor's data, in the fields that the containers do not use."""
+    """Whether `data` is a tensor: it sets a field that sequences, maps and optionals do not use."""
     try:
         tensor = TensorProto.FromString(data)
     except DecodeError:
@@ -49,6 +49,6 @@ def _is_tensor(data: bytes) -> bool:
 
 
 def _require_no_tensor(data: bytes) -> None:
-    """Read as a container, a tensor would pass for an empty one."""
+    """Raises ValueError for a tensor, which would otherwise parse as an empty container."""
     if _is_tensor(data):
         raise ValueError("it holds a tensor, and the input is a sequence or a map")

@@ -1,4 +1,4 @@
-"""A model with other values in its initializers."""
+"""Copies a model with all its data, and with new values in its initializers."""
 
 import copy
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ def whole_model(source: ModelSource) -> ModelProto:
 
 
 def with_weights(source: ModelSource, weights: Mapping[str, Array]) -> ModelProto:
+    """A copy of the model in which the initializers named in `weights` have those values."""
     model = whole_model(source)
     graph = model.graph
     for sparse in [s for s in graph.sparse_initializer if s.values.name in weights]:

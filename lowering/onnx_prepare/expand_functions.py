@@ -1,4 +1,4 @@
-"""Replaces each op that has no lowering of its own by its ONNX function body."""
+"""The `onnx-expand-functions` pass, which lowers ops through ONNX's own definitions of them."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,10 @@ from .graphcore_types import result_types
 
 @dataclass(frozen=True)
 class OnnxExpandFunctions(ModulePass):
-    """Expands function bodies, and infers and folds them as `onnx-fold` does."""
+    """Replaces each op that has no ONNX rule by its ONNX function body.
+
+    It infers and folds the new ops as `onnx-fold` does, and infers the types of `ai.graphcore` ops.
+    """
 
     name = "onnx-expand-functions"
 

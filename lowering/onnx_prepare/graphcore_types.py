@@ -1,4 +1,4 @@
-"""The result types of `ai.graphcore` nodes, which have no schemas: their rules give them."""
+"""Type inference for `ai.graphcore` nodes. They have no schemas, so their rules are run."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def result_types(op: GraphcoreOp) -> list[Attribute]:
+    """The inferred result types of `op`, or its present ones if an operand's shape is unknown."""
     if not op.results or not all(map(is_static, op.operand_types)):
         return list(op.result_types)
     operands = [value and spec_of(value) for value in op.node_inputs]
@@ -29,7 +30,7 @@ def result_types(op: GraphcoreOp) -> list[Attribute]:
 
 
 def infer_types(node: NodeProto, input_types: Sequence[TypeProto | None]) -> list[TypeProto]:
-    """The type of each output, given one for each of `node.input`. It is empty where unknown."""
+    """The type of each output of `node`, given one for each input. An unknown type is empty."""
     # Imported late, so that listing the passes does not load `onnx`.
     from onnx import TypeProto
 

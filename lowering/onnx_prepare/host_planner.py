@@ -9,13 +9,14 @@ from xdsl.traits import IsTerminator
 
 from ...dialects import host, onnx
 from ...dialects.effects import is_pure
+from ...dialects.traits import OutputPort
 from ...passes.onnx.support.pins import is_pinned
 from ...runtime.evaluator.functions import lookup_op
 from ..onnx_rules import unsupported_reason
-from ..onnx_rules.trial import Trials
+from ..onnx_rules.trial import RuleTrials
 
 Placement: TypeAlias = dict[onnx.OnnxOp, str | None]
-"""The ops for the host, in program order. Each has its reason, or None if the user asked."""
+"""The ops for the host, in program order, each with the reason, or None if the user asked."""
 
 
 def inner_blocks(op: Operation) -> list[Block]:
@@ -23,7 +24,7 @@ def inner_blocks(op: Operation) -> list[Block]:
 
 
 def free_values(ops: Sequence[Operation]) -> list[SSAValue]:
-    """What `ops` and their subgraphs read from elsewhere, each once."""
+    """The values that `ops` and their subgraphs read but do not define, each once."""
     inside = [inner for op in ops for inner in op.walk()]
     defined: set[SSAValue] = {result for op in inside for result in op.results}
     defined.update(value for op in inside for block in inner_blocks(op) for value in block.args)
@@ -31,34 +32,37 @@ def free_values(ops: Sequence[Operation]) -> list[SSAValue]:
 
 
 def choose_host_ops(root: Operation) -> Placement:
-    return dict(_choose(root, Trials()))
+    """The ops under `root` that the tiles cannot run, or that the user wants on the host."""
+    return dict(_choose(root, RuleTrials()))
 
 
-def _choose(parent: Operation, trials: Trials) -> Iterator[tuple[onnx.OnnxOp, str | None]]:
+def _choose(parent: Operation, trials: RuleTrials) -> Iterator[tuple[onnx.OnnxOp, str | None]]:
     for op in (op for block in inner_blocks(parent) for op in block.ops):
         if isinstance(op, host.CodeOp):
             continue
         if isinstance(op, onnx.ConstantOp):
-            # Each op that leaves takes a copy along, so only these readers need the constant moved.
+            # A host op gets its own copy, so only these readers need the constant itself moved.
             readers = (use.operation for use in op.output.uses)
-            is_handed_on = any(isinstance(r, onnx.OutputOp | host.RegionOp) for r in readers)
+            is_handed_on = any(
+                r.has_trait(OutputPort) or isinstance(r, host.RegionOp) for r in readers
+            )
             if is_handed_on and (reason := unsupported_reason(op)):
                 yield op, reason
         elif not isinstance(op, onnx.OnnxOp):
             yield from _choose(op, trials)
         elif is_pinned(op) or (isinstance(op, onnx.CustomOp) and lookup_op(op)):
             yield op, None
-        elif reason := unsupported_reason(op) or (not op.regions and trials.refusal(op)):
+        elif reason := unsupported_reason(op) or (not op.regions and trials.unsupported_reason(op)):
             yield op, reason
         else:
             yield from _choose(op, trials)
 
 
 class Round(NamedTuple):
-    """Ops that stay where they are, then the ops of one new host region."""
+    """A stretch of a block: ops that stay where they are, then the ops of one new host region."""
 
-    staying: list[Operation]
-    leaving: list[Operation]
+    tile_ops: list[Operation]
+    host_ops: list[Operation]
 
 
 def plan_rounds(block: Block, for_host: Collection[Operation]) -> list[Round]:
@@ -79,10 +83,10 @@ def plan_rounds(block: Block, for_host: Collection[Operation]) -> list[Round]:
         before = [value.owner for value in free_values([op])]
         if any(map(_has_effect, op.walk())):
             before, last_effect = [*before, *last_effect], [op]
-        leaves = op in for_host
-        earliest = (round_of[b] + (b in for_host and not leaves) for b in before if b in round_of)
+        to_host = op in for_host
+        earliest = (round_of[b] + (b in for_host and not to_host) for b in before if b in round_of)
         round_of[op] = index = max(earliest, default=0)
-        (rounds[index].leaving if leaves else rounds[index].staying).append(op)
+        (rounds[index].host_ops if to_host else rounds[index].tile_ops).append(op)
     return [*(rounds[index] for index in sorted(rounds)), Round(ends, [])]
 
 

@@ -1,4 +1,4 @@
-"""Chooses the initializers that stay parameters, before `onnx-freeze-parameters` takes the rest."""
+"""The `onnx-keep-parameters` pass, which saves initializers from `onnx-freeze-parameters`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -42,16 +42,20 @@ class OnnxKeepParameters(ModulePass):
         if unknown := set(self.frozen) - named.keys() - own:
             raise InvalidInputError(f"the model has no weight {min(unknown)!r} to freeze")
         norms = [inner for inner in op.walk() if isinstance(inner, onnx.BatchNormalizationOp)]
-        statistics = _parameters_above(_known_early(op, (v for n in norms for v in n.operands[3:])))
+        statistics = _source_parameters(
+            _independent_of_inputs(op, (v for n in norms for v in n.operands[3:]))
+        )
         untrained = statistics | set(self.frozen)
-        wanted = _parameters_above(_known_early(op, (t.results[0] for t in _taps(op))))
+        wanted = _source_parameters(
+            _independent_of_inputs(op, (m.results[0] for m in _gradient_markers(op)))
+        )
         if not self.constant_weights:
             wanted |= named.keys()
         if trains:
             wanted |= named.keys() - untrained
-            wanted |= _parameters_above(_assign_statistics(op, norms))
+            wanted |= _source_parameters(_assign_statistics(op, norms))
             record_names(op, UNTRAINED, untrained)
-        wanted -= _parameters_above(_known_early(op, _compile_time_operands(op)))
+        wanted -= _source_parameters(_independent_of_inputs(op, _compile_time_operands(op)))
         for name, parameter in named.items():
             dtype = parameter.value.data.spec.dtype
             if (
@@ -64,12 +68,13 @@ class OnnxKeepParameters(ModulePass):
                 Rewriter.replace_op(parameter, kept)
 
 
-def _taps(module: ModuleOp) -> Iterator[Operation]:
-    """A tap on what initializers alone decide would fold away with them."""
+def _gradient_markers(module: ModuleOp) -> Iterator[Operation]:
+    """The gradient markers. Their initializers must stay parameters, or they would fold away."""
     return (op for op in module.ops if TAP in op.attributes)
 
 
 def _compile_time_operands(module: ModuleOp) -> Iterator[SSAValue]:
+    """The operands that an ONNX rule needs as constants."""
     for op in module.walk():
         if isinstance(op, onnx.OnnxOp) and (rule := rule_for(op)):
             operands = enumerate(op.positional_operands)
@@ -83,48 +88,52 @@ def _data_operands(op: Operation) -> list[SSAValue]:
     return list(op.operands[:1] if isinstance(op, onnx.CastLikeOp) else op.operands)
 
 
-def _known_early(module: ModuleOp, values: Iterable[SSAValue]) -> list[SSAValue]:
-    """Those of `values` that no input of the program decides."""
-    early: set[SSAValue] = set()
+def _independent_of_inputs(module: ModuleOp, values: Iterable[SSAValue]) -> list[SSAValue]:
+    """Those of `values` that do not depend on the elements of any input of the program."""
+    independent: set[SSAValue] = set()
     for op in module.walk():
         is_source = isinstance(op, onnx.ParameterOp)
-        if is_source or (isinstance(op, onnx.OnnxOp) and early.issuperset(_data_operands(op))):
-            early.update(() if op.regions else op.results)
-    return [value for value in values if value in early]
+        if is_source or (
+            isinstance(op, onnx.OnnxOp) and independent.issuperset(_data_operands(op))
+        ):
+            independent.update(() if op.regions else op.results)
+    return [value for value in values if value in independent]
 
 
-def _parameters_above(values: Iterable[SSAValue]) -> set[str]:
+def _source_parameters(values: Iterable[SSAValue]) -> set[str]:
+    """The names of the parameters from whose elements `values` are computed."""
     seen: set[Operation] = set()
-    pending = list(values)
-    while pending:
-        if isinstance(op := pending.pop().owner, Operation) and op not in seen:
+    worklist = list(values)
+    while worklist:
+        if isinstance(op := worklist.pop().owner, Operation) and op not in seen:
             seen.add(op)
-            pending += _data_operands(op)
+            worklist += _data_operands(op)
     return {op.tensor.data for op in seen if isinstance(op, onnx.ParameterOp)}
 
 
 def _assign_statistics(
     module: ModuleOp, norms: Iterable[onnx.BatchNormalizationOp]
 ) -> list[SSAValue]:
-    """Stores the running mean and variance at each run, and returns their parameters."""
+    """Makes each run store the running mean and variance, and returns their parameters."""
     assigned: list[SSAValue] = []
     for norm in norms:
         if not norm.settings().get("training_mode"):
             continue
-        held = norm.operands[3:]
-        if not any(isinstance(value.owner, onnx.ParameterOp) for value in held):
+        running = norm.operands[3:]
+        if not any(isinstance(value.owner, onnx.ParameterOp) for value in running):
             continue
-        if norm.parent_op() is not module or any(value in assigned for value in held):
+        if norm.parent_op() is not module or any(value in assigned for value in running):
             raise UnsupportedError(
                 f"{node_of(norm)}: running statistics cannot be kept up "
                 "inside a subgraph, or by two nodes"
             )
-        whole = type(norm).make(norm.operands, [onnx.UNKNOWN] * 3, **norm.settings())
+        types = [onnx.UNKNOWN, *(value.type for value in running)]
+        whole = type(norm).make(norm.operands, types, **norm.settings())
         whole.location, whole.attributes = norm.location, norm.attributes
         module.body.block.insert_op_before(whole, norm)
         pairs = zip(norm.positional_results, whole.results, strict=False)
         replace_op(norm, [new for old, new in pairs if old is not None])
-        for parameter, value in zip(held, whole.results[1:], strict=True):
+        for parameter, value in zip(running, whole.results[1:], strict=True):
             if isinstance(parameter.owner, onnx.ParameterOp):
                 module.body.block.add_op(assign := ipu.AssignOp.make([parameter, value]))
                 assign.location = whole.location

@@ -1,4 +1,4 @@
-"""Gives `ipu-differentiate` the inner tensors whose gradients were asked for."""
+"""The `onnx-lower-taps` pass, which hands the gradient markers on to `ipu-differentiate`."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,11 @@ from ..onnx_rules import unsupported_reason
 
 @dataclass(frozen=True)
 class OnnxLowerTaps(ModulePass):
-    """Replaces each marked `onnx.Sum`, which took a name through `onnx-fold`, by an `ipu.tap`."""
+    """Lowers each gradient marker, which names an inner tensor whose gradient was asked for.
+
+    The importer writes a marker as an `onnx.Sum` of one operand with the name as an attribute, so
+    that it survives `onnx-fold`. It becomes an `ipu.tap`.
+    """
 
     name = "onnx-lower-taps"
 
@@ -26,6 +30,6 @@ class OnnxLowerTaps(ModulePass):
                 and isinstance(marked, onnx.SumOp)
                 and not unsupported_reason(marked)
             ):
-                tap = ipu.TapOp.of(marked.operands[0], tensor=name)
-                tap.location = marked.location
-                Rewriter.replace_op(marked, tap)
+                marker = ipu.TapOp.of(marked.operands[0], tensor=name)
+                marker.location = marked.location
+                Rewriter.replace_op(marked, marker)

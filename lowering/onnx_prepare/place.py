@@ -1,4 +1,4 @@
-"""Moves what the tiles cannot run, and the nodes that the user named, into host regions."""
+"""The `onnx-place` pass, which divides the ops between the tiles and the host."""
 
 import itertools
 import warnings
@@ -19,8 +19,8 @@ from ...passes.onnx.support.pins import PINNED
 from ...passes.rewriting import replace_op
 from ...runtime.evaluator.functions import lookup_op
 from ..onnx_rules import unsupported_reason
-from ..onnx_rules.refusals import Refusals
 from ..onnx_rules.support import HOW_TO_REGISTER
+from ..onnx_rules.unsupported_nodes import UnsupportedNodes
 from .host_planner import Placement, choose_host_ops, free_values, plan_rounds
 
 _MAX_WARNED = 20
@@ -28,7 +28,11 @@ _MAX_WARNED = 20
 
 @dataclass(frozen=True)
 class OnnxPlace(ModulePass):
-    """Makes as few regions as there can be without a cycle, and warns of the work in them."""
+    """Moves what the tiles cannot run, and the nodes that the user named, into host regions.
+
+    It makes as few regions as there can be without a cycle, and warns of each node that the user
+    did not name. Without `host_fallback`, such nodes are an error.
+    """
 
     name = "onnx-place"
     host_fallback: bool = True
@@ -36,35 +40,37 @@ class OnnxPlace(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         placement = choose_host_ops(op)
         if not self.host_fallback:
-            _refuse_fallback(op, placement)
+            _forbid_fallback(op, placement)
         _require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
         _warn(placement)
         taken = {region.label.data for region in op.walk() if isinstance(region, host.CodeOp)}
         labels = (label for n in itertools.count() if (label := f"host_{n}") not in taken)
-        for leaving, reason in placement.items():
-            _prepare(leaving, reason)
-        for block in dict.fromkeys(leaving.parent for leaving in placement):
+        for host_op, reason in placement.items():
+            _prepare(host_op, reason)
+        for block in dict.fromkeys(host_op.parent for host_op in placement):
             assert block is not None
             _regroup(block, placement, labels)
 
 
-def _refuse_fallback(module: ModuleOp, placement: Placement) -> None:
+def _forbid_fallback(module: ModuleOp, placement: Placement) -> None:
+    """Raises an error that lists the nodes which would go to the host unasked, if there are any."""
     forced = {op: reason for op, reason in placement.items() if reason}
-    read, refusals = set(free_values(list(forced))), Refusals()
+    read, unsupported = set(free_values(list(forced))), UnsupportedNodes()
     for op in module.ops:
         if isinstance(op, onnx.InputOp) and op.result in read and (why := unsupported_reason(op)):
-            refusals.add(op, why)
+            unsupported.add(op, why)
         # A constant is there only for the sake of an output, which has a name to show.
         if isinstance(op, onnx.OutputOp):
             source = op.value.owner
             if isinstance(source, onnx.ConstantOp) and source in forced:
-                refusals.add(op, forced[source])
+                unsupported.add(op, forced[source])
     for op, reason in forced.items():
-        refusals.add(op, reason)
-    refusals.raise_if_any()
+        unsupported.add(op, reason)
+    unsupported.raise_if_any()
 
 
 def _require_evaluable(roots: Sequence[Operation]) -> None:
+    """Raises an error if the host cannot run an op under `roots` either."""
     if not roots:
         return
     # Imported late, so that listing the passes does not load `onnx`.
@@ -94,7 +100,7 @@ def _warn(placement: Placement) -> None:
 
 
 def _prepare(op: Operation, reason: str | None) -> None:
-    """Records the reason, and dissolves the regions inside `op`, since regions cannot nest."""
+    """Records why `op` goes to the host, and inlines the host regions in it, which cannot nest."""
     nested = [inner for inner in op.walk() if isinstance(inner, host.RegionOp)]
     asked_for = {inner for region in nested for inner in region.walk()}
     for inner in op.walk():
@@ -112,14 +118,15 @@ def _prepare(op: Operation, reason: str | None) -> None:
 
 
 def _regroup(block: Block, placement: Placement, labels: Iterator[str]) -> None:
+    """Reorders `block` so that its host ops are adjacent, and puts each group in a host region."""
     rounds = plan_rounds(block, placement)
     for op in list(block.ops):
         op.detach()
-    for staying, leaving in rounds:
-        block.add_ops([*staying, *leaving])
-    for _, leaving in rounds:
-        if leaving:
-            _enclose(leaving, next(labels))
+    for tile_ops, host_ops in rounds:
+        block.add_ops([*tile_ops, *host_ops])
+    for _, host_ops in rounds:
+        if host_ops:
+            _enclose(host_ops, next(labels))
 
 
 def _enclose(ops: Sequence[Operation], label: str) -> None:

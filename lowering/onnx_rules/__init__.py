@@ -1,4 +1,4 @@
-"""What each ONNX op means, in `ipu` ops. One file holds the rules of one family."""
+"""The ONNX rules, each of which lowers one `onnx` op to `ipu` ops. A file holds one family."""
 
 from . import (
     activation,
@@ -21,8 +21,8 @@ from . import (
     random,
     recurrent,
     reduction,
-    regions,
     resize,
+    roi,
     sampling,
     signal,
 )
@@ -50,8 +50,8 @@ FAMILIES = (
     random,
     recurrent,
     reduction,
-    regions,
     resize,
+    roi,
     sampling,
     signal,
 )

@@ -4,6 +4,7 @@ Each is computed in float32 and rounded once.
 """
 
 from ...dialects.ipu import Tensor
+from ...errors import UnsupportedOnTilesError
 from .registry import rule
 
 _GELUS = {"none": "gelu_erf", "tanh": "gelu"}
@@ -12,7 +13,7 @@ _GELUS = {"none": "gelu_erf", "tanh": "gelu"}
 @rule("Gelu")
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate not in _GELUS:
-        raise NotImplementedError(f"the approximation {approximate!r} is unknown")
+        raise UnsupportedOnTilesError(f"the approximation {approximate!r} is unknown")
     return x.map(_GELUS[approximate])
 
 

@@ -1,4 +1,4 @@
-"""Branches and loops. The ops of a subgraph are lowered before its rule moves them."""
+"""Rules for If, Loop and Scan. The ops of a subgraph are lowered before its rule moves them."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ...target.dtypes import BOOL, INT64
 from .registry import Site, known_value, rule
 
 _MAX_COUNT = 2**31 - 1
-"""Of an `ipu.loop`. Exporters write a larger limit to mean none."""
+"""The largest trip count of an `ipu.loop`. Exporters write a larger limit to mean none."""
 
 
 def _inline(body: Region, arguments: Sequence[Tensor], builder: GraphBuilder) -> list[Tensor]:
@@ -39,6 +39,7 @@ def _row(stack: Tensor, index: Tensor) -> Tensor:
 
 
 def _with_rows(stacks: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+    """Each of `stacks` with its row at `index` replaced by the matching one of `rows`."""
     return [
         stack.builder.op(ipu.DynamicUpdateOp, stack, index[None], row[None], axes=[0])
         for stack, row in zip(stacks, rows, strict=True)
@@ -46,6 +47,7 @@ def _with_rows(stacks: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor]) 
 
 
 def _blank_results(site: Site, first: int) -> list[Tensor]:
+    """Zeros of the declared type of each result from `first` on, for scan outputs to fill."""
     specs = map(spec_of, site.op.results[first:])
     return [site.builder.full(shape, 0, dtype) for shape, dtype in specs]
 
@@ -68,13 +70,13 @@ def loop(
     assert isinstance(op, onnx.LoopOp)
     counter_shape, condition_shape = (spec_of(value).shape for value in op.body.block.args[:2])
 
-    def step(iteration: Tensor, carried: Sequence[Tensor]) -> list[Tensor]:
+    def run_body(iteration: Tensor, carried: Sequence[Tensor]) -> list[Tensor]:
         counter = iteration.astype(INT64).reshape(*counter_shape)
         running = builder.full(condition_shape, True, BOOL)
         return _inline(op.body, [counter, running, *carried], builder)
 
     def counted(iteration: Tensor, *carried: Tensor) -> list[Tensor]:
-        _, *outputs = step(iteration, carried[:states])
+        _, *outputs = run_body(iteration, carried[:states])
         return [*outputs[:states], *_with_rows(carried[states:], iteration, outputs[states:])]
 
     count = trip_count(op, known_value)
@@ -83,24 +85,24 @@ def loop(
         return builder.loop(count, start, counted) if count else start
 
     # With a limit and no condition, ONNX ignores the condition that the body gives.
-    heeds_body = condition is not None or limit is None
+    honours_body = condition is not None or limit is None
     always = builder.constant(True)
     bound = None if limit is None else _scalar(limit, "the trip count")
-    most = None
+    max_count = None
     if bound is not None and bound.constant is not None:
-        most, bound = max(int(bound.constant), 0), None
+        max_count, bound = max(int(bound.constant), 0), None
 
-    def goes_on(wish: Tensor | None, done: Tensor) -> Tensor:
-        wish = always if wish is None else _scalar(wish, "the condition")
-        return wish if bound is None else wish & (done < bound)
+    def continues(requested: Tensor | None, done: Tensor) -> Tensor:
+        requested = always if requested is None else _scalar(requested, "the condition")
+        return requested if bound is None else requested & (done < bound)
 
     def conditional(iteration: Tensor, _: Tensor, *carried: Tensor) -> list[Tensor]:
-        again, *outputs = step(iteration, carried)
-        return [goes_on(again if heeds_body else None, iteration.astype(INT64) + 1), *outputs]
+        again, *outputs = run_body(iteration, carried)
+        return [continues(again if honours_body else None, iteration.astype(INT64) + 1), *outputs]
 
-    start = [goes_on(condition, builder.constant(0, INT64)), *initial]
-    most = None if most is None or most > _MAX_COUNT else most
-    return builder.loop(most, start, conditional, conditional=True)[1:]
+    start = [continues(condition, builder.constant(0, INT64)), *initial]
+    max_count = None if max_count is None or max_count > _MAX_COUNT else max_count
+    return builder.loop(max_count, start, conditional, conditional=True)[1:]
 
 
 @rule("Scan")
@@ -115,8 +117,8 @@ def scan(
 ) -> list[Tensor]:
     builder, states = site.builder, len(operands) - num_scan_inputs
     blanks = _blank_results(site, states)
-    reads = _walks(num_scan_inputs, scan_input_axes, scan_input_directions)
-    writes = _walks(len(blanks), scan_output_axes, scan_output_directions)
+    reads = _axes_and_directions(num_scan_inputs, scan_input_axes, scan_input_directions)
+    writes = _axes_and_directions(len(blanks), scan_output_axes, scan_output_directions)
     sources = [
         _directed(x.moveaxis(axis, 0), backwards)
         for x, (axis, backwards) in zip(operands[states:], reads, strict=True)
@@ -138,7 +140,9 @@ def scan(
     ]
 
 
-def _walks(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[tuple[int, int]]:
+def _axes_and_directions(
+    count: int, axes: Sequence[int], directions: Sequence[int]
+) -> list[tuple[int, int]]:
     """The axis and the direction of each scanned tensor."""
     axes, directions = axes or [0] * count, directions or [0] * count
     require(len(axes) == len(directions) == count, "each scanned tensor needs one direction")

@@ -9,11 +9,14 @@ from ...target.dtypes import INT32
 from .registry import rule
 
 
-def _eliminate(step: Tensor, matrices: Tensor, unused: Tensor, product: Tensor) -> list[Tensor]:
-    """Clears one column. Rows are not swapped: `unused` marks those that were no pivot yet."""
+def _eliminate(index: Tensor, matrices: Tensor, unused: Tensor, product: Tensor) -> list[Tensor]:
+    """Clears the column `index`, and multiplies `product` by its pivot.
+
+    Rows are not swapped: `unused` marks those that have not been a pivot yet.
+    """
     graph = matrices.builder
     rows = graph.iota(matrices.shape[1])
-    column = graph.gather(matrices, step, 2)
+    column = graph.gather(matrices, index, 2)
     _, chosen = sort(unused.where(column.map("abs"), -1), descending=True, count=1)
     pivot = graph.gather(column, chosen, 1, batch_axes=1)
     pivot_row = graph.gather(matrices, chosen, 1, batch_axes=1)

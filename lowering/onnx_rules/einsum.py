@@ -14,16 +14,18 @@ _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 
 class _Factor(NamedTuple):
+    """An operand or an intermediate result, with the equation's labels for its axes."""
+
     tensor: Tensor
     labels: list[str]
-    """One for each axis. An ellipsis's axes are numbered from its end."""
+    """The label of each axis. The axes of an ellipsis are numbered from its end."""
 
     @property
     def extents(self) -> dict[str, int]:
         return dict(zip(self.labels, self.tensor.shape, strict=True))
 
     def grouped(self, *groups: Sequence[str]) -> Tensor:
-        """With one axis for each group of labels."""
+        """The tensor, transposed and reshaped to one axis for each group of labels."""
         order = [self.labels.index(label) for group in groups for label in group]
         shape = [math.prod(self.extents[label] for label in group) for group in groups]
         return self.tensor.transpose(*order).reshape(*shape)
@@ -33,9 +35,9 @@ class _Factor(NamedTuple):
         return _Factor(self.tensor.sum(axes), [label for label in self.labels if label in needed])
 
 
-def _labels(term: str, spread: int) -> list[str]:
+def _labels(term: str, ellipsis_rank: int) -> list[str]:
     before, dots, after = term.partition("...")
-    return [*before, *map(str, reversed(range(spread if dots else 0))), *after]
+    return [*before, *map(str, reversed(range(ellipsis_rank if dots else 0))), *after]
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
@@ -44,12 +46,14 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
     terms = left.split(",")
     require(all(map(_TERM.fullmatch, [*terms, right])), f"{equation!r} is no einsum equation")
     require(len(terms) == len(ranks), f"{equation!r} does not have {len(ranks)} operands")
-    spreads = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    inputs = list(map(_labels, terms, spreads))
+    ellipsis_ranks = [
+        rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)
+    ]
+    inputs = list(map(_labels, terms, ellipsis_ranks))
     require(list(map(len, inputs)) == list(ranks), f"{equation!r} does not suit the ranks {ranks}")
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    output = _labels(right, max(spreads))
+    output = _labels(right, max(ellipsis_ranks))
     known = {label for labels in inputs for label in labels}
     require(len(known & {*output}) == len(output), f"{right!r} repeats a label or has a new one")
     return inputs, output
@@ -71,6 +75,7 @@ def _factor(x: Tensor, labels: list[str]) -> _Factor:
 
 
 def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
+    """The product of two factors, summed over the labels that are not `needed`."""
     a, b = a.summed_to({*needed, *b.labels}), b.summed_to({*needed, *a.labels})
     batch = [label for label in a.labels if label in b.labels and label in needed]
     inner = [label for label in a.labels if label not in needed]
@@ -83,7 +88,7 @@ def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
 
 
 def _contract_cheapest(factors: list[_Factor], output: list[str]) -> list[_Factor]:
-    """Joins the pair whose product adds the fewest elements."""
+    """`factors` with one pair contracted: the pair whose product adds the fewest elements."""
 
     def others(pair: tuple[int, int]) -> list[_Factor]:
         return [factor for number, factor in enumerate(factors) if number not in pair]
@@ -110,7 +115,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         require(extents.setdefault(label, extent) == extent, f"the axes {label!r} differ in size")
     uses = [*output, *(label for factor in factors for label in factor.labels)]
     if len(factors) > 2 or any(uses.count(label) == 1 for label in extents):
-        # More than one step, so narrow floats would be rounded on the way.
+        # There are intermediate results, which must not be rounded to a narrow float.
         factors = [_Factor(tensor.widen(), labels) for tensor, labels in factors]
     while len(factors) > 1:
         factors = _contract_cheapest(factors, output)

@@ -5,6 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ...dialects.ipu import Tensor
+from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import BOOL, FLOAT32, finite_range, kind
 from .registry import Site, rule
 
@@ -66,7 +67,7 @@ def modulo(x: Tensor, y: Tensor, *, fmod: int) -> Tensor:
 @rule("BitShift")
 def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
     if direction not in ("LEFT", "RIGHT"):
-        raise NotImplementedError(f"the direction {direction!r} is neither LEFT nor RIGHT")
+        raise UnsupportedOnTilesError(f"the direction {direction!r} is neither LEFT nor RIGHT")
     return x << y if direction == "LEFT" else x >> y
 
 
@@ -119,7 +120,7 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
 
 @rule("Cast")
 def cast(x: Tensor, *, to: object, saturate: int, round_mode: str, site: Site) -> Tensor:
-    """`round_mode` concerns only float8e8m0, which the tiles lack."""
+    """`x` in the result's type. `round_mode` concerns only float8e8m0, which the tiles lack."""
     dtype = site.result.dtype
     if saturate and kind(dtype) == "f" and dtype.itemsize == 1:
         x = x.astype(FLOAT32).map("clip", *finite_range(dtype))

@@ -1,4 +1,4 @@
-"""GGUF's formats with blocks of 32 elements. Each decoder takes a row of bytes for each block."""
+"""Decoders for GGUF's formats with blocks of 32 elements. Each takes a row of bytes a block."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...dialects.base import require
 from ...dialects.ipu import BitCastOp, Tensor
+from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32
 from .registry import Site, rule
 
@@ -18,17 +19,19 @@ _HALF_POWERS = np.exp2(np.arange(-128, 128))
 
 
 def _half(blocks: Tensor, at: int = 0) -> Tensor:
+    """The float16 at byte `at` of each block, as float32."""
     low, high = (blocks[:, i : i + 1].astype(np.uint16) for i in (at, at + 1))
     return blocks.builder.op(BitCastOp, low | high << 8, to=FLOAT16).widen()
 
 
 def _nibbles(blocks: Tensor) -> Tensor:
-    """Of the last 16 bytes: all the low halves, then all the high ones."""
+    """The 4-bit codes in each block's last 16 bytes: all the low halves, then all the high ones."""
     packed = blocks[:, -16:]
     return blocks.builder.concat([packed & 15, packed >> 4], 1)
 
 
 def _five_bits(blocks: Tensor) -> Tensor:
+    """The 5-bit codes of each block: its nibbles, with top bits from the four bytes before them."""
     top = blocks[:, -20:-16, None] >> np.arange(8, dtype=np.uint8) & 1
     return _nibbles(blocks) | top.reshape(-1, _BLOCK) << 4
 
@@ -49,7 +52,7 @@ _FORMATS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
         lambda b: _look_up(_TWICE_FLOAT4, _nibbles(b)) * _look_up(_HALF_POWERS, b[:, :1]),
     ),
 }
-"""The bytes of a block, and its decoder."""
+"""For each format, the size of a block in bytes, and its decoder."""
 
 
 @rule("DequantizePacked")
@@ -57,7 +60,7 @@ def dequantise_packed(
     x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 0, site: Site
 ) -> Tensor:
     if format not in _FORMATS:
-        raise NotImplementedError(f"the tiles have no decoder for the format {format!r}")
+        raise UnsupportedOnTilesError(f"the tiles have no decoder for the format {format!r}")
     size, decode = _FORMATS[format]
     fits = shape[-1] % _BLOCK == 0 and x.shape == (math.prod(shape) // _BLOCK * size,)
     require(fits, f"{x.size} bytes of {format} do not make a tensor of {list(shape)}")

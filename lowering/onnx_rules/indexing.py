@@ -17,7 +17,7 @@ _WORD = 1 << 32
 
 
 def positions_in(indices: Tensor, extent: int) -> Tensor:
-    """As int32, counted from the front. An index that is out of range stops the run."""
+    """`indices` as int32 positions from the front of an axis. One out of range stops the run."""
     return indices.builder.gather(indices.builder.iota(extent), indices)
 
 
@@ -58,11 +58,11 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
 
 
 _Scatter = Callable[[Tensor, Tensor, str], Tensor]
-"""Takes the data, the updates and a combiner."""
+"""Scatters updates into data with a combiner, at indices that it already knows."""
 
 
 def _mean(scatter: _Scatter, data: Tensor, updates: Tensor) -> Tensor:
-    """Of each element and its updates. Integers round down, and no sum overflows."""
+    """The mean of each element and its updates. Integers round down, and no sum overflows."""
     require(kind(data.dtype) != "b", "booleans have no mean")
     wide = {"f": FLOAT32, "i": INT64, "u": np.dtype(np.uint64)}[kind(data.dtype)]
 
@@ -80,6 +80,7 @@ def _mean(scatter: _Scatter, data: Tensor, updates: Tensor) -> Tensor:
 
 
 def _reduced(scatter: _Scatter, data: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """`data` with `updates` scattered into it under one of ONNX's reductions."""
     if reduction == "mean":
         return _mean(scatter, data, updates)
     require(reduction in ("none", *UFUNCS), f"the reduction {reduction!r} is unknown")

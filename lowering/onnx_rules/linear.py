@@ -48,6 +48,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 
 def checked_kernel(weights: Tensor, kernel_shape: Sequence[int]) -> Sequence[int]:
+    """The kernel's shape, from `weights`. It must equal `kernel_shape`, if that is given."""
     kernel = weights.shape[2:]
     agrees = tuple(kernel_shape) in ((), kernel)
     require(agrees, f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
@@ -55,6 +56,7 @@ def checked_kernel(weights: Tensor, kernel_shape: Sequence[int]) -> Sequence[int
 
 
 def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    """`y` plus a bias for each channel, if there is one."""
     return y if bias is None else y + per_channel(bias, y)
 
 

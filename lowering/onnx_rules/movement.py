@@ -8,6 +8,7 @@ import numpy as np
 from ...dialects.base import require
 from ...dialects.dense import Blob
 from ...dialects.ipu import BitCastOp, Tensor
+from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import INT64, Array, compute_dtype
 from .registry import Site, rule
 
@@ -90,6 +91,7 @@ def take_slice(
 
 
 def _cycle(period: Tensor, axis: int, count: int) -> Tensor:
+    """The first `count` elements of `period` repeated along `axis`."""
     return _repeat(period, axis, -(-count // period.shape[axis])).along(axis, slice(count))
 
 
@@ -107,11 +109,12 @@ def _reflection(x: Tensor, axis: int, count: int) -> Tensor:
 
 
 _Continuation = Callable[[Tensor, int, int], Tensor]
-"""Given a tensor, an axis and a count: that many elements to follow its end."""
+"""Given a tensor, an axis and a count, returns that many elements to follow the tensor's end."""
 _CONTINUATIONS: dict[str, _Continuation] = {"edge": _edge, "reflect": _reflection, "wrap": _cycle}
 
 
 def _extend(x: Tensor, before: list[int], after: list[int], follow: _Continuation) -> Tensor:
+    """`x` padded with elements that `follow` takes from it. A negative width crops."""
     x = x.builder.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
     for axis, (low, high) in enumerate(zip(before, after, strict=True)):
         head = [follow(x.flip(axis), axis, low).flip(axis)] if low > 0 else []
@@ -134,7 +137,7 @@ def pad(
         require((kept > 0).all(), f"{mode} padding needs an element to copy")
         return _extend(x, before, after, _CONTINUATIONS[mode])
     if mode != "constant":
-        raise NotImplementedError(f"the mode {mode!r} is unknown")
+        raise UnsupportedOnTilesError(f"the mode {mode!r} is unknown")
     if value is None or value.size == 0:
         return x.builder.pad(x, before, after)
     if (fill := value.constant) is not None:

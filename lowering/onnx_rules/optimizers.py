@@ -11,7 +11,10 @@ from .registry import rule
 def _update_each(
     tensors: Sequence[Tensor], states: int, decay: float, update: Callable[..., Sequence[Tensor]]
 ) -> list[Tensor]:
-    """`tensors` are all the weights, then all their gradients, then all of each kind of state."""
+    """Applies `update` to each weight, and returns all new weights, then all of each new state.
+
+    `tensors` are all the weights, then all their gradients, then all of each kind of state.
+    """
     count, extra = divmod(len(tensors), 2 + states)
     require(count > 0 and not extra, f"expected {2 + states} tensors for each weight")
     groups = (tensors[first::count] for first in range(count))

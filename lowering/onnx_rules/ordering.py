@@ -9,7 +9,7 @@ from ...dialects.ipu.elements import sort
 from ...dialects.ipu.sorting import CumulateOp
 from ...target.dtypes import INT64, Array
 from .indexing import positions_in
-from .reduction import holds
+from .reduction import equals_extreme
 from .registry import rule
 
 
@@ -25,7 +25,11 @@ def hardmax(x: Tensor, *, axis: int) -> Tensor:
     rows = x.moveaxis(axis, -1)
     extent = rows.shape[-1]
     positions = x.builder.iota(extent)
-    first = holds(rows, rows.max(-1, keepdims=True)).where(positions, extent).min(-1, keepdims=True)
+    first = (
+        equals_extreme(rows, rows.max(-1, keepdims=True))
+        .where(positions, extent)
+        .min(-1, keepdims=True)
+    )
     return positions.equal(first).astype(x.dtype).moveaxis(-1, axis)
 
 
@@ -71,7 +75,10 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
 
 @rule("LogCumSumExp")
 def log_cumulative_sum_exp(x: Tensor, *, axis: int) -> Tensor:
-    """Doubles the span of each total in turn, as no one shift keeps all prefixes in range."""
+    """The logarithm of the running sum of `exp(x)` along `axis`.
+
+    No single shift keeps every prefix in range, so pairs are combined over spans that double.
+    """
     axis, totals = x.axis(axis), x.widen()
     for level in range((x.shape[axis] - 1).bit_length()):
         totals = _log_add_exp(totals, _delayed(totals, axis, 1 << level, -math.inf))

@@ -1,4 +1,4 @@
-"""Codes of a few bits, packed into words and back."""
+"""Rules for Pack and Unpack, which put codes of a few bits into words and take them out."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from .registry import Site, rule
 
 
 class _Grouping(NamedTuple):
-    """`size` codes are the digits of one number in base `radix`, the lowest first."""
+    """How codes are packed: `size` of them are the digits of a number in `radix`, lowest first."""
 
     radix: int
     size: int
@@ -40,7 +40,7 @@ def _grouping(bits: int, radix: int, group_size: int) -> _Grouping:
 
 
 def _in_rows(x: Tensor, rows: int, length: int) -> Tensor:
-    """Folds the last axis, after cutting it or padding it with zeros."""
+    """`x` with its last axis cut or padded with zeros, and reshaped to `[rows, length]`."""
     fitted = x.builder.pad(x, [0], [rows * length - x.shape[-1]])
     return fitted.reshape(*x.shape[:-1], rows, length)
 

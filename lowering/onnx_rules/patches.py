@@ -1,4 +1,4 @@
-"""Ops that hold an image as columns of patches."""
+"""Rules for Col2Im and DeformConv, which treat an image as columns of patches."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ...target.dtypes import BOOL, FLOAT32, Array, Shape
 from .linear import biased, checked_kernel
 from .padding import Border, explicit_border, window_of
 from .registry import rule
-from .sampling import Tap, clamp, interpolate, linear_taps
+from .sampling import Neighbour, clamp, interpolate, linear_neighbours
 
 
 def _patch_counts(field: Shape, window: Window, border: Border) -> Shape:
@@ -74,7 +74,7 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    """Samples the patches, and multiplies them by the weights."""
+    """A convolution at shifted positions: the patches are sampled, then multiplied by `weights`."""
     (batch, channels), field, rank = x.shape[:2], x.shape[2:], x.rank - 2
     window = window_of(field, checked_kernel(weights, kernel_shape), strides, dilations)
     border = explicit_border(rank, pads, "NOTSET")
@@ -84,16 +84,16 @@ def deform_conv(
     images = batch * offset_group
     shifts = offsets.widen().reshape(images, size, rank, *output)
     in_kernel = np.indices(window.kernel).reshape(rank, size, *[1] * rank)
-    taps: list[list[Tap]] = []
+    neighbours: list[list[Neighbour]] = []
     for axis, extent in enumerate(field):
         starts = np.arange(output[axis]) * window.strides[axis] - border.before[axis]
         at = x.builder.constant(starts.reshape(-1, *[1] * (rank - 1 - axis)), FLOAT32)
         at += (in_kernel[axis] * window.dilations[axis]).astype(FLOAT32)
-        taps.append(linear_taps(clamp(at + shifts[:, :, axis], -1, extent)))
+        neighbours.append(linear_neighbours(clamp(at + shifts[:, :, axis], -1, extent)))
     if mask is not None:
         scale = mask.widen().reshape(images, size, *output)
-        taps[0] = [Tap(at, weight * scale) for at, weight in taps[0]]
-    patches = interpolate(x.widen().reshape(images, channels // offset_group, *field), taps)
+        neighbours[0] = [Neighbour(at, weight * scale) for at, weight in neighbours[0]]
+    patches = interpolate(x.widen().reshape(images, channels // offset_group, *field), neighbours)
     columns = patches.moveaxis(-1, 1).reshape(batch, group, -1, math.prod(output))
     y = weights.reshape(group, weights.shape[0] // group, -1) @ columns.astype(x.dtype)
     return biased(y.reshape(batch, weights.shape[0], *output), bias)

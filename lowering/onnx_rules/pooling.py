@@ -1,4 +1,4 @@
-"""The pools."""
+"""Rules for the max, average and Lp pools, and for MaxUnpool."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from ...dialects.ipu import ScatterOp, Tensor
 from ...runtime.evaluator.windows import counts_overhang
 from ...target.dtypes import INT64, Array, Shape, extremes
 from .padding import Border, border_of, window_of
-from .reduction import holds
+from .reduction import equals_extreme
 from .registry import Site, rule
 
 
 @dataclass(frozen=True)
 class Pooling:
-    """Where the windows of a pool lie."""
+    """The geometry of a pool: its window, its border, and the spatial extents before and after."""
 
     field: Shape
     window: Window
@@ -38,6 +38,7 @@ class Pooling:
         strides: Sequence[int] = (),
         dilations: Sequence[int] = (),
     ) -> Self:
+        """The geometry of a pool over `x` with these ONNX attributes."""
         field = x.shape[2:]
         window = window_of(field, kernel_shape, strides, dilations)
         border = border_of(field, window, pads, auto_pad)
@@ -52,13 +53,14 @@ class Pooling:
         return cls(field, window, border, tuple(output))
 
     def padded(self, x: Tensor, fill: float) -> Tensor:
-        """With ceil_mode, the last window may reach past the border, or stop short of it."""
+        """`x` padded to fit the windows, which with `ceil_mode` need not end at the border."""
         before, window = self.border.before, self.window
         least = np.array(window.input_field(self.output)) - before - self.field
         after = np.clip(self.border.after, least, least + window.strides - 1)
         return x.builder.pad(x, before, after.tolist(), fill)
 
     def combine(self, combiner: str, x: Tensor, fill: float = 0) -> Tensor:
+        """The maximum or the sum of each window, with `fill` as the padding."""
         window = self.window
         padded = self.padded(x, fill)
         return x.builder.pool(combiner, padded, window.kernel, window.strides, window.dilations)
@@ -95,7 +97,7 @@ def _indices(pooling: Pooling, x: Tensor, y: Tensor, column_major: bool) -> Tens
     """The flat index in `x` of the first element of each window that is its maximum."""
     field, size = pooling.field, math.prod(pooling.field)
     positions = pooling.unfold(x.builder.iota(size).reshape(1, 1, *field), size)
-    found = holds(pooling.unfold(x, 0), y)
+    found = equals_extreme(pooling.unfold(x, 0), y)
     index = found.where(positions, size).min(range(len(field)))
     if column_major:
         terms = [
@@ -111,7 +113,7 @@ def _indices(pooling: Pooling, x: Tensor, y: Tensor, column_major: bool) -> Tens
 def max_unpool(
     x: Tensor, indices: Tensor, output_shape: Array | None = None, *, site: Site, **geometry: Any
 ) -> Tensor:
-    """The indices are flat in the result, whose shape already reflects the other arguments."""
+    """Zeros of the declared shape, with `x` scattered to the flat positions `indices`."""
     require(x.shape == indices.shape, "the values and the indices must have one shape")
     shape = site.result.shape
     zeros = x.builder.full([math.prod(shape)], 0, x.dtype)

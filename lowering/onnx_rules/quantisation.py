@@ -10,17 +10,18 @@ import numpy as np
 
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
+from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT32, INT32, DType, finite_range, kind, on_tiles
 from .linear import conv
 from .registry import Site, rule
 
 _UINT8_STEPS = 255
 _EXACT_IN_FLOAT32 = 2**24
-_MOST_RUNS = 16
-"""A product that would take more runs than this is one product in int32."""
+_MAX_CHUNKS = 16
+"""The most float32 products that an integer product is cut into. Beyond it, int32 is used."""
 
 
-def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+def _per_axis(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     """A scale or zero point for all of `x` or for each index of `axis`, shaped to broadcast."""
     if parameter.size == 1:
         return parameter.reshape()
@@ -33,11 +34,11 @@ def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     return parameter.reshape(-1, *[1] * (x.rank - axis - 1))
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """As `_along`, or a view that repeats each element over its block."""
+def _per_block(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point shaped to broadcast against `x`, with each repeated over its block."""
     require(block_size >= 0, f"block_size is {block_size}, and cannot be negative")
     if not block_size or parameter.size == 1:
-        return _along(parameter, x, axis)
+        return _per_axis(parameter, x, axis)
     axis = x.axis(axis)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     blocks = -(-extent // block_size)
@@ -86,7 +87,7 @@ def _division_dtype(precision: int, scale: Tensor) -> DType:
 
     dtype = helper.tensor_dtype_to_np_dtype(precision) if precision else scale.dtype
     if not on_tiles(dtype) or kind(dtype) != "f":
-        raise NotImplementedError(f"the tiles cannot quantise with the precision of {dtype}")
+        raise UnsupportedOnTilesError(f"the tiles cannot quantise with the precision of {dtype}")
     return dtype
 
 
@@ -104,8 +105,8 @@ def quantise(
     site: Site,
 ) -> Tensor:
     dtype = _division_dtype(precision, scale)
-    steps = x.astype(dtype).map("strict_div", _spread(scale.astype(dtype), x, axis, block_size))
-    zero = None if zero_point is None else _spread(zero_point, x, axis, block_size)
+    steps = x.astype(dtype).map("strict_div", _per_block(scale.astype(dtype), x, axis, block_size))
+    zero = None if zero_point is None else _per_block(zero_point, x, axis, block_size)
     return _encode(steps, zero, site.result.dtype, bool(saturate))
 
 
@@ -120,14 +121,17 @@ def dequantise(
     output_dtype: int,
     site: Site,
 ) -> Tensor:
-    zero = None if zero_point is None else _spread(zero_point, x, axis, block_size)
-    factor = _spread(scale.widen(), x, axis, block_size)
+    zero = None if zero_point is None else _per_block(zero_point, x, axis, block_size)
+    factor = _per_block(scale.widen(), x, axis, block_size)
     return (_centred(x, zero).astype(FLOAT32) * factor).astype(site.result.dtype)
 
 
 @rule("DynamicQuantizeLinear")
 def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each operation is onnxruntime's, in its order: one step of difference spreads far."""
+    """`x` as uint8 codes, with their scale and zero point.
+
+    The operations are onnxruntime's, in its order, since a code that is off by one spreads far.
+    """
     low, high = x.min().minimum(0), x.max().maximum(0)
     scale = high.equal(low).where(1, (high - low).map("strict_div", _UINT8_STEPS))
     uint8 = np.dtype(np.uint8)
@@ -136,9 +140,9 @@ def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """A parameter of a whole matrix, of its rows (`axis` is -2) or of its columns (-1)."""
+    """A scale or zero point, shaped for a whole matrix, its rows (`axis` -2) or columns (-1)."""
     if parameter.rank < 2 or parameter.size == 1:
-        return _along(parameter, matrix, axis)
+        return _per_axis(parameter, matrix, axis)
     summed = -3 - axis
     require(
         parameter.rank <= matrix.rank and parameter.shape[summed] == 1,
@@ -152,21 +156,24 @@ def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:
 def integer_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """Sums in float32, which the matrix engine takes, over runs too short for it to round."""
+    """The product of two quantised matrices, less their zero points.
+
+    The matrix engine takes only floats, so the sum is cut into chunks that are exact in float32.
+    """
     lhs = _centred(a, None if a_zero is None else _per_line(a_zero, a, -2))
     rhs = _centred(b, None if b_zero is None else _per_line(b_zero, b, -1))
     if FLOAT32 in (lhs.dtype, rhs.dtype):
         return lhs.astype(FLOAT32) @ rhs.astype(FLOAT32)
-    run = _EXACT_IN_FLOAT32 // (_reach(a, a_zero) * _reach(b, b_zero))
-    cuts = [slice(start, start + run) for start in range(0, a.shape[-1], run)]
-    if not 0 < len(cuts) <= _MOST_RUNS:
+    chunk = _EXACT_IN_FLOAT32 // (_max_magnitude(a, a_zero) * _max_magnitude(b, b_zero))
+    cuts = [slice(start, start + chunk) for start in range(0, a.shape[-1], chunk)]
+    if not 0 < len(cuts) <= _MAX_CHUNKS:
         return lhs @ rhs
     summed = max(b.rank - 2, 0)
     sums = (lhs[..., cut].astype(FLOAT32) @ rhs.along(summed, cut).astype(FLOAT32) for cut in cuts)
     return reduce(Tensor.__add__, (part.astype(INT32) for part in sums))
 
 
-def _reach(codes: Tensor, zero_point: Tensor | None) -> int:
+def _max_magnitude(codes: Tensor, zero_point: Tensor | None) -> int:
     """A bound on the magnitude of `codes - zero_point`."""
     limits = np.iinfo(codes.dtype)
     if zero_point is None or _is_zero(zero_point):
@@ -182,16 +189,16 @@ def integer_conv(
     weights_zero: Tensor | None = None,
     **window: Any,
 ) -> Tensor:
-    """The border is added after the zero point is taken away, so it stands for a real zero."""
+    """The convolution of quantised tensors. Padding follows centring, so it is a real zero."""
     return conv(
-        _centred(x, None if x_zero is None else _along(x_zero, x, 1)),
-        _centred(weights, None if weights_zero is None else _along(weights_zero, weights, 0)),
+        _centred(x, None if x_zero is None else _per_axis(x_zero, x, 1)),
+        _centred(weights, None if weights_zero is None else _per_axis(weights_zero, weights, 0)),
         **window,
     )
 
 
 def _requantise(sums: Tensor, sum_scale: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
-    """Multiplies once, by the ratio of the scales, as onnxruntime does."""
+    """The codes of `sums` at a new scale. As in onnxruntime, they are multiplied only once."""
     steps = sums.astype(FLOAT32) * sum_scale.map("strict_div", scale.widen())
     return _encode(steps, zero_point, zero_point.dtype)
 
@@ -232,5 +239,5 @@ def quantised_conv(
 ) -> Tensor:
     require(x_scale.size == 1, "the input takes one scale")
     sums = integer_conv(x, weights, x_zero, weights_zero, bias=bias, **window)
-    sum_scale = x_scale.reshape() * _along(weights_scale, sums, 1)
-    return _requantise(sums, sum_scale, _along(scale, sums, 1), _along(zero_point, sums, 1))
+    sum_scale = x_scale.reshape() * _per_axis(weights_scale, sums, 1)
+    return _requantise(sums, sum_scale, _per_axis(scale, sums, 1), _per_axis(zero_point, sums, 1))

@@ -15,6 +15,7 @@ def _seed(graph: GraphBuilder, seed: float | None) -> Tensor:
 
 
 def _unit(graph: GraphBuilder, shape: Sequence[int], seed: float | None) -> Tensor:
+    """Random float32 values, uniform between 0 and 1."""
     return graph.op(ipu.RandomOp, _seed(graph, seed), shape=shape, distribution="uniform")
 
 

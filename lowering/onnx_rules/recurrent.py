@@ -46,7 +46,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "softsign": (_softsign, {}),
     "softplus": (softplus, {}),
 }
-"""Each function, and the defaults of its parameters."""
+"""Each activation function by its name, with the defaults of its parameters."""
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -54,7 +54,7 @@ _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[_Activation]:
-    """Only a function that has a parameter takes the next value from that parameter's list."""
+    """The named activations. Only one that has an alpha or a beta takes the next from that list."""
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     functions: list[_Activation] = []
     for name in names:
@@ -66,13 +66,13 @@ def _activations(
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction of a layer."""
+    """The recurrent weights and the activations of one direction of a layer."""
 
     direction: int
     weights: Tensor
-    """The recurrent ones, as `[hidden, gates * hidden]`."""
+    """The recurrent weights, as `[hidden, gates * hidden]`."""
     bias: Tensor
-    """The recurrent one."""
+    """The recurrent bias."""
     activations: Sequence[_Activation]
     clip: float | None
 
@@ -81,8 +81,8 @@ class _Cell:
         return self.activations[activation](clipped)
 
 
-_Step: TypeAlias = Callable[..., list[Tensor]]
-"""From a cell, the projected input and the states, to the next states. The hidden one is first."""
+_CellUpdate: TypeAlias = Callable[..., list[Tensor]]
+"""Gives the next states from one time's projected input and the states. The hidden one is first."""
 
 
 def _split(x: Tensor, count: int) -> list[Tensor]:
@@ -90,28 +90,31 @@ def _split(x: Tensor, count: int) -> list[Tensor]:
     return [x[..., part * size : (part + 1) * size] for part in range(count)]
 
 
-def checked_lengths(lengths: Tensor, steps: int) -> Tensor:
-    """The same lengths, by a gather that stops the run at one outside `[0, steps]`."""
+def checked_lengths(lengths: Tensor, duration: int) -> Tensor:
+    """`lengths`, passed through a gather that stops the run at one outside `[0, duration]`."""
     graph = lengths.builder
-    return graph.gather(graph.iota(steps + 1), (lengths < 0).where(steps + 1, lengths))
+    return graph.gather(graph.iota(duration + 1), (lengths < 0).where(duration + 1, lengths))
 
 
-def sweep(
-    step: _Step,
+def run_over_time(
+    advance: _CellUpdate,
     projected: Tensor,
     initial: Sequence[Tensor],
     lengths: Tensor | None,
     backwards: bool,
     keeps_history: bool,
 ) -> list[Tensor]:
-    """The last states, and then, if it is kept, the hidden state of each time."""
-    graph, steps = projected.builder, projected.shape[0]
+    """Loops `advance` over the first axis of `projected`, and returns the last states.
+
+    With `keeps_history`, the hidden states of all times follow them, as one tensor.
+    """
+    graph, duration = projected.builder, projected.shape[0]
 
     def body(iteration: Tensor, *carried: Tensor) -> list[Tensor]:
-        time = (steps - 1 - iteration if backwards else iteration)[None]
+        time = (duration - 1 - iteration if backwards else iteration)[None]
         before, history = carried[: len(initial)], carried[len(initial) :]
         row = graph.op(ipu.DynamicSliceOp, projected, time, axes=[0], sizes=[1])[0]
-        after = step(row, *before)
+        after = advance(row, *before)
         output = after[0]
         if lengths is not None:
             running = (time < lengths)[:, None]
@@ -122,8 +125,8 @@ def sweep(
 
     start = list(initial)
     if keeps_history:
-        start.append(graph.full((steps, *initial[0].shape), 0, FLOAT32))
-    results = graph.loop(steps, start, body) if steps else start
+        start.append(graph.full((duration, *initial[0].shape), 0, FLOAT32))
+    results = graph.loop(duration, start, body) if duration else start
     if lengths is not None:  # As in onnxruntime, an empty sequence leaves no state.
         results[: len(initial)] = [
             (lengths > 0)[:, None].where(s, 0) for s in results[: len(initial)]
@@ -132,7 +135,7 @@ def sweep(
 
 
 def _layer(
-    step: _Step,
+    advance: _CellUpdate,
     gates: int,
     default_activations: Sequence[str],
     operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
@@ -147,6 +150,7 @@ def _layer(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> list[Tensor | None]:
+    """The results of an RNN, GRU or LSTM. `advance` takes a `_Cell` before its other arguments."""
     x, weights, recurrence, bias, lengths = operands
     require(direction in _BACKWARDS, f"the direction {direction!r} is unknown")
     require(x.rank == recurrence.rank == 3, "X and R must have three axes")
@@ -159,7 +163,7 @@ def _layer(
         return tensor.widen().moveaxis(1, 0) if layout else tensor.widen()
 
     sequence = time_major(x)
-    steps, batch, inputs = sequence.shape
+    duration, batch, inputs = sequence.shape
     hidden = hidden_size or recurrence.shape[2]
     width = gates * hidden
     state_shape = (batch, directions, hidden) if layout else (directions, batch, hidden)
@@ -173,19 +177,21 @@ def _layer(
         _require_shape(name, operand, shape)
     biases = graph.full((directions, 2 * width), 0, FLOAT32) if bias is None else bias.widen()
     states = [time_major(graph.full(state_shape, 0, FLOAT32) if s is None else s) for s in initial]
-    lengths = None if lengths is None else checked_lengths(lengths, steps)
+    lengths = None if lengths is None else checked_lengths(lengths, duration)
 
-    sweeps: list[list[Tensor]] = []
+    per_direction: list[list[Tensor]] = []
     for d, backwards in enumerate(_BACKWARDS[direction]):
         input_bias, recurrent_bias = _split(biases[d], 2)
         projected = sequence @ weights[d].widen().transpose(1, 0) + input_bias
         matrix = recurrence[d].widen().transpose(1, 0)
         cell = _Cell(d, matrix, recurrent_bias, functions[d * each : (d + 1) * each], clip)
         start = [state[d] for state in states]
-        sweeps.append(
-            sweep(partial(step, cell), projected, start, lengths, backwards, site.wants(0))
+        per_direction.append(
+            run_over_time(
+                partial(advance, cell), projected, start, lengths, backwards, site.wants(0)
+            )
         )
-    stacked = [graph.stack(parts).astype(x.dtype) for parts in zip(*sweeps, strict=True)]
+    stacked = [graph.stack(parts).astype(x.dtype) for parts in zip(*per_direction, strict=True)]
     history = None
     if site.wants(0):
         history = stacked.pop().transpose(*((2, 1, 0, 3) if layout else (1, 0, 2, 3)))
@@ -209,11 +215,11 @@ def rnn(
     site: Site,
     **settings: Any,
 ) -> list[Tensor | None]:
-    def step(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
+    def advance(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
         return [cell.gate(0, row + h @ cell.weights + cell.bias)]
 
     operands = (x, weights, recurrence, bias, lengths)
-    return _layer(step, 1, ["Tanh"], operands, [initial_h], site, **settings)
+    return _layer(advance, 1, ["Tanh"], operands, [initial_h], site, **settings)
 
 
 @rule("GRU")
@@ -229,7 +235,7 @@ def gru(
     site: Site,
     **settings: Any,
 ) -> list[Tensor | None]:
-    def step(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
+    def advance(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
         gated = 2 * h.shape[1]
         early = slice(None if linear_before_reset else gated)
         recurrent = h @ cell.weights[:, early] + cell.bias[early]
@@ -241,7 +247,7 @@ def gru(
         return [(1 - update) * cell.gate(1, row[:, gated:] + recalled) + update * h]
 
     operands = (x, weights, recurrence, bias, lengths)
-    return _layer(step, 3, ["Sigmoid", "Tanh"], operands, [initial_h], site, **settings)
+    return _layer(advance, 3, ["Sigmoid", "Tanh"], operands, [initial_h], site, **settings)
 
 
 @rule("LSTM")
@@ -262,7 +268,7 @@ def lstm(
     require(recurrence.rank == 3, "R must have three axes")
     _require_shape("P", peepholes, (recurrence.shape[0], 3 * recurrence.shape[2]))
 
-    def step(cell: _Cell, row: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    def advance(cell: _Cell, row: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         sums = _split(row + h @ cell.weights + cell.bias, 4)
 
         def gate(number: int, seen: Tensor) -> Tensor:
@@ -278,4 +284,4 @@ def lstm(
         return [gate(1, c) * cell.activations[2](c), c]
 
     operands, defaults = (x, weights, recurrence, bias, lengths), ["Sigmoid", "Tanh", "Tanh"]
-    return _layer(step, 4, defaults, operands, [initial_h, initial_c], site, **settings)
+    return _layer(advance, 4, defaults, operands, [initial_h, initial_c], site, **settings)

@@ -22,8 +22,8 @@ def _reduce(
     return reduce(reducer, x, chosen, bool(keepdims))
 
 
-def holds(x: Tensor, extreme: Tensor) -> Tensor:
-    """Where `x` is its maximum or minimum `extreme`, which is NaN if any element is."""
+def equals_extreme(x: Tensor, extreme: Tensor) -> Tensor:
+    """A mask of where `x` equals `extreme`, its maximum or minimum. A NaN counts as extreme."""
     found = x.equal(extreme)
     return found | x.map("is_nan") if kind(x.dtype) == "f" else found
 
@@ -35,7 +35,7 @@ def _position_of(
     extent = x.shape[axis]
     require(extent > 0, f"an empty axis has no {combiner}imum")
     positions = x.builder.iota(extent).reshape(extent, *[1] * (x.rank - axis - 1))
-    found = holds(x, x.reduce(combiner, axis, keepdims=True))
+    found = equals_extreme(x, x.reduce(combiner, axis, keepdims=True))
     choose, miss = ("max", -1) if select_last_index else ("min", extent)
     return found.where(positions, miss).reduce(choose, axis, bool(keepdims)).astype(INT64)
 

@@ -1,12 +1,15 @@
-"""How a rule is declared and called.
+"""The table of ONNX rules, and the `@rule` decorator that fills it.
 
 A rule takes the operands of its op by position, as `Tensor` or None, and the attributes as
-keywords. It returns a tensor for each result, or raises NotImplementedError with the reason.
+keywords. It returns a tensor for each result. To send the node to the host, it raises
+`UnsupportedOnTilesError` with the reason. A rule defined outside ipuc may raise
+`NotImplementedError` instead.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 from xdsl.ir import Operation, SSAValue
@@ -14,6 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import onnx
 from ...dialects.ipu import GraphBuilder, Tensor, constant_of
 from ...dialects.types import Spec, spec_of
+from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import Array
 
 Results: TypeAlias = Tensor | Sequence[Tensor | None]
@@ -22,7 +26,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Results])
 
 @dataclass(frozen=True)
 class Site:
-    """The op being lowered. A rule that has a keyword `site` is given one."""
+    """The op being lowered, and a builder before it. A rule with a keyword `site` is given one."""
 
     op: onnx.OnnxOp
     builder: GraphBuilder
@@ -39,29 +43,35 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Rule:
+class OnnxRule:
+    """A function that lowers one `onnx` op to `ipu` ops, and how it takes its arguments."""
+
     function: Callable[..., Results]
     constants: dict[int, str]
     """The position and name of each operand that must be known at compile time."""
     takes_site: bool
 
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, OnnxRule] = {}
 
 
 def rule(*op_types: str, constants: Sequence[str] = ()) -> Callable[[_Function], _Function]:
-    """Registers a rule. The operands named in `constants` come to it as numpy arrays."""
+    """Registers the decorated function as the ONNX rule of these op types.
+
+    The operands named in `constants` must be known at compile time, and come to it as numpy arrays.
+    """
 
     def register(function: _Function) -> _Function:
         names = list(inspect.signature(function).parameters)
-        entry = Rule(function, {names.index(name): name for name in constants}, "site" in names)
+        entry = OnnxRule(function, {names.index(name): name for name in constants}, "site" in names)
         RULES.update(dict.fromkeys(op_types, entry))
         return function
 
     return register
 
 
-def rule_for(op: Operation) -> Rule | None:
+def rule_for(op: Operation) -> OnnxRule | None:
+    """The ONNX rule that lowers `op`, if there is one."""
     return RULES.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
 
 
@@ -76,8 +86,17 @@ def known_value(value: SSAValue) -> Array | None:
     return constant_of(value)
 
 
+def _is_built_in(function: Callable[..., Results]) -> bool:
+    """Whether `function` is defined inside ipuc."""
+    defined = function.func if isinstance(function, partial) else function
+    return str(defined.__module__).startswith("ipuc.")
+
+
 def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
-    """Builds the results of an op that has no `unsupported_reason`."""
+    """Builds the results of `op` with its rule. The op must have no `unsupported_reason`.
+
+    Raises `UnsupportedOnTilesError` if the rule does not support this use of the op.
+    """
     specs = [spec_of(result) for result in op.results]
     if specs and not op.regions and all(0 in spec.shape for spec in specs):
         return [builder.full(shape, 0, dtype) for shape, dtype in specs]
@@ -89,7 +108,13 @@ def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     keywords = op.settings()
     if entry.takes_site:
         keywords["site"] = Site(op, builder)
-    built = entry.function(*operands, **keywords)
+    try:
+        built = entry.function(*operands, **keywords)
+    except NotImplementedError as error:
+        # A user's rule may ask for the host in this way. From one of ours, it is a fault.
+        if _is_built_in(entry.function):
+            raise
+        raise UnsupportedOnTilesError(str(error)) from error
     tensors = [built] if isinstance(built, Tensor) else built
     pairs = zip(op.positional_results, tensors, strict=False)
     return [tensor for result, tensor in pairs if result is not None and tensor is not None]

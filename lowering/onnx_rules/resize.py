@@ -11,12 +11,13 @@ from ...dialects import onnx
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...dialects.limits import check_folded
+from ...errors import UnsupportedOnTilesError
 from ...runtime.evaluator import resampling
 from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
 from .registry import Site, rule
 
 _TABLE_BYTES = 128
-"""What the tables of indices and weights take to compute, for one position along an axis."""
+"""The memory that computing the indices and weights takes, for one position along an axis."""
 
 
 @rule("Resize", constants=["scales", "sizes"])
@@ -47,10 +48,10 @@ def resize(
             y = _resample_at(op, y, stretch, source)
             outside.append(_along(y, stretch.axis, (source < 0) | (source > stretch.extent - 1)))
     else:
-        for taps in resampling.plan(op, stretches, None if roi is None else roi.constant):
-            y = _resample(y, taps)
-            if taps.outside.any():
-                outside.append(_along(y, taps.axis, graph.constant(taps.outside)))
+        for table in resampling.plan(op, stretches, None if roi is None else roi.constant):
+            y = _resample(y, table)
+            if table.outside.any():
+                outside.append(_along(y, table.axis, graph.constant(table.outside)))
     y = rounded_to(y, x.dtype)
     for mask in outside:
         y = mask.where(np.asarray(extrapolation_value).astype(x.dtype), y)
@@ -58,12 +59,14 @@ def resize(
 
 
 def interpolable(x: Tensor) -> Tensor:
+    """`x` as float32. Integers of more than 16 bits are unsupported, as they would be rounded."""
     if kind(x.dtype) != "f" and x.dtype.itemsize > 2:
-        raise NotImplementedError(f"interpolating {x.dtype} exactly takes float64")
+        raise UnsupportedOnTilesError(f"interpolating {x.dtype} exactly takes float64")
     return x.astype(FLOAT32)
 
 
 def rounded_to(y: Tensor, dtype: DType) -> Tensor:
+    """`y` as `dtype`. For an integer type, it is rounded to the nearest and saturated."""
     if kind(dtype) in "iu" and y.dtype != dtype:
         lowest, highest = finite_range(dtype)
         y = y.map("round").maximum(lowest).minimum(highest)
@@ -74,22 +77,24 @@ def _along(x: Tensor, axis: int, vector: Tensor) -> Tensor:
     return vector.reshape(-1, *[1] * (x.rank - 1 - axis))
 
 
-def _weighted(x: Tensor, axis: int, taps: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
-    return reduce(add, (tap * _along(x, axis, weights) for tap, weights in taps))
+def _weighted(x: Tensor, axis: int, terms: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    return reduce(add, (term * _along(x, axis, weights) for term, weights in terms))
 
 
-def _resample(x: Tensor, taps: resampling.Taps) -> Tensor:
-    picked = (_take(x, row, taps.axis) for row in taps.indices)
-    if taps.weights is None:
+def _resample(x: Tensor, table: resampling.Taps) -> Tensor:
+    """`x` resampled along one axis, at positions that are known at compile time."""
+    picked = (_take(x, row, table.axis) for row in table.indices)
+    if table.weights is None:
         return next(picked)
-    weights = (x.builder.constant(row, x.dtype) for row in taps.weights)
-    return _weighted(x, taps.axis, zip(picked, weights, strict=True))
+    weights = (x.builder.constant(row, x.dtype) for row in table.weights)
+    return _weighted(x, table.axis, zip(picked, weights, strict=True))
 
 
 def _take(x: Tensor, indices: Array, axis: int) -> Tensor:
-    """Views where they serve, as the exchange then does the work; otherwise a gather.
+    """The elements of `x` at `indices` along `axis`, as views if possible, or else as a gather.
 
-    Views serve for equal steps, and for equal repeats that may be shifted against the edges.
+    Views need no vertex. They serve for evenly spaced indices, and for equal repeats that may be
+    shifted against the edges.
     """
     extent, count = x.shape[axis], len(indices)
     first, step = int(indices[0]), int(indices[1] - indices[0]) if count > 1 else 1
@@ -116,7 +121,7 @@ def _repeat(x: Tensor, times: int, axis: int) -> Tensor:
 
 
 def _shifted(x: Tensor, shift: int, axis: int) -> Tensor:
-    """Moved towards the end of `axis`. The edge's element fills the gap."""
+    """`x` moved by `shift` towards the end of `axis`. The edge's element fills the gap."""
     if shift > 0:
         parts = [_repeat(x.along(axis, slice(1)), shift, axis), x.along(axis, slice(-shift))]
     elif shift < 0:
@@ -130,7 +135,7 @@ def _shifted(x: Tensor, shift: int, axis: int) -> Tensor:
 def _resample_at(
     op: onnx.ResizeOp, x: Tensor, stretch: resampling.Stretch, source: Tensor
 ) -> Tensor:
-    """For positions that are known only at run time."""
+    """`x` resampled along one axis at the positions `source`, which are known only at run time."""
 
     def take(indices: Tensor) -> Tensor:
         inside = indices.maximum(0).minimum(stretch.extent - 1)
@@ -143,5 +148,5 @@ def _resample_at(
     distances = (indices - source).map("abs")
     weights = resampling.tap_weights(op, stretch, indices, distances, Tensor.where)
     weights /= weights.sum(0)
-    taps = ((take(indices[tap]), weights[tap]) for tap in range(indices.shape[0]))
-    return _weighted(x, stretch.axis, taps)
+    terms = ((take(indices[row]), weights[row]) for row in range(indices.shape[0]))
+    return _weighted(x, stretch.axis, terms)

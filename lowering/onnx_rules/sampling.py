@@ -19,31 +19,33 @@ from .resize import interpolable
 CUBIC_COEFFICIENT = -0.75
 
 
-class Tap(NamedTuple):
-    """Along one axis, a whole position (as a float) for each sample, and its weight."""
+class Neighbour(NamedTuple):
+    """A pixel near each sample along one axis: its position, as a whole float, and its weight."""
 
     position: Tensor
     weight: Tensor
 
 
-def linear_taps(at: Tensor) -> list[Tap]:
+def linear_neighbours(at: Tensor) -> list[Neighbour]:
+    """The two pixels around each position in `at`, weighted for linear interpolation."""
     low = at.map("floor")
     share = at - low
-    return [Tap(low, 1 - share), Tap(low + 1, share)]
+    return [Neighbour(low, 1 - share), Neighbour(low + 1, share)]
 
 
-def cubic_taps(at: Tensor) -> list[Tap]:
+def cubic_neighbours(at: Tensor) -> list[Neighbour]:
+    """The four pixels around each position in `at`, weighted for cubic interpolation."""
     low, a = at.map("floor"), CUBIC_COEFFICIENT
     t = at - low
     weights = cubic_far(1 + t, a), cubic_near(t, a), cubic_near(1 - t, a), cubic_far(2 - t, a)
-    return [Tap(low + offset, weight) for offset, weight in enumerate(weights, -1)]
+    return [Neighbour(low + offset, weight) for offset, weight in enumerate(weights, -1)]
 
 
 def clamp(at: Tensor, low: float, high: float) -> Tensor:
     return at.maximum(low).minimum(high)
 
 
-def read(image: Tensor, positions: Sequence[Tensor]) -> Tensor:
+def read_pixels(image: Tensor, positions: Sequence[Tensor]) -> Tensor:
     """The pixels of an [N, C, ...] image as [N, ..., C], and zeros outside it.
 
     There is a tensor of whole positions for each spatial axis. They broadcast to [N, ...].
@@ -59,19 +61,20 @@ def read(image: Tensor, positions: Sequence[Tensor]) -> Tensor:
     return image.builder.gather(rows, indices, 1, batch_axes=1, zero_out_of_range=True)
 
 
-def weighted_corners(image: Tensor, axes: Sequence[Sequence[Tap]]) -> Iterator[Tensor]:
-    """The terms of an interpolation: one for each choice of a tap on every axis."""
+def weighted_corners(image: Tensor, axes: Sequence[Sequence[Neighbour]]) -> Iterator[Tensor]:
+    """The terms of an interpolation: one for each choice of a neighbour on every axis."""
     for corner in product(*axes):
-        weight = reduce(mul, (tap.weight for tap in corner))
-        yield read(image, [tap.position for tap in corner]) * weight[..., None]
+        weight = reduce(mul, (neighbour.weight for neighbour in corner))
+        yield read_pixels(image, [neighbour.position for neighbour in corner]) * weight[..., None]
 
 
-def interpolate(image: Tensor, axes: Sequence[Sequence[Tap]]) -> Tensor:
+def interpolate(image: Tensor, axes: Sequence[Sequence[Neighbour]]) -> Tensor:
+    """The samples of an [N, C, ...] image as [N, ..., C], given their neighbours on each axis."""
     return reduce(add, weighted_corners(image, axes))
 
 
 def _padded(at: Tensor, extent: int, padding_mode: str, align_corners: int) -> Tensor:
-    """Where a position leads under the padding mode."""
+    """The position inside the image that `at` stands for under the padding mode."""
     if padding_mode == "zeros":
         return at
     margin = 0 if align_corners else 0.5
@@ -86,7 +89,7 @@ def _padded(at: Tensor, extent: int, padding_mode: str, align_corners: int) -> T
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
 ) -> Tensor:
-    """The padding applies to each tap, as in PyTorch."""
+    """`x` sampled at the points of `grid`. The padding applies to each neighbour, as in PyTorch."""
     require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is unknown")
     known = padding_mode in ("zeros", "border", "reflection")
     require(known, f"the padding_mode {padding_mode!r} is unknown")
@@ -104,11 +107,13 @@ def grid_sample(
 
     axes = range(len(field))
     if mode == "nearest":
-        y = read(x, [padded(position(axis).map("round"), axis) for axis in axes])
+        y = read_pixels(x, [padded(position(axis).map("round"), axis) for axis in axes])
     else:
-        around = linear_taps if mode == "linear" else cubic_taps
-        taps = [[Tap(padded(at, axis), w) for at, w in around(position(axis))] for axis in axes]
-        y = interpolate(interpolable(x), taps).astype(x.dtype)
+        around = linear_neighbours if mode == "linear" else cubic_neighbours
+        neighbours = [
+            [Neighbour(padded(at, axis), w) for at, w in around(position(axis))] for axis in axes
+        ]
+        y = interpolate(interpolable(x), neighbours).astype(x.dtype)
     return y.moveaxis(-1, 1)
 
 

@@ -11,16 +11,18 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...target.dtypes import FLOAT32, Array
 from .registry import rule
 
-_LONGEST_DIRECT = 512
-"""A longer transform is made of shorter ones, so that no matrix grows as its length squared."""
-_MOST_STORED = 128 * 128
-"""A larger matrix of roots is computed on the tiles."""
+_MAX_DIRECT_LENGTH = 512
+"""The longest transform that is one product. Others are factored, to keep the matrices small."""
+_MAX_STORED_ROOTS = 128 * 128
+"""The size of the largest constant matrix of roots. A larger one is computed on the tiles."""
 
 
 class _Complex(NamedTuple):
+    """A complex tensor, as its real and imaginary parts."""
+
     real: Tensor
     imag: Tensor | None
-    """None is zero."""
+    """The imaginary part, or None if it is zero."""
 
     def each(self, function: Callable[[Tensor], Tensor]) -> "_Complex":
         return _Complex(function(self.real), None if self.imag is None else function(self.imag))
@@ -39,6 +41,7 @@ class _Complex(NamedTuple):
         return _Complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
 
     def packed(self) -> Tensor:
+        """The tensor in ONNX's form, with the two parts along a new last axis."""
         graph, (real, imag) = self.real.builder, self
         imag = graph.full(real.shape, 0, FLOAT32) if imag is None else imag
         return graph.stack([real, imag], -1)
@@ -56,8 +59,8 @@ def _stored(graph: GraphBuilder, values: Array) -> _Complex:
 
 
 def _roots(graph: GraphBuilder, rows: int, columns: int, order: int) -> _Complex:
-    """`exp(-2 pi i * row * column / order)`."""
-    if rows * columns <= _MOST_STORED:
+    """The matrix of `exp(-2 pi i * row * column / order)`."""
+    if rows * columns <= _MAX_STORED_ROOTS:
         powers = np.outer(np.arange(rows), np.arange(columns)) % order
         return _stored(graph, np.exp(-2j * np.pi * powers / order))
     # Whole turns are taken off in integers, where that is exact.
@@ -73,7 +76,7 @@ def _resized(x: _Complex, length: int) -> _Complex:
 def _transform(x: _Complex, bins: int) -> _Complex:
     """The first `bins` values of the forward transform of the last axis."""
     graph, (*batch, length) = x.real.builder, x.real.shape
-    if length <= _LONGEST_DIRECT:
+    if length <= _MAX_DIRECT_LENGTH:
         return x.times(_roots(graph, length, bins, length), Tensor.__matmul__)
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if rows == 1:
@@ -90,7 +93,7 @@ def _transform(x: _Complex, bins: int) -> _Complex:
 
 
 def _chirp_transform(x: _Complex, bins: int) -> _Complex:
-    """Bluestein's way for a prime length: a circular convolution whose length is a power of two."""
+    """`_transform` for a prime length, as Bluestein's circular convolution of a power of two."""
     graph, length = x.real.builder, x.real.shape[-1]
     size = 1 << (2 * length - 2).bit_length()
     chirp = np.exp(-1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
@@ -145,7 +148,7 @@ def dft(
 
 
 def _frames(x: Tensor, length: int, step: int) -> Tensor:
-    """`[batch, frames, length]`, gathered from the signal cut into the largest shared blocks."""
+    """The frames of a signal, as `[batch, frames, length]`. They are gathered in whole blocks."""
     graph, (batch, samples) = x.builder, x.shape
     count, block = (samples - length) // step + 1, math.gcd(length, step)
     blocks = x[:, : samples // block * block].reshape(batch, samples // block, block)

@@ -14,18 +14,18 @@ from ...target.dtypes import on_tiles
 from .registry import has_rule, known_value, rule_for
 
 BOUNDARY_OPS = (onnx.InputOp, onnx.OutputOp, onnx.ParameterOp, onnx.ConstantOp)
-"""Where data enters and leaves. These have `ipu` twins, and so need no rule."""
+"""The ops by which data enters and leaves. Each has an `ipu` counterpart, and needs no rule."""
 
 HOW_TO_REGISTER = "give it a Python function with ipuc.register_op"
 
 
 def unsupported_reason(op: BaseOp) -> str | None:
-    """Why the tiles cannot run `op`. Its rule may still refuse some of its attributes."""
+    """Why the tiles cannot run `op`, or None. Its rule may yet find an attribute unsupported."""
     return inherent_reason(op) or run_time_reason(op) or _subgraph_reason(op)
 
 
 def inherent_reason(op: BaseOp) -> str | None:
-    """A reason that would hold even if every shape were known."""
+    """Why the tiles could not run `op` even if every shape were known, or None."""
     if isinstance(op, onnx.CustomOp):
         call = f"{HOW_TO_REGISTER}({op.op_type.data!r}, function, domain={op.domain.data!r})"
         return f"there is no lowering of this custom op; {call}"
@@ -36,7 +36,7 @@ def inherent_reason(op: BaseOp) -> str | None:
 
 
 def run_time_reason(op: BaseOp) -> str | None:
-    """What must be known of `op` at compile time, and is not."""
+    """Which operand or shape of `op` must be known at compile time and is not, or None."""
     entry = rule_for(op)
     for position, operand in enumerate(op.positional_operands):
         name = entry and entry.constants.get(position)

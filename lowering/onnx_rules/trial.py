@@ -1,4 +1,4 @@
-"""Tries a rule without touching the IR, since only that shows whether it refuses its op."""
+"""Finds out whether an ONNX rule supports an op, by running it on a copy of the op."""
 
 import math
 from collections.abc import Hashable
@@ -12,18 +12,22 @@ from ...dialects.ipu import GraphBuilder
 from ...dialects.ipu.builder import SMALL_CONSTANT
 from ...dialects.module import replicas_of, set_replicas
 from ...dialects.types import spec_of
+from ...errors import UnsupportedOnTilesError
 from ...passes.rewriting import blamed_on
 from .registry import apply_rule, known_value
 
 
-class Trials:
-    """Remembers the answers, as a model repeats its layers."""
+class RuleTrials:
+    """Runs ONNX rules on copies of ops. It caches the outcomes, as a model repeats its layers."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, str | None] = {}
 
-    def refusal(self, op: onnx.OnnxOp) -> str | None:
-        """For an op that has no subgraph and no `unsupported_reason`."""
+    def unsupported_reason(self, op: onnx.OnnxOp) -> str | None:
+        """Why the rule of `op` does not support it, or None.
+
+        The op must have no subgraph, and have passed the checks in `support`.
+        """
         operands = tuple(map(_fingerprint, op.operands))
         key = (type(op), tuple(op.properties.items()), operands, tuple(op.result_types))
         if key not in self._known:
@@ -32,6 +36,7 @@ class Trials:
 
 
 def _fingerprint(value: SSAValue) -> Hashable:
+    """What a rule's outcome may depend on: the type of `value`, and a small constant's elements."""
     if (array := known_value(value)) is None:
         return value.type
     small = math.prod(spec_of(value).shape) <= SMALL_CONSTANT
@@ -50,8 +55,8 @@ def _try(op: onnx.OnnxOp) -> str | None:
     with blamed_on(op):
         try:
             apply_rule(builder.insert(op.clone(constants)), builder)
-        except NotImplementedError as refusal:
-            return str(refusal)
+        except UnsupportedOnTilesError as error:
+            return str(error)
         finally:
             scratch.drop_all_references()
     return None

@@ -1,4 +1,4 @@
-"""A tensor on its way to the tiles: views, pads and concatenations that wait for an exchange."""
+"""Lazy tensors, which let views, pads and concatenations merge into their reader's exchange."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -24,11 +24,12 @@ from ...target.dtypes import Array, Shape
 
 
 def source_spec(source: SSAValue) -> Spec:
+    """The shape and element type of a variable or a tensor."""
     return source.type.data.spec if isinstance(source.type, VariableType) else spec_of(source)
 
 
 class Part(NamedTuple):
-    """A view of a source, and the positions that it fills along each axis."""
+    """One piece of a lazy tensor: a view of a source, and the positions it fills on each axis."""
 
     source: SSAValue
     """A variable, or an input or a constant that is not on the tiles yet."""
@@ -40,20 +41,26 @@ class Part(NamedTuple):
         return tuple(map(len, self.ranges))
 
     def then(self, view: View, ranges: Sequence[range]) -> "Part":
+        """This part with one more view applied, and filling `ranges`."""
         views = simplify_chain(source_spec(self.source).shape, (*self.views, view))
         return Part(self.source, views, tuple(ranges))
 
 
 @dataclass(frozen=True)
-class Pending:
-    """Disjoint parts over a fill. With no parts, it is a splat."""
+class LazyTensor:
+    """A tensor not yet copied to tiles: views of existing variables, plus a padding value.
+
+    The `parts` do not overlap, and `fill` is the value everywhere else. With no parts, every
+    element is `fill`.
+    """
 
     spec: Spec
     parts: tuple[Part, ...] = ()
     fill: Array | None = None
 
     @classmethod
-    def of(cls, source: SSAValue) -> "Pending":
+    def of(cls, source: SSAValue) -> "LazyTensor":
+        """The lazy tensor that is all of `source`."""
         spec = source_spec(source)
         return cls(spec, (Part(source, (), tuple(map(range, spec.shape))),))
 
@@ -63,29 +70,29 @@ class Pending:
 
     @property
     def only_part(self) -> Part | None:
-        """The part, if the tensor is all of one view of one source."""
+        """The single part that covers the whole tensor, if there is one."""
         whole = len(self.parts) == 1 and self.parts[0].shape == self.shape
         return self.parts[0] if whole else None
 
     @property
     def axis_order(self) -> Shape:
-        """Outermost first, as the largest part lies in its source."""
+        """The axes from outermost to innermost, as the largest part lies in its source."""
         if not self.parts:
             return tuple(range(len(self.shape)))
         part = max(self.parts, key=lambda part: math.prod(part.shape))
         return access(source_spec(part.source).shape, part.views).axis_order
 
-    def viewed(self, view: View) -> "Pending | None":
-        """None if the parts would have to be joined first."""
+    def viewed(self, view: View) -> "LazyTensor | None":
+        """This tensor with `view` applied, or None if the parts would have to be joined first."""
         spec = Spec(view.shape_after(self.shape), self.spec.dtype)
         if part := self.only_part:
-            return Pending(spec, (part.then(view, tuple(map(range, spec.shape))),))
+            return LazyTensor(spec, (part.then(view, tuple(map(range, spec.shape))),))
         parts: list[Part] = []
         for part in self.parts:
             if (moved := _view_part(part, self.shape, view)) is None:
                 return None
             parts += [moved] if math.prod(moved.shape) else []
-        result = Pending(spec, tuple(parts), self.fill)
+        result = LazyTensor(spec, tuple(parts), self.fill)
         return replace(result, fill=None) if result.only_part else result
 
     def shifted(self, offset: Sequence[int], strides: Sequence[int]) -> Iterator[Part]:
@@ -102,7 +109,10 @@ def _range(start: int, count: int, step: int = 1) -> range:
 
 
 def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
-    """The axes that a reshape makes into each other, without those of extent 1."""
+    """Pairs each group of axes of `old` with the axes of `new` that a reshape makes of it.
+
+    Axes of extent 1 are left out.
+    """
     before, after = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (old, new))
     while before and after:
         sources, results = [before.pop(0)], [after.pop(0)]
@@ -117,6 +127,7 @@ def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int
 
 
 def _view_part(part: Part, shape: Shape, view: View) -> Part | None:
+    """What `part` becomes under a view of its tensor, or None if no single part can express it."""
     match view:
         case Transpose(perm):
             return part.then(view, [part.ranges[axis] for axis in perm])

@@ -12,10 +12,12 @@ from ...target import Target
 from ...target.dtypes import Array
 
 _TOLERATED_SHARE = 0.1
-"""Of a tile. Up to this excess, the exchange that a move costs is not worth it."""
+"""The excess load, as a share of a tile's memory, that is not worth an exchange to remove."""
 
 
-class Crowding:
+class TileLoadBalancer:
+    """Moves small weights and results to other tiles when their own are overloaded."""
+
     def __init__(self, target: Target) -> None:
         self._tiles, self._tolerated = target.tiles, _TOLERATED_SHARE * target.data_bytes
         self._weights: dict[int, Array] = defaultdict(partial(np.zeros, target.tiles, np.int64))
@@ -26,12 +28,13 @@ class Crowding:
         return isinstance(layout.tiles, int) and 2 * layout.tile_count <= self._tiles
 
     def _elsewhere(self, layout: Layout) -> Layout:
+        """`layout` moved to the next tiles in a round-robin order."""
         first = self._next_tile if self._next_tile + layout.tile_count <= self._tiles else 0
         self._next_tile = first + layout.tile_count
         return replace(layout, tiles=first)
 
-    def for_weight(self, layout: Layout, ipu: int) -> Layout:
-        """`layout`, or the same on other tiles if its own hold far more weights than the rest."""
+    def balance_weight(self, layout: Layout, ipu: int) -> Layout:
+        """A weight's layout, moved to other tiles if its own hold far more than the rest."""
         if not self._can_move(layout):
             return layout
         load = self._weights[ipu]
@@ -40,8 +43,8 @@ class Crowding:
         load[slice(*layout.tile_span)] += layout.tile_bytes
         return layout
 
-    def for_reader(self, source: SSAValue, layout: Layout) -> Layout:
-        """Likewise for a result beside `source`, once many others have been made beside it."""
+    def balance_result(self, source: SSAValue, layout: Layout) -> Layout:
+        """A result's layout, moved to other tiles once too many readers of `source` share them."""
         self._readers[source] += 1
         crowded = (self._readers[source] - 2) * layout.tile_bytes > self._tolerated
         return self._elsewhere(layout) if crowded and self._can_move(layout) else layout

@@ -13,7 +13,7 @@ from ...dialects.vertex import Axis, Layout
 from ...target.dtypes import Array, Shape
 
 MIN_TILE_BYTES = 128
-"""A smaller share is not worth the exchange that it costs."""
+"""The smallest block that is worth the exchange which brings it to a tile of its own."""
 
 
 def block_for(extent: int, parts: Any, grain: int = 1) -> Any:
@@ -37,7 +37,7 @@ def _extend(used: Array, parts: Array, tiles: int) -> tuple[Array, Array]:
 
 
 class Splits(NamedTuple):
-    """Candidates, as `[axis, candidate]` arrays."""
+    """Candidate splits: block sizes and numbers of blocks, as `[axis, candidate]` arrays."""
 
     blocks: Array
     parts: Array
@@ -45,7 +45,7 @@ class Splits(NamedTuple):
 
 @lru_cache(maxsize=16)
 def all_splits(extents: Shape, grains: Shape, tiles: int) -> Splits:
-    """Every distinct way to cut these axes over at most `tiles` tiles."""
+    """Every distinct way to cut `extents` into multiples of `grains` on at most `tiles` tiles."""
     blocks, used = np.zeros((0, 1), np.int64), np.ones(1, np.int64)
     for extent, grain in zip(extents, grains, strict=True):
         sizes, parts = _cuts(extent, grain, tiles)
@@ -55,7 +55,7 @@ def all_splits(extents: Shape, grains: Shape, tiles: int) -> Splits:
 
 
 def cheapest(cycles: Array, memory: Array, limit: float) -> int:
-    """The candidate with the fewest cycles within the limit, or else with the least memory."""
+    """The index of the fastest candidate within the memory limit, or else of the smallest."""
     fits = memory <= limit
     return int(np.where(fits, cycles, np.inf).argmin() if fits.any() else memory.argmin())
 
@@ -85,19 +85,19 @@ def spread(spec: Spec, tiles: int, whole: Shape = ()) -> Layout:
 
 
 def grid_axes(extents: Sequence[int], blocks: Sequence[int]) -> tuple[list[Axis], list[int]]:
-    """An axis of a layout for each extent, on a grid axis of its own, and that grid."""
+    """The layout axes that cut `extents` into `blocks`, one grid axis each, and that grid."""
     axes = [Axis(number, int(block), int(block)) for number, block in enumerate(blocks)]
     return axes, [-(-extent // axis.block) for extent, axis in zip(extents, axes, strict=True)]
 
 
 def halo_blocks(window: Window, outputs: Sequence[Any]) -> list[Any]:
-    """The input that a tile needs for blocks of `outputs`, which may be arrays of candidates."""
+    """The input extents under a window for output blocks of `outputs`, which may be arrays."""
     axes = zip(outputs, window.spans, window.strides, strict=True)
     return [block * stride + max(span - stride, 0) for block, span, stride in axes]
 
 
 def halo_axes(window: Window, outputs: Sequence[Axis], grid: Sequence[int]) -> list[Axis]:
-    """How the input of a window is split, when its output is split as `outputs`."""
+    """The overlapping layout axes of a window's input, when its output is split as `outputs`."""
     blocks = halo_blocks(window, [axis.block for axis in outputs])
     return [
         Axis(axis.grid, axis.step * stride, block) if grid[axis.grid or 0] > 1 else Axis.whole(0)

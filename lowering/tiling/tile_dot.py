@@ -1,4 +1,4 @@
-"""Fits a product of shards to the chip."""
+"""Adapts the codelet of a hand-placed matrix product to the target."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from ...target.dtypes import Shape
 
 
 def for_target(codelet: Codelet, target: Target, blocks: Sequence[Shape]) -> Codelet:
-    """With the units and worklists that depend on the chip."""
+    """`codelet` with the number of units and the worklists that suit `target`, if it has any."""
     if not isinstance(codelet, ConvPartial1x1Out):
         return codelet
     units = min(codelet.units, most_units(target, codelet.dtype, codelet.partials))

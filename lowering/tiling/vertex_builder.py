@@ -28,6 +28,8 @@ _Op = TypeVar("_Op", bound=Operation)
 
 
 class VertexBuilder:
+    """Inserts vertex ops, each with the current location and on the current IPU."""
+
     def __init__(
         self, inserter: Builder, location: LocationAttr, target: Target, ipu: int = 0
     ) -> None:
@@ -45,6 +47,7 @@ class VertexBuilder:
 
     @contextmanager
     def at(self, point: InsertPoint) -> Generator[None]:
+        """A context in which ops are inserted at `point`."""
         before, self.inserter.insertion_point = self.inserter.insertion_point, point
         try:
             yield
@@ -52,6 +55,7 @@ class VertexBuilder:
             self.inserter.insertion_point = before
 
     def spread(self, spec: Spec, whole: Shape = ()) -> Layout:
+        """An even layout over the target's tiles, which does not split the `whole` axes."""
         return spread(spec, self.target.tiles, whole)
 
     def exchange(
@@ -61,10 +65,12 @@ class VertexBuilder:
         pieces: Sequence[Piece] = (),
         fill: Array | None = None,
     ) -> SSAValue:
+        """A new variable with `layout`, made of a piece of each source, and `fill` elsewhere."""
         op = vertex.ExchangeOp.make(sources, [VariableType(layout)], pieces=pieces, fill=fill)
         return self.insert(op).result
 
     def move(self, variable: SSAValue, layout: Layout) -> SSAValue:
+        """`variable` with `layout`: itself if it has that layout, or else a copy."""
         return (
             variable
             if layout_of(variable) == layout
@@ -74,7 +80,10 @@ class VertexBuilder:
     def run_all(
         self, codelet: Codelet, *operands: SSAValue, inplace: int | None = None
     ) -> Sequence[SSAValue]:
-        """`inplace` is a wish, which is dropped if the layouts differ."""
+        """Runs `codelet` on the operands' tiles, and returns all its results.
+
+        The first result overwrites the operand number `inplace`, unless their layouts differ.
+        """
         layouts = [layout_of(operand) for operand in operands]
         results = result_layouts(codelet, layouts)
         if inplace is not None and not results[0].same_storage(layouts[inplace]):
@@ -85,20 +94,20 @@ class VertexBuilder:
         ).results
 
     def run(self, codelet: Codelet, *operands: SSAValue, inplace: int | None = None) -> SSAValue:
+        """As `run_all`, but returns only the first result."""
         return self.run_all(codelet, *operands, inplace=inplace)[0]
 
     def generate(self, codelet: Codelet, layout: Layout) -> SSAValue:
-        """Runs a codelet that has no operands."""
-        return self.insert(vertex.RunOp.make([], [VariableType(layout)], codelet=codelet)).results[
-            0
-        ]
+        """Runs a codelet that has no operands, and returns its result, which has `layout`."""
+        op = vertex.RunOp.make([], [VariableType(layout)], codelet=codelet)
+        return self.insert(op).results[0]
 
     def cast(self, variable: SSAValue, dtype: DType) -> SSAValue:
         source = layout_of(variable).dtype
         return variable if source == dtype else self.run(Cast(source, dtype), variable)
 
     def reduce_partials(self, variable: SSAValue, dtype: DType) -> SSAValue:
-        """Brings the partials of each element together, and joins them into a `dtype`."""
+        """`variable` as `dtype`, with the partial results that several tiles hold combined."""
         layout = layout_of(variable)
         if layout.combiner is None:
             return self.cast(variable, dtype)
@@ -110,15 +119,15 @@ class VertexBuilder:
         return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
 
     def take(self, stack: SSAValue, index: SSAValue) -> SSAValue:
-        """One entry of a variable whose first axis is whole."""
+        """The entry at `index` along the first axis of `stack`, which must not be split."""
         layout = layout_of(stack)
         return self.run(DynamicSlice(layout.dtype), stack, self.move(index, layout.scalar(INT32)))
 
-    def serial(self, count: int, step: Callable[[SSAValue], SSAValue], summed: bool) -> SSAValue:
-        """A loop that stacks, or sums, what `step` makes of each index."""
+    def serial(self, count: int, compute: Callable[[SSAValue], SSAValue], summed: bool) -> SSAValue:
+        """Emits a loop that runs `compute` on each index, and returns the stack or the sum."""
         body = Block(arg_types=[VariableType(Layout((), INT32, ()))])
         with self.at(InsertPoint.at_end(body)):
-            entry = step(body.args[0])
+            entry = compute(body.args[0])
             layout = layout_of(entry) if summed else layout_of(entry).stacked(count)
             carried = body.insert_arg(VariableType(layout), 1)
             if summed:

@@ -1,4 +1,4 @@
-"""How each `ipu` op becomes vertices and exchanges. Importing a family registers its rules."""
+"""The vertex rules, each of which lowers one `ipu` op. Importing a family registers its rules."""
 
 from . import (
     collectives,

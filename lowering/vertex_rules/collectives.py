@@ -1,4 +1,4 @@
-"""What passes between replicas."""
+"""Vertex rules for the collectives, which pass tensors between replicas."""
 
 import math
 
@@ -11,7 +11,7 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import VariableType, collectives
 from ...errors import InvalidInputError
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 
 _LOWERED: dict[type[Operation], type[collectives.CollectiveOp]] = {
     ipu.ReplicatedAllReduceOp: collectives.ReplicatedAllReduceOp,
@@ -21,19 +21,19 @@ _LOWERED: dict[type[Operation], type[collectives.CollectiveOp]] = {
 
 
 @lowers(*_LOWERED)
-def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> Pending:
+def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> LazyTensor:
     if (own := op.replicas.data) != replicas_of(op):
         raise InvalidInputError(
             f"{node_of(op)} needs replicas={own} (--replicas), not {replicas_of(op)}"
         )
     spec = spec_of(op.result)
     if not math.prod(spec.shape):
-        return Pending(spec, fill=np.zeros((), spec.dtype))
+        return LazyTensor(spec, fill=np.zeros((), spec.dtype))
     if isinstance(op, ipu.ReplicatedAllReduceOp):  # elementwise, so any order will do
-        variable, views = emit.settle(emit[op.input])
+        variable, views = emit.materialise(emit[op.input])
         type = variable.type
     else:
         variable, views = emit.place(emit[op.input], emit.spread(spec_of(op.input))), ()
         type = VariableType(emit.spread(spec))
     new = emit.insert(_LOWERED[op.__class__].make([variable], [type], **op.settings()))
-    return emit.view(Pending.of(new.result), *views)
+    return emit.view(LazyTensor.of(new.result), *views)

@@ -1,4 +1,4 @@
-"""Constants, and the bridge from ops that are on the tiles already."""
+"""Vertex rules for constants, and for the `vertex.place` and `vertex.read` of earlier passes."""
 
 from xdsl.ir import SSAValue
 
@@ -9,14 +9,14 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import Layout, VariableType, layout_of
 from ...dialects.views import Chain, apply_chain
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 
 
 @lowers(ipu.ConstantOp)
-def lower_constant(emit: Emitter, op: ipu.ConstantOp) -> Pending:
+def lower_constant(emit: Emitter, op: ipu.ConstantOp) -> LazyTensor:
     data = compact(op.value.array)
     if data.size == 1:
-        return Pending(spec_of(op.result), fill=data.reshape(()))
+        return LazyTensor(spec_of(op.result), fill=data.reshape(()))
 
     def store(layout: Layout, views: Chain) -> SSAValue:
         value = apply_chain(op.value.array, views)
@@ -29,16 +29,16 @@ def lower_constant(emit: Emitter, op: ipu.ConstantOp) -> Pending:
 
 
 @lowers(ipu.IotaOp)
-def lower_iota(emit: Emitter, op: ipu.IotaOp) -> Pending:
-    return Pending.of(emit.generate(Iota(), emit.spread(spec_of(op.result))))
+def lower_iota(emit: Emitter, op: ipu.IotaOp) -> LazyTensor:
+    return LazyTensor.of(emit.generate(Iota(), emit.spread(spec_of(op.result))))
 
 
 @lowers(vertex.PlaceOp)
-def lower_place(emit: Emitter, op: vertex.PlaceOp) -> list[Pending]:
+def lower_place(emit: Emitter, op: vertex.PlaceOp) -> list[LazyTensor]:
     op.result.replace_all_uses_with(emit.place(emit[op.input], layout_of(op.result)))
     return []
 
 
 @lowers(vertex.ReadOp)
-def lower_read(emit: Emitter, op: vertex.ReadOp) -> Pending:
-    return Pending.of(op.input)
+def lower_read(emit: Emitter, op: vertex.ReadOp) -> LazyTensor:
+    return LazyTensor.of(op.input)

@@ -1,4 +1,4 @@
-"""Windows that start where a tensor says.
+"""Vertex rules for dynamic slices and updates, whose windows start at run-time offsets.
 
 One entry of one axis is read or written where it lies. Any other window is a gather or a scatter.
 """
@@ -17,17 +17,20 @@ from ...dialects.vertex import Layout
 from ...dialects.views import Reshape
 from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.working_layout import elementwise
-from .gather import cut, gather, moving_axis, resolve_indices
+from .gather import gather, moving_axis, resolve_indices, slice_axis
 from .scatter import scatter
 
 _UNEVEN_SHARE = 1 / 16
-"""Of the room for temporaries: how much more than its even share a stack may take of a tile."""
+"""How far a stack may exceed its even share of a tile, as a share of the room for temporaries."""
 
 
-def _stack_layout(emit: Emitter, data: Pending, axes: Shape, window: Shape) -> Layout | None:
-    """For a window of one entry: its axis first, and whole on each tile, if that fits."""
+def _stack_layout(emit: Emitter, data: LazyTensor, axes: Shape, window: Shape) -> Layout | None:
+    """A layout in which tiles can index a window of one entry locally, or None if none fits.
+
+    The window's axis comes first, and is whole on each tile.
+    """
     if [window[axis] for axis in axes] != [1]:
         return None
     shape, dtype = moving_axis(len(window), axes[0], 0).shape_after(data.shape), data.spec.dtype
@@ -37,23 +40,23 @@ def _stack_layout(emit: Emitter, data: Pending, axes: Shape, window: Shape) -> L
     return layout if fits else None
 
 
-def _start(emit: Emitter, starts: Pending, number: int, extent: int) -> Pending:
-    return resolve_indices(emit, cut(emit, starts, 0, number, number + 1), extent)
+def _start(emit: Emitter, starts: LazyTensor, number: int, extent: int) -> LazyTensor:
+    return resolve_indices(emit, slice_axis(emit, starts, 0, number, number + 1), extent)
 
 
-def _entry_index(emit: Emitter, starts: Pending, stack: Layout) -> SSAValue:
+def _entry_index(emit: Emitter, starts: LazyTensor, stack: Layout) -> SSAValue:
     start = emit.view(_start(emit, starts, 0, stack.shape[0]), Reshape(()))
     return emit.place(start, stack.scalar(INT32))
 
 
 def _positions(
-    emit: Emitter, starts: Pending, axes: Shape, shape: Shape, window: Shape
-) -> list[tuple[int, Pending]]:
+    emit: Emitter, starts: LazyTensor, axes: Shape, shape: Shape, window: Shape
+) -> list[tuple[int, LazyTensor]]:
     """Each of `axes`, and the positions along it that the window covers."""
-    found: list[tuple[int, Pending]] = []
+    found: list[tuple[int, LazyTensor]] = []
     for number, axis in enumerate(axes):
         size, extent = (window[axis],), shape[axis]
-        offsets = Pending.of(emit.generate(Iota(), emit.spread(Spec(size, INT32))))
+        offsets = LazyTensor.of(emit.generate(Iota(), emit.spread(Spec(size, INT32))))
         operands = [offsets, _start(emit, starts, number, extent)]
         summed = elementwise(emit, operands, size, partial(emit.run, Map("add", INT32)))
         wrap = partial(emit.run, Map("mod", INT32, (None, extent)))
@@ -62,25 +65,25 @@ def _positions(
 
 
 @lowers(DynamicSliceOp)
-def lower_dynamic_slice(emit: Emitter, op: DynamicSliceOp) -> Pending:
+def lower_dynamic_slice(emit: Emitter, op: DynamicSliceOp) -> LazyTensor:
     data, starts, axes = emit[op.data], emit[op.starts], op.axes.data
     window = spec_of(op.result).shape
     if layout := _stack_layout(emit, data, axes, window):
         stack = emit.place_invariant(emit.view(data, moving_axis(len(window), axes[0], 0)), layout)
         entry = emit.run(DynamicSlice(layout.dtype), stack, _entry_index(emit, starts, layout))
-        return emit.view(Pending.of(entry), Reshape(window))
+        return emit.view(LazyTensor.of(entry), Reshape(window))
     for axis, positions in _positions(emit, starts, axes, data.shape, window):
         data = gather(emit, data, positions, axis)
     return data
 
 
 @lowers(DynamicUpdateOp)
-def lower_dynamic_update(emit: Emitter, op: DynamicUpdateOp) -> Pending:
+def lower_dynamic_update(emit: Emitter, op: DynamicUpdateOp) -> LazyTensor:
     data, starts, update, axes = emit[op.data], emit[op.starts], emit[op.update], op.axes.data
     if not math.prod(update.shape):
         return data
     if (layout := _stack_layout(emit, data, axes, update.shape)) is None:
-        return _overlay(
+        return _update_window(
             emit, data, update, _positions(emit, starts, axes, data.shape, update.shape)
         )
     to_front = moving_axis(len(data.shape), axes[0], 0)
@@ -88,15 +91,20 @@ def lower_dynamic_update(emit: Emitter, op: DynamicUpdateOp) -> Pending:
     entry_layout = Layout(layout.shape[1:], layout.dtype, layout.axes[1:], layout.grid)
     entry = emit.place(emit.view(update, Reshape(entry_layout.shape)), entry_layout)
     updated = emit.run(DynamicUpdate(layout.dtype), stack, index, entry, inplace=0)
-    return emit.view(Pending.of(updated), to_front.inverse(data.shape))
+    return emit.view(LazyTensor.of(updated), to_front.inverse(data.shape))
 
 
-def _overlay(
-    emit: Emitter, data: Pending, update: Pending, window: Sequence[tuple[int, Pending]]
-) -> Pending:
-    """Takes the window's slab along the first axis, updates it along the rest, and puts it back."""
+def _update_window(
+    emit: Emitter, data: LazyTensor, update: LazyTensor, window: Sequence[tuple[int, LazyTensor]]
+) -> LazyTensor:
+    """`data` with `update` written at the positions that `window` gives for each axis.
+
+    It gathers the slab along the first axis, updates that along the rest, and scatters it back.
+    """
     if not window:
         return update
     (axis, positions), *rest = window
-    slab = _overlay(emit, gather(emit, data, positions, axis), update, rest) if rest else update
+    slab = (
+        _update_window(emit, gather(emit, data, positions, axis), update, rest) if rest else update
+    )
     return scatter(emit, data, positions, slab, axis)

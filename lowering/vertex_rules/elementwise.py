@@ -1,4 +1,4 @@
-"""Elementwise ops run where their operands lie."""
+"""Vertex rules for elementwise ops, which run where their operands lie."""
 
 from collections.abc import Mapping
 
@@ -11,12 +11,15 @@ from ...dialects import ipu, vertex
 from ...dialects.types import spec_of
 from ...target.dtypes import widen
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.working_layout import elementwise
 
 
-def _scalar(operand: Pending) -> bool | int | float | None:
-    """The value of a splat that a vertex can carry. Text would lose the payload of a NaN."""
+def _immediate(operand: LazyTensor) -> bool | int | float | None:
+    """The value of a uniform operand, for the codelet to hold itself, or None.
+
+    A NaN does not qualify, since the IR's text would lose its payload.
+    """
     if operand.parts or operand.fill is None:
         return None
     value = widen(operand.fill).item()
@@ -24,9 +27,9 @@ def _scalar(operand: Pending) -> bool | int | float | None:
 
 
 @lowers(ipu.MapOp)
-def lower_map(emit: Emitter, op: ipu.MapOp) -> Pending:
+def lower_map(emit: Emitter, op: ipu.MapOp) -> LazyTensor:
     operands = [emit[operand] for operand in op.operands]
-    scalars = [_scalar(operand) for operand in operands]
+    scalars = [_immediate(operand) for operand in operands]
     if None not in scalars:
         scalars[0] = None
     variable = {number: x for number, x in enumerate(operands) if scalars[number] is None}
@@ -36,18 +39,19 @@ def lower_map(emit: Emitter, op: ipu.MapOp) -> Pending:
 
 
 @lowers(ipu.CastOp)
-def lower_cast(emit: Emitter, op: ipu.CastOp) -> Pending:
+def lower_cast(emit: Emitter, op: ipu.CastOp) -> LazyTensor:
     operand = emit[op.input]
     codelet = Cast(operand.spec.dtype, op.to.data)
     return _run(emit, op, codelet, {0: operand})
 
 
 def _run(
-    emit: Emitter, op: ipu.ElementwiseOp, codelet: Codelet, operands: Mapping[int, Pending]
-) -> Pending:
-    """Takes `inplace` off `op` unless the vertex overwrites that operand where it lies.
+    emit: Emitter, op: ipu.ElementwiseOp, codelet: Codelet, operands: Mapping[int, LazyTensor]
+) -> LazyTensor:
+    """Runs `codelet` on the operands, given by their number in `op`, and returns the result.
 
-    If an exchange has to copy the operand first, the vertex overwrites the copy.
+    It takes `inplace` off `op` unless the vertex overwrites that operand where it lies. If an
+    exchange has to copy the operand first, the vertex overwrites the copy.
     """
     number = None if op.inplace is None else op.inplace.data
     position = None if number is None or number not in operands else list(operands).index(number)
@@ -56,10 +60,10 @@ def _run(
         result = emit.run(codelet, *variables, inplace=position)
         assert isinstance(result.owner, vertex.RunOp)
         shared = position is not None and result.owner.inplace is not None
-        part = pendings[position or 0].only_part if shared else None
+        part = tensors[position or 0].only_part if shared else None
         if part is None or emit.resolve(part).source is not variables[position or 0]:
             op.set(inplace=None)
         return result
 
-    pendings = list(operands.values())
-    return elementwise(emit, pendings, spec_of(op.result).shape, run, position or 0)
+    tensors = list(operands.values())
+    return elementwise(emit, tensors, spec_of(op.result).shape, run, position or 0)

@@ -1,4 +1,12 @@
-"""A gather is a contraction: the table stays, the indices go to it, and the partials merge."""
+"""The vertex rule for gathers, and helpers on lazy tensors that other rules share.
+
+The data is seen as a table `[G, A, R, D]`. G counts the groups, which are the batch axes that the
+data shares with the indices. A is the other axes before the gathered one, R the rows along the
+gathered axis, and D the axes after it. Each group has I indices, so the result is `[G, A, I, D]`.
+
+The indices go to the tiles that hold the table. If R is split, each tile gives a partial result for
+its own rows, and the partials are merged.
+"""
 
 import math
 from functools import lru_cache, partial
@@ -14,43 +22,66 @@ from ...dialects import ipu
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout
 from ...dialects.views import Reshape, Slice, Transpose
+from ...errors import UnsupportedOnTilesError
 from ...target import Target
 from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import all_splits, block_for, cheapest, grid_axes
 from ..tiling.working_layout import elementwise
 
 
 class GatherPlan(NamedTuple):
+    """The layouts of a gather's operands, and the number of serial iterations over its indices."""
+
     table: Layout
-    """`[G, A, R, D]`"""
+    """The layout of the table, `[G, A, R, D]`."""
     indices: Layout
-    """`[G, I]`, for one serial step."""
+    """The layout of one iteration's indices, `[G, I]`."""
     serial: int
 
 
 @lru_cache(maxsize=256)
-def plan_gather(table: Spec, count: int, stays: bool, target: Target, limit: float) -> GatherPlan:
-    """For `count` indices in each group. A table that `stays` is stored as the plan says."""
+def plan_gather(
+    table: Spec, count: int, is_stored: bool, target: Target, limit: float
+) -> GatherPlan:
+    """The plan for `count` indices in each group, in the fewest iterations that fit `limit` bytes.
+
+    A table that `is_stored` has no variable yet, so it can take the plan's layout without an
+    exchange.
+    """
     size, codelet = table.dtype.itemsize, MultiSlice(table.dtype)
     found: list[tuple[float, float, GatherPlan]] = []
     for serial in (1 << power for power in range(count.bit_length())):
         extents = (*table.shape, block_for(count, serial))
         blocks, parts = all_splits(extents, (1,) * 5, target.tiles)
         groups, outer, rows, width, indices = blocks
-        held = groups * outer * rows * width * size
-        moves = (parts[4] > 1) | (not stays)
-        taken = groups * outer * indices * width
+        _, _, row_splits, _, index_splits = parts
+        table_bytes_per_tile = groups * outer * rows * width * size
+        table_is_exchanged = (index_splits > 1) | (not is_stored)
+        result_elements = groups * outer * indices * width
         cycles = codelet.estimate(target, groups * outer * indices, width) + groups * indices
-        cycles = cycles + moves * transfer_cycles(target, held, width * size)
-        merging = transfer_cycles(target, taken * size, width * size) + target.sync_cycles
-        merging += column_sum_cycles(target, table.dtype, parts[2], -(-taken // parts[2]))
-        cycles = serial * (cycles + (parts[2] > 1) * merging)
-        # A table that stays costs memory for good wherever it is not spread evenly.
-        uneven = held - (~moves) * math.prod(table.shape) * size / target.tiles
-        cycles = cycles + (~moves) * uneven
-        memory = uneven + 4 * groups * indices + taken * size * np.where(parts[2] > 1, 2, 1)
+        cycles = cycles + table_is_exchanged * transfer_cycles(
+            target, table_bytes_per_tile, width * size
+        )
+        merge_cycles = (
+            transfer_cycles(target, result_elements * size, width * size) + target.sync_cycles
+        )
+        merge_cycles += column_sum_cycles(
+            target, table.dtype, row_splits, -(-result_elements // row_splits)
+        )
+        cycles = serial * (cycles + (row_splits > 1) * merge_cycles)
+        # A stored table keeps its layout, so what a tile holds over its even share is lost.
+        extra_bytes = (
+            table_bytes_per_tile
+            - (~table_is_exchanged) * math.prod(table.shape) * size / target.tiles
+        )
+        cycles = cycles + (~table_is_exchanged) * extra_bytes
+        memory = (
+            extra_bytes
+            + 4 * groups * indices
+            + result_elements * size * np.where(row_splits > 1, 2, 1)
+        )
         best = cheapest(cycles, memory, limit)
         plan = _plan(table, extents, blocks[:, best].tolist(), -(-count // extents[-1]))
         found.append((cycles[best], memory[best], plan))
@@ -66,29 +97,31 @@ def _plan(table: Spec, extents: Shape, blocks: list[int], serial: int) -> Gather
     return GatherPlan(Layout.split(table, axes[:-1], grid), indices, serial)
 
 
-def resolve_indices(emit: Emitter, indices: Pending, extent: int, lenient: bool = False) -> Pending:
-    """As int32 positions along an axis of `extent`; see `ResolveIndices`."""
+def resolve_indices(
+    emit: Emitter, indices: LazyTensor, extent: int, lenient: bool = False
+) -> LazyTensor:
+    """`indices` as int32 positions along an axis of `extent`; see `ResolveIndices`."""
     codelet = ResolveIndices(indices.spec.dtype, extent, lenient)
     return elementwise(emit, [indices], indices.shape, partial(emit.run, codelet))
 
 
-def padded(emit: Emitter, x: Pending, axis: int, extent: int, fill: float) -> Pending:
-    """`x`, filled up at the end of `axis` to `extent`."""
+def padded(emit: Emitter, x: LazyTensor, axis: int, extent: int, fill: float) -> LazyTensor:
+    """`x` padded with `fill` at the end of `axis`, to `extent` elements."""
     if extent == x.shape[axis]:
         return x
     parts = x.parts if x.fill is None else emit.joined(x).parts
     spec = Spec((*x.shape[:axis], extent, *x.shape[axis + 1 :]), x.spec.dtype)
-    return Pending(spec, parts, np.array(fill).astype(spec.dtype))
+    return LazyTensor(spec, parts, np.array(fill).astype(spec.dtype))
 
 
-def cut(emit: Emitter, x: Pending, axis: int, start: int, stop: int) -> Pending:
-    """A slice along one axis."""
+def slice_axis(emit: Emitter, x: LazyTensor, axis: int, start: int, stop: int) -> LazyTensor:
+    """The elements of `x` from `start` up to `stop` along `axis`."""
     starts, stops = [0] * len(x.shape), list(x.shape)
     starts[axis], stops[axis] = start, stop
     return emit.view(x, Slice(tuple(starts), tuple(stops), (1,) * len(stops)))
 
 
-def chunked(emit: Emitter, x: Pending, axis: int, count: int, fill: float) -> Pending:
+def chunked(emit: Emitter, x: LazyTensor, axis: int, count: int, fill: float) -> LazyTensor:
     """`x` with `axis` made into two: `count` padded chunks, and the elements of each."""
     chunk = block_for(x.shape[axis], count)
     shape = (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :])
@@ -96,60 +129,63 @@ def chunked(emit: Emitter, x: Pending, axis: int, count: int, fill: float) -> Pe
 
 
 def moving_axis(rank: int, source: int, destination: int) -> Transpose:
+    """The transposition that moves the axis `source` to `destination`."""
     perm = [axis for axis in range(rank) if axis != source]
     perm.insert(destination, source)
     return Transpose(tuple(perm))
 
 
-def serial_stack(emit: Emitter, x: Pending, axis: int, count: int, fill: float) -> SSAValue:
+def serial_stack(emit: Emitter, x: LazyTensor, axis: int, count: int, fill: float) -> SSAValue:
     """`x` cut into `count` padded chunks along `axis`, as a variable for `VertexBuilder.take`."""
     stack = emit.view(chunked(emit, x, axis, count, fill), moving_axis(len(x.shape) + 1, axis, 0))
     return emit.place(stack, emit.spread(Spec(stack.shape[1:], x.spec.dtype)).stacked(count))
 
 
-def as_table(emit: Emitter, data: Pending, axis: int, batch: int) -> Pending:
-    """As `[G, A, R, D]`, where G are the first `batch` axes, and R is `axis`."""
+def as_table(emit: Emitter, data: LazyTensor, axis: int, batch: int) -> LazyTensor:
+    """`data` reshaped to `[G, A, R, D]`, where G is the first `batch` axes, and R is `axis`."""
     shape = data.shape
     groups = shape[:batch], shape[batch:axis], (shape[axis],), shape[axis + 1 :]
     return emit.view(data, Reshape(tuple(map(math.prod, groups))))
 
 
 @lowers(ipu.GatherOp)
-def lower_gather(emit: Emitter, op: ipu.GatherOp) -> Pending:
+def lower_gather(emit: Emitter, op: ipu.GatherOp) -> LazyTensor:
     data, axis, spec = emit[op.data], op.axis.data, spec_of(op.result)
     extent = data.shape[axis]
     if not extent and not op.zero_out_of_range.data:
-        raise NotImplementedError("every index is out of range for an empty axis")
+        raise UnsupportedOnTilesError("every index is out of range for an empty axis")
     if not extent:
-        return Pending(spec, fill=np.zeros((), spec.dtype))
+        return LazyTensor(spec, fill=np.zeros((), spec.dtype))
     positions = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
     return gather(emit, data, positions, axis, op.batch_axes.data)
 
 
-def gather(emit: Emitter, data: Pending, indices: Pending, axis: int, batch: int = 0) -> Pending:
-    """As `ipu.gather`, for indices that `resolve_indices` has made."""
+def gather(
+    emit: Emitter, data: LazyTensor, indices: LazyTensor, axis: int, batch: int = 0
+) -> LazyTensor:
+    """The result of `ipu.gather`, for indices that `resolve_indices` has made."""
     shape = (*data.shape[:axis], *indices.shape[batch:], *data.shape[axis + 1 :])
     table, dtype = as_table(emit, data, axis, batch), data.spec.dtype
     groups, outer, _, width = table.shape
     count = math.prod(indices.shape) // groups
     indices = emit.view(indices, Reshape((groups, count)))
-    stays = table.only_part is not None and not emit.is_on_tiles(table.only_part)
-    plan = plan_gather(table.spec, count, stays, emit.target, emit.memory_limit)
-    held = emit.place(table, plan.table)
+    is_stored = table.only_part is not None and not emit.is_on_tiles(table.only_part)
+    plan = plan_gather(table.spec, count, is_stored, emit.target, emit.memory_limit)
+    placed_table = emit.place(table, plan.table)
 
     def take(positions: SSAValue) -> SSAValue:
-        return emit.reduce_partials(emit.run(MultiSlice(dtype), held, positions), dtype)
+        return emit.reduce_partials(emit.run(MultiSlice(dtype), placed_table, positions), dtype)
 
     if plan.serial == 1:
-        return emit.view(Pending.of(take(emit.place(indices, plan.indices))), Reshape(shape))
+        return emit.view(LazyTensor.of(take(emit.place(indices, plan.indices))), Reshape(shape))
     stack = serial_stack(emit, indices, 1, plan.serial, fill=-1)
-    taken = emit.serial(
+    stacked = emit.serial(
         plan.serial,
-        lambda step: take(emit.move(emit.take(stack, step), plan.indices)),
+        lambda index: take(emit.move(emit.take(stack, index), plan.indices)),
         summed=False,
     )
     return emit.view(
-        Pending.of(taken),
+        LazyTensor.of(stacked),
         Transpose((1, 2, 3, 0, 4, 5)),
         Reshape((groups, outer, plan.serial * plan.indices.shape[1], width)),
         Slice((0,) * 4, (groups, outer, count, width), (1,) * 4),

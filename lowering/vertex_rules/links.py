@@ -1,4 +1,4 @@
-"""Several IPUs. Each op is lowered as if it were on IPU 0, and then moved to its own tiles."""
+"""Lowering for several IPUs: each op is lowered as if on IPU 0, then moved to its own tiles."""
 
 from dataclasses import replace
 
@@ -9,20 +9,20 @@ from ...dialects import ipu, vertex
 from ...dialects.module import DEVICE, ipu_of, target_of
 from ...dialects.vertex import VariableType
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 
 
 @lowers(ipu.IpuCopyOp)
-def lower_ipu_copy(emit: Emitter, op: ipu.IpuCopyOp) -> Pending:
+def lower_ipu_copy(emit: Emitter, op: ipu.IpuCopyOp) -> LazyTensor:
     emit.ipu = op.source.data
-    variable, views = emit.settle(emit[op.input])
+    variable, views = emit.materialise(emit[op.input])
     emit.ipu = op.destination.data
     copy = emit.insert(vertex.IpuCopyOp.make([variable], [variable.type]))
-    return emit.view(Pending.of(copy.result), *views)
+    return emit.view(LazyTensor.of(copy.result), *views)
 
 
 def move_to_ipus(module: ModuleOp) -> None:
-    """The tiles are numbered through: IPU 1 starts where IPU 0 ends."""
+    """Shifts each variable to the tiles of its op's IPU. Those of IPU 1 follow those of IPU 0."""
     tiles = target_of(module).tiles
     for op in module.walk():
         if not isinstance(op, vertex.VertexOp):

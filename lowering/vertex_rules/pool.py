@@ -1,4 +1,4 @@
-"""A pool gives each tile a block of the output, and the input under it with its halo."""
+"""The vertex rule for pools. Each tile gets a block of the output, and the input under it."""
 
 import math
 from functools import lru_cache
@@ -12,13 +12,13 @@ from ...dialects.views import Slice, Transpose
 from ...target import Target
 from ...target.dtypes import Shape
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import all_splits, cheapest, grid_axes, halo_axes, halo_blocks
 
 
 @lru_cache(maxsize=256)
 def plan_pool(pool: Pool, extents: Shape, target: Target, memory_limit: float) -> Layout:
-    """The layout of the input, for a result of `extents`: `[N, *field, C]`."""
+    """The fastest layout of a pool's input, for a result whose `extents` are `[N, *field, C]`."""
     blocks = all_splits(extents, (1,) * len(extents), target.tiles).blocks
     batch, *field, channels = blocks
     size, positions = pool.dtype.itemsize, batch * math.prod(field)
@@ -34,11 +34,11 @@ def plan_pool(pool: Pool, extents: Shape, target: Target, memory_limit: float) -
 
 
 @lowers(ipu.PoolOp)
-def lower_pool(emit: Emitter, op: ipu.PoolOp) -> Pending:
+def lower_pool(emit: Emitter, op: ipu.PoolOp) -> LazyTensor:
     shape, dtype = spec_of(op.result)
     pool = Pool("max" if op.combiner.data == "max" else "add", dtype, op.window)
     channels_last = Transpose((0, *range(2, len(shape)), 1))
     layout = plan_pool(pool, channels_last.shape_after(shape), emit.target, emit.memory_limit)
     needed = Slice((0,) * len(shape), layout.shape, (1,) * len(shape))
     operand = emit.place(emit.view(emit[op.input], channels_last, needed), layout)
-    return emit.view(Pending.of(emit.run(pool, operand)), channels_last.inverse(shape))
+    return emit.view(LazyTensor.of(emit.run(pool, operand)), channels_last.inverse(shape))

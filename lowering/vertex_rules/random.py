@@ -1,4 +1,4 @@
-"""Ops on raw bits: random numbers, and one type read as another."""
+"""Vertex rules for the ops on raw bits: random numbers and bit casts."""
 
 import math
 from functools import partial
@@ -11,21 +11,21 @@ from ...dialects.types import Spec
 from ...dialects.views import Reshape
 from ...target.dtypes import FLOAT32
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.working_layout import elementwise
 
 
 @lowers(RandomOp)
-def lower_random(emit: Emitter, op: RandomOp) -> Pending:
+def lower_random(emit: Emitter, op: RandomOp) -> LazyTensor:
     layout = emit.spread(Spec((math.prod(op.shape.data),), FLOAT32))
     seed = emit.place(emit[op.seed], layout.scalar(SEED))
     blank = emit.exchange(layout, fill=np.zeros((), FLOAT32))
     drawn = emit.run(Random(op.draws_from), seed, blank, inplace=1)
-    return emit.view(Pending.of(drawn), Reshape(op.shape.data))
+    return emit.view(LazyTensor.of(drawn), Reshape(op.shape.data))
 
 
 @lowers(BitCastOp)
-def lower_bit_cast(emit: Emitter, op: BitCastOp) -> Pending:
+def lower_bit_cast(emit: Emitter, op: BitCastOp) -> LazyTensor:
     operand = emit[op.input]
     codelet = BitCast(operand.spec.dtype, op.to.data)
     return elementwise(emit, [operand], operand.shape, partial(emit.run, codelet))

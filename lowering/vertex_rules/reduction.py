@@ -1,4 +1,4 @@
-"""Reductions, and the ops that need whole rows."""
+"""Vertex rules for reductions, and for the ops that need whole rows, such as softmax."""
 
 import math
 
@@ -13,11 +13,11 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import Axis, layout_of
 from ...target.dtypes import compute_dtype
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
-from ..tiling.working_layout import Frame, new_frame, own_frame
+from ..tiling.lazy_tensor import LazyTensor
+from ..tiling.working_layout import WorkingLayout, even_layout, existing_layout
 
 _SHORT_ROW = 2048
-"""Elements. Up to here, a tile is done with a row before exchanges for its partials would be."""
+"""The longest row, in elements, that one tile reduces sooner than partials could be exchanged."""
 
 
 def _suits_one_tile(row: int, size: int, tiles: int) -> bool:
@@ -25,47 +25,55 @@ def _suits_one_tile(row: int, size: int, tiles: int) -> bool:
 
 
 @lowers(ipu.ReduceOp)
-def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> Pending:
+def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
     operand, spec, combiner = emit[op.input], spec_of(op.result), op.combines_with
     if not (size := math.prod(operand.shape)):
-        return Pending(spec, fill=np.array(identity(combiner, spec.dtype)).astype(spec.dtype))
-    frame = own_frame(emit, operand)
-    if frame is None or frame.axes_of(op.axes.data) is None:
+        return LazyTensor(spec, fill=np.array(identity(combiner, spec.dtype)).astype(spec.dtype))
+    working = existing_layout(emit, operand)
+    if working is None or working.axes_of(op.axes.data) is None:
         short = _suits_one_tile(size // math.prod(spec.shape), size, emit.target.tiles)
-        frame = new_frame(emit, operand.spec, operand.axis_order, op.axes.data if short else ())
-    variable, axes = frame.enter(emit, operand), frame.axes_of(op.axes.data) or ()
+        working = even_layout(emit, operand.spec, operand.axis_order, op.axes.data if short else ())
+    variable, axes = working.place_operand(emit, operand), working.axes_of(op.axes.data) or ()
     layout = layout_of(variable)
     is_split = any(layout.axes[axis].grid is not None for axis in axes)
     partials = compute_dtype(spec.dtype) if is_split else spec.dtype
     from_end = tuple(axis - len(layout.shape) for axis in axes)
     reduced = emit.run(Reduce(combiner, spec.dtype, partials, from_end), variable)
-    return frame.leave(emit, emit.reduce_partials(reduced, spec.dtype), spec.shape)
+    return working.wrap_result(emit, emit.reduce_partials(reduced, spec.dtype), spec.shape)
 
 
-def row_frame(emit: Emitter, operand: Pending, axis: int) -> tuple[Frame, int]:
-    """A frame with whole rows along `axis` in order on each tile, and that axis, from the end."""
-    frame = own_frame(emit, operand)
-    axes = list((frame and frame.axes_of([axis])) or ())
+def row_layout(emit: Emitter, operand: LazyTensor, axis: int) -> tuple[WorkingLayout, int]:
+    """A working layout that keeps each row along `axis` whole and in order on one tile.
+
+    Also returns the layout's axis for those rows, as a negative number, which is how a codelet
+    takes it.
+    """
+    working = existing_layout(emit, operand)
+    axes = list((working and working.axes_of([axis])) or ())
     whole = [Axis.whole(operand.shape[axis])]
-    if frame and [frame.layout.axes[a] for a in axes] == whole and frame.keeps_order(axis):
-        return frame, axes[0] - len(frame.layout.shape)
+    if working and [working.layout.axes[a] for a in axes] == whole and working.keeps_order(axis):
+        return working, axes[0] - len(working.layout.shape)
     order = operand.axis_order
-    return new_frame(emit, operand.spec, order, [axis]), order.index(axis) - len(order)
+    return even_layout(emit, operand.spec, order, [axis]), order.index(axis) - len(order)
+
+
+row_frame = row_layout
+"""A stable name, which vertex rules outside ipuc import."""
 
 
 @lowers(ipu.SoftmaxOp, ipu.NormaliseOp)
-def lower_row_op(emit: Emitter, op: ipu.RowOp) -> Pending:
+def lower_row_op(emit: Emitter, op: ipu.RowOp) -> LazyTensor:
     operand = emit[op.input]
-    frame, axis = row_frame(emit, operand, op.axis.data)
+    working, axis = row_layout(emit, operand, op.axis.data)
     if isinstance(op, ipu.NormaliseOp):
         codelet = Normalise(operand.spec.dtype, axis, op.epsilon.data)
     else:
         codelet = Softmax(operand.spec.dtype, axis)
-    return frame.leave(emit, emit.run(codelet, frame.enter(emit, operand)))
+    return working.wrap_result(emit, emit.run(codelet, working.place_operand(emit, operand)))
 
 
 def split_long_rows(op: ipu.RowOp, graph: GraphBuilder) -> Tensor | None:
-    """Spells out an op whose rows are too long to give one tile each."""
+    """`op` as reductions and elementwise ops if its rows are too long for one tile, or None."""
     x, axis = graph.tensor(op.input), op.axis.data
     if not x.size or _suits_one_tile(x.shape[axis], x.size, target_of(op).tiles):
         return None

@@ -1,4 +1,8 @@
-"""A scatter: the table stays, and the tiles that share its rows each see all their updates."""
+"""The vertex rule for scatters. `gather` defines the axes G, A, R, D and I.
+
+The table is split over the tiles. Tiles that divide its rows among them each receive all the
+updates, and apply those for their own rows.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,18 +24,20 @@ from ...dialects.views import Reshape
 from ...target import Target
 from ...target.dtypes import INT32, Shape, compute_dtype
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, grid_axes
 from .gather import as_table, resolve_indices, serial_stack
 
 
 class ScatterPlan(NamedTuple):
+    """The layouts of a scatter's operands, and the number of serial iterations over its indices."""
+
     table: Layout
-    """`[G, A, R, D]`"""
+    """The layout of the table, `[G, A, R, D]`."""
     indices: Layout
-    """`[G, I]`, for one serial step."""
+    """The layout of one iteration's indices, `[G, I]`."""
     updates: Layout
-    """`[G, A, I, D]`, for one serial step."""
+    """The layout of one iteration's updates, `[G, A, I, D]`."""
     serial: int
 
 
@@ -39,20 +45,20 @@ class ScatterPlan(NamedTuple):
 def plan_scatter(
     codelet: MultiUpdate, table: Shape, count: int, target: Target, limit: float
 ) -> ScatterPlan:
-    """For `count` indices in each group, in the fewest serial steps that fit."""
+    """The fastest plan for `count` indices in each group that fits in `limit` bytes of a tile."""
     size = codelet.dtype.itemsize
     total = math.prod(table) * size
-    worthwhile = (total + total // table[2] * count) // MIN_TILE_BYTES
-    blocks, _ = all_splits(table, (1,) * 4, max(min(target.tiles, worthwhile), 1))
+    useful_tiles = (total + total // table[2] * count) // MIN_TILE_BYTES
+    blocks, _ = all_splits(table, (1,) * 4, max(min(target.tiles, useful_tiles), 1))
     groups, outer, rows, width = blocks
-    held = groups * outer * rows * width * size
+    table_bytes_per_tile = groups * outer * rows * width * size
     index_bytes = groups * (outer * width * size + INT32.itemsize)
-    steps = np.clip((limit - held) // index_bytes, 1, count).astype(np.int64)
-    serial = -(-count // steps)
-    cycles = codelet.estimate(target, groups * outer * steps, width) + target.sync_cycles
-    cycles = serial * (cycles + transfer_cycles(target, steps * index_bytes, width * size))
-    cycles = cycles + 2 * transfer_cycles(target, held, width * size)
-    best = cheapest(cycles, held + steps * index_bytes, limit)
+    chunk_sizes = np.clip((limit - table_bytes_per_tile) // index_bytes, 1, count).astype(np.int64)
+    serial = -(-count // chunk_sizes)
+    cycles = codelet.estimate(target, groups * outer * chunk_sizes, width) + target.sync_cycles
+    cycles = serial * (cycles + transfer_cycles(target, chunk_sizes * index_bytes, width * size))
+    cycles = cycles + 2 * transfer_cycles(target, table_bytes_per_tile, width * size)
+    best = cheapest(cycles, table_bytes_per_tile + chunk_sizes * index_bytes, limit)
     axes, grid = grid_axes(table, blocks[:, best].tolist())
     chunk = block_for(count, int(serial[best]))
     whole, updates = Axis.whole(chunk), Spec((*table[:2], chunk, table[3]), codelet.dtype)
@@ -65,18 +71,18 @@ def plan_scatter(
 
 
 def _repeat(
-    emit: Emitter, count: int, initial: SSAValue, step: Callable[[SSAValue, SSAValue], SSAValue]
+    emit: Emitter, count: int, initial: SSAValue, update: Callable[[SSAValue, SSAValue], SSAValue]
 ) -> SSAValue:
-    """A loop in which `step` makes the next value of the iteration's number and the last one."""
+    """Emits a loop that carries one variable through `update(index, variable)`, and returns it."""
     body = Block(arg_types=[VariableType(Layout((), INT32, ())), initial.type])
     with emit.at(InsertPoint.at_end(body)):
-        emit.insert(vertex.YieldOp.make([step(*body.args)]))
+        emit.insert(vertex.YieldOp.make([update(*body.args)]))
     loop = vertex.LoopOp.make([initial], [initial.type], [Region(body)], count=count)
     return emit.insert(loop).results[0]
 
 
 @lowers(ScatterOp)
-def lower_scatter(emit: Emitter, op: ScatterOp) -> Pending:
+def lower_scatter(emit: Emitter, op: ScatterOp) -> LazyTensor:
     data, updates, axis = emit[op.data], emit[op.updates], op.axis.data
     if not math.prod(updates.shape):
         return data
@@ -86,14 +92,14 @@ def lower_scatter(emit: Emitter, op: ScatterOp) -> Pending:
 
 def scatter(
     emit: Emitter,
-    data: Pending,
-    indices: Pending,
-    updates: Pending,
+    data: LazyTensor,
+    indices: LazyTensor,
+    updates: LazyTensor,
     axis: int,
     batch: int = 0,
     combiner: Updater = "replace",
-) -> Pending:
-    """As `ipu.scatter`, for indices that `resolve_indices` has made."""
+) -> LazyTensor:
+    """The result of `ipu.scatter`, for indices that `resolve_indices` has made."""
     table, dtype = as_table(emit, data, axis, batch), data.spec.dtype
     groups, outer, _, width = table.shape
     count = math.prod(indices.shape) // groups
@@ -103,18 +109,20 @@ def scatter(
     plan = plan_scatter(codelet, table.shape, count, emit.target, emit.memory_limit)
     if plan.serial == 1:
         operands = map(emit.place, (table, indices, updates), plan[:3])
-        return emit.view(Pending.of(emit.run(codelet, *operands, inplace=0)), Reshape(data.shape))
-    if combiner in ("add", "mul"):  # or a narrow float would be rounded at each step
+        return emit.view(
+            LazyTensor.of(emit.run(codelet, *operands, inplace=0)), Reshape(data.shape)
+        )
+    if combiner in ("add", "mul"):  # or a narrow float would be rounded in each iteration
         codelet = MultiUpdate(combiner, compute_dtype(dtype))
         plan = plan_scatter(codelet, table.shape, count, emit.target, emit.memory_limit)
     index_stack = serial_stack(emit, indices, 1, plan.serial, fill=-1)
     update_stack = serial_stack(emit, updates, 2, plan.serial, fill=0)
 
-    def step(number: SSAValue, held: SSAValue) -> SSAValue:
+    def update(number: SSAValue, current: SSAValue) -> SSAValue:
         rows = emit.move(emit.take(index_stack, number), plan.indices)
         terms = emit.move(emit.cast(emit.take(update_stack, number), codelet.dtype), plan.updates)
-        return emit.run(codelet, held, rows, terms, inplace=0)
+        return emit.run(codelet, current, rows, terms, inplace=0)
 
     initial = emit.cast(emit.place(table, plan.table.broadcasting(table.spec)), codelet.dtype)
-    result = emit.cast(_repeat(emit, plan.serial, initial, step), dtype)
-    return emit.view(Pending.of(result), Reshape(data.shape))
+    result = emit.cast(_repeat(emit, plan.serial, initial, update), dtype)
+    return emit.view(LazyTensor.of(result), Reshape(data.shape))

@@ -1,4 +1,4 @@
-"""A short row is sorted on one tile. A long one is cut into chunks, which are then merged."""
+"""The vertex rule for sorts. A short row is sorted on one tile, a long one in merged chunks."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,22 +12,22 @@ from ...dialects.types import Spec, spec_of
 from ...dialects.views import Broadcast, Flip, Reshape, Transpose, View
 from ...target.dtypes import INT32
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
-from .gather import chunked, cut, moving_axis
+from ..tiling.lazy_tensor import LazyTensor
+from .gather import chunked, moving_axis, slice_axis
 
 _SHORT_ROW = 1024
-"""Elements. The least that is worth a stage of its own when only the first few are kept."""
+"""The shortest chunk, in elements, that is worth a stage when only the first few are kept."""
 _LONG_ROW = 8192
-"""Elements. A longer row is shared while tiles are idle."""
+"""The longest row, in elements, that one tile sorts alone while others are idle."""
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Values and their positions, which move together."""
+    """The rows being sorted: a pair of values and their positions, which move together."""
 
     emit: Emitter
     descending: bool
-    pair: tuple[Pending, ...]
+    pair: tuple[LazyTensor, ...]
 
     @property
     def length(self) -> int:
@@ -37,33 +37,34 @@ class _Rows:
         return replace(self, pair=tuple(self.emit.view(x, *chain) for x in self.pair))
 
     def reshape(self, *inner: int) -> "_Rows":
-        """With these last axes, and one axis before them."""
+        """The rows reshaped to `[-1, *inner]`."""
         return self.view(Reshape((math.prod(self.pair[0].shape) // math.prod(inner), *inner)))
 
     def chunked(self, count: int) -> "_Rows":
+        """Each row cut into `count` padded chunks."""
         fills = zip(self.pair, (0, NO_POSITION), strict=True)
         return replace(self, pair=tuple(chunked(self.emit, x, 1, count, fill) for x, fill in fills))
 
     def sorted(self, count: int | None = None, merges: bool = False) -> "_Rows":
-        """Along the last axis, which a tile holds whole."""
+        """The first `count` elements of each row in order. Each row is sorted on one tile."""
         emit, values = self.emit, self.pair[0]
         layout = emit.spread(values.spec, whole=(len(values.shape) - 1,))
         codelet = Sort(layout.dtype, count or self.length, self.descending, merges)
         operands = (emit.place(x, layout.broadcasting(x.spec)) for x in self.pair)
-        return replace(self, pair=tuple(map(Pending.of, emit.run_all(codelet, *operands))))
+        return replace(self, pair=tuple(map(LazyTensor.of, emit.run_all(codelet, *operands))))
 
     def mirrored(self) -> "_Rows":
-        """For `[groups, 2, chunks, elements]`: the chunks of each second half in reverse."""
+        """Rows of `[groups, 2, chunks, elements]` with the chunks of each second half reversed."""
 
-        def mirror(x: Pending) -> Pending:
-            low = cut(self.emit, x, 1, 0, 1)
-            high = self.emit.view(cut(self.emit, x, 1, 1, 2), Flip((2,)))
-            return Pending(x.spec, (*low.parts, *high.shifted((0, 1, 0, 0), (1,) * 4)))
+        def mirror(x: LazyTensor) -> LazyTensor:
+            low = slice_axis(self.emit, x, 1, 0, 1)
+            high = self.emit.view(slice_axis(self.emit, x, 1, 1, 2), Flip((2,)))
+            return LazyTensor(x.spec, (*low.parts, *high.shifted((0, 1, 0, 0), (1,) * 4)))
 
         return replace(self, pair=tuple(map(mirror, self.pair)))
 
     def merged_halves(self) -> "_Rows":
-        """For `[groups, 2, chunks, elements]`: merges facing chunks, and splits them again."""
+        """Rows of `[groups, 2, chunks, elements]` with facing chunks merged, then split again."""
         _, _, chunks, size = self.pair[0].shape
         swap = Transpose((0, 2, 1, 3))
         merged = self.view(swap).reshape(chunks, 2 * size).sorted(merges=True)
@@ -71,7 +72,7 @@ class _Rows:
 
 
 def _bitonic(rows: _Rows, longest: int) -> _Rows:
-    """Batcher's network, with sorted chunks for elements. The rows come back padded."""
+    """`rows` padded and sorted by Batcher's bitonic network, with sorted chunks as its elements."""
     stages = (-(-rows.length // (longest // 2)) - 1).bit_length()
     rows = rows.chunked(1 << stages).sorted()
     size = rows.length
@@ -83,13 +84,13 @@ def _bitonic(rows: _Rows, longest: int) -> _Rows:
 
 
 @lowers(SortOp)
-def lower_sort(emit: Emitter, op: SortOp) -> list[Pending]:
+def lower_sort(emit: Emitter, op: SortOp) -> list[LazyTensor]:
     x, axis, specs = emit[op.input], op.axis.data, [spec_of(result) for result in op.results]
     if not math.prod(specs[0].shape):
-        return [Pending(spec, fill=np.zeros((), spec.dtype)) for spec in specs]
+        return [LazyTensor(spec, fill=np.zeros((), spec.dtype)) for spec in specs]
     extent, count, last = x.shape[axis], specs[0].shape[axis], len(x.shape) - 1
     to_back, flat = moving_axis(last + 1, axis, last), (math.prod(x.shape) // extent, extent)
-    positions = Pending.of(emit.generate(Iota(), emit.spread(Spec((extent,), INT32))))
+    positions = LazyTensor.of(emit.generate(Iota(), emit.spread(Spec((extent,), INT32))))
     pair = emit.view(x, to_back, Reshape(flat)), emit.view(positions, Broadcast(flat))
     rows = _Rows(emit, op.descending.data, pair)
     # A tile holds the operands and the results, and two rows of each where they spread unevenly.
@@ -103,4 +104,4 @@ def lower_sort(emit: Emitter, op: SortOp) -> list[Pending]:
         rows = rows.chunked(chunks).sorted(count).reshape(chunks * count)
     rows = rows.sorted(count) if rows.length <= longest else _bitonic(rows, longest)
     back = Reshape(to_back.shape_after(specs[0].shape)), moving_axis(last + 1, last, axis)
-    return [emit.view(cut(emit, result, 1, 0, count), *back) for result in rows.pair]
+    return [emit.view(slice_axis(emit, result, 1, 0, count), *back) for result in rows.pair]

@@ -1,4 +1,4 @@
-"""What comes from the host, and goes to it."""
+"""Vertex rules for the ops that move data to and from the host and remote buffers."""
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -6,11 +6,12 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
 from ...dialects.module import ipu_of, set_ipu
+from ...dialects.traits import InputPort
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, Piece, VariableType
 from ...dialects.views import Chain
 from ..emitter import Emitter, lowers
-from ..tiling.lazy_tensor import Pending
+from ..tiling.lazy_tensor import LazyTensor
 
 _INBOUND: dict[type[Operation], type[vertex.InboundOp]] = {
     ipu.InputOp: vertex.InputOp,
@@ -26,14 +27,14 @@ _OUTBOUND: dict[type[Operation], type[vertex.OutboundOp]] = {
 
 
 @lowers(*_INBOUND)
-def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> Pending:
+def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> LazyTensor:
     offset = [emit.place(emit[x], emit.spread(spec_of(x))) for x in op.operands]
     properties = op.settings() | {"shape": spec_of(op.results[0]).shape, "dtype": None}
 
     def receive(layout: Layout, views: Chain) -> SSAValue:
         new = _INBOUND[type(op)].make(offset, [VariableType(layout)], views=views, **properties)
         # An input or a parameter can wait for its first reader. The rest keep their order.
-        can_wait = isinstance(op, ipu.InputOp | ipu.ParameterOp)
+        can_wait = op.has_trait(InputPort) or isinstance(op, ipu.ParameterOp)
         with emit.at(emit.top_level if can_wait else InsertPoint.before(op)):
             emit.insert(new).location = op.location
             set_ipu(new, ipu_of(op))
@@ -43,28 +44,28 @@ def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> Pending:
 
 
 @lowers(*_OUTBOUND)
-def lower_outbound(emit: Emitter, op: ipu.IpuOp) -> list[Pending]:
-    variable, views = emit.settle(emit[op.operands[0]])
+def lower_outbound(emit: Emitter, op: ipu.IpuOp) -> list[LazyTensor]:
+    variable, views = emit.materialise(emit[op.operands[0]])
     offset = [emit.scalar(operand) for operand in op.operands[1:]]
     emit.insert(_OUTBOUND[type(op)].make([variable, *offset], views=views, **op.settings()))
     return []
 
 
 @lowers(ipu.RemoteBufferOp)
-def lower_remote_buffer(emit: Emitter, op: ipu.RemoteBufferOp) -> list[Pending]:
+def lower_remote_buffer(emit: Emitter, op: ipu.RemoteBufferOp) -> list[LazyTensor]:
     emit.insert(vertex.RemoteBufferOp.make(**op.settings()))
     return []
 
 
 @lowers(ipu.RemoteCodeLoadOp)
-def lower_remote_code_load(emit: Emitter, op: ipu.RemoteCodeLoadOp) -> list[Pending]:
+def lower_remote_code_load(emit: Emitter, op: ipu.RemoteCodeLoadOp) -> list[LazyTensor]:
     emit.insert(vertex.RemoteCodeLoadOp.make([emit.functions[op.function][0]]))
     return []
 
 
 @lowers(ipu.SendOp)
-def lower_send(emit: Emitter, op: ipu.SendOp) -> list[Pending]:
-    sent = [emit.settle(emit[operand]) for operand in op.operands]
+def lower_send(emit: Emitter, op: ipu.SendOp) -> list[LazyTensor]:
+    sent = [emit.materialise(emit[operand]) for operand in op.operands]
     pieces = [Piece(each.views) for each in sent]
     new = vertex.SendOp.make([each.variable for each in sent], op.result_types, pieces=pieces)
     for old, copy in zip(op.results, emit.insert(new).results, strict=True):
@@ -73,21 +74,21 @@ def lower_send(emit: Emitter, op: ipu.SendOp) -> list[Pending]:
 
 
 @lowers(ipu.ReceiveOp)
-def lower_receive(emit: Emitter, op: ipu.ReceiveOp) -> list[Pending]:
+def lower_receive(emit: Emitter, op: ipu.ReceiveOp) -> list[LazyTensor]:
     types = [VariableType(emit.spread(spec_of(result))) for result in op.results]
     return list(
-        map(Pending.of, emit.insert(vertex.ReceiveOp.make(list(op.operands), types)).results)
+        map(LazyTensor.of, emit.insert(vertex.ReceiveOp.make(list(op.operands), types)).results)
     )
 
 
 @lowers(ipu.SeedOp)
-def lower_seed(emit: Emitter, op: ipu.SeedOp) -> Pending:
+def lower_seed(emit: Emitter, op: ipu.SeedOp) -> LazyTensor:
     type = VariableType(emit.spread(Spec((), np.dtype(np.uint64))))
-    return Pending.of(emit.insert(vertex.SeedOp.make([], [type], **op.settings())).result)
+    return LazyTensor.of(emit.insert(vertex.SeedOp.make([], [type], **op.settings())).result)
 
 
 @lowers(ipu.AssignOp)
-def lower_assign(emit: Emitter, op: ipu.AssignOp) -> list[Pending]:
+def lower_assign(emit: Emitter, op: ipu.AssignOp) -> list[LazyTensor]:
     parameter = emit.stored(op.parameter)
     emit.assigned += parameter.variable, emit.place_like(emit[op.value], parameter)
     return []

@@ -1,4 +1,4 @@
-"""Gives the open dimensions of a model's inputs their values."""
+"""The `onnx-fix-shapes` pass, which gives the open dimensions of a model's inputs their values."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class OnnxFixShapes(ModulePass):
 
     name = "onnx-fix-shapes"
     dims: tuple[str, ...] = ()
-    """Such as "batch=1"."""
+    """The values of named dimensions, such as "batch=1"."""
     shapes: tuple[str, ...] = ()
-    """Such as "x=1x3x224x224"."""
+    """The whole shapes of inputs, such as "x=1x3x224x224"."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         inputs = {
@@ -73,6 +73,7 @@ def _parse(
 
 
 def _dims(input: InputOp) -> tuple[str, ...]:
+    """The name of each dimension of `input`, or "" for one that has none."""
     return input.dims.data if input.dims else ("",) * len(shape_of(input.result.type) or ())
 
 
@@ -85,21 +86,23 @@ def _bind(bindings: _Bindings, name: str, extent: int, source: str) -> None:
 
 
 def _check_shape(input: InputOp, shape: Shape, bindings: _Bindings) -> None:
+    """Checks `shape` against the input's declared one, and binds the dimensions that it names."""
     if (declared := shape_of(input.result.type)) is None:
         return
     name = input.tensor.data
-    refusal = f"the shape {'x'.join(map(str, shape)) or '()'} contradicts input {name!r}"
+    conflict = f"the shape {'x'.join(map(str, shape)) or '()'} contradicts input {name!r}"
     if len(shape) != len(declared):
-        raise InvalidInputError(f"{refusal}, which has rank {len(declared)}")
+        raise InvalidInputError(f"{conflict}, which has rank {len(declared)}")
     for axis, (extent, fixed, dim) in enumerate(zip(shape, declared, _dims(input), strict=True)):
         if fixed not in (DYNAMIC_INDEX, extent):
-            raise InvalidInputError(f"{refusal}, whose axis {axis} is fixed at {fixed}")
+            raise InvalidInputError(f"{conflict}, whose axis {axis} is fixed at {fixed}")
         # Some exporters write "?" for every open dimension, related or not.
         if dim not in ("", "?"):
             _bind(bindings, dim, extent, f"the shape of {name!r}")
 
 
 def _resolve(input: InputOp, bindings: _Bindings) -> Shape | None:
+    """The input's declared shape, with the values of the bound dimensions filled in."""
     if (declared := shape_of(input.result.type)) is None:
         return None
     for extent, dim in zip(declared, _dims(input), strict=True):
@@ -110,7 +113,7 @@ def _resolve(input: InputOp, bindings: _Bindings) -> Shape | None:
 
 
 def _open_dimensions(input: InputOp, shape: Shape | None) -> Iterator[tuple[str, str]]:
-    """The flag that is missing, and a message."""
+    """For each dimension that is still open, the flag that would set it, and a message."""
     name = input.tensor.data
     if shape is None:
         flag = f"--shape {name}=AxBx..."

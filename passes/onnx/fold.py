@@ -1,4 +1,4 @@
-"""Infers the types of `onnx` ops, and folds what is known at compile time."""
+"""The `onnx-fold` pass: type inference and constant folding for `onnx` ops."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,15 @@ from .support.pins import pin_nodes
 
 @dataclass(frozen=True)
 class OnnxFold(ModulePass):
-    """Infers types and folds shape arithmetic and small constants, in one forward sweep."""
+    """Pins `host_nodes` to the host, then infers types and folds shapes and small constants.
+
+    Pinning is done here because folding may replace a named node by other ops, which then inherit
+    the pin. `onnx-place` moves the pinned ops.
+    """
 
     name = "onnx-fold"
     host_nodes: tuple[str, ...] = ()
-    """Nodes to mark for `onnx-place` first, while each still has an op that bears its name."""
+    """The names of the nodes to run on the host."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # Imported late, so that listing the passes does not load `onnx`.

@@ -1,4 +1,4 @@
-"""Turns parameters into constants, which may then fold and merge."""
+"""The `onnx-freeze-parameters` pass, which lets weights fold and merge as constants."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from ...errors import InvalidInputError
 
 @dataclass(frozen=True)
 class OnnxFreezeParameters(ModulePass):
-    """Makes a constant of every parameter that is not named in `keep`."""
+    """Turns each `onnx.parameter` that is not named in `keep` into a constant."""
 
     name = "onnx-freeze-parameters"
     keep: tuple[str, ...] = ()

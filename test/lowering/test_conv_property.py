@@ -75,7 +75,7 @@ class Draw:
 
 
 def with_explicit_pads(field, spans, attributes):
-    """With SAME, onnxruntime refuses or ignores dilation, and pads negatively for long strides."""
+    """With SAME, onnxruntime rejects or ignores dilation, and pads negatively for long strides."""
     if attributes["auto_pad"] not in SAME:
         return attributes
     strides = attributes["strides"]

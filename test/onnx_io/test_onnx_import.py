@@ -1,4 +1,4 @@
-"""The importer: old opsets keep their meaning, and malformed models are refused clearly."""
+"""The importer: old opsets keep their meaning, and malformed models get clear errors."""
 
 from pathlib import Path
 
@@ -171,7 +171,7 @@ def test_large_weights_are_read_through_links(tmp_path, external):
     ("location", "message"),
     [("gone.bin", "is missing"), ("../w.bin", "outside the model's folder"), ("cut", "has only 3")],
 )
-def test_bad_external_data_is_refused(tmp_path, location, message):
+def test_bad_external_data_is_an_error(tmp_path, location, message):
     path = save_weighted(tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
     model = onnx.load(path, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = location
@@ -191,7 +191,7 @@ def test_bad_external_data_is_refused(tmp_path, location, message):
         (model_of("y = Relu(x)").SerializeToString()[:30], "cut short"),
     ],
 )
-def test_a_file_that_is_no_model_is_refused(tmp_path, data, message):
+def test_a_file_that_is_no_model_is_an_error(tmp_path, data, message):
     (path := tmp_path / "m.onnx").write_bytes(data)
     with pytest.raises(Error, match=message):
         import_model(path)
@@ -211,6 +211,6 @@ def test_a_file_that_is_no_model_is_refused(tmp_path, data, message):
         ("y = MatMul(x, x)", r"node 'y' \(MatMul\): .*tensor<2x4x3x5xf32>"),
     ],
 )
-def test_a_malformed_graph_is_refused(body, message):
+def test_a_malformed_graph_is_an_error(body, message):
     with pytest.raises(Error, match=message):
         folded(model_of(body))

@@ -1,9 +1,9 @@
-"""What each op of PopART's domain `ai.graphcore` means. A rule gives its op's types too."""
+"""The rules for PopART's domain, `ai.graphcore`. Each also serves to infer its op's types."""
 
 from . import collectives, elementwise, indexing, layers, losses, movement, state
-from .table import MEANINGS, result_specs
+from .table import GRAPHCORE_RULES, result_specs
 
 FAMILIES = (collectives, elementwise, indexing, layers, losses, movement, state)
 """Importing a family fills the table."""
 
-__all__ = ["MEANINGS", "result_specs"]
+__all__ = ["GRAPHCORE_RULES", "result_specs"]

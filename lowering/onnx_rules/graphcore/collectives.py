@@ -6,7 +6,7 @@ from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import Tensor
 from ....dialects.replicas import GROUPS, OPERATORS
-from .table import meaning
+from .table import graphcore_rule
 
 _OPERATOR_NAMES = (
     *("Add", "Mean", "Mul", "Min", "Max"),
@@ -21,6 +21,7 @@ def _properties(
     collectiveReplicaGrouping: tuple[int, ...] | None = None,
     replicatedTensorSharding: int = 0,
 ) -> dict[str, Any]:
+    """The properties of an `ipu` collective, from the attributes of PopART's node."""
     if collectiveReplicaGrouping is not None or replicatedTensorSharding:
         require(replicas == 1, "a replica grouping or tensor sharding needs a single replica")
     known = dict(enumerate(OPERATORS)) | dict(zip(_OPERATOR_NAMES, OPERATORS, strict=True))
@@ -35,11 +36,11 @@ def _properties(
     }
 
 
-@meaning("ReplicatedAllReduce")
+@graphcore_rule("ReplicatedAllReduce")
 def all_reduce(x: Tensor, *, replicas: int, **attributes: Any) -> Tensor:
     return x.builder.op(ipu.ReplicatedAllReduceOp, x, **_properties(replicas, **attributes))
 
 
-@meaning("ReplicatedReduceScatter")
+@graphcore_rule("ReplicatedReduceScatter")
 def reduce_scatter(x: Tensor, *, replicas: int, **attributes: Any) -> Tensor:
     return x.builder.op(ipu.ReplicatedReduceScatterOp, x, **_properties(replicas, **attributes))

@@ -6,7 +6,7 @@ from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import Tensor
 from ....target.dtypes import FLOAT32, kind
-from .table import meaning
+from .table import graphcore_rule
 
 _FUNCTIONS = {
     "Atan2": "atan2",
@@ -30,19 +30,19 @@ def _bitwise(function: str, x: Tensor, *others: Tensor) -> Tensor:
 
 
 for _op_type, _function in _FUNCTIONS.items():
-    meaning(_op_type)(partial(_apply, _function))
+    graphcore_rule(_op_type)(partial(_apply, _function))
 for _function in ("not", "and", "or", "xor"):
-    meaning(f"Bitwise{_function.title()}")(partial(_bitwise, _function))
+    graphcore_rule(f"Bitwise{_function.title()}")(partial(_bitwise, _function))
 
 
-@meaning("BitwiseXnor")
+@graphcore_rule("BitwiseXnor")
 def xnor(x: Tensor, y: Tensor) -> Tensor:
     return ~_bitwise("xor", x, y)
 
 
-@meaning("Round")
+@graphcore_rule("Round")
 def round_away(x: Tensor) -> Tensor:
-    """Ties go away from zero. Adding one half first would round up the float just below it."""
+    """`x` rounded with ties away from zero. Adding 0.5 first would round up the float below 0.5."""
     if kind(x.dtype) != "f":
         return x
     even = x.map("round")
@@ -50,20 +50,20 @@ def round_away(x: Tensor) -> Tensor:
     return tie.where((x < 0).where(x.map("floor"), x.map("ceil")), even)
 
 
-@meaning("Swish")
+@graphcore_rule("Swish")
 def swish(x: Tensor) -> Tensor:
     wide = x.widen()
     return (wide * wide.map("sigmoid")).astype(x.dtype)
 
 
-@meaning("Scale")
+@graphcore_rule("Scale")
 def scaled(x: Tensor, *, scale: float) -> Tensor:
     if kind(x.dtype) != "f" and float(scale).is_integer():
         return x * scale
     return (x.astype(FLOAT32) * scale).astype(x.dtype)
 
 
-@meaning("ScaledAdd")
+@graphcore_rule("ScaledAdd")
 def scaled_add(
     x: Tensor,
     y: Tensor,
@@ -82,6 +82,6 @@ def scaled_add(
     return x.builder.op(ipu.ScaledAddOp, x, y, factor(a, scale0), factor(b, scale1))
 
 
-@meaning("IncrementMod")
+@graphcore_rule("IncrementMod")
 def increment_mod(x: Tensor, *, increment: float, modulus: float) -> Tensor:
     return x.builder.op(ipu.IncrementModOp, x, increment=increment, modulus=modulus)

@@ -9,17 +9,17 @@ from ....dialects.base import require
 from ....dialects.ipu import Tensor
 from ....dialects.ipu.elements import scatter_elements, sort
 from ....target.dtypes import FLOAT32, INT32, finite_range, kind
-from .table import meaning
+from .table import graphcore_rule
 
 _COMBINERS = {"sum": "add", "max": "max", "min": "min", "mul": "mul", "none": "replace"}
-"""In the order of PopART's `ScatterReduction`."""
+"""The combiner for each reduction, in the order of PopART's `ScatterReduction`."""
 
 
 def _starts(index: Tensor) -> Tensor:
     return (index if kind(index.dtype) in "iu" else index.astype(INT32)).reshape(index.size)
 
 
-@meaning("DynamicSlice")
+@graphcore_rule("DynamicSlice")
 def dynamic_slice(
     x: Tensor,
     index: Tensor,
@@ -34,7 +34,7 @@ def dynamic_slice(
     return window if like is None else window.reshape(*like.shape)
 
 
-@meaning("DynamicUpdate")
+@graphcore_rule("DynamicUpdate")
 def dynamic_update(
     x: Tensor,
     index: Tensor,
@@ -44,7 +44,7 @@ def dynamic_update(
     sizes: Sequence[int],
     noOverlap: int = 0,
 ) -> Tensor:
-    """The update's own shape decides the window. It may lack an axis of extent 1."""
+    """`x` with a window of `update`'s shape replaced. `update` may lack an axis of extent 1."""
     axes = [*map(x.axis, axes)]
     if update.rank < x.rank:
         extents = dict(zip(axes, sizes, strict=True))
@@ -52,13 +52,13 @@ def dynamic_update(
     return x.builder.op(ipu.DynamicUpdateOp, x, _starts(index), update, axes=axes)
 
 
-@meaning("DynamicZero")
+@graphcore_rule("DynamicZero")
 def dynamic_zero(x: Tensor, index: Tensor, *, axes: Sequence[int], sizes: Sequence[int]) -> Tensor:
     zeros = x.builder.full(dynamic_slice(x, index, axes=axes, sizes=sizes).shape, 0, x.dtype)
     return dynamic_update(x, index, zeros, axes=axes, sizes=sizes)
 
 
-@meaning("DynamicAdd")
+@graphcore_rule("DynamicAdd")
 def dynamic_add(
     x: Tensor, index: Tensor, term: Tensor, *, axes: Sequence[int], sizes: Sequence[int]
 ) -> Tensor:
@@ -67,7 +67,7 @@ def dynamic_add(
     return dynamic_update(x, index, total, axes=axes, sizes=sizes)
 
 
-@meaning("SequenceSlice")
+@graphcore_rule("SequenceSlice")
 def sequence_slice(
     source: Tensor,
     destination: Tensor,
@@ -77,7 +77,7 @@ def sequence_slice(
     *,
     zeroUnused: int = 0,
 ) -> Tensor:
-    """Each row of the result finds the last run that covers it, and reads from that."""
+    """`destination` with runs of rows copied from `source`. Where runs overlap, the last wins."""
     alike = counts.rank == 1 and counts.shape == source_offsets.shape == destination_offsets.shape
     require(alike, "the counts and the offsets must be vectors of one length")
     require(source.shape[1:] == destination.shape[1:], "the rows of the two tensors differ")
@@ -90,13 +90,13 @@ def sequence_slice(
     return covered.where(graph.gather(source, origin), 0 if zeroUnused else destination)
 
 
-@meaning("GroupedGather")
+@graphcore_rule("GroupedGather")
 def grouped_gather(x: Tensor, indices: Tensor, *, axis: int = 0, group_size: int = 1) -> Tensor:
     require(group_size == 1 or x.shape[:1] == (group_size,), f"it lacks {group_size} groups")
     return x.builder.gather(x, indices, axis, batch_axes=int(group_size > 1))
 
 
-@meaning("ScatterReduce")
+@graphcore_rule("ScatterReduce")
 def scatter_reduce(
     x: Tensor,
     index: Tensor,
@@ -108,7 +108,10 @@ def scatter_reduce(
     group_size: int = 1,
     enable_index_broadcast: int = 1,
 ) -> Tensor:
-    """Without initial values, a slot that no index names is 0, or 1 in a product."""
+    """The elements of `x`, combined into the slots along `axis` that `index` names.
+
+    Without initial values, a slot that no index names is 0, or 1 in a product.
+    """
     names = dict(enumerate(_COMBINERS))
     name = reduction.lower() if isinstance(reduction, str) else names.get(reduction, "")
     require(name in _COMBINERS, f"the reduction {reduction!r} is unknown")
@@ -132,7 +135,7 @@ def scatter_reduce(
 
 
 def _aligned(index: Tensor, rank: int, axis: int, group_axes: int) -> Tensor:
-    """A vector of indices lies along `axis`. Others gain axes at the end."""
+    """`index` reshaped to `rank` axes. A vector lies along `axis`; others gain axes at the end."""
     require(index.rank <= rank, f"the indices have more than {rank} axes")
     shape = index.shape
     if index.rank == group_axes + 1:
@@ -140,20 +143,20 @@ def _aligned(index: Tensor, rank: int, axis: int, group_axes: int) -> Tensor:
     return index.reshape(*shape, *[1] * (rank - len(shape)))
 
 
-@meaning("Sort")
+@graphcore_rule("Sort")
 def ordered(x: Tensor, *, axis: int = -1, descending: int = 0, stable: int = 0) -> Sequence[Tensor]:
-    """Always stable."""
+    """The sorted values and their positions. The sort is stable, whatever `stable` says."""
     return sort(x, axis, bool(descending))
 
 
-@meaning("ReduceMedian")
+@graphcore_rule("ReduceMedian")
 def median(x: Tensor, *, axes: Sequence[int] = (), keepdims: int = 1) -> list[Tensor]:
     return x.builder.ops(ipu.ReduceMedianOp, x, axes=x.axes(axes or None), keepdims=bool(keepdims))
 
 
-@meaning("Bucketize")
+@graphcore_rule("Bucketize")
 def bucketize(x: Tensor, bounds: Tensor, *, right: int = 0) -> Tensor:
-    """Counts the bounds that x is not below, so that NaN falls in the last bucket."""
+    """The number of `bounds` that each element is not below, so NaN falls in the last bucket."""
     require(bounds.rank == 1, f"the bounds must be a vector, not {list(bounds.shape)}")
     if x.dtype != bounds.dtype:
         x, bounds = x.astype(FLOAT32), bounds.astype(FLOAT32)

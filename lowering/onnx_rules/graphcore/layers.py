@@ -12,8 +12,8 @@ from ....dialects.ipu.serialisation import Serialisation
 from ....target.dtypes import FLOAT16, FLOAT32, DType
 from .. import linear, recurrent
 from ..normalisation import batch_norm
-from .state import stored
-from .table import meaning
+from .state import assign_if_parameter
+from .table import graphcore_rule
 
 _FLOATS = {"half": FLOAT16, "float16": FLOAT16, "float": FLOAT32, "float32": FLOAT32}
 
@@ -27,7 +27,7 @@ def _planning(partials_type: str | None, available_memory: float | None) -> dict
     return {"partials": _float_type(partials_type), "memory_share": available_memory}
 
 
-@meaning("MatMul")
+@graphcore_rule("MatMul")
 def matmul(
     lhs: Tensor,
     rhs: Tensor,
@@ -39,7 +39,7 @@ def matmul(
     serialize_matmul_factor: int = 0,
     serialize_matmul_precision: int = 0,
 ) -> Tensor:
-    """ONNX's, for a node that bears PopART's attributes."""
+    """ONNX's MatMul, for a node that has PopART's attributes."""
     options = _planning(partials_type, available_memory)
     if serialize_matmul_mode != "none":
         options["serialise"] = Serialisation(
@@ -53,20 +53,20 @@ def matmul(
     return product[..., 0 if lhs.rank == 1 else slice(None), 0 if rhs.rank == 1 else slice(None)]
 
 
-@meaning("Conv")
+@graphcore_rule("Conv")
 def conv(
     *operands: Tensor,
     partials_type: str | None = None,
     available_memory: float | None = None,
     **attributes: Any,
 ) -> Tensor:
-    """ONNX's, for a node that bears PopART's attributes."""
+    """ONNX's Conv, for a node that has PopART's attributes."""
     defaults: dict[str, Any] = {"auto_pad": "NOTSET", "group": 1}
     options = _planning(partials_type, available_memory)
     return linear.conv(*operands, **defaults | attributes, **options)
 
 
-@meaning("MultiConv")
+@graphcore_rule("MultiConv")
 def multi_conv(
     *operands: Tensor | None,
     numConvs: int | None = None,
@@ -78,7 +78,10 @@ def multi_conv(
     available_memory: Sequence[float] = (),
     partials_type: Sequence[str] = (),
 ) -> list[Tensor]:
-    """Takes data, weights and a bias for each convolution. Each list joins those of all."""
+    """Several convolutions, whose operands are the data, weights and bias of each in turn.
+
+    Each attribute likewise lists the values of one convolution after another.
+    """
     lists = [list(values) for values in (dilations, inDilations, strides, pads, outPads)]
     count = -(-len(operands) // 3)
     require(numConvs in (None, count), f"it has the inputs of {count} convolutions")
@@ -107,14 +110,14 @@ def multi_conv(
     return results
 
 
-@meaning("GroupNormalization")
+@graphcore_rule("GroupNormalization")
 def group_norm(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> list[Tensor]:
     return x.builder.ops(ipu.GroupNormOp, x, scale, bias, groups=num_groups, epsilon=epsilon)
 
 
-@meaning("BatchNormalization")
+@graphcore_rule("BatchNormalization")
 def training_batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -125,7 +128,10 @@ def training_batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
 ) -> list[Tensor]:
-    """Gives y, the running statistics and the batch's. The running variance is unbiased."""
+    """The normalised `x`, the new running mean and variance, and the batch's mean and variance.
+
+    The running variance is updated with the unbiased estimate.
+    """
     statistics = mean.widen(), variance.widen()
     y, *batch = batch_norm(
         x, scale, bias, *statistics, epsilon=epsilon, momentum=0, training_mode=1
@@ -136,15 +142,15 @@ def training_batch_norm(
         a * momentum + b * (1 - momentum) for a, b in zip(statistics, estimates, strict=True)
     )
     kept = (
-        stored(old, new.astype(old.dtype))
+        assign_if_parameter(old, new.astype(old.dtype))
         for old, new in zip((mean, variance), running, strict=True)
     )
     return [y, *kept, *(value.astype(mean.dtype) for value in batch)]
 
 
-@meaning("ShapedDropout")
+@graphcore_rule("ShapedDropout")
 def shaped_dropout(x: Tensor, *, shape: Sequence[int], ratio: float = 0.5) -> Tensor:
-    """The training form. Inference is a ratio of 0."""
+    """Dropout with a mask of `shape`, broadcast to `x`. It always drops, unless `ratio` is 0."""
     graph = x.builder
     factors = graph.full(shape, 1, FLOAT32)
     if ratio != 0:
@@ -152,7 +158,7 @@ def shaped_dropout(x: Tensor, *, shape: Sequence[int], ratio: float = 0.5) -> Te
     return (x.widen() * factors.broadcast_to(x.shape)).astype(x.dtype)
 
 
-@meaning("NormalizeImage")
+@graphcore_rule("NormalizeImage")
 def normalize_image(image: Tensor, offsets: Tensor, scales: Tensor, *, scale: float = 1) -> Tensor:
     require(image.shape[-1:] == (3,), f"{list(image.shape)} does not end in three channels")
     x, offsets, scales = (value.astype(FLOAT32) for value in (image, offsets, scales))
@@ -162,7 +168,7 @@ def normalize_image(image: Tensor, offsets: Tensor, scales: Tensor, *, scale: fl
     )
 
 
-@meaning("LSTM")
+@graphcore_rule("LSTM")
 def lstm(
     x: Tensor,
     weights: Tensor,
@@ -172,7 +178,11 @@ def lstm(
     *,
     output_full_sequence: int = 1,
 ) -> list[Tensor]:
-    """The gates are forget, input, cell and output. Input rows precede recurrent ones."""
+    """PopART's LSTM: the hidden state, at each time or the last, and the last cell state.
+
+    The gates come in the order forget, input, cell and output. In `weights`, the rows for the input
+    precede the recurrent ones.
+    """
     require(x.rank == weights.rank == 3, "the input and the weights must have three axes")
     graph, (_, batch, inputs), hidden = x.builder, x.shape, weights.shape[2]
     for name, operand, shape in (
@@ -187,7 +197,7 @@ def lstm(
     if bias is not None:
         projected += bias.widen().reshape(bias.size)
 
-    def step(row: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    def advance(row: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         gates = (row + h @ matrix[inputs:]).reshape(batch, 4, hidden)
         forget, admit, emit = (gates[:, gate].map("sigmoid") for gate in (0, 1, 3))
         c = forget * c + admit * gates[:, 2].map("tanh")
@@ -195,7 +205,7 @@ def lstm(
 
     start = graph.full((2, batch, hidden), 0, FLOAT32) if state is None else state.widen()
     lengths = None if lengths is None else recurrent.checked_lengths(lengths, x.shape[0])
-    h, c, *history = recurrent.sweep(
-        step, projected, [start[0], start[1]], lengths, False, bool(output_full_sequence)
+    h, c, *history = recurrent.run_over_time(
+        advance, projected, [start[0], start[1]], lengths, False, bool(output_full_sequence)
     )
     return [value.astype(x.dtype) for value in (history[0] if history else h, c)]

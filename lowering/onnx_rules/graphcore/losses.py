@@ -3,7 +3,7 @@
 from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import Tensor
-from .table import meaning
+from .table import graphcore_rule
 
 _REDUCTIONS = ("Sum", "Mean", "None")
 
@@ -13,21 +13,21 @@ def _checked(reduction: str) -> str:
     return reduction.lower()
 
 
-@meaning("IdentityLoss")
+@graphcore_rule("IdentityLoss")
 def identity_loss(x: Tensor, *, reduction: str = "Mean") -> Tensor:
     if _checked(reduction) == "none":
         return x
     return x.mean() if reduction == "Mean" else x.widen().sum().astype(x.dtype)
 
 
-@meaning("L1")
+@graphcore_rule("L1")
 def l1_loss(x: Tensor, *, reduction: str = "Mean", **weight: float) -> Tensor:
     require(weight.keys() == {"lambda"}, f"it needs the attribute 'lambda', and has {list(weight)}")
     loss = identity_loss(x.widen().map("abs"), reduction=reduction)
     return (loss * weight["lambda"]).astype(x.dtype)
 
 
-@meaning("Nll")
+@graphcore_rule("Nll")
 def nll_loss(
     x: Tensor,
     labels: Tensor,

@@ -5,32 +5,32 @@ from collections.abc import Sequence
 from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import Tensor
-from .table import meaning
+from .table import graphcore_rule
 
 
-@meaning("Nop")
+@graphcore_rule("Nop")
 def identity(x: Tensor) -> Tensor:
     return x
 
 
-@meaning("TensorRemap")
+@graphcore_rule("TensorRemap")
 def remap(x: Tensor, *, remap_type: int = 0) -> Tensor:
-    """The compiler chooses every layout."""
+    """`x` itself, since the compiler chooses every layout."""
     return x
 
 
-@meaning("Detach")
+@graphcore_rule("Detach")
 def detach(x: Tensor) -> Tensor:
     return x.builder.op(ipu.DetachOp, x)
 
 
-@meaning("Reshape")
+@graphcore_rule("Reshape")
 def reshape(x: Tensor, *, shape: Sequence[int]) -> Tensor:
     require(0 not in shape[x.rank :], f"{list(shape)} copies an axis that {list(x.shape)} lacks")
     return x.reshape(*(extent or x.shape[axis] for axis, extent in enumerate(shape)))
 
 
-@meaning("Slice")
+@graphcore_rule("Slice")
 def window(
     x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] = ()
 ) -> Tensor:
@@ -41,13 +41,13 @@ def window(
     return x
 
 
-@meaning("Reverse")
+@graphcore_rule("Reverse")
 def reverse(x: Tensor, *, dimensions: Sequence[int]) -> Tensor:
     require(len(x.axes(dimensions)) == len(dimensions), f"{list(dimensions)} repeats an axis")
     return x.flip(dimensions)
 
 
-@meaning("Subsample")
+@graphcore_rule("Subsample")
 def subsample(x: Tensor, *, strides: Sequence[int]) -> Tensor:
     require(min(strides, default=1) > 0, f"the strides {list(strides)} must be positive")
     return x[tuple(slice(None, None, stride) for stride in strides)]

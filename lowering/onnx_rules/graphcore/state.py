@@ -6,10 +6,10 @@ from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import GraphBuilder, Tensor
 from ....target.dtypes import DType
-from .table import meaning
+from .table import graphcore_rule
 
 
-@meaning("Init")
+@graphcore_rule("Init")
 def init(
     *,
     shape: Sequence[int],
@@ -18,21 +18,21 @@ def init(
     batch_axis: int = -1,
     graph: GraphBuilder,
 ) -> Tensor:
-    """Zeros, even where no value is asked for."""
+    """A tensor of zeros, even where `init_type` asks for no particular value."""
     return graph.op(ipu.InitOp, shape=shape, dtype=dtype)
 
 
-@meaning("CopyVarUpdate")
+@graphcore_rule("CopyVarUpdate")
 def copy_into(variable: Tensor, source: Tensor) -> Tensor:
     require(
         variable.constant is None,
         "its first input is a constant; compile with constant_weights=False",
     )
-    return stored(variable, variable.builder.op(ipu.CopyVarUpdateOp, variable, source))
+    return assign_if_parameter(variable, variable.builder.op(ipu.CopyVarUpdateOp, variable, source))
 
 
-def stored(variable: Tensor, value: Tensor) -> Tensor:
-    """Gives `value` back, and keeps it for the next run if `variable` is a parameter."""
+def assign_if_parameter(variable: Tensor, value: Tensor) -> Tensor:
+    """Returns `value`, and stores it in `variable` for the next run if that is a parameter."""
     if isinstance(variable.value.owner, ipu.ParameterOp):
         variable.builder.assign(variable, value)
     return value

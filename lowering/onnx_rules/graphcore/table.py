@@ -1,4 +1,4 @@
-"""The table of rules. A rule's signature says which operands and attributes its op takes."""
+"""The table of `ai.graphcore` rules. A rule's signature gives its op's operands and attributes."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,19 +13,24 @@ from ....dialects.base import require
 from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.module import replicas_of
 from ....dialects.types import Spec, spec_of, tensor_type
+from ....errors import UnsupportedOnTilesError
 from ..registry import Results, Site, rule
 
 _Function = TypeVar("_Function", bound=Callable[..., Results])
 
-MEANINGS: dict[str, Callable[..., Results]] = {}
+GRAPHCORE_RULES: dict[str, Callable[..., Results]] = {}
 
 
-def meaning(*op_types: str) -> Callable[[_Function], _Function]:
-    """Registers a rule. The keywords `graph` and `replicas` get the builder and their number."""
+def graphcore_rule(*op_types: str) -> Callable[[_Function], _Function]:
+    """Registers the decorated function as the rule of these `ai.graphcore` ops.
+
+    A rule with a keyword `graph` is given the builder, and one with `replicas` the number of
+    replicas.
+    """
 
     def register(function: _Function) -> _Function:
         assert onnx.GraphcoreOp.OP_TYPES.issuperset(op_types)
-        MEANINGS.update(dict.fromkeys(op_types, function))
+        GRAPHCORE_RULES.update(dict.fromkeys(op_types, function))
         return function
 
     return register
@@ -38,8 +43,8 @@ def _build(
     graph: GraphBuilder,
     replicas: int,
 ) -> Sequence[Tensor | None]:
-    require(op_type in MEANINGS, f"{onnx.GraphcoreOp.DOMAIN} has no op {op_type!r}")
-    function = MEANINGS[op_type]
+    require(op_type in GRAPHCORE_RULES, f"{onnx.GraphcoreOp.DOMAIN} has no op {op_type!r}")
+    function = GRAPHCORE_RULES[op_type]
     signature = inspect.signature(function)
     context = {"graph": graph, "replicas": replicas}
     keywords = {**attrs, **{name: context[name] for name in context.keys() & signature.parameters}}
@@ -78,6 +83,6 @@ def _lower(*_: Tensor, site: Site, **_properties: object) -> Sequence[Tensor | N
     op, graph = site.op, site.builder
     assert isinstance(op, onnx.GraphcoreOp)
     if op.op_type.data in op.HOST_EFFECTS:
-        raise NotImplementedError("only the host can print, or stop a run")
+        raise UnsupportedOnTilesError("only the host can print, or stop a run")
     operands = [value and graph.tensor(value) for value in op.node_inputs]
     return _build(op.op_type.data, operands, op.node_attributes, graph, replicas_of(op))

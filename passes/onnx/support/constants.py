@@ -1,4 +1,4 @@
-"""Which `onnx` values are known at compile time, and which of those are worth a constant."""
+"""Constant folding for `onnx` ops."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ _NEVER_FOLDED = frozenset(
         *(onnx.GlobalMaxPoolOp, onnx.LpNormalizationOp, onnx.GRUOp, onnx.LSTMOp, onnx.RNNOp),
     )
 )
-"""No shape depends on these, so they are left to the tiles, whose rounding the user asks about."""
+"""Ops that are left to the tiles, whose rounding the user asks about. No shape depends on them."""
 
 
 def _size(type: Attribute) -> int:
@@ -39,8 +39,11 @@ def _fits_tiles(type: Attribute) -> bool:
     return dtype is not None and is_static(type) and on_tiles(dtype)
 
 
-class Constants:
-    """Is shown the ops in order. Computes a value only once a fold needs it."""
+class ConstantFolder:
+    """Tracks which values are known at compile time, and which are worth making constants.
+
+    Call `fold` on each op in program order. Values are computed on demand.
+    """
 
     def __init__(self) -> None:
         self._computable: dict[SSAValue, OnnxOp] = {}
@@ -74,12 +77,13 @@ class Constants:
         return value in self._computable or isinstance(value.owner, onnx.ConstantOp)
 
     def _compute(self, root: OnnxOp) -> None:
-        pending: list[Any] = [root]
-        while pending:
-            op = pending[-1]
+        """Evaluates `root`, after those of the ops before it whose values it still needs."""
+        worklist: list[Any] = [root]
+        while worklist:
+            op = worklist[-1]
             if missing := [v.owner for v in op.operands if v not in self._values]:
-                pending += missing
-            elif pending.pop().results[0] not in self._values:
+                worklist += missing
+            elif worklist.pop().results[0] not in self._values:
                 if not isinstance(op, onnx.ConstantOp):
                     self._folded_bytes += sum(map(_bytes, op.result_types))
                     check_folded(self._folded_bytes)

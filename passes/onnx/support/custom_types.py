@@ -1,4 +1,4 @@
-"""The result types of a custom op: by its registered `infer`, or as the model declares them."""
+"""Type inference for custom ops."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from ....target.dtypes import ELEMENTS
 
 
 def custom_result_types(op: onnx.CustomOp) -> list[Attribute]:
+    """The result types of `op`: from its registered `infer`, or else as the model declares them."""
     entry = lookup_op(op)
     if entry is None or entry.infer is None or not all(map(is_static, op.operand_types)):
         return [_declared(result) for result in op.results]
@@ -34,7 +35,7 @@ def custom_result_types(op: onnx.CustomOp) -> list[Attribute]:
 
 
 def _type(shape: Any, dtype: Any) -> Attribute:
-    """None stands for an extent, or a shape, that only a run can tell."""
+    """A tensor type from the user's `infer`, in which None is an unknown extent or shape."""
     if np.dtype(dtype) not in ELEMENTS:
         raise ValueError(f"ONNX has no type {dtype}")
     if shape is not None:

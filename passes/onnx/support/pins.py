@@ -1,4 +1,4 @@
-"""The mark on the nodes that the user wants on the host. What replaces an op inherits it."""
+"""Pins, which mark the nodes that the user wants on the host. Replacements inherit a pin."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -14,6 +14,7 @@ PINNED = "host.pinned"
 
 
 def pin_nodes(module: ModuleOp, names: Collection[str]) -> None:
+    """Pins every op of the nodes with these names. An unknown name is an error."""
     if not names:
         return
     nodes = {op: node_of(op).name for op in module.walk() if isinstance(op, OnnxOp)}

@@ -33,6 +33,7 @@ def _add(op: Operation, origin: Operation, new: Block) -> SSAValue:
 
 
 def add_constant(array: Array, origin: Operation, new: Block) -> SSAValue:
+    """Adds a constant with the location of `origin` to `new`, and returns its result."""
     return _add(onnx.ConstantOp.of(array), origin, new)
 
 
@@ -89,17 +90,21 @@ def _unflatten_softmax(op: onnx.ReshapeOp, new: Block) -> Replacement:
     rows = op.data.owner
     if not isinstance(rows, onnx.SoftmaxOp | onnx.LogSoftmaxOp | onnx.HardmaxOp):
         return None
-    flatten, target = rows.input.owner, constant_of(op.shape)
-    if not isinstance(flatten, onnx.FlattenOp) or target is None or rows.axis.data != -1:
+    flatten, new_shape = rows.input.owner, constant_of(op.shape)
+    if not isinstance(flatten, onnx.FlattenOp) or new_shape is None or rows.axis.data != -1:
         return None
     shape = shape_of(flatten.input.type)
-    if not shape or list(shape) != target.tolist() or flatten.axis.data not in (-1, len(shape) - 1):
+    if (
+        not shape
+        or list(shape) != new_shape.tolist()
+        or flatten.axis.data not in (-1, len(shape) - 1)
+    ):
         return None
     return [_add(type(rows).make([flatten.input], [UNKNOWN]), rows, new)]
 
 
 def _range(op: onnx.RangeOp, new: Block) -> Replacement:
-    """Exporters, and ONNX's own function bodies, pass vectors of one element for scalars."""
+    """Makes Range's operands scalars. Exporters and ONNX's function bodies pass vectors of one."""
     if all(shape_of(type) != (1,) for type in op.operand_types):
         return None
     rank_0 = add_constant(np.zeros(0, np.int64), op, new)
@@ -108,7 +113,7 @@ def _range(op: onnx.RangeOp, new: Block) -> Replacement:
 
 
 def _pad(op: onnx.PadOp, new: Block) -> Replacement:
-    """The axes may be int32, which ONNX's inference cannot read."""
+    """Widens Pad's constant axes from int32, which ONNX's inference cannot read."""
     if (axes := constant_of(op.axes)) is None or axes.dtype != np.int32:
         return None
     operands = [*op.positional_operands[:3], add_constant(axes.astype(np.int64), op, new)]

@@ -1,4 +1,4 @@
-"""The types in and around ops with subgraphs, which are inferred through their regions."""
+"""Type inference for ops with subgraphs, whose result types come from their regions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -20,18 +20,20 @@ _Visit: TypeAlias = Callable[[Block], None]
 
 def infer_through_regions(op: OnnxOp | host.RegionOp, visit: _Visit) -> _Types:
     """The result types of `op`. `visit` infers and folds a block whose arguments are typed."""
-    types = _RULES.get(type(op), _as_declared)(op, visit)
+    types = _INFERENCES.get(type(op), _as_declared)(op, visit)
     count = len(op.results)
     require(len(types) == count, f"it has {count} outputs, but its subgraph gives {len(types)}")
     return types
 
 
 def yielded(region: Region) -> Sequence[SSAValue]:
+    """The operands of the region's last op."""
     end = region.block.last_op
     return () if end is None else end.operands
 
 
-def _run(region: Region, arguments: Sequence[Attribute], visit: _Visit) -> _Types:
+def _infer_region(region: Region, arguments: Sequence[Attribute], visit: _Visit) -> _Types:
+    """Gives the region's arguments these types, visits it, and returns the types that it yields."""
     require(region.blocks, "its subgraph is missing")
     block = region.block
     count = len(block.args)
@@ -43,7 +45,7 @@ def _run(region: Region, arguments: Sequence[Attribute], visit: _Visit) -> _Type
     return [value.type for value in yielded(region)]
 
 
-def _settle(
+def _infer_carried_types(
     body: Region, arguments: _Types, carried: slice, offset: int, visit: _Visit
 ) -> tuple[_Types, _Types]:
     """Widens the carried arguments until the body hands them on unchanged in type.
@@ -53,7 +55,7 @@ def _settle(
     """
     while True:
         trial, before = body.clone(), arguments[carried]
-        after = _run(trial, arguments, visit)[offset:]
+        after = _infer_region(trial, arguments, visit)[offset:]
         require(len(after) >= len(before), "its subgraph yields too few values")
         widened = [join(*pair) for pair in zip(before, after, strict=False)]
         if widened == before:
@@ -79,7 +81,7 @@ def _stacked(type: Attribute, count: int, axis: int = 0) -> Attribute:
 
 
 def _if(op: onnx.IfOp, visit: _Visit) -> _Types:
-    first, second = (_run(region, [], visit) for region in op.regions)
+    first, second = (_infer_region(region, [], visit) for region in op.regions)
     require(len(first) == len(second), "its branches have different numbers of outputs")
     return [join(*pair) for pair in zip(first, second, strict=True)]
 
@@ -92,14 +94,17 @@ def _loop(op: onnx.LoopOp, visit: _Visit) -> _Types:
         for argument, dtype in zip(op.body.block.args, (INT64, BOOL), strict=False)
     ]
     arguments = [*control, *(value.type for value in op.v_initial)]
-    carried, scanned = _settle(op.body, arguments, slice(2, None), 1, visit)
+    carried, scanned = _infer_carried_types(op.body, arguments, slice(2, None), 1, visit)
     require(yielded(op.body), "its subgraph yields no condition")
     count = trip_count(op)
     return [*carried, *(_stacked(type, count) for type in scanned)]
 
 
 def trip_count(op: onnx.LoopOp, known: Callable[[SSAValue], Array | None] = constant_of) -> int:
-    """`DYNAMIC_INDEX` if only a run can tell. `known` gives the data of a constant."""
+    """The loop's number of iterations, or `DYNAMIC_INDEX` if only a run can tell.
+
+    `known` gives the elements of a value that is a constant.
+    """
 
     def is_true(value: SSAValue) -> bool:
         return (array := known(value)) is not None and bool(array.all())
@@ -126,7 +131,7 @@ def _scan(op: onnx.ScanOp, visit: _Visit) -> _Types:
             arguments[index] = tensor_of(sliced, dtype_of(arguments[index]))
     lengths.discard(DYNAMIC_INDEX)
     require(len(lengths) <= 1, f"its scanned inputs differ in length: {sorted(lengths)}")
-    carried, scanned = _settle(op.body, arguments, slice(states), 0, visit)
+    carried, scanned = _infer_carried_types(op.body, arguments, slice(states), 0, visit)
     axes = op.scan_output_axes.data if op.scan_output_axes else (0,) * len(scanned)
     require(len(axes) == len(scanned), "scan_output_axes needs one axis for each output")
     count = min(lengths, default=DYNAMIC_INDEX)
@@ -135,25 +140,25 @@ def _scan(op: onnx.ScanOp, visit: _Visit) -> _Types:
 
 def _sequence_map(op: onnx.SequenceMapOp, visit: _Visit) -> _Types:
     elements = [t.element if isinstance(t, SequenceType) else t for t in op.operand_types]
-    return [SequenceType(type) for type in _run(op.body, elements, visit)]
+    return [SequenceType(type) for type in _infer_region(op.body, elements, visit)]
 
 
 def _flex_attention(op: onnx.FlexAttentionOp, visit: _Visit) -> _Types:
-    """Its subgraphs are typed once they stand in its function body."""
+    """FlexAttention's result type. Its subgraphs are typed later, within its function body."""
     query, value = shape_of(op.Q.type), shape_of(op.V.type)
     shape = (*query[:-1], value[-1]) if query and value else None
     return [tensor_of(shape, dtype_of(op.Q.type))]
 
 
 def _host_region(op: host.RegionOp, visit: _Visit) -> _Types:
-    return _run(op.body, op.operand_types, visit)
+    return _infer_region(op.body, op.operand_types, visit)
 
 
 def _as_declared(op: OnnxOp, visit: _Visit) -> _Types:
     return list(op.result_types)
 
 
-_RULES: dict[type[Operation], Callable[[Any, _Visit], _Types]] = {
+_INFERENCES: dict[type[Operation], Callable[[Any, _Visit], _Types]] = {
     host.RegionOp: _host_region,
     onnx.FlexAttentionOp: _flex_attention,
     onnx.IfOp: _if,

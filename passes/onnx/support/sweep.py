@@ -22,25 +22,32 @@ from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
 from ....utils.xdsl_internals import set_type
 from ...rewriting import blamed_on, replace_op
-from .constants import Constants
+from .constants import ConstantFolder
 from .custom_types import custom_result_types
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .subgraph_types import infer_through_regions
 
 
 class Sweep:
+    """Infers types, simplifies and folds `onnx` ops, in one visit to each in program order."""
+
     def __init__(
         self,
         should_expand: Callable[[OnnxOp], bool] | None = None,
         graphcore_types: Callable[[onnx.GraphcoreOp], Sequence[Attribute]] | None = None,
     ) -> None:
-        """Without `graphcore_types`, the results of those ops stay as they are."""
+        """Takes the hooks by which `onnx-expand-functions` does more than `onnx-fold`.
+
+        `should_expand` picks the ops to replace by their function bodies. `graphcore_types` infers
+        the result types of `ai.graphcore` ops, which otherwise stay as they are.
+        """
         self._graphcore_types = graphcore_types
         self._should_expand = should_expand
         self._inference = Inference()
-        self._constants = Constants()
+        self._folder = ConstantFolder()
 
     def run(self, module: ModuleOp) -> None:
+        """Sweeps the module, erases unused ops, and checks the outputs' declared types."""
         self.visit(module.body.block)
         _erase_unused(module)
         for op in module.ops:
@@ -76,7 +83,7 @@ class Sweep:
             op = following
 
     def _visit_host_code(self, block: Block) -> None:
-        """Host code runs as it is written, so it only gets its types."""
+        """Infers the types in host code, which is not folded, as it must run as it is written."""
         for op in block.ops:
             if isinstance(op, OnnxOp):
                 with blamed_on(op):
@@ -89,7 +96,7 @@ class Sweep:
         self._infer(op, self.visit)
         if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
             return values
-        if (arrays := self._constants.fold(op)) is not None:
+        if (arrays := self._folder.fold(op)) is not None:
             return [add_constant(array, op, new) for array in arrays]
         if self._should_expand is not None and self._should_expand(op):
             body = Block()

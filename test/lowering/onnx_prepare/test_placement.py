@@ -1,12 +1,17 @@
 """What runs on the host, and what the user is told of it."""
 
 import warnings
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 import ipuc
+from ipuc.dialects.ipu import Tensor
+from ipuc.errors import UnsupportedOnTilesError
+from ipuc.lowering.onnx_rules.registry import RULES, rule
 from ipuc.runtime.evaluator.functions import register_op
 
 from support import check_model, make_model, node, normal
@@ -54,13 +59,43 @@ def test_without_fallback_one_error_lists_the_culprits():
     assert "'total'" not in str(caught.value)
 
 
-def test_a_rule_that_refuses_its_attributes_sends_the_op_to_the_host():
+def test_an_unsupported_attribute_sends_the_op_to_the_host():
     inputs = {"x": np.array([0, 4 << 26], np.int32)}
     resize = node("Resize", ["x", "", "scales"], "y", mode="linear")
     model = make_model([resize], inputs, scales=np.float32([2]))
     with pytest.warns(ipuc.CompileWarning, match="interpolating int32"):
         executable = ipuc.compile(model)
     assert executable.run(inputs)["y"].tolist() == [0, 1 << 26, 3 << 26, 4 << 26]
+
+
+def raising(kind, *operands):
+    raise kind("not like this")
+
+
+@pytest.mark.parametrize("kind", [UnsupportedOnTilesError, NotImplementedError])
+@pytest.mark.parametrize(
+    "make_rule", [lambda kind: lambda x: raising(kind), lambda kind: partial(raising, kind)]
+)
+def test_a_users_rule_can_send_its_node_to_the_host(kind, make_rule):
+    inputs = {"x": normal(3)}
+    model = make_model([node("Softsign", "x", "y", "mine")], inputs)
+    with patch.dict(RULES):
+        rule("Softsign")(make_rule(kind))
+        with pytest.warns(ipuc.CompileWarning, match=r"'mine'.*not like this"):
+            assert host_nodes(check_model(model, inputs, host_fallback=True)) == {"mine"}
+        with pytest.raises(ipuc.UnsupportedError, match=r"'mine'.*not like this"):
+            ipuc.compile(model, host_fallback=False)
+
+
+@pytest.mark.parametrize("op", ["Softplus", "Relu"])  # a function, and a partial one
+def test_a_stray_not_implemented_error_in_a_built_in_rule_is_no_fallback(op):
+    model = make_model([node(op, "x", "y")], {"x": (3,)})
+    with (
+        patch.object(Tensor, "map", side_effect=NotImplementedError("stray")),
+        pytest.raises((NotImplementedError, ipuc.UnsupportedError), match="stray") as caught,
+    ):
+        compile_quietly(model)
+    assert "the tiles cannot run" not in str(caught.value)
 
 
 @pytest.mark.parametrize("op", ["Tanh", "MeanVarianceNormalization"])
@@ -93,7 +128,7 @@ def test_the_readers_of_a_custom_op_without_types_follow_it():
     np.testing.assert_array_equal(executable.run({"x": x})["y"], -np.tile(x, 2))
 
 
-def test_an_unregistered_op_is_refused_with_advice():
+def test_an_unregistered_op_is_an_error_with_advice():
     with pytest.raises(ipuc.UnsupportedError, match=r"'custom'.*register_op\('Strange'"):
         ipuc.compile(custom_model("Strange"))
 

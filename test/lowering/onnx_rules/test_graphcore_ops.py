@@ -209,7 +209,7 @@ def test_the_host_prints_and_aborts(capsys):
         run("Abort", [np.array(True)], 0)
 
 
-def test_node_attributes_are_honoured_warned_of_or_refused():
+def test_node_attributes_are_honoured_warned_of_or_unsupported():
     big = np.full((2, 2), 256, np.float16)
     hints = {"__output_type": "FLOAT", "__available_memory": 0.5, "__debug_info_id": 7}
     hints |= {"__serialize_matmul_mode": "output_channels", "__serialize_matmul_factor": 2}

@@ -109,21 +109,21 @@ def test_a_function_follows_its_formula(dtype, name):
 
 
 @pytest.mark.parametrize("name", ipu.MAP_OPS)
-def test_a_function_refuses_wrong_operands(name):
+def test_a_function_rejects_wrong_operands(name):
     op_class = ipu.MAP_OPS[name]
     arity = op_class.FUNCTION.arity
 
-    def refuses(message, *dtypes):
+    def rejects(message, *dtypes):
         with pytest.raises(VerifyException, match=message):
             compile_graph(lambda g, *xs: g.op(op_class, *xs), [np.zeros(2, t) for t in dtypes])
 
-    refuses(f"expected {arity} operands", *["float32"] * (arity + 1))
+    rejects(f"expected {arity} operands", *["float32"] * (arity + 1))
     if arity > 1:
-        refuses(f"{name} cannot take", *["int8"] * (arity - 1), "int32")
+        rejects(f"{name} cannot take", *["int8"] * (arity - 1), "int32")
     if name not in ON_FLOATS:
-        refuses(f"{name} cannot take", *["float32"] * arity)
+        rejects(f"{name} cannot take", *["float32"] * arity)
     if name not in ON_INTEGERS:
-        refuses(f"{name} cannot take", *["int32"] * arity)
+        rejects(f"{name} cannot take", *["int32"] * arity)
 
 
 def test_casts():

@@ -1,4 +1,4 @@
-"""A node on its way into the IR."""
+"""The form that a node has between ONNX's protobuf and the IR, in which it can be upgraded."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +9,15 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.irdl import OptionalDef
 
 from ..dialects.onnx import OPERATORS, UNKNOWN, ConstantOp
+from ..errors import UnsupportedError
+
+
+class UnsupportedNodeError(UnsupportedError):
+    """The node being imported uses a feature that ipuc lacks. The importer adds the node's name."""
 
 
 @dataclass
-class Call:
+class DecodedNode:
     """A node with its inputs resolved and its attributes decoded, in the form of its own opset."""
 
     op_type: str
@@ -20,12 +25,13 @@ class Call:
     inputs: list[SSAValue | None]
     attributes: dict[str, Any]
     wanted: list[bool]
-    """Which outputs the node names."""
+    """For each output, whether the node gives it a name."""
     block: Block
     location: LocationAttr
     graphs: dict[str, Region] = field(default_factory=dict[str, Region])
 
     def input(self, index: int) -> SSAValue | None:
+        """The input at `index`, or None if it is absent."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def set_input(self, index: int, value: SSAValue | None) -> None:
@@ -33,23 +39,24 @@ class Call:
         self.inputs[index] = value
 
     def constant(self, value: Any, dtype: Any = np.int64) -> SSAValue:
+        """Adds an `onnx.Constant` to the block, and returns its result."""
         op = ConstantOp.of(np.asarray(value, dtype))
         op.location = self.location
         self.block.add_op(op)
         return op.output
 
     def emit(self, op_type: str, *inputs: SSAValue | None, **attributes: Any) -> SSAValue:
-        """Adds a helper op of the newest opset, with one result."""
+        """Adds a helper op of the newest opset to the block, and returns its one result."""
         op = OPERATORS[op_type].make(inputs, [UNKNOWN], **attributes)
         op.location = self.location
         self.block.add_op(op)
         return op.results[0]
 
     def finish(self) -> list[SSAValue | None]:
-        """Adds the node itself, which must have the newest form by now."""
+        """Adds the node's own op, and returns its outputs. It must have the newest form by now."""
         cls = OPERATORS[self.op_type]
         if stale := self.attributes.keys() - cls.property_classes().keys():
-            raise NotImplementedError(f"{min(stale)!r} of opset {self.opset} is not supported")
+            raise UnsupportedNodeError(f"{min(stale)!r} of opset {self.opset} is not supported")
         definition = cls.get_irdl_definition()
         regions = [self.graphs.get(name) or Region() for name, _ in definition.regions]
         # An output may go unnamed although the operator always has it.

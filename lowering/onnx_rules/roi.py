@@ -14,7 +14,7 @@ from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...target.dtypes import FLOAT32, INT32, extremes
 from .registry import rule
-from .sampling import Tap, clamp, linear_taps, read, weighted_corners
+from .sampling import Neighbour, clamp, linear_neighbours, read_pixels, weighted_corners
 
 
 def _stacked(x: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def _stacked(x: Tensor) -> Tensor:
 
 
 def _per_region(vector: Tensor) -> Tensor:
-    """On the axes of the samples: [1, regions, rows, columns]."""
+    """A value for each region, shaped to broadcast against `[1, regions, rows, columns]`."""
     return vector[None, :, None, None]
 
 
@@ -42,19 +42,21 @@ def _bins(x: Tensor, count: int, axis: int) -> Tensor:
 def _over_samples(
     counts: Sequence[Tensor],
     initial: Tensor,
-    step: Callable[[Tensor, Sequence[Tensor]], Tensor],
-    most: int | None = None,
+    accumulate: Callable[[Tensor, Sequence[Tensor]], Tensor],
+    max_count: int | None = None,
 ) -> Tensor:
-    """Applies `step` to the value so far and each (row, column) below a bin's two `counts`."""
+    """Folds `accumulate` over each bin's samples, whose rows and columns `counts` gives."""
     rows, columns = (count.maximum(0).astype(INT32) for count in counts)
     totals, divisor = rows * columns, columns.maximum(1)
     longest = totals.max()
 
     def body(i: Tensor, _: Tensor, so_far: Tensor) -> list[Tensor]:
-        following = step(so_far, [(i / divisor).astype(FLOAT32), (i % divisor).astype(FLOAT32)])
+        following = accumulate(
+            so_far, [(i / divisor).astype(FLOAT32), (i % divisor).astype(FLOAT32)]
+        )
         return [i + 1 < longest, (i < totals)[..., None].where(following, so_far)]
 
-    return initial.builder.loop(most, [longest > 0, initial], body, conditional=True)[1]
+    return initial.builder.loop(max_count, [longest > 0, initial], body, conditional=True)[1]
 
 
 @rule("RoiAlign")
@@ -70,7 +72,7 @@ def roi_align(
     sampling_ratio: int,
     spatial_scale: float,
 ) -> Tensor:
-    """The mode "max" takes the largest weighted corner, as ONNX's reference does."""
+    """RoiAlign. The mode "max" takes the largest weighted corner, as ONNX's reference does."""
     require(mode in ("avg", "max"), f"the mode {mode!r} is unknown")
     centred = coordinate_transformation_mode == "half_pixel"
     graph, output = x.builder, (output_height, output_width)
@@ -82,32 +84,34 @@ def roi_align(
     fixed = graph.full(sizes[0].shape, sampling_ratio, FLOAT32)
     counts = [fixed if sampling_ratio > 0 else size.map("ceil").maximum(0) for size in sizes]
 
-    def taps(axis: int, sample: Tensor) -> list[Tap]:
+    def neighbours(axis: int, sample: Tensor) -> list[Neighbour]:
         size, extent = sizes[axis], x.shape[2 + axis]
         at = starts[axis] + _bins(x, output[axis], axis) * size
         at += (sample + 0.5) * size / counts[axis]
         near = (at >= -1) & (at <= extent)
         return [
-            Tap(p.minimum(extent - 1) + (0 if axis else first_rows), near.where(weight, 0))
-            for p, weight in linear_taps(clamp(at, 0, extent - 1))
+            Neighbour(p.minimum(extent - 1) + (0 if axis else first_rows), near.where(weight, 0))
+            for p, weight in linear_neighbours(clamp(at, 0, extent - 1))
         ]
 
-    def step(so_far: Tensor, sample: Sequence[Tensor]) -> Tensor:
-        terms = weighted_corners(image, [taps(axis, at) for axis, at in enumerate(sample)])
+    def accumulate(so_far: Tensor, sample: Sequence[Tensor]) -> Tensor:
+        terms = weighted_corners(image, [neighbours(axis, at) for axis, at in enumerate(sample)])
         return reduce(add if mode == "avg" else Tensor.maximum, terms, so_far)
 
     shape = (1, rois.shape[0], *output, x.shape[1])
     initial = graph.full(shape, 0 if mode == "avg" else -np.inf, FLOAT32)
 
-    def fixed_step(i: Tensor, so_far: Tensor) -> list[Tensor]:
+    def fixed_body(i: Tensor, so_far: Tensor) -> list[Tensor]:
         return [
-            step(so_far, [at.astype(FLOAT32) for at in (i / sampling_ratio, i % sampling_ratio)])
+            accumulate(
+                so_far, [at.astype(FLOAT32) for at in (i / sampling_ratio, i % sampling_ratio)]
+            )
         ]
 
     if sampling_ratio > 0:  # A loop of fixed length has a gradient.
-        (y,) = graph.loop(sampling_ratio**2, [initial], fixed_step)
+        (y,) = graph.loop(sampling_ratio**2, [initial], fixed_body)
     else:
-        y = _over_samples(counts, initial, step)
+        y = _over_samples(counts, initial, accumulate)
     samples = (counts[0] * counts[1])[..., None]
     y = y / samples.maximum(1) if mode == "avg" else (samples > 0).where(y, 0)
     return y[0].moveaxis(-1, 1).astype(x.dtype)
@@ -128,12 +132,12 @@ def max_roi_pool(
         firsts.append(clamp((bins * size).map("floor") + start, 0, extent))
         counts.append(clamp(((bins + 1) * size).map("ceil") + start, 0, extent) - firsts[-1])
 
-    def step(so_far: Tensor, sample: Sequence[Tensor]) -> Tensor:
+    def accumulate(so_far: Tensor, sample: Sequence[Tensor]) -> Tensor:
         row, column = firsts[0] + sample[0] + first_rows, firsts[1] + sample[1]
-        return so_far.maximum(read(image, [row, column]))
+        return so_far.maximum(read_pixels(image, [row, column]))
 
     shape = (1, rois.shape[0], *pooled_shape, x.shape[1])
     initial = x.builder.full(shape, extremes(FLOAT32)[0], FLOAT32)
-    y = _over_samples(counts, initial, step, x.shape[2] * x.shape[3])
+    y = _over_samples(counts, initial, accumulate, x.shape[2] * x.shape[3])
     filled = (counts[0] > 0) & (counts[1] > 0)
     return filled[..., None].where(y, 0)[0].moveaxis(-1, 1).astype(x.dtype)
