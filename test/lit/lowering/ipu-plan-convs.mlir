@@ -1,4 +1,6 @@
 // RUN: ipuc-opt %s --split-input-file -p ipu-plan-convs | filecheck %s
+// RUN: ipuc-opt %s --split-input-file -p 'ipu-plan-convs{partials=float16}' | filecheck %s --check-prefix=HALF
+// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p 'ipu-plan-convs{half-partials="second"}' | filecheck %s --check-prefix=NAMED
 
 // A product gets a plan.
 builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
@@ -41,3 +43,21 @@ builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
   ipu.output %y {tensor = "y"}
 }
 // CHECK: ipu.matmul %a, %b {plan = {vertex = "hmac"
+
+// -----
+
+// Half partials are for float16 products alone: all of them, or those that are named.
+builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
+  %h = ipu.input {tensor = "h", shape = [16, 16], dtype = "f16"} : tensor<16x16xf16>
+  %first = ipu.matmul %h, %h : tensor<16x16xf16> loc("first"("MatMul"))
+  %second = ipu.matmul %first, %h : tensor<16x16xf16> loc("second"("MatMul"))
+  ipu.output %second {tensor = "y"}
+}
+// CHECK:      %first = ipu.matmul %h, %h {plan =
+// CHECK-NEXT: %second = ipu.matmul %first, %h {plan =
+// HALF:       %y = ipu.matmul %a, %b {plan = {{.*}} : tensor<8x32xf32>
+// HALF:       %first = ipu.matmul %h, %h {partials = "f16", plan =
+// HALF-NEXT:  %second = ipu.matmul %first, %h {partials = "f16", plan =
+// NAMED:      half_partials: no matrix product or convolution is named 'second'
+// NAMED:      %first = ipu.matmul %h, %h {plan =
+// NAMED-NEXT: %second = ipu.matmul %first, %h {partials = "f16", plan =

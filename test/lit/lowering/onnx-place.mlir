@@ -1,4 +1,5 @@
 // RUN: ipuc-opt %s --split-input-file -p onnx-place 2>/dev/null | filecheck %s
+// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p 'onnx-place{host-fallback=false}' | filecheck %s --check-prefix=STRICT
 
 // The two Binarizers cannot share a region: the Mul between them would make a cycle.
 // The independent NonZero joins the first, though it stands last.
@@ -20,6 +21,9 @@ onnx.output %d {tensor = "d"}
 // CHECK-NOT:  host.region
 // CHECK:      onnx.output {{.*}}"c"
 // CHECK-NEXT: onnx.output {{.*}}"d"
+// STRICT:      the tiles cannot run this model:
+// STRICT-NEXT: Binarizer{{.*}}: there is no lowering of this op to the tiles
+// STRICT:      NonZero{{.*}}: there is no lowering of this op to the tiles
 
 // -----
 

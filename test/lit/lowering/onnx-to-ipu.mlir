@@ -38,3 +38,13 @@ onnx.output %g {tensor = "g"}
 %y = onnx.Relu %x : tensor<5xf32> loc("act"("Relu"))
 onnx.output %y {tensor = "y"}
 // CHECK: node 'act' (Relu): its operands and attributes give 4xf32, not the declared 5xf32
+
+// -----
+
+// A rule's own reason joins the list.
+%x = onnx.input {tensor = "x"} : tensor<2xi32>
+%scales = onnx.Constant {value = dense<1xf32, 2.0>} : tensor<1xf32>
+%y = onnx.Resize %x, _, %scales {mode = "linear"} : tensor<4xi32> loc("grow"("Resize"))
+onnx.output %y {tensor = "y"}
+// CHECK:      the tiles cannot run this model:
+// CHECK-NEXT: node 'grow' (Resize): interpolating int32 exactly takes float64
