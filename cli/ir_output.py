@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import side_file
+from ..dialects.side_file import SUFFIX
+from ..driver import side_file
 from ..driver.ir_text import format_module
 from ..utils.files import writing
 from .command import note
@@ -28,14 +29,14 @@ def store_weights(
     if not blobs or (output is None and sys.stdout.isatty()):
         return None
     if output is not None and (output.is_file() or not output.exists()):
-        path = output.with_name(output.name.removesuffix(".mlir") + side_file.SUFFIX)
+        path = output.with_name(output.name.removesuffix(".mlir") + SUFFIX)
         side_file.write(blobs, path)
         return path.name
     if known is not None and side_file.holds(known, blobs):
         return str(known)
     folder = Path.cwd() if os.access(".", os.W_OK) else Path(tempfile.gettempdir())
     # Named by content, so that it never replaces the side file of an earlier redirection.
-    path = folder / f"{stem}-{side_file.fingerprint(blobs)}{side_file.SUFFIX}"
+    path = folder / f"{stem}-{side_file.fingerprint(blobs)}{SUFFIX}"
     side_file.write(blobs, path)
     note(f"note: the weights of this IR are in {path}")
     return str(path)
@@ -63,7 +64,7 @@ def dump_module(module: ModuleOp, output: Path) -> None:
     """Writes a module for `--dump-ir`. Dumps with the same weights share one side file."""
     name = None
     if blobs := [blob for blob in side_file.large_blobs(module) if blob.is_bound]:
-        name = side_file.fingerprint(blobs) + side_file.SUFFIX
+        name = side_file.fingerprint(blobs) + SUFFIX
         if not (path := output.with_name(name)).exists():
             side_file.write(blobs, path)
     write_text(format_module(module, name), output)

@@ -62,14 +62,24 @@ class Ints(PlainAttr[tuple[int, ...]]):
     HOLDS = tuple[int, ...]
 
 
+class _FloatsAttr(PlainAttr[_T]):
+    """Compares as it prints. To Python, 0.0 equals -0.0, and NaN differs from itself."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.data))
+
+
 @irdl_attr_definition
-class Real(PlainAttr[float]):
+class Real(_FloatsAttr[float]):
     name = "ipu.real"
     HOLDS = float
 
 
 @irdl_attr_definition
-class Reals(PlainAttr[tuple[float, ...]]):
+class Reals(_FloatsAttr[tuple[float, ...]]):
     name = "ipu.reals"
     HOLDS = tuple[float, ...]
 

@@ -6,7 +6,7 @@
 out. Operand types are not repeated, so a value must be defined above its uses.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self, TypeVar, cast
 
@@ -17,6 +17,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from ..utils.xdsl_internals import defined_values, next_character, rewind
 from .attributes import PlainAttr
 
 _T = TypeVar("_T")
@@ -180,15 +181,9 @@ class BaseOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands: list[SSAValue | None] = []
-        # An op with no operands may be followed by the results of the next one.
-        line_start = parser.lexer.input.content.rfind("\n", 0, parser.pos)
-        on_same_line = parser.lexer.input.content[line_start + 1 : parser.pos].strip()
-        if on_same_line and parser.lexer.input.at(parser.pos) in ("%", "_"):
-            operands = parser.parse_comma_separated_list(
-                parser.Delimiter.NONE,
-                lambda: None if parser.parse_optional_keyword("_") else parse_value(parser),
-            )
+        operands = parse_operand_list(
+            parser, lambda: None if parser.parse_optional_keyword("_") else parse_value(parser)
+        )
         return cls.parse_tail(parser, operands)
 
     @classmethod
@@ -225,10 +220,31 @@ def _format_property(value: Attribute) -> str:
     return value.format_bare() if isinstance(value, PlainAttr) else str(value)
 
 
+def parse_operand_list(parser: Parser, parse_item: Callable[[], _T]) -> list[_T]:
+    """Parses items that start with an operand or `_`, with commas between. There may be none."""
+    if next_character(parser) not in ("%", "_") or _is_at_results(parser):
+        return []
+    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_item)
+
+
+def _is_at_results(parser: Parser) -> bool:
+    """Whether the next tokens are `%a, %b:2 =`, and so start the next op. They stay unread."""
+    start = parser.pos
+    try:
+        while parser.parse_optional_unresolved_operand() is not None:
+            if parser.parse_optional_punctuation(":") and parser.parse_optional_integer() is None:
+                return False
+            if parser.parse_optional_punctuation(",") is None:
+                return parser.parse_optional_punctuation("=") is not None
+        return False
+    finally:
+        rewind(parser, start)
+
+
 def parse_value(parser: Parser) -> SSAValue:
     """Parses a use of a value that is already defined."""
     operand = parser.parse_unresolved_operand()
-    values = parser.ssa_values.get(operand.operand_name, ())
+    values = defined_values(parser, operand.operand_name)
     if operand.index >= len(values):
         parser.raise_error(f"%{operand.operand_name} is used before it is defined", operand.span)
     return values[operand.index]

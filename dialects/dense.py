@@ -18,6 +18,7 @@ from xdsl.parser import AttrParser
 
 from ..errors import InvalidInputError
 from ..target.dtypes import ELEMENTS, Array, describe, kind, widen
+from . import side_file
 from .attributes import PlainAttr
 from .literals import format_literal, parse_literal
 from .types import Spec, parse_spec
@@ -45,6 +46,8 @@ class Blob:
         self.spec = spec
         self._array = array
         self._digest = digest
+        self.is_embedded = False
+        """Whether it prints as bytes however large it is, for a tool that writes no side file."""
 
     @classmethod
     def of(cls, value: Any) -> Self:
@@ -158,7 +161,12 @@ class Dense(PlainAttr[Blob]):
 
     def format_bare(self) -> str:
         blob = self.data
-        content = _format_elements(blob) if blob.is_inline else f'blob "{blob.digest}"'
+        if blob.is_inline:
+            content = _format_elements(blob)
+        elif blob.is_embedded:
+            content = f'bytes "{raw_bytes(blob.array).tobytes().hex()}"'
+        else:
+            content = f'blob "{blob.digest}"'
         return f"dense<{describe(*blob.spec)}, {content}>"
 
     @classmethod
@@ -170,6 +178,8 @@ class Dense(PlainAttr[Blob]):
             start = parser.pos
             try:
                 return _parse_content(parser, spec)
+            except InvalidInputError:
+                raise
             except (ValueError, TypeError, OverflowError) as error:
                 parser.raise_error(f"these are not the elements of a {spec}: {error}", start)
 
@@ -177,11 +187,15 @@ class Dense(PlainAttr[Blob]):
 def _parse_content(parser: AttrParser, spec: Spec) -> Blob:
     if parser.parse_optional_keyword("blob"):
         blob = Blob(spec, None, digest := parser.parse_str_literal())
-        if (known := _PRINTED.get(digest)) is not None:
-            blob.bind(raw_bytes(known.array))
+        known = _PRINTED.get(digest)
+        if (data := known.array if known else side_file.find_data(parser, digest)) is not None:
+            blob.bind(raw_bytes(data))
         return blob
     if parser.parse_optional_keyword("bytes"):
         flat = np.frombuffer(bytes.fromhex(parser.parse_str_literal()), spec.dtype)
         splat = flat.size == 1
-        return Blob.of(np.broadcast_to(flat[0], spec.shape) if splat else flat.reshape(spec.shape))
-    return Blob.of(_from_elements(parse_literal(parser), spec))
+        blob = Blob.of(np.broadcast_to(flat[0], spec.shape) if splat else flat.reshape(spec.shape))
+    else:
+        blob = Blob.of(_from_elements(parse_literal(parser), spec))
+    blob.is_embedded = True
+    return blob

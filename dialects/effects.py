@@ -1,17 +1,38 @@
-"""Whether an op does more than compute its results."""
+"""The memory effects that xDSL's own traits do not cover.
+
+An op with no effect trait may do anything, so no pass removes, merges or reorders it. Inputs and
+parameters are such ops: they are part of the program's interface even if nothing reads them.
+"""
+
+from collections.abc import Set
 
 from xdsl.ir import Operation
-from xdsl.traits import IsTerminator, OpTrait, Pure
+from xdsl.traits import (
+    EffectInstance,
+    MemoryEffect,
+    MemoryEffectKind,
+    RecursiveMemoryEffect,
+    is_side_effect_free,
+)
 
 
-class HasEffectsOfCode(OpTrait):
-    """The op does only what its regions do, or what the function in its first operand does."""
+class FreshResults(MemoryEffect):
+    """The op may be removed if it is unused, but two that look alike give different results."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        return {EffectInstance(MemoryEffectKind.ALLOC, result) for result in op.results}
+
+
+class CalleeEffects(MemoryEffect):
+    """The op has the effects of the body of the function that is its first operand."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        callee = op.operands[0].owner
+        return RecursiveMemoryEffect.get_effects(callee) if isinstance(callee, Operation) else None
 
 
 def is_pure(op: Operation) -> bool:
-    if not op.has_trait(HasEffectsOfCode):
-        return op.has_trait(Pure)
-    code = op if op.regions else op.operands[0].owner
-    assert isinstance(code, Operation)
-    inner = (inner for region in code.regions for inner in region.ops)
-    return all(each.has_trait(IsTerminator) or is_pure(each) for each in inner)
+    """Whether `op` does nothing but compute its results from what it reads."""
+    return is_side_effect_free(op)

@@ -7,7 +7,15 @@ host values, which `send` and `receive` connect with the device.
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.ir import (
+    Attribute,
+    Dialect,
+    Operation,
+    ParametrizedAttribute,
+    Region,
+    SSAValue,
+    TypeAttribute,
+)
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -19,7 +27,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryWriteEffect, Pure
 
 from .attributes import Text, Texts
 from .base import BaseOp, require, yielded
@@ -49,7 +57,7 @@ class YieldOp(BaseOp):
 
     name = "host.yield"
     values = var_operand_def()
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), Pure())
 
 
 def signature_of(body: Region) -> FunctionType:
@@ -57,18 +65,26 @@ def signature_of(body: Region) -> FunctionType:
     return FunctionType.from_lists(body.block.arg_types, results)
 
 
+class _Isolated(IsolatedFromAbove):
+    """xDSL's trait, with a message that says what to do."""
+
+    def verify(self, op: Operation) -> None:
+        values = (value for inner in op.regions[0].walk() for value in inner.operands)
+        inside = all(op.is_ancestor(value.owner) and value.owner is not op for value in values)
+        require(inside, "a value from outside must come in as an argument")
+
+
 class CodeOp(BaseOp):
     """Holds `onnx` ops, prints and Python calls, which use no value from outside."""
 
     label = prop_def(Text)
     body = region_def("single_block")
+    traits = traits_def(_Isolated())
 
     def verify_(self) -> None:
         for op in self.body.walk():
             require(not isinstance(op, CodeOp), "host regions cannot nest")
             require(op.dialect_name() in ("onnx", "host"), f"the host cannot run {op.name}")
-            inside = all(self.is_ancestor(value.owner) for value in op.operands)
-            require(inside, "a value from outside must come in as an argument")
 
 
 @irdl_op_definition
@@ -106,6 +122,7 @@ class PrintOp(BaseOp):
     values = var_operand_def()
     texts = prop_def(Texts)
     stream = prop_def(Text, default_value=Text("stdout"))
+    traits = traits_def(MemoryWriteEffect())
 
     def verify_(self) -> None:
         require(

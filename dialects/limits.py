@@ -8,6 +8,8 @@ from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
+from ..utils.xdsl_internals import cached_on
+
 MAX_NODES = 500_000
 """With those of subgraphs, and with each call counted as its function's body."""
 MAX_NESTING = 64
@@ -32,11 +34,13 @@ def check_shape(shape: Sequence[int]) -> None:
 
 
 def check_type(type: Attribute) -> None:
-    # Types are shared and immutable, so each is checked once.
-    if "_within_limits" not in vars(type):
-        if isa(type, TensorType):
-            check_shape(type.get_shape())
-        object.__setattr__(type, "_within_limits", True)
+    """Raises VerifyException for a tensor type past the limits. Each type is checked once."""
+    cached_on(type, "_within_limits", _check_type)
+
+
+def _check_type(type: Attribute) -> None:
+    if isa(type, TensorType):
+        check_shape(type.get_shape())
 
 
 def check_folded(size: int) -> None:

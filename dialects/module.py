@@ -101,3 +101,9 @@ def node_of(op: Operation) -> Node:
         names.append(location.desc.data)
         location = location.location
     return Node(*names[:3]) if len(names) > 1 else Node(names[0] if names else "", op.name)
+
+
+def describe_op(op: Operation) -> str:
+    """An op as a message names it: with its node, if it has one."""
+    node = node_of(op)
+    return f"{op.name} of {node}" if node.name else op.name

@@ -11,12 +11,13 @@ from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
+from xdsl.utils.exceptions import VerifyException
 
 from . import ipu
 from .effects import is_pure
+from .module import describe_op
+from .traits import Aliases, Reorders
 from .types import spec_of
-
-_ALIASING = (ipu.ViewOp, ipu.ConcatOp, ipu.PadOp)
 
 
 class Blocker(Enum):
@@ -35,7 +36,8 @@ class Blocker(Enum):
 
 
 def is_alias(op: Operation | Block) -> TypeGuard[Operation]:
-    return isinstance(op, _ALIASING)
+    """Whether `op` is one whose result stands for the storage of its operands."""
+    return isinstance(op, Operation) and op.has_trait(Aliases)
 
 
 def reads_of(op: Operation) -> Sequence[SSAValue]:
@@ -65,8 +67,8 @@ def blocks_of(root: Operation) -> Iterator[Block]:
 
 def whole_source(value: SSAValue) -> SSAValue:
     """The value that `value` only reorders."""
-    while isinstance(op := value.owner, ipu.ReshapeOp | ipu.TransposeOp | ipu.FlipOp):
-        value = op.input
+    while isinstance(op := value.owner, Operation) and op.has_trait(Reorders):
+        value = op.operands[0]
     return value
 
 
@@ -89,11 +91,11 @@ class Storage:
         if isinstance(block.parent_op(), ipu.LoopOp):
             self._protected.update(dict.fromkeys(block.args[:1], Blocker.COUNTER))
         for op in reversed(order):
-            self._tell_sources(op)
+            self._propagate_to_operands(op)
         for op in order:
-            self._tell_result(op)
+            self._propagate_to_result(op)
 
-    def _tell_sources(self, op: Operation) -> None:
+    def _propagate_to_operands(self, op: Operation) -> None:
         if is_alias(op):
             if (read := self._last_read.get(op.results[0])) is None:
                 return
@@ -107,7 +109,7 @@ class Storage:
             known = self._last_read.get(value, (-1, False))
             self._last_read[value] = (read[0], True) if known[0] == read[0] else max(known, read)
 
-    def _tell_result(self, op: Operation) -> None:
+    def _propagate_to_result(self, op: Operation) -> None:
         if is_alias(op):
             result, sources = op.results[0], op.operands
             self._last_read[result] = max(self._last_read.get(x, (-1, False)) for x in sources)
@@ -160,23 +162,36 @@ def updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) -> set[Opera
     return found
 
 
-def illegal_overwrites(root: Operation) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
-    """The ops within `root` whose `inplace` cannot stand."""
-    illegal: list[tuple[ipu.ElementwiseOp, Blocker]] = []
-    for block in blocks_of(root):
-        order = list(block.ops)
-        writers = (op for op in order if isinstance(op, ipu.ElementwiseOp))
-        if not (chosen := {op: op.inplace.data for op in writers if op.inplace is not None}):
-            continue
-        storage = Storage(block, order)
-        blockers = {op: storage.blocker(op, number) for op, number in chosen.items()}
-        sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
-        excused = updaters(block, sound)
-        illegal += [(op, why) for op, why in blockers.items() if why and op not in excused]
-    return illegal
+def illegal_overwrites(block: Block) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
+    """The ops of `block` whose `inplace` is unsafe, each with the reason."""
+    order = list(block.ops)
+    chosen = {
+        op: op.inplace.data
+        for op in order
+        if "inplace" in op.properties and isinstance(op, ipu.ElementwiseOp) and op.inplace
+    }
+    if not chosen:
+        return []
+    storage = Storage(block, order)
+    blockers = {op: storage.blocker(op, number) for op, number in chosen.items()}
+    sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
+    excused = updaters(block, sound)
+    return [(op, why) for op, why in blockers.items() if why and op not in excused]
+
+
+def verify_overwrites(block: Block) -> None:
+    """Raises VerifyException for the first op of `block` whose `inplace` is unsafe."""
+    for op, blocker in illegal_overwrites(block):
+        raise VerifyException(
+            f"{describe_op(op)}: cannot work in place: the operand {blocker.value}"
+        )
 
 
 def drop_illegal_overwrites(root: Operation) -> None:
-    """For the end of a pass that may have given a value new readers, or moved them."""
-    for op, _ in illegal_overwrites(root):
-        op.set(inplace=None)
+    """Removes each `inplace` within `root` that is no longer safe.
+
+    A pass may give a value new readers, or move them, so the pipeline calls this after each one.
+    """
+    for block in blocks_of(root):
+        for op, _ in illegal_overwrites(block):
+            op.set(inplace=None)

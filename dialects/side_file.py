@@ -1,61 +1,25 @@
-"""The data of large constants, which IR text shows only as digests.
+"""Finds the data of large constants, which IR text shows only as digests.
 
 A side file is an .npz archive with the bytes of each constant under its digest. The module's text
-names it in `ipu.side_file`, by an absolute path or one relative to the IR file.
+names it in `ipu.side_file`, by an absolute path or one relative to the IR file. It is read while
+the text is parsed, so that any xDSL tool finds it.
 """
 
-import hashlib
+import os
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp
-from xdsl.ir import Attribute
+from xdsl.context import Context
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
 from ..errors import InvalidInputError
-from ..utils.files import writing
-from .dense import Blob, Dense, raw_bytes
+from ..target.dtypes import Array
+from ..utils.xdsl_internals import cached_on, input_of
 
 ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"
-
-
-def _blobs_in(attributes: Iterable[Attribute]) -> Iterator[Blob]:
-    for attribute in attributes:
-        if isinstance(attribute, Dense):
-            yield attribute.data
-        elif isinstance(attribute, ArrayAttr):
-            yield from _blobs_in(cast(ArrayAttr[Attribute], attribute).data)
-
-
-def large_blobs(module: ModuleOp) -> list[Blob]:
-    """The constants that print as digests."""
-    held = (a for op in module.walk() for a in (*op.properties.values(), *op.attributes.values()))
-    return [blob for blob in _blobs_in(held) if not blob.is_inline]
-
-
-def fingerprint(blobs: Sequence[Blob]) -> str:
-    """A short name for a set of constants."""
-    digests = sorted({blob.digest for blob in blobs})
-    return hashlib.sha256("".join(digests).encode()).hexdigest()[:8]
-
-
-def write(blobs: Sequence[Blob], path: Path) -> None:
-    by_digest = {blob.digest: blob for blob in blobs}
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for digest, blob in sorted(by_digest.items()):
-            with archive.open(f"{digest}.npy", "w", force_zip64=True) as member:
-                np.save(member, raw_bytes(blob.array))
-
-
-def holds(path: Path, blobs: Sequence[Blob]) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {f"{blob.digest}.npy" for blob in blobs} <= set(archive.namelist())
-    except (OSError, zipfile.BadZipFile):
-        return False
 
 
 def locate(name: str, folder: Path) -> Path:
@@ -66,20 +30,40 @@ def locate(name: str, folder: Path) -> Path:
     raise InvalidInputError(f"the side file with the weights is missing: {folder / name}")
 
 
-def bind(blobs: Sequence[Blob], path: Path) -> None:
-    """Gives the blobs that were parsed as digests their data."""
-    loaded: dict[str, Any] = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for digest in {blob.digest for blob in blobs if not blob.is_bound}:
-                with archive.open(f"{digest}.npy") as member:
-                    loaded[digest] = raw_bytes(np.lib.format.read_array(member))
-    except KeyError:
+def find_data(parser: AttrParser, digest: str) -> Array | None:
+    """The bytes of a constant in the text that `parser` reads. None if that names no side file."""
+    if (loaded := cached_on(parser, "_side_file", _load)) is None:
+        return None
+    path, data = loaded
+    if digest not in data:
         raise InvalidInputError(
             f"the side file {path} lacks a constant: it was written for other IR"
-        ) from None
+        )
+    return data[digest]
+
+
+def _load(parser: AttrParser) -> tuple[Path, dict[str, Array]] | None:
+    if (name := _named_file(parser)) is None:
+        return None
+    path, data = locate(name, Path(input_of(parser).name).parent), dict[str, Array]()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.namelist():
+                with archive.open(entry) as member:
+                    data[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
     except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise InvalidInputError(f"the side file {path} is damaged: {error}") from None
-    for blob in blobs:
-        if not blob.is_bound:
-            blob.bind(loaded[blob.digest])
+    return path, data
+
+
+def _named_file(parser: AttrParser) -> str | None:
+    """The value of `ATTRIBUTE`. The parser gives no access to the module that it has begun."""
+    lexer = MLIRLexer(input_of(parser))
+    while (token := lexer.lex()).kind is not MLIRTokenKind.EOF:
+        if token.text.strip('"') == ATTRIBUTE and lexer.lex().kind is MLIRTokenKind.EQUAL:
+            value = Parser(Context(), lexer.lex().text)
+            name = value.parse_optional_bytes_literal() or value.parse_optional_str_literal()
+            if name is None:
+                raise InvalidInputError(f"{input_of(parser).name}: {ATTRIBUTE} must be a path")
+            return os.fsdecode(name)
+    return None

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
-from xdsl.traits import OpTrait
+from xdsl.traits import ConstantLike, IsolatedFromAbove, MemoryWriteEffect, OpTrait
 
 from .attributes import Text
+from .base import require
 
 
 class Port(OpTrait):
@@ -30,17 +31,17 @@ class InputPort(Port):
     """The op's result is an input of the program."""
 
 
-class OutputPort(Port):
+class OutputPort(Port, MemoryWriteEffect):
     """The op's operand is an output of the program."""
 
 
-class InputStream(Port):
-    """The op's result is the next item of a stream from the host."""
+class InputStream(Port, MemoryWriteEffect):
+    """The op's result is the next item of a stream from the host, which it advances."""
 
     NAME_PROPERTY = "stream"
 
 
-class Stores(OpTrait):
+class Stores(MemoryWriteEffect):
     """The op writes what outlasts the run: a parameter, a remote buffer or a stream."""
 
 
@@ -48,6 +49,25 @@ class Aliases(OpTrait):
     """The op's result has no storage. It stands for that of the operands until it is read."""
 
 
-@dataclass(frozen=True)
-class Reorders(Aliases):
+class Reorders(OpTrait):
     """The op's result has each element of its operand exactly once."""
+
+
+class SupportsFloat16(OpTrait):
+    """The op means the same in float16 as in float32, so a conversion may rebuild it in either."""
+
+
+@dataclass(frozen=True)
+class IsolatedFunction(IsolatedFromAbove):
+    """The op's body uses no value from outside, other than constants and other functions."""
+
+    noun: str
+    """What the dialect calls its values."""
+
+    def verify(self, op: Operation) -> None:
+        for value in (value for inner in op.walk() for value in inner.operands):
+            owner = value.owner
+            is_shared = isinstance(owner, Operation) and (
+                owner.has_trait(ConstantLike) or owner.has_trait(IsolatedFunction)
+            )
+            require(is_shared or op.is_ancestor(owner), f"a function cannot capture a {self.noun}")

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
+from ..utils.xdsl_internals import cached_on
 from .limits import check_shape
 
 
@@ -59,13 +60,13 @@ def is_static(type: Attribute) -> bool:
 def spec_of(value: SSAValue | Attribute) -> Spec:
     """The shape and dtype of a value, or a type, that must be a static tensor."""
     type = value.type if isinstance(value, SSAValue) else value
-    # Types are shared and immutable, and this is the compiler's most frequent question.
-    if (spec := vars(type).get("_spec")) is None:
-        if not isa(type, TensorType) or DYNAMIC_INDEX in type.get_shape():
-            raise VerifyException(f"expected a tensor with a static shape, not {type}")
-        spec = Spec(type.get_shape(), numpy_dtype(type.element_type))
-        object.__setattr__(type, "_spec", spec)
-    return spec
+    return cached_on(type, "_spec", _compute_spec)  # the compiler's most frequent question
+
+
+def _compute_spec(type: Attribute) -> Spec:
+    if not isa(type, TensorType) or DYNAMIC_INDEX in type.get_shape():
+        raise VerifyException(f"expected a tensor with a static shape, not {type}")
+    return Spec(type.get_shape(), numpy_dtype(type.element_type))
 
 
 def parse_spec(parser: AttrParser) -> Spec:

@@ -6,8 +6,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import InvalidInputError
 from .limits import MAX_NESTING, check_type
-from .module import node_of
-from .overwrites import illegal_overwrites
+from .module import describe_op
+from .overwrites import blocks_of, verify_overwrites
 
 
 def verify_module(module: Operation) -> None:
@@ -15,14 +15,15 @@ def verify_module(module: Operation) -> None:
     for region in module.regions:
         for block in region.blocks:
             _verify_block(block, set(), 0)
-    for op, blocker in illegal_overwrites(module):
-        raise _invalid(op, f"cannot work in place: the operand {blocker.value}")
+    try:
+        for block in blocks_of(module):
+            verify_overwrites(block)
+    except VerifyException as error:
+        raise InvalidInputError(str(error)) from None
 
 
 def _invalid(op: Operation, reason: object) -> InvalidInputError:
-    node = node_of(op)
-    where = f"{op.name} of {node}" if node.name else op.name
-    return InvalidInputError(f"{where}: {reason}")
+    return InvalidInputError(f"{describe_op(op)}: {reason}")
 
 
 def _verify_block(block: Block, visible: set[SSAValue], depth: int) -> None:

@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, 
 from ..dialects import side_file
 from ..errors import InvalidInputError
 from .registry import new_context
+from .side_file import large_blobs
 
 
 class IrSyntaxError(InvalidInputError):
@@ -57,14 +58,14 @@ def parse_module(
     except RecursionError:
         raise IrSyntaxError(f"{name}: the IR is nested too deeply") from None
 
+    for blob in large_blobs(module):
+        blob.is_embedded = False  # our tools write a side file
     named = module.attributes.pop(side_file.ATTRIBUTE, None)
     if named is None:
         return Parsed(module, None)
     if not isinstance(named, StringAttr | BytesAttr):
         raise InvalidInputError(f"{name}: {side_file.ATTRIBUTE} must be a path, not {named}")
-    found = side_file.locate(os.fsdecode(named.data), path.parent if path else Path())
-    side_file.bind(side_file.large_blobs(module), found)
-    return Parsed(module, found)
+    return Parsed(module, side_file.locate(os.fsdecode(named.data), Path(name).parent))
 
 
 def has_locations(module: ModuleOp) -> bool:

@@ -58,8 +58,15 @@ def new_context(allow_unregistered: bool = False) -> Context:
 
 
 def apply_pass(configured: ModulePass, context: Context, module: ModuleOp) -> None:
-    """Runs a pass. Where it refuses in xDSL's way, that becomes a short error of ours."""
+    """Runs a pass.
+
+    The pass need not mind `inplace`: where it has made one unsafe, that is dropped here. An error
+    in xDSL's manner, which quotes the whole module, becomes a short one of ours.
+    """
+    from ..dialects.overwrites import drop_illegal_overwrites  # not for `ipuc-opt --help`
+
     try:
         configured.apply(context, module)
     except DiagnosticException as error:
         raise InvalidInputError(f"{configured.name}: {error}") from None
+    drop_illegal_overwrites(module)

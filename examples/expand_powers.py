@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ipuc.dialects.ipu import MAP_OPS, GraphBuilder, MapOp, Tensor
+from ipuc.dialects.ipu import GraphBuilder, MapOp, PowOp, Tensor
 from ipuc.passes import apply_rules
 
 
@@ -18,7 +18,7 @@ class ExpandPowers(ModulePass):
     """Larger exponents stay, since each squaring doubles the rounding error."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {MAP_OPS["pow"]: [self.expand]})
+        apply_rules(op, {PowOp: [self.expand]})
 
     def expand(self, op: MapOp, graph: GraphBuilder) -> Tensor | None:
         x, y = map(graph.tensor, op.operands)

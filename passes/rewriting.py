@@ -1,4 +1,4 @@
-"""What the passes share: rules over one op class, and the removal of dead ops."""
+"""What the passes share: the driver of rewrite patterns, and the removal of dead ops."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,20 +7,23 @@ from typing import Any, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.rewriter import Rewriter
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from xdsl.utils.exceptions import VerifyException
 
-from ..dialects.effects import is_pure
+from ..dialects.host import CodeOp
 from ..dialects.ipu import GraphBuilder, Tensor
+from ..dialects.ipu.canonicalization.pattern import GraphPattern
 from ..dialects.module import node_of
 from ..errors import InvalidInputError, UnsupportedError
 
-Rule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
-"""Given an op and a builder before it: what replaces its results, or None to leave it."""
+RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
+"""Given an op and a builder before it, returns what replaces its results, or None to leave it."""
 
 
 @contextmanager
 def blamed_on(op: Operation) -> Generator[None]:
-    """Turns a refusal that is raised inside into an error that names the node of `op`."""
+    """Makes an error that is raised inside name the node of `op`."""
     try:
         yield
     except VerifyException as error:
@@ -29,43 +32,73 @@ def blamed_on(op: Operation) -> Generator[None]:
         raise UnsupportedError(f"{node_of(op)}: {error}") from None
 
 
-class _Dispatch(RewritePattern):
-    def __init__(self, rules: Mapping[type[Operation], Sequence[Rule]]) -> None:
-        self.rules = rules
+class _ByRoot(RewritePattern):
+    """Tries on each op only the patterns that are rooted at its class."""
+
+    def __init__(self, patterns: Sequence[GraphPattern]) -> None:
+        self._patterns = patterns
+        self._by_class: dict[type[Operation], list[GraphPattern]] = {}
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        for rule in (rule for base in type(op).__mro__ for rule in self.rules.get(base, ())):
-            if is_dead(op):
-                rewriter.erase(op)
+        if (patterns := self._by_class.get(type(op))) is None:
+            patterns = [pattern for pattern in self._patterns if isinstance(op, pattern.ROOTS)]
+            self._by_class[type(op)] = patterns
+        if patterns and is_trivially_dead(op):
+            rewriter.erase(op)
+        for pattern in patterns:
+            if op.parent is None:
                 return
             with blamed_on(op):
-                replacement = rule(op, GraphBuilder(rewriter, op.location, op.attributes))
-            if replacement is not None:
-                tensors = [replacement] if isinstance(replacement, Tensor) else replacement
-                rewriter.replace(op, [], [tensor.value for tensor in tensors])
-                return
+                pattern.match_and_rewrite(op, rewriter)
+
+
+def apply_patterns(
+    module: ModuleOp, patterns: Sequence[GraphPattern], until_stable: bool = False
+) -> None:
+    """Rewrites each op by the first pattern that matches it, then removes what has become dead.
+
+    With `until_stable`, the ops that a pattern builds are tried too.
+    """
+    PatternRewriteWalker(_ByRoot(patterns), apply_recursively=until_stable).rewrite_module(module)
+    erase_dead_ops(module)
+
+
+def _as_pattern(root: type[Operation], rule: RewriteRule) -> GraphPattern:
+    class RulePattern(GraphPattern):
+        ROOTS = (root,)
+
+        def rewrite(self, op: Any, builder: GraphBuilder, /) -> Tensor | Sequence[Tensor] | None:
+            return rule(op, builder)
+
+    return RulePattern()
 
 
 def apply_rules(
-    module: ModuleOp, rules: Mapping[type[Operation], Sequence[Rule]], until_stable: bool = False
+    module: ModuleOp,
+    rules: Mapping[type[Operation], Sequence[RewriteRule]],
+    until_stable: bool = False,
 ) -> None:
-    """Tries the rules for each op's class and its bases, then removes what has become dead.
+    """`apply_patterns` for plain functions. The rules of a class come before those of its bases.
 
     New ops take the location of the op that they replace. With `until_stable`, they are tried too,
     so a rule must build nothing unless it matches.
     """
-    PatternRewriteWalker(_Dispatch(rules), apply_recursively=until_stable).rewrite_module(module)
-    erase_dead_ops(module)
-
-
-def is_dead(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results) and is_pure(op)
+    roots = sorted(rules, key=lambda root: -len(root.__mro__))
+    patterns = [_as_pattern(root, rule) for root in roots for rule in rules[root]]
+    apply_patterns(module, patterns, until_stable)
 
 
 def erase_dead_ops(root: Operation) -> None:
-    for op in list(root.walk(reverse=True)):
-        if op is not root and op.parent is not None and is_dead(op):
-            op.parent.erase_op(op)
+    """Removes the ops within `root` that nothing uses and that have no effect, in one sweep.
+
+    Host code stays as it was written.
+    """
+    for region in root.regions:
+        for op in reversed([op for block in region.blocks for op in block.ops]):
+            if is_trivially_dead(op):
+                Rewriter.erase_op(op)
+            elif op.regions and not isinstance(op, CodeOp):
+                erase_dead_ops(op)
 
 
 def replace_op(op: Operation, values: Sequence[SSAValue]) -> None:

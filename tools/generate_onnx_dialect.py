@@ -11,6 +11,7 @@ from onnx import defs, helper
 _HAND_WRITTEN = {"Constant"}
 _UPGRADED_AWAY = {"Scatter", "Upsample"}
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_COMMUTATIVE = {"Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Mul", "Or", "Xor"}
 _HOLDERS = {
     "INT": "Int",
     "INTS": "Ints",
@@ -46,10 +47,11 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import Pure, RecursiveMemoryEffect
+from xdsl.traits import Commutative, Pure, RecursiveMemoryEffect
 
 from ..attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dense import Dense
+from ..effects import FreshResults
 from .base import OnnxOp
 
 _OPERAND_HOLES = AttrSizedOperandSegments(as_property=True)
@@ -103,8 +105,11 @@ def _members(schema: Any) -> Iterator[str]:
         yield f"irdl_options = ({', '.join(options)}{',' if len(options) == 1 else ''})"
     if schema.name.startswith(_RANDOM):
         yield "RANDOM: ClassVar[bool] = True"
+        yield "traits = traits_def(FreshResults())"
+    elif graphs:
+        yield "traits = traits_def(RecursiveMemoryEffect())"
     else:
-        yield f"traits = traits_def({'RecursiveMemoryEffect' if graphs else 'Pure'}())"
+        yield f"traits = traits_def({'Commutative(), ' * (schema.name in _COMMUTATIVE)}Pure())"
 
 
 def generate() -> str:

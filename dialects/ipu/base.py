@@ -1,16 +1,32 @@
 """The base of the `ipu` ops, and the interfaces through which passes ask them questions."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
-from xdsl.ir import Region, SSAValue
-from xdsl.irdl import result_def, traits_def
-from xdsl.traits import Pure
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.irdl import irdl_op_definition, result_def, traits_def
+from xdsl.pattern_rewriter import RewritePattern
+from xdsl.traits import HasCanonicalizationPatternsTrait, OpTrait, Pure
 
 from ...target.dtypes import Array, on_tiles
 from ...utils.xdsl_internals import set_result_types
 from ..base import BaseOp, require
 from ..types import Spec, spec_of, tensor_type
+
+_Op = TypeVar("_Op", bound="IpuOp")
+
+
+class _HasPatterns(HasCanonicalizationPatternsTrait):
+    """Offers xDSL's `canonicalize` the patterns that are rooted at the op's class."""
+
+    def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
+        from .canonicalization import patterns_for  # the patterns build ops, so they import them
+
+        return patterns_for(op)
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return ()
 
 
 class IpuOp(BaseOp):
@@ -47,7 +63,21 @@ class PureOp(IpuOp):
     """One result, and no effects."""
 
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), _HasPatterns())
+
+
+def define_op(
+    name: str, base: type[_Op], module: str, traits: Sequence[OpTrait] = (), **constants: Any
+) -> type[_Op]:
+    """The class of the op `ipu.<name>`, which differs from `base` only in these class constants."""
+    members = {
+        "name": f"ipu.{name}",
+        "traits": traits_def(*traits),
+        "__module__": module,
+        "__annotations__": dict.fromkeys(constants, ClassVar[Any]),
+    }
+    class_name = name.title().replace("_", "") + "Op"
+    return irdl_op_definition(cast(type[_Op], type(class_name, (base,), members | constants)))
 
 
 def require_same_dtype(*values: SSAValue) -> None:

@@ -17,9 +17,9 @@ from ..types import Spec, spec_of, tensor_type
 from .base import IpuOp
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
-from .elementwise import MAP_OPS
 from .indexing import GatherOp
 from .linear import ConvOp, MatMulOp, PoolOp
+from .maps import MAP_OPS
 from .movement import ConcatOp, PadOp, ViewOp
 from .reduction import NormaliseOp, SoftmaxOp
 from .tensor import Operand, Tensor, constant_of

@@ -40,4 +40,9 @@ class ReplicatedAllGatherOp(CollectiveOp):
     GATHERS: ClassVar[bool] = True
 
 
-OPS = (ReplicatedAllReduceOp, ReplicatedReduceScatterOp, ReplicatedAllGatherOp)
+__all__ = [
+    "CollectiveOp",
+    "ReplicatedAllGatherOp",
+    "ReplicatedAllReduceOp",
+    "ReplicatedReduceScatterOp",
+]

@@ -1,4 +1,4 @@
-"""The composite ops of arithmetic and shape. `OPS` also lists those of sampling and statistics."""
+"""The composite ops of arithmetic and shape."""
 
 from itertools import accumulate, pairwise
 
@@ -15,7 +15,6 @@ from ...target.dtypes import FLOAT16, FLOAT32, INT32, finite_range, kind
 from ..attributes import DTypeAttr, Int, Ints, Real
 from ..base import require
 from ..types import Spec, spec_of
-from . import sampling, statistics
 from .base import require_axis, require_same_dtype
 from .builder import GraphBuilder
 from .elementwise import broadcast_shapes
@@ -148,12 +147,4 @@ class MatMulToOp(CompositeOp):
         return graph.matmul(lhs, rhs, **self.product_options).astype(to)
 
 
-OPS = (
-    InitOp,
-    SplitOp,
-    ScaledAddOp,
-    IncrementModOp,
-    MatMulToOp,
-    *sampling.OPS,
-    *statistics.OPS,
-)
+__all__ = ["IncrementModOp", "InitOp", "MatMulToOp", "ScaledAddOp", "SplitOp"]

@@ -16,15 +16,15 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ...target.dtypes import BOOL, INT32
 from ..attributes import Flag, Int
 from ..base import require, yielded
-from ..effects import HasEffectsOfCode
+from ..effects import CalleeEffects
+from ..traits import IsolatedFunction
 from ..types import Spec, spec_of
 from .base import IpuOp
-from .data import ConstantOp
 
 
 def _specs(values: Sequence[SSAValue]) -> list[Spec]:
@@ -43,7 +43,7 @@ class YieldOp(IpuOp):
 
     name = "ipu.yield"
     values = var_operand_def()
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), Pure())
 
     def infer(self) -> list[Spec]:
         return []
@@ -62,7 +62,7 @@ class LoopOp(IpuOp):
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
     body = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(RecursiveMemoryEffect())
 
     def infer(self) -> list[Spec]:
         specs, yields = _specs(self.operands), yielded(self.body, YieldOp)
@@ -84,7 +84,7 @@ class IfOp(IpuOp):
     outputs = var_result_def()
     then = region_def("single_block")
     otherwise = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(RecursiveMemoryEffect())
 
     def infer(self) -> list[Spec]:
         _require_specs("the condition", [self.condition], [Spec((), BOOL)])
@@ -103,7 +103,7 @@ class FunctionOp(IpuOp):
     name = "ipu.function"
     function = result_def(FunctionType)
     body = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(IsolatedFunction("tensor"), Pure())
 
     @classmethod
     def of(
@@ -114,9 +114,6 @@ class FunctionOp(IpuOp):
     def verify_(self) -> None:
         expected = _function_type(self.body)
         require(self.function.type == expected, f"the result should be {expected}")
-        for value in (value for op in self.body.walk() for value in op.operands):
-            shared = isinstance(value.owner, ConstantOp | FunctionOp)
-            require(shared or self.is_ancestor(value.owner), "a function cannot capture a tensor")
 
 
 def _function_type(body: Region) -> FunctionType:
@@ -132,7 +129,7 @@ class CallOp(IpuOp):
     function = operand_def(FunctionType)
     arguments = var_operand_def()
     outputs = var_result_def()
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(CalleeEffects())
 
     @property
     def callee(self) -> FunctionOp:
@@ -147,4 +144,4 @@ class CallOp(IpuOp):
         return _specs(yielded(body, YieldOp))
 
 
-OPS = (YieldOp, LoopOp, IfOp, FunctionOp, CallOp)
+__all__ = ["CallOp", "FunctionOp", "IfOp", "LoopOp", "YieldOp"]

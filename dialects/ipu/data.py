@@ -2,7 +2,9 @@
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.interfaces import HasFolderInterface
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import ConstantLike, MemoryWriteEffect
 
 from ...target.dtypes import INT32, Array
 from ..attributes import DTypeAttr, Int, Ints, Text
@@ -42,14 +44,18 @@ class OutputOp(IpuOp):
 
 
 @irdl_op_definition
-class ConstantOp(PureOp):
+class ConstantOp(PureOp, HasFolderInterface):
     """A tensor that is known at compile time."""
 
     name = "ipu.constant"
     value = prop_def(Dense)
+    traits = traits_def(ConstantLike())
 
     def infer(self) -> list[Spec]:
         return [self.value.data.spec]
+
+    def fold(self) -> tuple[Dense]:
+        return (self.value,)
 
 
 @irdl_op_definition
@@ -110,10 +116,11 @@ class SeedOp(IpuOp):
     name = "ipu.seed"
     result = result_def()
     salt = prop_def(Int, default_value=Int(0))
+    traits = traits_def(MemoryWriteEffect())
 
     def infer(self) -> list[Spec]:
         require(self.salt.data >= 0, "the salt cannot be negative")
         return [Spec((), np.dtype(np.uint64))]
 
 
-OPS = (InputOp, OutputOp, ConstantOp, IotaOp, ParameterOp, AssignOp, SeedOp)
+__all__ = ["AssignOp", "ConstantOp", "InputOp", "IotaOp", "OutputOp", "ParameterOp", "SeedOp"]

@@ -3,13 +3,21 @@
 from typing import ClassVar
 
 import numpy as np
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, var_operand_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.utils.exceptions import VerifyException
 
-from ...codelets.functions import FUNCTIONS, Function, convert
+from ...codelets.functions import Function, convert
 from ...target.dtypes import Array, Shape
 from ..attributes import DTypeAttr, Int, Ints
 from ..base import require
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp
 
@@ -35,10 +43,26 @@ class ElementwiseOp(PureOp):
 
     inplace = opt_prop_def(Int)
     inplace_priorities = opt_prop_def(Ints)
+    traits = traits_def(SupportsFloat16())
 
     def priority(self, number: int) -> int:
         priorities = self.inplace_priorities
         return DEFAULT_PRIORITY if priorities is None else priorities.data[number]
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        """xDSL's way in. Whether `inplace` is safe depends on the whole block, so the last op that
+        has one checks for all."""
+        super().verify(verify_nested_ops)
+        if self.inplace is not None and self.parent is not None and self._is_last_in_place():
+            from ..overwrites import verify_overwrites  # that analysis imports the ops
+
+            verify_overwrites(self.parent)
+
+    def _is_last_in_place(self) -> bool:
+        op = self.next_op
+        while op is not None and not (isinstance(op, ElementwiseOp) and op.inplace is not None):
+            op = op.next_op
+        return op is None
 
     def verify_(self) -> None:
         super().verify_()
@@ -52,7 +76,7 @@ class ElementwiseOp(PureOp):
 
 
 class MapOp(ElementwiseOp):
-    """Applies one row of the table of functions. `MAP_OPS` holds a subclass for each."""
+    """Applies one row of the table of functions. `maps.py` has a subclass for each."""
 
     FUNCTION: ClassVar[Function]
     inputs = var_operand_def()
@@ -75,16 +99,6 @@ class MapOp(ElementwiseOp):
         return self.FUNCTION.evaluate(*operands)
 
 
-def _define(function: Function) -> type[MapOp]:
-    class_name = function.name.title().replace("_", "") + "Op"
-    fields = {"name": f"ipu.{function.name}", "FUNCTION": function, "__module__": __name__}
-    fields["__annotations__"] = {"FUNCTION": ClassVar[Function]}  # pyright: ignore[reportArgumentType]
-    return irdl_op_definition(type(class_name, (MapOp,), fields))
-
-
-MAP_OPS = {name: _define(function) for name, function in FUNCTIONS.items()}
-
-
 @irdl_op_definition
 class CastOp(ElementwiseOp):
     """Converts as C does: floats truncate to integers, integers wrap, nothing saturates."""
@@ -100,4 +114,4 @@ class CastOp(ElementwiseOp):
         return convert(operands[0], self.to.data)
 
 
-OPS = (*MAP_OPS.values(), CastOp)
+__all__ = ["CastOp", "ElementwiseOp", "MapOp"]

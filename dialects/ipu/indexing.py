@@ -1,13 +1,14 @@
 """Ops with indices that are known only at run time."""
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
 from ...codelets.combiners import UFUNCS, Updater
 from ...target.dtypes import Shape, kind
 from ..attributes import Flag, Int, Ints, Text
 from ..base import require
 from ..literals import from_literal
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp, require_axis, require_same_dtype
 
@@ -38,6 +39,7 @@ class GatherOp(PureOp):
     axis = prop_def(Int)
     batch_axes = prop_def(Int, default_value=Int(0))
     zero_out_of_range = prop_def(Flag, default_value=Flag(False))
+    traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         return [_gathered(self.data, self.indices, self.axis.data, self.batch_axes.data)]
@@ -60,6 +62,7 @@ class ScatterOp(PureOp):
     batch_axes = prop_def(Int, default_value=Int(0))
     combiner = prop_def(Text, default_value=Text("replace"))
     drop_out_of_range = prop_def(Flag, default_value=Flag(False))
+    traits = traits_def(SupportsFloat16())
 
     @property
     def combines_with(self) -> Updater:
@@ -102,6 +105,7 @@ class DynamicSliceOp(PureOp):
     starts = operand_def()
     axes = prop_def(Ints)
     sizes = prop_def(Ints)
+    traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         shape = _window_shape(self.data, self.starts, self.axes.data, self.sizes.data)
@@ -117,6 +121,7 @@ class DynamicUpdateOp(PureOp):
     starts = operand_def()
     update = operand_def()
     axes = prop_def(Ints)
+    traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         require_same_dtype(self.data, self.update)
@@ -130,4 +135,4 @@ class DynamicUpdateOp(PureOp):
         return [data]
 
 
-OPS = (GatherOp, ScatterOp, DynamicSliceOp, DynamicUpdateOp)
+__all__ = ["DynamicSliceOp", "DynamicUpdateOp", "GatherOp", "ScatterOp"]

@@ -2,7 +2,7 @@
 
 import math
 
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.window import Window
@@ -10,6 +10,7 @@ from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype, kind
 from ..attributes import DTypeAttr, Int, Ints, Real, Text
 from ..base import require
 from ..module import target_of
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp, require_same_dtype
 from .elementwise import broadcast_shapes
@@ -47,6 +48,7 @@ class ProductOp(PureOp):
     partials = opt_prop_def(DTypeAttr)
     memory_share = opt_prop_def(Real)
     plan = opt_prop_def(PlanAttr)
+    traits = traits_def(SupportsFloat16())
 
     @property
     def product(self) -> Product:
@@ -156,6 +158,7 @@ class PoolOp(PureOp):
     kernel = prop_def(Ints)
     strides = prop_def(Ints)
     dilations = prop_def(Ints)
+    traits = traits_def(SupportsFloat16())
 
     @property
     def window(self) -> Window:
@@ -168,4 +171,4 @@ class PoolOp(PureOp):
         return [Spec((*shape[:2], *_output_field(self.window, shape[2:])), dtype)]
 
 
-OPS = (MatMulOp, ConvOp, PoolOp)
+__all__ = ["ConvOp", "MatMulOp", "PoolOp", "ProductOp"]

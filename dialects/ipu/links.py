@@ -59,4 +59,4 @@ class AllReduceOp(IpuOp):
         return specs
 
 
-OPS = (IpuCopyOp, AllReduceOp)
+__all__ = ["AllReduceOp", "IpuCopyOp"]

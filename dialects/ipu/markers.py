@@ -1,14 +1,16 @@
 """Identities that speak to `ipu-differentiate`, which removes them."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
 from ..attributes import Text
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp
 
 
 class MarkerOp(PureOp):
     input = operand_def()
+    traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         return [spec_of(self.input)]
@@ -29,4 +31,4 @@ class TapOp(MarkerOp):
     tensor = prop_def(Text)
 
 
-OPS = (DetachOp, TapOp)
+__all__ = ["DetachOp", "MarkerOp", "TapOp"]

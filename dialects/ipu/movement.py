@@ -3,13 +3,14 @@
 from typing import ClassVar
 
 import numpy as np
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
 
 from ...target.dtypes import Array
 from .. import views
 from ..attributes import Int, Ints
 from ..base import require
 from ..dense import Dense
+from ..traits import Aliases, Reorders, SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp, require_axis, require_same_dtype
 
@@ -19,6 +20,7 @@ class ViewOp(PureOp):
 
     VIEW: ClassVar[type[views.View]]
     input = operand_def()
+    traits = traits_def(Aliases(), SupportsFloat16())
 
     @property
     def view(self) -> views.View:
@@ -39,6 +41,7 @@ class ReshapeOp(ViewOp):
     name = "ipu.reshape"
     VIEW: ClassVar[type[views.View]] = views.Reshape
     shape = prop_def(Ints)
+    traits = traits_def(Reorders())
 
 
 @irdl_op_definition
@@ -48,6 +51,7 @@ class TransposeOp(ViewOp):
     name = "ipu.transpose"
     VIEW: ClassVar[type[views.View]] = views.Transpose
     perm = prop_def(Ints)
+    traits = traits_def(Reorders())
 
 
 @irdl_op_definition
@@ -68,6 +72,7 @@ class FlipOp(ViewOp):
     name = "ipu.flip"
     VIEW: ClassVar[type[views.View]] = views.Flip
     axes = prop_def(Ints)
+    traits = traits_def(Reorders())
 
 
 @irdl_op_definition
@@ -89,6 +94,7 @@ class ConcatOp(PureOp):
     name = "ipu.concat"
     inputs = var_operand_def()
     axis = prop_def(Int)
+    traits = traits_def(Aliases(), SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         require(self.operands, "there is nothing to concatenate")
@@ -117,6 +123,7 @@ class PadOp(PureOp):
     after = prop_def(Ints)
     strides = prop_def(Ints)
     fill = prop_def(Dense)
+    traits = traits_def(Aliases(), SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         shape, dtype = spec_of(self.input)
@@ -131,4 +138,13 @@ class PadOp(PureOp):
         return [Spec(tuple(padded), dtype)]
 
 
-OPS = (*VIEW_OPS.values(), ConcatOp, PadOp)
+__all__ = [
+    "BroadcastOp",
+    "ConcatOp",
+    "FlipOp",
+    "PadOp",
+    "ReshapeOp",
+    "SliceOp",
+    "TransposeOp",
+    "ViewOp",
+]

@@ -54,4 +54,4 @@ class BitCastOp(PureOp):
         return reinterpret(operands[0], self.to.data)
 
 
-OPS = (RandomOp, BitCastOp)
+__all__ = ["BitCastOp", "RandomOp"]

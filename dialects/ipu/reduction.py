@@ -1,12 +1,13 @@
 """Reductions, and the ops that normalise rows."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
 from ...codelets.combiners import UFUNCS, Combiner, combine
 from ...target.dtypes import Array, kind
 from ..attributes import Int, Ints, Real, Text
 from ..base import require
 from ..literals import from_literal
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from ..views import require_axes
 from .base import PureOp, require_axis
@@ -23,6 +24,7 @@ class ReduceOp(PureOp):
     input = operand_def()
     combiner = prop_def(Text)
     axes = prop_def(Ints)
+    traits = traits_def(SupportsFloat16())
 
     @property
     def combines_with(self) -> Combiner:
@@ -44,6 +46,7 @@ class RowOp(PureOp):
 
     input = operand_def()
     axis = prop_def(Int)
+    traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         spec = spec_of(self.input)
@@ -67,4 +70,4 @@ class NormaliseOp(RowOp):
     epsilon = prop_def(Real)
 
 
-OPS = (ReduceOp, SoftmaxOp, NormaliseOp)
+__all__ = ["NormaliseOp", "ReduceOp", "RowOp", "SoftmaxOp"]

@@ -100,4 +100,4 @@ class DropoutOp(CompositeOp):
         return [(x.widen() * mask.where(1 / (1 - ratio), 0.0)).astype(x.dtype), mask]
 
 
-OPS = (RandomUniformOp, RandomNormalOp, DropoutOp)
+__all__ = ["DropoutOp", "RandomNormalOp", "RandomUniformOp"]

@@ -15,6 +15,7 @@ from ...target.dtypes import INT32
 from ..attributes import Flag, Int, Text
 from ..base import require
 from ..literals import from_literal
+from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import IpuOp, PureOp, require_axis
 
@@ -33,7 +34,7 @@ class SortOp(IpuOp):
     axis = prop_def(Int)
     descending = prop_def(Flag, default_value=Flag(False))
     count = opt_prop_def(Int)
-    traits = traits_def(Pure())
+    traits = traits_def(Pure(), SupportsFloat16())
 
     def infer(self) -> list[Spec]:
         (shape, dtype), axis = spec_of(self.input), self.axis.data
@@ -55,6 +56,7 @@ class CumulateOp(PureOp):
     input = operand_def()
     axis = prop_def(Int)
     combiner = prop_def(Text, default_value=Text("add"))
+    traits = traits_def(SupportsFloat16())
 
     @property
     def combines_with(self) -> Combiner:
@@ -67,4 +69,4 @@ class CumulateOp(PureOp):
         return [spec]
 
 
-OPS = (SortOp, CumulateOp)
+__all__ = ["CumulateOp", "SortOp"]

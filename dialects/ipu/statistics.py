@@ -10,11 +10,11 @@ from ..attributes import Flag, Int, Ints, Real, Text
 from ..base import require
 from ..types import Spec, spec_of
 from ..views import require_axes
-from .base import require_same_dtype
+from .base import define_op, require_same_dtype
 from .builder import GraphBuilder
 from .elements import sort
 from .expansion import CompositeOp, float_spec, require_choice
-from .reducers import REDUCERS, reduce, reduced_shape, title_of
+from .reducers import reduce, reduced_shape, title_of
 from .tensor import Tensor
 
 
@@ -55,14 +55,28 @@ class NamedReduceOp(_OverAxes):
         return reduce(self.REDUCER, x, self.reduced_axes, self.keepdims.data)
 
 
-def _define(reducer: str) -> type[NamedReduceOp]:
-    fields: dict[str, object] = {"name": f"ipu.reduce_{reducer}", "__module__": __name__}
-    fields["__doc__"] = f"ONNX's {title_of(reducer)} over `axes`, or over all without them."
-    fields |= {"REDUCER": reducer, "__annotations__": {"REDUCER": ClassVar[str]}}
-    return irdl_op_definition(type(f"{title_of(reducer)}Op", (NamedReduceOp,), fields))
+REDUCE_OPS: dict[str, type[NamedReduceOp]] = {}
+"""By the name of the reducer."""
 
 
-REDUCE_OPS = {reducer: _define(reducer) for reducer in REDUCERS}
+def _reduce_op(reducer: str) -> type[NamedReduceOp]:
+    op = REDUCE_OPS[reducer] = define_op(
+        f"reduce_{reducer}", NamedReduceOp, __name__, REDUCER=reducer
+    )
+    op.__doc__ = f"ONNX's {title_of(reducer)} over `axes`, or over all without them."
+    return op
+
+
+ReduceSumOp = _reduce_op("sum")
+ReduceProdOp = _reduce_op("prod")
+ReduceMaxOp = _reduce_op("max")
+ReduceMinOp = _reduce_op("min")
+ReduceMeanOp = _reduce_op("mean")
+ReduceL1Op = _reduce_op("l1")
+ReduceL2Op = _reduce_op("l2")
+ReduceSumSquareOp = _reduce_op("sum_square")
+ReduceLogSumOp = _reduce_op("log_sum")
+ReduceLogSumExpOp = _reduce_op("log_sum_exp")
 
 
 @irdl_op_definition
@@ -180,4 +194,20 @@ class NllOp(CompositeOp):
         return labels.not_equal(self.ignore_index.data)
 
 
-OPS = (*REDUCE_OPS.values(), ReduceMedianOp, GroupNormOp, NllOp)
+__all__ = [
+    "REDUCE_OPS",
+    "GroupNormOp",
+    "NamedReduceOp",
+    "NllOp",
+    "ReduceL1Op",
+    "ReduceL2Op",
+    "ReduceLogSumExpOp",
+    "ReduceLogSumOp",
+    "ReduceMaxOp",
+    "ReduceMeanOp",
+    "ReduceMedianOp",
+    "ReduceMinOp",
+    "ReduceProdOp",
+    "ReduceSumOp",
+    "ReduceSumSquareOp",
+]

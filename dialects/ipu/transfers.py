@@ -14,6 +14,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
+from xdsl.traits import MemoryReadEffect
 
 from ..attributes import DTypeAttr, Ints, Text
 from ..base import require
@@ -79,6 +80,7 @@ class RemoteLoadOp(IpuOp):
     buffer = prop_def(Text)
     shape = prop_def(Ints)
     dtype = prop_def(DTypeAttr)
+    traits = traits_def(MemoryReadEffect())
 
     def infer(self) -> list[Spec]:
         offset = self.offset and spec_of(self.offset)
@@ -146,13 +148,13 @@ class ReceiveOp(IpuOp):
         return [spec_of(type) for type in held_types(self.operands)]
 
 
-OPS = (
-    SendOp,
-    ReceiveOp,
-    HostLoadOp,
-    HostStoreOp,
-    RemoteBufferOp,
-    RemoteLoadOp,
-    RemoteStoreOp,
-    RemoteCodeLoadOp,
-)
+__all__ = [
+    "HostLoadOp",
+    "HostStoreOp",
+    "ReceiveOp",
+    "RemoteBufferOp",
+    "RemoteCodeLoadOp",
+    "RemoteLoadOp",
+    "RemoteStoreOp",
+    "SendOp",
+]

@@ -298,13 +298,14 @@ class AdamVarUpdateOp(VarUpdateOp):
         return (variable.widen() - scaled(updater, rate)).astype(variable.dtype)
 
 
-OPS = (
-    CopyVarUpdateOp,
-    AccumulateOp,
-    SparseAccumulateOp,
-    AccumulatorScaleOp,
-    AccumulatorZeroOp,
-    AdamUpdaterOp,
-    LambSquareOp,
-    AdamVarUpdateOp,
-)
+__all__ = [
+    "AccumulateOp",
+    "AccumulatorScaleOp",
+    "AccumulatorZeroOp",
+    "AdamUpdaterOp",
+    "AdamVarUpdateOp",
+    "CopyVarUpdateOp",
+    "LambSquareOp",
+    "SparseAccumulateOp",
+    "VarUpdateOp",
+]

@@ -3,6 +3,7 @@
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
+from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -15,7 +16,7 @@ from xdsl.irdl import (
     var_region_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import ConstantLike, IsTerminator, Pure
 
 from ...target.dtypes import Array
 from ..attributes import Ints, Text, Texts
@@ -43,7 +44,7 @@ class OnnxOp(BaseOp):
 
 
 @irdl_op_definition
-class ConstantOp(OnnxOp):
+class ConstantOp(OnnxOp, HasFolderInterface):
     """ONNX's Constant, with every form of its value as one dense tensor."""
 
     name = "onnx.Constant"
@@ -51,12 +52,15 @@ class ConstantOp(OnnxOp):
     SINCE: ClassVar[int] = 13
     output = result_def()
     value = prop_def(Dense)
-    traits = traits_def(Pure())
+    traits = traits_def(ConstantLike(), Pure())
 
     @classmethod
     def of(cls, value: Array | Dense) -> Self:
         dense = value if isinstance(value, Dense) else Dense.of(value)
         return cls.make((), [tensor_type(*dense.data.spec)], value=dense)
+
+    def fold(self) -> tuple[Dense]:
+        return (self.value,)
 
     def verify_(self) -> None:
         _require_type_of(self.value, self.output)
@@ -133,7 +137,7 @@ class YieldOp(BaseOp):
 
     name = "onnx.yield"
     values = var_operand_def()
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), Pure())
 
 
 def constant_of(value: SSAValue | None) -> Array | None:

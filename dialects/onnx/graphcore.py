@@ -1,13 +1,32 @@
 """The op that stands for the nodes of PopART's own domain."""
 
+from collections.abc import Set
 from typing import Any, ClassVar, cast
 
 from xdsl.dialects.builtin import DictionaryAttr
-from xdsl.ir import Data, SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def, var_result_def
+from xdsl.ir import Data, Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import EffectInstance
 
 from ..attributes import Ints, Text
+from ..effects import FreshResults
 from .base import OnnxOp
+
+
+class _EffectsByOpType(FreshResults):
+    """Some of these nodes are random, so none is merged with another."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        assert isinstance(op, GraphcoreOp)
+        return None if op.has_effect else super().get_effects(op)
 
 
 @irdl_op_definition
@@ -37,6 +56,7 @@ class GraphcoreOp(OnnxOp):
     attrs = opt_prop_def(DictionaryAttr)
     absent = opt_prop_def(Ints)
     """The positions of the inputs that the node leaves out."""
+    traits = traits_def(_EffectsByOpType())
 
     @property
     def has_effect(self) -> bool:

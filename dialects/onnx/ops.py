@@ -21,10 +21,11 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import Pure, RecursiveMemoryEffect
+from xdsl.traits import Commutative, Pure, RecursiveMemoryEffect
 
 from ..attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dense import Dense
+from ..effects import FreshResults
 from .base import OnnxOp
 
 _OPERAND_HOLES = AttrSizedOperandSegments(as_property=True)
@@ -103,7 +104,7 @@ class AddOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -126,7 +127,7 @@ class AndOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -283,6 +284,7 @@ class BernoulliOp(OnnxOp):
     dtype = opt_prop_def(Int)
     seed = opt_prop_def(Real)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -328,7 +330,7 @@ class BitwiseAndOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -349,7 +351,7 @@ class BitwiseOrOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -360,7 +362,7 @@ class BitwiseXorOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -781,6 +783,7 @@ class DropoutOp(OnnxOp):
     seed = opt_prop_def(Int)
     irdl_options = (_OPERAND_HOLES,)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -825,7 +828,7 @@ class EqualOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -1716,7 +1719,7 @@ class MulOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -1730,6 +1733,7 @@ class MultinomialOp(OnnxOp):
     sample_size = prop_def(Int, default_value=Int(1))
     seed = opt_prop_def(Real)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -1870,7 +1874,7 @@ class OrOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition
@@ -2033,6 +2037,7 @@ class RandomNormalOp(OnnxOp):
     seed = opt_prop_def(Real)
     shape = prop_def(Ints)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -2047,6 +2052,7 @@ class RandomNormalLikeOp(OnnxOp):
     scale = prop_def(Real, default_value=Real(1.0))
     seed = opt_prop_def(Real)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -2061,6 +2067,7 @@ class RandomUniformOp(OnnxOp):
     seed = opt_prop_def(Real)
     shape = prop_def(Ints)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -2075,6 +2082,7 @@ class RandomUniformLikeOp(OnnxOp):
     low = prop_def(Real, default_value=Real(0.0))
     seed = opt_prop_def(Real)
     RANDOM: ClassVar[bool] = True
+    traits = traits_def(FreshResults())
 
 
 @irdl_op_definition
@@ -3087,7 +3095,7 @@ class XorOp(OnnxOp):
     A = operand_def()
     B = operand_def()
     C = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(Commutative(), Pure())
 
 
 @irdl_op_definition

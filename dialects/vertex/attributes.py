@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...codelets import CODELETS, Codelet
 from ...codelets.combiners import Combiner
 from ...target.dtypes import BY_POPLAR_NAME, ELEMENTS, DType, Shape
+from ...utils.xdsl_internals import next_character
 from ..attributes import Ints, PlainAttr
 from ..literals import field_types, format_literal, from_literal, parse_literal, quote, to_literal
 from ..types import parse_spec
@@ -148,7 +149,7 @@ class Piece(NamedTuple):
 
     @classmethod
     def parse(cls, parser: AttrParser) -> "Piece":
-        views = ViewsAttr.parse_bare(parser) if parser.lexer.input.at(parser.pos) == "[" else ()
+        views = ViewsAttr.parse_bare(parser) if next_character(parser) == "[" else ()
         offset = Ints.parse_bare(parser) if parser.parse_optional_keyword("at") else ()
         strides = Ints.parse_bare(parser) if parser.parse_optional_keyword("stride") else ()
         return cls(views, offset, strides)
@@ -225,7 +226,7 @@ class CodeletAttr(PlainAttr[Codelet]):
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Codelet:
         start, name = parser.pos, parser.parse_str_literal()
-        attributes: Any = parse_literal(parser) if parser.lexer.input.at(parser.pos) == "{" else {}
+        attributes: Any = parse_literal(parser) if next_character(parser) == "{" else {}
         try:
             return make_codelet(name, attributes)
         except ValueError as error:

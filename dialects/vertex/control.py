@@ -15,14 +15,15 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ...target.dtypes import BOOL, INT32
 from ..attributes import Flag, Int
 from ..base import require, yielded
-from ..effects import HasEffectsOfCode
+from ..effects import CalleeEffects
+from ..traits import IsolatedFunction
 from .attributes import VariableType, layout_of
-from .ops import ConstantOp, VertexOp, require_complete
+from .ops import PureUntilAllocated, VertexOp, require_complete
 
 
 def _require_alike(what: str, *sides: Sequence[SSAValue]) -> None:
@@ -44,7 +45,7 @@ class YieldOp(VertexOp):
 
     name = "vertex.yield"
     values = var_operand_def(VariableType)
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), Pure())
 
 
 @irdl_op_definition
@@ -61,7 +62,7 @@ class LoopOp(VertexOp):
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
     body = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(RecursiveMemoryEffect(), PureUntilAllocated())
 
     @property
     def variables(self) -> Sequence[SSAValue]:
@@ -100,7 +101,7 @@ class IfOp(VertexOp):
     outputs = var_result_def(VariableType)
     then = region_def("single_block")
     otherwise = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(RecursiveMemoryEffect(), PureUntilAllocated())
 
     def check(self) -> None:
         _require_condition(self.operands)
@@ -118,7 +119,7 @@ class FunctionOp(VertexOp):
     name = "vertex.function"
     function = result_def(FunctionType)
     body = region_def("single_block")
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(IsolatedFunction("variable"), PureUntilAllocated())
 
     @property
     def variables(self) -> Sequence[SSAValue]:
@@ -126,9 +127,6 @@ class FunctionOp(VertexOp):
 
     def check(self) -> None:
         yielded(self.body, YieldOp)
-        for value in (value for op in self.body.walk() for value in op.operands):
-            shared = isinstance(value.owner, ConstantOp | FunctionOp)
-            require(shared or self.is_ancestor(value.owner), "a function cannot capture a variable")
 
 
 def callee_of(function: SSAValue) -> FunctionOp:
@@ -145,7 +143,7 @@ class CallOp(VertexOp):
     function = operand_def(FunctionType)
     arguments = var_operand_def(VariableType)
     outputs = var_result_def(VariableType)
-    traits = traits_def(HasEffectsOfCode())
+    traits = traits_def(CalleeEffects(), PureUntilAllocated())
 
     @property
     def callee(self) -> FunctionOp:

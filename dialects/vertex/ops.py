@@ -1,10 +1,10 @@
 """The ops of the tile level. A variable is written once, by the op that defines it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import ClassVar, Self
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -17,13 +17,14 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import ConstantLike, EffectInstance, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...target.dtypes import Shape
 from ..attributes import Flag, Int, Ints
-from ..base import BaseOp, parse_value, require
+from ..base import BaseOp, parse_operand_list, parse_value, require
 from ..dense import Dense
+from ..effects import FreshResults
 from ..module import target_of, tile_count
 from ..types import Spec, spec_of
 from ..views import chain_shape
@@ -76,6 +77,28 @@ class VertexOp(BaseOp):
         self.check()
 
 
+class PureUntilAllocated(FreshResults):
+    """Once the op's variables have addresses, it cannot stand in for an equal op.
+
+    Its variables would live longer, and their memory may belong to others by then.
+    """
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        assert isinstance(op, VertexOp)
+        return set() if op.addresses is None else super().get_effects(op)
+
+
+class _RunEffects(PureUntilAllocated):
+    """A run that others join stays, as without it they would join another compute set."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        assert isinstance(op, RunOp)
+        is_joined = op.starts_set and len(op.compute_set()) > 1
+        return None if is_joined else super().get_effects(op)
+
+
 def require_complete(layout: Layout) -> None:
     require(layout.combiner is None, "partials must be reduced first")
 
@@ -87,7 +110,7 @@ class ConstantOp(VertexOp):
     name = "vertex.constant"
     result = result_def(VariableType)
     value = prop_def(Dense)
-    traits = traits_def(Pure())
+    traits = traits_def(ConstantLike(), PureUntilAllocated())
 
     @property
     def is_permanent(self) -> bool:
@@ -111,7 +134,7 @@ class ExchangeOp(VertexOp):
     result = result_def(VariableType)
     pieces = prop_def(PiecesAttr)
     fill = opt_prop_def(Dense)
-    traits = traits_def(Pure())
+    traits = traits_def(PureUntilAllocated())
 
     def placed_pieces(self) -> list[tuple[SSAValue, Piece, tuple[range, ...]]]:
         """Each source and its piece, with the positions that it fills along each axis."""
@@ -158,11 +181,7 @@ class ExchangeOp(VertexOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        entries: list[tuple[SSAValue, Piece]] = []
-        if parser.lexer.input.at(parser.pos) == "%":
-            entries = parser.parse_comma_separated_list(
-                parser.Delimiter.NONE, lambda: (parse_value(parser), Piece.parse(parser))
-            )
+        entries = parse_operand_list(parser, lambda: (parse_value(parser), Piece.parse(parser)))
         sources, pieces = [source for source, _ in entries], [piece for _, piece in entries]
         return cls.parse_tail(parser, sources, pieces=pieces)
 
@@ -192,7 +211,7 @@ class RunOp(VertexOp):
     codelet = prop_def(CodeletAttr)
     inplace = opt_prop_def(Int)
     joins = opt_prop_def(Flag)
-    traits = traits_def(Pure())
+    traits = traits_def(_RunEffects())
 
     @property
     def starts_set(self) -> bool:
@@ -266,7 +285,7 @@ class IpuCopyOp(VertexOp):
     SPANS_IPUS: ClassVar[bool] = True
     source = operand_def(VariableType)
     result = result_def(VariableType)
-    traits = traits_def(Pure())
+    traits = traits_def(PureUntilAllocated())
 
     def check(self) -> None:
         source, result = layout_of(self.source), layout_of(self.result)

@@ -20,6 +20,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from ..attributes import Int, Ints, Text
 from ..base import require
@@ -133,6 +134,7 @@ class RemoteLoadOp(InboundOp):
     name = "vertex.remote_load"
     offset = opt_operand_def(VariableType)
     buffer = prop_def(Text)
+    traits = traits_def(MemoryReadEffect())
 
     def check(self) -> None:
         super().check()
@@ -209,6 +211,7 @@ class SeedOp(TransferOp):
     name = "vertex.seed"
     result = result_def(VariableType)
     salt = prop_def(Int, default_value=Int(0))
+    traits = traits_def(MemoryWriteEffect())
 
     def check(self) -> None:
         require(layout_of(self.result).spec == ((), np.uint64), "a seed must be a ui64 scalar")

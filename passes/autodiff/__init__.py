@@ -1,13 +1,14 @@
 """Reverse-mode differentiation of the `ipu` dialect. Importing a family registers its rules."""
 
 from . import collectives, control, elementwise, indexing, linear, links, movement, reduction
-from .tape import Tape
+from .tape import Tape, gradient
 
 __all__ = [
     "Tape",
     "collectives",
     "control",
     "elementwise",
+    "gradient",
     "indexing",
     "linear",
     "links",

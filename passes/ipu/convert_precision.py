@@ -13,11 +13,10 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder
-from ...dialects.overwrites import drop_illegal_overwrites
+from ...dialects.ipu.constants import stored_array
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT16, FLOAT32, Array, DType
 from ..rewriting import erase_dead_ops
-from .support.constants import stored_array
 from .support.precision import (
     INFINITE,
     PrecisionPlan,
@@ -120,4 +119,3 @@ class IpuConvertPrecision(ModulePass):
             erase_dead_ops(op)
             _Conversion(op)
             erase_dead_ops(op)
-            drop_illegal_overwrites(op)

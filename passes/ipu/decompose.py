@@ -9,7 +9,6 @@ from xdsl.passes import ModulePass
 
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.expansion import CompositeOp
-from ...dialects.overwrites import drop_illegal_overwrites
 from ..rewriting import apply_rules
 
 
@@ -21,7 +20,6 @@ class IpuDecompose(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {CompositeOp: [self._expand]})
-        drop_illegal_overwrites(op)
 
     def _expand(self, op: CompositeOp, graph: GraphBuilder) -> Tensor | Sequence[Tensor] | None:
         operands = [None if v is None else graph.tensor(v) for v in op.positional_operands]

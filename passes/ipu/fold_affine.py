@@ -11,11 +11,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects.dense import compact
 from ...dialects.ipu import ConvOp, GraphBuilder, MapOp, ProductOp, constant_of
-from ...dialects.overwrites import drop_illegal_overwrites
+from ...dialects.ipu.constants import float_limits, freed_bytes
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array, DType, kind, widen
 from ..rewriting import erase_dead_ops, replace_op
-from .support.constants import float_limits, freed_bytes
 
 _LARGEST_MOVED_SHIFT = 256.0
 """A larger shift may be there to cancel, as in (x - 1e6) * s, so it is applied where it stands."""
@@ -36,7 +35,6 @@ class IpuFoldAffine(ModulePass):
                     taken.update(chain.ops)
                     _rewrite(chain)
         erase_dead_ops(op)
-        drop_illegal_overwrites(op)
 
 
 class _Chain(NamedTuple):

@@ -10,12 +10,11 @@ from xdsl.passes import ModulePass
 
 from ...dialects.dense import compact
 from ...dialects.ipu import ElementwiseOp, GraphBuilder, IpuOp, Tensor, ViewOp, constant_of
+from ...dialects.ipu.constants import NEGLIGIBLE, freed_bytes, stored_array
 from ...dialects.limits import MAX_FOLDED_BYTES
-from ...dialects.overwrites import drop_illegal_overwrites
 from ...dialects.types import spec_of
 from ...target.dtypes import Array
 from ..rewriting import apply_rules, erase_dead_ops
-from .support.constants import NEGLIGIBLE, freed_bytes, stored_array
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class IpuFoldConstants(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)  # a dead reader would make a weight look shared
         apply_rules(op, {IpuOp: [_fold]})
-        drop_illegal_overwrites(op)
 
 
 def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:

@@ -16,14 +16,13 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.ipu.constants import stored_array
 from ...dialects.module import target_of
-from ...dialects.overwrites import drop_illegal_overwrites
 from ...dialects.types import spec_of
 from ...dialects.views import Slice, Transpose, View
 from ...errors import UnsupportedError
 from ...target.dtypes import Array, Shape
 from ..rewriting import apply_rules, erase_dead_ops
-from .support.constants import stored_array
 
 _TINY = 256
 """A constant of up to this many elements stays on the tiles."""
@@ -232,4 +231,3 @@ class IpuOffloadWeights(ModulePass):
                     weight = GraphBuilder.before(reader).tensor(operand)
                     reader.operands[number] = rules.buffers.whole(weight).value
         erase_dead_ops(op)
-        drop_illegal_overwrites(op)

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from ...analysis.schedule import plan_schedule
-from ...dialects.overwrites import blocks_of, drop_illegal_overwrites
+from ...dialects.overwrites import blocks_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,6 @@ class IpuSchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in blocks_of(op):
             reorder(block, plan_schedule(block))
-        drop_illegal_overwrites(op)
 
 
 def reorder(block: Block, order: Sequence[Operation]) -> None:

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.ipu import GraphBuilder, MatMulOp, Tensor
-from ...dialects.overwrites import drop_illegal_overwrites
 from ..rewriting import apply_rules
 
 
@@ -43,4 +42,3 @@ class IpuSerialiseMatmuls(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {MatMulOp: [_serialise]})
-        drop_illegal_overwrites(op)

@@ -6,9 +6,10 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
+from ....dialects.ipu.constants import float_limits, stored_array
+from ....dialects.traits import SupportsFloat16
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind
-from .constants import float_limits, stored_array
 
 INFINITE = 1e9
 """From here on, a constant stands for infinity: in a mask, or as a bound."""
@@ -16,23 +17,6 @@ _BOUNDS = ("where", "max", "min", "clip")
 _GROWING = ("square", "exp", "pow", "mul", "abs")
 """What is summed for a norm or a softmax."""
 _SUMS = ("add", "sub")
-_CONVERTIBLE = (
-    ipu.ElementwiseOp
-    | ipu.ViewOp
-    | ipu.ConcatOp
-    | ipu.PadOp
-    | ipu.MarkerOp
-    | ipu.ReduceOp
-    | ipu.RowOp
-    | ipu.ProductOp
-    | ipu.PoolOp
-    | ipu.GatherOp
-    | ipu.ScatterOp
-    | ipu.DynamicSliceOp
-    | ipu.DynamicUpdateOp
-    | ipu.SortOp
-    | ipu.CumulateOp
-)
 
 
 class Role(Enum):
@@ -90,7 +74,7 @@ class PrecisionPlan:
         self.narrowed: set[SSAValue] = set()
         """The results that are computed in float32 and then stored in float16."""
         self._roles: dict[SSAValue, Role] = {}
-        ops: list[Operation] = [op for op in root.walk() if isinstance(op, _CONVERTIBLE)]
+        ops = [op for op in root.walk() if op.has_trait(SupportsFloat16)]
         self._delicate = self._find_delicate(ops)
         for op in ops:
             self._decide(op)

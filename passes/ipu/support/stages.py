@@ -7,11 +7,11 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
+from ....dialects.ipu.constants import stored_array
 from ....dialects.module import node_of
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import Array
 from ...autodiff.tape import read_by
-from .constants import stored_array
 
 _MOST_CUTS = 512
 _CROSSING_WEIGHT = 4

@@ -1,12 +1,14 @@
-"""Questions about the constants of an `ipu` graph, which its clean-up passes share."""
+"""Questions about the constants of an `ipu` graph, which patterns and passes share."""
 
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ....dialects.dense import compact, raw_bytes
-from ....dialects.ipu import ConstantOp, ViewOp, viewed_source
-from ....target.dtypes import Array, DType, float_info
+from ...target.dtypes import Array, DType, float_info
+from ..dense import compact, raw_bytes
+from .data import ConstantOp
+from .movement import ViewOp
+from .tensor import viewed_source
 
 NEGLIGIBLE = 4096
 """A constant of up to this many elements, such as one for each channel, counts as no weight."""

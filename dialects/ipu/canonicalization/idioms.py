@@ -11,10 +11,15 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ....dialects.ipu import CastOp, GraphBuilder, MapOp, ReduceOp, Tensor
-from ....dialects.types import spec_of
 from ....target.dtypes import FLOAT32, DType, Shape, kind
-from .constants import float_limits, uniform_value
+from ...types import spec_of
+from ..builder import GraphBuilder
+from ..constants import float_limits, uniform_value
+from ..elementwise import CastOp, MapOp
+from ..maps import AddOp, DivOp, MulOp
+from ..reduction import ReduceOp
+from ..tensor import Tensor
+from .pattern import GraphPattern
 
 _Polynomial: TypeAlias = dict[tuple[int, int], float]
 """In two variables: the coefficient of each pair of exponents."""
@@ -47,6 +52,7 @@ def _terms(value: SSAValue, depth: int = _DEPTH) -> Iterator[SSAValue]:
 def _expand(
     value: SSAValue, x: SSAValue, y: SSAValue | None = None, depth: int = _DEPTH
 ) -> _Polynomial | None:
+    """`value` as a polynomial in `x` and `y`, if it is one."""
     if value is x or value is y:
         return {(1, 0) if value is x else (0, 1): 1.0}
     if (constant := uniform_value(value)) is not None:
@@ -80,21 +86,31 @@ def _is_wide_enough(dtype: DType) -> bool:
     return kind(dtype) == "f" and dtype.itemsize > 1
 
 
-def fuse_gelu(op: MapOp, builder: GraphBuilder) -> Tensor | None:
-    """x * (1 + gate(p(x))) / 2, however its sums and products are arranged."""
-    shape, dtype = spec_of(op.result)
-    if not _is_wide_enough(dtype):
+class FuseGelu(GraphPattern):
+    """Makes a GELU of x * (1 + gate(p(x))) / 2, however its sums and products are arranged."""
+
+    ROOTS = (
+        AddOp,
+        MulOp,
+        DivOp,
+    )
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        shape, dtype = spec_of(op.result)
+        if not _is_wide_enough(dtype):
+            return None
+        for gate, (name, (gelu, inner)) in itertools.product(_terms(op.result), _GATES.items()):
+            for argument in _operands(gate, name):
+                for x in _terms(argument):
+                    is_gate = _agree(_expand(argument, x), inner, dtype)
+                    if is_gate and _agree(_expand(op.result, x, gate), _GATED, dtype):
+                        return builder.tensor(x).map(gelu).broadcast_to(shape)
         return None
-    for gate, (name, (gelu, inner)) in itertools.product(_terms(op.result), _GATES.items()):
-        for argument in _operands(gate, name):
-            for x in _terms(argument):
-                is_gate = _agree(_expand(argument, x), inner, dtype)
-                if is_gate and _agree(_expand(op.result, x, gate), _GATED, dtype):
-                    return builder.tensor(x).map(gelu).broadcast_to(shape)
-    return None
 
 
 class _Rows(NamedTuple):
+    """A tensor, and the axes along which its statistics are taken."""
+
     x: SSAValue
     axes: Shape
 
@@ -110,6 +126,7 @@ def _uncast(value: SSAValue) -> SSAValue:
 
 
 def _averaged(mean: SSAValue) -> _Rows | None:
+    """The rows of which `mean` is the mean, if it is one."""
     match _operands(_uncast(mean), "div"):
         case [total, count] if isinstance(op := total.owner, ReduceOp):
             shape, axes = spec_of(op.input).shape, op.axes.data
@@ -147,18 +164,25 @@ def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
             yield from ((a, square) for square in _operands(inverse[-1], "sqrt"))
 
 
-def fuse_normalise(op: MapOp, builder: GraphBuilder) -> Tensor | None:
-    """(x - mean(x)) / sqrt(variance(x) + epsilon), over axes that are next to each other."""
-    for deviation, square in _divisions_by_root(op.result):
-        rows = _centred(deviation)
-        if rows is None or spec_of(rows.x) != spec_of(op.result) or not rows.axes:
-            continue
-        x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
-        if not _is_wide_enough(x.dtype) or last - first >= len(rows.axes):
-            continue
-        for variance, addend in itertools.permutations(_operands(square, "add"), 2):
-            if (epsilon := uniform_value(addend)) is not None and _is_variance(variance, rows):
-                length = math.prod(x.shape[first : last + 1])
-                merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
-                return builder.normalise(merged, first, epsilon).reshape(*x.shape)
-    return None
+class FuseNormalise(GraphPattern):
+    """Makes `ipu.normalise` of (x - mean(x)) / sqrt(variance(x) + epsilon), over adjacent axes."""
+
+    ROOTS = (
+        MulOp,
+        DivOp,
+    )
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        for deviation, square in _divisions_by_root(op.result):
+            rows = _centred(deviation)
+            if rows is None or spec_of(rows.x) != spec_of(op.result) or not rows.axes:
+                continue
+            x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
+            if not _is_wide_enough(x.dtype) or last - first >= len(rows.axes):
+                continue
+            for variance, addend in itertools.permutations(_operands(square, "add"), 2):
+                if (epsilon := uniform_value(addend)) is not None and _is_variance(variance, rows):
+                    length = math.prod(x.shape[first : last + 1])
+                    merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
+                    return builder.normalise(merged, first, epsilon).reshape(*x.shape)
+        return None

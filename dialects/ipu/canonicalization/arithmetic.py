@@ -1,0 +1,130 @@
+"""Patterns for elementwise ops."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.traits import Commutative
+
+from ....target.dtypes import compute_dtype, kind
+from ...types import spec_of
+from ..builder import GraphBuilder
+from ..constants import uniform_value
+from ..elementwise import CastOp, MapOp
+from ..maps import AddOp, DivOp, MulOp, PowOp, SubOp, WhereOp
+from ..movement import ViewOp
+from ..reduction import ReduceOp
+from ..tensor import Tensor
+from .pattern import GraphPattern
+
+
+class DropLosslessCast(GraphPattern):
+    """Removes a cast to the same type, and a cast back from a type that lost nothing."""
+
+    ROOTS = (CastOp,)
+
+    def rewrite(self, op: CastOp, builder: GraphBuilder, /) -> Tensor | None:
+        source = builder.tensor(op.input)
+        if source.dtype == op.to.data:
+            return source
+        if isinstance(earlier := op.input.owner, CastOp):
+            original = builder.tensor(earlier.input)
+            wider = kind(source.dtype) in "iu" and np.can_cast(original.dtype, source.dtype)
+            lossless = wider or source.dtype == compute_dtype(original.dtype)
+            if lossless and original.dtype == op.to.data:
+                return original
+        return None
+
+
+_NEUTRAL: dict[type[MapOp], float] = {AddOp: -0.0, SubOp: 0.0, MulOp: 1.0, DivOp: 1.0}
+"""The right operand that changes nothing. x + 0.0 would lose a -0.0."""
+
+
+class DropNeutralOperand(GraphPattern):
+    """Replaces x + -0, x - 0, x * 1 and x / 1 by x."""
+
+    ROOTS = tuple(_NEUTRAL)
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        neutral = _NEUTRAL[type(op)]
+        shape, dtype = spec_of(op.result)
+        for side in (1, 0) if op.has_trait(Commutative) else (1,):
+            if (value := uniform_value(op.operands[side])) is None or value != neutral:
+                continue
+            if kind(dtype) != "f" or math.copysign(1, value) == math.copysign(1, neutral):
+                return builder.tensor(op.operands[1 - side]).broadcast_to(shape)
+        return None
+
+
+class SelectConstantSide(GraphPattern):
+    """Replaces a `where` whose condition is the same throughout by the side that it selects."""
+
+    ROOTS = (WhereOp,)
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        if (condition := uniform_value(op.operands[0])) is None:
+            return None
+        return builder.tensor(op.operands[1 if condition else 2]).broadcast_to(
+            spec_of(op.result).shape
+        )
+
+
+def _has_no_sign(value: SSAValue, depth: int = 8) -> bool:
+    """Whether no element can be below zero or -0.0, as in a variance."""
+    if (constant := uniform_value(value)) is not None:
+        return math.copysign(1, constant) > 0
+    op = value.owner
+    if isinstance(op, MapOp):
+        name = op.FUNCTION.name
+        if name in ("square", "abs", "exp") or (name == "mul" and len(set(op.operands)) == 1):
+            return True
+        keeps = name in ("add", "mul", "div")
+    elif isinstance(op, ReduceOp):
+        keeps = op.combiner.data == "add"
+    elif isinstance(op, CastOp | ViewOp):
+        keeps = kind(spec_of(op.operands[0]).dtype) == "f"
+    else:
+        return False
+    return keeps and depth > 0 and all(_has_no_sign(x, depth - 1) for x in op.operands)
+
+
+def _root(x: Tensor, function: str, at_minus_infinity: float) -> Tensor:
+    """A power by way of a root. A root alone would keep the sign of -0.0, and be NaN at -inf."""
+    root = x.map(function)
+    if _has_no_sign(x.value):
+        return root
+    is_minus_infinity = x.map("equal", x.builder.constant(-math.inf, x.dtype))
+    limit = x.builder.constant(at_minus_infinity, x.dtype)
+    return is_minus_infinity.map("where", limit, root.map("abs"))
+
+
+_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    0: lambda x: x.builder.constant(1, x.dtype),
+    1: lambda x: x,
+    2: lambda x: x.map("square"),
+    3: lambda x: x.map("square") * x,
+    4: lambda x: x.map("square").map("square"),
+}
+
+
+_FLOAT_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    **_POWERS,
+    0.5: lambda x: _root(x, "sqrt", math.inf),
+    -0.5: lambda x: _root(x, "rsqrt", 0.0),
+    -1: lambda x: x.map("reciprocal"),
+    -2: lambda x: x.map("reciprocal").map("square"),
+}
+
+
+class ExpandPower(GraphPattern):
+    """Computes a power with a small constant exponent by products, roots and reciprocals."""
+
+    ROOTS = (PowOp,)
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        shape, dtype = spec_of(op.result)
+        powers = _FLOAT_POWERS if kind(dtype) == "f" else _POWERS
+        if (exponent := uniform_value(op.operands[1])) is None or exponent not in powers:
+            return None
+        return powers[exponent](builder.tensor(op.operands[0])).broadcast_to(shape)
