@@ -23,6 +23,7 @@ from ipuc.codelets import CODELETS
 from ipuc.codelets.custom import BODIES
 from ipuc.driver.options import Options
 from ipuc.lowering import emitter, onnx_rules
+from ipuc.passes.autodiff import tape
 from ipuc.runtime.evaluator import functions as host_functions
 
 from support import check_op, make_model, node, normal
@@ -61,6 +62,7 @@ def sandbox(tmp_path, monkeypatch):
         patch.dict(onnx_rules.RULES),
         patch.dict(emitter.Emitter.LOWERINGS),
         patch.dict(CODELETS),
+        patch.dict(tape._OPERAND_RULES),
         patch.dict(BODIES),
         patch.dict(host_functions._OPS),
     ):

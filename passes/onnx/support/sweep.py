@@ -7,7 +7,7 @@ in order settles them. What replaces an op is visited next.
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir import Attribute, Block
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
@@ -21,7 +21,7 @@ from ....errors import InvalidInputError
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
 from ....utils.xdsl_internals import set_type
-from ...rewriting import blamed_on, replace_op
+from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
 from .custom_types import custom_result_types
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
@@ -49,7 +49,7 @@ class Sweep:
     def run(self, module: ModuleOp) -> None:
         """Sweeps the module, erases unused ops, and checks the outputs' declared types."""
         self.visit(module.body.block)
-        _erase_unused(module)
+        erase_dead_ops(module)
         for op in module.ops:
             if isinstance(op, onnx.OutputOp):
                 try:
@@ -123,20 +123,3 @@ class Sweep:
                 set_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
-
-
-def _erase_unused(parent: Operation) -> None:
-    """Goes further than `Pure` allows: an unused random op or loop has no effect either."""
-    blocks = (block for region in parent.regions for block in region.blocks)
-    for op in reversed([op for block in blocks for op in block.ops]):
-        unused = isinstance(op, OnnxOp) and all(r.first_use is None for r in op.results)
-        if unused and op.parent is not None and all(map(_is_standard, op.walk())):
-            op.parent.erase_op(op)
-        elif op.regions and not isinstance(op, host.CodeOp):
-            _erase_unused(op)
-
-
-def _is_standard(op: Operation) -> bool:
-    if isinstance(op, onnx.GraphcoreOp):
-        return not op.has_effect
-    return isinstance(op, onnx.YieldOp) or (isinstance(op, OnnxOp) and bool(op.OP_TYPE))
