@@ -150,14 +150,14 @@ def run_command(
         if run.replicas_differ(
             executable, reference, inputs, outputs, tolerance, options.precision
         ):
-            click.echo("to find the first node to depart, run one replica")
+            click.echo("to find the first node to differ, run one replica")
             raise SystemExit(1)
     elif differing := run.differing_outputs(
         reference, inputs, outputs, tolerance, options.precision
     ):
         if is_ir_file(model) or _is_saved(model):
             click.echo(
-                "to find the first node to depart, run the ONNX model: IR has no tensor names"
+                "to find the first node to differ, run the ONNX model: IR has no tensor names"
             )
         else:
             from .mismatch import MismatchSearch

@@ -55,12 +55,12 @@ class MismatchSearch:
                 found = None
                 unseen += names
                 if len(unseen) > _MAX_UNSEEN:
-                    return "no first node to depart is known: inner tensors cannot be returned"
+                    return "no first node to differ is known: inner tensors cannot be returned"
             if found is not None:
                 name, verdict = found
                 node = Node(producers[name].name, producers[name].op_type)
                 gap = f" (not seen before it: {', '.join(map(repr, unseen))})" if unseen else ""
-                return f"the first to depart is {node}, in its result {name!r}: {verdict}{gap}"
+                return f"the first to differ is {node}, in its result {name!r}: {verdict}{gap}"
             del pending[:size]
         if unseen:
             return f"no node that could be seen departs; not seen: {', '.join(map(repr, unseen))}"

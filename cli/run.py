@@ -137,7 +137,7 @@ def rerun(
     """Compiles the model with `options` and runs it, without repeating warnings or IR dumps."""
     options = replace(options, explain_inplace=False)
     with warnings.catch_warnings(action="ignore"):
-        with Watch().compiling("looking for the first node to depart", options) as hook:
+        with Watch().compiling("looking for the first node to differ", options) as hook:
             specialiser = Specialiser(load_module(model, options), options, hook)
             executable = specialiser.executable_for(inputs)
         return executable.run(inputs, checked)

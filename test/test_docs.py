@@ -1,11 +1,13 @@
 """The examples of the docs run and print what the pages show, and the links lead somewhere."""
 
+import ast
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from dataclasses import fields
 from pathlib import Path
 from unittest.mock import patch
@@ -26,7 +28,7 @@ from ipuc.lowering import emitter, onnx_rules
 from ipuc.passes.autodiff import tape
 from ipuc.runtime.evaluator import functions as host_functions
 
-from support import check_op, make_model, node, normal
+from support import DEMO, check_op, make_model, node, normal
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -95,7 +97,7 @@ def run_page(page, **given):
             exec(compile(text, f"{page}.md", "exec"), names)
         elif page in WITH_COMMANDS and language == "sh":
             printed = "".join(map(run_command, text.splitlines()))
-        elif page in WITH_COMMANDS:
+        elif page in WITH_COMMANDS and language != "py":  # a "py" block is an edit of the source
             assert shows(text, printed), f"{page}.md is out of date. The tool prints:\n{printed}"
     return names
 
@@ -160,6 +162,25 @@ def test_the_example_rule_agrees_with_onnxruntime(sandbox):
     exec(python_blocks("extending")[0], names)
     assert onnx_rules.RULES["Softsign"].function is names["softsign"]
     check_op("Softsign", normal(5, 7))
+
+
+def test_the_guide_adds_an_option_by_editing_two_files(tmp_path):
+    copy = tmp_path / "ipuc"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "docs", "test"))
+    edits = [text for language, text in blocks("extending") if language == "py"]
+    assert len(edits) == 2
+    for edit in edits:
+        file, class_name = re.match(r"# In (\S+), in the class (\w+):", edit).groups()
+        source = (copy / file).read_text()
+        end = next(n for n in ast.parse(source).body if getattr(n, "name", "") == class_name)
+        lines = source.splitlines(keepends=True)
+        lines.insert(end.end_lineno, textwrap.indent(edit, "    "))
+        (copy / file).write_text("".join(lines))
+    keyword = f"import ipuc; ipuc.compile({str(DEMO)!r}, dims={{'batch': 1}}, count_ops=True)"
+    flag = ["-m", "ipuc", "report", DEMO, "--dim", "batch=1", "--count-ops"]
+    for arguments in (["-c", keyword], flag):
+        printed = subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)
+        assert re.match(r"\d+ ops are left", printed)
 
 
 def test_shown_output_must_match():

@@ -15,7 +15,7 @@ from onnx import ModelProto
 from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable import Executable
-from ...driver.ipux.load import load
+from ...driver.loading import load
 from ...errors import Error, ExecutionError, NothingToTrainError, OutOfMemoryError
 from ...passes.ipu.differentiate import GRADIENT_PREFIX
 from ...report.text import summary

@@ -105,7 +105,7 @@ def test_against_another_model_or_ir():
 def test_float16_has_its_own_tolerance():
     arguments = ("run", DEMO, *SMALL, "--random-inputs", "--compare", "--precision", "float16")
     assert "2e-02 allowed" in ipuc(*arguments).stdout
-    assert "first to depart" in ipuc(*arguments, "--tolerance", "1e-7", status=1).stdout
+    assert "first to differ" in ipuc(*arguments, "--tolerance", "1e-7", status=1).stdout
 
 
 def chain(middle, name="culprit"):
@@ -123,7 +123,7 @@ def test_the_first_node_that_differs_is_named(batch, monkeypatch):
     onnx.save(make_model(chain("Neg"), {"x": (9,)}), "other.onnx")
     model = save(chain("Abs"), {"x": (9,)})
     result = ipuc("run", model, "--random-inputs", "--reference", "other.onnx", status=1)
-    assert "first to depart is node 'culprit' (Abs), in its result 'c'" in result.stdout
+    assert "first to differ is node 'culprit' (Abs), in its result 'c'" in result.stdout
 
 
 def test_the_search_asks_for_fewer_tensors_until_they_fit():
