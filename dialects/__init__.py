@@ -1,4 +1,4 @@
-"""Types, ops, verifiers and syntax. Each dialect is imported at its first use."""
+"""The dialects: their types, ops, verifiers and syntax. Each is imported at its first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ __all__ = ["host", "ipu", "onnx", "tile", "vertex"]
 
 
 def __getattr__(name: str) -> Any:
-    """`ipu` is a dialect's module, and `IPU` is its xDSL `Dialect`."""
+    """Imports a dialect's module, such as `ipu`, or its xDSL `Dialect`, such as `IPU`."""
     if name in __all__:
         return import_module(f".{name}", __name__)
     if name in map(str.upper, __all__):

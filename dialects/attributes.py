@@ -15,17 +15,18 @@ _T = TypeVar("_T")
 
 
 class PlainAttr(Data[_T]):
-    """Data of the type `HOLDS`, which an op's custom syntax shows as a bare literal."""
+    """An attribute that holds data of the type `HOLDS`, and prints in an op as a bare literal."""
 
     HOLDS: ClassVar[Any]
 
     @classmethod
     def of(cls, value: Any) -> Self:
-        """Converts `value`, or raises ValueError."""
+        """Returns the attribute for a Python value. Raises ValueError if it has the wrong type."""
         return cls(from_literal(value, cls.HOLDS))
 
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> _T:
+        """Parses the data alone, without the attribute's name and angle brackets."""
         start = parser.pos
         try:
             return cls.of(parse_literal(parser)).data
@@ -33,6 +34,7 @@ class PlainAttr(Data[_T]):
             parser.raise_error(str(error), start)
 
     def format_bare(self) -> str:
+        """Returns the text that `parse_bare` reads."""
         return format_literal(to_literal(self.data))
 
     @classmethod
@@ -63,7 +65,7 @@ class Ints(PlainAttr[tuple[int, ...]]):
 
 
 class _FloatsAttr(PlainAttr[_T]):
-    """Compares as it prints. To Python, 0.0 equals -0.0, and NaN differs from itself."""
+    """An attribute of floats that compares by their text: -0.0 is not 0.0, and NaN is NaN."""
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and repr(other) == repr(self)

@@ -1,4 +1,4 @@
-"""What the ops of all our dialects share: one way to build them, and one syntax.
+"""The base class of all our ops, which gives them one way to be built and one syntax.
 
     %y, %z = dialect.op %a, _, %c {axis = 1} {…regions…} : type of y, type of z
 
@@ -26,12 +26,13 @@ _Definitions = Sequence[tuple[str, object]]
 
 
 def require(condition: object, message: str) -> None:
+    """Raises VerifyException with `message` unless `condition` holds."""
     if not condition:
         raise VerifyException(message)
 
 
 def yielded(region: Region, terminator: type[IRDLOperation]) -> list[SSAValue]:
-    """The operands of the op that ends a region of one block."""
+    """Returns the operands of the `terminator` that must end a region of one block."""
     last = region.block.last_op if len(region.blocks) == 1 else None
     require(isinstance(last, terminator), f"the body must end with {terminator.name}")
     assert last is not None
@@ -39,6 +40,7 @@ def yielded(region: Region, terminator: type[IRDLOperation]) -> list[SSAValue]:
 
 
 def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> DenseArrayBase[Any]:
+    """Returns xDSL's count of values for each definition, from values with None for absent."""
     sizes = [int(item is not None) for item in positional[: len(definitions)]]
     sizes += [0] * (len(definitions) - len(sizes))
     last = definitions[-1][1]
@@ -51,7 +53,8 @@ def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> D
     return DenseArrayBase.from_list(i32, sizes)
 
 
-def _with_holes(values: Iterable[_T], sizes: Attribute | None) -> list[_T | None]:
+def _with_absent_values(values: Iterable[_T], sizes: Attribute | None) -> list[_T | None]:
+    """Returns `values` with None for each absent one: the inverse of `_segment_sizes`."""
     if sizes is None:
         return list(values)
     remaining = iter(values)
@@ -140,11 +143,12 @@ class BaseOp(IRDLOperation):
     @property
     def positional_operands(self) -> list[SSAValue | None]:
         """The operands, with None for each absent one before the last that is present."""
-        return _with_holes(self.operands, self.properties.get(_OPERAND_SIZES))
+        return _with_absent_values(self.operands, self.properties.get(_OPERAND_SIZES))
 
     @property
     def positional_results(self) -> list[OpResult | None]:
-        return _with_holes(self.results, self.properties.get(_RESULT_SIZES))
+        """The results, with None for each absent one before the last that is present."""
+        return _with_absent_values(self.results, self.properties.get(_RESULT_SIZES))
 
     def print(self, printer: Printer) -> None:
         if self.operands:
@@ -188,6 +192,8 @@ class BaseOp(IRDLOperation):
 
     @classmethod
     def parse_tail(cls, parser: Parser, operands: Sequence[SSAValue | None], **shown: Any) -> Self:
+        """Parses all that follows the operands, and builds the op with the properties `shown`."""
+
         def entry() -> tuple[str, Attribute]:
             name = parser.parse_identifier()
             if name not in classes:

@@ -27,15 +27,16 @@ INLINE_ELEMENTS = 128
 """A tensor with more elements than this prints as a digest."""
 
 _PRINTED: "weakref.WeakValueDictionary[str, Blob]" = weakref.WeakValueDictionary()
-"""So that text which this process printed parses back without a side file."""
+"""The blobs printed so far, by digest, so that this process can parse them without a side file."""
 
 
 def raw_bytes(array: Array) -> Array:
+    """Returns the bytes of `array` in row-major order, as a vector of uint8."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def compact(array: Array) -> Array:
-    """`array` without the repeats along its broadcast axes."""
+    """Returns a view of `array` in which each broadcast axis has extent 1."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
 
 
@@ -51,6 +52,7 @@ class Blob:
 
     @classmethod
     def of(cls, value: Any) -> Self:
+        """Returns a read-only blob of an array, without copying its elements."""
         array = np.asarray(value).view()
         if array.dtype.kind in "US":
             array = array.astype(str).astype(object)
@@ -61,6 +63,7 @@ class Blob:
 
     @property
     def is_bound(self) -> bool:
+        """Whether the blob has its data, and not only a digest."""
         return self._array is not None
 
     @property
@@ -81,6 +84,7 @@ class Blob:
 
     @property
     def is_splat(self) -> bool:
+        """Whether one stored element is broadcast to the whole shape."""
         return self._array is not None and compact(self._array).size == 1
 
     @property
@@ -92,7 +96,7 @@ class Blob:
 
     @property
     def digest(self) -> str:
-        """Of the elements' bytes in row-major order."""
+        """A hash of the elements' bytes in row-major order."""
         if self._digest is None:
             self._digest = hashlib.sha256(raw_bytes(self.array).data).hexdigest()[:32]
         if self.is_bound:
@@ -101,7 +105,7 @@ class Blob:
 
     @cached_property
     def _sample(self) -> Any:
-        """Cheap to take from any array, and all of the content of an inline one."""
+        """The first elements: a cheap key for hashing, which covers all of an inline blob."""
         array = self.array
         if kind(array.dtype) == "s":
             return tuple(array.flat)
@@ -149,6 +153,8 @@ def _format_elements(blob: Blob) -> str:
 
 @irdl_attr_definition
 class Dense(PlainAttr[Blob]):
+    """The attribute that holds a constant tensor."""
+
     name = "ipu.dense"
 
     @property

@@ -17,7 +17,7 @@ from xdsl.traits import (
 
 
 class FreshResults(MemoryEffect):
-    """The op may be removed if it is unused, but two that look alike give different results."""
+    """The effect of an op that may be removed if unused, but never merged with an equal op."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:

@@ -46,6 +46,7 @@ class ValueType(ParametrizedAttribute, TypeAttribute):
 
 
 def held_types(values: Sequence[SSAValue]) -> list[Attribute]:
+    """Returns the type that each host value wraps. Raises VerifyException for other values."""
     types = [value.type for value in values]
     require(all(isinstance(type, ValueType) for type in types), "expected host values")
     return [type.held for type in types if isinstance(type, ValueType)]
@@ -61,12 +62,13 @@ class YieldOp(BaseOp):
 
 
 def signature_of(body: Region) -> FunctionType:
+    """Returns the function type of a body: its arguments' types, and those that it yields."""
     results = [value.type for value in yielded(body, YieldOp)]
     return FunctionType.from_lists(body.block.arg_types, results)
 
 
 class _Isolated(IsolatedFromAbove):
-    """xDSL's trait, with a message that says what to do."""
+    """xDSL's `IsolatedFromAbove`, with an error message that says how to fix the IR."""
 
     def verify(self, op: Operation) -> None:
         values = (value for inner in op.regions[0].walk() for value in inner.operands)
@@ -75,7 +77,7 @@ class _Isolated(IsolatedFromAbove):
 
 
 class CodeOp(BaseOp):
-    """Holds `onnx` ops, prints and Python calls, which use no value from outside."""
+    """An op whose body is host code: `onnx` ops, prints and Python calls that capture nothing."""
 
     label = prop_def(Text)
     body = region_def("single_block")
@@ -89,7 +91,7 @@ class CodeOp(BaseOp):
 
 @irdl_op_definition
 class RegionOp(CodeOp):
-    """Runs on the host, in program order. Nothing is folded or merged across its edge."""
+    """Runs its body on the host, in program order. No op is folded or merged into or out of it."""
 
     name = "host.region"
     inputs = var_operand_def()
@@ -133,7 +135,7 @@ class PrintOp(BaseOp):
 
 @irdl_op_definition
 class PythonOp(BaseOp):
-    """Calls the Python function that is registered under this name."""
+    """Calls the Python function that is registered under the name `function`."""
 
     name = "host.python"
     inputs = var_operand_def()
@@ -142,7 +144,7 @@ class PythonOp(BaseOp):
 
 
 class StepOp(BaseOp):
-    """A step that the host takes amid the device's, on host values alone."""
+    """A step of the vertex program that runs on the host, and uses only host values."""
 
 
 @irdl_op_definition

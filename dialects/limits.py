@@ -1,4 +1,4 @@
-"""The sizes past which a program is refused. They are stated in docs/limits.md."""
+"""The largest sizes that ipuc supports, and their checks. docs/limits.md states them."""
 
 import math
 from collections.abc import Sequence
@@ -11,18 +11,21 @@ from xdsl.utils.hints import isa
 from ..utils.xdsl_internals import cached_on
 
 MAX_NODES = 500_000
-"""With those of subgraphs, and with each call counted as its function's body."""
+"""The most nodes in a model, counting those of subgraphs, and a function's body at each call."""
 MAX_NESTING = 64
-"""Of subgraphs, function calls and regions."""
+"""The greatest depth of subgraphs, function calls and regions."""
 MAX_RANK = 32
 MAX_ELEMENTS = 2**32
-"""Of one tensor."""
+"""The most elements in one tensor."""
 MAX_FOLDED_BYTES = 2**31
-"""Of all that is computed from a model's constants at compile time."""
+"""The most bytes that may be computed from a model's constants at compile time."""
 
 
 def check_shape(shape: Sequence[int]) -> None:
-    """Empty and open extents count as 1: numpy cannot hold 0 x 2^62 x 2^62 either."""
+    """Raises VerifyException for a shape with too many axes or elements.
+
+    Empty and open extents count as 1, as numpy cannot hold 0 x 2^62 x 2^62 either.
+    """
     if len(shape) > MAX_RANK:
         raise VerifyException(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
     if (elements := math.prod(max(extent, 1) for extent in shape)) > MAX_ELEMENTS:
@@ -44,6 +47,7 @@ def _check_type(type: Attribute) -> None:
 
 
 def check_folded(size: int) -> None:
+    """Raises VerifyException if `size` bytes are too many to compute at compile time."""
     if size > MAX_FOLDED_BYTES:
         raise VerifyException(
             f"it takes {size:,} bytes of constants computed at compile time; "

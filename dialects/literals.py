@@ -23,6 +23,7 @@ _UNSAFE = re.compile(rb'[^\x20-\x7e]|["\\]')
 
 
 def quote(text: str) -> str:
+    """Returns `text` as a string literal, with all but printable ASCII escaped."""
     return '"' + _UNSAFE.sub(lambda byte: b"\\%02X" % byte[0][0], text.encode()).decode() + '"'
 
 
@@ -33,6 +34,7 @@ def format_float(value: float | np.float32) -> str:
 
 
 def format_literal(value: Any) -> str:
+    """Returns the IR text of plain data."""
     match value:
         case None | bool():
             return str(value).lower()
@@ -50,6 +52,7 @@ def format_literal(value: Any) -> str:
 
 
 def parse_optional_text(parser: AttrParser) -> str | None:
+    """Parses a string literal, if one comes next."""
     # The lexer takes any string with an escaped non-ASCII character for bytes.
     if (data := parser.parse_optional_bytes_literal()) is not None:
         return data.decode(errors="replace")
@@ -57,6 +60,8 @@ def parse_optional_text(parser: AttrParser) -> str | None:
 
 
 def parse_literal(parser: AttrParser) -> Any:
+    """Parses the text that `format_literal` writes. A list becomes a tuple, a record a dict."""
+
     def entry() -> tuple[str, Any]:
         key = parser.parse_identifier()
         parser.parse_punctuation("=")
@@ -81,7 +86,7 @@ def parse_literal(parser: AttrParser) -> Any:
 
 
 def to_literal(value: Any) -> Any:
-    """Plain data for a value. A dataclass becomes a record of the fields not at their default."""
+    """Returns `value` as plain data. A dataclass becomes a dict of its non-default fields."""
     if isinstance(value, np.dtype):
         return ELEMENTS[typing.cast(Any, value)].ir_name
     if isinstance(value, tuple):
@@ -95,12 +100,13 @@ def to_literal(value: Any) -> Any:
 
 @cache
 def field_types(record: type) -> dict[str, Any]:
+    """Returns the annotated type of each field of a dataclass."""
     hints = typing.get_type_hints(record)
     return {field.name: hints[field.name] for field in dataclasses.fields(record)}
 
 
 def from_literal(value: Any, annotation: Any) -> Any:
-    """`value` as the annotated type. Raises ValueError if it is not one."""
+    """Converts plain data to the type `annotation`. Raises ValueError if it is not of that type."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is int and type(value) is not bool and isinstance(value, numbers.Integral):
         return int(value)
@@ -122,7 +128,7 @@ def from_literal(value: Any, annotation: Any) -> Any:
         return _first_match(value, arguments)
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         return _record(value, annotation)
-    raise ValueError(f"expected {_spell(annotation)}, not {value!r}")
+    raise ValueError(f"expected {_describe_type(annotation)}, not {value!r}")
 
 
 def _first_match(value: Any, options: Sequence[Any]) -> Any:
@@ -131,7 +137,7 @@ def _first_match(value: Any, options: Sequence[Any]) -> Any:
             return from_literal(value, option)
         except ValueError:
             continue
-    raise ValueError(f"expected {' or '.join(map(_spell, options))}, not {value!r}")
+    raise ValueError(f"expected {' or '.join(map(_describe_type, options))}, not {value!r}")
 
 
 def _record(value: Any, record: type) -> Any:
@@ -148,7 +154,7 @@ def _record(value: Any, record: type) -> Any:
         raise ValueError(str(error)) from None
 
 
-def _spell(annotation: Any) -> str:
+def _describe_type(annotation: Any) -> str:
     if typing.get_origin(annotation) is typing.Literal:
         return " or ".join(map(repr, typing.get_args(annotation)))
     return annotation.__name__.replace("tuple", "a list")

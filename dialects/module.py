@@ -36,7 +36,7 @@ def set_phase(module: ModuleOp, phase: str) -> None:
 
 
 def printable(text: str) -> str:
-    """A model's text, quoted with escapes if a terminal would act on it."""
+    """Returns text from a model unchanged, or quoted and escaped if it has control characters."""
     return text if text.isprintable() else repr(text)
 
 
@@ -63,11 +63,12 @@ def set_replicas(module: ModuleOp, count: int) -> None:
 
 
 def tile_count(op: Operation) -> int:
-    """Of all the IPUs of a replica, whose tiles are numbered through."""
+    """Returns the number of tiles on all the IPUs of a replica. They are numbered in one range."""
     return target_of(op).tiles * ipus_of(op)
 
 
 def ipu_of(op: Operation) -> int:
+    """Returns the number of the IPU that `op` is placed on."""
     recorded = op.attributes.get(DEVICE)
     return recorded.data if isinstance(recorded, Int) else 0
 
@@ -85,6 +86,7 @@ class Node(NamedTuple):
     """The path of modules around the node, where the exporter recorded one."""
 
     def location(self) -> LocationAttr:
+        """Returns the xDSL location that records this node."""
         inner = NameLoc(StringAttr(self.scope), NoneAttr()) if self.scope else NoneAttr()
         return NameLoc(StringAttr(self.name), NameLoc(StringAttr(self.op), inner))
 
@@ -94,7 +96,7 @@ class Node(NamedTuple):
 
 
 def node_of(op: Operation) -> Node:
-    """The node in the location of `op`. An op written by hand stands for itself."""
+    """Returns the node that the location of `op` records, or else one with the op's own name."""
     names: list[str] = []
     location: Attribute = op.location
     while isinstance(location, NameLoc):
@@ -104,6 +106,6 @@ def node_of(op: Operation) -> Node:
 
 
 def describe_op(op: Operation) -> str:
-    """An op as a message names it: with its node, if it has one."""
+    """Returns the words that name `op` in a message: its name, and its node if it has one."""
     node = node_of(op)
     return f"{op.name} of {node}" if node.name else op.name

@@ -1,4 +1,4 @@
-"""Which operands an op may overwrite. The verifier and the planner of `inplace` both ask here.
+"""The analysis of which operands an op may overwrite, for the verifier and for `ipu-inplace`.
 
 A view, a concat or a pad has no storage: it stands for that of its operands until something reads
 it. Storage is followed whole, so two slices of one tensor count as overlapping.
@@ -66,20 +66,21 @@ def blocks_of(root: Operation) -> Iterator[Block]:
 
 
 def whole_source(value: SSAValue) -> SSAValue:
-    """The value that `value` only reorders."""
+    """Returns the value that `value` is a reshape, transpose or flip of, or else `value`."""
     while isinstance(op := value.owner, Operation) and op.has_trait(Reorders):
         value = op.operands[0]
     return value
 
 
-def _escaping(op: Operation) -> Iterator[SSAValue]:
+def _escaping_values(op: Operation) -> Iterator[SSAValue]:
+    """Yields the values that `op`, or an op inside it, returns, stores or sends to the host."""
     for inner in op.walk() if op.regions else (op,):
         if not (inner.regions or is_pure(inner) or inner.has_trait(IsTerminator)):
             yield from reads_of(inner)
 
 
 class Storage:
-    """What shares storage in a block whose ops run in `order`, found in two linear sweeps."""
+    """The aliasing and last reads in a block whose ops run in `order`, from two linear sweeps."""
 
     def __init__(self, block: Block, order: Sequence[Operation]) -> None:
         self._position = {op: position for position, op in enumerate(order)}
@@ -96,13 +97,14 @@ class Storage:
             self._propagate_to_result(op)
 
     def _propagate_to_operands(self, op: Operation) -> None:
+        """Records the reads and escapes of the operands of `op`. Visit the ops backwards."""
         if is_alias(op):
             if (read := self._last_read.get(op.results[0])) is None:
                 return
             escaping = op.operands if op.results[0] in self._protected else ()
         else:
             read = self._position[op], False
-            escaping = () if isinstance(op, ipu.ElementwiseOp) else _escaping(op)
+            escaping = () if isinstance(op, ipu.ElementwiseOp) else _escaping_values(op)
         for value in escaping:
             self._protected[value] = Blocker.ESCAPES
         for value in reads_of(op):
@@ -110,12 +112,15 @@ class Storage:
             self._last_read[value] = (read[0], True) if known[0] == read[0] else max(known, read)
 
     def _propagate_to_result(self, op: Operation) -> None:
+        """Gives the result of `op` the restrictions on its storage. Visit the ops forwards."""
         if is_alias(op):
             result, sources = op.results[0], op.operands
             self._last_read[result] = max(self._last_read.get(x, (-1, False)) for x in sources)
             if not self._in_parameter.isdisjoint(sources):
                 self._in_parameter.add(result)
-            if isinstance(op, ipu.BroadcastOp) and _count(result) != _count(op.input):
+            if isinstance(op, ipu.BroadcastOp) and _element_count(result) != _element_count(
+                op.input
+            ):
                 self._protected[result] = Blocker.BROADCAST
             elif blocker := next(filter(None, map(self._protection, sources)), None):
                 self._protected[result] = blocker
@@ -128,14 +133,17 @@ class Storage:
         return self._protected.get(value) if _block_of(value) is self._block else Blocker.CAPTURED
 
     def blocker(self, op: ipu.ElementwiseOp, number: int) -> Blocker | None:
-        """PARAMETER comes last: nothing else is in the way, and `updaters` can lift it."""
+        """Returns why `op` cannot overwrite operand `number`, or None if it can.
+
+        PARAMETER means that nothing else is in the way, so `parameter_updaters` may still allow it.
+        """
         operand = op.operands[number]
         if op.priority(number) <= 0:
             return Blocker.FORBIDDEN
         if blocker := self._protection(operand):
             return blocker
         if operand.type is not op.result.type:
-            if _count(operand) != _count(op.result):
+            if _element_count(operand) != _element_count(op.result):
                 return Blocker.BROADCAST
             if spec_of(operand).dtype.itemsize != spec_of(op.result).dtype.itemsize:
                 return Blocker.OTHER_SIZE
@@ -147,12 +155,15 @@ class Storage:
         return Blocker.PARAMETER if operand in self._in_parameter else None
 
 
-def _count(value: SSAValue) -> int:
+def _element_count(value: SSAValue) -> int:
     return math.prod(spec_of(value).shape)
 
 
-def updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) -> set[Operation]:
-    """The ops that overwrite a parameter at the start of an in-place chain to its own assign."""
+def parameter_updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) -> set[Operation]:
+    """Returns the ops that may overwrite a parameter, given each op's `chosen` operand.
+
+    Each starts a chain of in-place ops that ends at the parameter's own `ipu.assign`.
+    """
     found: set[Operation] = set()
     for assign in (op for op in block.ops if isinstance(op, ipu.AssignOp)):
         parameter, value = assign.operands[0], whole_source(assign.operands[1])
@@ -175,8 +186,8 @@ def illegal_overwrites(block: Block) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
     storage = Storage(block, order)
     blockers = {op: storage.blocker(op, number) for op, number in chosen.items()}
     sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
-    excused = updaters(block, sound)
-    return [(op, why) for op, why in blockers.items() if why and op not in excused]
+    allowed = parameter_updaters(block, sound)
+    return [(op, why) for op, why in blockers.items() if why and op not in allowed]
 
 
 def verify_overwrites(block: Block) -> None:

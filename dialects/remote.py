@@ -1,4 +1,4 @@
-"""The rules of remote buffers, which the graph and the tile level share."""
+"""The declaration of remote buffers and the checks on their use, for `ipu` and `vertex` alike."""
 
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -25,6 +25,7 @@ class RemoteBuffer(BaseOp):
 
     @property
     def item(self) -> Spec:
+        """The shape and dtype of one slot."""
         return Spec(self.shape.data, self.dtype.data)
 
     def check_declaration(self) -> None:
@@ -35,7 +36,7 @@ class RemoteBuffer(BaseOp):
 
 
 _DECLARED: WeakKeyDictionary[ModuleOp, Mapping[str, RemoteBuffer]] = WeakKeyDictionary()
-"""Saves a search for each access. The module may have changed since, so an entry is checked."""
+"""A cache of each module's buffers by name. The module may change, so each hit is checked."""
 
 
 def _declaration(module: ModuleOp, buffer: str) -> RemoteBuffer | None:
@@ -48,7 +49,10 @@ def _declaration(module: ModuleOp, buffer: str) -> RemoteBuffer | None:
 
 
 def check_load(op: Operation, buffer: str, loaded: Spec, offset: Spec | None) -> None:
-    """A load may take a vector of offsets, and then gives their slots along a first axis."""
+    """Verifies a load as `check_access` does, but allows a vector of offsets.
+
+    The slots of those offsets are then stacked along a first axis.
+    """
     if offset is not None and len(offset.shape) == 1:
         require(kind(offset.dtype) in "iu", f"the offsets must be integers, not {offset}")
         require(loaded.shape[:1] == offset.shape, f"{offset} offsets cannot load a {loaded}")
@@ -57,7 +61,10 @@ def check_load(op: Operation, buffer: str, loaded: Spec, offset: Spec | None) ->
 
 
 def check_access(op: Operation, buffer: str, item: Spec, offset: Spec | None) -> None:
-    """For a load or a store. One that is not in a module yet is taken on trust."""
+    """Verifies the offset of a load or store, and that `buffer` is declared with slots of `item`.
+
+    The declaration is not checked for an op that is not yet in a module.
+    """
     if offset is not None:
         scalar = offset.shape == () and kind(offset.dtype) in "iu"
         require(scalar, f"the offset must be an integer scalar, not {offset}")

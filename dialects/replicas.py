@@ -1,4 +1,4 @@
-"""What the collectives of both levels share: their operators, and the groups of replicas."""
+"""What the collectives of `ipu` and `vertex` share: their operators, and the groups of replicas."""
 
 import math
 from typing import ClassVar
@@ -13,11 +13,11 @@ from .types import Spec
 
 OPERATORS = ("add", "mean", "mul", "min", "max", "and", "or", "square_add", "local")
 GROUPS = ("all", "consecutive", "orthogonal", "none")
-"""Both are in the order of PopART's enums."""
+"""The ways to group replicas. These and `OPERATORS` are in the order of PopART's enums."""
 
 
 class Collective(BaseOp):
-    """Each member of a group of replicas gives one tensor, and gets one."""
+    """An op to which each member of a group of replicas gives one tensor, and which returns one."""
 
     SCATTERS: ClassVar[bool] = False
     GATHERS: ClassVar[bool] = False
@@ -25,21 +25,24 @@ class Collective(BaseOp):
     operator = prop_def(Text, default_value=Text("add"))
     group = prop_def(Text, default_value=Text("all"))
     group_size = prop_def(Int, default_value=Int(0))
-    """Only consecutive and orthogonal groups heed it."""
+    """The replicas in each consecutive or orthogonal group. Other groups ignore it."""
     replicas = prop_def(Int, default_value=Int(1))
     """The module's number of replicas, on which the result's shape may depend."""
 
     @property
     def member_count(self) -> int:
+        """The number of replicas in each group."""
         return {"all": self.replicas.data, "none": 1}.get(self.group.data, self.group_size.data)
 
     def groups(self) -> list[range]:
+        """Returns the replicas of each group."""
         replicas, size = self.replicas.data, self.member_count
         if self.group.data == "orthogonal":
             return [range(first, replicas, replicas // size) for first in range(replicas // size)]
         return [range(first, first + size) for first in range(0, replicas, size)]
 
     def result_spec(self, given: Spec) -> Spec:
+        """Verifies the properties, and returns the result type for an operand of type `given`."""
         operator, replicas, members = self.operator.data, self.replicas.data, self.member_count
         require(operator in OPERATORS, f"the operator must be one of {', '.join(OPERATORS)}")
         require(self.group.data in GROUPS, f"the group must be one of {', '.join(GROUPS)}")

@@ -23,7 +23,7 @@ SUFFIX = ".weights.npz"
 
 
 def locate(name: str, folder: Path) -> Path:
-    """The side file that a module in `folder` names. The two may have been moved together."""
+    """Returns the path of the side file `name` for IR in `folder`, also if both were moved."""
     for path in (folder / name, folder / Path(name).name):
         if path.is_file():
             return path.absolute()
@@ -31,7 +31,7 @@ def locate(name: str, folder: Path) -> Path:
 
 
 def find_data(parser: AttrParser, digest: str) -> Array | None:
-    """The bytes of a constant in the text that `parser` reads. None if that names no side file."""
+    """Returns the bytes of the constant `digest`, or None if the parsed text names no side file."""
     if (loaded := cached_on(parser, "_side_file", _load)) is None:
         return None
     path, data = loaded
@@ -57,7 +57,7 @@ def _load(parser: AttrParser) -> tuple[Path, dict[str, Array]] | None:
 
 
 def _named_file(parser: AttrParser) -> str | None:
-    """The value of `ATTRIBUTE`. The parser gives no access to the module that it has begun."""
+    """Returns the value of `ATTRIBUTE` by scanning the text, as the module is not yet parsed."""
     lexer = MLIRLexer(input_of(parser))
     while (token := lexer.lex()).kind is not MLIRTokenKind.EOF:
         if token.text.strip('"') == ATTRIBUTE and lexer.lex().kind is MLIRTokenKind.EQUAL:

@@ -1,8 +1,9 @@
-"""Data that the user placed by hand. Row i of a tensor `[T, *shard]` lies on `tiles[i]`.
+"""The `tile` dialect: data placed by hand. Row i of a tensor `[T, *shard]` lies on `tiles[i]`.
 
 No op is `Pure`, so none is merged or folded, and they run in the order in which they are written.
 """
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import get_args
 
@@ -32,10 +33,11 @@ from .vertex.attributes import CodeletAttr
 from .vertex.signatures import check_field, result_layouts, signature_of
 
 COUNTER: DType = np.dtype(np.uint32)
+"""The type of each of the two words of a cycle count."""
 
 
 def sharded(spec: Spec, tiles: Sequence[int], axis: int = 0) -> Layout:
-    """Entry i along `axis` lies whole on `tiles[i]`."""
+    """Returns the layout in which entry i along `axis` lies whole on `tiles[i]`."""
     count = len(tiles)
     require(count, "the list of tiles is empty")
     fits = 0 <= axis < len(spec.shape) and spec.shape[axis] == count
@@ -50,13 +52,14 @@ def sharded(spec: Spec, tiles: Sequence[int], axis: int = 0) -> Layout:
 def operand_layouts(
     specs: Sequence[Spec], tiles: Sequence[int], axes: Sequence[int] | None
 ) -> list[Layout]:
+    """Returns the layout of each operand, sharded along its entry in `axes`, or along axis 0."""
     axes = [0] * len(specs) if axes is None else axes
     require(len(axes) == len(specs), "expected one tile axis for each operand")
     return [sharded(spec, tiles, axis) for spec, axis in zip(specs, axes, strict=True)]
 
 
 def mapped_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]:
-    """What `codelet` makes of sharded operands."""
+    """Returns the layouts of the results of `codelet` on sharded operands."""
     results = result_layouts(codelet, operands)
     require(all(r.combiner is None for r in results), "a vertex cannot reduce across tiles")
     return results
@@ -85,10 +88,12 @@ class TileOp(BaseOp):
 
     tiles = prop_def(Ints)
 
+    @abstractmethod
     def infer(self) -> Sequence[Spec]:
-        raise NotImplementedError
+        """Returns the result types. Raises VerifyException if the op is malformed."""
 
     def layout(self, spec: Spec) -> Layout:
+        """Returns the layout of a result of type `spec` on the op's tiles."""
         return sharded(spec, self.tiles.data)
 
     def verify_(self) -> None:
@@ -98,7 +103,7 @@ class TileOp(BaseOp):
 
 @irdl_op_definition
 class PutOp(TileOp):
-    """Row i goes to `tiles[i]`."""
+    """Places row i of a tensor on `tiles[i]`."""
 
     name = "tile.put"
     input = operand_def()
@@ -110,7 +115,7 @@ class PutOp(TileOp):
 
 @irdl_op_definition
 class ReplicateOp(TileOp):
-    """A copy on each tile, along a new first axis."""
+    """Places a copy of a tensor on each of `tiles`. The result has a new first axis for them."""
 
     name = "tile.replicate"
     input = operand_def()
@@ -123,7 +128,7 @@ class ReplicateOp(TileOp):
 
 @irdl_op_definition
 class GatherOp(TileOp):
-    """Row `indices[i]` goes to `tiles[i]`."""
+    """Places row `indices[i]` of a tensor on `tiles[i]`."""
 
     name = "tile.gather"
     input = operand_def()
@@ -142,9 +147,9 @@ class GatherOp(TileOp):
 class MapOp(TileOp):
     """Runs a codelet on each tile's shards. The codelet sees the tile axis as one of its own.
 
-    `axes` names the tile axis of each operand, where that is not the first. `inplace` is a wish to
-    overwrite an operand. A codelet without operands makes the declared results; if it has one axis
-    fewer than they, it makes each shard alike.
+    `axes` names the tile axis of each operand, where that is not the first. `inplace` asks to
+    overwrite an operand where that is safe. A codelet without operands writes the declared results;
+    if it has one axis fewer than they have, it writes the same shard on each tile.
     """
 
     name = "tile.map"
@@ -160,7 +165,7 @@ class MapOp(TileOp):
         return operand_layouts(specs, self.tiles.data, self.axes.data if self.axes else None)
 
     def generated_layouts(self) -> list[Layout]:
-        """What a codelet without operands writes."""
+        """Returns the layouts that a codelet without operands writes."""
         fields, count = signature_of(self.codelet.data, []).results, len(self.results)
         require(len(fields) == count, f"expected {len(fields)} results, not {count}")
         layouts: list[Layout] = []
@@ -221,7 +226,7 @@ class CycleCountOp(TileOp):
 
 @irdl_op_definition
 class BarrierOp(BaseOp):
-    """Gives back its operands, each on its own `tiles`. No work overlaps across it."""
+    """Returns its operands unchanged, each on its own `tiles`. No work overlaps across it."""
 
     name = "tile.barrier"
     inputs = var_operand_def()

@@ -7,18 +7,20 @@ from xdsl.dialects.builtin import ModuleOp
 from .attributes import Texts
 
 TAP = "ipu.tap"
-"""On an `onnx.Sum` of one operand: the name of the inner tensor that it stands for."""
+"""The attribute that makes an `onnx.Sum` of one operand a gradient marker for the named tensor."""
 UNTRAINED = "ipu.untrained"
-"""The parameters that the optimizer leaves alone."""
+"""The module attribute that lists the parameters which the optimizer leaves alone."""
 UNREACHED = "ipu.unreached"
-"""The tensors whose gradient was asked for, though the loss does not depend on them."""
+"""The module attribute that lists the requested gradients which the loss does not depend on."""
 
 
 def record_names(module: ModuleOp, key: str, names: Iterable[str]) -> None:
+    """Stores `names`, sorted, in the module attribute `key`, unless there are none."""
     if ordered := sorted(names):
         module.attributes[key] = Texts.of(ordered)
 
 
 def recorded_names(module: ModuleOp, key: str) -> set[str]:
+    """Returns the names that `record_names` stored under `key`."""
     recorded = module.attributes.get(key)
     return set(recorded.data) if isinstance(recorded, Texts) else set()

@@ -17,6 +17,7 @@ class Port(OpTrait):
 
     @classmethod
     def name_of(cls, op: Operation) -> str:
+        """Returns the name under which the caller passes or receives the tensor of `op`."""
         name = op.properties[cls.NAME_PROPERTY]
         assert isinstance(name, Text)
         return name.data

@@ -1,4 +1,4 @@
-"""Between xDSL's tensor types and numpy's shapes and dtypes."""
+"""Conversions between xDSL's tensor types and numpy's shapes and dtypes."""
 
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -35,6 +35,7 @@ class Spec(NamedTuple):
 
 @cache
 def element_type(dtype: DType) -> Attribute:
+    """Returns the xDSL type of a numpy dtype."""
     context = Context()
     context.load_attr_or_type(StringType)
     return Parser(context, ELEMENTS[dtype].ir_name).parse_type()
@@ -42,6 +43,7 @@ def element_type(dtype: DType) -> Attribute:
 
 @cache
 def numpy_dtype(element: Attribute) -> DType:
+    """Returns the numpy dtype of an xDSL element type. Raises VerifyException if it has none."""
     if (dtype := BY_IR_NAME.get(str(element))) is None:
         raise VerifyException(f"{element} is not a known element type")
     return dtype
@@ -49,11 +51,12 @@ def numpy_dtype(element: Attribute) -> DType:
 
 @lru_cache(maxsize=4096)
 def tensor_type(shape: Shape, dtype: DType) -> TensorType:
-    """An extent of `DYNAMIC_INDEX` is open."""
+    """Returns the xDSL tensor type of a shape and dtype. An extent of `DYNAMIC_INDEX` is open."""
     return TensorType(element_type(dtype), [int(extent) for extent in shape])
 
 
 def is_static(type: Attribute) -> bool:
+    """Whether `type` is a tensor type whose extents are all known."""
     return isa(type, TensorType) and DYNAMIC_INDEX not in type.get_shape()
 
 
@@ -70,7 +73,7 @@ def _compute_spec(type: Attribute) -> Spec:
 
 
 def parse_spec(parser: AttrParser) -> Spec:
-    """Parses 2x3xf32."""
+    """Parses a static shape and an element type, such as `2x3xf32`."""
     extents, element = parser.parse_ranked_shape()
     if DYNAMIC_INDEX in extents or str(element) not in BY_IR_NAME:
         parser.raise_error("expected a static shape and a known element type")

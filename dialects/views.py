@@ -14,16 +14,19 @@ from .base import require
 
 @dataclass(frozen=True)
 class View(ABC):
+    """A rearrangement of a tensor's elements that numpy can make without computing anything."""
+
     NAME: ClassVar[str]
 
     @abstractmethod
     def shape_after(self, shape: Shape) -> Shape:
-        """The viewed shape. Raises VerifyException if the view does not suit `shape`."""
+        """Returns the shape of the view of a tensor of `shape`, or raises VerifyException."""
 
     @abstractmethod
     def apply(self, array: Array) -> Array: ...
 
     def is_identity(self, shape: Shape) -> bool:
+        """Whether the view leaves a tensor of `shape` unchanged."""
         return self.shape_after(shape) == shape
 
     def inverse(self, shape: Shape) -> "View | None":
@@ -160,14 +163,17 @@ VIEWS: dict[str, type[View]] = {
     view.NAME: view for view in (Reshape, Transpose, Slice, Flip, Broadcast)
 }
 Chain: TypeAlias = tuple[View, ...]
+"""Views that are applied one after another."""
 
 
 def require_axes(axes: Sequence[int], rank: int) -> None:
+    """Raises VerifyException unless `axes` are distinct, ascending and within `rank`."""
     valid = list(axes) == sorted(set(axes)) and all(0 <= axis < rank for axis in axes)
     require(valid, f"{list(axes)} are not distinct, ascending axes of a tensor of rank {rank}")
 
 
 def chain_shape(shape: Shape, chain: Sequence[View]) -> Shape:
+    """Returns the shape of a tensor of `shape` after the views of `chain`."""
     for view in chain:
         shape = view.shape_after(shape)
     return shape

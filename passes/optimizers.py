@@ -3,6 +3,7 @@
 import ast
 import math
 import numbers
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -21,26 +22,27 @@ from ..errors import InvalidInputError
 STATE_PREFIX = "Optimizer___"
 
 ClipGroup: TypeAlias = tuple[Sequence[str] | None, float]
-"""Weights (None: all) whose gradients are scaled down together, and the most their norm may be."""
+"""The weights (None for all) whose gradients are clipped together, and their largest norm."""
 
 
 def state_name(what: str, weight: str | None = None) -> str:
-    """The parameter that holds a number or state of the optimizer, or one weight's own."""
+    """Returns the name of the parameter for a hyperparameter or state, shared or of `weight`."""
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
-class Step(NamedTuple):
-    """What one weight's step is computed from. All is float32."""
+class OptimizerInputs(NamedTuple):
+    """The tensors that an optimizer's step for one weight is computed from, in float32."""
 
     weight: Tensor
     gradient: Tensor
     state: Sequence[Tensor]
     steps_taken: Tensor
-    """An int32."""
+    """The number of steps before this one, as an int32."""
     number: Callable[[str], Tensor]
+    """Returns this weight's value of the hyperparameter with the given name."""
 
 
-def _checked(name: str, value: Any) -> float:
+def _checked_number(name: str, value: Any) -> float:
     below = 1 if name.startswith("beta") else math.inf
     is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
     if not is_real or not 0 <= float(value) < below:
@@ -52,18 +54,18 @@ def _clip_group(group: Any) -> ClipGroup:
     try:
         names, limit = group
         if not isinstance(names, str):
-            return None if names is None else tuple(names), _checked("a clip norm", limit)
+            return None if names is None else tuple(names), _checked_number("a clip norm", limit)
     except TypeError:
         pass
     raise InvalidInputError(f"clip_norm holds pairs of ([names] or None, norm), not {group!r}")
 
 
 @dataclass(frozen=True)
-class Optimizer:
-    """What all optimizers share. `str` gives the text that `--optimizer` takes."""
+class Optimizer(ABC):
+    """The base class of the optimizers. `str` gives the text that `--optimizer` takes."""
 
     NUMBERS: ClassVar[tuple[str, ...]] = ()
-    """The fields that live on the device, and so may differ by weight and from run to run."""
+    """The hyperparameters. They live on the device, so may differ by weight and between runs."""
 
     learning_rate: float
     _: KW_ONLY
@@ -71,33 +73,34 @@ class Optimizer:
     clip_norm: Sequence[ClipGroup] = ()
 
     def __post_init__(self) -> None:
-        settled: dict[str, Any] = {n: _checked(n, getattr(self, n)) for n in self.NUMBERS}
+        validated: dict[str, Any] = {n: _checked_number(n, getattr(self, n)) for n in self.NUMBERS}
         for weight, own in self.overrides.items():
             if unknown := own.keys() - self.NUMBERS:
                 raise InvalidInputError(
                     f"{weight!r} cannot have its own {min(unknown)!r}, "
                     f"only its own {', '.join(self.NUMBERS)}"
                 )
-        settled["overrides"] = {
-            weight: {name: _checked(name, value) for name, value in own.items()}
+        validated["overrides"] = {
+            weight: {name: _checked_number(name, value) for name, value in own.items()}
             for weight, own in self.overrides.items()
         }
         given: Any = self.clip_norm
         groups: Iterable[Any] = [(None, given)] if isinstance(given, numbers.Real) else given
-        settled["clip_norm"] = tuple(map(_clip_group, groups))
-        vars(self).update(settled)
+        validated["clip_norm"] = tuple(map(_clip_group, groups))
+        vars(self).update(validated)
 
     def __str__(self) -> str:
         settings = ",".join(f"{f.name}={getattr(self, f.name)!r}" for f in fields(self))
         return f"{type(self).__name__.lower()}:{settings}"
 
     def number(self, name: str, weight: str | None = None) -> float:
+        """Returns the hyperparameter `name`, or its override for `weight` if there is one."""
         if weight is not None and name in self.overrides.get(weight, ()):
             return self.overrides[weight][name]
         return getattr(self, name)
 
     def numbers(self, layout: "Optimizer | None" = None) -> dict[str, float]:
-        """Its numbers, by the names of their parameters in a program compiled for `layout`."""
+        """Returns the hyperparameters by their names in a program compiled for `layout`."""
         values = {state_name(name): self.number(name) for name in self.NUMBERS}
         for weight, own in (layout or self).overrides.items():
             values |= {state_name(name, weight): self.number(name, weight) for name in own}
@@ -105,7 +108,7 @@ class Optimizer:
         return values | {state_name(f"clip_norm_{index}"): limit for index, limit in limits}
 
     def obstacle(self, new: "Optimizer", weights: Iterable[str]) -> str | None:
-        """Why a program that was compiled with this optimizer cannot go on with `new`."""
+        """Returns why a program compiled with this optimizer cannot switch to `new`, or None."""
         if new.NUMBERS != self.NUMBERS:
             return f"{type(new).__name__} takes other steps than {type(self).__name__}"
         for name in (f.name for f in fields(self)):
@@ -122,13 +125,13 @@ class Optimizer:
                 return f"{weight!r} has no {min(added)}"
         return None
 
+    @abstractmethod
     def state(self, weight: str) -> tuple[str, ...]:
         """The names of the tensors that are kept for a weight. Each starts as zeros."""
-        raise NotImplementedError
 
-    def step(self, given: Step) -> list[Tensor]:
-        """The next weight, then its next state."""
-        raise NotImplementedError
+    @abstractmethod
+    def step(self, given: OptimizerInputs) -> list[Tensor]:
+        """Builds the step for one weight. Returns the next weight, then its next state."""
 
 
 def _accumulate(mode: str, variable: Tensor, update: Tensor, factor: Tensor) -> Tensor:
@@ -153,7 +156,7 @@ class SGD(Optimizer):
     def state(self, weight: str) -> tuple[str, ...]:
         return ("velocity",) if self.number("momentum", weight) else ()
 
-    def step(self, given: Step) -> list[Tensor]:
+    def step(self, given: OptimizerInputs) -> list[Tensor]:
         weight, gradient, state, count, number = given
         graph, momentum, share = weight.builder, number("momentum"), 1 - number("dampening")
         gradient = _accumulate("dampened_add", gradient, weight, number("weight_decay"))
@@ -173,7 +176,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam. The weight decay joins the gradient, or if `decoupled`, the step."""
+    """The Adam optimizer. Weight decay is added to the gradient, or if `decoupled`, to the step."""
 
     NUMBERS = ("learning_rate", "beta1", "beta2", "epsilon", "weight_decay")
     MODES: ClassVar[tuple[str, ...]] = tuple(m for m in ADAM_MODES if m.startswith("adam"))
@@ -194,7 +197,7 @@ class Adam(Optimizer):
     def state(self, weight: str) -> tuple[str, ...]:
         return ("first_moment", "second_moment")
 
-    def step(self, given: Step) -> list[Tensor]:
+    def step(self, given: OptimizerInputs) -> list[Tensor]:
         weight, gradient, (first, second), count, number = given
         graph, decay = weight.builder, number("weight_decay")
         beta1, beta2, epsilon = map(number, ("beta1", "beta2", "epsilon"))
@@ -210,7 +213,8 @@ class Adam(Optimizer):
         factors = number("learning_rate"), *self._trust(given, updater)
         return [graph.op(AdamVarUpdateOp, weight, updater, *factors), first, second]
 
-    def _trust(self, given: Step, updater: Tensor) -> list[Tensor]:
+    def _trust(self, given: OptimizerInputs, updater: Tensor) -> list[Tensor]:
+        """Returns the operands from which `ipu.adam_var_update` computes Lamb's trust ratio."""
         return []
 
 
@@ -234,7 +238,7 @@ class Lamb(Adam):
     decoupled: bool = True
     max_weight_norm: float = 10.0
 
-    def _trust(self, given: Step, updater: Tensor) -> list[Tensor]:
+    def _trust(self, given: OptimizerInputs, updater: Tensor) -> list[Tensor]:
         squares = [updater.builder.op(LambSquareOp, x) for x in (given.weight, updater)]
         return [*squares, given.number("max_weight_norm")]
 

@@ -18,17 +18,25 @@ from ..dialects.module import node_of
 from ..errors import InvalidInputError, UnsupportedError
 
 RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
-"""Given an op and a builder before it, returns what replaces its results, or None to leave it."""
+"""A function of an op and a builder that returns what replaces the op's results, or None."""
 
 
 @contextmanager
 def blamed_on(op: Operation) -> Generator[None]:
-    """Makes an error that is raised inside name the node of `op`."""
+    """Puts the node of `op` in front of the message of an error that is raised inside.
+
+    A VerifyException becomes an InvalidInputError, and a NotImplementedError, as a user's rule may
+    raise, an UnsupportedError. An UnsupportedError that already names `op`, or an op inside it,
+    passes unchanged.
+    """
     try:
         yield
     except VerifyException as error:
         raise InvalidInputError(f"{node_of(op)}: {error}") from None
-    except NotImplementedError as error:
+    except (UnsupportedError, NotImplementedError) as error:
+        names = tuple(f"{node_of(inner)}: " for inner in op.walk())
+        if isinstance(error, UnsupportedError) and str(error).startswith(names):
+            raise
         raise UnsupportedError(f"{node_of(op)}: {error}") from None
 
 
@@ -64,13 +72,13 @@ def apply_patterns(
 
 
 def _as_pattern(root: type[Operation], rule: RewriteRule) -> GraphPattern:
-    class RulePattern(GraphPattern):
+    class RewriteRulePattern(GraphPattern):
         ROOTS = (root,)
 
         def rewrite(self, op: Any, builder: GraphBuilder, /) -> Tensor | Sequence[Tensor] | None:
             return rule(op, builder)
 
-    return RulePattern()
+    return RewriteRulePattern()
 
 
 def apply_rules(
@@ -78,7 +86,7 @@ def apply_rules(
     rules: Mapping[type[Operation], Sequence[RewriteRule]],
     until_stable: bool = False,
 ) -> None:
-    """`apply_patterns` for plain functions. The rules of a class come before those of its bases.
+    """Rewrites each op by the first of its class's rewrite rules that matches, then its bases'.
 
     New ops take the location of the op that they replace. With `until_stable`, they are tried too,
     so a rule must build nothing unless it matches.
@@ -102,7 +110,7 @@ def erase_dead_ops(root: Operation) -> None:
 
 
 def replace_op(op: Operation, values: Sequence[SSAValue]) -> None:
-    """Gives the uses of the results of `op` to `values`, and erases it."""
+    """Replaces all uses of the results of `op` by `values`, and erases `op`."""
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.detach()

@@ -76,7 +76,7 @@ They run in this order. `ipuc-opt -p 'name{{option=value}}'` runs one alone.
 
 
 def summary(definition):
-    """The first paragraph of its own docstring, or "" if it has none."""
+    """The first paragraph of a class's own docstring, or "" if it has none."""
     text = vars(definition).get("__doc__") or ""
     # A dataclass without a docstring is given its signature as one.
     if text.startswith(f"{definition.__name__}("):
@@ -85,15 +85,10 @@ def summary(definition):
 
 
 def described_ops(dialect):
-    """Those that no schema or table of functions describes."""
+    """The ops of a dialect that neither an ONNX schema nor the table of functions describes."""
     tabled = {*onnx.OPERATORS.values(), *ipu.MAP_OPS.values()} - {onnx.ConstantOp}
     ops = (op for op in registry.dialects()[dialect]().operations if op not in tabled)
     return sorted(ops, key=lambda op: op.name)
-
-
-def pass_summary(pass_class):
-    """A pass is a file, whose docstring says what it does."""
-    return summary(inspect.getmodule(pass_class))
 
 
 def table(header, rows):
@@ -108,6 +103,7 @@ def listed(names):
 
 
 def marked(name, definition):
+    """`name`, marked as optional or variadic, or followed by its default."""
     if (default := getattr(definition, "default_value", None)) is not None:
         return f"{name}={default.format_bare()}"
     if isinstance(definition, OptionalDef):
@@ -138,7 +134,7 @@ def function_rows():
 
 
 def option(field):
-    """As `ipuc-opt` takes it."""
+    """A pass's option and its default, spelled as `ipuc-opt` takes them."""
     if field.default is MISSING:
         return field.name
     if field.default in (None, ()):
@@ -152,7 +148,7 @@ def pass_rows():
     for name in phases | registry.passes():
         pass_class = registry.passes()[name]()
         options = listed(map(option, fields(pass_class)))
-        yield f"`{name}`", phases.get(name, "none"), options, pass_summary(pass_class)
+        yield f"`{name}`", phases.get(name, "none"), options, summary(pass_class)
 
 
 def codelet_rows():

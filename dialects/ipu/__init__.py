@@ -40,12 +40,15 @@ from .tensor import viewed_source as viewed_source
 from .transfers import *  # noqa: F403
 from .updates import *  # noqa: F403
 
+_OPS = {
+    op.name: op
+    for op in tuple(globals().values())
+    if isinstance(op, type) and issubclass(op, IpuOp) and "name" in vars(op)
+}
+"""Each op class by its name in the IR, so that one with an alias is listed once."""
+
 IPU = Dialect(
     "ipu",
-    [
-        op
-        for op in tuple(globals().values())
-        if isinstance(op, type) and issubclass(op, IpuOp) and "name" in vars(op)
-    ],
+    list(_OPS.values()),
     [*PLAIN_ATTRIBUTES, Dense, PlanAttr, SerialisationAttr],
 )

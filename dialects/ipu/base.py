@@ -1,5 +1,6 @@
-"""The base of the `ipu` ops, and the interfaces through which passes ask them questions."""
+"""The base classes of the `ipu` ops, and helpers to define and verify them."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -30,14 +31,17 @@ class _HasPatterns(HasCanonicalizationPatternsTrait):
 
 
 class IpuOp(BaseOp):
-    """An op on whole tensors with static shapes, whose result types follow from the rest."""
+    """An op on whole tensors with static shapes, which infers its result types."""
 
+    @abstractmethod
     def infer(self) -> Sequence[Spec]:
-        """The result types. Raises VerifyException for operands or properties that do not suit."""
-        raise NotImplementedError
+        """Returns the types of the tensor results. Raises VerifyException if the op is malformed.
+
+        An op whose results are not tensors returns none, and overrides `of` and `verify_`.
+        """
 
     def evaluate(self, *operands: Array) -> Array | None:
-        """The single result for constant operands, if that is cheap to compute."""
+        """Returns the result for constant operands, or None if the op does not fold."""
         return None
 
     @classmethod
@@ -60,7 +64,7 @@ class IpuOp(BaseOp):
 
 
 class PureOp(IpuOp):
-    """One result, and no effects."""
+    """An `ipu` op with one result and no effects."""
 
     result = result_def()
     traits = traits_def(Pure(), _HasPatterns())
@@ -69,7 +73,7 @@ class PureOp(IpuOp):
 def define_op(
     name: str, base: type[_Op], module: str, traits: Sequence[OpTrait] = (), **constants: Any
 ) -> type[_Op]:
-    """The class of the op `ipu.<name>`, which differs from `base` only in these class constants."""
+    """Defines the op `ipu.<name>` as a subclass of `base` that adds traits and class constants."""
     members = {
         "name": f"ipu.{name}",
         "traits": traits_def(*traits),

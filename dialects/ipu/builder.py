@@ -28,11 +28,11 @@ _Op = TypeVar("_Op", bound=Operation)
 Body: TypeAlias = Callable[..., Sequence[Tensor]]
 
 SMALL_CONSTANT = 1024
-"""Up to this many elements, a result with constant operands is computed as it is built."""
+"""The most elements that an op's operands and result may have for the builder to fold it."""
 
 
 class GraphBuilder:
-    """Inserts ops at one point, and gives each the location and attributes of their origin."""
+    """Builds `ipu` ops at an insertion point, giving each the same location and attributes."""
 
     def __init__(
         self,
@@ -46,23 +46,25 @@ class GraphBuilder:
 
     @classmethod
     def before(cls, op: Operation) -> Self:
-        """For ops that replace `op`."""
+        """Returns a builder that inserts before `op`, with the location and attributes of `op`."""
         return cls(InsertPoint.before(op), op.location, op.attributes)
 
     def insert(self, op: _Op) -> _Op:
+        """Inserts an op that is already built, and returns it."""
         op.location = self.location
         op.attributes.update(self.attributes)
         self.inserter.insert(op)
         return op
 
     def tensor(self, value: SSAValue) -> Tensor:
+        """Wraps an existing value as a `Tensor` whose methods build here."""
         return Tensor(self, value)
 
     def op(self, op_class: type[IpuOp], *operands: Tensor | None, **properties: Any) -> Tensor:
-        """Adds an op that has one result."""
+        """Adds an op that has one result, or that result as a constant if it is small and known."""
         values = [None if operand is None else operand.value for operand in operands]
         op = op_class.of(*values, **properties)
-        if (folded := _small_result(op)) is not None:
+        if (folded := _fold_if_small(op)) is not None:
             op.erase()
             op = ConstantOp.of(value=folded)
         return self.tensor(self.insert(op).results[0])
@@ -80,7 +82,10 @@ class GraphBuilder:
         return [self.tensor(result) for result in op.results]
 
     def region(self, arguments: Sequence[Spec], body: Body) -> Region:
-        """While `body` runs, this builder, and so each of its tensors, inserts into the region."""
+        """Returns a region that takes `arguments` and yields what `body` returns for them.
+
+        While `body` runs, this builder, and so each of its tensors, inserts into the region.
+        """
         block = Block(arg_types=[tensor_type(*spec) for spec in arguments])
         outer, self.inserter = self.inserter, Builder(InsertPoint.at_end(block))
         try:
@@ -92,16 +97,21 @@ class GraphBuilder:
     def loop(
         self, count: int | None, initial: Sequence[Tensor], body: Body, conditional: bool = False
     ) -> list[Tensor]:
-        """`body` takes the iteration and the carried values, and returns their next values."""
+        """Adds an `ipu.loop`, and returns the final carried values.
+
+        `body` takes the iteration and the carried values, and returns their next values.
+        """
         region = self.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], body)
         return self.ops(LoopOp, *initial, regions=[region], count=count, conditional=conditional)
 
     def branch(self, condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
+        """Adds an `ipu.if`, and returns the results of whichever body runs."""
         return self.ops(
             IfOp, condition, regions=[self.region([], then), self.region([], otherwise)]
         )
 
     def function(self, arguments: Sequence[Spec], body: Body) -> SSAValue:
+        """Adds an `ipu.function`, and returns the value that `call` takes."""
         return self.insert(FunctionOp.of(regions=[self.region(arguments, body)])).function
 
     def call(self, function: SSAValue, *arguments: Tensor) -> list[Tensor]:
@@ -127,13 +137,15 @@ class GraphBuilder:
             return self.op(ConstantOp, value=np.asarray(value, dtype))
 
     def full(self, shape: Sequence[int], value: float | Array, dtype: DTypeLike) -> Tensor:
+        """Returns a constant of `shape` with `value` throughout, stored as one element."""
         return self.constant(value, dtype).broadcast_to(shape)
 
     def iota(self, count: int) -> Tensor:
+        """Returns the int32 vector 0, 1, …, count - 1."""
         return self.op(IotaOp, count=count)
 
     def map(self, function: str, *operands: Operand) -> Tensor:
-        """Applies a row of `codelets.functions.FUNCTIONS`."""
+        """Applies the elementwise function of this name in `codelets.functions.FUNCTIONS`."""
         op_class = MAP_OPS[function]
         typed = [x for x in operands[function == "where" :] if isinstance(x, Tensor | np.ndarray)]
         dtypes = op_class.FUNCTION.operand_dtypes(typed[0].dtype if typed else FLOAT32)
@@ -165,7 +177,10 @@ class GraphBuilder:
         fill: float | Array = 0,
         strides: Sequence[int] | None = None,
     ) -> Tensor:
-        """Pads the last `len(before)` axes, after spacing them by `strides`. Negative crops."""
+        """Pads the last `len(before)` axes, after spacing their elements `strides` apart.
+
+        A negative amount crops the axis.
+        """
         rest = x.rank - len(before)
         before, after = (0,) * rest + tuple(before), (0,) * rest + tuple(after)
         strides = (1,) * rest + tuple(strides or (1,) * (x.rank - rest))
@@ -177,7 +192,7 @@ class GraphBuilder:
         return x[tuple(slice(max(-low, 0), high if high < 0 else None) for low, high in edges)]
 
     def matmul(self, lhs: Tensor, rhs: Tensor, **options: Any) -> Tensor:
-        """As numpy's, vectors included. `options` are the properties of a `ProductOp`."""
+        """Multiplies as `np.matmul` does. `options` are the properties of a `ProductOp`."""
         require(lhs.rank and rhs.rank, "cannot multiply scalars as matrices")
         if rhs.rank == 1:
             return self.matmul(lhs, rhs[:, None], **options)[..., 0]
@@ -194,7 +209,7 @@ class GraphBuilder:
         groups: int = 1,
         **options: Any,
     ) -> Tensor:
-        """A convolution without a border: `pad` the input first."""
+        """Adds a convolution without padding. To pad, call `pad` on the input first."""
         ones = (1,) * (x.rank - 2)
         window = {"strides": strides or ones, "dilations": dilations or ones}
         return self.op(ConvOp, x, weights, groups=groups, **window, **options)
@@ -207,6 +222,7 @@ class GraphBuilder:
         strides: Sequence[int] = (),
         dilations: Sequence[int] = (),
     ) -> Tensor:
+        """Adds a pool without padding, whose `combiner` is "max" or "add"."""
         ones = (1,) * len(kernel)
         window = {"kernel": kernel, "strides": strides or ones, "dilations": dilations or ones}
         return self.op(PoolOp, x, combiner=combiner, **window)
@@ -218,10 +234,11 @@ class GraphBuilder:
         return self.op(SoftmaxOp, x, axis=x.axis(axis))
 
     def normalise(self, x: Tensor, axis: int, epsilon: float) -> Tensor:
+        """Returns (x - mean) / sqrt(variance + epsilon), with the statistics along `axis`."""
         return self.op(NormaliseOp, x, axis=x.axis(axis), epsilon=epsilon)
 
 
-def _small_result(op: IpuOp) -> Array | None:
+def _fold_if_small(op: IpuOp) -> Array | None:
     if isinstance(op, ViewOp) or type(op).evaluate is IpuOp.evaluate:
         return None
     if any(math.prod(spec_of(v).shape) > SMALL_CONSTANT for v in (*op.operands, *op.results)):
@@ -230,7 +247,7 @@ def _small_result(op: IpuOp) -> Array | None:
 
 
 def fold(op: IpuOp) -> Array | None:
-    """The result of `op`, if its operands are constant and it can be evaluated."""
+    """Returns the result of `op` if its operands are constant and it folds, or else None."""
     arrays: list[Array] = []
     for operand in op.operands:
         if (array := constant_of(operand)) is None:

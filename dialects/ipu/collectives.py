@@ -10,6 +10,8 @@ from .base import IpuOp
 
 
 class CollectiveOp(Collective, IpuOp):
+    """An op that combines one tensor from each member of a group of replicas."""
+
     input = operand_def()
     result = result_def()
 
@@ -19,14 +21,17 @@ class CollectiveOp(Collective, IpuOp):
 
 @irdl_op_definition
 class ReplicatedAllReduceOp(CollectiveOp):
-    """Each member gets the group's reduction."""
+    """Reduces a tensor over a group of replicas, and gives each member the result."""
 
     name = "ipu.replicated_all_reduce"
 
 
 @irdl_op_definition
 class ReplicatedReduceScatterOp(CollectiveOp):
-    """Member i gets chunk i of the flattened reduction, which zeros pad to equal chunks."""
+    """Reduces a tensor over a group of replicas, and gives member i chunk i of the result.
+
+    The result is flattened, and padded with zeros so that the chunks are equal.
+    """
 
     name = "ipu.replicated_reduce_scatter"
     SCATTERS: ClassVar[bool] = True
@@ -34,7 +39,7 @@ class ReplicatedReduceScatterOp(CollectiveOp):
 
 @irdl_op_definition
 class ReplicatedAllGatherOp(CollectiveOp):
-    """Each member gets the flattened tensors of all, joined in their order."""
+    """Gives each member of a group of replicas the flattened tensors of all, joined in order."""
 
     name = "ipu.replicated_all_gather"
     GATHERS: ClassVar[bool] = True

@@ -26,7 +26,7 @@ from .tensor import Tensor
 
 @irdl_op_definition
 class InitOp(CompositeOp):
-    """Zeros."""
+    """A tensor of zeros."""
 
     name = "ipu.init"
     result = result_def()
@@ -126,6 +126,7 @@ class MatMulToOp(CompositeOp):
 
     @property
     def product_options(self) -> dict[str, object]:
+        """The properties that are passed on to the `ipu.matmul`."""
         return {name: value for name, value in self.properties.items() if name != "to"}
 
     def infer(self) -> list[Spec]:

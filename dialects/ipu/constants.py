@@ -1,4 +1,4 @@
-"""Questions about the constants of an `ipu` graph, which patterns and passes share."""
+"""Queries on the constants of an `ipu` graph, which patterns and passes share."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from .data import ConstantOp
 from .movement import ViewOp
 from .tensor import viewed_source
 
-NEGLIGIBLE = 4096
-"""A constant of up to this many elements, such as one for each channel, counts as no weight."""
+MAX_NEGLIGIBLE_ELEMENTS = 4096
+"""The size up to which a constant, such as a bias, is cheap to scan or to store twice."""
 
 
 class FloatLimits(NamedTuple):
+    """The precision and the range of a float type."""
+
     epsilon: float
     smallest_normal: float
     largest: float
@@ -26,22 +28,22 @@ def float_limits(dtype: DType) -> FloatLimits:
 
 
 def stored_array(value: SSAValue) -> Array | None:
-    """What is stored of the constant that `value` is, or is a view of."""
+    """Returns the stored elements of the constant that `value` is or views, or else None."""
     source = viewed_source(value)[0].owner
     return compact(source.value.array) if isinstance(source, ConstantOp) else None
 
 
 def uniform_value(value: SSAValue) -> float | None:
-    """The element of a constant that has the same one throughout."""
+    """Returns the element of a small constant whose elements are all the same, or else None."""
     stored = stored_array(value)
-    if stored is None or not 0 < stored.size <= NEGLIGIBLE:
+    if stored is None or not 0 < stored.size <= MAX_NEGLIGIBLE_ELEMENTS:
         return None
     elements = raw_bytes(stored).reshape(stored.size, -1)
     return stored.item(0) if (elements == elements[0]).all() else None
 
 
 def freed_bytes(value: SSAValue) -> int:
-    """The bytes of constant data that are no longer needed once a reader of `value` is gone."""
+    """Returns the bytes of constant data that removing a reader of `value` would free."""
     while len({use.operation for use in value.uses}) == 1:
         if isinstance(owner := value.owner, ConstantOp):
             return compact(owner.value.array).nbytes

@@ -98,7 +98,7 @@ class IfOp(IpuOp):
 
 @irdl_op_definition
 class FunctionOp(IpuOp):
-    """A body for `ipu.call`. Of the values outside, it may use only constants and functions."""
+    """Defines a function for `ipu.call`. It may capture only constants and other functions."""
 
     name = "ipu.function"
     function = result_def(FunctionType)
@@ -110,6 +110,9 @@ class FunctionOp(IpuOp):
         cls, *operands: SSAValue | None, regions: Sequence[Region] = (), **properties: Any
     ) -> Self:
         return cls.make(operands, [_function_type(regions[0])], regions, **properties)
+
+    def infer(self) -> list[Spec]:
+        return []  # the result is a function, not a tensor
 
     def verify_(self) -> None:
         expected = _function_type(self.body)

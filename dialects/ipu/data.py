@@ -1,4 +1,4 @@
-"""Where tensors come from and go to."""
+"""The ops that supply a program's tensors and take its results: ports, constants, parameters."""
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -75,13 +75,13 @@ class IotaOp(PureOp):
 
 @irdl_op_definition
 class ParameterOp(IpuOp):
-    """A named tensor that lasts from run to run, as it is when this run starts."""
+    """A named tensor that lasts from run to run. The result is its value when the run starts."""
 
     name = "ipu.parameter"
     result = result_def()
     tensor = prop_def(Text)
     value = prop_def(Dense)
-    """What it holds before the first run."""
+    """The parameter's value before the first run."""
 
     def infer(self) -> list[Spec]:
         require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")

@@ -6,8 +6,8 @@ from .sorting import SortOp
 from .tensor import Tensor
 
 
-def _reached(data: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """The corner of `data` that the indices address, with `axis` last."""
+def _addressed_rows(data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Returns the part of `data` that the indices address, with `axis` moved last."""
     require(
         data.rank == indices.rank
         and all(a == axis or n <= data.shape[a] for a, n in enumerate(indices.shape)),
@@ -20,7 +20,7 @@ def _reached(data: Tensor, indices: Tensor, axis: int) -> Tensor:
 def gather_elements(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     """ONNX's GatherElements: numpy's `take_along_axis`, for indices that may be smaller."""
     axis, last = data.axis(axis), data.rank - 1
-    rows = _reached(data, indices, axis)
+    rows = _addressed_rows(data, indices, axis)
     taken = data.builder.gather(rows, indices.moveaxis(axis, -1), last, batch_axes=last)
     return taken.moveaxis(-1, axis)
 
@@ -30,7 +30,7 @@ def scatter_elements(
 ) -> Tensor:
     """ONNX's ScatterElements. `combiner` is that of a `ScatterOp`."""
     graph, axis, last = data.builder, data.axis(axis), data.rank - 1
-    rows = _reached(data, indices, axis)
+    rows = _addressed_rows(data, indices, axis)
     require(updates.shape == indices.shape, "the updates and the indices must have one shape")
     operands = rows, indices.moveaxis(axis, -1), updates.moveaxis(axis, -1)
     result = graph.op(ScatterOp, *operands, axis=last, batch_axes=last, combiner=combiner)
@@ -46,7 +46,7 @@ def scatter_elements(
 def sort(
     x: Tensor, axis: int = -1, descending: bool = False, count: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The values and the indices of a `SortOp`."""
+    """Returns `x` sorted along `axis` and the original positions, or the first `count` of each."""
     graph = x.builder
     op = graph.insert(SortOp.of(x.value, axis=x.axis(axis), descending=descending, count=count))
     return graph.tensor(op.values), graph.tensor(op.indices)

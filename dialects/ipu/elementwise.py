@@ -22,9 +22,11 @@ from ..types import Spec, spec_of
 from .base import PureOp
 
 DEFAULT_PRIORITY = 10
+"""The in-place priority of each operand of an op without `inplace_priorities`."""
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Returns the shape that `shapes` broadcast to. Raises VerifyException if there is none."""
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]
     try:
@@ -35,7 +37,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 class ElementwiseOp(PureOp):
-    """Each element of the result depends on the same element of each operand.
+    """An op that computes each element of its result from the same element of each operand.
 
     `inplace` names the operand whose storage the result takes. `inplace_priorities` has a number
     for each operand: `ipu-inplace` prefers a higher one, and never takes 0 or less.
@@ -46,12 +48,15 @@ class ElementwiseOp(PureOp):
     traits = traits_def(SupportsFloat16())
 
     def priority(self, number: int) -> int:
+        """Returns the in-place priority of operand `number`."""
         priorities = self.inplace_priorities
         return DEFAULT_PRIORITY if priorities is None else priorities.data[number]
 
     def verify(self, verify_nested_ops: bool = True) -> None:
-        """xDSL's way in. Whether `inplace` is safe depends on the whole block, so the last op that
-        has one checks for all."""
+        """Verifies the op for xDSL's tools, including that `inplace` is safe.
+
+        That depends on the whole block, so the last op with an `inplace` checks them all.
+        """
         super().verify(verify_nested_ops)
         if self.inplace is not None and self.parent is not None and self._is_last_in_place():
             from ..overwrites import verify_overwrites  # that analysis imports the ops
@@ -76,7 +81,7 @@ class ElementwiseOp(PureOp):
 
 
 class MapOp(ElementwiseOp):
-    """Applies one row of the table of functions. `maps.py` has a subclass for each."""
+    """An op that applies the elementwise function `FUNCTION`. `maps.py` has a subclass for each."""
 
     FUNCTION: ClassVar[Function]
     inputs = var_operand_def()

@@ -1,5 +1,6 @@
-"""The base of the ops that are defined by other ops, and what their definitions share."""
+"""The base class of the ops that are defined by other ops, and helpers for their definitions."""
 
+from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -21,12 +22,13 @@ class CompositeOp(IpuOp):
 
     traits = traits_def(Pure())
 
+    @abstractmethod
     def expand(self, graph: GraphBuilder, *operands: Any, **_: Any) -> Tensor | Sequence[Tensor]:
         """Builds the results from core ops. An absent operand is None, or left off the end."""
-        raise NotImplementedError
 
 
 def float_spec(value: SSAValue) -> Spec:
+    """Returns the shape and dtype of `value`. Raises VerifyException unless it holds floats."""
     spec = spec_of(value)
     require(kind(spec.dtype) == "f", f"expected floats, not {spec}")
     return spec
@@ -37,6 +39,7 @@ def require_choice(what: str, chosen: Text, choices: Collection[str]) -> None:
 
 
 def require_scalars(**factors: SSAValue | None) -> None:
+    """Raises VerifyException unless each of the named values is absent or a scalar number."""
     for name, factor in factors.items():
         if factor is not None:
             spec = spec_of(factor)

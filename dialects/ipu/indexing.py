@@ -13,7 +13,7 @@ from ..types import Spec, spec_of
 from .base import PureOp, require_axis, require_same_dtype
 
 
-def _gathered(data: SSAValue, index_value: SSAValue, axis: int, batch: int) -> Spec:
+def _gathered_spec(data: SSAValue, index_value: SSAValue, axis: int, batch: int) -> Spec:
     (shape, dtype), indices = spec_of(data), spec_of(index_value)
     require_axis(axis, len(shape))
     require(kind(indices.dtype) in "iu", f"indices must be integers, not {indices}")
@@ -42,7 +42,7 @@ class GatherOp(PureOp):
     traits = traits_def(SupportsFloat16())
 
     def infer(self) -> list[Spec]:
-        return [_gathered(self.data, self.indices, self.axis.data, self.batch_axes.data)]
+        return [_gathered_spec(self.data, self.indices, self.axis.data, self.batch_axes.data)]
 
 
 @irdl_op_definition
@@ -66,12 +66,13 @@ class ScatterOp(PureOp):
 
     @property
     def combines_with(self) -> Updater:
+        """`combiner`, as the literal type that the codelets take."""
         return from_literal(self.combiner.data, Updater)
 
     def infer(self) -> list[Spec]:
         known = ("replace", *UFUNCS)
         require(self.combiner.data in known, f"the combiner must be one of {', '.join(known)}")
-        expected = _gathered(self.data, self.indices, self.axis.data, self.batch_axes.data)
+        expected = _gathered_spec(self.data, self.indices, self.axis.data, self.batch_axes.data)
         found = spec_of(self.updates)
         require(found == expected, f"the updates must be {expected}, not {found}")
         return [spec_of(self.data)]

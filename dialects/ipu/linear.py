@@ -1,6 +1,7 @@
 """Matrix products, convolutions and pools."""
 
 import math
+from abc import abstractmethod
 
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, traits_def
 from xdsl.utils.exceptions import VerifyException
@@ -37,7 +38,7 @@ def _output_field(window: Window, field: Shape) -> Shape:
 
 
 class ProductOp(PureOp):
-    """A sum of products, which the planner lays over the tiles.
+    """A matrix product or a convolution, which the planner divides among the tiles.
 
     `partials` is the type that float16 operands accumulate in, float32 by default. `memory_share`
     bounds the temporaries, as a share of each tile.
@@ -51,11 +52,13 @@ class ProductOp(PureOp):
     traits = traits_def(SupportsFloat16())
 
     @property
+    @abstractmethod
     def product(self) -> Product:
-        raise NotImplementedError
+        """The sizes and types of the op, in the form that the planner takes."""
 
     @property
     def accumulator(self) -> DType:
+        """The type in which the products are summed."""
         dtype = spec_of(self.lhs).dtype
         return self.partials.data if self.partials and dtype == FLOAT16 else compute_dtype(dtype)
 
@@ -68,6 +71,7 @@ class ProductOp(PureOp):
                 raise VerifyException(f"the plan does not suit: {error}") from None
 
     def check_product(self) -> None:
+        """Verifies the operands' element types and the properties that all products have."""
         require_same_dtype(self.lhs, self.rhs)
         require(kind(spec_of(self.lhs).dtype) != "b", "cannot multiply booleans")
         if self.partials is not None:
@@ -78,7 +82,7 @@ class ProductOp(PureOp):
 
 @irdl_op_definition
 class MatMulOp(ProductOp):
-    """`[..., M, K]` times `[..., K, N]`. The leading axes broadcast."""
+    """Multiplies `[..., M, K]` by `[..., K, N]`. The leading axes broadcast."""
 
     name = "ipu.matmul"
     serialise = opt_prop_def(SerialisationAttr)
@@ -120,7 +124,7 @@ class MatMulOp(ProductOp):
 
 @irdl_op_definition
 class ConvOp(ProductOp):
-    """`[N, C, *field]` with weights `[M, C / groups, *kernel]`. Any border is an `ipu.pad`."""
+    """Convolves `[N, C, *field]` with weights `[M, C / groups, *kernel]`, without padding."""
 
     name = "ipu.conv"
     strides = prop_def(Ints)
@@ -150,7 +154,7 @@ class ConvOp(ProductOp):
 
 @irdl_op_definition
 class PoolOp(PureOp):
-    """The max or the sum (`add`) of each window of `[N, C, *field]`. A border is an `ipu.pad`."""
+    """The max or the sum (`add`) of each window of `[N, C, *field]`, without padding."""
 
     name = "ipu.pool"
     input = operand_def()

@@ -19,7 +19,7 @@ from .base import IpuOp, PureOp
 
 @irdl_op_definition
 class IpuCopyOp(PureOp):
-    """The only way for a tensor from one IPU to another."""
+    """Copies a tensor from IPU `source` to IPU `destination`. No other op crosses IPUs."""
 
     name = "ipu.ipu_copy"
     input = operand_def()
@@ -35,7 +35,7 @@ class IpuCopyOp(PureOp):
 
 @irdl_op_definition
 class AllReduceOp(IpuOp):
-    """Operand and result i lie on `ipus[i]`, and each result is the sum of all operands.
+    """Sums one tensor from each of `ipus`, and gives each of those IPUs the sum.
 
     With `identical_inputs`, the operands are already that sum. `identical_gradients` says the same
     of the backward pass.

@@ -7,7 +7,7 @@ from .base import define_op
 from .elementwise import MapOp
 
 MAP_OPS: dict[str, type[MapOp]] = {}
-"""By the name of the function."""
+"""The class of each elementwise op, by the name of its function."""
 
 
 def _map_op(function: str, *traits: OpTrait) -> type[MapOp]:

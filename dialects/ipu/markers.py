@@ -1,4 +1,4 @@
-"""Identities that speak to `ipu-differentiate`, which removes them."""
+"""Identity ops that mark a tensor for `ipu-differentiate`, which then removes them."""
 
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
@@ -9,6 +9,8 @@ from .base import PureOp
 
 
 class MarkerOp(PureOp):
+    """An op whose result is its operand, and which only informs differentiation."""
+
     input = operand_def()
     traits = traits_def(SupportsFloat16())
 
@@ -18,17 +20,20 @@ class MarkerOp(PureOp):
 
 @irdl_op_definition
 class DetachOp(MarkerOp):
-    """No gradient flows through it."""
+    """An identity through which no gradient flows."""
 
     name = "ipu.detach"
 
 
 @irdl_op_definition
-class TapOp(MarkerOp):
-    """Names an inner tensor, so that its gradient can be asked for."""
+class GradientMarkerOp(MarkerOp):
+    """A gradient marker: an identity that names an inner tensor whose gradient is asked for."""
 
     name = "ipu.tap"
     tensor = prop_def(Text)
 
 
-__all__ = ["DetachOp", "MarkerOp", "TapOp"]
+TapOp = GradientMarkerOp
+"""A stable alias, which matches the op's name in the IR."""
+
+__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "TapOp"]

@@ -1,4 +1,4 @@
-"""Ops that only rearrange elements. They cost nothing by themselves, and join an exchange."""
+"""Ops that only rearrange elements. They are lowered into the exchange that feeds their reader."""
 
 from typing import ClassVar
 
@@ -16,7 +16,7 @@ from .base import PureOp, require_axis, require_same_dtype
 
 
 class ViewOp(PureOp):
-    """One view of one operand. The properties are the fields of the view."""
+    """An op that applies one view to its operand. Its properties are the fields of the view."""
 
     VIEW: ClassVar[type[views.View]]
     input = operand_def()
@@ -46,7 +46,7 @@ class ReshapeOp(ViewOp):
 
 @irdl_op_definition
 class TransposeOp(ViewOp):
-    """Axis i of the result is axis `perm[i]` of the operand."""
+    """Permutes the axes: axis i of the result is axis `perm[i]` of the operand."""
 
     name = "ipu.transpose"
     VIEW: ClassVar[type[views.View]] = views.Transpose
@@ -56,7 +56,7 @@ class TransposeOp(ViewOp):
 
 @irdl_op_definition
 class SliceOp(ViewOp):
-    """Forward steps only, with bounds for each axis. A backward slice is a flip and a slice."""
+    """Takes `starts:stops:steps` of each axis. Steps are positive: to go backwards, flip too."""
 
     name = "ipu.slice"
     VIEW: ClassVar[type[views.View]] = views.Slice

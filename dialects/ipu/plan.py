@@ -14,7 +14,7 @@ SerialAxis: TypeAlias = Literal["rows", "inputs", "outputs"]
 
 @dataclass(frozen=True)
 class Plan:
-    """The vertex, the transforms, and into how many parts each axis is split.
+    """A product's codelet, its transforms, and the number of parts that each axis is split into.
 
     A matrix product is a convolution with no field: its rows are the batch, its contracted axis
     the input channels, and its batch axes the groups. The splits count axes after the transforms.
@@ -35,7 +35,7 @@ class Plan:
     inputs: int = 1
     outputs: int = 1
     serial: int = 1
-    """The steps of a loop over `serial_axis`, which the splits above then divide one step of."""
+    """The iterations of a loop over `serial_axis`. The splits above divide one iteration's work."""
     serial_axis: SerialAxis = "outputs"
 
     def __post_init__(self) -> None:
@@ -44,6 +44,7 @@ class Plan:
 
     @property
     def splits(self) -> Shape:
+        """The number of parts of each axis: groups, batch, field, inputs, outputs."""
         return (self.groups, self.batch, *self.field, self.inputs, self.outputs)
 
 

@@ -1,4 +1,4 @@
-"""A convolution or a matrix product as the tiles see it, and what a plan makes of it."""
+"""The sizes of a convolution or a matrix product, and how a plan transforms them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,29 +14,34 @@ from .plan import Plan
 
 @dataclass(frozen=True)
 class Product:
-    """`[batch, *input field, groups, inputs]` with weights `[groups, *kernel, inputs, outputs]`."""
+    """The types and sizes of a convolution, or of a matrix product seen as one.
+
+    The input is `[batch, *input field, groups, inputs]`, and the weights are `[groups, *kernel,
+    inputs, outputs]`.
+    """
 
     dtype: DType
     partials: DType
     groups: int
     batch: int
     field: Shape
-    """Of the output."""
+    """The spatial extents of the output."""
     inputs: int
     outputs: int
     window: Window
 
     @property
     def extents(self) -> Shape:
-        """In the order of `Plan.splits`, which is also that of the grid."""
+        """The extent of each axis, in the order of `Plan.splits` and of the grid of tiles."""
         return (self.groups, self.batch, *self.field, self.inputs, self.outputs)
 
     @property
     def taps(self) -> int:
+        """The number of positions in the kernel."""
         return math.prod(self.window.kernel)
 
     def transformed(self, plan: Plan) -> "Product":
-        """After flattening and swapping. Raises ValueError if the plan does not suit."""
+        """Returns the product flattened and swapped as `plan` says, or raises ValueError."""
         product = self
         if plan.flatten:
             expect(self.taps == 1, "only a kernel of one tap can be flattened")
@@ -48,7 +53,7 @@ class Product:
         return product
 
     def step(self, plan: Plan) -> "Product":
-        """What one step of the plan's serial loop computes."""
+        """Returns the part of the product that one iteration of the plan's serial loop computes."""
         product = self.transformed(plan)
         name = "batch" if plan.serial_axis == "rows" else plan.serial_axis
         extent = getattr(product, name)
@@ -58,20 +63,23 @@ class Product:
         return replace(product, **{name: -(-extent // plan.serial)})
 
     def expanded(self) -> "Product":
+        """Returns the product with each window copied into the input channels: a 1x1 kernel."""
         ones = (1,) * self.window.rank
         return replace(self, inputs=self.inputs * self.taps, window=Window(ones, ones, ones))
 
     def vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
-        """The codelet for one step of a plan. Raises ValueError if it cannot do that work."""
+        """Returns the codelet that `plan` runs. Raises ValueError if it cannot do the work."""
         step = self.step(plan)
         expect(not plan.expand or plan.inputs == 1, "an expanded kernel cannot split its inputs")
         return (step.expanded() if plan.expand else step)._vertex(plan, target)
 
     def _vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
         types, window = (self.dtype, self.partials), self.window
-        most = most_units(target, *types)
-        units = plan.units or most
-        expect(units <= most, f"{target.name} has {most} units for these types, not {units}")
+        available = most_units(target, *types)
+        units = plan.units or available
+        expect(
+            units <= available, f"{target.name} has {available} units for these types, not {units}"
+        )
         wide = self.partials == FLOAT16 and units == 16
         match plan.vertex:
             case "1x1" | "nx1":

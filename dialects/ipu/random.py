@@ -15,7 +15,7 @@ from .base import PureOp
 
 @irdl_op_definition
 class RandomOp(PureOp):
-    """float32, uniform in [0, 1) or standard normal.
+    """Random float32 numbers, uniform in [0, 1) or standard normal.
 
     An element is a hash of the seed and its flat index, and so does not depend on the tiles.
     """
@@ -27,6 +27,7 @@ class RandomOp(PureOp):
 
     @property
     def draws_from(self) -> Distribution:
+        """`distribution`, as the literal type that the codelet takes."""
         return from_literal(self.distribution.data, Distribution)
 
     def infer(self) -> list[Spec]:

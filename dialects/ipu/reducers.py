@@ -8,7 +8,7 @@ from ...target.dtypes import FLOAT32, INT64, Shape, finite_range, kind
 from .tensor import Tensor
 
 Reducer = Callable[[Tensor, Shape], Tensor]
-"""Keeps the reduced axes, and may give a wider type than it takes."""
+"""A function that reduces a tensor over axes. It keeps them, and may return a wider type."""
 
 
 def _combine(combiner: str, x: Tensor, axes: Shape) -> Tensor:
@@ -46,7 +46,7 @@ REDUCERS: dict[str, Reducer] = {
 
 
 def title_of(reducer: str) -> str:
-    """The name that ONNX and PopART use: ReduceLogSum for log_sum."""
+    """Returns the name of a reducer's op in ONNX and PopART: ReduceLogSum for log_sum."""
     return "Reduce" + reducer.title().replace("_", "")
 
 
@@ -56,6 +56,6 @@ def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
 
 
 def reduce(reducer: str, x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    """Applies a row of `REDUCERS`. The result has the element type of `x`."""
+    """Applies the reducer of this name in `REDUCERS`. The result has the element type of `x`."""
     result = REDUCERS[reducer](x, axes).astype(x.dtype)
     return result.reshape(*reduced_shape(x.shape, axes, keepdims))

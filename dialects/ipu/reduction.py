@@ -15,7 +15,7 @@ from .base import PureOp, require_axis
 
 @irdl_op_definition
 class ReduceOp(PureOp):
-    """Combines along `axes` with add, mul, max or min. They stay, with extent 1.
+    """Reduces along `axes` with add, mul, max or min. The reduced axes stay, with extent 1.
 
     Narrow floats accumulate in float32.
     """
@@ -28,6 +28,7 @@ class ReduceOp(PureOp):
 
     @property
     def combines_with(self) -> Combiner:
+        """`combiner`, as the literal type that the codelets take."""
         return from_literal(self.combiner.data, Combiner)
 
     def infer(self) -> list[Spec]:
@@ -42,7 +43,7 @@ class ReduceOp(PureOp):
 
 
 class RowOp(PureOp):
-    """Maps each row along `axis` of a float tensor to a new row. It computes in float32."""
+    """An op that maps each row along `axis` of a float tensor to a new row, in float32."""
 
     input = operand_def()
     axis = prop_def(Int)

@@ -22,6 +22,8 @@ def _require_seed(seed: SSAValue) -> None:
 
 
 class _DrawOp(CompositeOp):
+    """An op that draws a tensor of random floats from a seed."""
+
     seed = operand_def()
     result = result_def()
     shape = prop_def(Ints)
@@ -37,7 +39,7 @@ class _DrawOp(CompositeOp):
 
 @irdl_op_definition
 class RandomUniformOp(_DrawOp):
-    """Uniform on [low, high), whose bounds are first rounded to `dtype`."""
+    """Random numbers, uniform on [low, high). The bounds are first rounded to `dtype`."""
 
     name = "ipu.random_uniform"
     low = prop_def(Real, default_value=Real(0.0))
@@ -59,7 +61,7 @@ class RandomUniformOp(_DrawOp):
 
 @irdl_op_definition
 class RandomNormalOp(_DrawOp):
-    """Normal, with the standard deviation `scale`."""
+    """Random numbers, normal with this `mean` and the standard deviation `scale`."""
 
     name = "ipu.random_normal"
     mean = prop_def(Real, default_value=Real(0.0))

@@ -10,7 +10,11 @@ from ..attributes import PlainAttr
 
 @dataclass(frozen=True)
 class Serialisation:
-    """Under PopART's names: `input_channels` cuts M, `reducing_dim` K and `output_channels` N."""
+    """A request to cut an `[M, K]` by `[K, N]` product into `factor` smaller ones.
+
+    The modes have PopART's names: `input_channels` cuts M, `reducing_dim` K and `output_channels`
+    N.
+    """
 
     mode: Literal["input_channels", "reducing_dim", "output_channels"]
     factor: int

@@ -22,7 +22,7 @@ from .base import IpuOp, PureOp, require_axis
 
 @irdl_op_definition
 class SortOp(IpuOp):
-    """Each row along `axis` in order, and the int32 positions that its elements came from.
+    """Sorts each row along `axis`, and gives the int32 positions that the elements came from.
 
     Equal elements keep their order, and NaN is the largest. `count` keeps only the first so many.
     """
@@ -60,6 +60,7 @@ class CumulateOp(PureOp):
 
     @property
     def combines_with(self) -> Combiner:
+        """`combiner`, as the literal type that the codelets take."""
         return from_literal(self.combiner.data, Combiner)
 
     def infer(self) -> list[Spec]:

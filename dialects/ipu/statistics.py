@@ -19,7 +19,7 @@ from .tensor import Tensor
 
 
 class _OverAxes(CompositeOp):
-    """Without `axes`, all of them are reduced."""
+    """An op that reduces over `axes`, or over all axes if that is absent."""
 
     input = operand_def()
     axes = opt_prop_def(Ints)
@@ -40,7 +40,7 @@ class _OverAxes(CompositeOp):
 
 
 class NamedReduceOp(_OverAxes):
-    """Applies one row of `REDUCERS`. `REDUCE_OPS` holds a subclass for each."""
+    """An op that applies the reducer `REDUCER`. `REDUCE_OPS` holds a subclass for each."""
 
     REDUCER: ClassVar[str]
     result = result_def()
@@ -56,7 +56,7 @@ class NamedReduceOp(_OverAxes):
 
 
 REDUCE_OPS: dict[str, type[NamedReduceOp]] = {}
-"""By the name of the reducer."""
+"""The class of each `ipu.reduce_*` op that has a reducer, by the reducer's name."""
 
 
 def _reduce_op(reducer: str) -> type[NamedReduceOp]:
@@ -142,7 +142,7 @@ class GroupNormOp(CompositeOp):
         return [y, mean.astype(x.dtype), (variance + epsilon).map("rsqrt").astype(x.dtype)]
 
 
-_LEAST_PROBABILITY, _LEAST_HALF_PROBABILITY = 1e-7, 6.104e-5
+_MIN_PROBABILITY, _MIN_HALF_PROBABILITY = 1e-7, 6.104e-5
 
 
 @irdl_op_definition
@@ -175,7 +175,7 @@ class NllOp(CompositeOp):
             flat = counted.where(flat, 0)  # the ignored label need not be a class
         picked = graph.gather(x.reshape(flat.size, x.shape[-1]), flat, 1, batch_axes=1).widen()
         if not self.log_input.data:
-            least = _LEAST_HALF_PROBABILITY if x.dtype == FLOAT16 else _LEAST_PROBABILITY
+            least = _MIN_HALF_PROBABILITY if x.dtype == FLOAT16 else _MIN_PROBABILITY
             picked = picked.maximum(least).map("log")
         loss = -picked if counted is None else counted.where(-picked, 0)
         if self.reduction.data == "none":
@@ -187,7 +187,7 @@ class NllOp(CompositeOp):
         return loss.astype(x.dtype)
 
     def _counted(self, labels: Tensor) -> Tensor | None:
-        """Which rows count, or None if all must."""
+        """Returns a mask of the rows whose label is not ignored, or None if no label can be."""
         lowest, highest = finite_range(labels.dtype)
         if self.ignore_index is None or not lowest <= self.ignore_index.data <= highest:
             return None

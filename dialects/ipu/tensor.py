@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from .builder import GraphBuilder
 
 Operand: TypeAlias = "Tensor | Array | float"
-"""A Python number takes the element type of the tensors beside it."""
+"""An operand of an elementwise op. A Python number takes the other operands' element type."""
 Axes: TypeAlias = int | Sequence[int] | None
 Index: TypeAlias = int | slice | EllipsisType | None
 
 
 def viewed_source(value: SSAValue) -> tuple[SSAValue, views.Chain]:
-    """The first value above `value` that is not a view, and the views between them."""
+    """Returns the value that `value` is a view of, through any number of views, and those views."""
     chain: list[views.View] = []
     while isinstance(op := value.owner, ViewOp):
         chain.append(op.view)
@@ -39,7 +39,7 @@ def viewed_source(value: SSAValue) -> tuple[SSAValue, views.Chain]:
 
 
 def constant_of(value: SSAValue) -> Array | None:
-    """The elements of a constant, or of a view of one."""
+    """Returns the elements of `value` if it is a constant or a view of one, or else None."""
     source, chain = viewed_source(value)
     op = source.owner
     return views.apply_chain(op.value.array, chain) if isinstance(op, ConstantOp) else None
@@ -53,7 +53,10 @@ def _operator(function: str, reflected: bool = False) -> Callable[[Tensor, Opera
 
 
 class Tensor:
-    """Each method adds ops at its builder's insertion point. Negative axes count from the end."""
+    """A value of the `ipu` dialect, with numpy's operators and methods.
+
+    Each method adds ops at the insertion point of `builder`. Negative axes count from the end.
+    """
 
     __array_ufunc__ = None  # so that `array + tensor` comes here
 
@@ -85,6 +88,7 @@ class Tensor:
 
     @property
     def constant(self) -> Array | None:
+        """The elements, if the tensor is a constant or a view of one, or else None."""
         return constant_of(self.value)
 
     def axis(self, axis: int) -> int:
@@ -122,10 +126,11 @@ class Tensor:
         return self.builder.matmul(self, other)
 
     def map(self, function: str, *others: Operand) -> Tensor:
-        """Applies a row of `codelets.functions.FUNCTIONS`: `x.map("exp")`."""
+        """Applies an elementwise function of `codelets.functions.FUNCTIONS`: `x.map("exp")`."""
         return self.builder.map(function, self, *others)
 
     def where(self, if_true: Operand, if_false: Operand) -> Tensor:
+        """Selects from `if_true` where this bool tensor is true, and from `if_false` elsewhere."""
         return self.map("where", if_true, if_false)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
@@ -133,10 +138,11 @@ class Tensor:
         return self if to == self.dtype else self.builder.op(CastOp, self, to=to)
 
     def widen(self) -> Tensor:
-        """Narrow floats as float32; any other type as it is."""
+        """Returns the tensor as float32 if it holds narrower floats, and otherwise unchanged."""
         return self.astype(compute_dtype(self.dtype))
 
     def view(self, *chain: views.View) -> Tensor:
+        """Applies the views in turn, skipping those that change nothing."""
         tensor = self
         views.chain_shape(self.shape, chain)
         for view in chain:
@@ -145,7 +151,7 @@ class Tensor:
         return tensor
 
     def reshape(self, *shape: int) -> Tensor:
-        """One extent may be -1."""
+        """Returns the same elements with another shape, in which one extent may be -1."""
         if -1 in shape:
             known = -math.prod(shape)
             require(known > 0, f"cannot reshape {list(self.shape)} to {list(shape)}")
@@ -200,6 +206,7 @@ class Tensor:
         return self[(*[slice(None)] * self.axis(axis), key)]
 
     def reduce(self, combiner: str, axes: Axes = None, keepdims: bool = False) -> Tensor:
+        """Reduces over `axes`, or over all axes, with "add", "mul", "max" or "min"."""
         chosen = self.axes(axes)
         reduced = self
         if any(self.shape[axis] != 1 for axis in chosen):

@@ -69,7 +69,7 @@ class RemoteBufferOp(RemoteBuffer, IpuOp):
 
 @irdl_op_definition
 class RemoteLoadOp(IpuOp):
-    """Slot `offset` of a remote buffer, or its first. `shape` is that of a slot.
+    """Loads slot `offset` of a remote buffer, or its first slot. `shape` is that of one slot.
 
     A vector of offsets stacks their slots as a gather does: a negative one counts from the end.
     """
@@ -130,6 +130,9 @@ class SendOp(IpuOp):
         cls, *operands: SSAValue | None, regions: Sequence[Region] = (), **properties: Any
     ) -> Self:
         return cls.make(operands, [ValueType(x.type) for x in operands if x is not None])
+
+    def infer(self) -> list[Spec]:
+        return []  # the results are host values, not tensors
 
     def verify_(self) -> None:
         sent, held = map(spec_of, self.operands), map(spec_of, held_types(self.results))

@@ -29,8 +29,8 @@ from .reducers import REDUCERS
 from .tensor import Tensor
 
 
-def _float_like(first: SSAValue, *others: SSAValue) -> Spec:
-    """The type of `first`, once all are known to be floats of one shape."""
+def _require_floats_of_one_shape(first: SSAValue, *others: SSAValue) -> Spec:
+    """Verifies that all the values are floats of one shape, and returns the type of `first`."""
     spec = float_spec(first)
     for other in map(float_spec, others):
         require(other.shape == spec.shape, f"{spec} and {other} must have one shape")
@@ -38,7 +38,7 @@ def _float_like(first: SSAValue, *others: SSAValue) -> Spec:
 
 
 class VarUpdateOp(CompositeOp):
-    """The result is the next value of the first operand, `variable`, and has its type."""
+    """An op whose result is the next value of its first operand, `variable`, and has its type."""
 
     result = result_def()
 
@@ -71,12 +71,12 @@ ACCUMULATIONS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "infinity": lambda a, g, f: scaled(a, f).maximum(g.map("abs")),
     "mean": lambda a, g, f: a * (f / (f + 1)) + g / (f + 1),
 }
-"""The next accumulator, from the accumulator, the update and the factor."""
+"""For each mode, the next accumulator as a function of accumulator, update and factor."""
 
 
 @irdl_op_definition
 class AccumulateOp(VarUpdateOp):
-    """Applies the row `mode` of `ACCUMULATIONS`. Only `add` takes no factor."""
+    """Combines `update` into an accumulator by the formula `mode`. All but `add` take a factor."""
 
     name = "ipu.accumulate"
     variable = operand_def()
@@ -91,7 +91,7 @@ class AccumulateOp(VarUpdateOp):
         else:
             require(self.factor is not None, f"{self.mode.data} needs a factor")
         require_scalars(factor=self.factor)
-        return [_float_like(self.variable, self.update)]
+        return [_require_floats_of_one_shape(self.variable, self.update)]
 
     def expand(
         self, graph: GraphBuilder, variable: Tensor, update: Tensor, factor: Tensor | None = None
@@ -99,8 +99,8 @@ class AccumulateOp(VarUpdateOp):
         if factor is None and variable.dtype == update.dtype:
             return variable + update  # rounds once without the casts, and so can be in place
         factor = graph.constant(1, FLOAT32) if factor is None else factor.astype(FLOAT32)
-        step = ACCUMULATIONS[self.mode.data]
-        return step(variable.widen(), update.widen(), factor).astype(variable.dtype)
+        formula = ACCUMULATIONS[self.mode.data]
+        return formula(variable.widen(), update.widen(), factor).astype(variable.dtype)
 
 
 @irdl_op_definition
@@ -179,7 +179,7 @@ def _bias_correction(beta: Tensor, step: Tensor) -> Tensor:
 
 @irdl_op_definition
 class AdamUpdaterOp(CompositeOp):
-    """The direction of a step, from moments that are already updated, and `step + 1`.
+    """The direction of an Adam step, from moments that are already updated, and `step + 1`.
 
     With `weight_decay`, that times `weight` is added. The direction has the type of `weight`, or
     without one, of `first_moment`.
@@ -207,7 +207,7 @@ class AdamUpdaterOp(CompositeOp):
         require(step.dtype.itemsize >= 4, f"a step of {step} would soon stop counting")
         require(self.weight_decay is None or self.weight is not None, "a decay needs the weight")
         typed = self.first_moment if self.weight is None else self.weight
-        return [_float_like(typed, self.first_moment, self.second_moment), step]
+        return [_require_floats_of_one_shape(typed, self.first_moment, self.second_moment), step]
 
     def expand(
         self,
@@ -274,7 +274,7 @@ class AdamVarUpdateOp(VarUpdateOp):
         is_lamb = self.weight_squares is not None
         require(is_lamb == (self.updater_squares is not None), "Lamb needs both sums of squares")
         require(is_lamb or self.max_weight_norm is None, "max_weight_norm needs sums of squares")
-        return [_float_like(self.variable, self.updater)]
+        return [_require_floats_of_one_shape(self.variable, self.updater)]
 
     def expand(
         self,

@@ -17,12 +17,12 @@ def transposed_weights(weights: Tensor, groups: int) -> Tensor:
 
 
 def tap_offsets(window: Window) -> list[list[int]]:
-    """Where each tap lies in its window, in row-major order."""
+    """Returns the offset in the window of each tap (kernel position), in row-major order."""
     return [np.multiply(tap, window.dilations).tolist() for tap in np.ndindex(window.kernel)]
 
 
 def taps(x: Tensor, window: Window) -> list[Tensor]:
-    """For each tap, the elements of `[..., *field]` that it meets: `[..., *output field]`."""
+    """Returns, for each tap, the `[..., *output field]` elements of `[..., *field]` it reads."""
     output = window.output_field(x.shape[x.rank - window.rank :])
     reach = [(count - 1) * stride + 1 for count, stride in zip(output, window.strides, strict=True)]
     return [

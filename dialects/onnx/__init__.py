@@ -16,7 +16,7 @@ OPERATORS: dict[str, type[OnnxOp]] = {
     for op in (ConstantOp, *vars(ops).values())
     if isinstance(op, type) and issubclass(op, OnnxOp) and op.OP_TYPE
 }
-"""By ONNX's name, which no two domains share."""
+"""The class of each operator by its ONNX name, which no two domains share."""
 
 ONNX = Dialect(
     "onnx",

@@ -33,7 +33,7 @@ class OnnxOp(BaseOp):
     OP_TYPE: ClassVar[str] = ""
     DOMAIN: ClassVar[str] = ""
     SINCE: ClassVar[int] = 0
-    """The opset that brought this form of the operator."""
+    """The opset that introduced this version of the operator."""
     RANDOM: ClassVar[bool] = False
 
     def verify_(self) -> None:

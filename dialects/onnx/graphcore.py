@@ -21,7 +21,7 @@ from .base import OnnxOp
 
 
 class _EffectsByOpType(FreshResults):
-    """Some of these nodes are random, so none is merged with another."""
+    """The effects of an `onnx.graphcore` op. Some are random, so none is merged with another."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
@@ -46,9 +46,9 @@ class GraphcoreOp(OnnxOp):
         ScatterReduce SequenceSlice ShapedDropout Slice Sort Subsample Swish TensorRemap
         """.split()  # noqa: SIM905
     )
-    """These run on the tiles."""
+    """The op types that run on the tiles."""
     HOST_EFFECTS: ClassVar[tuple[str, ...]] = ("Abort", "PrintTensor")
-    """These have no results, and run on the host."""
+    """The op types that have no results, and run on the host."""
 
     inputs = var_operand_def()
     outputs = var_result_def()
@@ -64,6 +64,7 @@ class GraphcoreOp(OnnxOp):
 
     @property
     def node_inputs(self) -> list[SSAValue | None]:
+        """The inputs in the node's own positions, with None for each that it leaves out."""
         values: list[SSAValue | None] = list(self.inputs)
         for position in self.absent.data if self.absent else ():
             values.insert(position, None)
@@ -71,5 +72,6 @@ class GraphcoreOp(OnnxOp):
 
     @property
     def node_attributes(self) -> dict[str, Any]:
+        """The node's attributes as Python values."""
         held = self.attrs.data.items() if self.attrs else ()
         return {name: cast(Data[Any], value).data for name, value in held}

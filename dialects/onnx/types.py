@@ -39,18 +39,18 @@ UNKNOWN = UnknownType()
 
 
 def shape_of(type: Attribute) -> Shape | None:
-    """The extents of a ranked tensor, where `DYNAMIC_INDEX` is open."""
+    """Returns the shape of a ranked tensor type, or None. `DYNAMIC_INDEX` is an open extent."""
     return type.get_shape() if isa(type, TensorType) else None
 
 
 def dtype_of(type: Attribute) -> DType | None:
-    """The element type of a tensor."""
+    """Returns the element type of a tensor type, or None for any other type."""
     is_tensor = isa(type, TensorType) or isa(type, UnrankedTensorType[Attribute])
     return numpy_dtype(type.get_element_type()) if is_tensor else None  # pyright: ignore
 
 
 def tensor_of(shape: Shape | None, dtype: DType | None) -> Attribute:
-    """The type that says as much as is known."""
+    """Returns the most exact type for a tensor whose shape or dtype may be unknown (None)."""
     if dtype is None:
         return UNKNOWN
     return UnrankedTensorType(element_type(dtype)) if shape is None else tensor_type(shape, dtype)

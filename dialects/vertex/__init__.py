@@ -1,4 +1,4 @@
-"""The tile level: variables in tile memory, compute sets and exchanges."""
+"""The `vertex` dialect, the tile level: variables in tile memory, compute sets and exchanges."""
 
 from xdsl.ir import Dialect
 
@@ -12,7 +12,12 @@ from .attributes import (
     layout_of,
     vertex_name,
 )
-from .collectives import CollectiveOp
+from .collectives import (
+    CollectiveOp,
+    ReplicatedAllGatherOp,
+    ReplicatedAllReduceOp,
+    ReplicatedReduceScatterOp,
+)
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
 from .ops import ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
@@ -72,6 +77,9 @@ __all__ = [
     "RemoteCodeLoadOp",
     "RemoteLoadOp",
     "RemoteStoreOp",
+    "ReplicatedAllGatherOp",
+    "ReplicatedAllReduceOp",
+    "ReplicatedReduceScatterOp",
     "RunOp",
     "SeedOp",
     "SendOp",

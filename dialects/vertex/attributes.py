@@ -33,7 +33,7 @@ def _format_axis(axis: Axis, extent: int) -> str:
 
 
 def _parse_axis(parser: AttrParser) -> Axis:
-    """A whole axis without padding comes back with a block of -1."""
+    """Parses one axis of a layout. A whole axis without padding gets a block of -1, for now."""
     partial = parser.parse_optional_keyword("partial") is not None
     if parser.parse_optional_keyword("whole"):
         block = parser.parse_integer() if parser.parse_optional_keyword("block") else -1
@@ -52,9 +52,10 @@ def _parse_axis(parser: AttrParser) -> Axis:
 
 @irdl_attr_definition
 class VariableType(Data[Layout], TypeAttribute):
-    """`!vertex.var<4x30xf32, [partial g1:1, g0 step 6 block 8] of add, grid [5, 4] from 0>`
+    """The type of a variable in tile memory, which holds its `Layout`.
 
-    `on [0, 3]` in place of `from 0` lists the tiles.
+    It prints as `!vertex.var<4x30xf32, [partial g1:1, g0 step 6 block 8] of add, grid [5, 4] from
+    0>`. `on [0, 3]` in place of `from 0` lists the tiles.
     """
 
     name = "vertex.var"
@@ -98,6 +99,7 @@ class VariableType(Data[Layout], TypeAttribute):
 
 
 def layout_of(value: SSAValue | Attribute) -> Layout:
+    """Returns the layout of a variable or of its type. Raises VerifyException for anything else."""
     type = value.type if isinstance(value, SSAValue) else value
     if not isinstance(type, VariableType):
         raise VerifyException(f"expected a variable, not {type}")
@@ -106,7 +108,7 @@ def layout_of(value: SSAValue | Attribute) -> Layout:
 
 @irdl_attr_definition
 class ViewsAttr(PlainAttr[Chain]):
-    """`[reshape [2, 3], slice [0, 0] [2, 2] [1, 1]]`: each view with its fields."""
+    """A chain of views, each with its fields: `[reshape [2, 3], slice [0, 0] [2, 2] [1, 1]]`."""
 
     name = "vertex.views"
 
@@ -132,9 +134,9 @@ class Piece(NamedTuple):
 
     views: Chain = ()
     offset: Shape = ()
-    """Empty: zeros."""
+    """Where the first element lands along each axis. Empty means zeros."""
     strides: Shape = ()
-    """Empty: ones."""
+    """How far apart the elements land along each axis. Empty means ones."""
 
     def ranges(self, shape: Shape) -> tuple[range, ...]:
         """The positions along each axis, for a viewed source of `shape`."""
@@ -157,6 +159,8 @@ class Piece(NamedTuple):
 
 @irdl_attr_definition
 class PiecesAttr(PlainAttr[tuple[Piece, ...]]):
+    """A `Piece` for each source of an exchange or a send."""
+
     name = "vertex.pieces"
 
     @classmethod
@@ -176,7 +180,7 @@ class PiecesAttr(PlainAttr[tuple[Piece, ...]]):
 
 
 def vertex_name(codelet: Codelet) -> str:
-    """With its template arguments, as Poplar spells it: `popops::Map<add,float>`."""
+    """Returns a codelet's name with its template arguments: `popops::Map<add,float>`."""
 
     def spell(value: Any) -> str:
         return str(value if isinstance(value, str | int) else ELEMENTS[value].poplar_name).lower()
@@ -186,7 +190,7 @@ def vertex_name(codelet: Codelet) -> str:
 
 
 def make_codelet(name: str, attributes: Mapping[str, Any]) -> Codelet:
-    """The inverse of `vertex_name` and `codelet_attributes`. Raises ValueError."""
+    """Returns the codelet with this `vertex_name` and these attributes, or raises ValueError."""
     base, _, template = name.removesuffix(">").partition("<")
     if (kind := CODELETS.get(base)) is None:
         raise ValueError(f"there is no codelet {base!r}")
@@ -204,13 +208,13 @@ def make_codelet(name: str, attributes: Mapping[str, Any]) -> Codelet:
 
 
 def codelet_attributes(codelet: Codelet) -> dict[str, Any]:
-    """The fields that the name does not show, as plain data."""
+    """Returns the fields of a codelet that are not template arguments, as plain data."""
     return {name: v for name, v in to_literal(codelet).items() if name not in codelet.TEMPLATE}
 
 
 @irdl_attr_definition
 class CodeletAttr(PlainAttr[Codelet]):
-    """`"popops::Reduce<add,float,float>" {axes = [-1]}`"""
+    """A codelet, printed as `"popops::Reduce<add,float,float>" {axes = [-1]}`."""
 
     name = "vertex.codelet"
 

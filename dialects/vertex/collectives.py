@@ -12,6 +12,8 @@ from .transfers import TransferOp
 
 
 class CollectiveOp(Collective, TransferOp):
+    """A transfer that combines one variable from each member of a group of replicas."""
+
     input = operand_def(VariableType)
     result = result_def(VariableType)
 

@@ -26,7 +26,7 @@ from .attributes import VariableType, layout_of
 from .ops import PureUntilAllocated, VertexOp, require_complete
 
 
-def _require_alike(what: str, *sides: Sequence[SSAValue]) -> None:
+def _require_equal_layouts(what: str, *sides: Sequence[SSAValue]) -> None:
     layouts = [[layout_of(value) for value in side] for side in sides]
     require(all(side == layouts[0] for side in layouts), f"{what} must have equal layouts")
     for layout in layouts[0]:
@@ -70,15 +70,17 @@ class LoopOp(VertexOp):
 
     @property
     def iteration(self) -> SSAValue:
+        """The body's argument that counts the iterations."""
         return self.body.block.args[0]
 
     @property
     def carried(self) -> Sequence[SSAValue]:
+        """The body's arguments that are passed from each iteration to the next."""
         return self.body.block.args[1:]
 
     @property
     def iterations(self) -> range:
-        """All that there can be."""
+        """The numbers of all the iterations that may run, if no condition ends the loop early."""
         return range(self.count.data if self.count else 2**31)
 
     def check(self) -> None:
@@ -87,7 +89,7 @@ class LoopOp(VertexOp):
         counts = self.body.block.args and layout_of(self.iteration).spec == ((), INT32)
         require(counts, "the body's first argument must be an i32 scalar")
         sides = self.operands, self.carried, yielded(self.body, YieldOp), self.results
-        _require_alike("initial values, arguments, yielded values and results", *sides)
+        _require_equal_layouts("initial values, arguments, yielded values and results", *sides)
         if self.conditional.data:
             _require_condition(self.operands)
 
@@ -106,7 +108,7 @@ class IfOp(VertexOp):
     def check(self) -> None:
         _require_condition(self.operands)
         branches = (yielded(region, YieldOp) for region in self.regions)
-        _require_alike("yielded values and results", self.results, *branches)
+        _require_equal_layouts("yielded values and results", self.results, *branches)
         require(
             not (self.then.block.args or self.otherwise.block.args), "a branch has no arguments"
         )
@@ -114,7 +116,7 @@ class IfOp(VertexOp):
 
 @irdl_op_definition
 class FunctionOp(VertexOp):
-    """A body over fixed variables. A call copies its arguments in and its results out."""
+    """Defines a function over fixed variables. A call copies arguments in and results out."""
 
     name = "vertex.function"
     function = result_def(FunctionType)
@@ -130,6 +132,7 @@ class FunctionOp(VertexOp):
 
 
 def callee_of(function: SSAValue) -> FunctionOp:
+    """Returns the `vertex.function` that defines a value. Raises VerifyException if none does."""
     require(isinstance(function.owner, FunctionOp), "the first operand must be a vertex.function")
     assert isinstance(function.owner, FunctionOp)
     return function.owner
@@ -151,8 +154,10 @@ class CallOp(VertexOp):
 
     def check(self) -> None:
         body = self.callee.body
-        _require_alike("the arguments and the function's own", self.arguments, body.block.args)
-        _require_alike(
+        _require_equal_layouts(
+            "the arguments and the function's own", self.arguments, body.block.args
+        )
+        _require_equal_layouts(
             "the results and what the function yields", self.results, yielded(body, YieldOp)
         )
 

@@ -14,13 +14,15 @@ from ..base import require
 from ..types import Spec
 
 ALIGNMENT = 8
-"""Of addresses, in bytes."""
+"""The number of bytes that every address is a multiple of."""
 
 
 class Axis(NamedTuple):
-    """Position i on grid axis `grid` holds `[i * step, i * step + block)`.
+    """How one axis of a variable is divided among the tiles.
 
-    With no grid axis, every tile holds the whole axis. What lies past the extent is padding.
+    Position i on grid axis `grid` holds `[i * step, i * step + block)`. With no grid axis, every
+    tile holds the whole axis. What lies past the extent is padding. The entries along a `partial`
+    axis are partial results, which are still to be combined.
     """
 
     grid: int | None
@@ -30,12 +32,16 @@ class Axis(NamedTuple):
 
     @classmethod
     def whole(cls, extent: int) -> "Axis":
+        """Returns an axis of `extent` that each tile holds all of."""
         return cls(None, extent, extent)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A grid axis that no axis names is a multicast: each tile along it holds a copy."""
+    """A variable's shape and dtype, and the block of it that each tile of a grid holds.
+
+    A grid axis that no axis is divided over is a multicast: each tile along it holds a copy.
+    """
 
     shape: Shape
     dtype: DType
@@ -44,11 +50,14 @@ class Layout:
     tiles: int | tuple[int, ...] = 0
     """The first of a range of tiles, or a tile for each grid position in row-major order."""
     combiner: Combiner | None = None
-    """What joins the partial axes."""
+    """The operation that will reduce the partial axes, or None if there are none."""
 
     @classmethod
     def split(cls, spec: Spec, axes: Sequence[Axis], grid: Sequence[int], first: int = 0) -> Self:
-        """A layout without the grid axes of extent 1, so that equal placements compare equal."""
+        """Returns the layout of `spec` over a grid on consecutive tiles from `first`.
+
+        Grid axes of extent 1 are dropped, so that equal placements compare equal.
+        """
         kept = [axis for axis, parts in enumerate(grid) if parts > 1]
         renamed = tuple(
             axis._replace(grid=kept.index(axis.grid))
@@ -88,11 +97,12 @@ class Layout:
 
     @cached_property
     def block(self) -> Shape:
+        """The shape of the block on each tile, with its halo and padding."""
         return tuple(axis.block for axis in self.axes)
 
     @cached_property
     def tile_count(self) -> int:
-        """Grid positions: a tile that a list repeats counts each time."""
+        """The number of grid positions. A tile that `tiles` repeats counts each time."""
         return math.prod(self.grid)
 
     @property
@@ -104,6 +114,7 @@ class Layout:
 
     @property
     def tile_numbers(self) -> Array:
+        """The tile of each grid position, in row-major order."""
         return np.arange(*self.tile_span) if isinstance(self.tiles, int) else np.array(self.tiles)
 
     @cached_property
@@ -117,11 +128,12 @@ class Layout:
 
     @cached_property
     def block_bytes(self) -> int:
+        """The bytes of one block, rounded up to the alignment."""
         return -(-math.prod(self.block) * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
     @cached_property
     def tile_bytes(self) -> int:
-        """What the variable takes from its address on, on each of its tiles."""
+        """The bytes that the variable takes on each of its tiles, starting at its address."""
         depth = 1 if isinstance(self.tiles, int) else int(self.slots.max()) + 1
         return depth * self.block_bytes
 
@@ -131,6 +143,7 @@ class Layout:
 
     @property
     def multicast_axes(self) -> Shape:
+        """The grid axes along which the tiles hold copies of the same block."""
         named = {axis.grid for axis in self.axes}
         return tuple(g for g, parts in enumerate(self.grid) if g not in named and parts > 1)
 
@@ -141,9 +154,9 @@ class Layout:
 
     @property
     def whole_shape(self) -> Shape:
-        """The shape when one tile runs the program: partials are joined as they are made.
+        """The shape of the variable as one whole array, in which partial axes are already reduced.
 
-        Sums of half partials keep their axis, and so their rounding.
+        Partial sums in float16 keep their axis, so that they round as they do on the tiles.
         """
         if self.combiner == "add" and self.dtype == FLOAT16:
             return self.shape
@@ -158,15 +171,18 @@ class Layout:
         return same_size and replace(other, dtype=self.dtype) == self
 
     def broadcasting(self, spec: Spec) -> "Layout":
-        """For an operand that meets this variable element by element; its unit axes multicast."""
+        """Returns the layout of an elementwise operand of type `spec` on the same tiles.
+
+        Each tile holds a copy along the axes on which the operand is broadcast.
+        """
         pairs = zip(self.axes, self.shape, spec.shape, strict=True)
         axes = tuple(axis if mine == its else Axis.whole(1) for axis, mine, its in pairs)
         return Layout(spec.shape, spec.dtype, axes, self.grid, self.tiles)
 
     def scalar(self, dtype: DType) -> "Layout":
-        """One element, on each of these tiles."""
+        """Returns the layout of a scalar that has a copy on each of the same tiles."""
         return Layout((), dtype, (), self.grid, self.tiles)
 
     def stacked(self, count: int) -> "Layout":
-        """`count` such variables, along a new first axis that each tile holds whole."""
+        """Returns the layout of `count` such variables, on a new first axis that is not divided."""
         return replace(self, shape=(count, *self.shape), axes=(Axis.whole(count), *self.axes))

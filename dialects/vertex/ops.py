@@ -34,9 +34,12 @@ from .signatures import check_field, result_layouts, signature_of
 
 
 class VertexOp(BaseOp):
+    """The base class of the ops whose results are variables in tile memory."""
+
     SPANS_IPUS: ClassVar[bool] = False
+    """Whether the op's variables may lie on different IPUs."""
     addresses = opt_prop_def(Ints)
-    """Of `variables`, once they are allocated."""
+    """The address of each of `variables`, once they are allocated."""
 
     @property
     def variables(self) -> Sequence[SSAValue]:
@@ -49,7 +52,7 @@ class VertexOp(BaseOp):
         return False
 
     def check(self) -> None:
-        """The op's own rules."""
+        """Verifies what is particular to the op. `verify_` calls it after the shared checks."""
 
     def _check_ipus(self, tiles: int) -> None:
         values = (v for v in (*self.operands, *self.variables) if isinstance(v.type, VariableType))
@@ -78,9 +81,10 @@ class VertexOp(BaseOp):
 
 
 class PureUntilAllocated(FreshResults):
-    """Once the op's variables have addresses, it cannot stand in for an equal op.
+    """The effect of an op that is pure until its variables have addresses.
 
-    Its variables would live longer, and their memory may belong to others by then.
+    After that it cannot replace an equal op: its variables would live longer, and their memory may
+    belong to others by then.
     """
 
     @classmethod
@@ -90,7 +94,7 @@ class PureUntilAllocated(FreshResults):
 
 
 class _RunEffects(PureUntilAllocated):
-    """A run that others join stays, as without it they would join another compute set."""
+    """The effect of a `vertex.run`. One that others join is kept, or they would change sets."""
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
@@ -100,6 +104,7 @@ class _RunEffects(PureUntilAllocated):
 
 
 def require_complete(layout: Layout) -> None:
+    """Raises VerifyException if `layout` holds partial results that are not yet reduced."""
     require(layout.combiner is None, "partials must be reduced first")
 
 
@@ -197,7 +202,7 @@ def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:
 
 @irdl_op_definition
 class RunOp(VertexOp):
-    """One codelet, on every tile of a grid.
+    """Runs one codelet on every tile of a grid.
 
         vertex.run "popops::Reduce<add,float,float>" {axes = [-1]}(%x)
 
@@ -215,10 +220,11 @@ class RunOp(VertexOp):
 
     @property
     def starts_set(self) -> bool:
+        """Whether the op is the first of its compute set."""
         return self.joins is None or not self.joins.data
 
     def compute_set(self) -> list["RunOp"]:
-        """This op, and those that join it."""
+        """Returns this op and the runs after it that join its compute set."""
         members: list[RunOp] = [self]
         while isinstance(following := members[-1].next_op, RunOp) and not following.starts_set:
             members.append(following)
@@ -296,7 +302,7 @@ class IpuCopyOp(VertexOp):
 
 @irdl_op_definition
 class PlaceOp(BaseOp):
-    """A tensor of the graph level as a variable. It lets a module mix the two levels."""
+    """Turns an `ipu` tensor into a variable, so that a module can mix the two dialects."""
 
     name = "vertex.place"
     input = operand_def()
@@ -309,7 +315,7 @@ class PlaceOp(BaseOp):
 
 @irdl_op_definition
 class ReadOp(BaseOp):
-    """A variable as a tensor of the graph level: the inverse of `vertex.place`."""
+    """Turns a variable into an `ipu` tensor: the inverse of `vertex.place`."""
 
     name = "vertex.read"
     input = operand_def(VariableType)

@@ -1,4 +1,4 @@
-"""Holds the layouts of a vertex's operands to its codelet's signature, and derives the results'."""
+"""Checks the layouts of a vertex's operands against its codelet, and derives the results'."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from .layout import Axis, Layout
 
 
 class _Binding(NamedTuple):
+    """The extent of one index of a signature, and how it is divided among the tiles."""
+
     extent: int
     axis: Axis
 
@@ -21,6 +23,7 @@ class _Binding(NamedTuple):
 
 
 def signature_of(codelet: Codelet, operands: Sequence[Layout]) -> Signature:
+    """Returns the signature of `codelet` for these operands, or raises VerifyException."""
     try:
         signature = codelet.signature([layout.shape for layout in operands])
     except ValueError as error:
@@ -31,7 +34,10 @@ def signature_of(codelet: Codelet, operands: Sequence[Layout]) -> Signature:
 
 
 def result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]:
-    """Raises VerifyException unless each tile holds just what its vertex reads."""
+    """Returns the layouts of the results of `codelet` on these operands.
+
+    Raises VerifyException unless each tile holds exactly what its vertex reads.
+    """
     signature = signature_of(codelet, operands)
     bindings = {
         label: _Binding(extent, Axis.whole(signature.blocks.get(label, extent)))
@@ -55,10 +61,11 @@ def result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]
             require(whole, f"each tile must hold all of index {label}, not {binding}")
     split = [b.axis.grid for b in bindings.values() if b.axis.grid is not None]
     require(len(split) == len(set(split)), "two indices are split over one grid axis")
-    return [_result(field, signature, bindings, operands[0]) for field in signature.results]
+    return [_result_layout(field, signature, bindings, operands[0]) for field in signature.results]
 
 
 def check_field(name: str, field: Field, layout: Layout) -> None:
+    """Raises VerifyException unless `layout` has the dtype and the rank of a signature's field."""
     require(layout.dtype == field.dtype, f"{name} must be {field.dtype}, not {layout.dtype}")
     rank = len(field.indices)
     require(len(layout.shape) == rank, f"{name} must have {rank} axes, not {len(layout.shape)}")
@@ -75,6 +82,7 @@ def _check_partials(codelet: Codelet, signature: Signature, field: Field, layout
 
 
 def _bind(name: str, field: Field, layout: Layout, bindings: dict[str, _Binding]) -> None:
+    """Adds the indices of an operand to `bindings`, or verifies those that are already there."""
     for number, index in enumerate(field.indices):
         binding = _Binding(layout.shape[number], layout.axes[number]._replace(partial=False))
         where = f"axis {number} of {name}"
@@ -82,7 +90,7 @@ def _bind(name: str, field: Field, layout: Layout, bindings: dict[str, _Binding]
             require(binding == (1, Axis.whole(1)), f"{where} must be one element, not {binding}")
             continue
         if isinstance(index, Slide):
-            binding = _under_window(where, index, binding)
+            binding = _output_binding(where, index, binding)
         else:
             require(binding.axis.step == binding.axis.block, f"{where} cannot have a halo")
         label = index if isinstance(index, str) else index.label
@@ -90,7 +98,7 @@ def _bind(name: str, field: Field, layout: Layout, bindings: dict[str, _Binding]
             require(False, f"{where} must be {bindings[label]}, not {binding}")
 
 
-def _under_window(where: str, slide: Slide, binding: _Binding) -> _Binding:
+def _output_binding(where: str, slide: Slide, binding: _Binding) -> _Binding:
     """The output axis that a window makes of an input axis."""
     (grid, step, block, _), span, stride = binding.axis, slide.span, slide.stride
     require(binding.extent >= span, f"{where} is shorter than its window of {span}")
@@ -105,7 +113,7 @@ def _under_window(where: str, slide: Slide, binding: _Binding) -> _Binding:
     return _Binding(extent, Axis(grid, step // stride, step // stride))
 
 
-def _result(
+def _result_layout(
     field: Field, signature: Signature, bindings: dict[str, _Binding], on: Layout
 ) -> Layout:
     def bound(index: object) -> _Binding:

@@ -10,7 +10,7 @@ from .ops import VertexOp, require_complete
 
 @irdl_op_definition
 class BarrierOp(VertexOp):
-    """No work moves or overlaps across it. It costs nothing.
+    """A point that no work moves or overlaps across. It costs no cycles.
 
     Its results, if it has any, are other names for its operands. Allocation resolves them.
     """
@@ -27,7 +27,7 @@ class BarrierOp(VertexOp):
 
 @irdl_op_definition
 class CycleCountOp(VertexOp):
-    """The estimated cycles of the run so far, with this reading: two words, the low one first."""
+    """The estimated cycles of the run up to and including this op, as two words, low one first."""
 
     name = "vertex.cycle_count"
     result = result_def(VariableType)

@@ -1,4 +1,4 @@
-"""The ops through which the tiles meet the host and the state that outlasts a run.
+"""The ops that move data between the tiles and the host, or state that outlasts a run.
 
 The host may reorder a tensor as it goes to the tiles: a variable holds its `views`. On the way
 back, `views` lead from the variable to the tensor.
@@ -36,10 +36,11 @@ from .ops import VertexOp, require_complete
 
 
 class TransferOp(VertexOp):
-    """The host reads the whole of each variable in `sent`, and then writes each of `variables`."""
+    """An op for which the host reads each variable in `sent`, then writes each of `variables`."""
 
     @property
     def sent(self) -> Sequence[SSAValue]:
+        """The variables that the host reads."""
         return [value for value in self.operands if isinstance(value.type, VariableType)]
 
     def check(self) -> None:
@@ -48,7 +49,7 @@ class TransferOp(VertexOp):
 
 
 class InboundOp(TransferOp):
-    """Writes a variable with these `views` of a tensor of `shape`."""
+    """A transfer to the tiles, which writes a variable with `views` of a tensor of `shape`."""
 
     result = result_def(VariableType)
     shape = prop_def(Ints)
@@ -56,6 +57,7 @@ class InboundOp(TransferOp):
 
     @property
     def spec(self) -> Spec:
+        """The type of the tensor on the host, before the views."""
         return Spec(self.shape.data, layout_of(self.result).dtype)
 
     def check(self) -> None:
@@ -65,13 +67,14 @@ class InboundOp(TransferOp):
 
 
 class OutboundOp(TransferOp):
-    """Reads a variable, and takes these `views` of it, which only reorder it."""
+    """A transfer from the tiles, which reads `views` of a variable. They may only reorder it."""
 
     value = operand_def(VariableType)
     views = prop_def(ViewsAttr, default_value=ViewsAttr(()))
 
     @property
     def spec(self) -> Spec:
+        """The type of the tensor on the host, after the views."""
         layout = layout_of(self.value)
         return Spec(chain_shape(layout.shape, self.views.data), layout.dtype)
 
@@ -220,7 +223,7 @@ class SeedOp(TransferOp):
 
 @irdl_op_definition
 class ParameterOp(InboundOp):
-    """A variable that keeps its value from run to run. `value` is the first, before the `views`."""
+    """A variable that keeps its value from run to run. It starts as `views` of `value`."""
 
     name = "vertex.parameter"
     tensor = prop_def(Text)
@@ -232,6 +235,7 @@ class ParameterOp(InboundOp):
 
     @property
     def is_assigned(self) -> bool:
+        """Whether the program gives the parameter a new value."""
         users = ((use.operation, use.index) for use in self.result.uses)
         return any(isinstance(op, AssignOp) and index % 2 == 0 for op, index in users)
 
@@ -244,9 +248,10 @@ class ParameterOp(InboundOp):
 
 @irdl_op_definition
 class AssignOp(TransferOp):
-    """Ends a program: `%parameter, %new value, …`. A value that lies there already is not copied.
+    """Gives parameters their values for the next run. The operands are `%parameter, %value` pairs.
 
-    It does not read the parameters, so an op before it may overwrite them.
+    It must end the program. A value that already lies at its parameter's address is not copied. The
+    op does not read the parameters, so an op before it may overwrite them.
     """
 
     name = "vertex.assign"

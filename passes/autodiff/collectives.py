@@ -1,13 +1,14 @@
 """Gradients of the ops between replicas.
 
-As in PopART, what is gathered counts as one tensor of which each member has a copy, so each takes
-its own part of the gradient, and nothing is summed.
+As in PopART, the result of an all-gather counts as one tensor of which each replica has a copy. So
+each replica takes its own part of the gradient, and nothing is summed.
 """
 
 from typing import Any
 
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
+from ...errors import UnsupportedError
 from .tape import Gradients, gradient
 
 
@@ -24,5 +25,5 @@ def all_gather_gradient(op: ipu.CollectiveOp, g: Tensor, y: Tensor, x: Tensor) -
 @gradient(ipu.ReplicatedReduceScatterOp)
 def reduce_scatter_gradient(op: ipu.CollectiveOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     if op.operator.data != "local":
-        raise NotImplementedError(f"{op.name} has a gradient only with the operator local")
+        raise UnsupportedError(f"{op.name} has a gradient only with the operator local")
     return [g.builder.op(ipu.ReplicatedAllGatherOp, g, **_group(op))[: x.size].reshape(*x.shape)]

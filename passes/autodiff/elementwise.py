@@ -5,51 +5,52 @@ from collections.abc import Callable
 
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
+from ...errors import UnsupportedError
 from .tape import Gradients, gradient, unbroadcast, zeros_like
 
 
-def _gelu(x: Tensor) -> Tensor:
+def _gelu_derivative(x: Tensor) -> Tensor:
     scale, cubic = math.sqrt(2 / math.pi), 0.044715
     gate = ((x * x * cubic + 1) * x * scale).map("tanh")
     return (gate + 1 + x * (1 - gate * gate) * (x * x * (3 * cubic) + 1) * scale) * 0.5
 
 
-def _gelu_erf(x: Tensor) -> Tensor:
+def _gelu_erf_derivative(x: Tensor) -> Tensor:
     density = (x * x * -0.5).map("exp") * (1 / math.sqrt(2 * math.pi))
     return ((x * math.sqrt(0.5)).map("erf") + 1) * 0.5 + x * density
 
 
-_UNARY: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "neg": lambda g, y, x: -g,
-    "abs": lambda g, y, x: g * x.map("sign"),
-    "square": lambda g, y, x: g * x * 2,
-    "relu": lambda g, y, x: (y > 0).where(g, 0),
-    "exp": lambda g, y, x: g * y,
-    "expm1": lambda g, y, x: g * x.map("exp"),
-    "log": lambda g, y, x: g / x,
-    "log1p": lambda g, y, x: g / (x + 1),
-    "sqrt": lambda g, y, x: g / (y * 2),
-    "rsqrt": lambda g, y, x: g * y / x * -0.5,
-    "reciprocal": lambda g, y, x: -g * y * y,
-    "sigmoid": lambda g, y, x: g * y * (1 - y),
-    "tanh": lambda g, y, x: g * (1 - y * y),
-    "erf": lambda g, y, x: g * (-x * x).map("exp") * (2 / math.sqrt(math.pi)),
-    "gelu": lambda g, y, x: g * _gelu(x.widen()).astype(x.dtype),
-    "gelu_erf": lambda g, y, x: g * _gelu_erf(x.widen()).astype(x.dtype),
-    "sin": lambda g, y, x: g * x.map("cos"),
-    "cos": lambda g, y, x: -g * x.map("sin"),
-    "tan": lambda g, y, x: g * (y * y + 1),
-    "asin": lambda g, y, x: g * (1 - x * x).map("rsqrt"),
-    "acos": lambda g, y, x: -g * (1 - x * x).map("rsqrt"),
-    "atan": lambda g, y, x: g / (x * x + 1),
-    "sinh": lambda g, y, x: g * x.map("cosh"),
-    "cosh": lambda g, y, x: g * x.map("sinh"),
-    "asinh": lambda g, y, x: g * (x * x + 1).map("rsqrt"),
-    "acosh": lambda g, y, x: g * (x * x - 1).map("rsqrt"),
-    "atanh": lambda g, y, x: g / (1 - x * x),
+_UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    ipu.NegOp: lambda g, y, x: -g,
+    ipu.AbsOp: lambda g, y, x: g * x.map("sign"),
+    ipu.SquareOp: lambda g, y, x: g * x * 2,
+    ipu.ReluOp: lambda g, y, x: (y > 0).where(g, 0),
+    ipu.ExpOp: lambda g, y, x: g * y,
+    ipu.Expm1Op: lambda g, y, x: g * x.map("exp"),
+    ipu.LogOp: lambda g, y, x: g / x,
+    ipu.Log1POp: lambda g, y, x: g / (x + 1),
+    ipu.SqrtOp: lambda g, y, x: g / (y * 2),
+    ipu.RsqrtOp: lambda g, y, x: g * y / x * -0.5,
+    ipu.ReciprocalOp: lambda g, y, x: -g * y * y,
+    ipu.SigmoidOp: lambda g, y, x: g * y * (1 - y),
+    ipu.TanhOp: lambda g, y, x: g * (1 - y * y),
+    ipu.ErfOp: lambda g, y, x: g * (-x * x).map("exp") * (2 / math.sqrt(math.pi)),
+    ipu.GeluOp: lambda g, y, x: g * _gelu_derivative(x.widen()).astype(x.dtype),
+    ipu.GeluErfOp: lambda g, y, x: g * _gelu_erf_derivative(x.widen()).astype(x.dtype),
+    ipu.SinOp: lambda g, y, x: g * x.map("cos"),
+    ipu.CosOp: lambda g, y, x: -g * x.map("sin"),
+    ipu.TanOp: lambda g, y, x: g * (y * y + 1),
+    ipu.AsinOp: lambda g, y, x: g * (1 - x * x).map("rsqrt"),
+    ipu.AcosOp: lambda g, y, x: -g * (1 - x * x).map("rsqrt"),
+    ipu.AtanOp: lambda g, y, x: g / (x * x + 1),
+    ipu.SinhOp: lambda g, y, x: g * x.map("cosh"),
+    ipu.CoshOp: lambda g, y, x: g * x.map("sinh"),
+    ipu.AsinhOp: lambda g, y, x: g * (x * x + 1).map("rsqrt"),
+    ipu.AcoshOp: lambda g, y, x: g * (x * x - 1).map("rsqrt"),
+    ipu.AtanhOp: lambda g, y, x: g / (1 - x * x),
 }
-"""From the result's gradient, the result and the operand."""
-_STEPS = ("sign", "floor", "ceil", "round")
+"""Each gives the operand's gradient, from the result's gradient, the result and the operand."""
+_PIECEWISE_CONSTANT = (ipu.SignOp, ipu.FloorOp, ipu.CeilOp, ipu.RoundOp)
 
 
 def _power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
@@ -62,7 +63,7 @@ def _remainder(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
 
 
 def _extremum(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
-    """A tie shares the gradient."""
+    """Returns the gradients of a max or a min. Operands that tie get half each."""
     share = a.equal(b).where(g * 0.5, g)
     return a.equal(y).where(share, 0), b.equal(y).where(share, 0)
 
@@ -73,40 +74,43 @@ def _atan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
 
 
 def _clip(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Gradients:
-    """At a bound, the gradient goes to `x`."""
+    """Returns the gradients of a clip. Where `x` equals a bound, `x` gets the gradient."""
     above = x.maximum(low) > high
     return x.equal(y).where(g, 0), ((x < low) & ~above).where(g, 0), above.where(g, 0)
 
 
-_SEVERAL: dict[str, Callable[..., Gradients]] = {
-    "pow": _power,
-    "fmod": _remainder,
-    "mod": _remainder,
-    "max": _extremum,
-    "min": _extremum,
-    "atan2": _atan2,
-    "clip": _clip,
+def _where(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Gradients:
+    return None, condition.where(g, 0), condition.where(0, g)
+
+
+_BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradients]] = {
+    ipu.AddOp: lambda g, y, a, b: (g, g),
+    ipu.SubOp: lambda g, y, a, b: (g, -g),
+    ipu.MulOp: lambda g, y, a, b: (g * b, g * a),
+    ipu.DivOp: lambda g, y, a, b: (g / b, -g * y / b),
+    ipu.StrictDivOp: lambda g, y, a, b: (g / b, -g * y / b),
+    ipu.PowOp: _power,
+    ipu.FmodOp: _remainder,
+    ipu.ModOp: _remainder,
+    ipu.MaxOp: _extremum,
+    ipu.MinOp: _extremum,
+    ipu.Atan2Op: _atan2,
 }
-_BINARY: dict[str, Callable[[Tensor, Tensor, Tensor, Tensor], Gradients]] = {
-    "add": lambda g, y, a, b: (g, g),
-    "sub": lambda g, y, a, b: (g, -g),
-    "mul": lambda g, y, a, b: (g * b, g * a),
-    "div": lambda g, y, a, b: (g / b, -g * y / b),
-    "strict_div": lambda g, y, a, b: (g / b, -g * y / b),
-}
+"""Each gives the operands' gradients, from the result's gradient, the result and the operands."""
+
+_TERNARY = {ipu.ClipOp: _clip, ipu.WhereOp: _where}
 
 
 @gradient(ipu.MapOp)
 def map_gradient(op: ipu.MapOp, g: Tensor, y: Tensor, *operands: Tensor) -> Gradients:
-    name = op.FUNCTION.name
-    if name in _STEPS:
+    op_class = type(op)
+    if op_class in _PIECEWISE_CONSTANT:
         return [zeros_like(y)]
-    if name in _UNARY:
-        return [_UNARY[name](g, y, *operands)]
-    if name == "where":
-        full = None, operands[0].where(g, 0), operands[0].where(0, g)
-    else:
-        full = (_BINARY | _SEVERAL)[name](g, y, *operands)
+    if op_class in _UNARY:
+        return [_UNARY[op_class](g, y, *operands)]
+    if (formula := _BINARY.get(op_class) or _TERNARY.get(op_class)) is None:
+        raise UnsupportedError(f"{op.name} has no gradient, and lies on the way to the loss")
+    full = formula(g, y, *operands)
     pairs = zip(full, operands, strict=True)
     return [None if each is None else unbroadcast(each, x.shape) for each, x in pairs]
 
@@ -116,6 +120,6 @@ def cast_gradient(op: ipu.CastOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     return [g.astype(x.dtype)]
 
 
-@gradient(ipu.TapOp)
-def tap_gradient(op: ipu.TapOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+@gradient(ipu.GradientMarkerOp)
+def marker_gradient(op: ipu.GradientMarkerOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     return [g]

@@ -1,9 +1,9 @@
-"""Gradients of the ops with run-time indices. A gather and a scatter are each other's."""
+"""Gradients of the ops with run-time indices. That of a gather is a scatter, and vice versa."""
 
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...target.dtypes import INT32
-from .reduction import other_factors, without_zeros
+from .reduction import product_of_others, zeros_to_ones
 from .tape import Gradients, gradient, zeros_like
 
 
@@ -48,10 +48,10 @@ def scatter_gradient(
                 gather(winners).equal(numbers).where(gather(g), 0),
             )
         case "mul":
-            product = g * scatter("mul", without_zeros(data), without_zeros(updates))
+            product = g * scatter("mul", zeros_to_ones(data), zeros_to_ones(updates))
             zeros = count(data.equal(0), updates.equal(0))
-            by_updates = other_factors(updates, gather(product), gather(zeros))
-            return other_factors(data, product, zeros), None, by_updates
+            by_updates = product_of_others(updates, gather(product), gather(zeros))
+            return product_of_others(data, product, zeros), None, by_updates
         case _:
             kept, won = data.equal(y), updates.equal(gather(y))
             share = g / count(kept, won).astype(g.dtype)

@@ -11,7 +11,7 @@ from ...codelets.window import Window
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...dialects.ipu.windows import tap_offsets, taps, transposed_weights
-from .movement import spaced_into
+from .movement import scatter_strided
 from .tape import Gradients, gradient, unbroadcast
 
 
@@ -31,16 +31,16 @@ def matmul_gradient(op: ipu.MatMulOp, g: Tensor, y: Tensor, lhs: Tensor, rhs: Te
     return by_lhs, unbroadcast(graph.matmul(lhs.moveaxis(-1, -2), g, **options), rhs.shape)
 
 
-def _under_windows(g: Tensor, window: Window, field: tuple[int, ...]) -> Tensor:
-    """`g`, spaced so that an unstrided window over it meets the outputs that each input fed."""
+def _dilate_and_pad(g: Tensor, window: Window, field: tuple[int, ...]) -> Tensor:
+    """Spaces and pads `g`, so that an unstrided window covers the outputs that an input fed."""
     reach = np.subtract(window.spans, 1)
-    return spaced_into(g, tuple((field + reach).tolist()), reach.tolist(), window.strides)
+    return scatter_strided(g, tuple((field + reach).tolist()), reach.tolist(), window.strides)
 
 
 @gradient(ipu.ConvOp)
 def conv_gradient(op: ipu.ConvOp, g: Tensor, y: Tensor, x: Tensor, weights: Tensor) -> Gradients:
     graph, window, groups, options = g.builder, op.window, op.groups.data, _options(op)
-    spaced, flipped = _under_windows(g, window, x.shape[2:]), transposed_weights(weights, groups)
+    spaced, flipped = _dilate_and_pad(g, window, x.shape[2:]), transposed_weights(weights, groups)
     by_x = graph.conv(spaced, flipped, dilations=window.dilations, groups=groups, **options)
 
     def by_group(t: Tensor) -> Tensor:
@@ -58,12 +58,12 @@ def conv_gradient(op: ipu.ConvOp, g: Tensor, y: Tensor, x: Tensor, weights: Tens
 def pool_gradient(op: ipu.PoolOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     graph, window, field = g.builder, op.window, x.shape[2:]
     if op.combiner.data == "add":
-        spaced = _under_windows(g, window, field)
+        spaced = _dilate_and_pad(g, window, field)
         return [graph.pool("add", spaced, window.kernel, dilations=window.dilations)]
     # The first of equal elements takes it all.
     unclaimed, shares = g, list[Tensor]()
     for tap, offset in zip(taps(x, window), tap_offsets(window), strict=True):
         wins = tap.equal(y)
-        shares.append(spaced_into(wins.where(unclaimed, 0), field, offset, window.strides))
+        shares.append(scatter_strided(wins.where(unclaimed, 0), field, offset, window.strides))
         unclaimed = wins.where(0, unclaimed)
     return [functools.reduce(operator.add, shares)]

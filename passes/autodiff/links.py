@@ -4,7 +4,7 @@ from typing import Any
 
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
-from .tape import REGION_RULES, Gradients, Tape, gradient
+from .tape import TAPE_GRADIENT_RULES, Gradients, Tape, gradient
 
 
 @gradient(ipu.IpuCopyOp)
@@ -22,4 +22,4 @@ def _all_reduce_gradient(op: ipu.AllReduceOp, tape: Tape) -> None:
         tape.add(operand, g)
 
 
-REGION_RULES[ipu.AllReduceOp] = _all_reduce_gradient
+TAPE_GRADIENT_RULES[ipu.AllReduceOp] = _all_reduce_gradient

@@ -9,10 +9,10 @@ from ...dialects.ipu import Tensor
 from .tape import Gradients, gradient, unbroadcast, zeros_like
 
 
-def spaced_into(
+def scatter_strided(
     g: Tensor, shape: tuple[int, ...], offset: list[int], strides: tuple[int, ...]
 ) -> Tensor:
-    """Zeros whose last axes are `shape`, with `g` at `offset + i * stride`."""
+    """Returns zeros whose last axes are `shape`, with element i of `g` at `offset + i * stride`."""
     reach = (np.array(g.shape[g.rank - len(shape) :], int) - 1) * strides + 1
     return g.builder.pad(g, offset, (shape - reach - offset).tolist(), 0, strides)
 
@@ -32,7 +32,9 @@ def broadcast_gradient(op: ipu.BroadcastOp, g: Tensor, y: Tensor, x: Tensor) -> 
 @gradient(ipu.SliceOp)
 def slice_gradient(op: ipu.SliceOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     return [
-        spaced_into(g, x.shape, list(op.starts.data), op.steps.data) if g.size else zeros_like(x)
+        scatter_strided(g, x.shape, list(op.starts.data), op.steps.data)
+        if g.size
+        else zeros_like(x)
     ]
 
 

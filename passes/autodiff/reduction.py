@@ -6,14 +6,17 @@ from ...target.dtypes import INT32
 from .tape import Gradients, gradient, zeros_like
 
 
-def without_zeros(x: Tensor) -> Tensor:
+def zeros_to_ones(x: Tensor) -> Tensor:
     return x.equal(0).where(1, x)
 
 
-def other_factors(x: Tensor, nonzero_product: Tensor, zeros: Tensor) -> Tensor:
-    """A product without its factor `x`, from the product of all nonzero factors and the zeros."""
+def product_of_others(x: Tensor, nonzero_product: Tensor, zeros: Tensor) -> Tensor:
+    """Returns the product of all factors but `x`, without dividing by zero.
+
+    `nonzero_product` is the product of all the nonzero factors, and `zeros` counts the others.
+    """
     no_other_zero = zeros.equal(x.equal(0).astype(INT32))
-    return no_other_zero.where(nonzero_product / without_zeros(x), 0)
+    return no_other_zero.where(nonzero_product / zeros_to_ones(x), 0)
 
 
 @gradient(ipu.ReduceOp)
@@ -22,8 +25,10 @@ def reduce_gradient(op: ipu.ReduceOp, g: Tensor, y: Tensor, x: Tensor) -> Gradie
     if op.combiner.data == "add":
         return [g.broadcast_to(x.shape)]
     if op.combiner.data == "mul":
-        product = without_zeros(x).reduce("mul", axes, keepdims=True)
-        return [g * other_factors(x, product, x.equal(0).astype(INT32).sum(axes, keepdims=True))]
+        product = zeros_to_ones(x).reduce("mul", axes, keepdims=True)
+        return [
+            g * product_of_others(x, product, x.equal(0).astype(INT32).sum(axes, keepdims=True))
+        ]
     winners = x.equal(y)
     ties = winners.astype(INT32).sum(axes, keepdims=True)
     return [winners.where((g.widen() / ties.astype(g.widen().dtype)).astype(g.dtype), 0)]
@@ -66,7 +71,7 @@ def cumulate_gradient(op: ipu.CumulateOp, g: Tensor, y: Tensor, x: Tensor) -> Gr
         zeros = scan(x.equal(0).astype(INT32))
         first_zero = x.equal(0) & zeros.equal(1)
         at_zero = first_zero.where(suffix_sums(g * scan(first_zero.where(1, x), "mul")), 0)
-        return [zeros.equal(0).where(suffix_sums(g * y) / without_zeros(x), at_zero)]
+        return [zeros.equal(0).where(suffix_sums(g * y) / zeros_to_ones(x), at_zero)]
     positions = graph.iota(x.shape[axis]).reshape(-1, *[1] * (x.rank - 1 - axis))
     winners = scan(x.equal(y).where(positions, 0), "max")
     return [ipu.scatter_elements(zeros_like(x), winners, g, axis, "add")]

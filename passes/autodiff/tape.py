@@ -1,4 +1,4 @@
-"""Carries gradients backwards through a list of ops."""
+"""The registry of gradient rules, and the tape that applies them to a list of ops in reverse."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -8,36 +8,43 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.types import is_static, spec_of
+from ...errors import UnsupportedError
 from ...target.dtypes import kind
 from ..rewriting import blamed_on
 
 Gradients: TypeAlias = Sequence[Tensor | None]
-OperandRule: TypeAlias = Callable[..., Gradients]
-"""Given an op, the gradient of its first result, that result and its operands: their gradients."""
-RegionRule: TypeAlias = Callable[[Any, "Tape"], None]
-"""Given an op with regions, or with several results: adds to the tape what it passes back."""
-_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+"""The gradient of each operand of an op. None, or a missing last entry, means that it has none."""
+GradientRule: TypeAlias = Callable[..., Gradients]
+"""A function `(op, g, y, *operands)` that returns the gradients of an op's operands.
 
-_OPERAND_RULES: dict[type[Operation], OperandRule] = {}
-REGION_RULES: dict[type[Operation], RegionRule] = {}
+`y` is the op's first result, and `g` is the gradient of the loss with respect to `y`.
+"""
+TapeGradientRule: TypeAlias = Callable[[Any, "Tape"], None]
+"""A gradient rule for an op with regions or several results, which adds to the tape itself."""
+_GradientRule = TypeVar("_GradientRule", bound=Callable[..., Any])
+
+_GRADIENT_RULES: dict[type[Operation], GradientRule] = {}
+TAPE_GRADIENT_RULES: dict[type[Operation], TapeGradientRule] = {}
 
 
-def gradient(*op_classes: type[Operation]) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _OPERAND_RULES.update(dict.fromkeys(op_classes, rule))
+def gradient(*op_classes: type[Operation]) -> Callable[[_GradientRule], _GradientRule]:
+    """Returns a decorator that registers a `GradientRule` for these op classes."""
+
+    def register(rule: _GradientRule) -> _GradientRule:
+        _GRADIENT_RULES.update(dict.fromkeys(op_classes, rule))
         return rule
 
     return register
 
 
-def read_by(op: Operation) -> list[SSAValue]:
+def values_read_by(op: Operation) -> list[SSAValue]:
     """The operands of `op`, and the values that its regions capture."""
     values = (value for inner in op.walk() for value in inner.operands)
     return list(dict.fromkeys(v for v in values if not (op.regions and op.is_ancestor(v.owner))))
 
 
-def can_vary(value: SSAValue) -> bool:
-    """What is not a tensor may carry floats, as a host value does."""
+def is_differentiable(value: SSAValue) -> bool:
+    """Whether `value` may hold floats: it is a float tensor, or no tensor, such as a host value."""
     return not is_static(value.type) or kind(spec_of(value).dtype) == "f"
 
 
@@ -53,7 +60,10 @@ def unbroadcast(g: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 class Tape:
-    """The gradients of the values that depend on `roots`, which `graph` builds."""
+    """The gradients of a loss with respect to `roots` and the results of `ops` that depend on them.
+
+    `graph` builds the ops that compute the gradients.
+    """
 
     def __init__(
         self, graph: GraphBuilder, ops: Sequence[Operation], roots: Iterable[SSAValue]
@@ -63,23 +73,26 @@ class Tape:
         self.active = set(roots)
         """The values that depend on a root."""
         for op in ops:
-            if not isinstance(op, ipu.DetachOp) and not self.active.isdisjoint(read_by(op)):
-                self.active.update(filter(can_vary, op.results))
+            if not isinstance(op, ipu.DetachOp) and not self.active.isdisjoint(values_read_by(op)):
+                self.active.update(filter(is_differentiable, op.results))
 
     def add(self, value: SSAValue, g: Tensor | None) -> None:
+        """Adds `g` to the gradient of `value`, if `value` depends on a root."""
         if g is not None and value in self.active:
             earlier = self._gradients.get(value)
             self._gradients[value] = g if earlier is None else earlier + g
 
     def get(self, value: SSAValue) -> Tensor | None:
-        """None if nothing has flowed back to `value`."""
+        """Returns the gradient of `value`, or None if nothing has flowed back to it."""
         return self._gradients.get(value)
 
     def total(self, value: SSAValue) -> Tensor:
+        """Returns the gradient of `value`, or zeros if nothing has flowed back to it."""
         g = self.get(value)
         return zeros_like(self.graph.tensor(value)) if g is None else g
 
     def backpropagate(self, seeds: Iterable[tuple[SSAValue, Tensor]]) -> None:
+        """Builds the backward pass, starting from `seeds`: values paired with their gradients."""
         for value, g in seeds:
             self.add(value, g)
         around = self.graph.location, self.graph.attributes
@@ -88,21 +101,21 @@ class Tape:
             if (
                 reached
                 and not isinstance(op, ipu.DetachOp)
-                and not self.active.isdisjoint(read_by(op))
+                and not self.active.isdisjoint(values_read_by(op))
             ):
                 self.graph.location, self.graph.attributes = op.location, op.attributes
                 with blamed_on(op):
-                    self._pass_back(op)
+                    self._apply_gradient_rule(op)
         self.graph.location, self.graph.attributes = around
 
-    def _pass_back(self, op: Operation) -> None:
-        if region_rule := REGION_RULES.get(type(op)):
-            region_rule(op, self)
+    def _apply_gradient_rule(self, op: Operation) -> None:
+        if tape_rule := TAPE_GRADIENT_RULES.get(type(op)):
+            tape_rule(op, self)
             return
-        rule = next(filter(None, map(_OPERAND_RULES.get, type(op).__mro__)), None)
+        rule = next(filter(None, map(_GRADIENT_RULES.get, type(op).__mro__)), None)
         if rule is None:
             what = "work on the host" if isinstance(op, ipu.ReceiveOp) else op.name
-            raise NotImplementedError(f"{what} has no gradient, and lies on the way to the loss")
+            raise UnsupportedError(f"{what} has no gradient, and lies on the way to the loss")
         tensors = map(self.graph.tensor, (op.results[0], *op.operands))
         for operand, g in zip(
             op.operands, rule(op, self.total(op.results[0]), *tensors), strict=False

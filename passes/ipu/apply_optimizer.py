@@ -1,4 +1,4 @@
-"""Turns the gradients of the parameters into a training step."""
+"""The `ipu-apply-optimizer` pass."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
 from ...errors import InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT32, INT32
-from ..optimizers import Optimizer, Step, parse_optimizer, state_name
+from ..optimizers import Optimizer, OptimizerInputs, parse_optimizer, state_name
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
 from .differentiate import GRADIENT_PREFIX
@@ -26,11 +26,12 @@ from .differentiate import GRADIENT_PREFIX
 
 @dataclass(frozen=True)
 class IpuApplyOptimizer(ModulePass):
-    """Assigns each parameter that has a "Gradient___" output its next value.
+    """Adds the optimizer's step, which updates each parameter that has a "Gradient___" output.
 
     Of those outputs only `gradients` stay, divided by `loss_scaling`. `optimizer` is text such as
-    "sgd:0.01,momentum=0.9". Its numbers and its state become parameters named "Optimizer___…".
-    Replicas step with the mean of their gradients, and keep the mean of their running statistics.
+    "sgd:0.01,momentum=0.9". Its hyperparameters and its state become parameters named
+    "Optimizer___…". Replicas step with the mean of their gradients, and keep the mean of their
+    running statistics.
     """
 
     name = "ipu-apply-optimizer"
@@ -43,9 +44,9 @@ class IpuApplyOptimizer(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = replicas_of(op)
-        for assign in filter(_keeps_statistics, list(op.ops)):
+        for assign in filter(_assigns_running_statistics, list(op.ops)):
             value = GraphBuilder.before(assign).tensor(assign.operands[1])
-            assign.operands[1] = _mean(value, replicas).value
+            assign.operands[1] = _mean_over_replicas(value, replicas).value
         if self.optimizer is None and not self.gradients:
             return
         outputs = {o.tensor.data: o for o in op.ops if isinstance(o, ipu.OutputOp)}
@@ -69,7 +70,9 @@ class IpuApplyOptimizer(ModulePass):
             skipped = unreached | recorded_names(op, UNTRAINED)
             trained = [name for name in parameters if name in found and name not in skipped]
             weights = {name: graph.tensor(parameters[name]) for name in trained}
-            update = _Update(graph, parse_optimizer(self.optimizer), weights, parameters, replicas)
+            update = _OptimizerStep(
+                graph, parse_optimizer(self.optimizer), weights, parameters, replicas
+            )
             self._train(graph, update, {name: gradients[name] for name in trained})
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
@@ -77,13 +80,18 @@ class IpuApplyOptimizer(ModulePass):
     def _unscaled(self, gradient: Tensor) -> Tensor:
         return gradient.widen() if self.loss_scaling == 1 else gradient.widen() / self.loss_scaling
 
-    def _train(self, graph: GraphBuilder, update: "_Update", gradients: dict[str, Tensor]) -> None:
+    def _train(
+        self, graph: GraphBuilder, update: "_OptimizerStep", gradients: dict[str, Tensor]
+    ) -> None:
+        """Assigns the weights and the optimizer's state, stepping once in `accumulation` runs."""
         variables = update.variables
         if self.accumulation == 1:
             values = update.next_values(gradients)
         else:
             count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
-            held = [_zeros(g, state_name("accumulator", name)) for name, g in gradients.items()]
+            held = [
+                _zero_parameter(g, state_name("accumulator", name)) for name, g in gradients.items()
+            ]
             pairs = zip(held, gradients.values(), strict=True)
             sums = [graph.op(AccumulateOp, old, gradient) for old, gradient in pairs]
             is_mean = self.accumulation_reduction == "mean"
@@ -101,28 +109,31 @@ class IpuApplyOptimizer(ModulePass):
             graph.assign(variable, value)
 
 
-def _keeps_statistics(op: Operation) -> bool:
+def _assigns_running_statistics(op: Operation) -> bool:
     return isinstance(op, ipu.AssignOp) and node_of(op).op == "BatchNormalization"
 
 
-def _mean(x: Tensor, replicas: int) -> Tensor:
+def _mean_over_replicas(x: Tensor, replicas: int) -> Tensor:
     if replicas == 1:
         return x
     return x.builder.op(ipu.ReplicatedAllReduceOp, x, operator="mean", replicas=replicas)
 
 
 def _is_unreached(output: ipu.OutputOp) -> bool:
-    """Zeros that no op passed back bear the location of their output."""
+    """Whether a gradient is the zeros that `ipu-differentiate` gives what the loss does not use.
+
+    Those zeros have the location of their output, not that of a node of the model.
+    """
     source = output.value.owner
     zeros = Node(output.tensor.data, "Output")
     return isinstance(source, Operation) and node_of(source) == zeros
 
 
-def _zeros(like: Tensor, name: str) -> Tensor:
+def _zero_parameter(like: Tensor, name: str) -> Tensor:
     return like.builder.parameter(name, np.broadcast_to(np.zeros((), FLOAT32), like.shape))
 
 
-class _Update:
+class _OptimizerStep:
     """Declares an optimizer's parameters, and builds its step."""
 
     def __init__(
@@ -148,19 +159,21 @@ class _Update:
         }
         self._count = graph.parameter(state_name("steps"), np.zeros((), INT32))
         self._state = {
-            name: [_zeros(weight, state_name(what, name)) for what in optimizer.state(name)]
+            name: [
+                _zero_parameter(weight, state_name(what, name)) for what in optimizer.state(name)
+            ]
             for name, weight in weights.items()
         }
 
     @property
     def variables(self) -> list[Tensor]:
-        """What a step changes."""
+        """The parameters that a step changes: its counter, and each weight with its state."""
         each = ([weight, *self._state[name]] for name, weight in self._weights.items())
         return [self._count, *(variable for group in each for variable in group)]
 
     def next_values(self, gradients: dict[str, Tensor]) -> list[Tensor]:
         """The value of each of `variables` after a step."""
-        gradients = {name: _mean(g, self._replicas) for name, g in gradients.items()}
+        gradients = {name: _mean_over_replicas(g, self._replicas) for name, g in gradients.items()}
         for index, (names, _) in enumerate(self._optimizer.clip_norm):
             group = [name for name in gradients if names is None or name in names]
             limit = self._numbers[state_name(f"clip_norm_{index}")]
@@ -169,7 +182,9 @@ class _Update:
         for name, weight in self._weights.items():
             self._graph.location = Node(name, "Optimizer").location()
             number = partial(self._number, name)
-            given = Step(weight.widen(), gradients[name], self._state[name], self._count, number)
+            given = OptimizerInputs(
+                weight.widen(), gradients[name], self._state[name], self._count, number
+            )
             stepped, *state = self._optimizer.step(given)
             values += [stepped.astype(weight.dtype), *state]
         self._graph.location = around
@@ -182,6 +197,7 @@ class _Update:
 def _clipped(
     gradients: dict[str, Tensor], group: Sequence[str], limit: Tensor
 ) -> dict[str, Tensor]:
+    """Returns the gradients of `group`, scaled down so that their joint norm is at most `limit`."""
     if not group:
         return {}
     squares = (limit.builder.op(LambSquareOp, gradients[name]) for name in group)

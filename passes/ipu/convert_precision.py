@@ -103,11 +103,11 @@ class _Conversion:
 
 @dataclass(frozen=True)
 class IpuConvertPrecision(ModulePass):
-    """Inputs, outputs, parameters and what enters or leaves a region keep their types.
+    """Converts a float32 graph to float16, where that is safe.
 
-    Sums, their terms and what follows from them alone stay in float32, as does arithmetic on
-    integers, and an op with a constant that float16 would lose. A constant that stands for
-    infinity is clamped.
+    Inputs, outputs, parameters and what enters or leaves a region keep their types. Sums, their
+    terms and values computed from them alone stay in float32, as do arithmetic on integers and an
+    op with a constant that float16 would lose. A constant that stands for infinity is clamped.
     """
 
     name = "ipu-convert-precision"

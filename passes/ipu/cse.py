@@ -1,4 +1,4 @@
-"""Merges pure `ipu` ops that compute the same thing."""
+"""The `ipu-cse` pass."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Replaces each composite `ipu` op by core ops."""
+"""The `ipu-decompose` pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ..rewriting import apply_rules
 
 @dataclass(frozen=True)
 class IpuDecompose(ModulePass):
-    """Replaces each composite op by core ops, which take its location."""
+    """Replaces each composite `ipu` op by the core ops that define it."""
 
     name = "ipu-decompose"
 

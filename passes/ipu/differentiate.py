@@ -1,4 +1,4 @@
-"""Adds the backward pass: the gradient of a loss, as outputs of the program."""
+"""The `ipu-differentiate` pass."""
 
 from dataclasses import dataclass
 
@@ -15,35 +15,40 @@ from ...dialects.types import spec_of
 from ...errors import InvalidInputError
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
-from ..autodiff.tape import can_vary
+from ..autodiff.tape import is_differentiable
 from ..rewriting import erase_dead_ops, replace_op
 
 GRADIENT_PREFIX = "Gradient___"
 
 
-def _named(module: ModuleOp) -> dict[str, SSAValue]:
-    """An output's name counts only where no input, parameter or tap has it."""
+def _tensors_by_name(module: ModuleOp) -> dict[str, SSAValue]:
+    """Returns the named tensors. An input, parameter or gradient marker hides an output's name."""
     outputs = {op.tensor.data: op.value for op in module.ops if isinstance(op, ipu.OutputOp)}
-    sources = (op for op in module.ops if isinstance(op, ipu.InputOp | ipu.ParameterOp | ipu.TapOp))
+    sources = (
+        op
+        for op in module.ops
+        if isinstance(op, ipu.InputOp | ipu.ParameterOp | ipu.GradientMarkerOp)
+    )
     return outputs | {op.tensor.data: op.result for op in sources}
 
 
-def _find(named: dict[str, SSAValue], name: str, role: str) -> SSAValue:
+def _find_float_tensor(named: dict[str, SSAValue], name: str, role: str) -> SSAValue:
     if name not in named:
         raise InvalidInputError(f"the {role} {name!r} is no tensor on the tiles")
-    if not can_vary(named[name]):
+    if not is_differentiable(named[name]):
         raise InvalidInputError(f"the {role} {name!r} must hold floats, not {spec_of(named[name])}")
     return named[name]
 
 
 @dataclass(frozen=True)
 class IpuDifferentiate(ModulePass):
-    """Returns the gradient of `loss` for each of `gradients`, as "Gradient___" + its name.
+    """Adds the backward pass, which outputs the gradient of `loss` for each of `gradients`.
 
-    With `of_parameters`, it does so too for each parameter that the loss depends on and that the
-    program does not assign. The backward pass starts from `loss_scaling`, so every gradient is that
-    many times too large. It needs `ipu-decompose` first, and leaves no detach or
-    tap behind, with or without a loss.
+    Each output is named "Gradient___" + the tensor's name. With `of_parameters`, there is also one
+    for each parameter that the loss depends on and that the program does not assign. The backward
+    pass starts from `loss_scaling`, so every gradient is that many times too large.
+
+    `ipu-decompose` must run first. Detaches and gradient markers are removed, even without a loss.
     """
 
     name = "ipu-differentiate"
@@ -65,17 +70,20 @@ class IpuDifferentiate(ModulePass):
 
     def _differentiate(self, module: ModuleOp, loss_name: str) -> None:
         prepare_control_flow(module)
-        named = _named(module)
+        named = _tensors_by_name(module)
         graph = GraphBuilder(
             InsertPoint.at_end(module.body.block), Node(loss_name, "Loss").location()
         )
-        loss = graph.tensor(_find(named, loss_name, "loss"))
+        loss = graph.tensor(_find_float_tensor(named, loss_name, "loss"))
         if loss.size != 1:
             raise InvalidInputError(
                 f"the loss {loss_name!r} must be one element, not {spec_of(loss.value)}"
             )
-        asked = {name: _find(named, name, "tensor to differentiate by") for name in self.gradients}
-        trained = _trainable(module) if self.of_parameters else {}
+        asked = {
+            name: _find_float_tensor(named, name, "tensor to differentiate by")
+            for name in self.gradients
+        }
+        trained = _trainable_parameters(module) if self.of_parameters else {}
 
         tape = Tape(graph, list(module.ops), [*asked.values(), *trained.values()])
         tape.backpropagate([(loss.value, graph.full(loss.shape, self.loss_scaling, loss.dtype))])
@@ -85,11 +93,11 @@ class IpuDifferentiate(ModulePass):
                 graph.output(GRADIENT_PREFIX + name, tape.total(value))
 
 
-def _trainable(module: ModuleOp) -> dict[str, SSAValue]:
+def _trainable_parameters(module: ModuleOp) -> dict[str, SSAValue]:
     assigned = {op.parameter for op in module.ops if isinstance(op, ipu.AssignOp)}
     parameters = (op for op in module.ops if isinstance(op, ipu.ParameterOp))
     return {
         p.tensor.data: p.result
         for p in parameters
-        if can_vary(p.result) and p.result not in assigned
+        if is_differentiable(p.result) and p.result not in assigned
     }

@@ -22,7 +22,11 @@ _LARGEST_MOVED_SHIFT = 256.0
 
 @dataclass(frozen=True)
 class IpuFoldAffine(ModulePass):
-    """A value that has other uses ends a chain, and weights that have other uses stay."""
+    """Merges constant scales and shifts with each other, and into the product before them.
+
+    A chain of them ends at a value that has other uses. Weights that have other uses are not
+    changed.
+    """
 
     name = "ipu-fold-affine"
 

@@ -1,4 +1,4 @@
-"""Computes ops on constants at compile time, where that stores no more than before."""
+"""The `ipu-fold-constants` pass."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects.dense import compact
 from ...dialects.ipu import ElementwiseOp, GraphBuilder, IpuOp, Tensor, ViewOp, constant_of
-from ...dialects.ipu.constants import NEGLIGIBLE, freed_bytes, stored_array
+from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, freed_bytes, stored_array
 from ...dialects.limits import MAX_FOLDED_BYTES
 from ...dialects.types import spec_of
 from ...target.dtypes import Array
@@ -19,7 +19,10 @@ from ..rewriting import apply_rules, erase_dead_ops
 
 @dataclass(frozen=True)
 class IpuFoldConstants(ModulePass):
-    """Views and splats stay what they are, and no weight is duplicated or widened."""
+    """Computes ops on constants at compile time, unless the result would take more memory.
+
+    Views and splats are not expanded, and no weight is duplicated or widened.
+    """
 
     name = "ipu-fold-constants"
 
@@ -41,7 +44,9 @@ def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
         # Repeats along broadcast axes are computed and stored once.
         operands = [compact(operand) for operand in operands]
         size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
-    if size > NEGLIGIBLE and size * dtype.itemsize > sum(map(freed_bytes, set(op.operands))):
+    if size > MAX_NEGLIGIBLE_ELEMENTS and size * dtype.itemsize > sum(
+        map(freed_bytes, set(op.operands))
+    ):
         return None
     if sum(operand.nbytes for operand in operands) > MAX_FOLDED_BYTES:
         return None

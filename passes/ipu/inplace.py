@@ -1,4 +1,4 @@
-"""Lets elementwise ops overwrite an operand that nothing needs afterwards."""
+"""The `ipu-inplace` pass."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,10 @@ from .schedule import reorder
 
 @dataclass(frozen=True)
 class IpuInplace(ModulePass):
-    """It favours an `inplace` that is there already. With `inplace=false`, it removes them all."""
+    """Lets each elementwise op overwrite an operand that nothing needs afterwards.
+
+    An `inplace` that is already set is preferred. With `inplace=false`, the pass removes them all.
+    """
 
     name = "ipu-inplace"
 
@@ -41,5 +44,5 @@ class IpuInplace(ModulePass):
 
 def _verdict(plan: InplacePlan, op: ElementwiseOp) -> str:
     chosen = plan.chosen.get(op)
-    refusals = [f"operand {n} {why.value}" for n, why in enumerate(plan.blockers[op]) if why]
-    return "; ".join(["refused" if chosen is None else f"overwrites operand {chosen}", *refusals])
+    reasons = [f"operand {n} {why.value}" for n, why in enumerate(plan.blockers[op]) if why]
+    return "; ".join(["refused" if chosen is None else f"overwrites operand {chosen}", *reasons])

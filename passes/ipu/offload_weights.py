@@ -1,4 +1,4 @@
-"""Keeps weights in remote buffers, and loads what an op needs just before it runs."""
+"""The `ipu-offload-weights` pass."""
 
 import itertools
 import math
@@ -24,14 +24,14 @@ from ...errors import UnsupportedError
 from ...target.dtypes import Array, Shape
 from ..rewriting import apply_rules, erase_dead_ops
 
-_TINY = 256
+_MAX_RESIDENT_ELEMENTS = 256
 """A constant of up to this many elements stays on the tiles."""
 _SLICE_SHARE = 0.5
-"""Of the room for temporaries, what a slice may take. The product needs the rest."""
+"""The share of the room for temporaries that a weight's slice may take. The product needs more."""
 
 
 def _is_weight(value: SSAValue) -> bool:
-    return (stored := stored_array(value)) is not None and stored.size > _TINY
+    return (stored := stored_array(value)) is not None and stored.size > _MAX_RESIDENT_ELEMENTS
 
 
 def _elements(weight: SSAValue) -> Array:
@@ -41,12 +41,12 @@ def _elements(weight: SSAValue) -> Array:
 
 
 def _positions(graph: GraphBuilder, count: int) -> Tensor:
-    """As `graph.iota`, but never a constant, which would stay on the tiles."""
+    """Returns 0, 1, …, count - 1, but never folded to a constant, which would stay on the tiles."""
     return graph.tensor(graph.insert(ipu.IotaOp.of(count=count)).result)
 
 
 class _Buffers:
-    """Declares the buffers as they are needed. Each holds a view of its weight's data."""
+    """The remote buffers of a module's weights, each declared when it is first loaded from."""
 
     def __init__(self, module: ModuleOp) -> None:
         self._block = module.body.block
@@ -57,7 +57,7 @@ class _Buffers:
     def _load(
         self, graph: GraphBuilder, weight: SSAValue, axis: int | None, slots: Tensor | None
     ) -> Tensor:
-        """From a buffer with a slot for each position along `axis`, or one for the whole."""
+        """Loads `slots` of a weight that has a slot for each position along `axis`, or only one."""
         declared = self._declared.setdefault(weight, {})
         if axis not in declared:
             array = _elements(weight)
@@ -75,7 +75,7 @@ class _Buffers:
         return graph.op(ipu.RemoteLoadOp, slots, buffer=buffer.buffer, shape=shape, dtype=dtype)
 
     def take(self, weight: Tensor, positions: Tensor, axis: int) -> Tensor:
-        """As `np.take`, for a vector of positions."""
+        """Loads the entries of `weight` at a vector of `positions` along `axis`, as `np.take`."""
         graph, op = weight.builder, weight.value.owner
         if isinstance(op, ipu.ViewOp) and isinstance(view := op.view, Transpose):
             return self.take(graph.tensor(op.input), positions, view.perm[axis]).view(view)
@@ -84,7 +84,11 @@ class _Buffers:
         return loaded.moveaxis(0, axis).broadcast_to(shape)
 
     def whole(self, weight: Tensor) -> Tensor:
-        """Views are taken on the tiles, so that readers share a buffer. A slice has its own."""
+        """Loads all of `weight`.
+
+        Views are applied after the load, so that readers share a buffer. A slice has its own
+        buffer.
+        """
         graph, source, views = weight.builder, weight.value, list[View]()
         while isinstance(op := source.owner, ipu.ViewOp) and not isinstance(op.view, Slice):
             source, views = op.input, [op.view, *views]
@@ -95,11 +99,12 @@ class _Buffers:
 
 
 def _varies_along(weight: Tensor, axis: int) -> bool:
+    """Whether `weight` is a large constant that is not broadcast along `axis`."""
     return _is_weight(weight.value) and _elements(weight.value).shape[axis] > 1
 
 
-class _Offloading:
-    """The rules for the ops that need only part of a weight at a time."""
+class _PartialLoads:
+    """The rewrite rules for the ops that need only part of a weight at a time."""
 
     def __init__(self, module: ModuleOp, memory_share: float) -> None:
         self.buffers = _Buffers(module)
@@ -122,7 +127,7 @@ class _Offloading:
             rows = self.buffers.take(table, indices, axis)
         return rows.reshape(*spec_of(op.result).shape)
 
-    def entry(self, op: ipu.DynamicSliceOp, graph: GraphBuilder) -> Tensor | None:
+    def dynamic_slice(self, op: ipu.DynamicSliceOp, graph: GraphBuilder) -> Tensor | None:
         stack = graph.tensor(op.data)
         if op.sizes.data != (1,) or not _varies_along(stack, op.axes.data[0]):
             return None
@@ -131,15 +136,19 @@ class _Offloading:
     def matmul(self, op: ipu.MatMulOp, graph: GraphBuilder) -> Tensor | None:
         lhs, rhs, options = graph.tensor(op.lhs), graph.tensor(op.rhs), op.settings()
         multiply, shape = partial(graph.matmul, **options), spec_of(op.result).shape
-        if count := self._steps(op, rhs):
-            return self._serially(rhs, -1, count, lambda part: multiply(lhs, part), shape, -1)
-        if count := self._steps(op, lhs):
-            return self._serially(lhs, -2, count, lambda part: multiply(part, rhs), shape, -2)
+        if count := self._slice_count(op, rhs):
+            return self._loop_over_slices(
+                rhs, -1, count, lambda part: multiply(lhs, part), shape, -1
+            )
+        if count := self._slice_count(op, lhs):
+            return self._loop_over_slices(
+                lhs, -2, count, lambda part: multiply(part, rhs), shape, -2
+            )
         return None
 
     def conv(self, op: ipu.ConvOp, graph: GraphBuilder) -> Tensor | None:
         x, weights, groups = graph.tensor(op.lhs), graph.tensor(op.rhs), op.groups.data
-        if not (count := self._steps(op, weights)):
+        if not (count := self._slice_count(op, weights)):
             return None
 
         def convolve(part: Tensor) -> Tensor:
@@ -148,18 +157,21 @@ class _Offloading:
         batch, channels, *field = spec_of(op.result).shape
         grouped = weights.reshape(groups, -1, *weights.shape[1:])
         shape = (batch, groups, channels // groups, *field)
-        y = self._serially(grouped, 1, count, convolve, shape, 2)
+        y = self._loop_over_slices(grouped, 1, count, convolve, shape, 2)
         return None if y is None else y.reshape(batch, channels, *field)
 
-    def _steps(self, op: ipu.ProductOp, operand: Tensor) -> int | None:
-        """In how many slices to load an operand, if not whole. A given plan is for the whole."""
+    def _slice_count(self, op: ipu.ProductOp, operand: Tensor) -> int | None:
+        """Returns in how many slices to load `operand`, or None to load it whole.
+
+        A product that has a plan is not sliced, as the plan is for the whole weight.
+        """
         if op.plan is not None or not _is_weight(operand.value) or not min(op.product.extents):
             return None
         share = self._memory_share if op.memory_share is None else op.memory_share.data
         size, room = _elements(operand.value).nbytes, share * self._chip_bytes
         return math.ceil(size / max(room * _SLICE_SHARE, 1)) if size > room else None
 
-    def _serially(
+    def _loop_over_slices(
         self,
         weight: Tensor,
         axis: int,
@@ -168,7 +180,10 @@ class _Offloading:
         result: Shape,
         result_axis: int,
     ) -> Tensor | None:
-        """Joins the products of about `count` slices. The last is filled up with repeats."""
+        """Applies `product` to about `count` slices of `weight` in a loop, and joins the results.
+
+        A short last slice is padded with repeats of its last entry.
+        """
         graph, axis = weight.builder, weight.axis(axis)
         if not _varies_along(weight, axis):
             return None
@@ -179,19 +194,22 @@ class _Offloading:
         at = result_axis % len(result)
         shape = (*result[:at], size, *result[at + 1 :])
 
-        def body(step: Tensor, stack: Tensor) -> list[Tensor]:
-            positions = (_positions(graph, size) + step * size).minimum(extent - 1)
+        def body(iteration: Tensor, stack: Tensor) -> list[Tensor]:
+            positions = (_positions(graph, size) + iteration * size).minimum(extent - 1)
             part = product(self.buffers.take(weight, positions, axis)).reshape(1, *shape)
-            return [graph.op(ipu.DynamicUpdateOp, stack, step[None], part, axes=[0])]
+            return [graph.op(ipu.DynamicUpdateOp, stack, iteration[None], part, axes=[0])]
 
         (stack,) = graph.loop(count, [graph.full((count, *shape), 0, weight.dtype)], body)
         joined = stack.moveaxis(0, at).reshape(*shape[:at], count * size, *shape[at + 1 :])
         return joined.along(at, slice(extent))
 
 
-def _refuse_parameters(module: ModuleOp) -> None:
+def _require_constant_weights(module: ModuleOp) -> None:
     for op in module.ops:
-        if isinstance(op, ipu.ParameterOp) and math.prod(op.value.data.spec.shape) > _TINY:
+        if (
+            isinstance(op, ipu.ParameterOp)
+            and math.prod(op.value.data.spec.shape) > _MAX_RESIDENT_ELEMENTS
+        ):
             raise UnsupportedError(
                 f"remote_weights (--remote-weights) is for constant weights, and "
                 f"{op.tensor.data!r} can be trained or set: use ipus=N (--ipus) instead"
@@ -204,7 +222,11 @@ def _reads_elements(op: Operation) -> bool:
 
 @dataclass(frozen=True)
 class IpuOffloadWeights(ModulePass):
-    """A gather loads its rows, and a product whose weight exceeds the share loads it in slices."""
+    """Keeps weights in remote buffers, and loads what an op needs just before it runs.
+
+    A gather loads only its rows. A product whose weight exceeds `memory_share` of the chip loads it
+    in slices. The pass does nothing without `remote_weights`.
+    """
 
     name = "ipu-offload-weights"
 
@@ -214,13 +236,13 @@ class IpuOffloadWeights(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not self.remote_weights:
             return
-        _refuse_parameters(op)
-        rules = _Offloading(op, self.memory_share)
+        _require_constant_weights(op)
+        rules = _PartialLoads(op, self.memory_share)
         apply_rules(
             op,
             {
                 ipu.GatherOp: [rules.gather],
-                ipu.DynamicSliceOp: [rules.entry],
+                ipu.DynamicSliceOp: [rules.dynamic_slice],
                 ipu.MatMulOp: [rules.matmul],
                 ipu.ConvOp: [rules.conv],
             },

@@ -1,4 +1,4 @@
-"""Orders each block for a low peak of memory."""
+"""The `ipu-schedule` pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from ...dialects.overwrites import blocks_of
 
 @dataclass(frozen=True)
 class IpuSchedule(ModulePass):
-    """Effects keep their order. A block stays as it is unless another order has a lower peak."""
+    """Reorders the ops of each block to lower the peak of memory.
+
+    Ops with effects keep their order. A block changes only if another order has a lower peak.
+    """
 
     name = "ipu-schedule"
 
@@ -24,6 +27,7 @@ class IpuSchedule(ModulePass):
 
 
 def reorder(block: Block, order: Sequence[Operation]) -> None:
+    """Puts the ops of `block` in `order`."""
     if list(block.ops) != list(order):
         for op in order:
             block.add_op(block.detach_op(op))

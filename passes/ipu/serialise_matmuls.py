@@ -1,4 +1,4 @@
-"""Cuts a matrix product into several, as PopART's serialisation modes do."""
+"""The `ipu-serialise-matmuls` pass."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ def _serialise(op: MatMulOp, graph: GraphBuilder) -> Tensor | None:
 
 @dataclass(frozen=True)
 class IpuSerialiseMatmuls(ModulePass):
-    """Replaces each product that has a `serialise` property by one for each piece."""
+    """Cuts each matrix product that has a `serialise` property into several, as PopART does."""
 
     name = "ipu-serialise-matmuls"
 

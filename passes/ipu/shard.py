@@ -1,4 +1,4 @@
-"""Gives each op an IPU, and copies the tensors that cross."""
+"""The `ipu-shard` pass."""
 
 import functools
 import operator
@@ -17,13 +17,14 @@ from ...dialects.module import DEVICE, ipu_of, ipus_of, node_of, set_ipu, set_ip
 from ...dialects.types import is_static
 from ...errors import InvalidInputError
 from ..rewriting import erase_dead_ops, replace_op
-from .support.stages import is_everywhere, plan_stages
+from .support.stages import is_available_on_every_ipu, plan_stages
 
-_FOLLOWERS = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.AssignOp | ipu.CallOp
-"""These go where their first operand is."""
+_FOLLOW_FIRST_OPERAND = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.AssignOp | ipu.CallOp
+"""The ops that are placed on the IPU of their first operand."""
 
 
 def _device_ops(block: Block) -> list[Operation]:
+    """Returns the ops of `block` and of its nested regions, apart from host code."""
     ops: list[Operation] = []
     for op in block.ops:
         if not isinstance(op, host.CodeOp):
@@ -37,17 +38,21 @@ def _defining_op(value: SSAValue) -> Operation:
     return op
 
 
-def _is_source(op: Operation) -> bool:
-    """Whether it only supplies data, and so goes where that is read."""
+def _only_supplies_data(op: Operation) -> bool:
+    """Whether `op` is a constant, input or parameter, or a view of one: it follows its readers."""
     if not (
         op.results and isinstance(op, ipu.ConstantOp | ipu.InputOp | ipu.ParameterOp | ipu.ViewOp)
     ):
         return False
     value = op.results[0]
-    return is_everywhere(value) or isinstance(ipu.viewed_source(value)[0].owner, ipu.ParameterOp)
+    return is_available_on_every_ipu(value) or isinstance(
+        ipu.viewed_source(value)[0].owner, ipu.ParameterOp
+    )
 
 
-def _expand(op: ipu.AllReduceOp) -> None:
+def _expand_all_reduce(op: ipu.AllReduceOp) -> None:
+    """Replaces `op` by a sum on its first IPU, and a copy of the sum to each of the others."""
+
     def on(number: int) -> GraphBuilder:
         return GraphBuilder(InsertPoint.before(op), op.location, {DEVICE: Int(number)})
 
@@ -61,17 +66,21 @@ def _expand(op: ipu.AllReduceOp) -> None:
 
 
 class _Sharding:
+    """Places the ops of a module on `count` IPUs, and inserts the copies between them."""
+
     def __init__(self, module: ModuleOp, count: int) -> None:
-        self._there: dict[tuple[SSAValue, int], SSAValue] = {}
+        self._on_ipu: dict[tuple[SSAValue, int], SSAValue] = {}
         ops = _device_ops(module.body.block)
         if not any(DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp) for op in ops):
             workers = [
-                op for op in module.ops if not _is_source(op) and not isinstance(op, _FOLLOWERS)
+                op
+                for op in module.ops
+                if not _only_supplies_data(op) and not isinstance(op, _FOLLOW_FIRST_OPERAND)
             ]
             for op, stage in plan_stages(workers, count).items():
                 set_ipu(op, stage)
         for op in reversed(ops):
-            if _is_source(op) and (
+            if _only_supplies_data(op) and (
                 readers := [ipu_of(use.operation) for use in op.results[0].uses]
             ):
                 set_ipu(op, min(readers))
@@ -81,25 +90,26 @@ class _Sharding:
             self._connect(op)
 
     def _connect(self, op: Operation) -> None:
+        """Settles the IPU of `op`, and brings its operands there."""
         around = op.parent_op()
-        if isinstance(op, _FOLLOWERS):
+        if isinstance(op, _FOLLOW_FIRST_OPERAND):
             set_ipu(op, ipu_of(_defining_op(op.operands[0])))
         elif around is not None and (isinstance(op, ipu.YieldOp) or DEVICE not in op.attributes):
             set_ipu(op, ipu_of(around))
         wanted = op.source.data if isinstance(op, ipu.IpuCopyOp) else ipu_of(op)
         for number, value in enumerate(op.operands):
-            if is_static(value.type) and (moved := self._on(value, wanted)) is not value:
+            if is_static(value.type) and (moved := self._value_on(value, wanted)) is not value:
                 op.operands[number] = moved
 
-    def _on(self, value: SSAValue, number: int) -> SSAValue:
-        """`value` as IPU `number` has it. It crosses once, however often it is read there."""
+    def _value_on(self, value: SSAValue, number: int) -> SSAValue:
+        """Returns `value` on IPU `number`. It is copied once, however often it is read there."""
         owner = _defining_op(value)
         if ipu_of(owner) == number:
             return value
-        if (value, number) not in self._there:
-            if is_everywhere(value):
+        if (value, number) not in self._on_ipu:
+            if is_available_on_every_ipu(value):
                 new = owner.clone_without_regions()
-                new.operands = [self._on(operand, number) for operand in owner.operands]
+                new.operands = [self._value_on(operand, number) for operand in owner.operands]
             else:
                 new = ipu.IpuCopyOp.of(value, source=ipu_of(owner), destination=number)
                 new.location = owner.location
@@ -108,16 +118,18 @@ class _Sharding:
             Rewriter.insert_op(
                 new, InsertPoint.at_start(at) if isinstance(at, Block) else InsertPoint.after(at)
             )
-            self._there[value, number] = new.results[0]
-        return self._there[value, number]
+            self._on_ipu[value, number] = new.results[0]
+        return self._on_ipu[value, number]
 
 
 @dataclass(frozen=True)
 class IpuShard(ModulePass):
-    """Follows the ops' `ipu.device` attributes if any has one, and otherwise cuts the graph itself.
+    """Places each op on an IPU, and copies the tensors that cross between IPUs.
 
-    An op without the attribute is on IPU 0, or on that of the op around it. A constant or an input
-    is stored on each IPU that reads it; a parameter lies on one, and is copied to the others.
+    If any op has an `ipu.device` attribute, the pass follows those, and an op without one is on IPU
+    0, or on the IPU of the op around it. Otherwise the pass cuts the graph into stages itself. A
+    constant or an input is stored on each IPU that reads it; a parameter lies on one, and is copied
+    to the others.
     """
 
     name = "ipu-shard"
@@ -127,7 +139,7 @@ class IpuShard(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         count = max(self.ipus, ipus_of(op))
         for reduction in [inner for inner in op.walk() if isinstance(inner, ipu.AllReduceOp)]:
-            _expand(reduction)
+            _expand_all_reduce(reduction)
         for inner in op.walk():
             ends = inner.settings().values() if isinstance(inner, ipu.IpuCopyOp) else ()
             if (highest := max([ipu_of(inner), *ends])) >= count:

@@ -1,4 +1,4 @@
-"""Gives every variable its address."""
+"""The `vertex-allocate` pass."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -17,7 +17,11 @@ from ..explaining import explain
 
 
 def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
-    """Permanent buffers stack up from 0, widest first. The rest fit above them, largest first."""
+    """Returns an address for each buffer, such that no two overlap while both are live.
+
+    Permanent buffers stack up from 0, those on the most tiles first. The others go above them,
+    largest first, each in the lowest gap that fits.
+    """
     addresses: dict[Buffer, int] = {}
     floor = np.zeros(tiles, np.int64)
     for buffer in sorted((b for b in buffers if b.permanent), key=lambda b: -b.layout.tile_count):
@@ -51,7 +55,7 @@ def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
 
 
 def _resolve_aliases(module: ModuleOp) -> None:
-    """The order is final, so what read a barrier's results can read its operands."""
+    """Replaces the results of each barrier by its operands, now that the order of ops is final."""
     for barrier in [op for op in module.walk() if isinstance(op, BarrierOp) and op.results]:
         bare = BarrierOp.make(barrier.operands)
         bare.location = barrier.location
@@ -60,7 +64,9 @@ def _resolve_aliases(module: ModuleOp) -> None:
 
 @dataclass(frozen=True)
 class VertexAllocate(ModulePass):
-    """Two variables share bytes only if their lifetimes or their tiles are disjoint.
+    """Gives every variable an address in tile memory.
+
+    Two variables share bytes only if their lifetimes or their tiles are disjoint.
 
     An `inplace` whose operand is still needed is dropped. The pass does not ask whether the
     result fits, so that a program which does not can still be reported on.

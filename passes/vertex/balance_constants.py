@@ -1,4 +1,4 @@
-"""Evens out the memory that constants take on each tile."""
+"""The `vertex-balance-constants` pass."""
 
 from dataclasses import dataclass, replace
 
@@ -15,13 +15,17 @@ from ...dialects.vertex import ExchangeOp, OutputOp, VariableType, VertexOp, lay
 
 
 def _is_movable(variable: SSAValue) -> bool:
+    """Whether `variable` lies on a range of tiles, and its readers work wherever it lies."""
     reads_anywhere = all(isinstance(use.operation, ExchangeOp | OutputOp) for use in variable.uses)
     return reads_anywhere and isinstance(layout_of(variable).tiles, int)
 
 
 @dataclass(frozen=True)
 class VertexBalanceConstants(ModulePass):
-    """Moves each constant that only exchanges read to the least loaded range of its IPU."""
+    """Evens out the memory that constants take on each tile.
+
+    Each constant that only exchanges and outputs read moves to the least loaded tiles of its IPU.
+    """
 
     name = "vertex-balance-constants"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from generate_reference import DIALECTS, PAGE, described_ops, page, pass_summary, summary
+from generate_reference import DIALECTS, PAGE, described_ops, page, summary
 
 from ipuc.codelets import CODELETS
 from ipuc.driver import registry
@@ -20,7 +20,7 @@ def test_the_page_has_every_dialect():
 
 def test_every_op_pass_and_codelet_is_described():
     missing = [op.name for name in DIALECTS for op in described_ops(name) if not summary(op)]
-    missing += [name for name, load in registry.passes().items() if not pass_summary(load())]
+    missing += [name for name, load in registry.passes().items() if not summary(load())]
     missing += [name for name, codelet in CODELETS.items() if not summary(codelet)]
     assert missing == []
 

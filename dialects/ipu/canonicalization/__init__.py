@@ -23,7 +23,7 @@ PATTERNS: tuple[GraphPattern, ...] = (
     idioms.FuseNormalise(),
     movement.FoldEmpty(),
 )
-"""In the order in which they are tried."""
+"""All the patterns, in the order in which they are tried."""
 
 
 @cache

@@ -12,7 +12,7 @@ from ...types import spec_of
 from ..builder import GraphBuilder
 from ..constants import uniform_value
 from ..elementwise import CastOp, MapOp
-from ..maps import AddOp, DivOp, MulOp, PowOp, SubOp, WhereOp
+from ..maps import AbsOp, AddOp, DivOp, ExpOp, MulOp, PowOp, SquareOp, SubOp, WhereOp
 from ..movement import ViewOp
 from ..reduction import ReduceOp
 from ..tensor import Tensor
@@ -70,29 +70,29 @@ class SelectConstantSide(GraphPattern):
         )
 
 
-def _has_no_sign(value: SSAValue, depth: int = 8) -> bool:
+def _is_non_negative(value: SSAValue, depth: int = 8) -> bool:
     """Whether no element can be below zero or -0.0, as in a variance."""
     if (constant := uniform_value(value)) is not None:
         return math.copysign(1, constant) > 0
     op = value.owner
     if isinstance(op, MapOp):
-        name = op.FUNCTION.name
-        if name in ("square", "abs", "exp") or (name == "mul" and len(set(op.operands)) == 1):
+        is_square = isinstance(op, MulOp) and len(set(op.operands)) == 1
+        if is_square or isinstance(op, (SquareOp, AbsOp, ExpOp)):
             return True
-        keeps = name in ("add", "mul", "div")
+        keeps = isinstance(op, (AddOp, MulOp, DivOp))
     elif isinstance(op, ReduceOp):
         keeps = op.combiner.data == "add"
     elif isinstance(op, CastOp | ViewOp):
         keeps = kind(spec_of(op.operands[0]).dtype) == "f"
     else:
         return False
-    return keeps and depth > 0 and all(_has_no_sign(x, depth - 1) for x in op.operands)
+    return keeps and depth > 0 and all(_is_non_negative(x, depth - 1) for x in op.operands)
 
 
-def _root(x: Tensor, function: str, at_minus_infinity: float) -> Tensor:
-    """A power by way of a root. A root alone would keep the sign of -0.0, and be NaN at -inf."""
+def _power_by_root(x: Tensor, function: str, at_minus_infinity: float) -> Tensor:
+    """Returns x to the power 0.5 or -0.5 by `function`, a root, corrected for -0.0 and -inf."""
     root = x.map(function)
-    if _has_no_sign(x.value):
+    if _is_non_negative(x.value):
         return root
     is_minus_infinity = x.map("equal", x.builder.constant(-math.inf, x.dtype))
     limit = x.builder.constant(at_minus_infinity, x.dtype)
@@ -110,8 +110,8 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 _FLOAT_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     **_POWERS,
-    0.5: lambda x: _root(x, "sqrt", math.inf),
-    -0.5: lambda x: _root(x, "rsqrt", 0.0),
+    0.5: lambda x: _power_by_root(x, "sqrt", math.inf),
+    -0.5: lambda x: _power_by_root(x, "rsqrt", 0.0),
     -1: lambda x: x.map("reciprocal"),
     -2: lambda x: x.map("reciprocal").map("square"),
 }

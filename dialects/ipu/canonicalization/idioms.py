@@ -16,55 +16,67 @@ from ...types import spec_of
 from ..builder import GraphBuilder
 from ..constants import float_limits, uniform_value
 from ..elementwise import CastOp, MapOp
-from ..maps import AddOp, DivOp, MulOp
+from ..maps import (
+    AddOp,
+    DivOp,
+    ErfOp,
+    MulOp,
+    ReciprocalOp,
+    RsqrtOp,
+    SqrtOp,
+    SquareOp,
+    SubOp,
+    TanhOp,
+)
 from ..reduction import ReduceOp
 from ..tensor import Tensor
 from .pattern import GraphPattern
 
 _Polynomial: TypeAlias = dict[tuple[int, int], float]
-"""In two variables: the coefficient of each pair of exponents."""
+"""A polynomial in two variables, as the coefficient of each pair of exponents."""
 
-_ARITHMETIC = ("add", "mul", "div", "square")
-_DEPTH = 5
-"""How many ops deep a polynomial may be spelled."""
+_ARITHMETIC = (AddOp, MulOp, DivOp, SquareOp)
+_MAX_DEPTH = 5
+"""The depth of ops to which a polynomial is searched for."""
 _TANH_SCALE = math.sqrt(2 / math.pi)
-_GATES: dict[str, tuple[str, _Polynomial]] = {
-    "erf": ("gelu_erf", {(1, 0): math.sqrt(0.5)}),
-    "tanh": ("gelu", {(1, 0): _TANH_SCALE, (3, 0): 0.044715 * _TANH_SCALE}),
+_GATES: dict[type[MapOp], tuple[str, _Polynomial]] = {
+    ErfOp: ("gelu_erf", {(1, 0): math.sqrt(0.5)}),
+    TanhOp: ("gelu", {(1, 0): _TANH_SCALE, (3, 0): 0.044715 * _TANH_SCALE}),
 }
-"""For each gate: the GELU that it makes, and its argument in terms of x."""
+"""For erf and tanh, the gates of a GELU: the fused function, and the gate's argument in x."""
 _GATED: _Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
+"""A GELU as a polynomial in x and its gate: x * (1 + gate) / 2."""
 
 
-def _operands(value: SSAValue, *functions: str) -> Sequence[SSAValue]:
-    """The operands of the op that gives `value`, if it is one of `functions`."""
+def _operands_of(value: SSAValue, *op_classes: type[MapOp]) -> Sequence[SSAValue]:
+    """Returns the operands of the op that defines `value` if it is of `op_classes`, else none."""
     op = value.owner
-    return op.operands if isinstance(op, MapOp) and op.FUNCTION.name in functions else ()
+    return op.operands if isinstance(op, op_classes) else ()
 
 
-def _terms(value: SSAValue, depth: int = _DEPTH) -> Iterator[SSAValue]:
+def _terms(value: SSAValue, depth: int = _MAX_DEPTH) -> Iterator[SSAValue]:
     """`value`, and the values from which plain arithmetic computes it."""
     yield value
-    for operand in _operands(value, *_ARITHMETIC) if depth else ():
+    for operand in _operands_of(value, *_ARITHMETIC) if depth else ():
         yield from _terms(operand, depth - 1)
 
 
-def _expand(
-    value: SSAValue, x: SSAValue, y: SSAValue | None = None, depth: int = _DEPTH
+def _as_polynomial(
+    value: SSAValue, x: SSAValue, y: SSAValue | None = None, depth: int = _MAX_DEPTH
 ) -> _Polynomial | None:
     """`value` as a polynomial in `x` and `y`, if it is one."""
     if value is x or value is y:
         return {(1, 0) if value is x else (0, 1): 1.0}
     if (constant := uniform_value(value)) is not None:
         return {(0, 0): constant}
-    if not depth or not (operands := _operands(value, *_ARITHMETIC)):
+    if not depth or not (operands := _operands_of(value, *_ARITHMETIC)):
         return None
-    left, right = (_expand(operands[side], x, y, depth - 1) for side in (0, -1))
+    left, right = (_as_polynomial(operands[side], x, y, depth - 1) for side in (0, -1))
     if left is None or right is None:
         return None
-    if _operands(value, "add"):
+    if _operands_of(value, AddOp):
         return {powers: left.get(powers, 0) + right.get(powers, 0) for powers in left | right}
-    if _operands(value, "div"):
+    if _operands_of(value, DivOp):
         divisor = right[0, 0] if right.keys() == {(0, 0)} else 0
         return {powers: c / divisor for powers, c in left.items()} if divisor else None
     product: _Polynomial = defaultdict(float)
@@ -73,8 +85,8 @@ def _expand(
     return product
 
 
-def _agree(found: _Polynomial | None, expected: _Polynomial, dtype: DType) -> bool:
-    """Whether they differ by no more than the rounding of a few constants."""
+def _polynomials_match(found: _Polynomial | None, expected: _Polynomial, dtype: DType) -> bool:
+    """Whether two polynomials differ by no more than the rounding of a few constants."""
     if found is None or found.keys() != expected.keys():
         return False
     tolerance = 2 * float_limits(dtype).epsilon + 1e-6
@@ -82,28 +94,28 @@ def _agree(found: _Polynomial | None, expected: _Polynomial, dtype: DType) -> bo
 
 
 def _is_wide_enough(dtype: DType) -> bool:
-    """float8 rounds so coarsely that the steps of an idiom are part of its meaning."""
+    """Whether idioms in `dtype` may be fused. In float8, each op's rounding matters too much."""
     return kind(dtype) == "f" and dtype.itemsize > 1
 
 
 class FuseGelu(GraphPattern):
-    """Makes a GELU of x * (1 + gate(p(x))) / 2, however its sums and products are arranged."""
+    """Replaces x * (1 + gate(p(x))) / 2 by a GELU, however its sums and products are arranged."""
 
-    ROOTS = (
-        AddOp,
-        MulOp,
-        DivOp,
-    )
+    ROOTS = (AddOp, MulOp, DivOp)
 
     def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
         shape, dtype = spec_of(op.result)
         if not _is_wide_enough(dtype):
             return None
-        for gate, (name, (gelu, inner)) in itertools.product(_terms(op.result), _GATES.items()):
-            for argument in _operands(gate, name):
+        for gate, (gate_class, (gelu, inner)) in itertools.product(
+            _terms(op.result), _GATES.items()
+        ):
+            for argument in _operands_of(gate, gate_class):
                 for x in _terms(argument):
-                    is_gate = _agree(_expand(argument, x), inner, dtype)
-                    if is_gate and _agree(_expand(op.result, x, gate), _GATED, dtype):
+                    is_gate = _polynomials_match(_as_polynomial(argument, x), inner, dtype)
+                    if is_gate and _polynomials_match(
+                        _as_polynomial(op.result, x, gate), _GATED, dtype
+                    ):
                         return builder.tensor(x).map(gelu).broadcast_to(shape)
         return None
 
@@ -115,7 +127,7 @@ class _Rows(NamedTuple):
     axes: Shape
 
 
-def _uncast(value: SSAValue) -> SSAValue:
+def _skip_casts(value: SSAValue) -> SSAValue:
     """Looks through the casts around a mean that is taken in float32."""
     while isinstance(op := value.owner, CastOp):
         dtypes = spec_of(op.input).dtype, op.to.data
@@ -125,62 +137,59 @@ def _uncast(value: SSAValue) -> SSAValue:
     return value
 
 
-def _averaged(mean: SSAValue) -> _Rows | None:
+def _match_mean(mean: SSAValue) -> _Rows | None:
     """The rows of which `mean` is the mean, if it is one."""
-    match _operands(_uncast(mean), "div"):
+    match _operands_of(_skip_casts(mean), DivOp):
         case [total, count] if isinstance(op := total.owner, ReduceOp):
             shape, axes = spec_of(op.input).shape, op.axes.data
             elements = math.prod(shape[axis] for axis in axes)
             if op.combiner.data == "add" and uniform_value(count) == elements:
-                return _Rows(_uncast(op.input), axes)
+                return _Rows(_skip_casts(op.input), axes)
         case _:
             pass
     return None
 
 
-def _centred(value: SSAValue) -> _Rows | None:
-    """Matches x - mean(x)."""
-    operands = _operands(value, "sub")
-    rows = _averaged(operands[1]) if operands else None
-    return _Rows(operands[0], rows.axes) if rows and rows.x is _uncast(operands[0]) else None
+def _match_centred(value: SSAValue) -> _Rows | None:
+    """The rows of x if `value` is x - mean(x), or else None."""
+    operands = _operands_of(value, SubOp)
+    rows = _match_mean(operands[1]) if operands else None
+    return _Rows(operands[0], rows.axes) if rows and rows.x is _skip_casts(operands[0]) else None
 
 
 def _is_variance(value: SSAValue, rows: _Rows) -> bool:
-    squares = _averaged(value)
+    squares = _match_mean(value)
     if squares is None or squares.axes != rows.axes:
         return False
-    factors = _operands(squares.x, "square", "mul")
-    return bool(factors) and all(_centred(_uncast(factor)) == rows for factor in factors)
+    factors = _operands_of(squares.x, SquareOp, MulOp)
+    return bool(factors) and all(_match_centred(_skip_casts(factor)) == rows for factor in factors)
 
 
 def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Each way to read `value` as a / sqrt(b)."""
-    if quotient := _operands(value, "div"):
-        yield from ((quotient[0], square) for square in _operands(quotient[1], "sqrt"))
-    for a, factor in itertools.permutations(_operands(value, "mul"), 2):
-        yield from ((a, square) for square in _operands(factor, "rsqrt"))
-        inverse = _operands(factor, "reciprocal", "div")
+    if quotient := _operands_of(value, DivOp):
+        yield from ((quotient[0], square) for square in _operands_of(quotient[1], SqrtOp))
+    for a, factor in itertools.permutations(_operands_of(value, MulOp), 2):
+        yield from ((a, square) for square in _operands_of(factor, RsqrtOp))
+        inverse = _operands_of(factor, ReciprocalOp, DivOp)
         if len(inverse) == 1 or (inverse and uniform_value(inverse[0]) == 1):
-            yield from ((a, square) for square in _operands(inverse[-1], "sqrt"))
+            yield from ((a, square) for square in _operands_of(inverse[-1], SqrtOp))
 
 
 class FuseNormalise(GraphPattern):
-    """Makes `ipu.normalise` of (x - mean(x)) / sqrt(variance(x) + epsilon), over adjacent axes."""
+    """Replaces (x - mean(x)) / sqrt(variance(x) + epsilon) on adjacent axes by `ipu.normalise`."""
 
-    ROOTS = (
-        MulOp,
-        DivOp,
-    )
+    ROOTS = (MulOp, DivOp)
 
     def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
         for deviation, square in _divisions_by_root(op.result):
-            rows = _centred(deviation)
+            rows = _match_centred(deviation)
             if rows is None or spec_of(rows.x) != spec_of(op.result) or not rows.axes:
                 continue
             x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
             if not _is_wide_enough(x.dtype) or last - first >= len(rows.axes):
                 continue
-            for variance, addend in itertools.permutations(_operands(square, "add"), 2):
+            for variance, addend in itertools.permutations(_operands_of(square, AddOp), 2):
                 if (epsilon := uniform_value(addend)) is not None and _is_variance(variance, rows):
                     length = math.prod(x.shape[first : last + 1])
                     merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])

@@ -71,10 +71,7 @@ class DropEmptyParts(GraphPattern):
 class DropShapePreserving(GraphPattern):
     """Removes a pad that adds nothing, and a reduction over axes of extent 1."""
 
-    ROOTS = (
-        PadOp,
-        ReduceOp,
-    )
+    ROOTS = (PadOp, ReduceOp)
 
     def rewrite(self, op: PadOp | ReduceOp, builder: GraphBuilder, /) -> Tensor | None:
         return builder.tensor(op.input) if op.input.type == op.result.type else None

@@ -12,13 +12,13 @@ from ..tensor import Tensor
 
 
 class GraphPattern(RewritePattern):
-    """Replaces an op of one of the classes `ROOTS`. New ops take its location and attributes."""
+    """A pattern that replaces an op of one of the classes `ROOTS` by ops with its location."""
 
     ROOTS: ClassVar[tuple[type[Operation], ...]]
 
     @abstractmethod
     def rewrite(self, op: Any, builder: GraphBuilder, /) -> Tensor | Sequence[Tensor] | None:
-        """What replaces the results of `op`, or None, with nothing built, to leave it."""
+        """Returns what replaces the results of `op`. To leave it, build nothing and return None."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, self.ROOTS):

@@ -11,17 +11,17 @@ from ....dialects.ipu.constants import stored_array
 from ....dialects.module import node_of
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import Array
-from ...autodiff.tape import read_by
+from ...autodiff.tape import values_read_by
 
-_MOST_CUTS = 512
+_MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4
-"""A byte that crosses counts this many times one of memory: it is held twice, and is slow."""
+"""The cost of a byte that crosses a cut, relative to a stored one: it is held twice, and slow."""
 _ACTIVATION_SHARE = 0.05
-"""Of its bytes that an activation is taken to add, as most of them are not live at once."""
+"""The share of an activation's bytes that counts as memory, as few are live at once."""
 
 
-def is_everywhere(value: SSAValue) -> bool:
-    """Whether each IPU that reads `value` can have it first hand: a constant, an input, a view."""
+def is_available_on_every_ipu(value: SSAValue) -> bool:
+    """Whether `value` needs no copy between IPUs: it is a constant, an input or a view of one."""
     return isinstance(ipu.viewed_source(value)[0].owner, ipu.ConstantOp | ipu.InputOp)
 
 
@@ -40,7 +40,7 @@ def _weight_bytes(value: SSAValue) -> int:
 
 
 def plan_stages(ops: Sequence[Operation], count: int) -> dict[Operation, int]:
-    """The stage of each op. The ops of one node, and so its gradient too, stay together."""
+    """Returns which of `count` stages each op is in. A node's ops and its gradient's share one."""
     units: dict[Hashable, int] = {}
     unit_of = {
         op: units.setdefault(node if (node := node_of(op)).name else op, len(units)) for op in ops
@@ -51,7 +51,7 @@ def plan_stages(ops: Sequence[Operation], count: int) -> dict[Operation, int]:
     for op, unit in unit_of.items():
         spans.update((result, [unit, unit]) for result in op.results)
         load[unit] += _ACTIVATION_SHARE * sum(map(_bytes, op.results))
-        for value in read_by(op):
+        for value in values_read_by(op):
             if span := spans.get(value):
                 span[:] = min(span[0], unit), max(span[1], unit)
             if (key := (unit, ipu.viewed_source(value)[0])) not in weighed:
@@ -65,8 +65,12 @@ def plan_stages(ops: Sequence[Operation], count: int) -> dict[Operation, int]:
 
 
 def _best_cuts(before: Array, crossing: Array, count: int) -> list[int]:
-    """Where the later stages start, given the load before each place and what crosses it."""
-    inner = np.array_split(np.arange(1, len(before) - 1), _MOST_CUTS)
+    """Returns where each stage but the first starts, by dynamic programming.
+
+    For each possible cut, `before` holds the memory before it, and `crossing` the bytes that cross
+    it.
+    """
+    inner = np.array_split(np.arange(1, len(before) - 1), _MAX_CANDIDATE_CUTS)
     cheap = (int(group[crossing[group].argmin()]) for group in inner if group.size)
     places = np.array([0, *cheap, len(before) - 1])
     share = max(before[-1] / count, 1)
