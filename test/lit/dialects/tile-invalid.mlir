@@ -21,3 +21,14 @@
 %x = ipu.input {tensor = "x", shape = [2, 4], dtype = "f32"} : tensor<2x4xf32>
 %y = tile.map %x {tiles = [0, 3], codelet = "popops::Reduce<add,float,float>" {axes = [-2]}} : tensor<2x4xf32>
 // CHECK: a vertex cannot reduce across tiles
+
+// -----
+
+%x = ipu.input {tensor = "x", shape = [4], dtype = "f32"} : tensor<4xf32>
+%y = tile.replicate %x {tiles = [0, 3]} : tensor<4xf32>
+// CHECK: the result should be 2x4xf32, not 4xf32
+
+// -----
+
+%y = tile.random {tiles = [0], size = 4, distribution = "poisson"} : tensor<1x4xf32>
+// CHECK: the distribution must be uniform or normal
