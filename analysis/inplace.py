@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects.ipu import AssignOp, ElementwiseOp, ParameterOp
-from ..dialects.overwrites import Blocker, Storage, is_alias, whole_source
+from ..dialects.overwrites import Blocker, Storage, is_alias, reordered_source
 from .schedule import Dependencies
 
 _SEARCH_LIMIT = 64
@@ -46,7 +46,7 @@ def plan_inplace(block: Block) -> InplacePlan:
 
 def _score(plan: InplacePlan) -> tuple[int, float]:
     """Returns how many parameters the plan updates in place, and the sum of its priorities."""
-    sources = (whole_source(op.operands[number]).owner for op, number in plan.chosen.items())
+    sources = (reordered_source(op.operands[number]).owner for op, number in plan.chosen.items())
     updates = sum(isinstance(source, ParameterOp) for source in sources)
     return updates, sum(op.priority(number) for op, number in plan.chosen.items())
 
@@ -80,7 +80,7 @@ def _update_chains(
     """
     chains: dict[ElementwiseOp, int] = {}
     for assign in (op for op in order if isinstance(op, AssignOp)):
-        parameter, new = assign.operands[0], whole_source(assign.operands[1])
+        parameter, new = assign.operands[0], reordered_source(assign.operands[1])
         writer: dict[SSAValue, tuple[ElementwiseOp, int]] = {}
         found = [new]
         for value in found:
@@ -88,7 +88,7 @@ def _update_chains(
                 break
             if isinstance(op := value.owner, ElementwiseOp) and op not in chains:
                 for number, why in enumerate(blockers[op]):
-                    source = whole_source(op.operands[number])
+                    source = reordered_source(op.operands[number])
                     if why in passable and source not in writer:
                         writer[source] = op, number
                         found.append(source)
@@ -131,7 +131,7 @@ class _ReaderHoister:
         if (has := self.given.chosen.get(op)) is not None:
             wanted = [n for n in wanted if self._preference(op, n) > self._preference(op, has)]
         if op not in self.updates:
-            sources = [whole_source(operand).owner for operand in op.operands]
+            sources = [reordered_source(operand).owner for operand in op.operands]
             wanted = [n for n in wanted if not isinstance(sources[n], ParameterOp)]
         return sorted(wanted, key=lambda n: self._preference(op, n), reverse=True)
 

@@ -86,7 +86,7 @@ class Liveness:
     def __init__(self, module: ModuleOp) -> None:
         self.steps: list[Operation] = []
         self.buffers: list[Buffer] = []
-        self.refused_inplace: list[RunOp] = []
+        self.illegal_inplace: list[RunOp] = []
         """The ops that ask to overwrite an operand which is still needed, and so cannot."""
         self._buffer_of: dict[SSAValue, Buffer] = {}
         self._visit(module.body.block)
@@ -119,7 +119,7 @@ class Liveness:
             return None
         if (operand := op.operands[op.inplace.data]) in reusable:
             return operand
-        self.refused_inplace.append(op)
+        self.illegal_inplace.append(op)
         return None
 
     def _visit_function(self, op: FunctionOp) -> None:

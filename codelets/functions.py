@@ -115,11 +115,11 @@ class Function(NamedTuple):
     body: Callable[..., Any]
     cycles: tuple[float, float, float]
     """The tile cycles for one element of float32, of float16 and of int32."""
-    is_test: bool = False
+    is_predicate: bool = False
     """Whether the result is bool, whatever the operands are."""
 
     def result_dtype(self, dtype: DType) -> DType:
-        return BOOL if self.is_test else dtype
+        return BOOL if self.is_predicate else dtype
 
     def operand_dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (BOOL, dtype, dtype) if self.name == "where" else (dtype,) * self.arity
@@ -180,8 +180,8 @@ FUNCTIONS = {
         Function("asinh", 1, "f", np.arcsinh, _HYPERBOLIC),
         Function("acosh", 1, "f", np.arccosh, _HYPERBOLIC),
         Function("atanh", 1, "f", np.arctanh, _HYPERBOLIC),
-        Function("is_nan", 1, "f", np.isnan, _COMPARE, is_test=True),
-        Function("is_inf", 1, "f", np.isinf, _COMPARE, is_test=True),
+        Function("is_nan", 1, "f", np.isnan, _COMPARE, is_predicate=True),
+        Function("is_inf", 1, "f", np.isinf, _COMPARE, is_predicate=True),
         Function("not", 1, "iub", np.invert, (0, 0, 7)),
         Function("add", 2, _NUMBER, np.add, (1.5, 0.75, 7)),
         Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7)),
@@ -200,12 +200,12 @@ FUNCTIONS = {
         Function("xor", 2, "iub", np.bitwise_xor, (0, 0, 7)),
         Function("shift_left", 2, "iu", np.left_shift, (0, 0, 7)),
         Function("shift_right", 2, "iu", np.right_shift, (0, 0, 7)),
-        Function("equal", 2, _ANY, np.equal, _COMPARE, is_test=True),
-        Function("not_equal", 2, _ANY, np.not_equal, (5, 2.75, 5.5), is_test=True),
-        Function("less", 2, _ANY, np.less, _COMPARE, is_test=True),
-        Function("less_equal", 2, _ANY, np.less_equal, _COMPARE_OR_EQUAL, is_test=True),
-        Function("greater", 2, _ANY, np.greater, _COMPARE, is_test=True),
-        Function("greater_equal", 2, _ANY, np.greater_equal, _COMPARE_OR_EQUAL, is_test=True),
+        Function("equal", 2, _ANY, np.equal, _COMPARE, is_predicate=True),
+        Function("not_equal", 2, _ANY, np.not_equal, (5, 2.75, 5.5), is_predicate=True),
+        Function("less", 2, _ANY, np.less, _COMPARE, is_predicate=True),
+        Function("less_equal", 2, _ANY, np.less_equal, _COMPARE_OR_EQUAL, is_predicate=True),
+        Function("greater", 2, _ANY, np.greater, _COMPARE, is_predicate=True),
+        Function("greater_equal", 2, _ANY, np.greater_equal, _COMPARE_OR_EQUAL, is_predicate=True),
         Function("where", 3, _ANY, np.where, (5, 5, 5)),
         Function("clip", 3, _NUMBER, _clip, (1, 0.5, 7)),
     )

@@ -143,12 +143,12 @@ class PythonOp(BaseOp):
     function = prop_def(Text)
 
 
-class StepOp(BaseOp):
+class HostStepOp(BaseOp):
     """A step of the vertex program that runs on the host, and uses only host values."""
 
 
 @irdl_op_definition
-class CallOp(StepOp):
+class CallOp(HostStepOp):
     """Runs a `host.function` on host values."""
 
     name = "host.call"
@@ -168,7 +168,7 @@ class CallOp(StepOp):
 
 
 @irdl_op_definition
-class InputOp(StepOp):
+class InputOp(HostStepOp):
     """An input of the program, which does not pass through the tiles."""
 
     name = "host.input"
@@ -178,7 +178,7 @@ class InputOp(StepOp):
 
 
 @irdl_op_definition
-class OutputOp(StepOp):
+class OutputOp(HostStepOp):
     """A result of the program, which does not pass through the tiles."""
 
     name = "host.output"

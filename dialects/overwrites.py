@@ -65,7 +65,7 @@ def blocks_of(root: Operation) -> Iterator[Block]:
                 yield from blocks_of(op)
 
 
-def whole_source(value: SSAValue) -> SSAValue:
+def reordered_source(value: SSAValue) -> SSAValue:
     """Returns the value that `value` is a reshape, transpose or flip of, or else `value`."""
     while isinstance(op := value.owner, Operation) and op.has_trait(Reorders):
         value = op.operands[0]
@@ -166,9 +166,9 @@ def parameter_updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) ->
     """
     found: set[Operation] = set()
     for assign in (op for op in block.ops if isinstance(op, ipu.AssignOp)):
-        parameter, value = assign.operands[0], whole_source(assign.operands[1])
+        parameter, value = assign.operands[0], reordered_source(assign.operands[1])
         while isinstance(op := value.owner, ipu.ElementwiseOp) and op in chosen:
-            if (value := whole_source(op.operands[chosen[op]])) is parameter:
+            if (value := reordered_source(op.operands[chosen[op]])) is parameter:
                 found.add(op)
     return found
 

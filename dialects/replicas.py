@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from xdsl.irdl import prop_def
 
-from ..target.chip import MOST_REPLICAS
+from ..target.chip import MAX_REPLICAS
 from ..target.dtypes import kind
 from .attributes import Int, Text
 from .base import BaseOp, require
@@ -46,7 +46,7 @@ class Collective(BaseOp):
         operator, replicas, members = self.operator.data, self.replicas.data, self.member_count
         require(operator in OPERATORS, f"the operator must be one of {', '.join(OPERATORS)}")
         require(self.group.data in GROUPS, f"the group must be one of {', '.join(GROUPS)}")
-        require(0 < replicas <= MOST_REPLICAS, f"expected 1 to {MOST_REPLICAS} replicas")
+        require(0 < replicas <= MAX_REPLICAS, f"expected 1 to {MAX_REPLICAS} replicas")
         divides = members > 0 and replicas % members == 0
         require(divides, f"groups of {members} do not divide {replicas} replicas")
         size = math.prod(given.shape)

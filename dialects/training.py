@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from .attributes import Texts
 
-TAP = "ipu.tap"
+GRADIENT_MARKER = "ipu.tap"
 """The attribute that makes an `onnx.Sum` of one operand a gradient marker for the named tensor."""
 UNTRAINED = "ipu.untrained"
 """The module attribute that lists the parameters which the optimizer leaves alone."""

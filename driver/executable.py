@@ -173,10 +173,10 @@ class Executable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
-        from .ipux.program import Saved, write
+        from .ipux.program import SavedProgram, write
 
         replicas = self._program.checkpoints()
-        saved = Saved(self._module, replicas, self._compiled_optimizer, self._optimizer)
+        saved = SavedProgram(self._module, replicas, self._compiled_optimizer, self._optimizer)
         write(saved, as_path(path))
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:

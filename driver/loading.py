@@ -30,7 +30,7 @@ def load(
         raise InvalidInputError("callbacks must be a dict from names to functions")
     file: Path = as_path(path)
     content = program.read(file)
-    with program.refusing_content(file):
+    with program.blamed_on_file(file):
         executable = _LoadedExecutable(content)
     try:
         bind_functions(content.module, callbacks or {})
@@ -42,7 +42,7 @@ def load(
 class _LoadedExecutable(Executable):
     """An executable from a file, which holds neither the earlier phases nor the ONNX model."""
 
-    def __init__(self, content: program.Saved) -> None:
+    def __init__(self, content: program.SavedProgram) -> None:
         super().__init__({PHASE_NAMES[-1]: content.module}, optimizer=content.compiled_optimizer)
         self._program.restore(content.replicas)
         self._optimizer = content.optimizer

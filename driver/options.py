@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, SupportsIndex
 
 from ..target import TARGETS, Target
-from ..target.chip import MOST_REPLICAS
+from ..target.chip import MAX_REPLICAS
 from . import option_kinds as kinds
 from .option_base import Integer, Names, Option, OptionSet, Real
 
@@ -75,7 +75,7 @@ class Options(OptionSet):
     replicas: Integer = Option(
         "--replicas",
         "Run this many copies. Inputs and outputs gain a first axis, with a slice for each copy.",
-        kinds.integer(1, MOST_REPLICAS),
+        kinds.integer(1, MAX_REPLICAS),
         default=1,
         phase="ipu",
     )

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..analysis.traffic import transfer_cycles
 from ..codelets.conv import ConvPartial, ExpandKernel, Work
-from ..codelets.conv.amp import most_units
+from ..codelets.conv.amp import max_units
 from ..codelets.conv.base import select
 from ..codelets.reduction import column_sum_cycles
 from ..dialects.ipu.plan import Method, Plan, SerialAxis
@@ -79,7 +79,7 @@ def schemes(problem: Problem) -> Iterator[Plan]:
     expansions = [False, True] if product.taps > 1 and product.inputs < _FEW_CHANNELS else [False]
     for method in get_args(Method):
         narrower = (
-            method in ("1x1", "nx1") and most_units(target, product.dtype, product.partials) > 8
+            method in ("1x1", "nx1") and max_units(target, product.dtype, product.partials) > 8
         )
         for swap in swaps:
             for expand in expansions:
@@ -97,7 +97,10 @@ def schemes(problem: Problem) -> Iterator[Plan]:
 
 def candidates(problem: Problem, scheme: Plan) -> tuple[Array, Cost]:
     """All splits of `scheme` over the tiles, and their costs. Each column is a `Plan.splits`."""
-    step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
+    step, vertex = (
+        problem.product.serial_part(scheme),
+        problem.product.vertex(scheme, problem.target),
+    )
     splits = all_splits(step.extents, grains_of(step, scheme, vertex), problem.target.tiles)
     return splits.parts, _cost(problem, scheme, list(splits.blocks), list(splits.parts))
 
@@ -112,7 +115,7 @@ def with_splits(scheme: Plan, splits: Array) -> Plan:
 
 def plan_cost(problem: Problem, plan: Plan) -> Cost:
     """The estimated cycles and temporary memory of one plan."""
-    step, vertex = problem.product.step(plan), problem.product.vertex(plan, problem.target)
+    step, vertex = problem.product.serial_part(plan), problem.product.vertex(plan, problem.target)
     blocks = blocks_of(step, plan, vertex)
     parts = [-(-extent // block) for extent, block in zip(step.extents, blocks, strict=True)]
     return Cost(*map(math.ceil, _cost(problem, plan, blocks, parts)))
@@ -169,14 +172,17 @@ def _work(product: Product, scheme: Plan, vertex: ConvPartial, blocks: list[Any]
 
 def _min_cycles(problem: Problem, scheme: Plan) -> float:
     """A lower bound for any split of `scheme`: one tile's time for it all, divided by the tiles."""
-    step, vertex = problem.product.step(scheme), problem.product.vertex(scheme, problem.target)
+    step, vertex = (
+        problem.product.serial_part(scheme),
+        problem.product.vertex(scheme, problem.target),
+    )
     whole = _work(step, scheme, vertex, blocks_of(step, scheme, vertex))
     return float(vertex.estimate(problem.target, whole)) / problem.target.tiles
 
 
 def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -> Cost:
     """The cost of cutting each axis into `parts` of size `blocks`, which are numbers or arrays."""
-    target, step = problem.target, problem.product.step(scheme)
+    target, step = problem.target, problem.product.serial_part(scheme)
     vertex = problem.product.vertex(scheme, target)
     work, size = _work(step, scheme, vertex, blocks), step.dtype.itemsize
     rows_split, inputs_split, outputs_split = math.prod(parts[1:-2]), parts[-2], parts[-1]

@@ -41,7 +41,7 @@ def lowers(*op_classes: type[Operation]) -> Callable[[_VertexRule], _VertexRule]
     """Registers the decorated function as the vertex rule of these ops and their subclasses."""
 
     def register(vertex_rule: _VertexRule) -> _VertexRule:
-        Emitter.LOWERINGS.update(dict.fromkeys(op_classes, vertex_rule))
+        Emitter.VERTEX_RULES.update(dict.fromkeys(op_classes, vertex_rule))
         return vertex_rule
 
     return register
@@ -65,7 +65,7 @@ class Emitter(VertexBuilder):
     variable only when first read, in the layout that the reader wants.
     """
 
-    LOWERINGS: ClassVar[dict[type[Operation], VertexRule]] = {}
+    VERTEX_RULES: ClassVar[dict[type[Operation], VertexRule]] = {}
 
     def __init__(self, module: ModuleOp, memory_share: float) -> None:
         top = module.body.block
@@ -99,7 +99,7 @@ class Emitter(VertexBuilder):
             self.location, self.ipu = op.location, ipu_of(op)
             if block is self._top:
                 self._outermost = InsertPoint.before(op)
-            vertex_rule = next(filter(None, map(self.LOWERINGS.get, type(op).__mro__)), None)
+            vertex_rule = next(filter(None, map(self.VERTEX_RULES.get, type(op).__mro__)), None)
             if vertex_rule is None:
                 if isinstance(op, ipu.IpuOp):
                     raise UnsupportedError(f"{node_of(op)}: {op.name} has no lowering to vertices")

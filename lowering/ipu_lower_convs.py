@@ -62,7 +62,7 @@ class _ProductLowering:
         target = target_of(op)
         self.plan, self.graph = plan, graph
         self.tiles = VertexBuilder(graph.inserter, op.location, target, ipu_of(op))
-        self.product, self.step = op.product, op.product.step(plan)
+        self.product, self.step = op.product, op.product.serial_part(plan)
         self.vertex = op.product.vertex(plan, target)
         self.holds_weight = is_weight(op.lhs if plan.swap else op.rhs)
         self.axes, self.grid = grid_axes(self.step.extents, blocks_of(self.step, plan, self.vertex))

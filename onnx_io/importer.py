@@ -20,7 +20,7 @@ from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
-from ..dialects.training import TAP
+from ..dialects.training import GRADIENT_MARKER
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
@@ -339,7 +339,7 @@ def _add_gradient_marker(name: str, value: SSAValue, block: Block) -> SSAValue:
     It is a sum of one operand, which gets its type as an Identity does, but is not folded away.
     """
     block.add_op(marker := onnx.SumOp.make([value], [onnx.UNKNOWN]))
-    marker.location, marker.attributes[TAP] = Node(name, "Tap").location(), Text(name)
+    marker.location, marker.attributes[GRADIENT_MARKER] = Node(name, "Tap").location(), Text(name)
     return marker.results[0]
 
 

@@ -18,7 +18,7 @@ from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
 from ..errors import ExecutionError, InvalidInputError
-from ..target.chip import MOST_REPLICAS
+from ..target.chip import MAX_REPLICAS
 from ..target.dtypes import Array
 from .checked.run import CheckedRun
 from .fast.run import FastProgram
@@ -73,8 +73,8 @@ class Program:
         )
         self._collectives = self._ops(vertex.CollectiveOp)
         self.replicas = replicas_of(module)
-        if self.replicas > MOST_REPLICAS:
-            raise InvalidInputError(f"a program has at most {MOST_REPLICAS} replicas")
+        if self.replicas > MAX_REPLICAS:
+            raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
         self._job = launched_job() if self.replicas > 1 else Job()
         self.local_replicas = self._job.local_replicas(self.replicas)
         self._states = [State({}, seed=seed) for _ in self.local_replicas]

@@ -181,7 +181,7 @@ class Host:
     def _receive(self, op: vertex.ReceiveOp) -> Sequence[Array]:
         return [self._values[value] for value in op.operands]
 
-    def execute(self, op: host.StepOp) -> Sequence[Array]:
+    def execute(self, op: host.HostStepOp) -> Sequence[Array]:
         """Runs a `host.input`, `host.output` or `host.call`, which use host values only."""
         if isinstance(op, host.InputOp):
             self._values[op.result] = self._inputs[op.tensor.data]

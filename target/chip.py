@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import InvalidInputError
 
 _MAX_TILES = 1 << 16
-MOST_REPLICAS = 1024
+MAX_REPLICAS = 1024
 
 
 def _figure(default: int, meaning: str, minimum: int = 1) -> Any:

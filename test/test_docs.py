@@ -61,10 +61,10 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     context = eager.context()
     with (
-        patch.dict(onnx_rules.RULES),
-        patch.dict(emitter.Emitter.LOWERINGS),
+        patch.dict(onnx_rules.ONNX_RULES),
+        patch.dict(emitter.Emitter.VERTEX_RULES),
         patch.dict(CODELETS),
-        patch.dict(tape._OPERAND_RULES),
+        patch.dict(tape._GRADIENT_RULES),
         patch.dict(BODIES),
         patch.dict(host_functions._OPS),
     ):
@@ -160,7 +160,7 @@ def test_the_first_example_of_replicas_runs(sandbox):
 def test_the_example_rule_agrees_with_onnxruntime(sandbox):
     names = {}
     exec(python_blocks("extending")[0], names)
-    assert onnx_rules.RULES["Softsign"].function is names["softsign"]
+    assert onnx_rules.ONNX_RULES["Softsign"].function is names["softsign"]
     check_op("Softsign", normal(5, 7))
 
 

@@ -127,10 +127,10 @@ def function_rows():
     groups = {}
     for op in ipu.MAP_OPS.values():
         row = op.FUNCTION
-        groups.setdefault((row.arity, row.is_test, row.kinds), []).append(op.name)
-    for (arity, is_test, kinds), names in sorted(groups.items()):
+        groups.setdefault((row.arity, row.is_predicate, row.kinds), []).append(op.name)
+    for (arity, is_predicate, kinds), names in sorted(groups.items()):
         elements = ", ".join(KINDS[kind] for kind in kinds)
-        yield listed(names), str(arity), elements, "bool" if is_test else "the same"
+        yield listed(names), str(arity), elements, "bool" if is_predicate else "the same"
 
 
 def option(field):

@@ -22,7 +22,7 @@ def load_elements(dtype: DType) -> int:
     return 4 if dtype == FLOAT16 else 2
 
 
-def most_units(target: Target, dtype: DType, partials: DType) -> int:
+def max_units(target: Target, dtype: DType, partials: DType) -> int:
     """Returns how many units of the matrix engine can work on these types at once."""
     return 8 if dtype == FLOAT16 and partials != FLOAT16 else target.conv_units
 
@@ -55,7 +55,7 @@ class AmpPartial(ConvPartial):
         return 32 * self.units // (target.vector_bytes * (2 if self.load128 else 1))
 
     def check(self, target: Target, blocks: Sequence[Shape]) -> None:
-        most = most_units(target, self.dtype, self.partials)
+        most = max_units(target, self.dtype, self.partials)
         expect(
             self.units <= most, f"{target.name} has {most} units for these types, not {self.units}"
         )

@@ -27,7 +27,7 @@ from .tensor import Operand, Tensor, constant_of
 _Op = TypeVar("_Op", bound=Operation)
 Body: TypeAlias = Callable[..., Sequence[Tensor]]
 
-SMALL_CONSTANT = 1024
+MAX_FOLDED_ELEMENTS = 1024
 """The most elements that an op's operands and result may have for the builder to fold it."""
 
 
@@ -241,7 +241,7 @@ class GraphBuilder:
 def _fold_if_small(op: IpuOp) -> Array | None:
     if isinstance(op, ViewOp) or type(op).evaluate is IpuOp.evaluate:
         return None
-    if any(math.prod(spec_of(v).shape) > SMALL_CONSTANT for v in (*op.operands, *op.results)):
+    if any(math.prod(spec_of(v).shape) > MAX_FOLDED_ELEMENTS for v in (*op.operands, *op.results)):
         return None
     return fold(op)
 

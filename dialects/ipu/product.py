@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...codelets import conv
 from ...codelets.base import expect
-from ...codelets.conv.amp import load_elements, most_units
+from ...codelets.conv.amp import load_elements, max_units
 from ...codelets.window import Window
 from ...target import Target
 from ...target.dtypes import FLOAT16, DType, Shape
@@ -52,7 +52,7 @@ class Product:
             product = replace(product, batch=product.outputs, outputs=product.batch)
         return product
 
-    def step(self, plan: Plan) -> "Product":
+    def serial_part(self, plan: Plan) -> "Product":
         """Returns the part of the product that one iteration of the plan's serial loop computes."""
         product = self.transformed(plan)
         name = "batch" if plan.serial_axis == "rows" else plan.serial_axis
@@ -69,13 +69,13 @@ class Product:
 
     def vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
         """Returns the codelet that `plan` runs. Raises ValueError if it cannot do the work."""
-        step = self.step(plan)
+        step = self.serial_part(plan)
         expect(not plan.expand or plan.inputs == 1, "an expanded kernel cannot split its inputs")
         return (step.expanded() if plan.expand else step)._vertex(plan, target)
 
     def _vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
         types, window = (self.dtype, self.partials), self.window
-        available = most_units(target, *types)
+        available = max_units(target, *types)
         units = plan.units or available
         expect(
             units <= available, f"{target.name} has {available} units for these types, not {units}"
@@ -107,7 +107,7 @@ class Product:
     def check(self, plan: Plan, target: Target) -> None:
         """Raises ValueError if the plan cannot be followed."""
         self.vertex(plan, target)
-        extents = self.step(plan).extents
+        extents = self.serial_part(plan).extents
         rank = len(extents) - 4
         expect(len(plan.field) == rank, f"it must split {rank} field axes, not {len(plan.field)}")
         for parts, extent in zip(plan.splits, extents, strict=True):

@@ -45,7 +45,7 @@ REDUCERS: dict[str, Reducer] = {
 }
 
 
-def title_of(reducer: str) -> str:
+def onnx_name_of(reducer: str) -> str:
     """Returns the name of a reducer's op in ONNX and PopART: ReduceLogSum for log_sum."""
     return "Reduce" + reducer.title().replace("_", "")
 

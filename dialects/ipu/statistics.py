@@ -14,7 +14,7 @@ from .base import define_op, require_same_dtype
 from .builder import GraphBuilder
 from .elements import sort
 from .expansion import CompositeOp, float_spec, require_choice
-from .reducers import reduce, reduced_shape, title_of
+from .reducers import onnx_name_of, reduce, reduced_shape
 from .tensor import Tensor
 
 
@@ -63,7 +63,7 @@ def _reduce_op(reducer: str) -> type[NamedReduceOp]:
     op = REDUCE_OPS[reducer] = define_op(
         f"reduce_{reducer}", NamedReduceOp, __name__, REDUCER=reducer
     )
-    op.__doc__ = f"ONNX's {title_of(reducer)} over `axes`, or over all without them."
+    op.__doc__ = f"ONNX's {onnx_name_of(reducer)} over `axes`, or over all without them."
     return op
 
 

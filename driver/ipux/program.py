@@ -20,7 +20,7 @@ from .module import decode_module, encode_module
 from .state import decode_checkpoint, decode_optimizer, encode_checkpoint, encode_optimizer
 
 
-class Saved(NamedTuple):
+class SavedProgram(NamedTuple):
     """The contents of an .ipux file."""
 
     module: ModuleOp
@@ -31,7 +31,7 @@ class Saved(NamedTuple):
     """The optimizer as it was last set."""
 
 
-def write(saved: Saved, path: Path) -> None:
+def write(saved: SavedProgram, path: Path) -> None:
     arrays = ArrayWriter()
     index = encode_module(with_portable_names(saved.module), arrays) | {
         "replicas": [encode_checkpoint(replica, arrays) for replica in saved.replicas],
@@ -41,16 +41,16 @@ def write(saved: Saved, path: Path) -> None:
     write_file(path, index, arrays)
 
 
-def read(path: Path) -> Saved:
+def read(path: Path) -> SavedProgram:
     """Returns the contents of the file at `path`, after verifying its program."""
     text, data = read_file(path)
-    with refusing_content(path):
+    with blamed_on_file(path):
         index = json.loads(text)
         module = decode_module(index, data)
         _check_program(module)
         replicas = [decode_checkpoint(replica, data) for replica in index["replicas"]]
         optimizers = (decode_optimizer(index[key]) for key in ("compiled_optimizer", "optimizer"))
-        return Saved(module, replicas, *optimizers)
+        return SavedProgram(module, replicas, *optimizers)
 
 
 def _check_program(module: ModuleOp) -> None:
@@ -66,7 +66,7 @@ def _check_program(module: ModuleOp) -> None:
 
 
 @contextmanager
-def refusing_content(path: Path) -> Generator[None]:
+def blamed_on_file(path: Path) -> Generator[None]:
     """A context that reports any exception within it as a fault of the file at `path`.
 
     A correct checksum does not prove that ipuc wrote the file, so its content may be anything.

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu, onnx
 from ...dialects.module import node_of
-from ...dialects.training import TAP, UNTRAINED, record_names
+from ...dialects.training import GRADIENT_MARKER, UNTRAINED, record_names
 from ...errors import InvalidInputError, UnsupportedError
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
@@ -70,7 +70,7 @@ class OnnxKeepParameters(ModulePass):
 
 def _gradient_markers(module: ModuleOp) -> Iterator[Operation]:
     """The gradient markers. Their initializers must stay parameters, or they would fold away."""
-    return (op for op in module.ops if TAP in op.attributes)
+    return (op for op in module.ops if GRADIENT_MARKER in op.attributes)
 
 
 def _compile_time_operands(module: ModuleOp) -> Iterator[SSAValue]:

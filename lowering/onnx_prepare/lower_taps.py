@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu, onnx
-from ...dialects.training import TAP
+from ...dialects.training import GRADIENT_MARKER
 from ..onnx_rules import unsupported_reason
 
 
@@ -24,12 +24,12 @@ class OnnxLowerTaps(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for marked in list(op.ops):
-            name = marked.attributes.pop(TAP, None)
+            name = marked.attributes.pop(GRADIENT_MARKER, None)
             if (
                 name is not None
                 and isinstance(marked, onnx.SumOp)
                 and not unsupported_reason(marked)
             ):
-                marker = ipu.TapOp.of(marked.operands[0], tensor=name)
+                marker = ipu.GradientMarkerOp.of(marked.operands[0], tensor=name)
                 marker.location = marked.location
                 Rewriter.replace_op(marked, marker)

@@ -26,7 +26,7 @@ from . import (
     sampling,
     signal,
 )
-from .registry import RULES, apply_rule, has_rule
+from .registry import ONNX_RULES, apply_rule, has_rule
 from .support import unsupported_reason
 
 FAMILIES = (
@@ -57,4 +57,4 @@ FAMILIES = (
 )
 """Importing a family registers its rules."""
 
-__all__ = ["RULES", "apply_rule", "has_rule", "unsupported_reason"]
+__all__ = ["ONNX_RULES", "apply_rule", "has_rule", "unsupported_reason"]

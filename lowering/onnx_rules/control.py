@@ -11,7 +11,7 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.types import spec_of
 from ...passes.onnx.support.subgraph_types import trip_count
 from ...target.dtypes import BOOL, INT64
-from .registry import Site, known_value, rule
+from .registry import RuleContext, known_value, rule
 
 _MAX_COUNT = 2**31 - 1
 """The largest trip count of an `ipu.loop`. Exporters write a larger limit to mean none."""
@@ -46,14 +46,14 @@ def _with_rows(stacks: Sequence[Tensor], index: Tensor, rows: Sequence[Tensor]) 
     ]
 
 
-def _blank_results(site: Site, first: int) -> list[Tensor]:
+def _blank_results(site: RuleContext, first: int) -> list[Tensor]:
     """Zeros of the declared type of each result from `first` on, for scan outputs to fill."""
     specs = map(spec_of, site.op.results[first:])
     return [site.builder.full(shape, 0, dtype) for shape, dtype in specs]
 
 
 @rule("If")
-def branch(condition: Tensor, *, site: Site) -> list[Tensor]:
+def branch(condition: Tensor, *, site: RuleContext) -> list[Tensor]:
     builder, (then, otherwise) = site.builder, site.op.regions
     return builder.branch(
         _scalar(condition, "the condition"),
@@ -64,7 +64,10 @@ def branch(condition: Tensor, *, site: Site) -> list[Tensor]:
 
 @rule("Loop")
 def loop(
-    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor, site: Site
+    limit: Tensor | None = None,
+    condition: Tensor | None = None,
+    *initial: Tensor,
+    site: RuleContext,
 ) -> list[Tensor]:
     op, builder, states = site.op, site.builder, len(initial)
     assert isinstance(op, onnx.LoopOp)
@@ -113,7 +116,7 @@ def scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-    site: Site,
+    site: RuleContext,
 ) -> list[Tensor]:
     builder, states = site.builder, len(operands) - num_scan_inputs
     blanks = _blank_results(site, states)

@@ -7,7 +7,7 @@ import numpy as np
 from ...dialects.ipu import Tensor
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import BOOL, FLOAT32, finite_range, kind
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _SAME_NAME = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Greater
@@ -119,7 +119,7 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
 
 
 @rule("Cast")
-def cast(x: Tensor, *, to: object, saturate: int, round_mode: str, site: Site) -> Tensor:
+def cast(x: Tensor, *, to: object, saturate: int, round_mode: str, site: RuleContext) -> Tensor:
     """`x` in the result's type. `round_mode` concerns only float8e8m0, which the tiles lack."""
     dtype = site.result.dtype
     if saturate and kind(dtype) == "f" and dtype.itemsize == 1:

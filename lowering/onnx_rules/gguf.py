@@ -10,7 +10,7 @@ from ...dialects.base import require
 from ...dialects.ipu import BitCastOp, Tensor
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _BLOCK = 32
 _NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -57,7 +57,7 @@ _FORMATS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
 
 @rule("DequantizePacked")
 def dequantise_packed(
-    x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 0, site: Site
+    x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 0, site: RuleContext
 ) -> Tensor:
     if format not in _FORMATS:
         raise UnsupportedOnTilesError(f"the tiles have no decoder for the format {format!r}")

@@ -11,7 +11,7 @@ from ...dialects.ipu import Tensor
 from ...dialects.ipu.elements import gather_elements, scatter_elements
 from ...dialects.ipu.indexing import ScatterOp
 from ...target.dtypes import FLOAT32, INT32, INT64, Array, kind
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _WORD = 1 << 32
 
@@ -165,7 +165,7 @@ def triangle(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
 
 
 @rule("EyeLike")
-def eye_like(x: Tensor, *, k: int, dtype: int | None = None, site: Site) -> Tensor:
+def eye_like(x: Tensor, *, k: int, dtype: int | None = None, site: RuleContext) -> Tensor:
     diagonal = _diagonal_columns(x, x.builder.constant(k, INT64))
     return _counting_along(x, -1).equal(diagonal).astype(site.result.dtype)
 

@@ -10,7 +10,7 @@ from ...dialects.dense import Blob
 from ...dialects.ipu import BitCastOp, Tensor
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import INT64, Array, compute_dtype
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 
 @rule("Identity")
@@ -28,12 +28,12 @@ def reshape(x: Tensor, shape: Array, *, allowzero: int) -> Tensor:
 
 
 @rule("Flatten")
-def flatten(x: Tensor, *, axis: int, site: Site) -> Tensor:
+def flatten(x: Tensor, *, axis: int, site: RuleContext) -> Tensor:
     return x.reshape(*site.result.shape)
 
 
 @rule("Squeeze", "Unsqueeze", constants=["axes"])
-def change_unit_axes(x: Tensor, axes: Array | None = None, *, site: Site) -> Tensor:
+def change_unit_axes(x: Tensor, axes: Array | None = None, *, site: RuleContext) -> Tensor:
     return x.reshape(*site.result.shape)
 
 
@@ -43,7 +43,7 @@ def transpose(x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
 
 
 @rule("Expand", constants=["shape"])
-def expand(x: Tensor, shape: Array, *, site: Site) -> Tensor:
+def expand(x: Tensor, shape: Array, *, site: RuleContext) -> Tensor:
     return x.broadcast_to(site.result.shape)
 
 
@@ -69,7 +69,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 @rule("Split", constants=["split"])
 def split_up(
-    x: Tensor, split: Array | None = None, *, axis: int, num_outputs: int = 0, site: Site
+    x: Tensor, split: Array | None = None, *, axis: int, num_outputs: int = 0, site: RuleContext
 ) -> list[Tensor]:
     extent, count = x.shape[x.axis(axis)], num_outputs or len(site.op.positional_results)
     sizes: list[int] = [-(-extent // count)] * count if split is None else split.tolist()
@@ -162,13 +162,15 @@ def size_of(x: Tensor) -> Tensor:
 
 
 @rule("ConstantOfShape", constants=["shape"])
-def constant_of_shape(shape: Array, *, value: Blob | None = None, site: Site) -> Tensor:
+def constant_of_shape(shape: Array, *, value: Blob | None = None, site: RuleContext) -> Tensor:
     fill = 0 if value is None else value.array.reshape(())
     return site.builder.full(shape.tolist(), fill, site.result.dtype)
 
 
 @rule("Range", constants=["start", "limit", "delta"])
-def arange(start: Array, limit: Array, delta: Array, *, stash_type: int, site: Site) -> Tensor:
+def arange(
+    start: Array, limit: Array, delta: Array, *, stash_type: int, site: RuleContext
+) -> Tensor:
     (count,), dtype = site.result
     wide = compute_dtype(dtype)
     steps = site.builder.iota(count).astype(wide)
@@ -176,12 +178,14 @@ def arange(start: Array, limit: Array, delta: Array, *, stash_type: int, site: S
 
 
 @rule("BitCast")
-def bit_cast(x: Tensor, *, to: int, site: Site) -> Tensor:
+def bit_cast(x: Tensor, *, to: int, site: RuleContext) -> Tensor:
     return x.builder.op(BitCastOp, x, to=site.result.dtype)
 
 
 @rule("CenterCropPad", constants=["shape"])
-def center_crop_pad(x: Tensor, shape: Array, *, axes: Sequence[int] = (), site: Site) -> Tensor:
+def center_crop_pad(
+    x: Tensor, shape: Array, *, axes: Sequence[int] = (), site: RuleContext
+) -> Tensor:
     growth = [new - old for new, old in zip(site.result.shape, x.shape, strict=True)]
     before = [int(change / 2) for change in growth]  # an odd element comes or goes at the end
     return x.builder.pad(x, before, np.subtract(growth, before).tolist())

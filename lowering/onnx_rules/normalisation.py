@@ -6,7 +6,7 @@ from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 
 def per_channel(vector: Tensor, x: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def layer_norm(
     axis: int,
     epsilon: float,
     stash_type: int,
-    site: Site,
+    site: RuleContext,
 ) -> list[Tensor]:
     axis = axis if axis == x.rank else x.axis(axis)
     y = _normalise_rows(x, x.shape[:axis], epsilon) * scale

@@ -8,7 +8,7 @@ import numpy as np
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...target.dtypes import INT32, INT64, UINT32, Array, DType
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 
 class _Grouping(NamedTuple):
@@ -69,7 +69,7 @@ def pack(
     bits: int = 0,
     radix: int = 0,
     group_size: int = 0,
-    site: Site,
+    site: RuleContext,
 ) -> Tensor:
     group, (shape, word) = _grouping(bits, radix, group_size), site.result
     codes = _checked(x.moveaxis(axis, -1), group.radix).astype(group.dtype)

@@ -14,7 +14,7 @@ from ...runtime.evaluator.windows import counts_overhang
 from ...target.dtypes import INT64, Array, Shape, extremes
 from .padding import Border, border_of, window_of
 from .reduction import equals_extreme
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Pooling:
 
 
 @rule("MaxPool")
-def max_pool(x: Tensor, *, storage_order: int, site: Site, **geometry: Any) -> list[Tensor]:
+def max_pool(x: Tensor, *, storage_order: int, site: RuleContext, **geometry: Any) -> list[Tensor]:
     pooling = Pooling.over(x, **geometry)
     y = pooling.combine("max", x, extremes(x.dtype)[0])
     return [y, _indices(pooling, x, y, bool(storage_order))] if site.wants(1) else [y]
@@ -111,7 +111,12 @@ def _indices(pooling: Pooling, x: Tensor, y: Tensor, column_major: bool) -> Tens
 
 @rule("MaxUnpool", constants=["output_shape"])
 def max_unpool(
-    x: Tensor, indices: Tensor, output_shape: Array | None = None, *, site: Site, **geometry: Any
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Array | None = None,
+    *,
+    site: RuleContext,
+    **geometry: Any,
 ) -> Tensor:
     """Zeros of the declared shape, with `x` scattered to the flat positions `indices`."""
     require(x.shape == indices.shape, "the values and the indices must have one shape")

@@ -13,7 +13,7 @@ from ...dialects.ipu import Tensor
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT32, INT32, DType, finite_range, kind, on_tiles
 from .linear import conv
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _UINT8_STEPS = 255
 _EXACT_IN_FLOAT32 = 2**24
@@ -102,7 +102,7 @@ def quantise(
     output_dtype: int,
     precision: int,
     saturate: int,
-    site: Site,
+    site: RuleContext,
 ) -> Tensor:
     dtype = _division_dtype(precision, scale)
     steps = x.astype(dtype).map("strict_div", _per_block(scale.astype(dtype), x, axis, block_size))
@@ -119,7 +119,7 @@ def dequantise(
     axis: int,
     block_size: int,
     output_dtype: int,
-    site: Site,
+    site: RuleContext,
 ) -> Tensor:
     zero = None if zero_point is None else _per_block(zero_point, x, axis, block_size)
     factor = _per_block(scale.widen(), x, axis, block_size)
@@ -214,7 +214,7 @@ def quantised_matmul(
     scale: Tensor,
     zero_point: Tensor,
     *,
-    site: Site,
+    site: RuleContext,
 ) -> Tensor:
     a, b = a[None] if a.rank == 1 else a, b[:, None] if b.rank == 1 else b
     sums = integer_matmul(a, b, a_zero, b_zero)

@@ -7,7 +7,7 @@ from ...dialects import ipu
 from ...dialects.base import require
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...target.dtypes import BOOL, FLOAT32, INT32
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 
 def _seed(graph: GraphBuilder, seed: float | None) -> Tensor:
@@ -21,7 +21,12 @@ def _unit(graph: GraphBuilder, shape: Sequence[int], seed: float | None) -> Tens
 
 @rule("RandomUniform", "RandomUniformLike")
 def uniform(
-    *_: Tensor, low: float, high: float, seed: float | None = None, site: Site, **_type: object
+    *_: Tensor,
+    low: float,
+    high: float,
+    seed: float | None = None,
+    site: RuleContext,
+    **_type: object,
 ) -> Tensor:
     graph, (shape, dtype) = site.builder, site.result
     source = _seed(graph, seed)
@@ -30,7 +35,12 @@ def uniform(
 
 @rule("RandomNormal", "RandomNormalLike")
 def normal(
-    *_: Tensor, mean: float, scale: float, seed: float | None = None, site: Site, **_type: object
+    *_: Tensor,
+    mean: float,
+    scale: float,
+    seed: float | None = None,
+    site: RuleContext,
+    **_type: object,
 ) -> Tensor:
     graph, (shape, dtype) = site.builder, site.result
     source = _seed(graph, seed)
@@ -38,13 +48,20 @@ def normal(
 
 
 @rule("Bernoulli")
-def bernoulli(chance: Tensor, *, seed: float | None = None, site: Site, **_type: object) -> Tensor:
+def bernoulli(
+    chance: Tensor, *, seed: float | None = None, site: RuleContext, **_type: object
+) -> Tensor:
     return (_unit(site.builder, chance.shape, seed) < chance.widen()).astype(site.result.dtype)
 
 
 @rule("Multinomial")
 def multinomial(
-    logits: Tensor, *, sample_size: int, seed: float | None = None, site: Site, **_type: object
+    logits: Tensor,
+    *,
+    sample_size: int,
+    seed: float | None = None,
+    site: RuleContext,
+    **_type: object,
 ) -> Tensor:
     require(logits.rank == 2 and logits.shape[1] > 0, "expected a row of classes for each batch")
     graph, (batch, classes) = site.builder, logits.shape

@@ -10,7 +10,7 @@ from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...target.dtypes import FLOAT32
 from .activation import elu, hard_sigmoid, softplus
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -140,7 +140,7 @@ def _layer(
     default_activations: Sequence[str],
     operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
     initial: Sequence[Tensor | None],
-    site: Site,
+    site: RuleContext,
     *,
     direction: str,
     layout: int,
@@ -212,7 +212,7 @@ def rnn(
     lengths: Tensor | None = None,
     initial_h: Tensor | None = None,
     *,
-    site: Site,
+    site: RuleContext,
     **settings: Any,
 ) -> list[Tensor | None]:
     def advance(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
@@ -232,7 +232,7 @@ def gru(
     initial_h: Tensor | None = None,
     *,
     linear_before_reset: int,
-    site: Site,
+    site: RuleContext,
     **settings: Any,
 ) -> list[Tensor | None]:
     def advance(cell: _Cell, row: Tensor, h: Tensor) -> list[Tensor]:
@@ -262,7 +262,7 @@ def lstm(
     peepholes: Tensor | None = None,
     *,
     input_forget: int,
-    site: Site,
+    site: RuleContext,
     **settings: Any,
 ) -> list[Tensor | None]:
     require(recurrence.rank == 3, "R must have three axes")

@@ -4,7 +4,7 @@ from functools import partial
 
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
-from ...dialects.ipu.reducers import REDUCERS, reduce, title_of
+from ...dialects.ipu.reducers import REDUCERS, onnx_name_of, reduce
 from ...target.dtypes import INT64, Array, kind
 from .registry import rule
 
@@ -41,6 +41,6 @@ def _position_of(
 
 
 for _reducer in REDUCERS:
-    rule(title_of(_reducer), constants=["axes"])(partial(_reduce, _reducer))
+    rule(onnx_name_of(_reducer), constants=["axes"])(partial(_reduce, _reducer))
 rule("ArgMax")(partial(_position_of, "max"))
 rule("ArgMin")(partial(_position_of, "min"))

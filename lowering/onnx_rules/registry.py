@@ -25,7 +25,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Results])
 
 
 @dataclass(frozen=True)
-class Site:
+class RuleContext:
     """The op being lowered, and a builder before it. A rule with a keyword `site` is given one."""
 
     op: onnx.OnnxOp
@@ -52,7 +52,7 @@ class OnnxRule:
     takes_site: bool
 
 
-RULES: dict[str, OnnxRule] = {}
+ONNX_RULES: dict[str, OnnxRule] = {}
 
 
 def rule(*op_types: str, constants: Sequence[str] = ()) -> Callable[[_Function], _Function]:
@@ -64,7 +64,7 @@ def rule(*op_types: str, constants: Sequence[str] = ()) -> Callable[[_Function],
     def register(function: _Function) -> _Function:
         names = list(inspect.signature(function).parameters)
         entry = OnnxRule(function, {names.index(name): name for name in constants}, "site" in names)
-        RULES.update(dict.fromkeys(op_types, entry))
+        ONNX_RULES.update(dict.fromkeys(op_types, entry))
         return function
 
     return register
@@ -72,7 +72,7 @@ def rule(*op_types: str, constants: Sequence[str] = ()) -> Callable[[_Function],
 
 def rule_for(op: Operation) -> OnnxRule | None:
     """The ONNX rule that lowers `op`, if there is one."""
-    return RULES.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
+    return ONNX_RULES.get(op.OP_TYPE) if isinstance(op, onnx.OnnxOp) else None
 
 
 def has_rule(op: Operation) -> bool:
@@ -100,14 +100,14 @@ def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     specs = [spec_of(result) for result in op.results]
     if specs and not op.regions and all(0 in spec.shape for spec in specs):
         return [builder.full(shape, 0, dtype) for shape, dtype in specs]
-    entry = RULES[op.OP_TYPE]
+    entry = ONNX_RULES[op.OP_TYPE]
     operands = [
         value and (known_value(value) if position in entry.constants else builder.tensor(value))
         for position, value in enumerate(op.positional_operands)
     ]
     keywords = op.settings()
     if entry.takes_site:
-        keywords["site"] = Site(op, builder)
+        keywords["site"] = RuleContext(op, builder)
     try:
         built = entry.function(*operands, **keywords)
     except NotImplementedError as error:

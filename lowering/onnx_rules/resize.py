@@ -14,7 +14,7 @@ from ...dialects.limits import check_folded
 from ...errors import UnsupportedOnTilesError
 from ...runtime.evaluator import resampling
 from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
-from .registry import Site, rule
+from .registry import RuleContext, rule
 
 _TABLE_BYTES = 128
 """The memory that computing the indices and weights takes, for one position along an axis."""
@@ -29,7 +29,7 @@ def resize(
     *,
     mode: str,
     extrapolation_value: float,
-    site: Site,
+    site: RuleContext,
     **settings: Any,
 ) -> Tensor:
     op, graph = cast(onnx.ResizeOp, site.op), x.builder

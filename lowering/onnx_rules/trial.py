@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, onnx
 from ...dialects.ipu import GraphBuilder
-from ...dialects.ipu.builder import SMALL_CONSTANT
+from ...dialects.ipu.builder import MAX_FOLDED_ELEMENTS
 from ...dialects.module import replicas_of, set_replicas
 from ...dialects.types import spec_of
 from ...errors import UnsupportedOnTilesError
@@ -39,7 +39,7 @@ def _fingerprint(value: SSAValue) -> Hashable:
     """What a rule's outcome may depend on: the type of `value`, and a small constant's elements."""
     if (array := known_value(value)) is None:
         return value.type
-    small = math.prod(spec_of(value).shape) <= SMALL_CONSTANT
+    small = math.prod(spec_of(value).shape) <= MAX_FOLDED_ELEMENTS
     return value.type, array.tobytes() if small else None
 
 

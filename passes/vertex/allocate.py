@@ -79,7 +79,7 @@ class VertexAllocate(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _resolve_aliases(op)
         liveness = Liveness(op)
-        for run in liveness.refused_inplace:
+        for run in liveness.illegal_inplace:
             run.set(inplace=None)
             if self.explain_inplace:
                 explain(run, "dropped; the variable is still needed")

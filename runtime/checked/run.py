@@ -11,7 +11,7 @@ from ...analysis.cycles import cycles_by_op
 from ...analysis.liveness import address_of, dying_values, is_protected
 from ...codelets.base import Site
 from ...dialects import vertex
-from ...dialects.host import FunctionOp, StepOp
+from ...dialects.host import FunctionOp, HostStepOp
 from ...dialects.vertex import layout_of
 from ...target.dtypes import INT32, Array
 from ..common import ExchangeAssembler, as_results, error_at
@@ -90,7 +90,7 @@ class CheckedRun:
         )
 
     @_execute.register
-    def _host_step(self, op: StepOp, dying: list[SSAValue]) -> None:
+    def _host_step(self, op: HostStepOp, dying: list[SSAValue]) -> None:
         self._host.execute(op)
 
     @_execute.register

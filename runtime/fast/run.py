@@ -15,7 +15,7 @@ from ...analysis.cycles import cycles_by_op
 from ...analysis.liveness import dying_values
 from ...dialects import vertex
 from ...dialects.dense import compact
-from ...dialects.host import FunctionOp, StepOp
+from ...dialects.host import FunctionOp, HostStepOp
 from ...dialects.vertex import layout_of
 from ...dialects.views import Broadcast, apply_chain
 from ...target.dtypes import Array
@@ -175,7 +175,7 @@ class FastProgram:
         return Instruction(op, transfer, reads, tuple(map(self._new_register, op.variables)), [])
 
     @_translate.register
-    def _host_step(self, op: StepOp, ownership: Ownership) -> Instruction:
+    def _host_step(self, op: HostStepOp, ownership: Ownership) -> Instruction:
         return Instruction(op, partial(Host.execute, op=op), (self._HOST,), (), [])
 
     @_translate.register

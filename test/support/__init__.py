@@ -98,7 +98,7 @@ def assert_same(actual, expected, tolerance=None):
 
 
 def check_model(model, inputs, tolerance=None, expected=None, **options):
-    """Compiles for the tiles alone, and holds the fast and the checked run against onnxruntime."""
+    """Compiles for the tiles alone, and compares the fast and the checked run with onnxruntime."""
     if expected is None:
         expected = reference(model, inputs, options.get("outputs", ()))
     executable = ipuc.compile(model, **{"host_fallback": False} | options)

@@ -14,7 +14,7 @@ from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.module import replicas_of
 from ....dialects.types import Spec, spec_of, tensor_type
 from ....errors import UnsupportedOnTilesError
-from ..registry import Results, Site, rule
+from ..registry import Results, RuleContext, rule
 
 _Function = TypeVar("_Function", bound=Callable[..., Results])
 
@@ -79,7 +79,7 @@ def result_specs(
 
 
 @rule(onnx.GraphcoreOp.OP_TYPE)
-def _lower(*_: Tensor, site: Site, **_properties: object) -> Sequence[Tensor | None]:
+def _lower(*_: Tensor, site: RuleContext, **_properties: object) -> Sequence[Tensor | None]:
     op, graph = site.op, site.builder
     assert isinstance(op, onnx.GraphcoreOp)
     if op.op_type.data in op.HOST_EFFECTS:

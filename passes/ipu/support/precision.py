@@ -50,7 +50,7 @@ def clamped(array: Array, is_bound: bool) -> Array:
 
 
 def takes_bounds(op: Operation) -> bool:
-    return _function(op) in _BOUNDS or (isinstance(op, ipu.MapOp) and op.FUNCTION.is_test)
+    return _function(op) in _BOUNDS or (isinstance(op, ipu.MapOp) and op.FUNCTION.is_predicate)
 
 
 def largest_magnitude(array: Array) -> float:

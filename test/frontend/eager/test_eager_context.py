@@ -1,4 +1,4 @@
-"""Device names, scopes and settings, held against TensorFlow's with the IPU for the GPU."""
+"""Device names, scopes and settings, compared with TensorFlow's with the IPU for the GPU."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

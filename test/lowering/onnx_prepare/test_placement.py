@@ -11,7 +11,7 @@ from onnx import TensorProto
 import ipuc
 from ipuc.dialects.ipu import Tensor
 from ipuc.errors import UnsupportedOnTilesError
-from ipuc.lowering.onnx_rules.registry import RULES, rule
+from ipuc.lowering.onnx_rules.registry import ONNX_RULES, rule
 from ipuc.runtime.evaluator.functions import register_op
 
 from support import check_model, make_model, node, normal
@@ -79,7 +79,7 @@ def raising(kind, *operands):
 def test_a_users_rule_can_send_its_node_to_the_host(kind, make_rule):
     inputs = {"x": normal(3)}
     model = make_model([node("Softsign", "x", "y", "mine")], inputs)
-    with patch.dict(RULES):
+    with patch.dict(ONNX_RULES):
         rule("Softsign")(make_rule(kind))
         with pytest.warns(ipuc.CompileWarning, match=r"'mine'.*not like this"):
             assert host_nodes(check_model(model, inputs, host_fallback=True)) == {"mine"}

@@ -71,7 +71,11 @@ POSITIVE = ("log", "log1p", "sqrt", "rsqrt", "pow", "acosh")
 
 @pytest.mark.parametrize(
     "name",
-    [f.name for f in FUNCTIONS.values() if "f" in f.kinds and not f.is_test and f.name != "where"],
+    [
+        f.name
+        for f in FUNCTIONS.values()
+        if "f" in f.kinds and not f.is_predicate and f.name != "where"
+    ],
 )
 def test_elementwise(name):
     shapes = [(9, 11), (11,), (9, 1)][: FUNCTIONS[name].arity]
