@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from onnx import ModelProto, checker, parser, serialization
+from onnx import ModelProto, parser, serialization
 
 from ..errors import InvalidInputError
 from ..utils.text_files import decode, read_bytes
+from .external_data import inline_external_data
 from .wire import without_weights
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -41,8 +42,8 @@ def read_whole_model(path: Path) -> ModelProto:
     """The model with all its data, external or not."""
     model = _parse(read_bytes(path), str(path), _format_of(path))
     try:
-        onnx.load_external_data_for_model(model, str(path.absolute().parent))
-    except (OSError, ValueError, checker.ValidationError) as error:
+        inline_external_data(model, path)
+    except (OSError, ValueError, KeyError) as error:
         raise InvalidInputError(f"cannot read {path}: {error}") from None
     return model
 

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, defs
+from onnx import (
+    IR_VERSION,
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    defs,
+)
 from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
@@ -26,6 +34,7 @@ from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
 from . import graphcore
 from .decoded_node import DecodedNode, UnsupportedNodeError
+from .export import newest_opsets
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
@@ -47,6 +56,7 @@ def import_model(
     a gradient marker, so that their gradients can be asked for.
     """
     model, model_path = read_model(source)
+    _require_known("IR version", model.ir_version, IR_VERSION)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_node_count(model.graph.node, functions)
     importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions)
@@ -256,9 +266,16 @@ def _domain(name: str) -> str:
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
-    if opsets.get("", 0) > (newest := defs.onnx_opset_version()):
-        raise UnsupportedError(f"the model has opset {opsets['']}; the newest known is {newest}")
+    for domain, newest in newest_opsets().items():
+        _require_known(f"{domain} opset".strip(), opsets.get(domain, 0), newest)
     return opsets
+
+
+def _require_known(what: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise UnsupportedError(
+            f"the model has {what} {version}, which is newer than the newest known, {newest}"
+        )
 
 
 def _describe(node: NodeProto) -> Node:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
+import numpy as np
 from onnx import helper, numpy_helper, shape_inference
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
@@ -43,7 +45,9 @@ class Inference:
         )
         if (types := self._known.get(key)) is None:
             types = _infer_by_schema(op)
-            if (correct := _CORRECTIONS.get(type(op))) and is_static(op.operands[0].type):
+            if isinstance(op, onnx.ResizeOp):
+                types = _resize(op, types)
+            elif (correct := _CORRECTIONS.get(type(op))) and is_static(op.operands[0].type):
                 types = correct(op, types)
             self._known[key] = types
         return types
@@ -125,6 +129,18 @@ def _reshape(op: onnx.ReshapeOp, types: _Types) -> _Types:
         same_size = math.prod(before.shape) == math.prod(after.shape)
         require(same_size, f"cannot reshape {before} to {after}")
     return types
+
+
+def _resize(op: onnx.ResizeOp, types: _Types) -> _Types:
+    """Resize's type, also where some extents are open. Scaling is in float32: 10 by 0.7 is 7."""
+    before, after, scales = shape_of(op.X.type), shape_of(types[0]), constant_of(op.scales)
+    if before is None or after is None or scales is None or not scales.size:
+        return types
+    extents = list(after)
+    for axis, scale in zip(op.axes.data if op.axes else range(len(before)), scales, strict=True):
+        if before[axis] != DYNAMIC_INDEX:
+            extents[axis] = int(scale * np.float32(before[axis]))
+    return [tensor_of(tuple(extents), dtype_of(types[0]))]
 
 
 def _max_unpool(op: onnx.MaxUnpoolOp, types: _Types) -> _Types:

@@ -16,6 +16,7 @@ from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import element_type, numpy_dtype
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, DType, on_tiles
+from .external_data import read_external
 
 _PACKED_TYPES = (
     *(TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16),
@@ -81,11 +82,10 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
         if tensor.data_location != TensorProto.EXTERNAL:
             packed = packed_by_popart(tensor, dtype)
             return numpy_helper.to_array(tensor) if packed is None else packed
+        data = read_external(tensor, model_path)
         if on_tiles(dtype):
-            size = math.prod(tensor.dims) * dtype.itemsize
-            return _read_external(tensor, model_path, size).view(dtype).reshape(tensor.dims)
-        data = _read_external(tensor, model_path, None).tobytes()
-        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+            return data.view(dtype).reshape(tensor.dims)
+        inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
         return numpy_helper.to_array(inline)
     except (ValueError, TypeError, OSError, VerifyException) as error:
         raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
@@ -105,27 +105,6 @@ def packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:
     if len(field) == count or len(field) != -(-count * dtype.itemsize // word().itemsize):
         return None
     return np.array(field, word).view(dtype)[:count].reshape(tensor.dims)
-
-
-def _read_external(tensor: TensorProto, model_path: Path | None, size: int | None) -> Array:
-    """The bytes of a tensor's external data. `size` is their number, unless the tensor says."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    if model_path is None:
-        raise ValueError(f"its data is in the file {location!r}, so give the model by its path")
-    folder = model_path.parent
-    path = (folder / location).resolve()
-    # In a download cache, the model and its data are both links into one other folder.
-    if not (path.is_relative_to(folder.resolve()) or path.parent == model_path.resolve().parent):
-        raise ValueError(f"its external data {location!r} lies outside the model's folder")
-    if not path.is_file():
-        raise ValueError(f"its external data file {location!r} is missing from {folder}")
-    offset, available = int(entries.get("offset", 0)), path.stat().st_size
-    length = int(entries.get("length", available - offset if size is None else size))
-    if min(offset, length) < 0 or offset + length > available:
-        needed = f"bytes {offset} to {offset + length}"
-        raise ValueError(f"it needs {needed} of {location!r}, which has only {available}")
-    return np.fromfile(path, np.uint8, count=length, offset=offset)
 
 
 def import_sparse_tensor(tensor: SparseTensorProto, model_path: Path | None) -> Array:

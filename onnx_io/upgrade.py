@@ -79,7 +79,7 @@ for _opset, _op_types, _rule in (
     (5, "Reshape", _to_inputs("shape")),
     (6, "Selu", _defaults(alpha=1.673200011253357, gamma=1.0506999492645264)),
     (7, "Gemm", _drop("broadcast")),
-    (7, "BatchNormalization Dropout", _drop("is_test")),
+    (7, "Dropout", _drop("is_test")),
     (7, "GRU LSTM RNN", _drop("output_sequence")),
     (9, "Upsample", _to_inputs("scales", dtype=np.float32)),
     (10, "Slice", _to_inputs("starts", "ends", "axes")),
@@ -99,6 +99,20 @@ def _integer_norm(node: DecodedNode) -> None:
     if (p := node.attributes.get("p", 2)) != int(p):
         raise UnsupportedNodeError(f"the fractional p = {p} is not supported")
     node.attributes["p"] = int(p)
+
+
+@_before(2, "Split")
+def _lengths_of_input_type(node: DecodedNode) -> None:
+    if (lengths := node.input(1)) is not None:
+        node.set_input(1, node.emit("Cast", lengths, to=int(TensorProto.INT64)))
+
+
+@_before(2, "LabelEncoder")
+def _labels_by_position(node: DecodedNode) -> None:
+    """Makes it a CategoryMapper, which also maps in the direction that its input's type says."""
+    labels = node.attributes.pop("classes_strings", ())
+    node.op_type = "CategoryMapper"
+    node.attributes |= {"cats_strings": labels, "cats_int64s": tuple(range(len(labels)))}
 
 
 @_before(6, "Cast")
@@ -214,19 +228,21 @@ def _over_trailing_axes(node: DecodedNode) -> _Results | None:
 
 
 @_before(14, "BatchNormalization")
-def _batch_normalization(node: DecodedNode) -> _Results | None:
-    # Training was implied by asking for the statistics. The saved ones have no successor.
-    training = any(node.wanted[1:])
+def _batch_normalization(node: DecodedNode) -> _Results:
+    # Without `is_test`, asking for the statistics implies training. Saved ones have no successor.
+    training = not node.attributes.pop("is_test", not any(node.wanted[1:]))
     node.attributes["training_mode"] = int(training)
     node.wanted = [True] * (3 if training else 1)
-    if node.attributes.pop("spatial", 1):
-        return None
-    # Each activation has statistics of its own, so it counts as a channel.
     data, *statistics = node.inputs
+    unchanged = [] if training else statistics[2:]
+    if node.attributes.pop("spatial", 1):
+        return [*node.finish(), *unchanged]
+    # Each activation has statistics of its own, so it counts as a channel.
     flat = [node.emit("Reshape", value, node.constant([-1])) for value in statistics]
     node.inputs = [node.emit("Flatten", data), *flat]
     pairs = zip(node.finish(), (data, *statistics[2:]), strict=False)
-    return [node.emit("Reshape", result, node.emit("Shape", like)) for result, like in pairs]
+    shaped = [node.emit("Reshape", result, node.emit("Shape", like)) for result, like in pairs]
+    return [*shaped, *unchanged]
 
 
 @_before(18, "Split")

@@ -1,5 +1,6 @@
 """The importer: old opsets keep their meaning, and malformed models get clear errors."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from ipuc.dialects import onnx as dialect
 from ipuc.dialects.module import node_of
 from ipuc.dialects.types import spec_of
 from ipuc.dialects.verify import verify_module
-from ipuc.errors import Error
+from ipuc.errors import Error, UnsupportedError
 from ipuc.onnx_io import import_model
+from ipuc.onnx_io.files import read_whole_model
 from ipuc.passes.onnx.fold import OnnxFold
 from ipuc.passes.onnx.freeze_parameters import OnnxFreezeParameters
 from ipuc.runtime.evaluator import evaluate
@@ -180,6 +182,54 @@ def test_bad_external_data_is_an_error(tmp_path, location, message):
     (folder / "m.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(Error, match=message):
         import_model(folder / "m.onnx")
+
+
+def save_with_entries(folder, weight, **entries):
+    """Saves a model whose weight lies in the middle of a file, with no length stated."""
+    model, tensor = model_of("y = Identity(w)"), numpy_helper.from_array(weight, "w")
+    (folder / "w.bin").write_bytes(b"head" + tensor.raw_data + b"the next tensor")
+    tensor.ClearField("raw_data")
+    tensor.data_location = tensor.EXTERNAL
+    for key, value in {"location": "w.bin", "offset": "4", **entries}.items():
+        tensor.external_data.add(key=key, value=value)
+    model.graph.initializer.append(tensor)
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("element", ["FLOAT", "DOUBLE", "BOOL", "INT4", "UINT2", "FLOAT4E2M1"])
+def test_external_data_needs_no_length(tmp_path, element):
+    dtype = helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, element))
+    weight = np.array([1, 0, 3, 2, 1], np.float32).astype(dtype)
+    path = save_with_entries(tmp_path, weight)
+    np.testing.assert_array_equal(run(path), weight, strict=True)
+    assert read_whole_model(path).graph.initializer[0].raw_data == (
+        numpy_helper.from_array(weight).raw_data
+    )
+
+
+@pytest.mark.parametrize("covered", [b"head%bthe next tensor", b"%b"])
+def test_the_checksum_of_external_data_is_verified(tmp_path, covered):
+    checksum = hashlib.sha1(covered % WEIGHT.tobytes()).hexdigest().upper()
+    np.testing.assert_array_equal(
+        run(save_with_entries(tmp_path, WEIGHT, checksum=checksum)), WEIGHT
+    )
+    damaged = save_with_entries(tmp_path, WEIGHT + 1, checksum=checksum)
+    for read in (import_model, read_whole_model):
+        with pytest.raises(Error, match=r"checksum of 'w\.bin'"):
+            read(damaged)
+
+
+@pytest.mark.parametrize("domain", [None, "", "ai.onnx", "ai.onnx.ml"])
+def test_a_version_that_is_too_new_is_refused(domain):
+    model = model_of("y = Relu(x)")
+    if domain is None:
+        model.ir_version = onnx.IR_VERSION + 1
+    else:
+        newest = onnx.defs.onnx_ml_opset_version if "ml" in domain else onnx.defs.onnx_opset_version
+        model.opset_import.add(domain=domain, version=newest() + 1)
+    with pytest.raises(UnsupportedError, match=r"(IR version|opset) \d+, which is newer"):
+        import_model(model)
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,23 @@ def test_group_normalization_scaled_groups_before_channels(opset, scales):
     nodes = [node("GroupNormalization", "x scale bias", "y", num_groups=2)]
     model = make_model(nodes, {"x": x}, opset=opset, scale=scale, bias=bias)
     check_model(model, {"x": x}, expected={"y": y})
+
+
+@cases("outputs", ["y", "y m v saved_m saved_v"])
+@cases("is_test", [0, 1])
+def test_batch_normalization_6_takes_its_mode_from_is_test(is_test, outputs):
+    x, (scale, bias, mean), variance = normal(4, 3, 2), normal(3, 3), normal(3) ** 2
+    nodes = [node("BatchNormalization", "x s b mean var", outputs, is_test=is_test)]
+    model = make_model(nodes, {"x": x}, "y", 6, s=scale, b=bias, mean=mean, var=variance)
+    if not is_test:
+        mean, variance = x.mean((0, 2)), x.var((0, 2))
+    y = (x - mean[:, None]) * (scale / np.sqrt(variance + 1e-5))[:, None] + bias[:, None]
+    check_model(model, {"x": x}, expected={"y": y})
+
+
+def test_split_1_takes_lengths_of_the_type_of_its_input():
+    x = normal(2, 5)
+    model = make_model(
+        [node("Split", "x n", "a b", axis=1)], {"x": x}, opset=1, n=np.float32([1, 4])
+    )
+    check_model(model, {"x": x}, expected={"a": x[:, :1], "b": x[:, 1:]})
