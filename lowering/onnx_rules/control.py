@@ -87,8 +87,6 @@ def loop(
         start = [*initial, *_blank_results(site, states)]
         return builder.loop(count, start, counted) if count else start
 
-    # With a limit and no condition, ONNX ignores the condition that the body gives.
-    honours_body = condition is not None or limit is None
     always = builder.constant(True)
     bound = None if limit is None else _scalar(limit, "the trip count")
     max_count = None
@@ -101,7 +99,7 @@ def loop(
 
     def conditional(iteration: Tensor, _: Tensor, *carried: Tensor) -> list[Tensor]:
         again, *outputs = run_body(iteration, carried)
-        return [continues(again if honours_body else None, iteration.astype(INT64) + 1), *outputs]
+        return [continues(again, iteration.astype(INT64) + 1), *outputs]
 
     start = [continues(condition, builder.constant(0, INT64)), *initial]
     max_count = None if max_count is None or max_count > _MAX_COUNT else max_count

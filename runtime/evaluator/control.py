@@ -58,8 +58,7 @@ def _loop(op: onnx.LoopOp) -> HostKernel:
                 break
             header = map(_like_argument, (np.int64(trip), True), block.args)
             again, *results = body.run([*header, *state], scope)
-            # A loop with a count and no condition ignores the body's, as ONNX defines it.
-            running = (condition is None and limit is not None) or bool(again.item())
+            running = bool(again.item())
             state = results[:carried]
             trips.append(results[carried:])
         stacks = (_stack([trip[i] for trip in trips], item) for i, item in enumerate(scanned))

@@ -13,6 +13,7 @@ from ....dialects.onnx import OnnxOp, SequenceType, constant_of
 from ....dialects.onnx.types import dtype_of, join, shape_of, tensor_of
 from ....dialects.types import is_static
 from ....target.dtypes import BOOL, INT64, Array, Shape
+from .loop_conditions import drop_needless_condition
 
 _Types: TypeAlias = list[Attribute]
 _Visit: TypeAlias = Callable[[Block], None]
@@ -96,6 +97,7 @@ def _loop(op: onnx.LoopOp, visit: _Visit) -> _Types:
     arguments = [*control, *(value.type for value in op.v_initial)]
     carried, scanned = _infer_carried_types(op.body, arguments, slice(2, None), 1, visit)
     require(yielded(op.body), "its subgraph yields no condition")
+    drop_needless_condition(op)
     count = trip_count(op)
     return [*carried, *(_stacked(type, count) for type in scanned)]
 
@@ -111,7 +113,7 @@ def trip_count(op: onnx.LoopOp, known: Callable[[SSAValue], Array | None] = cons
 
     again, limit = yielded(op.body)[0], None if op.M is None else known(op.M)
     stays_true = again is op.body.block.args[1] or is_true(again)
-    if limit is not None and (op.cond is None or (is_true(op.cond) and stays_true)):
+    if limit is not None and stays_true and (op.cond is None or is_true(op.cond)):
         require(limit.size == 1, "the trip count must be one number")
         return max(int(limit.item()), 0)
     return DYNAMIC_INDEX

@@ -42,6 +42,7 @@ GOES_ON, STOPS = node("Identity", "go", "again"), node("Less", "i two", "again")
     [
         *((limit, None, GOES_ON) for limit in (-1, 0, 4)),
         *((limit, True, STOPS) for limit in (None, 0, 2, 9, 2**63 - 1)),
+        *((limit, None, STOPS) for limit in (0, 2, 3, 4, 9, 2**63 - 1)),
         (4, False, GOES_ON),
         (4, True, GOES_ON),
         (None, None, STOPS),
@@ -84,10 +85,11 @@ def test_scan(axis, backwards):
     check_model(make_model([scan], inputs), inputs)
 
 
-def test_a_scan_output_of_open_length_sends_the_loop_to_the_host():
+@pytest.mark.parametrize("control", [["", "c"], ["n", ""]])
+def test_a_scan_output_of_open_length_sends_the_loop_to_the_host(control):
     body = counting_body("again w row", STOPS, node("Neg", "w", "row"))
     inputs = {"x": normal(3), "c": np.array(True)}
-    model = make_model([node("Loop", ["", "c", "x"], "y rows", body=body)], inputs)
+    model = make_model([node("Loop", [*control, "x"], "y rows", body=body)], inputs, n=np.array(9))
     with pytest.warns(ipuc.CompileWarning, match="Loop.*known only at run time"):
         check_model(model, inputs, host_fallback=True)
 
@@ -101,3 +103,22 @@ def test_a_loop_stays_on_the_tiles_around_an_op_for_the_host():
     with pytest.warns(ipuc.CompileWarning, match="Cast"):
         executable = check_model(model, inputs, 1e-4, host_fallback=True)
     assert [op["op"] for op in executable.report()["host_ops"]] == ["Cast", "Cast"]
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        [GOES_ON],
+        [node("Identity", "yes", "again")],
+        [node("And", "go yes", "both"), node("Cast", "both", "again", to=TensorProto.BOOL)],
+        [STOPS],  # which says so only when the last trip is over
+    ],
+)
+def test_a_loop_that_always_continues_has_a_fixed_length_and_a_gradient(verdict):
+    body = counting_body("again w row", *verdict, node("Neg", "w", "row"))
+    nodes = [node("Loop", ["n", "", "x"], "y rows", body=body), node("ReduceSum", "rows", "loss")]
+    x = normal(3)
+    model = make_model(nodes, {"x": x}, n=np.array(3), yes=np.array(True))
+    executable = ipuc.compile(model, loss="loss", gradients=["x"], host_fallback=False, tiles=4)
+    # The rows are -2x, -3x and -4x, each less a constant.
+    np.testing.assert_array_equal(executable.run({"x": x})["Gradient___x"], [-9, -9, -9])
