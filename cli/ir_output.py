@@ -3,43 +3,64 @@
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.dense import Blob
 from ..dialects.side_file import SUFFIX
 from ..driver import side_file
 from ..driver.ir_text import format_module
-from ..utils.files import writing
+from ..utils.files import Transaction, link_target, writing
 from .command import note
 
 
-def store_weights(
-    modules: Sequence[ModuleOp], output: Path | None, stem: str, known: Path | None = None
-) -> str | None:
-    """Puts the large constants in a side file, and returns the name by which the IR finds it.
+def write_ir(
+    modules: Sequence[ModuleOp],
+    format: Callable[[str | None], str],
+    output: Path | None,
+    stem: str,
+    known: Path | None = None,
+) -> None:
+    """Writes IR and the side file with its large constants: both, or neither.
 
-    Beside an output file, the name is relative, so the two can move together. Standard output may
-    end up anywhere, so its side file has an absolute name. `known` is the input's side file, which
-    is reused if it holds all the constants.
+    `format` gives the text of `modules` for the name of their side file. Beside an output file, the
+    name is relative, so the two can move together. Standard output may end up anywhere, so its side
+    file has an absolute name, which starts with `stem`. `known` is the input's side file, which is
+    then reused if it holds all the constants.
     """
-    blobs = [blob for module in modules for blob in side_file.large_blobs(module) if blob.is_bound]
+    blobs = _bound_blobs(modules)
     if not blobs or (output is None and sys.stdout.isatty()):
-        return None
-    if output is not None and (output.is_file() or not output.exists()):
-        path = output.with_name(output.name.removesuffix(".mlir") + SUFFIX)
-        side_file.write(blobs, path)
-        return path.name
-    if known is not None and side_file.holds(known, blobs):
-        return str(known)
-    folder = Path.cwd() if os.access(".", os.W_OK) else Path(tempfile.gettempdir())
-    # Named by content, so that it never replaces the side file of an earlier redirection.
-    path = folder / f"{stem}-{side_file.fingerprint(blobs)}{SUFFIX}"
-    side_file.write(blobs, path)
-    note(f"note: the weights of this IR are in {path}")
-    return str(path)
+        write_text(format(None), output)
+    elif output is not None and (output.is_file() or not output.exists()):
+        target = link_target(output)
+        path = target.with_name(target.name.removesuffix(".mlir") + SUFFIX)
+        _write_pair(format(path.name), output, blobs, path)
+    elif known is not None and side_file.holds(known, blobs):
+        write_text(format(str(known)), output)
+    else:
+        folder = Path.cwd() if os.access(".", os.W_OK) else Path(tempfile.gettempdir())
+        # Named by content, so that it never replaces the side file of an earlier redirection.
+        path = folder / f"{stem}-{side_file.fingerprint(blobs)}{SUFFIX}"
+        with writing(path) as file:
+            side_file.write(blobs, file)
+        note(f"note: the weights of this IR are in {path}")
+        write_text(format(str(path)), output)
+
+
+def _bound_blobs(modules: Sequence[ModuleOp]) -> list[Blob]:
+    return [blob for module in modules for blob in side_file.large_blobs(module) if blob.is_bound]
+
+
+def _write_pair(text: str, output: Path, blobs: Sequence[Blob], side_path: Path) -> None:
+    with Transaction() as transaction:
+        with transaction.writing(side_path) as file:
+            side_file.write(blobs, file)
+        with transaction.writing(output) as file:
+            file.write(text.encode())
 
 
 def write_text(text: str, output: Path | None) -> None:
@@ -53,18 +74,15 @@ def write_text(text: str, output: Path | None) -> None:
 
 def write_module(module: ModuleOp, output: Path | None, stem: str) -> None:
     """Writes a module and its side file. On standard output, `stem` starts the side file's name."""
-    if output is None:
-        write_text(format_module(module, store_weights([module], None, stem)), None)
-        return
-    with writing(output) as file:  # opened first, so that no side file is left without its IR
-        file.write(format_module(module, store_weights([module], output, stem)).encode())
+    write_ir([module], partial(format_module, module), output, stem)
 
 
 def dump_module(module: ModuleOp, output: Path) -> None:
     """Writes a module for `--dump-ir`. Dumps with the same weights share one side file."""
-    name = None
-    if blobs := [blob for blob in side_file.large_blobs(module) if blob.is_bound]:
-        name = side_file.fingerprint(blobs) + SUFFIX
-        if not (path := output.with_name(name)).exists():
-            side_file.write(blobs, path)
-    write_text(format_module(module, name), output)
+    blobs = _bound_blobs([module])
+    path = output.with_name(side_file.fingerprint(blobs) + SUFFIX)
+    text = format_module(module, path.name if blobs else None)
+    if blobs and not side_file.holds(path, blobs):
+        _write_pair(text, output, blobs, path)
+    else:
+        write_text(text, output)

@@ -18,7 +18,7 @@ from ..errors import Error, InvalidInputError
 from ..utils.text_files import decode, read_text
 from .command import Command, note
 from .flags import load_flag
-from .ir_output import store_weights, write_text
+from .ir_output import write_ir
 
 _SEPARATOR = "// -----"
 _MLIR = click.Choice(["mlir"])
@@ -59,15 +59,18 @@ class _Invocation:
                 results.append(f"{error}\n")
             first_line += chunk.count("\n")
 
+        def format_all(side_file: str | None) -> str:
+            texts = (r if isinstance(r, str) else self._format(r, side_file) for r in results)
+            return f"{_SEPARATOR}\n".join(texts)
+
         parsed = [result for result in results if isinstance(result, Parsed)]
-        side_file = store_weights(
+        write_ir(
             [result.module for result in parsed],
+            format_all,
             self.output_file,
             self.file.stem if self.file else "stdin",
             parsed[0].side_file if parsed else None,
         )
-        texts = (r if isinstance(r, str) else self._format(r, side_file) for r in results)
-        write_text(f"{_SEPARATOR}\n".join(texts), self.output_file)
 
     def _transform(self, text: str, first_line: int) -> Parsed:
         """Parses one part of the input, which starts at `first_line`, and runs the passes on it."""

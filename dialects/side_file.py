@@ -16,36 +16,45 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
 from ..errors import InvalidInputError
 from ..target.dtypes import Array
+from ..utils.files import link_target
 from ..utils.xdsl_internals import cached_on, input_of
 
 ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"
 
 
-def locate(name: str, folder: Path) -> Path:
-    """Returns the path of the side file `name` for IR in `folder`, also if both were moved."""
-    for path in (folder / name, folder / Path(name).name):
-        if path.is_file():
-            return path.absolute()
-    raise InvalidInputError(f"the side file with the weights is missing: {folder / name}")
+def locate(name: str, ir_file: Path) -> list[Path]:
+    """Returns the files that may be the side file `name` of `ir_file`, also if both were moved.
+
+    If `ir_file` is a symbolic link, the side file may lie beside the link or beside its target.
+    """
+    folders = ir_file.parent, link_target(ir_file).parent
+    paths = dict.fromkeys(folder / end for folder in folders for end in (name, Path(name).name))
+    if found := [path.absolute() for path in paths if path.is_file()]:
+        return found
+    raise InvalidInputError(f"the side file with the weights is missing: {folders[0] / name}")
 
 
 def find_data(parser: AttrParser, digest: str) -> Array | None:
     """Returns the bytes of the constant `digest`, or None if the parsed text names no side file."""
-    if (loaded := cached_on(parser, "_side_file", _load)) is None:
+    if not (paths := cached_on(parser, "_side_files", _paths)):
         return None
-    path, data = loaded
-    if digest not in data:
-        raise InvalidInputError(
-            f"the side file {path} lacks a constant: it was written for other IR"
-        )
-    return data[digest]
+    for path in paths:
+        data = cached_on(parser, f"_side_file {path}", lambda _, path=path: _load(path))
+        if digest in data:
+            return data[digest]
+    raise InvalidInputError(
+        f"the side file {paths[0]} lacks a constant: it was written for other IR"
+    )
 
 
-def _load(parser: AttrParser) -> tuple[Path, dict[str, Array]] | None:
-    if (name := _named_file(parser)) is None:
-        return None
-    path, data = locate(name, Path(input_of(parser).name).parent), dict[str, Array]()
+def _paths(parser: AttrParser) -> list[Path]:
+    name = _named_file(parser)
+    return [] if name is None else locate(name, Path(input_of(parser).name))
+
+
+def _load(path: Path) -> dict[str, Array]:
+    data: dict[str, Array] = {}
     try:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.namelist():
@@ -53,7 +62,7 @@ def _load(parser: AttrParser) -> tuple[Path, dict[str, Array]] | None:
                     data[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
     except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise InvalidInputError(f"the side file {path} is damaged: {error}") from None
-    return path, data
+    return data
 
 
 def _named_file(parser: AttrParser) -> str | None:

@@ -65,7 +65,7 @@ def parse_module(
         return Parsed(module, None)
     if not isinstance(named, StringAttr | BytesAttr):
         raise InvalidInputError(f"{name}: {side_file.ATTRIBUTE} must be a path, not {named}")
-    return Parsed(module, side_file.locate(os.fsdecode(named.data), Path(name).parent))
+    return Parsed(module, side_file.locate(os.fsdecode(named.data), Path(name))[0])
 
 
 def has_locations(module: ModuleOp) -> bool:

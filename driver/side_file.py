@@ -4,14 +4,13 @@ import hashlib
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import Attribute
 
 from ..dialects.dense import Blob, Dense, raw_bytes
-from ..utils.files import writing
 
 
 def _blobs_in(attributes: Iterable[Attribute]) -> Iterator[Blob]:
@@ -34,9 +33,9 @@ def fingerprint(blobs: Sequence[Blob]) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:8]
 
 
-def write(blobs: Sequence[Blob], path: Path) -> None:
+def write(blobs: Sequence[Blob], file: BinaryIO) -> None:
     by_digest = {blob.digest: blob for blob in blobs}
-    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for digest, blob in sorted(by_digest.items()):
             with archive.open(f"{digest}.npy", "w", force_zip64=True) as member:
                 np.save(member, raw_bytes(blob.array))

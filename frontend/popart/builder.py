@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, external_data_helper, helper, numpy_helper
 
-from ...errors import CompileWarning
+from ...errors import CompileWarning, InvalidInputError
+from ...utils.files import writing
 from .builder_attributes import NodeTagger
 from .enums import CommGroupType, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from .errors import popart_exception
@@ -205,26 +206,31 @@ class Builder(NodeTagger):
         return self.graph.finished_model(defaultAiOnnxOpset).SerializeToString()
 
     def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
+        data = self.getModelProto()
         try:
-            Path(filename).write_bytes(self.getModelProto())
-        except OSError as error:
-            raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
+            with writing(Path(filename)) as file:
+                file.write(data)
+        except InvalidInputError as error:
+            raise popart_exception(f"Failed to open file {filename}: {error}") from None
 
     def saveInitializersExternally(self, ids: list[str], filename: str | os.PathLike[str]) -> None:
         """Appends the initializers `ids` to a file, and leaves references to it in the model."""
         initializers = {tensor.name: tensor for tensor in self.graph.proto.initializer}
-        for id in as_ids(ids):
+        unique = dict.fromkeys(as_ids(ids))
+        for id in unique:
             if id not in initializers:
                 raise popart_exception(f"Tensor {id!r} is not an initializer")
             if initializers[id].data_location == TensorProto.EXTERNAL:
                 raise popart_exception(f"Tensor {id!r} already has an external data location")
+        moved = [as_tensor_proto(numpy_helper.to_array(initializers[id]), id) for id in unique]
         try:
             with open(filename, "ab") as file:
-                for tensor in (initializers[id] for id in dict.fromkeys(ids)):
-                    tensor.CopyFrom(as_tensor_proto(numpy_helper.to_array(tensor), tensor.name))
+                for tensor in moved:
                     offset = file.tell()
                     length = file.write(tensor.raw_data)
                     external_data_helper.set_external_data(tensor, str(filename), offset, length)
                     tensor.ClearField("raw_data")
         except OSError as error:
             raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
+        for tensor in moved:  # only now is their data safe in the file
+            initializers[tensor.name].CopyFrom(tensor)

@@ -16,10 +16,17 @@ from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable import Executable
 from ...driver.loading import load
-from ...errors import Error, ExecutionError, NothingToTrainError, OutOfMemoryError
+from ...errors import (
+    Error,
+    ExecutionError,
+    InvalidInputError,
+    NothingToTrainError,
+    OutOfMemoryError,
+)
 from ...passes.ipu.differentiate import GRADIENT_PREFIX
 from ...report.text import summary
 from ...target.dtypes import Array
+from ...utils.files import writing
 from . import session_model
 from .dataflow import DataFlow
 from .departures import with_popart_meaning
@@ -382,8 +389,9 @@ class Session:
         model = session_model.with_weights(self._model, self._host_weights)
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_bytes(model.SerializeToString())
-        except OSError as error:
+            with writing(Path(path)) as file:
+                file.write(model.SerializeToString())
+        except (OSError, InvalidInputError) as error:
             raise popart_exception(f"Failed to write the model: {error}") from None
 
     def setRandomSeed(self, seedValue: int) -> None:
