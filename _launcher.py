@@ -9,9 +9,25 @@ _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 """The environment variables in which MPICH and Open MPI give the number of ranks."""
 
 
+def stated_sizes() -> dict[str, str]:
+    """The number of ranks, by each variable of the environment that says there are several."""
+    sizes = {name: os.environ.get(name, "").strip() for name in _SIZE_VARIABLES}
+    return {name: size for name, size in sizes.items() if size not in ("", "1")}
+
+
 def is_one_of_several_ranks() -> bool:
-    """Whether an MPI launcher started this process together with others."""
-    return any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
+    """Whether an MPI launcher started this process together with others, or may have."""
+    # `mpiexec -pmi-port` states no size, only where to ask for it.
+    return bool(stated_sizes()) or "PMI_PORT" in os.environ
+
+
+def size_contradiction(size: int) -> str | None:
+    """The launcher's variable, as NAME=VALUE, that rules out a job of `size` ranks, if any."""
+    wrong = [name for name, stated in stated_sizes().items() if stated != str(size)]
+    on_this_host = os.environ.get("MPI_LOCALNRANKS", "")
+    if on_this_host.isdecimal() and int(on_this_host) > size:
+        wrong.append("MPI_LOCALNRANKS")
+    return f"{wrong[0]}={os.environ[wrong[0]]}" if wrong else None
 
 
 def end_job_on_exception() -> None:

@@ -104,6 +104,13 @@ class Executable:
         layout, address or lifetime shows in its result. With `check_overflow`, the first node that
         makes an infinity or a NaN of finite operands stops the run, and the error names it.
         """
+        job = self._program.job
+        with job.turn:
+            with job.together("checking its inputs"):
+                values = self._conform_inputs(inputs)
+            return self._program.run(values, checked, check_overflow)
+
+    def _conform_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         if not isinstance(cast(object, inputs), Mapping | None):
             keys = [*self.inputs, *self.streams, *self.host_inputs]
             raise InvalidInputError(
@@ -115,7 +122,7 @@ class Executable:
         values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams, self.replica_axis)
         for name, type_ in for_host.items():
             values[name] = conform_host(name, given[name], type_, self.replica_axis)
-        return self._program.run(values, checked, check_overflow)
+        return values
 
     def weights(self) -> dict[str, Array]:
         """The current value of each of the model's parameters, as arrays that the caller owns."""
@@ -134,6 +141,13 @@ class Executable:
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state."""
+        with self._program.job.together("setting the optimizer"):
+            hyperparameters = self._hyperparameters(optimizer)
+        self._program.set_weights(hyperparameters)
+        self._optimizer = optimizer
+
+    def _hyperparameters(self, optimizer: Optimizer) -> dict[str, Array]:
+        """The parameters that make the program act as `optimizer`. Raises if none can."""
         compiled = self._require_optimizer(self._compiled_optimizer)
         if not isinstance(cast(object, optimizer), Optimizer):
             raise InvalidInputError(f"expected something like ipuc.SGD(0.01), not {optimizer!r}")
@@ -143,13 +157,14 @@ class Executable:
         if obstacle := compiled.obstacle(optimizer, weights):
             raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
         numbers = optimizer.numbers(compiled).items()
-        self.set_weights({name: np.float32(value) for name, value in numbers if name in parameters})
-        self._optimizer = optimizer
+        values = {name: np.float32(value) for name, value in numbers if name in parameters}
+        return conform_weights(values, parameters)
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Sets the rate of every weight that has none of its own in `overrides`."""
-        current = self._require_optimizer(self._optimizer)
-        self.set_optimizer(replace(current, learning_rate=learning_rate))
+        with self._program.job.together("setting the learning rate"):
+            changed = replace(self._require_optimizer(self._optimizer), learning_rate=learning_rate)
+        self.set_optimizer(changed)
 
     @staticmethod
     def _require_optimizer(optimizer: Optimizer | None) -> Optimizer:
@@ -177,22 +192,22 @@ class Executable:
 
         replicas = self._program.checkpoints()
         saved = SavedProgram(self._module, replicas, self._compiled_optimizer, self._optimizer)
-        write(saved, as_path(path))
+        with self._program.job.together("writing the program"):
+            write(saved, as_path(path))
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Copies new values into some parameters. If one value is invalid, none is changed."""
-        if not isinstance(cast(object, weights), Mapping):
-            raise InvalidInputError(
-                f"the weights must be a dict from names to arrays, not {type(weights).__name__}"
-            )
-        self._program.set_weights(conform_weights(weights, self._program.parameters))
+        with self._program.job.together("setting weights"):
+            values = conform_weights(weights, self._program.parameters)
+        self._program.set_weights(values)
 
     def set_seed(self, seed: int) -> None:
         """Restarts the random ops, as if the program had been compiled with this seed."""
-        try:
-            checked = SEED.check(seed)
-        except ValueError as error:
-            raise InvalidInputError(f"seed: {error}") from None
+        with self._program.job.together("setting the seed"):
+            try:
+                checked = SEED.check(seed)
+            except ValueError as error:
+                raise InvalidInputError(f"seed: {error}") from None
         self._program.set_seed(checked)
 
     def ir(self, phase: str = "vertex") -> str:

@@ -48,6 +48,10 @@ def conform(
 
 def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) -> dict[str, Array]:
     """The given weights as arrays of their parameters' types. Raises if one does not match."""
+    if not isinstance(cast(object, given), Mapping):
+        raise InvalidInputError(
+            f"the weights must be a dict from names to arrays, not {type(given).__name__}"
+        )
     for name in given:
         if name not in parameters:
             has = ", ".join(map(repr, parameters)) or "none: its weights are constants"

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from ..dialects.module import replicas_of
 from ..dialects.traits import InputPort, OutputPort
 from ..driver.executable import Executable
 from ..driver.inputs import check_names
@@ -16,6 +17,7 @@ from ..driver.source import Source, load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import Error, InvalidInputError
 from ..runtime.evaluator.values import as_tensor
+from ..runtime.mpi import job_for
 from ..target.dtypes import kind
 
 __all__ = [
@@ -39,7 +41,7 @@ class BackendRep(base.BackendRep):
     def __init__(self, model: Source, checked: bool = False, **options: Any) -> None:
         settings = Options.of(options)
         module = load_module(model, settings)
-        self._checked = checked
+        self._checked, self._replicas = checked, replicas_of(module)
         self._inputs = port_names(module, InputPort)
         self._outputs = port_names(module, OutputPort)
         if isinstance(model, onnx.ModelProto):  # A graph may list one output twice.
@@ -55,9 +57,10 @@ class BackendRep(base.BackendRep):
         """
         if kwargs:
             raise InvalidInputError(f"run takes no {min(kwargs)!r}: give options to prepare")
-        named = _by_name(inputs, self._inputs)
-        checked = self._checked if checked is None else checked
-        results = self._specialiser.executable_for(named).run(named, checked)
+        with job_for(self._replicas).together("compiling a model"):
+            named = _by_name(inputs, self._inputs)
+            executable = self._specialiser.executable_for(named)
+        results = executable.run(named, self._checked if checked is None else checked)
         return self._results(*(results[name] for name in self._outputs))
 
     def executable(self, inputs: Any) -> Executable:

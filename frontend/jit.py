@@ -17,6 +17,7 @@ from ..driver.options import Options
 from ..driver.source import load_module
 from ..errors import InvalidInputError
 from ..runtime import evaluator
+from ..runtime.mpi import job_for
 from ..target.dtypes import Array
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
@@ -73,11 +74,17 @@ class _TracedFunction:
             return format_module(as_module(self._block, self._inputs, self._outputs))
         return self.executable.ir() if phase is None else self.executable.ir(phase)
 
-    def run(self, arrays: Sequence[Array], checked: bool) -> Any:
+    def runner(self, checked: bool) -> Callable[[Sequence[Array]], Any]:
+        """Returns the function from the arguments' arrays to the results, compiled if need be."""
         if self._backend == "cpu":
-            results = evaluator.run_block(self._block, list(arrays))
-            return self._results.fill(map(np.array, results))
-        outputs = self.executable.run(dict(zip(self._inputs, arrays, strict=True)), checked)
+            return self._evaluate
+        return functools.partial(self._run, self.executable, checked)
+
+    def _evaluate(self, arrays: Sequence[Array]) -> Any:
+        return self._results.fill(map(np.array, evaluator.run_block(self._block, list(arrays))))
+
+    def _run(self, executable: Executable, checked: bool, arrays: Sequence[Array]) -> Any:
+        outputs = executable.run(dict(zip(self._inputs, arrays, strict=True)), checked)
         return self._results.fill(outputs[name] for name in self._outputs)
 
 
@@ -108,9 +115,13 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current_trace() is not None:
             return self._inline(args, kwargs)
-        traced, arrays = self._specialise(args, kwargs)
-        self._last = traced
-        return traced.run(arrays, self._checked)
+        job = job_for(self.options.replicas)
+        with job.turn:
+            with job.together("compiling a function"):
+                traced, arrays = self._specialise(args, kwargs)
+                self._last = traced
+                run = traced.runner(self._checked)
+            return run(arrays)
 
     def compile(self, *args: Any, **kwargs: Any) -> Executable:
         """Returns the program for these arguments or, without any, for those of the last call.

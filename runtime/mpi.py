@@ -1,24 +1,51 @@
 """The processes of a job: this one alone, or the ranks that `mpiexec` started."""
 
 import atexit
+import threading
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
-from .._launcher import is_one_of_several_ranks
-from ..errors import ExecutionError, UnsupportedError
+from .._launcher import is_one_of_several_ranks, size_contradiction
+from ..errors import Error, ExecutionError, InvalidInputError, UnsupportedError
 
 _T = TypeVar("_T")
 
 
 class Job:
-    """The processes that run a program's replicas. This base class is a job of one process."""
+    """The processes that run a program's replicas. This base class is a job of one process.
+
+    The ranks go through the same steps, and each calls `all_gather` or `fail` once for each step.
+    A failure on one rank is thus a failure on all, and they stay in step after it.
+    """
 
     rank, size = 0, 1
+    turn: AbstractContextManager[object] = nullcontext()
+    """Held for a series of steps, so that those of two threads do not mix."""
 
-    def all_gather(self, message: _T) -> list[_T]:
-        """Returns the `message` of every rank, in rank order. All ranks must call it."""
+    def all_gather(self, step: str, message: _T) -> list[_T]:
+        """Returns the `message` of every rank, in rank order.
+
+        Raises on all ranks if one has failed, or is at another step. `step` is a phrase for that
+        error, such as "saving the program".
+        """
         return [message]
+
+    def fail(self, error: BaseException) -> None:
+        """Makes the other ranks' next `all_gather` raise, as `error` keeps this one from it."""
+
+    @contextmanager
+    def together(self, step: str) -> Generator[None]:
+        """A block that ends normally on all ranks, or raises on all. It must hold no other step."""
+        with self.turn:
+            try:
+                yield
+            except Exception as error:
+                self.fail(error)
+                raise
+            self.all_gather(step, None)
 
     def local_replicas(self, replicas: int) -> range:
         """Returns the replicas that this rank runs, out of `replicas` in all."""
@@ -28,8 +55,23 @@ class Job:
         return range(self.rank * each, (self.rank + 1) * each)
 
 
-class _RankEnded(NamedTuple):
-    """The message that a rank sends as it exits."""
+class _Reached(NamedTuple):
+    """What a rank sends when it reaches a step."""
+
+    step: str
+    message: Any
+
+
+class _Failed(NamedTuple):
+    """What a rank sends in place of reaching a step."""
+
+    kind: type[Error]
+    """The class for the others to raise, so that one `except` clause serves all ranks."""
+    reason: str
+
+
+class _Ended(NamedTuple):
+    """What a rank sends as it exits."""
 
     rank: int
 
@@ -48,25 +90,56 @@ class _MpiJob(Job):
             raise UnsupportedError(
                 f"replicas under mpiexec need mpi4py ({error}): pip install 'ipuc[mpi]'"
             ) from None
+        if variable := size_contradiction(size := self._mpi.COMM_WORLD.size):
+            raise UnsupportedError(
+                f"the launcher set {variable}, but MPI's own size is {size}: start the job with "
+                "the mpiexec of the MPI library that mpi4py uses"
+            )
+        self.turn = threading.RLock()
         self._communicator = self._mpi.COMM_WORLD.Dup()  # apart from the user's own messages
         self.rank, self.size = self._communicator.rank, self._communicator.size
         self._ended_rank: int | None = None
         atexit.register(self._announce_exit)
 
-    def all_gather(self, message: _T) -> list[_T]:
-        if self._ended_rank is None:
-            messages = self._communicator.allgather(message)
-            self._ended_rank = next((m.rank for m in messages if isinstance(m, _RankEnded)), None)
-            if self._ended_rank is None:
-                return messages
-        raise ExecutionError(f"MPI rank {self._ended_rank} has ended, and its replicas are needed")
+    def all_gather(self, step: str, message: _T) -> list[_T]:
+        received = self._exchange(_Reached(step, message))
+        if self._ended_rank is not None:
+            raise ExecutionError(
+                f"MPI rank {self._ended_rank} has ended, and its replicas are needed"
+            )
+        for rank, each in enumerate(received):
+            if isinstance(each, _Failed):
+                raise each.kind(f"MPI rank {rank} failed: {each.reason}")
+        for rank, each in enumerate(received):
+            if each.step != received[0].step:
+                raise ExecutionError(
+                    f"MPI rank 0 is {received[0].step}, while rank {rank} is {each.step}: "
+                    "every rank must make the same calls, in the same order"
+                )
+        return [each.message for each in received]
+
+    def fail(self, error: BaseException) -> None:
+        kinds = (kind for kind in (InvalidInputError, UnsupportedError) if isinstance(error, kind))
+        self._exchange(_Failed(next(kinds, ExecutionError), str(error) or type(error).__name__))
+
+    def _exchange(self, sent: _Reached | _Failed | _Ended) -> list[Any]:
+        """Returns what each rank sends, or nothing if one ended earlier."""
+        if self._ended_rank is not None:
+            return []
+        received = self._communicator.allgather(sent)
+        self._ended_rank = next((each.rank for each in received if isinstance(each, _Ended)), None)
+        return received
 
     def _announce_exit(self) -> None:
-        if self._ended_rank is None and not self._mpi.Is_finalized():
-            self._communicator.allgather(_RankEnded(self.rank))
+        if not self._mpi.Is_finalized():
+            self._exchange(_Ended(self.rank))
+
+
+def job_for(replicas: int) -> Job:
+    """Returns the job that runs a program with so many replicas. It may start MPI."""
+    return _launched_job() if replicas > 1 else Job()
 
 
 @cache
-def launched_job() -> Job:
-    """Returns the job that this process belongs to. Under `mpiexec`, it starts MPI."""
+def _launched_job() -> Job:
     return _MpiJob() if is_one_of_several_ranks() else Job()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -17,12 +17,12 @@ from ..dialects.onnx.base import OnnxOp
 from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
-from ..errors import ExecutionError, InvalidInputError
+from ..errors import InvalidInputError
 from ..target.chip import MAX_REPLICAS
 from ..target.dtypes import Array
 from .checked.run import CheckedRun
 from .fast.run import FastProgram
-from .mpi import Job, launched_job
+from .mpi import job_for
 from .replicas import Rendezvous, ReplicaHost, join, split
 from .state import Host, State
 
@@ -36,6 +36,19 @@ class Checkpoint(NamedTuple):
     slots: Mapping[tuple[str, int], Array]
     seed: int
     seeds_drawn: int
+
+
+def to_tile_order(op: vertex.ParameterOp, value: Array, copy: bool | None = None) -> Array:
+    """Returns a parameter's value as a run holds it: after the op's views, and row-major.
+
+    Unless `copy` is set, a value that already lies so in memory is not copied.
+    """
+    return np.array(apply_chain(value, op.views.data), order="C", copy=copy)
+
+
+def from_tile_order(op: vertex.ParameterOp, held: Array) -> Array:
+    """Returns the inverse of `to_tile_order`, as a view where that is possible."""
+    return apply_chain(held, invert_chain(op.shape.data, op.views.data) or ())
 
 
 class Program:
@@ -75,10 +88,10 @@ class Program:
         self.replicas = replicas_of(module)
         if self.replicas > MAX_REPLICAS:
             raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
-        self._job = launched_job() if self.replicas > 1 else Job()
-        self.local_replicas = self._job.local_replicas(self.replicas)
-        self._states = [State({}, seed=seed) for _ in self.local_replicas]
-        self.set_weights({name: op.value.array for name, op in self._parameters.items()})
+        self.job = job_for(self.replicas)
+        self.local_replicas = self.job.local_replicas(self.replicas)
+        initial = self._to_tile_order({n: op.value.array for n, op in self._parameters.items()})
+        self._states = [State(initial, seed=seed) for _ in self.local_replicas]
 
     def _ops(self, kind: type[_Op]) -> list[_Op]:
         return [op for op in self._transfers if isinstance(op, kind)]
@@ -109,27 +122,34 @@ class Program:
         `inputs` must match `self.inputs` and `self.streams`. With replicas, inputs and outputs have
         an extra first axis, over `local_replicas`.
         """
-        each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
-        with self._lock if self._changes_state or self._job.size > 1 else nullcontext():
-            if check_overflow and checked:  # Its padding holds NaN, so a fast run checks first.
-                self._run_replicas(each, self._overflow_checker.run)
-            if checked:
-                hosts = self._run_replicas(each, lambda host: CheckedRun(self.module, host).run())
-            else:
-                hosts = self._run_replicas(
-                    each, (self._overflow_checker if check_overflow else self._fast).run
-                )
+        # The padding of a checked run holds NaN, so a fast run checks for overflow first.
+        runs_twice = checked and check_overflow
+        with self.job.turn, self._lock if self._changes_state else nullcontext():
+            with self.job.together("starting two runs" if runs_twice else "starting a run"):
+                each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
+                run = self._runner(checked, check_overflow)
+            if runs_twice:
+                self._run_replicas(each, lambda host: self._overflow_checker.run(host))
+            hosts = self._run_replicas(each, run)
+            with self.job.together("ending a run"):
+                outputs = list(map(self._outputs, hosts))
+                joined = join(outputs) if self.replicas > 1 else outputs[0]
             if self._changes_state:
                 self._states = [host.state for host in hosts]
-        outputs = list(map(self._outputs, hosts))
-        return join(outputs) if self.replicas > 1 else outputs[0]
+        return joined
+
+    def _runner(self, checked: bool, check_overflow: bool) -> Callable[[Host], None]:
+        """Returns the function that runs one replica."""
+        if checked:
+            return lambda host: CheckedRun(self.module, host).run()
+        return (self._overflow_checker if check_overflow else self._fast).run
 
     def _run_replicas(
         self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None]
     ) -> list[ReplicaHost]:
         """Calls `run` with a new host for each local replica, and returns those hosts."""
         local = self.local_replicas
-        rendezvous = Rendezvous(self._job, local, self._collectives)
+        rendezvous = Rendezvous(self.job, local, self._collectives)
         hosts = [
             ReplicaHost(given, state, self._buffers, rendezvous, replica)
             for given, state, replica in zip(inputs, self._states, local, strict=True)
@@ -152,43 +172,33 @@ class Program:
 
     def weights(self) -> dict[str, Array]:
         """Returns a copy of the current value of each parameter, on the first local replica."""
-        return self._weights(self._states[0])
+        return {name: value.copy() for name, value in self._weights(self._states[0]).items()}
 
     def _weights(self, state: State) -> dict[str, Array]:
-        held, weights = state.parameters, dict[str, Array]()
-        for name, op in self._parameters.items():
-            weights[name] = apply_chain(
-                held[name], invert_chain(op.shape.data, op.views.data) or ()
-            ).copy()
-        return weights
+        """Returns the parameters in the model's own shapes, as views where that is possible."""
+        held = state.parameters
+        return {name: from_tile_order(op, held[name]) for name, op in self._parameters.items()}
 
-    def _to_tile_order(self, weights: Mapping[str, Array]) -> dict[str, Array]:
-        """Returns copies of `weights` with the views of their parameter ops applied."""
-        return {
-            name: apply_chain(value, self._parameters[name].views.data).copy()
-            for name, value in weights.items()
-        }
+    def _to_tile_order(
+        self, weights: Mapping[str, Array], copy: bool | None = None
+    ) -> dict[str, Array]:
+        return {n: to_tile_order(self._parameters[n], value, copy) for n, value in weights.items()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
-        held = self._to_tile_order(weights)
+        held = self._to_tile_order(weights, copy=True)
         with self._lock:
             self._states = [replace(s, parameters={**s.parameters, **held}) for s in self._states]
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Returns the state of every replica, those of other ranks too. All ranks must call it."""
-        with self._lock:
-            own = [
-                Checkpoint(self._weights(s), s.slots, s.seed, s.seeds_drawn) for s in self._states
-            ]
-            shared = self._job.all_gather(own)
-        if not all(
-            isinstance(each, Checkpoint)
-            for of_rank in shared
-            for each in cast(list[object], of_rank)
-        ):
-            raise ExecutionError("every MPI rank must save the program at the same point")
-        return [each for of_rank in shared for each in of_rank]
+        """Returns the state of every replica, those of other ranks too. All ranks must call it.
+
+        The caller must not change the arrays.
+        """
+        with self.job.turn, self._lock:
+            ranks = self.job.all_gather("saving the program", self._states)
+        states = (state for of_rank in ranks for state in of_rank)
+        return [Checkpoint(self._weights(s), s.slots, s.seed, s.seeds_drawn) for s in states]
 
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         """Replaces the state with one that `checkpoints` returned for the same program."""

@@ -36,7 +36,7 @@ class Rendezvous:
         self._arrivals: dict[int, _Arrival] = {}
         self._results: dict[int, Array] = {}
         self._errors: dict[int, BaseException] = {}
-        self._shared_error: ExecutionError | None = None
+        self._shared_error: Error | None = None
         """An error that every rank has seen, and that need not be sent to the others."""
 
     def collect(self, replica: int, op: vertex.CollectiveOp, value: Array) -> Array:
@@ -46,18 +46,25 @@ class Rendezvous:
 
     def run(self, work: Callable[[int], None]) -> None:
         """Calls `work` with each local replica, and raises the error of the first that failed."""
-        if len(self._local) == 1:
-            self._run_replica(work, self._local[0])
-        else:
-            self._on_threads(work)
-        if self._shared_error:
-            raise self._shared_error
-        if self._errors:
-            replica, error = min(self._errors.items())
-            if isinstance(error, Error) and len(self._local) * self._job.size > 1:
-                error.args = (f"replica {replica}: {error}",)
-            self._job.all_gather(str(error) or type(error).__name__)
-            raise error
+        try:
+            if len(self._local) == 1:
+                self._run_replica(work, self._local[0])
+            else:
+                self._on_threads(work)
+            if self._errors:
+                raise self._shared_error or self._announce_first_error()
+        finally:
+            # An error's traceback refers to this object. The cycle would keep the program alive.
+            self._errors.clear()
+            self._shared_error = None
+
+    def _announce_first_error(self) -> BaseException:
+        """Tells the other ranks the error of the first replica that failed, and returns it."""
+        replica, error = min(self._errors.items())
+        if isinstance(error, Error) and len(self._local) * self._job.size > 1:
+            error.args = (f"replica {replica}: {error}",)
+        self._job.fail(error)
+        return error
 
     def _on_threads(self, work: Callable[[int], None]) -> None:
         threads = [
@@ -90,7 +97,7 @@ class Rendezvous:
         """Computes the collective that all replicas have reached, while they wait."""
         try:
             arrivals = self._all_arrivals()
-        except ExecutionError as error:
+        except Error as error:
             self._shared_error = error
             raise
         if (collective := arrivals[0].collective) is None:
@@ -104,14 +111,9 @@ class Rendezvous:
 
     def _all_arrivals(self) -> list[_Arrival]:
         """Returns the arrivals of all ranks, and raises unless they are at the same point."""
-        own: list[_Arrival] | str = [self._arrivals[replica] for replica in self._local]
-        arrivals: list[_Arrival] = []
-        for rank, message in enumerate(cast(list[list[_Arrival] | str], self._job.all_gather(own))):
-            if isinstance(message, str):
-                raise ExecutionError(f"MPI rank {rank} failed: {message}")
-            if not all(isinstance(each, _Arrival) for each in cast(list[object], message)):
-                raise ExecutionError(f"MPI rank {rank} is saving the program while others run it")
-            arrivals += message
+        own = [self._arrivals[replica] for replica in self._local]
+        ranks = self._job.all_gather("running the program", own)
+        arrivals = [arrival for of_rank in ranks for arrival in of_rank]
         for replica, arrival in enumerate(arrivals):
             if arrival.collective != arrivals[0].collective:
                 raise ExecutionError(

@@ -58,7 +58,9 @@ class ArrayWriter:
             return record | {"strings": list(array.flat)}
         stored = compact(array)
         # The order in memory is kept, as it decides how a matrix product rounds.
-        order = sorted(range(stored.ndim), key=lambda axis: -abs(stored.strides[axis]))
+        # The stride of an axis of extent 1 is arbitrary, and must not change the file.
+        steps = [abs(s) * (n > 1) for s, n in zip(stored.strides, stored.shape, strict=True)]
+        order = sorted(range(stored.ndim), key=lambda axis: -steps[axis])
         if stored.flags.c_contiguous:
             order.sort()
         stored = stored.transpose(order)

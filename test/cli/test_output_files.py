@@ -1,4 +1,4 @@
-"""Each file that ipuc writes is replaced whole or not at all, and keeps its permissions and links."""
+"""Each file that ipuc writes is replaced whole or not at all, and keeps its mode and its links."""
 
 import errno
 import os

@@ -1,15 +1,18 @@
 """Replicas and their collectives against numpy, in one process and under mpiexec."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ipuc
 from ipuc.dialects import ipu
+from ipuc.runtime import mpi
 
 from support import replicas as replica_support
 from support.replicas import BATCHES, model_of, new_graph, seeds, summed_loads, train, trainer
@@ -169,8 +172,8 @@ def test_the_command_compares_each_replica(tmp_path):
     assert printed.count(b"y agrees with") == 4
 
 
-def mpiexec(*arguments):
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", "2"]
+def mpiexec(*arguments, flags=()):
+    launcher = [Path(sys.executable).with_name("mpiexec"), *flags, "-n", "2"]
     return subprocess.run(
         [*launcher, sys.executable, replica_support.__file__, *arguments],
         env=os.environ | {"MPIEXEC_TIMEOUT": "80", "OPENBLAS_NUM_THREADS": "1"},
@@ -192,13 +195,42 @@ def test_ranks_train_as_one_replica_does(tmp_path):
     np.testing.assert_array_equal(drawn, seeds(4).run()["seed"])
 
 
+def test_a_call_that_one_rank_refuses_fails_on_all_and_changes_nothing(tmp_path):
+    job = mpiexec("refused", tmp_path, flags=["-pmi-port"])
+    assert job.returncode == 0, job.stderr
+    first, second = (json.loads((tmp_path / f"raised{rank}.json").read_text()) for rank in (0, 1))
+    for name in ("order", "runs"):
+        assert "must make the same calls" in first[name]
+        assert first.pop(name) == second.pop(name)
+    for name, error in second.items():
+        kind = "ExecutionError" if name == "stream" else "InvalidInputError"
+        assert error.startswith(kind), name
+        assert first[name] == error.replace(": ", ": MPI rank 1 failed: ", 1)
+    expected = train(trainer(1))
+    for rank in (0, 1):
+        close(dict(np.load(tmp_path / f"weights{rank}.npz")), expected)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"PMI_SIZE": "2"}, {"OMPI_COMM_WORLD_SIZE": "4"}, {"PMI_PORT": "", "MPI_LOCALNRANKS": "2"}],
+)
+def test_a_launcher_of_another_mpi_library_is_an_error(variables, monkeypatch):
+    alone = SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1))
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", alone)
+    monkeypatch.setattr(mpi, "_launched_job", mpi._launched_job.__wrapped__)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ipuc.UnsupportedError, match=f"{name}={value}, but MPI's own size is 1"):
+        seeds(2)
+
+
 @pytest.mark.parametrize(
     ("how", "message"),
     [
         ("starts", "the model is missing"),
         ("raises", "the data set is missing"),
         ("exits", "MPI rank 1 has ended"),
-        ("runs", "no more than its 0 items"),
     ],
 )
 def test_a_failing_rank_ends_the_job(how, message):

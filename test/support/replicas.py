@@ -1,5 +1,6 @@
 """Programs with replicas. As a script, it is one rank of a job: `replicas.py CASE DIR`."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -88,8 +89,44 @@ def _rank_fails(how):
         raise ValueError("the data set is missing")
     if fails and how == "exits":
         sys.exit(0)
-    executable.run({"x": [1.0], "load": [fails], "items": np.zeros((1, 0), np.float32)})
+    executable.run({"x": [1.0], "load": [False], "items": np.zeros((1, 0), np.float32)})
+
+
+def _rank_is_refused(folder):
+    """Rank 1 makes one bad call after another. Writes what each raised, and the final weights."""
+    executable, loads = trainer(2), summed_loads(2)
+    [rank] = executable.local_replicas
+    x, zeros = BATCHES[0, None, :4], np.zeros((3, 5), np.float32)
+    doubled = ipuc.jit(lambda x: x + x, replicas=2, tiles=4)
+    tanh = model_of("g (float[n,3] x) => (float[n,3] y) { y = Tanh(x) }")
+    prepared = ipuc.backend.prepare(tanh, replicas=2, tiles=4)
+    items = np.zeros((1, 0), np.float32)
+    frozen = ipuc.SGD(0.0, 0.9, clip_norm=[(None, 3)])
+    calls = {
+        "input": lambda: executable.run({"x": [x, x[:, :3]][rank]}),
+        "weights": lambda: executable.set_weights({"w": [zeros, zeros.T][rank]}),
+        "seed": lambda: executable.set_seed([1, "one"][rank]),
+        "optimizer": lambda: executable.set_optimizer([frozen, None][rank]),
+        "rate": lambda: executable.set_learning_rate([0.0, "none"][rank]),
+        "save": lambda: executable.save(folder / ["p.ipux", "absent/p.ipux"][rank]),
+        "jit": lambda: doubled([x, 1.0][rank]),
+        "backend": lambda: prepared.run([x, x[..., :2]][rank]),
+        "stream": lambda: loads.run({"x": [1.0], "load": [rank == 1], "items": items}),
+        "order": lambda: executable.set_seed(1) if rank else executable.run({"x": x}),
+        "runs": lambda: executable.run({"x": x}, checked=True, check_overflow=rank == 1),
+    }
+    raised = dict.fromkeys(calls, "nothing")
+    for name, call in calls.items():
+        try:
+            call()
+        except ipuc.Error as error:
+            raised[name] = f"{type(error).__name__}: {error}"
+    (folder / f"raised{rank}.json").write_text(json.dumps(raised))
+    np.savez(folder / f"weights{rank}.npz", **train(executable))
 
 
 if __name__ == "__main__":
-    _rank_trains(Path(sys.argv[2])) if sys.argv[1] == "trains" else _rank_fails(sys.argv[1])
+    if scenario := {"trains": _rank_trains, "refused": _rank_is_refused}.get(sys.argv[1]):
+        scenario(Path(sys.argv[2]))
+    else:
+        _rank_fails(sys.argv[1])
