@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, ParamSpec, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,9 +19,13 @@ from ..report.text import explain_overflow
 from ..utils.collector import collector_paused
 from .executable import Executable
 from .options import DECLARATIONS, MAX_IPUS, Options
+from .parameter_storage import store_in_tile_order
 from .pipeline import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import Task, is_edited, options_taken, run_tasks, tasks_of
-from .source import Source, check_shapes, load_module, onnx_source
+from .source import Source, check_shapes, load_source
+
+if TYPE_CHECKING:
+    from ..onnx_io.held_model import HeldModel
 
 _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
@@ -54,6 +58,7 @@ def _keywords_of(constructor: Callable[_P, Options]) -> Callable[[_Compile[...]]
 
 
 @_keywords_of(Options)
+@collector_paused()
 def compile(model: Source, **options: Any) -> Executable:
     """Compiles a model for the tiles of an IPU.
 
@@ -64,20 +69,26 @@ def compile(model: Source, **options: Any) -> Executable:
     The options are keywords, and None stands for an option's default.
     """
     checked = Options.of(options)
-    return compile_module(load_module(model, checked), checked, source=model)
+    module, held = load_source(model, checked)
+    return compile_module(module, checked, model=held)
 
 
+@collector_paused()
 def compile_module(
-    module: ModuleOp, options: Options, hook: Hook = no_hook, source: "Source | None" = None
+    module: ModuleOp, options: Options, hook: Hook = no_hook, model: "HeldModel | None" = None
 ) -> Executable:
     """Compiles a module from `load_module`. The module is rewritten, and cannot be reused.
 
-    `source` is what the module was loaded from, which `Executable.to_onnx` needs.
+    `model` is what the module was imported from, which `Executable.to_onnx` needs.
     """
-    with collector_paused():
-        snapshots = lower(module, options, PHASE_NAMES[-1], hook)
-    model = None if source is None else onnx_source(source)
-    return Executable(snapshots, options.seed, options.optimizer, model)
+    last = PHASE_NAMES[-1]
+    snapshots = lower(module, options, last, hook)
+    if options.pipeline is not None:  # a user's pass may keep what it saw
+        snapshots[last] = snapshots[last].clone()
+    replacement = store_in_tile_order(snapshots[last], snapshots.values())
+    if model is not None:
+        model.replace_arrays(replacement)
+    return Executable(snapshots, options.seed, options.optimizer, model, owns_ir=True)
 
 
 def lower(

@@ -18,6 +18,7 @@ from ..passes.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array
+from ..utils.collector import IrOwner
 from ..utils.files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from ..onnx_io.files import ModelSource
+    from ..onnx_io.held_model import HeldModel
 
 
 class Executable:
@@ -38,17 +40,17 @@ class Executable:
         snapshots: Mapping[str, ModuleOp],
         seed: int = 0,
         optimizer: Optimizer | None = None,
-        model: "ModelSource | None" = None,
+        model: "HeldModel | ModelSource | None" = None,
+        *,
+        owns_ir: bool = False,
     ) -> None:
+        """With `owns_ir`, the `snapshots` are destroyed as soon as the executable is dropped."""
         self._snapshots = snapshots
         self._module = snapshots[PHASE_NAMES[-1]]
         self._program = Program(self._module, seed)
         self._compiled_optimizer = self._optimizer = optimizer
         self._model = model
-        if model is not None and self._program.parameters:
-            from ..onnx_io.weights import whole_model  # IR input need not import onnx
-
-            self._model = whole_model(model)  # a copy, as the caller may change the original
+        self._owner = IrOwner(snapshots.values() if owns_ir else ())
 
     @property
     def replicas(self) -> int:
@@ -174,11 +176,13 @@ class Executable:
 
     def to_onnx(self) -> "ModelProto":
         """The model that was compiled, with the current weights."""
+        from ..onnx_io.held_model import HeldModel
         from ..onnx_io.weights import with_weights
 
         if self._model is None:
             raise InvalidInputError("this program did not come from an ONNX model")
-        return with_weights(self._model, self.weights())
+        model = self._model.whole() if isinstance(self._model, HeldModel) else self._model
+        return with_weights(model, self.weights())
 
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_onnx()` to a file."""

@@ -43,7 +43,8 @@ class _LoadedExecutable(Executable):
     """An executable from a file, which holds neither the earlier phases nor the ONNX model."""
 
     def __init__(self, content: program.SavedProgram) -> None:
-        super().__init__({PHASE_NAMES[-1]: content.module}, optimizer=content.compiled_optimizer)
+        snapshots = {PHASE_NAMES[-1]: content.module}
+        super().__init__(snapshots, optimizer=content.compiled_optimizer, owns_ir=True)
         self._program.restore(content.replicas)
         self._optimizer = content.optimizer
 

@@ -23,7 +23,7 @@ from .running import check_pipeline, is_edited
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from ..onnx_io.files import ModelSource
+    from ..onnx_io.held_model import HeldModel
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
 """A model in any of the forms that `ipuc.compile` takes."""
@@ -31,14 +31,6 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
 
 def is_ir_file(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
-
-
-def onnx_source(source: Source) -> "ModelSource | None":
-    """The ONNX model that `source` is or names, or None if it is IR. A path is made absolute."""
-    is_path = isinstance(source, str | os.PathLike)
-    if isinstance(source, ModuleOp) or (is_path and is_ir_file(Path(source))):
-        return None
-    return Path(source).absolute() if is_path else source
 
 
 def port_names(module: ModuleOp, port: type[Port]) -> list[str]:
@@ -63,10 +55,18 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
             )
 
 
-@collector_paused()
 def load_module(source: Source, options: Options) -> ModuleOp:
     """A new module for `source`, with the options' target and replicas recorded on it."""
+    return load_source(source, options, hold=False)[0]
+
+
+@collector_paused()
+def load_source(
+    source: Source, options: Options, hold: bool = True
+) -> tuple[ModuleOp, "HeldModel | None"]:
+    """What `load_module` returns and, with `hold`, the ONNX model if `source` is one."""
     check_pipeline(options)
+    model = None
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     if isinstance(source, ModuleOp):
@@ -78,18 +78,21 @@ def load_module(source: Source, options: Options) -> ModuleOp:
         verify_module(module)
         _check_ir_input(module, options)
     else:
-        module = _import_onnx(source, options)
+        module, model = _import_onnx(source, options, hold)
     _apply_target(module, options)
     if options.replicas > 1:
         set_replicas(module, options.replicas)
-    return module
+    return module, model
 
 
-def _import_onnx(source: object, options: Options) -> ModuleOp:
+def _import_onnx(
+    source: object, options: Options, hold: bool
+) -> tuple[ModuleOp, "HeldModel | None"]:
     # Importing onnx takes a second, which IR input need not pay.
     from onnx import ModelProto
 
     from ..onnx_io import import_model
+    from ..onnx_io.held_model import import_and_hold
 
     if not isinstance(source, Path | bytes | ModelProto):
         raise InvalidInputError(
@@ -97,7 +100,8 @@ def _import_onnx(source: object, options: Options) -> ModuleOp:
             f"not {type(source).__name__}"
         )
     loss = () if options.loss is None else (options.loss,)
-    return import_model(source, (*options.outputs, *loss), options.gradients)
+    arguments = source, (*options.outputs, *loss), options.gradients
+    return import_and_hold(*arguments) if hold else (import_model(*arguments), None)
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

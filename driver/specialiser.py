@@ -17,6 +17,7 @@ from ..dialects.onnx.types import dtype_of
 from ..dialects.traits import InputPort
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, Shape, kind
+from ..utils.collector import IrOwner, collector_paused
 from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
 from .executable import Executable
@@ -36,10 +37,13 @@ def input_types(module: ModuleOp) -> dict[str, Attribute]:
 
 
 class Specialiser:
-    """Compiles one model for each set of input shapes, and caches the most recent programs."""
+    """Compiles one model for each set of input shapes, and caches the most recent programs.
+
+    It takes over the module, which is destroyed with it.
+    """
 
     def __init__(self, module: ModuleOp, options: Options, hook: Hook = no_hook) -> None:
-        self._module = module
+        self._module, self._owner = module, IrOwner([module])
         self._options = options
         self._hook = hook
         self._types = {
@@ -87,6 +91,7 @@ class Specialiser:
             return conform_host(name, value, self._types[name])
         return np.asarray(value)
 
+    @collector_paused()
     def _compile(self, shapes: dict[str, Shape], values: Mapping[str, Array]) -> Executable:
         """Compiles a copy of the module for `shapes`, with `values` in place of those inputs."""
         module = self._module.clone()

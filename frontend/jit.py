@@ -19,6 +19,7 @@ from ..errors import InvalidInputError
 from ..runtime import evaluator
 from ..runtime.mpi import job_for
 from ..target.dtypes import Array
+from ..utils.collector import IrOwner, collector_paused
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, current_device, current_trace
@@ -56,11 +57,12 @@ class _TracedFunction:
         if jitted.backend == "ipu":
             for scope in trace.host_scopes:
                 outline(scope)
-        self._block = body.block
+        self._block, self._owner = body.block, IrOwner([body.block])
         self._inputs = [f"arg{index}" for index in range(len(types))]
         self._outputs = [f"result{index}" for index in range(len(results))]
 
     @functools.cached_property
+    @collector_paused()
     def executable(self) -> Executable:
         if self._backend != "ipu":
             raise InvalidInputError(

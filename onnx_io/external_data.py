@@ -35,21 +35,22 @@ def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
 
 def inline_external_data(model: ModelProto, model_path: Path) -> None:
     """Moves the external data of every tensor in `model` into the tensor itself."""
-    for tensor in _tensors_in(model):
+    for tensor in tensors_in(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.raw_data = read_external(tensor, model_path).tobytes()
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]
 
 
-def _tensors_in(message: Any) -> Iterator[TensorProto]:
+def tensors_in(message: Any) -> Iterator[TensorProto]:
+    """Every tensor in a protobuf message, at any depth."""
     if isinstance(message, TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
             for item in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors_in(item)
+                yield from tensors_in(item)
 
 
 def _data_file(location: str, model_path: Path | None) -> Path:

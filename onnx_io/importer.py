@@ -2,7 +2,7 @@
 
 import ast
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,10 @@ from onnx import (
     AttributeProto,
     FunctionProto,
     GraphProto,
+    ModelProto,
     NodeProto,
     OperatorSetIdProto,
+    TensorProto,
     defs,
 )
 from xdsl.dialects.builtin import DictionaryAttr, LocationAttr, ModuleOp
@@ -43,6 +45,7 @@ from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
+_TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Array]
 _ATTRIBUTE_CLASSES = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 
@@ -55,11 +58,21 @@ def import_model(
     `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
     a gradient marker, so that their gradients can be asked for.
     """
-    model, model_path = read_model(source)
+    return import_proto(*read_model(source), outputs, marked)
+
+
+def import_proto(
+    model: ModelProto,
+    model_path: Path | None,
+    outputs: Sequence[str],
+    marked: Sequence[str],
+    read_tensor: _TensorReader = import_tensor,
+) -> ModuleOp:
+    """`import_model` for a model that has been read. `read_tensor` gives a dense tensor's data."""
     _require_known("IR version", model.ir_version, IR_VERSION)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_node_count(model.graph.node, functions)
-    importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions)
+    importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions, read_tensor)
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
 
@@ -115,6 +128,7 @@ class Importer:
     opsets: Mapping[str, int]
     model_path: Path | None = None
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=lambda: {})
+    read_tensor: _TensorReader = import_tensor
     arguments: Mapping[str, AttributeProto] = field(default_factory=lambda: {})
     """Inside a function body, the attributes of the node that calls the function."""
     caller: LocationAttr | None = None
@@ -123,7 +137,7 @@ class Importer:
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
         for tensor in graph.initializer:
-            yield _text(tensor.name), import_tensor(tensor, self.model_path)
+            yield _text(tensor.name), self.read_tensor(tensor, self.model_path)
         for sparse in graph.sparse_initializer:
             yield _text(sparse.values.name), import_sparse_tensor(sparse, self.model_path)
 
@@ -242,7 +256,7 @@ class Importer:
             case "STRINGS":
                 return tuple(map(_text, attribute.strings))
             case "TENSOR":
-                return import_tensor(attribute.t, self.model_path)
+                return self.read_tensor(attribute.t, self.model_path)
             case "SPARSE_TENSOR":
                 return import_sparse_tensor(attribute.sparse_tensor, self.model_path)
             case "TYPE_PROTO":
