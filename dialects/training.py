@@ -1,9 +1,11 @@
 """What a module records about its training, as lists of tensors' names."""
 
+import warnings
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..errors import CompileWarning
 from .attributes import Texts
 
 GRADIENT_MARKER = "ipu.tap"
@@ -24,3 +26,10 @@ def recorded_names(module: ModuleOp, key: str) -> set[str]:
     """Returns the names that `record_names` stored under `key`."""
     recorded = module.attributes.get(key)
     return set(recorded.data) if isinstance(recorded, Texts) else set()
+
+
+def warn_untrained(names: Iterable[str], cause: str) -> None:
+    """Warns that the weights `names`, if there are any, will not learn. `cause` precedes them."""
+    if listed := ", ".join(map(repr, sorted(names))):
+        message = f"{cause} these weights, so they will not learn: {listed}"
+        warnings.warn(f"{message}. If that is meant, list them in frozen", CompileWarning, 2)

@@ -67,6 +67,7 @@ PHASES = (
             "host-extract",
             "onnx-to-ipu",
             "ipu-decompose",
+            "ipu-drop-markers",
             "ipu-simplify",
             "ipu-fold-constants",
             "ipu-fold-affine",

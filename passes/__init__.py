@@ -16,6 +16,7 @@ PASSES = {
     "ipu-cse": ".ipu.cse:IpuCse",
     "ipu-decompose": ".ipu.decompose:IpuDecompose",
     "ipu-differentiate": ".ipu.differentiate:IpuDifferentiate",
+    "ipu-drop-markers": ".ipu.drop_markers:IpuDropMarkers",
     "ipu-fold-affine": ".ipu.fold_affine:IpuFoldAffine",
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
     "ipu-inplace": ".ipu.inplace:IpuInplace",

@@ -2,14 +2,16 @@
 
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
+from ...target.dtypes import kind
 from ..attributes import Text
+from ..base import require
 from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp
 
 
 class MarkerOp(PureOp):
-    """An op whose result is its operand, and which only informs differentiation."""
+    """An op whose result is its first operand, and which only informs differentiation."""
 
     input = operand_def()
     traits = traits_def(SupportsFloat16())
@@ -33,7 +35,25 @@ class GradientMarkerOp(MarkerOp):
     tensor = prop_def(Text)
 
 
+@irdl_op_definition
+class SurrogateOp(MarkerOp):
+    """An identity of `input` whose gradient goes to `stand_in`, a tensor of the same shape.
+
+    It gives a formula a derivative of its own. The elements of `stand_in` are never read.
+    """
+
+    name = "ipu.surrogate"
+    input = operand_def()
+    stand_in = operand_def()
+
+    def infer(self) -> list[Spec]:
+        spec, other = spec_of(self.input), spec_of(self.stand_in)
+        suits = spec.shape == other.shape and kind(spec.dtype) == kind(other.dtype) == "f"
+        require(suits, f"expected floats of one shape, not {spec} and {other}")
+        return [spec]
+
+
 TapOp = GradientMarkerOp
 """A stable alias, which matches the op's name in the IR."""
 
-__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "TapOp"]
+__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "SurrogateOp", "TapOp"]

@@ -27,7 +27,7 @@ def _mean(x: Tensor, axes: Shape) -> Tensor:
 def _log_sum_exp(x: Tensor, axes: Shape) -> Tensor:
     x = x.astype(FLOAT32)
     # Kept finite, as an infinite shift would turn an infinite element into NaN.
-    shift = x.max(axes, keepdims=True).map("clip", *finite_range(FLOAT32))
+    shift = x.max(axes, keepdims=True).map("clip", *finite_range(FLOAT32)).detach()
     return _sum((x - shift).map("exp"), axes).map("log") + shift
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def
 
-from ...target.dtypes import FLOAT16, FLOAT32, INT32, Shape, finite_range, kind
+from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, finite_range, kind
 from ..attributes import Flag, Int, Ints, Real, Text
 from ..base import require
 from ..types import Spec, spec_of
@@ -142,7 +142,15 @@ class GroupNormOp(CompositeOp):
         return [y, mean.astype(x.dtype), (variance + epsilon).map("rsqrt").astype(x.dtype)]
 
 
-_MIN_PROBABILITY, _MIN_HALF_PROBABILITY = 1e-7, 6.104e-5
+_MIN_PROBABILITY, _MIN_DIVISOR, _MIN_HALF_PROBABILITY = 1e-7, 1e-10, 6.104e-5
+
+
+def _floored_log(p: Tensor, dtype: DType) -> Tensor:
+    """PopART's logarithm of probabilities of type `dtype`. Its floors stop no gradient."""
+    is_half = dtype == FLOAT16
+    y = p.maximum(_MIN_HALF_PROBABILITY if is_half else _MIN_PROBABILITY).map("log")
+    divisor = p.maximum(_MIN_HALF_PROBABILITY if is_half else _MIN_DIVISOR)
+    return y.with_gradient_of(divisor.with_gradient_of(p).map("log"))
 
 
 @irdl_op_definition
@@ -175,8 +183,7 @@ class NllOp(CompositeOp):
             flat = counted.where(flat, 0)  # the ignored label need not be a class
         picked = graph.gather(x.reshape(flat.size, x.shape[-1]), flat, 1, batch_axes=1).widen()
         if not self.log_input.data:
-            least = _MIN_HALF_PROBABILITY if x.dtype == FLOAT16 else _MIN_PROBABILITY
-            picked = picked.maximum(least).map("log")
+            picked = _floored_log(picked, x.dtype)
         loss = -picked if counted is None else counted.where(-picked, 0)
         if self.reduction.data == "none":
             return loss.astype(x.dtype).reshape(*labels.shape)

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import SSAValue
 
-from ...target.dtypes import Array, DType, Shape, compute_dtype
+from ...target.dtypes import Array, DType, Shape, compute_dtype, kind
 from .. import views
 from ..base import require
 from ..types import spec_of
 from .data import ConstantOp
 from .elementwise import CastOp
+from .markers import DetachOp, SurrogateOp
 from .movement import VIEW_OPS, ViewOp
 from .reduction import ReduceOp
 
@@ -140,6 +141,22 @@ class Tensor:
     def widen(self) -> Tensor:
         """Returns the tensor as float32 if it holds narrower floats, and otherwise unchanged."""
         return self.astype(compute_dtype(self.dtype))
+
+    def detach(self) -> Tensor:
+        """Returns the same elements, through which no gradient flows."""
+        return self.builder.op(DetachOp, self) if self._may_have_gradient else self
+
+    def with_gradient_of(self, stand_in: Tensor) -> Tensor:
+        """Returns the same elements, which are differentiated as if they were `stand_in`."""
+        return self.builder.op(SurrogateOp, self, stand_in) if self._may_have_gradient else self
+
+    def with_slope(self, x: Tensor, slope: Tensor) -> Tensor:
+        """Returns the same elements, an elementwise function of `x` whose derivative is `slope`."""
+        return self.with_gradient_of(x * slope.detach())
+
+    @property
+    def _may_have_gradient(self) -> bool:
+        return kind(self.dtype) == "f" and self.constant is None
 
     def view(self, *chain: views.View) -> Tensor:
         """Applies the views in turn, skipping those that change nothing."""

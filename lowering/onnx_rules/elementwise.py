@@ -102,11 +102,12 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
 
 @rule("Clip")
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    if low is not None and high is not None:
-        return x.map("clip", low.reshape(), high.reshape())
-    if low is not None:
-        return x.maximum(low.reshape())
-    return x if high is None else x.minimum(high.reshape())
+    """`x` within the bounds. An omitted one is the type's finite limit, so it clips an infinity."""
+    pairs = zip((low, high), finite_range(x.dtype), strict=True)
+    bounds = (
+        x.builder.constant(limit, x.dtype) if b is None else b.reshape() for b, limit in pairs
+    )
+    return x.map("clip", *bounds)
 
 
 @rule("IsInf")

@@ -8,6 +8,9 @@ from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from .registry import RuleContext, rule
 
+_LEAST_NORM = 1e-12
+"""What PyTorch's `normalize` divides a row of zeros by."""
+
 
 def per_channel(vector: Tensor, x: Tensor) -> Tensor:
     """`vector` shaped to broadcast along axis 1 of `x`."""
@@ -22,7 +25,8 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 @rule("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x.widen() - x.max(axis, keepdims=True).widen()
-    return (shifted - shifted.map("exp").sum(axis, keepdims=True).map("log")).astype(x.dtype)
+    y = shifted - shifted.map("exp").sum(axis, keepdims=True).map("log")
+    return y.with_gradient_of(softmax(x.widen(), axis=axis).map("log")).astype(x.dtype)
 
 
 def _normalise_rows(x: Tensor, rows: tuple[int, ...], epsilon: float) -> Tensor:
@@ -115,4 +119,7 @@ def lp_norm(x: Tensor, *, axis: int, p: int) -> Tensor:
     wide = x.widen()
     total = wide.map("abs" if p == 1 else "square").sum(axis, keepdims=True)
     norm = total if p == 1 else total.map("sqrt")
-    return norm.equal(0).where(0, wide / norm).astype(x.dtype)
+    y = norm.equal(0).where(0, wide / norm)
+    if x.dtype == FLOAT32:  # narrower floats cannot hold the slope at a row of zeros
+        y = y.with_gradient_of(x / norm.equal(0).where(_LEAST_NORM, norm))
+    return y.astype(x.dtype)

@@ -160,4 +160,9 @@ def global_average_pool(x: Tensor) -> Tensor:
 
 @rule("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
-    return x.max(range(2, x.rank), keepdims=True)
+    y = x.max(range(2, x.rank), keepdims=True)
+    # As in the other pools, the first of equal elements takes the whole gradient.
+    size = math.prod(x.shape[2:])
+    field, positions = range(2, x.rank), x.builder.iota(size).reshape(*x.shape[2:])
+    first = x.equal(y).where(positions, size).min(field, keepdims=True)
+    return y.with_gradient_of(positions.equal(first).where(x, 0).sum(field, keepdims=True))

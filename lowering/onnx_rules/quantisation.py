@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.base import require
-from ...dialects.ipu import Tensor
+from ...dialects.ipu import CastOp, ClipOp, GatherOp, MaxOp, MinOp, SurrogateOp, Tensor, ViewOp
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT32, INT32, DType, finite_range, kind, on_tiles
 from .linear import conv
@@ -19,6 +19,7 @@ _UINT8_STEPS = 255
 _EXACT_IN_FLOAT32 = 2**24
 _MAX_CHUNKS = 16
 """The most float32 products that an integer product is cut into. Beyond it, int32 is used."""
+_KEEPS_CODES = (ViewOp, GatherOp, CastOp, ClipOp, MaxOp, MinOp)
 
 
 def _per_axis(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -68,9 +69,13 @@ def _is_zero(x: Tensor) -> bool:
 def _encode(
     steps: Tensor, zero_point: Tensor | None, dtype: DType, saturate: bool = True
 ) -> Tensor:
-    """The codes nearest to `steps` of the scale, counted from the zero point."""
-    is_float = kind(dtype) == "f"
-    codes = steps.widen() if is_float else steps.widen().map("round")
+    """The codes nearest to `steps` of the scale, counted from the zero point.
+
+    The gradient passes straight through the rounding, and stops at codes that are out of range.
+    """
+    is_float, codes = kind(dtype) == "f", steps.widen()
+    if not is_float:
+        codes = codes.map("round").with_gradient_of(codes)
     if zero_point is not None and not _is_zero(zero_point):
         codes += zero_point.astype(FLOAT32)
     if not is_float:
@@ -78,7 +83,25 @@ def _encode(
         codes = codes.map("clip", limits.min, limits.max)
     elif saturate:
         codes = codes.map("clip", *finite_range(dtype))
-    return codes.astype(dtype)
+    return codes.with_gradient_of(codes).astype(dtype)  # the marker is what `_as_floats` looks for
+
+
+def _as_floats(codes: Tensor) -> Tensor | None:
+    """The float codes that `_encode` cast to `codes`, or None if they come from elsewhere.
+
+    Integers have no gradient, so a dequantiser hands its own to these. They may have been moved,
+    cast or clipped to a narrower range on the way.
+    """
+    graph, op = codes.builder, codes.value.owner
+    if isinstance(op, SurrogateOp) and op.input is op.stand_in:
+        return codes
+    if not isinstance(op, _KEEPS_CODES):
+        return None
+    operands = [graph.tensor(value) for value in op.operands]
+    if (found := _as_floats(operands[0])) is None or isinstance(op, CastOp):
+        return found
+    others = operands[1:] if isinstance(op, GatherOp) else [x.astype(FLOAT32) for x in operands[1:]]
+    return graph.op(type(op), found, *others, **op.settings())
 
 
 def _division_dtype(precision: int, scale: Tensor) -> DType:
@@ -123,7 +146,10 @@ def dequantise(
 ) -> Tensor:
     zero = None if zero_point is None else _per_block(zero_point, x, axis, block_size)
     factor = _per_block(scale.widen(), x, axis, block_size)
-    return (_centred(x, zero).astype(FLOAT32) * factor).astype(site.result.dtype)
+    steps = _centred(x, zero).astype(FLOAT32)
+    if (floats := _as_floats(x)) is not None:
+        steps = steps.with_gradient_of(floats)
+    return (steps * factor).astype(site.result.dtype)
 
 
 @rule("DynamicQuantizeLinear")
@@ -133,7 +159,7 @@ def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     The operations are onnxruntime's, in its order, since a code that is off by one spreads far.
     """
     low, high = x.min().minimum(0), x.max().maximum(0)
-    scale = high.equal(low).where(1, (high - low).map("strict_div", _UINT8_STEPS))
+    scale = high.equal(low).where(1, (high - low).map("strict_div", _UINT8_STEPS)).detach()
     uint8 = np.dtype(np.uint8)
     zero_point = _encode(-low.map("strict_div", scale), None, uint8)
     return _encode(x.map("strict_div", scale), zero_point, uint8), scale, zero_point

@@ -9,7 +9,7 @@ from ...dialects import ipu
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...target.dtypes import FLOAT32
-from .activation import elu, hard_sigmoid, softplus
+from .activation import elu, hard_sigmoid, leaky_relu, softplus
 from .registry import RuleContext, rule
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -17,10 +17,6 @@ _Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 def _affine(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return x * alpha + beta
-
-
-def _leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
-    return (x < 0).where(x * alpha, x)
 
 
 def _thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
@@ -38,7 +34,7 @@ def _softsign(x: Tensor) -> Tensor:
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     **{name: (partial(Tensor.map, function=name), {}) for name in ("relu", "tanh", "sigmoid")},
     "affine": (_affine, {"alpha": 1.0, "beta": 0.0}),
-    "leakyrelu": (_leaky_relu, {"alpha": 0.01}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
     "thresholdedrelu": (_thresholded_relu, {"alpha": 1.0}),
     "scaledtanh": (_scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
     "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),

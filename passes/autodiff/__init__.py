@@ -1,6 +1,16 @@
 """Reverse-mode differentiation of the `ipu` dialect. Importing a family registers its rules."""
 
-from . import collectives, control, elementwise, indexing, linear, links, movement, reduction
+from . import (
+    collectives,
+    control,
+    elementwise,
+    indexing,
+    linear,
+    links,
+    logarithm,
+    movement,
+    reduction,
+)
 from .tape import Tape, gradient
 
 __all__ = [
@@ -12,6 +22,7 @@ __all__ = [
     "indexing",
     "linear",
     "links",
+    "logarithm",
     "movement",
     "reduction",
 ]

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
+from ...dialects.ipu.constants import uniform_value
 from ...errors import UnsupportedError
+from .signs import Sign, sign_of
 from .tape import Gradients, gradient, unbroadcast, zeros_like
 
 
@@ -20,6 +22,19 @@ def _gelu_erf_derivative(x: Tensor) -> Tensor:
     return ((x * math.sqrt(0.5)).map("erf") + 1) * 0.5 + x * density
 
 
+def _at_norm_of_zero(g: Tensor, x: Tensor) -> Tensor:
+    """Returns `g`, the gradient that a root gives `x`, with 0 where `x` is a norm at its minimum.
+
+    The root's slope is infinite there, and that of the powers under it is 0.
+    """
+    return x.equal(0).where(0, g) if sign_of(x.value) == Sign.NOT_NEGATIVE else g
+
+
+def _widened(g: Tensor, x: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
+    """Returns `g * slope(x)`, for a slope whose steps would overflow a narrow float."""
+    return g * slope(x.widen()).astype(x.dtype)
+
+
 _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.NegOp: lambda g, y, x: -g,
     ipu.AbsOp: lambda g, y, x: g * x.map("sign"),
@@ -29,14 +44,14 @@ _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.Expm1Op: lambda g, y, x: g * x.map("exp"),
     ipu.LogOp: lambda g, y, x: g / x,
     ipu.Log1POp: lambda g, y, x: g / (x + 1),
-    ipu.SqrtOp: lambda g, y, x: g / (y * 2),
+    ipu.SqrtOp: lambda g, y, x: _at_norm_of_zero(g / (y * 2), x),
     ipu.RsqrtOp: lambda g, y, x: g * y / x * -0.5,
     ipu.ReciprocalOp: lambda g, y, x: -g * y * y,
     ipu.SigmoidOp: lambda g, y, x: g * y * (1 - y),
     ipu.TanhOp: lambda g, y, x: g * (1 - y * y),
     ipu.ErfOp: lambda g, y, x: g * (-x * x).map("exp") * (2 / math.sqrt(math.pi)),
-    ipu.GeluOp: lambda g, y, x: g * _gelu_derivative(x.widen()).astype(x.dtype),
-    ipu.GeluErfOp: lambda g, y, x: g * _gelu_erf_derivative(x.widen()).astype(x.dtype),
+    ipu.GeluOp: lambda g, y, x: _widened(g, x, _gelu_derivative),
+    ipu.GeluErfOp: lambda g, y, x: _widened(g, x, _gelu_erf_derivative),
     ipu.SinOp: lambda g, y, x: g * x.map("cos"),
     ipu.CosOp: lambda g, y, x: -g * x.map("sin"),
     ipu.TanOp: lambda g, y, x: g * (y * y + 1),
@@ -45,16 +60,19 @@ _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.AtanOp: lambda g, y, x: g / (x * x + 1),
     ipu.SinhOp: lambda g, y, x: g * x.map("cosh"),
     ipu.CoshOp: lambda g, y, x: g * x.map("sinh"),
-    ipu.AsinhOp: lambda g, y, x: g * (x * x + 1).map("rsqrt"),
-    ipu.AcoshOp: lambda g, y, x: g * (x * x - 1).map("rsqrt"),
+    ipu.AsinhOp: lambda g, y, x: _widened(g, x, lambda x: (x * x + 1).map("rsqrt")),
+    ipu.AcoshOp: lambda g, y, x: _widened(g, x, lambda x: (x * x - 1).map("rsqrt")),
     ipu.AtanhOp: lambda g, y, x: g / (1 - x * x),
 }
 """Each gives the operand's gradient, from the result's gradient, the result and the operand."""
-_PIECEWISE_CONSTANT = (ipu.SignOp, ipu.FloorOp, ipu.CeilOp, ipu.RoundOp)
+PIECEWISE_CONSTANT = (ipu.SignOp, ipu.FloorOp, ipu.CeilOp, ipu.RoundOp)
+"""The ops on floats whose gradient is zero throughout."""
 
 
 def _power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
     by_base = b.equal(0).where(0, g * b * a ** (b - 1))
+    if (exponent := uniform_value(b.value)) is not None and 0 < exponent < 1:
+        by_base = _at_norm_of_zero(by_base, a)
     return by_base, (a.equal(0) & (b >= 0)).where(0, g * y * a.map("log"))
 
 
@@ -69,14 +87,17 @@ def _extremum(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
 
 
 def _atan2(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
-    scaled = g / (a * a + b * b)
-    return scaled * b, -scaled * a
+    a, b = a.widen(), b.widen()
+    square = a * a + b * b
+    scaled = square.equal(0).where(0, g.widen() / square)
+    return (scaled * b).astype(g.dtype), (-scaled * a).astype(g.dtype)
 
 
 def _clip(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Gradients:
     """Returns the gradients of a clip. Where `x` equals a bound, `x` gets the gradient."""
-    above = x.maximum(low) > high
-    return x.equal(y).where(g, 0), ((x < low) & ~above).where(g, 0), above.where(g, 0)
+    ordered = low <= high
+    takers = x.equal(y) & ordered, (x < low) & (low < high), (x > high) | ~ordered
+    return [taker.where(g, 0) for taker in takers]
 
 
 def _where(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Gradients:
@@ -100,17 +121,40 @@ _BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradie
 
 _TERNARY = {ipu.ClipOp: _clip, ipu.WhereOp: _where}
 
+_STEEP_UNLESS_POSITIVE: dict[type[ipu.MapOp], int] = {
+    **dict.fromkeys((ipu.LogOp, ipu.Log1POp, ipu.SqrtOp, ipu.RsqrtOp, ipu.ReciprocalOp), 0),
+    **dict.fromkeys((ipu.DivOp, ipu.StrictDivOp), 1),
+}
+"""The ops whose slope is finite where one operand is positive, and the number of that operand."""
+_STEEP = (
+    *(ipu.ExpOp, ipu.Expm1Op, ipu.PowOp, ipu.SinhOp, ipu.CoshOp),
+    *(ipu.AsinOp, ipu.AcosOp, ipu.AcoshOp, ipu.AtanhOp),
+)
+"""The other ops whose slope may be infinite or NaN for finite operands."""
+
+
+def _is_steep(op: ipu.MapOp) -> bool:
+    """Whether the slope of `op` may be infinite or NaN although its operands are finite."""
+    if (number := _STEEP_UNLESS_POSITIVE.get(type(op))) is None:
+        return isinstance(op, _STEEP)
+    return sign_of(op.operands[number]) != Sign.POSITIVE
+
 
 @gradient(ipu.MapOp)
 def map_gradient(op: ipu.MapOp, g: Tensor, y: Tensor, *operands: Tensor) -> Gradients:
     op_class = type(op)
-    if op_class in _PIECEWISE_CONSTANT:
+    if op_class in PIECEWISE_CONSTANT:
         return [zeros_like(y)]
     if op_class in _UNARY:
-        return [_UNARY[op_class](g, y, *operands)]
-    if (formula := _BINARY.get(op_class) or _TERNARY.get(op_class)) is None:
+        full = [_UNARY[op_class](g, y, *operands)]
+    elif formula := _BINARY.get(op_class) or _TERNARY.get(op_class):
+        full = formula(g, y, *operands)
+    else:
         raise UnsupportedError(f"{op.name} has no gradient, and lies on the way to the loss")
-    full = formula(g, y, *operands)
+    if _is_steep(op):
+        # An element that the loss ignores, as on the unchosen side of a where, must not give NaN.
+        ignored = g.equal(0)
+        full = [None if each is None else ignored.where(0, each) for each in full]
     pairs = zip(full, operands, strict=True)
     return [None if each is None else unbroadcast(each, x.shape) for each, x in pairs]
 
@@ -123,3 +167,10 @@ def cast_gradient(op: ipu.CastOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
 @gradient(ipu.GradientMarkerOp)
 def marker_gradient(op: ipu.GradientMarkerOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
     return [g]
+
+
+@gradient(ipu.SurrogateOp)
+def surrogate_gradient(
+    op: ipu.SurrogateOp, g: Tensor, y: Tensor, x: Tensor, stand_in: Tensor
+) -> Gradients:
+    return None, g.astype(stand_in.dtype)

@@ -1,5 +1,7 @@
 """Gradients of reductions, scans, sorts and the ops on rows."""
 
+from xdsl.ir import SSAValue
+
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...target.dtypes import INT32
@@ -34,8 +36,20 @@ def reduce_gradient(op: ipu.ReduceOp, g: Tensor, y: Tensor, x: Tensor) -> Gradie
     return [winners.where((g.widen() / ties.astype(g.widen().dtype)).astype(g.dtype), 0)]
 
 
+def _is_selected_from(value: SSAValue) -> bool:
+    """Whether a `where` reads `value`, or a view or a cast of it."""
+    return any(
+        isinstance(op, ipu.WhereOp)
+        or (isinstance(op, ipu.ViewOp | ipu.CastOp | ipu.MarkerOp) and _is_selected_from(op.result))
+        for op in (use.operation for use in value.uses)
+    )
+
+
 @gradient(ipu.SoftmaxOp)
 def softmax_gradient(op: ipu.SoftmaxOp, g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    if _is_selected_from(op.result):
+        # A row that is masked throughout is NaN, which attention then replaces by zeros.
+        y = (y.map("is_nan") & g.equal(0)).where(0, y)
     g, y = g.widen(), y.widen()
     return [(y * (g - (g * y).sum(op.axis.data, keepdims=True))).astype(x.dtype)]
 

@@ -1,6 +1,7 @@
 """The registry of gradient rules, and the tape that applies them to a list of ops in reverse."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from xdsl.ir import Operation, SSAValue
@@ -59,6 +60,15 @@ def unbroadcast(g: Tensor, shape: Sequence[int]) -> Tensor:
     return g.sum(axes).reshape(*shape)
 
 
+def operand_gradients(op: Operation, g: Tensor) -> Gradients:
+    """Applies the `GradientRule` of `op` to `g`, the gradient of its first result."""
+    rule = next(filter(None, map(_GRADIENT_RULES.get, type(op).__mro__)), None)
+    if rule is None:
+        what = "work on the host" if isinstance(op, ipu.ReceiveOp) else op.name
+        raise UnsupportedError(f"{what} has no gradient, and lies on the way to the loss")
+    return rule(op, g, *map(g.builder.tensor, (op.results[0], *op.operands)))
+
+
 class Tape:
     """The gradients of a loss with respect to `roots` and the results of `ops` that depend on them.
 
@@ -73,7 +83,7 @@ class Tape:
         self.active = set(roots)
         """The values that depend on a root."""
         for op in ops:
-            if not isinstance(op, ipu.DetachOp) and not self.active.isdisjoint(values_read_by(op)):
+            if self._depends_on_root(op):
                 self.active.update(filter(is_differentiable, op.results))
 
     def add(self, value: SSAValue, g: Tensor | None) -> None:
@@ -95,29 +105,33 @@ class Tape:
         """Builds the backward pass, starting from `seeds`: values paired with their gradients."""
         for value, g in seeds:
             self.add(value, g)
-        around = self.graph.location, self.graph.attributes
         for op in reversed(self._ops):
             reached = any(result in self._gradients for result in op.results)
-            if (
-                reached
-                and not isinstance(op, ipu.DetachOp)
-                and not self.active.isdisjoint(values_read_by(op))
-            ):
-                self.graph.location, self.graph.attributes = op.location, op.attributes
-                with blamed_on(op):
+            if reached and self._depends_on_root(op):
+                with self.building_for(op):
                     self._apply_gradient_rule(op)
+
+    @contextmanager
+    def building_for(self, op: Operation) -> Generator[None]:
+        """Gives the ops that are built inside the node and the IPU of `op`."""
+        around = self.graph.location, self.graph.attributes
+        self.graph.location, self.graph.attributes = op.location, op.attributes
+        with blamed_on(op):
+            yield
         self.graph.location, self.graph.attributes = around
+
+    def _depends_on_root(self, op: Operation) -> bool:
+        return not isinstance(op, ipu.DetachOp) and not self.active.isdisjoint(values_read_by(op))
 
     def _apply_gradient_rule(self, op: Operation) -> None:
         if tape_rule := TAPE_GRADIENT_RULES.get(type(op)):
             tape_rule(op, self)
             return
-        rule = next(filter(None, map(_GRADIENT_RULES.get, type(op).__mro__)), None)
-        if rule is None:
-            what = "work on the host" if isinstance(op, ipu.ReceiveOp) else op.name
-            raise UnsupportedError(f"{what} has no gradient, and lies on the way to the loss")
-        tensors = map(self.graph.tensor, (op.results[0], *op.operands))
-        for operand, g in zip(
-            op.operands, rule(op, self.total(op.results[0]), *tensors), strict=False
-        ):
+        # Shares of one operand meet first: the two of x - x must not swamp what x already has.
+        shares: dict[SSAValue, Tensor] = {}
+        gradients = operand_gradients(op, self.total(op.results[0]))
+        for operand, g in zip(op.operands, gradients, strict=False):
+            if g is not None:
+                shares[operand] = shares[operand] + g if operand in shares else g
+        for operand, g in shares.items():
             self.add(operand, g)

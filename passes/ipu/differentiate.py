@@ -11,12 +11,15 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder
 from ...dialects.module import Node
+from ...dialects.training import UNTRAINED, recorded_names, warn_untrained
 from ...dialects.types import spec_of
 from ...errors import InvalidInputError
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
+from ..autodiff.reach import reached_from
 from ..autodiff.tape import is_differentiable
-from ..rewriting import erase_dead_ops, replace_op
+from ..rewriting import erase_dead_ops
+from .drop_markers import IpuDropMarkers
 
 GRADIENT_PREFIX = "Gradient___"
 
@@ -46,9 +49,10 @@ class IpuDifferentiate(ModulePass):
 
     Each output is named "Gradient___" + the tensor's name. With `of_parameters`, there is also one
     for each parameter that the loss depends on and that the program does not assign. The backward
-    pass starts from `loss_scaling`, so every gradient is that many times too large.
+    pass starts from `loss_scaling`, so every gradient is that many times too large. It warns of
+    each parameter to train that no gradient reaches.
 
-    `ipu-decompose` must run first. Detaches and gradient markers are removed, even without a loss.
+    `ipu-decompose` must run first. It removes all markers, even without a loss.
     """
 
     name = "ipu-differentiate"
@@ -63,8 +67,7 @@ class IpuDifferentiate(ModulePass):
             self._differentiate(op, self.loss)
         elif self.gradients or self.of_parameters:
             raise InvalidInputError("gradients need a loss")
-        for marker in [inner for inner in op.walk() if isinstance(inner, ipu.MarkerOp)]:
-            replace_op(marker, [marker.input])
+        IpuDropMarkers().apply(ctx, op)
         if self.loss is not None:
             erase_dead_ops(op)
 
@@ -91,6 +94,9 @@ class IpuDifferentiate(ModulePass):
             if name in asked or tape.get(value) is not None:
                 graph.location = Node(GRADIENT_PREFIX + name, "Output").location()
                 graph.output(GRADIENT_PREFIX + name, tape.total(value))
+        reached = reached_from(loss.value)
+        unreached = {name for name, value in trained.items() if value not in reached}
+        warn_untrained(unreached - recorded_names(module, UNTRAINED), "no gradient reaches")
 
 
 def _trainable_parameters(module: ModuleOp) -> dict[str, SSAValue]:

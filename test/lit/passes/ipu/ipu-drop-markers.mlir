@@ -1,0 +1,17 @@
+// RUN: ipuc-opt %s -p ipu-drop-markers | filecheck %s
+// RUN: ipuc-opt %s -p 'ipu-drop-markers{loss="y"}' | filecheck %s --check-prefix LOSS
+
+%x = ipu.input {tensor = "x", shape = [1], dtype = "f32"} : tensor<1xf32>
+%rounded = ipu.round %x : tensor<1xf32>
+%smooth = ipu.tanh %x : tensor<1xf32>
+%through = ipu.surrogate %rounded, %smooth : tensor<1xf32>
+%stopped = ipu.detach %x : tensor<1xf32>
+%y = ipu.mul %through, %stopped : tensor<1xf32>
+ipu.output %y {tensor = "y"}
+
+// The stand-in goes with its marker.
+// CHECK:      %rounded = ipu.round %x
+// CHECK-NEXT: %y = ipu.mul %rounded, %x
+
+// LOSS: %through = ipu.surrogate %rounded, %smooth
+// LOSS: %y = ipu.mul %through, %stopped
