@@ -41,6 +41,7 @@ from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
+from .subgraph_weights import Scope, function_scope, step_into, weight_names
 from .tensors import import_sparse_tensor, import_tensor, import_type
 from .upgrade import emit_upgraded
 
@@ -73,6 +74,7 @@ def import_proto(
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_node_count(model.graph.node, functions)
     importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions, read_tensor)
+    importer = replace(importer, weight_names=weight_names(model))
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
 
@@ -96,7 +98,8 @@ def import_proto(
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
     importer.add_nodes(graph.node, values, block, marked)
-    if absent := [name for name in marked if values.get(name) is None]:
+    inner = {name for names in importer.weight_names.values() for name in names.values()}
+    if absent := [name for name in marked if values.get(name) is None and name not in inner]:
         raise InvalidInputError(f"the model has no tensor {absent[0]!r} to differentiate by")
     for info in graph.value_info:
         # Nothing but the model can say what a custom op gives.
@@ -133,6 +136,8 @@ class Importer:
     """Inside a function body, the attributes of the node that calls the function."""
     caller: LocationAttr | None = None
     depth: int = 0
+    scope: Scope = ()
+    weight_names: Mapping[Scope, Mapping[str, str]] = field(default_factory=lambda: {})
 
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
@@ -189,6 +194,7 @@ class Importer:
             opsets={**self.opsets, **_opsets(function.opset_import)},
             arguments={**{a.name: a for a in function.attribute_proto}, **arguments},
             caller=location,
+            scope=function_scope(function),
             depth=self.depth + 1,
         )
         inner.add_nodes(function.node, values, block)
@@ -222,7 +228,8 @@ class Importer:
             _check_against(schema, decoded, given)
         for name, attribute in given.items():
             if attribute.HasField("g"):
-                decoded.graphs[name] = self._subgraph(attribute.g, values)
+                inner = replace(self, scope=self.scope + step_into(node, name))
+                decoded.graphs[name] = inner._subgraph(attribute.g, values)
             else:
                 kind = schema.attributes[name].type.name if schema else _kind(attribute)
                 decoded.attributes[name] = self._decode(attribute, kind)
@@ -241,6 +248,8 @@ class Importer:
         for name, array in constants.items():
             block.add_op(constant := onnx.ConstantOp.of(array))
             values[name] = constant.output
+            if weight := self.weight_names.get(self.scope, {}).get(name):
+                constant.location = Node(_text(weight), "Parameter").location()
         replace(self, depth=self.depth + 1).add_nodes(graph.node, values, block)
         block.add_op(onnx.YieldOp.make([_look_up(values, info.name) for info in graph.output]))
         return Region(block)

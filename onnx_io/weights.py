@@ -3,10 +3,11 @@
 import copy
 from collections.abc import Mapping
 
-from onnx import ModelProto, numpy_helper
+from onnx import GraphProto, ModelProto, numpy_helper
 
 from ..target.dtypes import Array
 from .files import ModelSource, read_model, read_whole_model
+from .subgraph_weights import subgraphs, weight_names
 
 
 def whole_model(source: ModelSource) -> ModelProto:
@@ -18,11 +19,17 @@ def whole_model(source: ModelSource) -> ModelProto:
 def with_weights(source: ModelSource, weights: Mapping[str, Array]) -> ModelProto:
     """A copy of the model in which the initializers named in `weights` have those values."""
     model = whole_model(source)
-    graph = model.graph
+    names = weight_names(model)
+    for scope, graph in subgraphs(model):
+        _set_initializers(graph, {n: weights[w] for n, w in names[scope].items() if w in weights})
+    _set_initializers(model.graph, weights)
+    return model
+
+
+def _set_initializers(graph: GraphProto, weights: Mapping[str, Array]) -> None:
     for sparse in [s for s in graph.sparse_initializer if s.values.name in weights]:
         graph.initializer.add(name=sparse.values.name)
         graph.sparse_initializer.remove(sparse)
     for tensor in graph.initializer:
         if tensor.name in weights:
             tensor.CopyFrom(numpy_helper.from_array(weights[tensor.name], tensor.name))
-    return model

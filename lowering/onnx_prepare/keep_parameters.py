@@ -1,17 +1,17 @@
 """The `onnx-keep-parameters` pass, which saves initializers from `onnx-freeze-parameters`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu, onnx
 from ...dialects.module import node_of
-from ...dialects.training import GRADIENT_MARKER, UNTRAINED, record_names
+from ...dialects.training import GRADIENT_MARKER, UNTRAINED, record_names, warn_untrained
 from ...errors import InvalidInputError, UnsupportedError
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
@@ -21,6 +21,8 @@ from ..onnx_rules.registry import rule_for
 @dataclass(frozen=True)
 class OnnxKeepParameters(ModulePass):
     """Makes an `ipu.parameter` of each float initializer that is trained, settable or asked for.
+
+    That includes the initializers of subgraphs, which move to the top level.
 
     With an optimizer, it also assigns the running statistics of each BatchNormalization in training
     mode, and records which parameters are not to be trained.
@@ -37,6 +39,8 @@ class OnnxKeepParameters(ModulePass):
         trains = self.optimizer is not None
         if self.constant_weights and not trains and not self.gradients:
             return
+        only = None if trains or not self.constant_weights else self.gradients
+        lifted = _lift_subgraph_weights(op, only)
         named = {p.tensor.data: p for p in op.ops if isinstance(p, onnx.ParameterOp)}
         own = {p.tensor.data for p in op.ops if isinstance(p, ipu.ParameterOp)}
         if unknown := set(self.frozen) - named.keys() - own:
@@ -45,7 +49,7 @@ class OnnxKeepParameters(ModulePass):
         statistics = _source_parameters(
             _independent_of_inputs(op, (v for n in norms for v in n.operands[3:]))
         )
-        untrained = statistics | set(self.frozen)
+        untrained = statistics | _quantiser_scales(op) | set(self.frozen)
         wanted = _source_parameters(
             _independent_of_inputs(op, (m.results[0] for m in _gradient_markers(op)))
         )
@@ -53,19 +57,59 @@ class OnnxKeepParameters(ModulePass):
             wanted |= named.keys()
         if trains:
             wanted |= named.keys() - untrained
-            wanted |= _source_parameters(_assign_statistics(op, norms))
+            outer = (norm for norm in norms if not lifted.issuperset(norm.operands[3:]))
+            wanted |= _source_parameters(_assign_statistics(op, outer))
             record_names(op, UNTRAINED, untrained)
         wanted -= _source_parameters(_independent_of_inputs(op, _compile_time_operands(op)))
+        too_wide: set[str] = set()
         for name, parameter in named.items():
             dtype = parameter.value.data.spec.dtype
-            if (
-                kind(dtype) == "f"
-                and on_tiles(dtype)
-                and (name in wanted or name in self.gradients)
-            ):
+            if kind(dtype) != "f" or not (name in wanted or name in self.gradients):
+                continue
+            if on_tiles(dtype):
                 kept = ipu.ParameterOp.of(tensor=name, value=parameter.value)
                 kept.location = parameter.location
                 Rewriter.replace_op(parameter, kept)
+            elif trains and name not in untrained:
+                too_wide.add(name)
+        warn_untrained(too_wide, "the tiles cannot hold the type of")
+
+
+def _lift_subgraph_weights(module: ModuleOp, only: Container[str] | None) -> set[SSAValue]:
+    """Makes top-level parameters of the subgraphs' float initializers, or `only` of some.
+
+    The importer leaves such an initializer as a constant, whose location names the weight.
+    Returns the new parameters.
+    """
+    lifted: dict[str, SSAValue] = {}
+    for op in list(module.walk()):
+        if not isinstance(op, onnx.ConstantOp) or op.parent_op() is module:
+            continue
+        name, role = node_of(op).name, node_of(op).op
+        is_weight = role == "Parameter" and kind(op.value.data.spec.dtype) == "f"
+        if not is_weight or (only is not None and name not in only):
+            continue
+        if name not in lifted:  # a function's weight is shared by its calls
+            parameter = onnx.ParameterOp.make((), op.result_types, tensor=name, value=op.value)
+            parameter.location = op.location
+            Rewriter.insert_op(parameter, InsertPoint.at_start(module.body.block))
+            lifted[name] = parameter.result
+        replace_op(op, [lifted[name]])
+    return set(lifted.values())
+
+
+def _quantiser_scales(module: ModuleOp) -> set[str]:
+    """The parameters that are scales of quantise-dequantise pairs, which calibration has set."""
+    pairs: list[Operation] = []
+    for op in module.walk():
+        source = op
+        if isinstance(op, onnx.DequantizeLinearOp):
+            while isinstance(source, Operation) and source.operands and not source.regions:
+                if isinstance(source := source.operands[0].owner, onnx.QuantizeLinearOp):
+                    pairs += source, op
+                    break
+    scales = (op.operands[1].owner for op in pairs)
+    return {scale.tensor.data for scale in scales if isinstance(scale, onnx.ParameterOp)}
 
 
 def _gradient_markers(module: ModuleOp) -> Iterator[Operation]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects import onnx
-from ...target.dtypes import Array, kind
+from ...target.dtypes import Array, finite_range, kind
 from .standard import computes
 
 _STRING = 8
@@ -31,6 +31,14 @@ def _divide(op: onnx.DivOp, left: Array, right: Array) -> Array:
     if not right.all():
         raise ZeroDivisionError("integer division by zero")
     return (left - np.fmod(left, right)) // right
+
+
+@computes(onnx.ClipOp)
+def _clip(op: onnx.ClipOp, x: Array, low: Any = None, high: Any = None) -> Any:
+    """Clips. An omitted bound is the type's finite limit, so it clips an infinity."""
+    lowest, highest = np.array(finite_range(x.dtype), x.dtype)
+    raised = np.maximum(x, lowest if low is None else low.reshape(()))
+    return np.minimum(raised, highest if high is None else high.reshape(()))
 
 
 @computes(onnx.ErfOp)

@@ -15,10 +15,11 @@ onnx.output %y {tensor = "y"}
 // A body takes the node's attributes and its location, and the casts in it fold.
 // CHECK:      %[[ALPHA:.*]] = onnx.Constant {value = dense<f16, 0.25>}
 // CHECK-NOT:  onnx.Cast
-// CHECK:      %[[SCALED:.*]] = onnx.Mul %[[ALPHA]], %x : tensor<3xf16> loc("act"("LeakyRelu"))
-// CHECK-NEXT: %y = onnx.Where %{{.*}}, %[[SCALED]], %x : tensor<3xf16> loc("act"("LeakyRelu"))
+// CHECK:      %[[SCALED:.*]] = onnx.Mul %[[ALPHA]], %x : tensor<3xf16> loc("act"("Swish"))
+// CHECK-NEXT: %[[SIGMOID:.*]] = onnx.Sigmoid %[[SCALED]]
+// CHECK-NEXT: %y = onnx.Mul %x, %[[SIGMOID]] : tensor<3xf16> loc("act"("Swish"))
 %x = onnx.input {tensor = "x"} : tensor<3xf16>
-%y = onnx.LeakyRelu %x {alpha = 0.25} : !onnx.unknown loc("act"("LeakyRelu"))
+%y = onnx.Swish %x {alpha = 0.25} : !onnx.unknown loc("act"("Swish"))
 onnx.output %y {tensor = "y"}
 
 // -----

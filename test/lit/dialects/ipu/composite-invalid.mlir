@@ -248,3 +248,10 @@
 %s = ipu.input {tensor = "s", shape = [], dtype = "f32"} : tensor<f32>
 %y = ipu.adam_var_update %x, %x, %s, %s : tensor<2x4xf32>
 // CHECK: Lamb needs both sums of squares
+
+// -----
+
+%x = ipu.input {tensor = "x", shape = [2, 4], dtype = "f32"} : tensor<2x4xf32>
+%row = ipu.input {tensor = "row", shape = [4], dtype = "f32"} : tensor<4xf32>
+%y = ipu.surrogate %x, %row : tensor<2x4xf32>
+// CHECK: expected floats of one shape, not 2x4xf32 and 4xf32
