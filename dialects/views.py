@@ -164,6 +164,11 @@ VIEWS: dict[str, type[View]] = {
 }
 Chain: TypeAlias = tuple[View, ...]
 """Views that are applied one after another."""
+MAX_CHAIN = 32
+"""The most views in a row that are looked through. A longer chain is copied at such intervals.
+
+This bounds the work for each view, and so keeps the time to compile a chain linear.
+"""
 
 
 def require_axes(axes: Sequence[int], rank: int) -> None:

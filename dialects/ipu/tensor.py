@@ -31,9 +31,9 @@ Index: TypeAlias = int | slice | EllipsisType | None
 
 
 def viewed_source(value: SSAValue) -> tuple[SSAValue, views.Chain]:
-    """Returns the value that `value` is a view of, through any number of views, and those views."""
+    """Returns the value that `value` is a view of, and the views, `views.MAX_CHAIN` at most."""
     chain: list[views.View] = []
-    while isinstance(op := value.owner, ViewOp):
+    while isinstance(op := value.owner, ViewOp) and len(chain) < views.MAX_CHAIN:
         chain.append(op.view)
         value = op.input
     return value, tuple(reversed(chain))

@@ -4,6 +4,7 @@ import math
 
 from ...dialects import ipu
 from ...dialects.types import spec_of
+from ...dialects.views import MAX_CHAIN
 from ...target.dtypes import Array
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor, Part
@@ -14,7 +15,9 @@ _MAX_PARTS = 64
 
 @lowers(ipu.ViewOp)
 def lower_view(emit: Emitter, op: ipu.ViewOp) -> LazyTensor:
-    return emit.view(emit[op.input], op.view)
+    viewed = emit.view(emit[op.input], op.view)
+    is_long = any(len(part.views) > MAX_CHAIN for part in viewed.parts)
+    return emit.joined(viewed) if is_long else viewed
 
 
 @lowers(ipu.MarkerOp)
