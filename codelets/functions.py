@@ -21,7 +21,8 @@ _ERF_POLYNOMIAL = (
     1.02769055e-01,
     1.12837927,
 )
-_ERF_SATURATES = 4.0
+_ERF_SATURATES = 5.0
+"""Here the fit is exactly 1, as it must be: a GELU multiplies what is missing by any large x."""
 _ZEROS = np.zeros(1 << 25, np.uint8)
 """Zeros for `_relu`. They are never written, so they all map to one page, which stays cached."""
 

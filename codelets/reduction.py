@@ -138,8 +138,17 @@ class Pool(Codelet):
         return 13 + target.workers * (45 + work + math.prod(self.window.kernel) * (30 + 3 * work))
 
 
-_SAFE_SUMS = (1e-6, 1e30)
 _SHORT_ROW = 4096
+
+
+def _row_maxima(x: Array, axis: int) -> Array:
+    """Returns the maxima along `axis`, which keeps extent 1.
+
+    On many contiguous rows, numpy finds their positions several times faster than their values.
+    """
+    if x.size and x.strides[axis] == x.itemsize:
+        return np.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
+    return x.max(axis, keepdims=True, initial=-np.inf)
 
 
 def _row_sums(x: Array, axis: int) -> Array:
@@ -191,14 +200,9 @@ class Softmax(RowCodelet):
     ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
 
     def map_rows(self, x: Array) -> Array:
-        # Subtracting each row's maximum is slow, and needed only where the powers leave the range.
-        y = np.exp(x)
-        sums = _row_sums(y, self.axis)
-        if not _SAFE_SUMS[0] < sums.min(initial=1) <= sums.max(initial=1) < _SAFE_SUMS[1]:
-            safe = (sums > _SAFE_SUMS[0]) & (sums < _SAFE_SUMS[1])
-            y = np.exp(x - np.where(safe, 0, x.max(self.axis, keepdims=True)))
-            sums = _row_sums(y, self.axis)
-        y *= 1 / sums
+        y = x - _row_maxima(x, self.axis)
+        np.exp(y, out=y)
+        y /= _row_sums(y, self.axis)  # a product with the reciprocal could miss an exact 1
         return y
 
 
@@ -216,5 +220,5 @@ class Normalise(RowCodelet):
         count = x.shape[self.axis]
         y = x - _row_sums(x, self.axis) / count
         variance = _row_sums(np.square(y), self.axis) / count
-        y *= 1 / np.sqrt(variance + self.epsilon)
+        y /= np.sqrt(variance + self.epsilon)
         return y

@@ -167,15 +167,21 @@ class ConvPartial(Codelet):
             return None
         batch, field = site.shapes[0][1], site.shapes[0][2:-2]
         side = winograd.square_side(self.window, weights.shape, batch, field)
-        if side is None or self.partials != FLOAT32:
+        if (
+            side is None
+            or self.partials != FLOAT32
+            or not winograd.suits_weights(weights, self.dtype)
+        ):
             dense = np.ascontiguousarray(widen(weights))
             return partial(self._run_with, site, dense)
         transformed = winograd.transform_weights(weights, side)
 
         def run(x: Array) -> Array:
-            y = winograd.convolve(x, transformed, side, field)
-            finite = np.isfinite(np.vdot(y, y))
-            return y[None] if finite else self.run(site, x, weights)
+            if winograd.suits_input(x):
+                y = winograd.convolve(x, transformed, side, field)
+                if np.isfinite(np.vdot(y, y)):
+                    return y[None]
+            return self.run(site, x, weights)
 
         return run
 

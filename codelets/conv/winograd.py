@@ -1,6 +1,8 @@
 """Winograd's minimal filtering, for 3x3 kernels whose weights can be transformed ahead of time.
 
 A square of m x m outputs takes (m + 2)^2 products for each pair of channels, in place of 9 m^2.
+Its error is relative to the largest input of the square, and no result is exact, not even a zero.
+So it serves only the weights and the inputs for which that is mere rounding.
 """
 
 import math
@@ -8,8 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from ...target.dtypes import FLOAT32, Array, Shape, widen
+from ...target.dtypes import FLOAT32, Array, DType, Shape, widen
 from ..window import Window
+from .exactness import always_rounds
 
 _WINDOW = Window((3, 3), (1, 1), (1, 1))
 # The finite interpolation points for each side of square. Infinity is the last point.
@@ -18,6 +21,10 @@ _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
 _MIN_CHANNELS = 32
 _MIN_SQUARES = 40
 """With fewer squares, loading the larger weights costs more than the products that are saved."""
+_MIN_DENSITY = 0.75
+"""The share of an output's weights that must be nonzero at each tap of its window."""
+_MAX_CONTRAST = 32
+"""How many times the strongest window of an image may exceed the weakest, in norm."""
 
 
 @cache
@@ -41,6 +48,22 @@ def square_side(window: Window, weights: Shape, batch: int, field: Shape) -> int
     return next((side for side, count in squares.items() if count >= _MIN_SQUARES), None)
 
 
+def suits_weights(weights: Array, dtype: DType) -> bool:
+    """Returns whether the weights `[1, 3, 3, C, O]` are dense, and round their sums anyway."""
+    used = np.count_nonzero(weights, axis=-2).reshape(9, -1)
+    dense = (used >= _MIN_DENSITY * weights.shape[-2]).all(0) | ~used.any(0)
+    return bool(dense.all()) and always_rounds(weights, -1, dtype)
+
+
+def suits_input(x: Array) -> bool:
+    """Returns whether the windows of each image `[N, *field, 1, C]` are finite and alike."""
+    wide = widen(x)
+    energy = np.einsum("nhwgc,nhwgc->nhw", wide, wide)
+    energy = energy[:, :-2] + energy[:, 1:-1] + energy[:, 2:]
+    energy = energy[..., :-2] + energy[..., 1:-1] + energy[..., 2:]
+    return bool((energy.max((1, 2)) / _MAX_CONTRAST**2 < energy.min((1, 2))).all())
+
+
 def transform_weights(weights: Array, side: int) -> Array:
     """Returns the weights `[1, 3, 3, C, O]` transformed to `[(side + 2)^2, C, O]`."""
     flat = widen(weights).reshape(9, -1)
@@ -48,10 +71,7 @@ def transform_weights(weights: Array, side: int) -> Array:
 
 
 def convolve(x: Array, transformed: Array, side: int, field: Shape) -> Array:
-    """Convolves `[N, *input field, 1, C]` with transformed weights, giving `[N, *field, 1, O]`.
-
-    An infinity or a NaN in the input spreads to its whole square of outputs.
-    """
+    """Convolves `[N, *input field, 1, C]` with transformed weights, giving `[N, *field, 1, O]`."""
     into, _, out_of = _transforms(side)
     x, (points, channels, outputs) = widen(x)[..., 0, :], transformed.shape
     rows, columns = (-(-extent // side) for extent in field)

@@ -19,7 +19,7 @@ class Serialisation:
     mode: Literal["input_channels", "reducing_dim", "output_channels"]
     factor: int
     keep_precision: bool = False
-    """Compute and sum the pieces of K in float32."""
+    """Compute and sum the pieces of K in float32 even if the product has float16 partials."""
 
 
 @irdl_attr_definition

@@ -24,9 +24,11 @@ def _serialise(op: MatMulOp, graph: GraphBuilder) -> Tensor | None:
         return graph.concat([graph.matmul(part, rhs, **options) for part in cut(lhs, -2)], -2)
     if request.mode == "output_channels":
         return graph.concat([graph.matmul(lhs, part, **options) for part in cut(rhs, -1)], -1)
+    # Narrow pieces could overflow or lose digits where the whole sum, in float32, does not.
+    widens = request.keep_precision or op.accumulator != lhs.dtype
     total: Tensor | None = None
     for left, right in zip(cut(lhs, -1), cut(rhs, -2), strict=True):
-        if request.keep_precision:
+        if widens:
             left, right = left.widen(), right.widen()
         term = graph.matmul(left, right, **options)
         total = term if total is None else total + term

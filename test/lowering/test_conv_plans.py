@@ -151,7 +151,7 @@ def test_winograd(side, x, special, monkeypatch):
     model, inputs = layer("Conv", x, (35, x[1], 3, 3), np.float32, pads=[1, 1, 1, 1])
     inputs["x"][1, 2, 3, 4] = special
     assert_same(ipuc.compile(model, tiles=16).run(inputs), reference(model, inputs))
-    assert sides == [side]
+    assert sides == ([side] if np.isfinite(special) else [])
 
 
 def test_batch_normalization_folds_into_the_convolution():

@@ -75,7 +75,8 @@ def _as_polynomial(
     if left is None or right is None:
         return None
     if _operands_of(value, AddOp):
-        return {powers: left.get(powers, 0) + right.get(powers, 0) for powers in left | right}
+        # Like terms are not merged, as one may be an epsilon.
+        return None if left.keys() & right.keys() else left | right
     if _operands_of(value, DivOp):
         divisor = right[0, 0] if right.keys() == {(0, 0)} else 0
         return {powers: c / divisor for powers, c in left.items()} if divisor else None
