@@ -4,6 +4,7 @@ Types decide what folds, and folded values decide types. Both flow forward, so o
 in order settles them. What replaces an op is visited next.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,9 +16,9 @@ from ....dialects import host, onnx
 from ....dialects.base import require
 from ....dialects.limits import check_type
 from ....dialects.onnx import UNKNOWN, OnnxOp
-from ....dialects.onnx.types import contradicts
+from ....dialects.onnx.types import contradicts, dtype_of, tensor_of
 from ....dialects.types import is_static
-from ....errors import InvalidInputError
+from ....errors import CompileWarning, InvalidInputError
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
 from ....utils.xdsl_internals import set_type
@@ -52,6 +53,7 @@ class Sweep:
         erase_dead_ops(module)
         for op in module.ops:
             if isinstance(op, onnx.OutputOp):
+                _forget_stale_shape(op)
                 try:
                     op.verify_()
                 except VerifyException as error:
@@ -123,3 +125,14 @@ class Sweep:
                 set_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
+
+
+def _forget_stale_shape(op: onnx.OutputOp) -> None:
+    """Warns of an output whose declared shape is wrong, as onnxruntime does, and drops that."""
+    declared, found = op.declared, op.value.type
+    if declared is None or (dtype := dtype_of(declared)) is None or dtype_of(found) is None:
+        return
+    if dtype == dtype_of(found) and contradicts(declared, found):
+        message = f"output {op.tensor.data!r} is declared as {declared}, but comes out as {found}"
+        warnings.warn(message, CompileWarning, stacklevel=2)
+        op.declared = tensor_of(None, dtype)
