@@ -80,7 +80,7 @@ def define_op(
         "__module__": module,
         "__annotations__": dict.fromkeys(constants, ClassVar[Any]),
     }
-    class_name = name.title().replace("_", "") + "Op"
+    class_name = "".join(map(str.capitalize, name.split("_"))) + "Op"
     return irdl_op_definition(cast(type[_Op], type(class_name, (base,), members | constants)))
 
 

@@ -23,7 +23,7 @@ ReluOp = _map_op("relu")
 ExpOp = _map_op("exp")
 Expm1Op = _map_op("expm1")
 LogOp = _map_op("log")
-Log1POp = _map_op("log1p")
+Log1pOp = _map_op("log1p")
 SqrtOp = _map_op("sqrt")
 RsqrtOp = _map_op("rsqrt")
 ReciprocalOp = _map_op("reciprocal")
@@ -106,7 +106,7 @@ __all__ = [
     "IsNanOp",
     "LessEqualOp",
     "LessOp",
-    "Log1POp",
+    "Log1pOp",
     "LogOp",
     "MaxOp",
     "MinOp",

@@ -43,7 +43,7 @@ _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.ExpOp: lambda g, y, x: g * y,
     ipu.Expm1Op: lambda g, y, x: g * x.map("exp"),
     ipu.LogOp: lambda g, y, x: g / x,
-    ipu.Log1POp: lambda g, y, x: g / (x + 1),
+    ipu.Log1pOp: lambda g, y, x: g / (x + 1),
     ipu.SqrtOp: lambda g, y, x: _at_norm_of_zero(g / (y * 2), x),
     ipu.RsqrtOp: lambda g, y, x: g * y / x * -0.5,
     ipu.ReciprocalOp: lambda g, y, x: -g * y * y,
@@ -122,7 +122,7 @@ _BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradie
 _TERNARY = {ipu.ClipOp: _clip, ipu.WhereOp: _where}
 
 _STEEP_UNLESS_POSITIVE: dict[type[ipu.MapOp], int] = {
-    **dict.fromkeys((ipu.LogOp, ipu.Log1POp, ipu.SqrtOp, ipu.RsqrtOp, ipu.ReciprocalOp), 0),
+    **dict.fromkeys((ipu.LogOp, ipu.Log1pOp, ipu.SqrtOp, ipu.RsqrtOp, ipu.ReciprocalOp), 0),
     **dict.fromkeys((ipu.DivOp, ipu.StrictDivOp), 1),
 }
 """The ops whose slope is finite where one operand is positive, and the number of that operand."""

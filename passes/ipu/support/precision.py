@@ -1,142 +1,166 @@
-"""Decides which float32 ops of a graph can work in float16."""
+"""Decides which float32 ops of a graph can work in float16. docs/float16.md gives the reasons.
 
-from enum import Enum, auto
+`ranges.py` says how large each value is. A sweep from the outputs to the inputs then finds what
+the readers of each value can bear: its rounding, and its overflow.
+"""
 
-import numpy as np
+import math
+from typing import NamedTuple
+
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
-from ....dialects.ipu.constants import float_limits, stored_array
-from ....dialects.traits import SupportsFloat16
-from ....dialects.types import is_static, spec_of
-from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind
+from ....dialects.ipu.constants import stored_array, uniform_value
+from ....dialects.traits import Aliases, SupportsFloat16
+from .ranges import (
+    HALF,
+    MAX_HALF_INTEGER,
+    Origin,
+    Range,
+    can_be_exact,
+    find_ranges,
+    is_near_pole,
+    is_single,
+    summed_terms,
+)
+from .sensitivity import discrete_inputs
 
-INFINITE = 1e9
-"""From here on, a constant stands for infinity: in a mask, or as a bound."""
-_BOUNDS = ("where", "max", "min", "clip")
-_GROWING = ("square", "exp", "pow", "mul", "abs")
-"""What is summed for a norm or a softmax."""
-_SUMS = ("add", "sub")
+_FITS = 1.5 * HALF.largest
+"""A bound up to this counts as in range, so that a bias does not push an activation out of it."""
+_LINEAR = MAX_HALF_INTEGER * HALF.largest
+"""A bound up to this is that of a few activations, added or scaled. Their squares lie far above."""
 
-
-class Role(Enum):
-    """What a float32 value is. Only an ordinary one is stored in float16."""
-
-    ORDINARY = auto()
-    CONSTANT = auto()
-    EXACT = auto()
-    """Made from integers and constants alone, as positions and masks are."""
-    STATISTIC = auto()
-    """A sum, its terms, or what is made from sums alone."""
-
-
-def is_single(value: SSAValue) -> bool:
-    return is_static(value.type) and spec_of(value).dtype == FLOAT32
+_PERIODIC = (ipu.SinOp, ipu.CosOp, ipu.TanOp)
+_SATURATING = (ipu.TanhOp, ipu.SigmoidOp, ipu.ErfOp, ipu.AtanOp, ipu.SignOp, ipu.ClipOp)
+"""These give for an infinity what they give for a large number."""
 
 
-def _function(op: Operation) -> str:
-    return op.FUNCTION.name if isinstance(op, ipu.MapOp) else ""
+class _Demand(NamedTuple):
+    """What a reader asks of a value."""
 
+    unrounded_from: float = math.inf
+    """The value must keep its digits if its `Origin` is this or later."""
+    trusted_to: float = math.inf
+    """The value must keep its range if its bound is above this.
 
-def clamped(array: Array, is_bound: bool) -> Array:
-    """With what stands for infinity made small enough for float16.
-
-    A mask gets half the range, so that the scores which are added to it cannot overflow.
+    Up to here it is taken for an activation: if it overflowed, so would a tensor that the model
+    returns or gives to a product, and float32 would not help.
     """
-    lowest, highest = finite_range(FLOAT16)
-    finite = np.isfinite(array)
-    array = np.where(finite & (array <= -INFINITE), FLOAT32.type(lowest / 2), array)
-    return np.where(finite & (array >= INFINITE) & is_bound, FLOAT32.type(highest), array)
+
+    def joined(self, other: "_Demand") -> "_Demand":
+        return _Demand(*map(min, self, other))
+
+    def allows_half(self, value: Range) -> bool:
+        keeps_range = value.bound.magnitude <= max(self.trusted_to, _FITS)
+        return value.suits_half and keeps_range and value.origin < self.unrounded_from
 
 
-def takes_bounds(op: Operation) -> bool:
-    return _function(op) in _BOUNDS or (isinstance(op, ipu.MapOp) and op.FUNCTION.is_predicate)
+def plan_precision(root: Operation) -> set[Operation]:
+    """The ops within `root` that are to work in float16 in place of float32."""
+    ranges, discrete = find_ranges(root), discrete_inputs(root)
+    demands = dict.fromkeys(ranges, _Demand())
+    safe: list[Operation] = []
+    for op in reversed(list(root.walk())):
+        results: dict[SSAValue, _Demand] = {y: demands[y] for y in op.results if y in ranges}
+        operands = {x: _Demand() for x in op.operands if x in ranges}
+        for number, x in enumerate(op.operands):
+            if x in ranges:
+                operands[x] = operands[x].joined(_demand(op, number, ranges, results))
+                demands[x] = demands[x].joined(operands[x])
+        if _ends_demands(op):
+            results = dict.fromkeys(results, _Demand())
+        values = operands | results
+        if (
+            operands
+            and op.has_trait(SupportsFloat16)
+            and discrete.isdisjoint(values)
+            and all(demand.allows_half(ranges[x]) for x, demand in values.items())
+            and not any(_must_be_wide(op, ranges[y]) for y in results)
+        ):
+            safe.append(op)
+    return _worth_converting(safe)
 
 
-def largest_magnitude(array: Array) -> float:
-    """Of the finite elements."""
-    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
-    return largest if np.isfinite(largest) else largest_magnitude(array[np.isfinite(array)])
+def _must_be_wide(op: Operation, result: Range) -> bool:
+    """Exact values stay exact, and a sum is never taken on trust."""
+    return result.is_exact or (summed_terms(op) is not None and result.bound.magnitude > _FITS)
 
 
-def _survives(constant: Array, op: Operation) -> bool:
-    """Whether float16 keeps the size of a constant. An epsilon of 1e-12 would become zero."""
-    limits, largest = float_limits(FLOAT16), largest_magnitude(constant)
-    if largest >= INFINITE:
-        largest = largest_magnitude(clamped(constant, takes_bounds(op)))
-    return largest == 0 or limits.smallest_normal <= largest <= limits.largest
+def _ends_demands(op: Operation) -> bool:
+    """Whether `op` is a product that rounds in any case. To ask for float16 is to accept that."""
+    return isinstance(op, ipu.ProductOp) and not can_be_exact(op)
 
 
-class PrecisionPlan:
-    def __init__(self, root: Operation) -> None:
-        self.in_half: set[Operation] = set()
-        """The ops that compute in float16."""
-        self.narrowed: set[SSAValue] = set()
-        """The results that are computed in float32 and then stored in float16."""
-        self._roles: dict[SSAValue, Role] = {}
-        ops = [op for op in root.walk() if op.has_trait(SupportsFloat16)]
-        self._delicate = self._find_delicate(ops)
-        for op in ops:
-            self._decide(op)
-
-    @staticmethod
-    def _find_delicate(ops: list[Operation]) -> set[Operation]:
-        """The sums with their terms, and the arithmetic that an index comes from."""
-        delicate: set[Operation] = set()
-        indexing: set[SSAValue] = set()
-        for op in reversed(ops):
-            if isinstance(op, ipu.ReduceOp | ipu.CumulateOp) and op.combiner.data in ("add", "mul"):
-                terms = ipu.viewed_source(op.operands[0])[0].owner
-                delicate.add(op)
-                if isinstance(terms, Operation) and _function(terms) in _GROWING:
-                    delicate.add(terms)
-            to_integer = isinstance(op, ipu.CastOp) and kind(op.to.data) in "iu"
-            if to_integer or (
-                isinstance(op, ipu.ElementwiseOp | ipu.ViewOp) and op.result in indexing
-            ):
-                delicate.add(op)
-                indexing.update(filter(is_single, op.operands))
-        return delicate
-
-    def _role(self, value: SSAValue) -> Role:
-        is_constant = isinstance(value.owner, ipu.ConstantOp)
-        return Role.CONSTANT if is_constant else self._roles.get(value, Role.ORDINARY)
-
-    def _decide(self, op: Operation) -> None:
-        operands = list(filter(is_single, op.operands))
-        roles = {self._role(operand) for operand in operands}
-        role = self._result_role(op, roles)
-        self._roles.update(dict.fromkeys(op.results, role))
-        if role is not Role.ORDINARY or not operands:
-            return
-        constants = (array for x in operands if (array := stored_array(x)) is not None)
-        if not all(_survives(array, op) for array in constants):
-            # What is added to an epsilon may be just as small.
-            self._roles.update(dict.fromkeys(op.results, Role.STATISTIC))
-        elif Role.STATISTIC in roles and _function(op) not in ("", *_SUMS):
-            self.narrowed.update(filter(is_single, op.results))
-        else:
-            self.in_half.add(op)
-
-    def _result_role(self, op: Operation, roles: set[Role]) -> Role:
-        if op in self._delicate and not (isinstance(op, ipu.ViewOp) and roles == {Role.CONSTANT}):
-            return Role.STATISTIC
-        if isinstance(op, ipu.CastOp) and not roles:
-            return Role.ORDINARY if kind(spec_of(op.input).dtype) == "f" else Role.EXACT
-        if Role.ORDINARY in roles or isinstance(op, ipu.ConvOp | ipu.RowOp):
-            return Role.ORDINARY
-        if isinstance(op, ipu.MatMulOp):
-            exact = roles == {Role.EXACT} or (
-                op.product.inputs == 1 and Role.STATISTIC not in roles
+def _demand(
+    op: Operation, number: int, ranges: dict[SSAValue, Range], results: dict[SSAValue, _Demand]
+) -> _Demand:
+    """What `op` asks of one operand, for itself and for the readers of its `results`."""
+    if isinstance(op, ipu.SendOp):
+        return _Demand(Origin.ROUNDED)  # the host may do anything with it
+    if not op.has_trait(SupportsFloat16) or _ends_demands(op):
+        return _Demand()
+    demand = _own_demand(op, number, ranges[op.operands[number]])
+    for y, later in results.items():
+        if ranges[y].origin >= later.unrounded_from:
+            # In a long sum the terms' rounding averages out.
+            least = Origin.ROUNDED if summed_terms(op) is None else Origin.RAW
+            demand = demand.joined(_Demand(max(later.unrounded_from, least)))
+        if not isinstance(op, (ipu.ProductOp, ipu.RowOp, *_SATURATING)):
+            demand = demand.joined(
+                _Demand(trusted_to=min(later.trusted_to, ranges[y].bound.magnitude))
             )
-            return Role.EXACT if exact else Role.ORDINARY
-        if roles == {Role.CONSTANT}:
-            moved = isinstance(op, ipu.ViewOp)
-            return (
-                Role.CONSTANT
-                if moved
-                else Role.EXACT
-                if isinstance(op, ipu.MapOp)
-                else Role.ORDINARY
-            )
-        return Role.STATISTIC if Role.STATISTIC in roles else Role.EXACT
+    return demand
+
+
+def _own_demand(op: Operation, number: int, operand: Range) -> _Demand:
+    """What `op` asks of one operand, whoever reads its result."""
+    if isinstance(op, ipu.SoftmaxOp):
+        return _Demand(Origin.SETTABLE, _LINEAR)  # a parameter may be a mask
+    is_constant = stored_array(op.operands[number]) is not None
+    if isinstance(op, ipu.AddOp | ipu.SubOp | ipu.RowOp) and not is_constant:
+        return _Demand(Origin.RAW, _LINEAR)  # it may cancel
+    if summed_terms(op) is not None or isinstance(op, ipu.MulOp):
+        return _Demand(trusted_to=_LINEAR)  # it may cancel, or meet a zero
+    if _magnifies_errors(op, number, operand):
+        return _Demand(Origin.ROUNDED)
+    return _Demand()
+
+
+def _is_test(op: Operation) -> bool:
+    """Whether `op` gives only its operands' signs, or how they compare."""
+    if isinstance(op, ipu.MapOp):
+        return op.FUNCTION.is_predicate or isinstance(op, ipu.SignOp)
+    return isinstance(op, ipu.CastOp) and op.to.data.kind == "b"
+
+
+def _magnifies_errors(op: Operation, number: int, operand: Range) -> bool:
+    """Whether rounding this operand could change the result by much more than its own rounding."""
+    if is_near_pole(op, number, operand):
+        return True
+    if isinstance(op, _PERIODIC):
+        return operand.bound.magnitude > math.pi
+    if _is_test(op):
+        # Rounding moves no number across zero, unless an offset has cancelled before.
+        fixed = (0, math.inf, -math.inf)
+        is_sign = len(op.operands) == 1 or any(uniform_value(x) in fixed for x in op.operands)
+        return not is_sign or operand.origin is Origin.RAW
+    return isinstance(op, ipu.SortOp)
+
+
+def _worth_converting(backwards: list[Operation]) -> set[Operation]:
+    """Leaves out the ops that do no arithmetic, unless float16 comes to them or goes from them."""
+    chosen: set[Operation] = set()
+    for op in backwards:
+        readers = (use.operation for y in op.results for use in y.uses)
+        if not _only_follows(op) or not chosen.isdisjoint(readers):
+            chosen.add(op)
+    halves: set[SSAValue] = set()
+    for op in reversed(backwards):
+        if op in chosen or not halves.isdisjoint(op.operands):
+            chosen.add(op)
+            halves.update(filter(is_single, op.results))
+    return chosen
+
+
+def _only_follows(op: Operation) -> bool:
+    return op.has_trait(Aliases) or isinstance(op, ipu.CastOp | ipu.MarkerOp) or _is_test(op)
