@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint onnx-ops reference install
+.PHONY: demo test lint onnx-ops gradients reference install
 
 demo: $(INSTALLED)
 	$(BIN)/ipuc run examples/small_cnn.onnx --dim batch=4 --random-inputs --compare
@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 
 onnx-ops: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python tools/generate_onnx_ops.py
+
+gradients: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python tools/generate_gradients.py
 
 reference: $(INSTALLED)
 	$(BIN)/python tools/generate_reference.py

@@ -82,7 +82,7 @@ def _padded(at: Tensor, extent: int, padding_mode: str, align_corners: int) -> T
     if padding_mode == "reflection" and span:
         distance = (at + margin).map("abs") % (2 * span)
         at = distance.minimum(2 * span - distance) - margin
-    return clamp(at, 0, extent - 1)
+    return clamp(at, 0, extent - 1).with_gradient_of(((at > 0) & (at < extent - 1)).where(at, 0))
 
 
 @rule("GridSample")
@@ -114,6 +114,10 @@ def grid_sample(
             [Neighbour(padded(at, axis), w) for at, w in around(position(axis))] for axis in axes
         ]
         y = interpolate(interpolable(x), neighbours).astype(x.dtype)
+    if mode == "linear" and padding_mode != "zeros":
+        # PyTorch pads the position instead. Only the slopes on a pixel's centre differ.
+        neighbours = [linear_neighbours(padded(position(axis), axis)) for axis in axes]
+        y = y.with_gradient_of(interpolate(interpolable(x), neighbours))
     return y.moveaxis(-1, 1)
 
 

@@ -36,8 +36,9 @@ def _logits_of(probabilities: SSAValue) -> SSAValue | None:
     op = probabilities.owner
     if isinstance(op, ipu.SubOp) and uniform_value(op.operands[0]) == 1:
         op = op.operands[1].owner
-        is_complement = isinstance(op, ipu.SigmoidOp) and op.result.type == probabilities.type
-        return op.operands[0] if is_complement and _are_neighbours(op, probabilities) else None
+        if not isinstance(op, ipu.SigmoidOp) or op.result.type != probabilities.type:
+            return None
+        return op.operands[0] if _are_neighbours(op, probabilities) else None
     return op.operands[0] if isinstance(op, ipu.SoftmaxOp | ipu.SigmoidOp) else None
 
 
@@ -54,7 +55,7 @@ def _by_logits(op: Operation, g: Tensor) -> Tensor:
     return g * (1 - p) if isinstance(op, ipu.SigmoidOp) else g * (p - 1)
 
 
-def _logarithm_gradient(op: ipu.LogOp, tape: Tape) -> None:
+def _logarithm_gradient(op: ipu.MapOp, tape: Tape) -> None:
     g, (probabilities, path) = tape.total(op.result), _origin(op.operands[0])
     source, logits = probabilities.owner, _logits_of(probabilities)
     if logits is None or not _are_neighbours(op, probabilities):

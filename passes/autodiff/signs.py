@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
 from ...dialects.ipu.constants import stored_array, uniform_value
@@ -22,7 +22,8 @@ class Sign(IntEnum):
 
 def sign_of(value: SSAValue, depth: int = _MAX_DEPTH) -> Sign:
     """Returns the sign that `value` has for any inputs, as a variance plus an epsilon has."""
-    if kind(spec_of(value).dtype) != "f" or not depth:
+    op = value.owner
+    if not isinstance(op, Operation) or kind(spec_of(value).dtype) != "f" or not depth:
         return Sign.UNKNOWN
     if (stored := stored_array(value)) is not None:
         least = widen(stored).min(initial=1)
@@ -31,7 +32,7 @@ def sign_of(value: SSAValue, depth: int = _MAX_DEPTH) -> Sign:
     def signs() -> list[Sign]:
         return [sign_of(operand, depth - 1) for operand in op.operands]
 
-    match op := value.owner:
+    match op:
         case ipu.SquareOp() | ipu.AbsOp() | ipu.ReluOp() | ipu.ExpOp():
             return Sign.NOT_NEGATIVE
         case ipu.MulOp() if op.operands[0] is op.operands[1]:
