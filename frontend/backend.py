@@ -10,6 +10,7 @@ from onnx.backend import base
 
 from ..dialects.module import replicas_of
 from ..dialects.traits import InputPort, OutputPort
+from ..driver.compatibility import check_compatible
 from ..driver.executable import Executable
 from ..driver.inputs import check_names
 from ..driver.options import Options
@@ -88,9 +89,16 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether `prepare` accepts the model. It may still fail to compile for some inputs."""
+        """Whether the model is well formed, and each of its nodes has a place to run.
+
+        Whether it fits the tiles, and suits the shapes that it will be given, shows when it runs.
+        """
+        if not cls.supports_device(device):
+            return False
+        given = {k: v for k, v in kwargs.items() if k not in (*_RUNNER_KEYWORDS, "checked")}
         try:
-            cls.prepare(model, device, **kwargs)
+            options = Options.of(given)
+            check_compatible(load_module(model, options), options)
         except Error:
             return False
         return True

@@ -41,7 +41,7 @@ class OnnxPlace(ModulePass):
         placement = choose_host_ops(op)
         if not self.host_fallback:
             _forbid_fallback(op, placement)
-        _require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
+        require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
         _warn(placement)
         taken = {region.label.data for region in op.walk() if isinstance(region, host.CodeOp)}
         labels = (label for n in itertools.count() if (label := f"host_{n}") not in taken)
@@ -69,7 +69,7 @@ def _forbid_fallback(module: ModuleOp, placement: Placement) -> None:
     unsupported.raise_if_any()
 
 
-def _require_evaluable(roots: Sequence[Operation]) -> None:
+def require_evaluable(roots: Sequence[Operation]) -> None:
     """Raises an error if the host cannot run an op under `roots` either."""
     if not roots:
         return

@@ -1,5 +1,7 @@
 """`ipuc.backend`, and compiling for the inputs that are given."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
@@ -88,3 +90,25 @@ def test_the_command_compiles_for_deciding_values(tmp_path, monkeypatch):
     result = CliRunner().invoke(main, "run m.onnx -i in.npz -o y.npy --no-host-fallback --compare")
     assert result.exit_code == 0, result.output
     np.testing.assert_array_equal(np.load("y.npy"), np.maximum(X, 0).reshape(4, 3))
+
+
+@pytest.mark.parametrize("extent", ["12", "n"])
+@pytest.mark.parametrize(
+    ("body", "options", "expected"),
+    [
+        ("y = Relu(x)", {"host_fallback": False, "checked": True}, True),
+        ("y = my.Unregistered(x)", {}, False),
+        ("i = Cast<to = 7>(x) y = Add(x, i)", {}, False),
+        ("y = Unique(x)", {}, True),
+        ("y = Unique(x)", {"host_fallback": False}, False),
+        ("y = Unique(x)", {"host_fallback": False, "host_nodes": ["y"]}, True),
+        ("s = Size(x) d = Cast<to = 11>(s) f = Cast<to = 1>(d) y = Div(x, f)",
+         {"host_fallback": False}, True),
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore::ipuc.CompileWarning")
+def test_is_compatible_says_whether_the_model_runs(body, options, expected, extent):
+    source = model(f"g (float[{extent}] x) => (float[?] y) {{ {body} }}")
+    assert backend.is_compatible(source, **options) == expected
+    with nullcontext() if expected else pytest.raises(ipuc.Error):
+        backend.run_model(source, [X], tiles=4, **options)
