@@ -14,11 +14,13 @@ from ...target.dtypes import Array, Shape
 
 RADII = {"linear": 1, "cubic": 2}
 """For each interpolation mode, how many elements its kernel reaches to either side."""
+_TIE = 1e-6
+"""A coordinate this close to halfway between two elements is a tie, as in onnxruntime."""
 ROUNDINGS = {
     "floor": (0.0, "floor"),
     "ceil": (0.0, "ceil"),
-    "round_prefer_floor": (-0.5, "ceil"),
-    "round_prefer_ceil": (0.5, "floor"),
+    "round_prefer_floor": (-0.5 - _TIE, "ceil"),
+    "round_prefer_ceil": (0.5 + _TIE, "floor"),
 }
 """For each nearest_mode, a shift and the function to apply after it."""
 
@@ -57,7 +59,9 @@ def stretches(
     axes = [axis % len(shape) for axis in (op.axes.data if op.axes else range(len(shape)))]
     extents = np.array([shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
-        factors, counts = sizes / extents, sizes
+        if sizes[extents == 0].any():
+            raise ValueError("an empty axis cannot grow")
+        factors, counts = sizes / np.maximum(extents, 1), sizes
         if (policy := op.keep_aspect_ratio_policy.data) != "stretch":
             factors[:] = factors.min() if policy == "not_larger" else factors.max()
             counts = np.floor(factors * extents + 0.5)
@@ -71,6 +75,8 @@ def stretches(
 
 def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Iterator[Taps]:
     """Yields the taps of each axis that changes, shrinking ones first to keep the tensor small."""
+    if not crops(op) and all(stretch.length == stretch.extent for stretch in axes):
+        return  # onnxruntime copies a tensor whose shape stays, whatever the scales.
     windows = [[0, 1]] * len(axes)
     if crops(op) and roi is not None and roi.size:
         windows = roi.reshape(2, -1).T.tolist()
@@ -82,8 +88,7 @@ def plan(op: onnx.ResizeOp, axes: Sequence[Stretch], roi: Array | None) -> Itera
         outside = ((source < 0) | (source > extent - 1)) & crops(op)
         if op.mode.data == "nearest":
             shift, direction = ROUNDINGS[op.nearest_mode.data]
-            # Rounded first, so that rounding error in a scale does not break a tie.
-            indices, weights = getattr(np, direction)(source.round(9) + shift)[None], None
+            indices, weights = getattr(np, direction)(source.astype(float) + shift)[None], None
         else:
             indices = np.floor(source) + tap_offsets(op, scale)
             weights = tap_weights(op, stretch, indices, np.abs(indices - source), np.where)
@@ -105,14 +110,19 @@ def cropped(shares: Any, start: Any, end: Any, extent: int) -> Any:
 def _source_coordinates(
     op: onnx.ResizeOp, extent: int, scale: float, count: int, window: Sequence[float]
 ) -> Array:
-    """Returns the coordinate in the input of each of `count` outputs."""
-    at: Array = np.arange(count, dtype=np.float64)
+    """Returns the coordinate in the input of each of `count` outputs.
+
+    For the nearest element it is rounded as onnxruntime's is, to float32, since that decides ties.
+    """
+    at: Array = np.arange(count, dtype=np.float32 if op.mode.data == "nearest" else np.float64)
     centred = (at + 0.5) / scale - 0.5
     match mode := op.coordinate_transformation_mode.data:
         case "half_pixel":
             return centred
         case "half_pixel_symmetric":
-            return centred + extent / 2 * (1 - count / (scale * extent))
+            real = at.dtype.type
+            offset = extent / 2 * (1 - real(count) / (real(scale) * extent))
+            return (offset + (at.astype(float) + 0.5) / real(scale) - 0.5).astype(real)
         case "pytorch_half_pixel":
             return centred * (count > 1)
         case "tf_half_pixel_for_nn":
@@ -122,7 +132,7 @@ def _source_coordinates(
         case "align_corners":
             return at * (extent - 1) / (count - 1) if count > 1 else at
         case "tf_crop_and_resize":
-            return cropped(crop_shares(count), window[0], window[1], extent)
+            return cropped(crop_shares(count), window[0], window[1], extent).astype(at.dtype)
         case _:
             raise ValueError(f"the coordinate_transformation_mode {mode!r} is unknown")
 

@@ -8,7 +8,15 @@ from onnx.reference import ReferenceEvaluator
 
 import ipuc
 
-from support import RANDOM, assert_same, check_model, check_op, make_model, node, normal
+from support import (
+    RANDOM,
+    assert_same,
+    check_model,
+    check_op,
+    make_model,
+    node,
+    normal,
+)
 from support.host import node_model, run_on_host
 
 TILES = {"tiles": 23}
@@ -112,3 +120,23 @@ def test_a_dilated_average_counts_what_ceil_mode_adds():
     (expected,) = ReferenceEvaluator(model).run(None, feeds)
     assert_same({"y": run_on_host(model, [x])[0]}, {"y": expected})
     check_model(model, feeds, expected={model.graph.output[0].name: expected}, **TILES)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize(
+    ("extent", "scale", "transformation", "rounding"),
+    [
+        (10, 0.7, "half_pixel", "round_prefer_floor"),
+        (30, 0.6, "asymmetric", "floor"),
+        (20, 2.8, "asymmetric", "ceil"),
+        (20, 0.3, "half_pixel", "round_prefer_ceil"),
+        (10, 2.6, "half_pixel_symmetric", "floor"),
+        (7, 1.1, "asymmetric", "round_prefer_floor"),
+    ],
+)
+def test_resize_rounds_as_onnxruntime_does(extent, scale, transformation, rounding, on_host):
+    settings = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    inputs, nodes = {"x": normal(extent)}, [node("Resize", ["x", "", "s"], "y", "it", **settings)]
+    model = make_model(nodes, inputs, s=np.float32([scale]))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    check_model(model, inputs, tiles=4, host_nodes=["it"] * on_host)
