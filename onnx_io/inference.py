@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import helper, numpy_helper, shape_inference
 from xdsl.dialects.builtin import DYNAMIC_INDEX
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Block
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
@@ -16,6 +16,7 @@ from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import is_static, spec_of
+from ..target.dtypes import INT64, Array
 from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
 
@@ -44,7 +45,7 @@ class Inference:
             tuple(None if array is None else array.tobytes() for array in constants),
         )
         if (types := self._known.get(key)) is None:
-            types = _infer_by_schema(op)
+            types = _of_empty_form(op) or _infer_by_schema(op)
             if isinstance(op, onnx.ResizeOp):
                 types = _resize(op, types)
             elif (correct := _CORRECTIONS.get(type(op))) and is_static(op.operands[0].type):
@@ -53,11 +54,27 @@ class Inference:
         return types
 
 
+def result_types_for(op: OnnxOp, arrays: Sequence[Array]) -> _Types:
+    """The result types of `op` when its operands are `arrays`, whatever types it declares."""
+    block = Block(arg_types=[tensor_of(array.shape, array.dtype) for array in arrays])
+    operands = [
+        onnx.ConstantOp.of(array.copy()).output if _may_decide_shape(array) else argument
+        for array, argument in zip(arrays, block.args, strict=True)
+    ]
+    typed = type(op).create(
+        operands=operands, result_types=op.result_types, properties=op.properties
+    )
+    return Inference().result_types(typed)
+
+
+def _may_decide_shape(array: Array) -> bool:
+    return array.size <= SMALL_ELEMENTS and array.ndim <= 1 and array.dtype != object
+
+
 def _shape_data(value: Any) -> Any:
     """The data of a constant that could decide a shape."""
     array = constant_of(value)
-    fits = array is not None and array.size <= SMALL_ELEMENTS and array.ndim <= 1
-    return array if array is not None and fits and array.dtype != object else None
+    return array if array is not None and _may_decide_shape(array) else None
 
 
 def _infer_by_schema(op: OnnxOp) -> _Types:
@@ -82,6 +99,34 @@ def _infer_by_schema(op: OnnxOp) -> _Types:
         negative = any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim)
         require(not negative, "the result would have a negative extent")
     return [UNKNOWN if proto is None else import_type(proto) for proto in protos]
+
+
+def _of_empty_form(op: OnnxOp) -> _Types | None:
+    """The empty result types of two forms that ONNX's inference refuses.
+
+    They are a TopK of 0, and a Reshape that has a 0 beside its -1.
+    """
+    if not isinstance(op, onnx.TopKOp | onnx.ReshapeOp):
+        return None
+    shape, dtype = shape_of(op.operands[0].type), dtype_of(op.operands[0].type)
+    if shape is None or (given := constant_of(op.operands[1])) is None or given.ndim != 1:
+        return None
+    wanted: list[int] = given.tolist()
+    if isinstance(op, onnx.TopKOp):
+        if wanted != [0] or not -len(shape) <= op.axis.data < len(shape):
+            return None
+        axis = op.axis.data % len(shape)
+        shape = (*shape[:axis], 0, *shape[axis + 1 :])
+        return [tensor_of(shape, dtype), tensor_of(shape, INT64)]
+    if DYNAMIC_INDEX in shape or 0 not in shape or wanted.count(-1) != 1 or min(wanted) < -1:
+        return None
+    if not op.allowzero.data:
+        wanted = [shape[i] if n == 0 and i < len(shape) else n for i, n in enumerate(wanted)]
+    if 0 not in wanted:
+        return None
+    # Any extent would do. This one is right when the empty axis is a batch.
+    rest, left = divmod(math.prod(filter(None, shape)), -math.prod(filter(None, wanted)))
+    return None if left else [tensor_of(tuple(rest if n == -1 else n for n in wanted), dtype)]
 
 
 def _like_first_operand(op: OnnxOp, types: _Types) -> _Types:

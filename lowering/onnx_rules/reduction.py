@@ -19,6 +19,8 @@ def _reduce(
 ) -> Tensor:
     listed: list[int] = [] if axes is None else axes.reshape(-1).tolist()
     chosen = x.axes(listed if listed or noop_with_empty_axes else None)
+    if reducer == "mean" and not x.size:
+        reducer = "sum"  # ONNX leaves the mean of nothing undefined. onnxruntime gives 0.
     return reduce(reducer, x, chosen, bool(keepdims))
 
 

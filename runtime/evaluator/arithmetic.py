@@ -65,11 +65,31 @@ def _power(op: onnx.PowOp, base: Array, exponent: Array) -> Any:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
 
 
+@computes(onnx.DynamicQuantizeLinearOp)
+def _dynamic_quantize(op: onnx.DynamicQuantizeLinearOp, x: Array) -> tuple[Any, Any, Any]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / 255 if high != low else np.float32(1)
+    zero = np.rint(np.clip(-low / scale, 0, 255))
+    return np.clip(np.rint(x / scale) + zero, 0, 255), scale, zero
+
+
+def _reduced_axes(op: onnx.OnnxOp, x: Array, axes: Array | None) -> tuple[int, ...]:
+    chosen: tuple[int, ...] = () if axes is None else tuple(axes.ravel().tolist())
+    return chosen if chosen or op.settings()["noop_with_empty_axes"] else tuple(range(x.ndim))
+
+
+@computes(onnx.ReduceMeanOp)
+def _mean(op: onnx.ReduceMeanOp, x: Array, axes: Array | None = None) -> Any:
+    """Averages. The mean of nothing, which ONNX leaves undefined, is 0 as in onnxruntime."""
+    chosen = _reduced_axes(op, x, axes)
+    total = x.sum(chosen, keepdims=bool(op.keepdims.data))
+    count = max(math.prod(x.shape[axis] for axis in chosen), 1)
+    return total / count if kind(x.dtype) == "f" else (total - np.fmod(total, count)) // count
+
+
 @computes(onnx.ReduceLogSumExpOp)
 def _log_sum_exp(op: onnx.ReduceLogSumExpOp, x: Array, axes: Array | None = None) -> Any:
-    chosen: tuple[int, ...] = () if axes is None else tuple(axes.tolist())
-    if not chosen and not op.noop_with_empty_axes.data:
-        chosen = tuple(range(x.ndim))
+    chosen = _reduced_axes(op, x, axes)
     return np.logaddexp.reduce(x.astype(np.float64), chosen, keepdims=bool(op.keepdims.data))
 
 

@@ -93,6 +93,26 @@ def _scatter_nd(op: onnx.ScatterNDOp, data: Array, indices: Array, updates: Arra
     return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, op.reduction.data)
 
 
+@computes(onnx.TopKOp)
+def _top_k(op: onnx.TopKOp, x: Array, k: Array) -> tuple[Array, Array]:
+    """Returns the k largest or smallest elements, and their indices. Ties keep their order."""
+    axis, count = op.axis.data, int(k.item())
+    if not 0 <= count <= (extent := x.shape[axis]):
+        raise ValueError(f"k is {count}, for an axis of {extent}")
+    if op.largest.data:  # Negating would overflow the lowest integer.
+        order = extent - 1 - np.flip(np.flip(x, axis).argsort(axis, "stable"), axis)
+    else:
+        order = x.argsort(axis, "stable")
+    indices = order.take(range(count), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+@computes(onnx.CompressOp)
+def _compress(op: onnx.CompressOp, data: Array, condition: Array) -> Array:
+    data, axis = (data.ravel(), 0) if op.axis is None else (data, op.axis.data)
+    return data.take(np.flatnonzero(condition[: data.shape[axis]]), axis)
+
+
 @computes(onnx.NonZeroOp)
 def _non_zero(op: onnx.NonZeroOp, data: Array) -> Array:
     return np.argwhere(data).T

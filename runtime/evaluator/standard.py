@@ -12,10 +12,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import onnx
 from ...dialects.onnx import UNKNOWN, OnnxOp
 from ...dialects.onnx.types import dtype_of, tensor_of
+from ...dialects.types import is_static, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import kind, widen
 from .prepared import HostKernel, PreparedBlock, Scope, captured_by, positional, prepares
@@ -33,6 +35,8 @@ _KEEP_NARROW_FLOATS = frozenset(
     )
 )
 """The ops that depend on the element type or do no arithmetic. Others widen to float32."""
+_BY_FUNCTION_BODY = frozenset((onnx.NegativeLogLikelihoodLossOp, onnx.SoftmaxCrossEntropyLossOp))
+"""The ops whose function body is right where the reference fails, as for an empty batch."""
 
 
 def computes(
@@ -85,7 +89,7 @@ def prepare_standard(op: OnnxOp) -> HostKernel:
     own, applies = _OWN_IMPLEMENTATIONS.get(type(op), (None, bool))
     if own is not None and applies(op):
         compute = partial(_by_own_implementation, own, op)
-    elif not op.regions and _in_reference(type(op)):
+    elif not op.regions and type(op) not in _BY_FUNCTION_BODY and _in_reference(type(op)):
         compute = _by_reference(op)
     else:
         return _by_function_body(op)
@@ -93,6 +97,8 @@ def prepare_standard(op: OnnxOp) -> HostKernel:
     declared = op.result_types
 
     def run(operands: Sequence[Any], _: Scope) -> list[Any]:
+        if (empty := _empty_results(op, operands)) is not None:
+            return empty
         types = inferred(*map(unranked_type_of, operands)) if UNKNOWN in declared else declared
         if type(op) not in _KEEP_NARROW_FLOATS and all(dtype_of(t) is not None for t in types):
             operands = [_widened(value) for value in operands]
@@ -100,6 +106,26 @@ def prepare_standard(op: OnnxOp) -> HostKernel:
             return [coerce(v, t) for v, t in zip(compute(operands), types, strict=True)]
 
     return run
+
+
+def _empty_results(op: OnnxOp, operands: Sequence[Any]) -> list[Any] | None:
+    """Returns the results of `op`, if an operand is empty and inference finds that they all are.
+
+    So no kernel has to cope with having nothing to compute, as many of the reference's cannot.
+    """
+    if op.regions or all(getattr(value, "size", 1) for value in operands):
+        return None
+    if not all(isinstance(value, np.ndarray) for value in operands):
+        return None
+    from ...onnx_io.inference import result_types_for
+
+    try:
+        types = result_types_for(op, operands)
+    except VerifyException:
+        return None  # The kernel says what is wrong.
+    if not all(is_static(type) and 0 in spec_of(type).shape for type in types):
+        return None
+    return [np.zeros(*spec_of(type)) for type in types]
 
 
 def _widened(value: Any) -> Any:
@@ -168,6 +194,8 @@ def _by_function_body(op: OnnxOp) -> HostKernel:
         return PreparedBlock(block)
 
     def run(operands: Sequence[Any], scope: Scope) -> list[Any]:
+        if (empty := _empty_results(op, operands)) is not None:
+            return empty
         inputs = [*operands, *(scope[value] for value in captured)]
         results = body_for(*(tensor_of(v.shape, v.dtype) for v in inputs)).run(inputs, {})
         return [coerce(v, t) for v, t in zip(results, op.result_types, strict=True)]

@@ -7,6 +7,7 @@ in order settles them. What replaces an op is visited next.
 import warnings
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -17,7 +18,7 @@ from ....dialects.base import require
 from ....dialects.limits import check_type
 from ....dialects.onnx import UNKNOWN, OnnxOp
 from ....dialects.onnx.types import contradicts, dtype_of, tensor_of
-from ....dialects.types import is_static
+from ....dialects.types import is_static, spec_of
 from ....errors import CompileWarning, InvalidInputError
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
@@ -101,6 +102,10 @@ class Sweep:
         if (arrays := self._folder.fold(op)) is not None:
             return [add_constant(array, op, new) for array in arrays]
         if self._should_expand is not None and self._should_expand(op):
+            specs = [spec_of(type) for type in op.result_types if is_static(type)]
+            if op.OP_TYPE and sum(0 in spec.shape for spec in specs) == len(op.results):
+                # A body's Reshape to -1 would fail on them.
+                return [add_constant(np.zeros(*spec), op, new) for spec in specs]
             body = Block()
             if (values := expand_function(op, body)) is not None:
                 Rewriter.inline_block(body, InsertPoint.at_end(new))

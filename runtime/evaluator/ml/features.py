@@ -1,7 +1,7 @@
 """The operators that scale, fill in and gather features."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ....target.dtypes import FLOAT32, Array, kind
 from ..standard import computes
 from .scores import floats, rows_of
 
-_NORMS: dict[str, Any] = {
+_NORMS: dict[str, Callable[[Array], Array]] = {
     "MAX": lambda x: x.max(-1, keepdims=True, initial=-np.inf),
     "L1": lambda x: np.abs(x).sum(-1, keepdims=True),
     "L2": lambda x: np.sqrt((x * x).sum(-1, keepdims=True)),

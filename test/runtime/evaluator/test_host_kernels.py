@@ -114,6 +114,8 @@ def test_agrees_with_onnxruntime(op):
         ("Softplus", [np.float32([-200, 0, 200])], {}),
         ("Mish", [np.float32([-200, 1, 200])], {}),
         ("ReduceLogSumExp", [np.float64(2.5)], {}),
+        ("Clip", [np.float32([-np.inf, np.inf]), np.float32(0)], {}),
+        ("ReduceMean", [[-4, -3]], {}),
         ("Pow", [[1, 2, -1], -1], {}),
         ("GlobalAveragePool", [np.zeros((0, 2, 3), np.float32)], {}),
         ("Cast", [np.float32([1, 2.5, 1e-7, -np.inf, np.nan])], {"to": 8}),
@@ -128,3 +130,11 @@ def test_edge_values_agree_with_onnxruntime(op, inputs, settings):
         assert ours.tolist() == theirs.tolist()
     else:
         np.testing.assert_allclose(ours, theirs, 1e-6, 1e-30, strict=True)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_keeps_the_order_of_ties(largest):
+    x = np.array([[2, -(2**63), 2, 0], [1, 1, 1, 1]])
+    model, feeds = node_model("TopK", [x, np.array([3])], 2, largest=largest)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    np.testing.assert_equal(run_on_host(model, feeds.values()), expected)
