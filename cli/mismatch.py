@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from ..dialects.module import Node
@@ -13,7 +12,6 @@ from ..driver.options import Options
 from ..errors import Error, ExecutionError
 from ..onnx_io.files import read_model
 from ..onnx_io.node_order import in_dependency_order, tensors_read
-from ..target.dtypes import Array, kind
 from .compare import compare, reference_outputs
 from .tensor_files import flatten
 
@@ -21,9 +19,6 @@ _TENSORS_PER_RUN = 256
 """How many inner tensors are asked for at once. It is halved while they do not fit."""
 _MAX_UNSEEN = 8
 """The search gives up after so many tensors that cannot be returned even alone."""
-_MAX_FLOAT16 = float(np.finfo(np.float16).max)
-_MIN_CLAMPED = 1e3
-"""Our value counts as a clamped form of a huge reference value if it is at least this large."""
 
 
 @dataclass(frozen=True)
@@ -76,26 +71,9 @@ class MismatchSearch:
             ours, theirs = flatten({name: outputs[name]}), flatten({name: expected[name]})
             for part in ours | theirs:
                 actual, wanted = ours.get(part), theirs.get(part)
-                if self.options.precision == "float16":
-                    actual, wanted = _without_clamped(actual, wanted)
                 result = compare(actual, wanted, self.tolerance, self.options.precision)
                 if not result.agrees:
                     yield name, result.verdict
-
-
-def _without_clamped(actual: Array | None, wanted: Array | None) -> tuple[Array | None, ...]:
-    """Both arrays, with zeros where float16 has clamped a huge value on purpose, as in a mask."""
-    if (
-        actual is None
-        or wanted is None
-        or actual.shape != wanted.shape
-        or kind(wanted.dtype) != "f"
-    ):
-        return actual, wanted
-    with np.errstate(invalid="ignore"):
-        is_large = np.isfinite(actual) & (actual * np.sign(wanted) >= _MIN_CLAMPED)
-    clamped = is_large & (np.abs(wanted) > _MAX_FLOAT16)
-    return tuple(np.where(clamped, np.zeros_like(array), array) for array in (actual, wanted))
 
 
 def _ancestors(graph: onnx.GraphProto, tensors: Collection[str]) -> list[onnx.NodeProto]:

@@ -141,14 +141,14 @@ def test_the_search_asks_for_fewer_tensors_until_they_fit():
     assert "'culprit'" in search.first_mismatch(["y"])
 
 
-def test_a_clamped_mask_is_no_mismatch():
+def test_an_overflow_is_found_past_a_mask():
     nodes = [
         node("Add", "x mask", "masked"),
         node("Softmax", "masked", "p"),
-        node("Mul", "p big", "large"),
+        node("MatMul", "p big", "large"),
         node("Mul", "large large", "y", name="square"),
     ]
-    model = save(nodes, {"x": (3,)}, mask=np.float32([0, -3.4e38, 0]), big=np.float32([1e3] * 3))
+    model = save(nodes, {"x": (3,)}, mask=np.float32([0, -3.4e38, 0]), big=np.float32([500.5] * 3))
     flags = ("--random-inputs", "--precision", "float16")
     assert "node 'square'" in ipuc("run", model, *flags, "--compare", status=1).stdout
     assert "'square'" in refusal("run", model, *flags, "--check-overflow")

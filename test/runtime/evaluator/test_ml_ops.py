@@ -312,11 +312,17 @@ STUMP = {
 SIDES = np.float32([[-1], [1]])
 
 
-def test_two_classes_that_both_have_scores_take_their_own_base_values():
-    """CatBoost and XGBoost write this. onnxruntime swaps the classes, so the sums are the check."""
-    model, _ = ml_model("TreeEnsembleClassifier", [SIDES], base_values=[0.5, -0.5], **STUMP)
-    chosen, scores = run_on_host(model, [SIDES])
-    assert (chosen.tolist(), scores.tolist()) == ([4, 7], [[2.5, -2.5], [-2.5, 2.5]])
+@pytest.mark.parametrize("base", [{}, {"base_values": [0.5]}, {"base_values": [0.5, -0.25]}])
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
+def test_two_classes_that_both_have_scores_follow_onnxruntime_and_warn(base, transform):
+    """CatBoost writes this. By ONNX's text the labels would be 4 and 7."""
+    model, feeds = ml_model(
+        "TreeEnsembleClassifier", [SIDES], post_transform=transform, **base, **STUMP
+    )
+    with pytest.warns(RuntimeWarning, match="the_node.* differs from ONNX's text"):
+        found = run_on_host(model, [SIDES])
+    expected = reference(model, feeds)
+    assert_same(dict(zip(expected, found, strict=True)), expected)
 
 
 @pytest.mark.parametrize(("child", "message"), [(0, "a tree has a cycle"), (5, "has no node 5")])
