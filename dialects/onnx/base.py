@@ -1,6 +1,6 @@
 """The base of ONNX's operators, and the ops that give a graph its structure."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.interfaces import HasFolderInterface
@@ -66,8 +66,28 @@ class ConstantOp(OnnxOp, HasFolderInterface):
         _require_type_of(self.value, self.output)
 
 
+class SchemalessOp(OnnxOp):
+    """A node for which ONNX has no schema. Subclasses have the properties `attrs` and `absent`."""
+
+    @property
+    def node_inputs(self) -> list[SSAValue | None]:
+        """The inputs in the node's own positions, with None for each that it leaves out."""
+        values: list[SSAValue | None] = list(self.operands)
+        absent = self.properties.get("absent")
+        for position in absent.data if isinstance(absent, Ints) else ():
+            values.insert(position, None)
+        return values
+
+    @property
+    def node_attributes(self) -> dict[str, Any]:
+        """The node's attributes as Python values."""
+        attrs = self.properties.get("attrs")
+        held = attrs.data.items() if isinstance(attrs, DictionaryAttr) else ()
+        return {name: getattr(value, "data", value) for name, value in held}
+
+
 @irdl_op_definition
-class CustomOp(OnnxOp):
+class CustomOp(SchemalessOp):
     """A node that ONNX does not define."""
 
     name = "onnx.custom"

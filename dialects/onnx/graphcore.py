@@ -1,10 +1,10 @@
 """The op that stands for the nodes of PopART's own domain."""
 
 from collections.abc import Set
-from typing import Any, ClassVar, cast
+from typing import ClassVar
 
 from xdsl.dialects.builtin import DictionaryAttr
-from xdsl.ir import Data, Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
@@ -17,7 +17,7 @@ from xdsl.traits import EffectInstance
 
 from ..attributes import Ints, Text
 from ..effects import FreshResults
-from .base import OnnxOp
+from .base import SchemalessOp
 
 
 class _EffectsByOpType(FreshResults):
@@ -30,7 +30,7 @@ class _EffectsByOpType(FreshResults):
 
 
 @irdl_op_definition
-class GraphcoreOp(OnnxOp):
+class GraphcoreOp(SchemalessOp):
     """A node of `ai.graphcore`, or a MatMul or Conv with PopART's attributes. It has no schema."""
 
     name = "onnx.graphcore"
@@ -61,17 +61,3 @@ class GraphcoreOp(OnnxOp):
     @property
     def has_effect(self) -> bool:
         return self.op_type.data in (*self.HOST_EFFECTS, "CopyVarUpdate")
-
-    @property
-    def node_inputs(self) -> list[SSAValue | None]:
-        """The inputs in the node's own positions, with None for each that it leaves out."""
-        values: list[SSAValue | None] = list(self.inputs)
-        for position in self.absent.data if self.absent else ():
-            values.insert(position, None)
-        return values
-
-    @property
-    def node_attributes(self) -> dict[str, Any]:
-        """The node's attributes as Python values."""
-        held = self.attrs.data.items() if self.attrs else ()
-        return {name: cast(Data[Any], value).data for name, value in held}

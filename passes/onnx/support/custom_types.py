@@ -19,10 +19,8 @@ def custom_result_types(op: onnx.CustomOp) -> list[Attribute]:
     """The result types of `op`: from its registered `infer`, or else as the model declares them."""
     entry = lookup_op(op)
     if entry is None or entry.infer is None or not all(map(is_static, op.operand_types)):
-        return [_declared(result) for result in op.results]
-    specs: list[Any] = [spec_of(operand) for operand in op.operands]
-    for position in op.absent.data if op.absent else ():
-        specs.insert(position, None)
+        return [declared_type(result) for result in op.results]
+    specs = [value and spec_of(value) for value in op.node_inputs]
     try:
         answer: Any = entry.infer(*specs, **attributes_of(op))
         is_pair = len(answer) == 2 and not isinstance(answer[1], tuple | list)
@@ -43,7 +41,8 @@ def _type(shape: Any, dtype: Any) -> Attribute:
     return tensor_of(shape, np.dtype(dtype))
 
 
-def _declared(result: SSAValue) -> Attribute:
+def declared_type(result: SSAValue) -> Attribute:
+    """The type that the model states for a result of a custom op, which may be unknown."""
     readers = (use.operation for use in result.uses)
     stated = (op.declared for op in readers if isinstance(op, onnx.OutputOp) and op.declared)
     return next(stated, result.type) if result.type == onnx.UNKNOWN else result.type

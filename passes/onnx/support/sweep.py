@@ -20,12 +20,14 @@ from ....dialects.onnx import UNKNOWN, OnnxOp
 from ....dialects.onnx.types import contradicts, dtype_of, tensor_of
 from ....dialects.types import is_static, spec_of
 from ....errors import CompileWarning, InvalidInputError
+from ....onnx_io.contrib import contrib_op_of, expand_contrib
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
+from ....runtime.evaluator.functions import lookup_op
 from ....utils.xdsl_internals import set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
-from .custom_types import custom_result_types
+from .custom_types import custom_result_types, declared_type
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .subgraph_types import infer_through_regions
 
@@ -96,6 +98,9 @@ class Sweep:
         """Types `op`. If other values can stand for it, adds the ops that they need to `new`."""
         if (rule := SIMPLIFIERS.get(type(op))) and (values := rule(op, new)) is not None:
             return values
+        if isinstance(op, onnx.CustomOp) and contrib_op_of(op) and not lookup_op(op):
+            declared = [declared_type(result) for result in op.results]
+            return _all_or_none(new, lambda b: expand_contrib(op, b, self._inference, declared))
         self._infer(op, self.visit)
         if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
             return values
@@ -106,11 +111,7 @@ class Sweep:
             if op.OP_TYPE and sum(0 in spec.shape for spec in specs) == len(op.results):
                 # A body's Reshape to -1 would fail on them.
                 return [add_constant(np.zeros(*spec), op, new) for spec in specs]
-            body = Block()
-            if (values := expand_function(op, body)) is not None:
-                Rewriter.inline_block(body, InsertPoint.at_end(new))
-                return values
-            body.drop_all_references()
+            return _all_or_none(new, lambda body: expand_function(op, body))
         return None
 
     def _infer(self, op: OnnxOp | host.RegionOp, visit: Callable[[Block], None]) -> None:
@@ -130,6 +131,15 @@ class Sweep:
                 set_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")
+
+
+def _all_or_none(new: Block, expand: Callable[[Block], Replacement]) -> Replacement:
+    """What `expand` returns. The ops that it makes are added to `new`, unless it gives up."""
+    if (values := expand(body := Block())) is None:
+        body.drop_all_references()
+    else:
+        Rewriter.inline_block(body, InsertPoint.at_end(new))
+    return values
 
 
 def _forget_stale_shape(op: onnx.OutputOp) -> None:
