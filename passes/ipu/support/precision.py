@@ -21,6 +21,7 @@ from .ranges import (
     find_ranges,
     is_near_pole,
     is_single,
+    removes_mean,
     summed_terms,
 )
 from .sensitivity import discrete_inputs
@@ -29,6 +30,9 @@ _FITS = 1.5 * HALF.largest
 """A bound up to this counts as in range, so that a bias does not push an activation out of it."""
 _LINEAR = MAX_HALF_INTEGER * HALF.largest
 """A bound up to this is that of a few activations, added or scaled. Their squares lie far above."""
+
+_BEFORE_PRODUCT = Origin.ROUNDED - 1
+"""A demand for digits that even the last product must meet."""
 
 _PERIODIC = (ipu.SinOp, ipu.CosOp, ipu.TanOp)
 _SATURATING = (ipu.TanhOp, ipu.SigmoidOp, ipu.ErfOp, ipu.AtanOp, ipu.SignOp, ipu.ClipOp)
@@ -67,7 +71,7 @@ def plan_precision(root: Operation) -> set[Operation]:
             if x in ranges:
                 operands[x] = operands[x].joined(_demand(op, number, ranges, results))
                 demands[x] = demands[x].joined(operands[x])
-        if _ends_demands(op):
+        if _ends_demands(op, results):
             results = dict.fromkeys(results, _Demand())
         values = operands | results
         if (
@@ -86,9 +90,11 @@ def _must_be_wide(op: Operation, result: Range) -> bool:
     return result.is_exact or (summed_terms(op) is not None and result.bound.magnitude > _FITS)
 
 
-def _ends_demands(op: Operation) -> bool:
+def _ends_demands(op: Operation, results: dict[SSAValue, _Demand]) -> bool:
     """Whether `op` is a product that rounds in any case. To ask for float16 is to accept that."""
-    return isinstance(op, ipu.ProductOp) and not can_be_exact(op)
+    if not isinstance(op, ipu.ProductOp) or can_be_exact(op):
+        return False
+    return all(demand.unrounded_from > _BEFORE_PRODUCT for demand in results.values())
 
 
 def _demand(
@@ -97,14 +103,12 @@ def _demand(
     """What `op` asks of one operand, for itself and for the readers of its `results`."""
     if isinstance(op, ipu.SendOp):
         return _Demand(Origin.ROUNDED)  # the host may do anything with it
-    if not op.has_trait(SupportsFloat16) or _ends_demands(op):
+    if not op.has_trait(SupportsFloat16) or _ends_demands(op, results):
         return _Demand()
     demand = _own_demand(op, number, ranges[op.operands[number]])
     for y, later in results.items():
         if ranges[y].origin >= later.unrounded_from:
-            # In a long sum the terms' rounding averages out.
-            least = Origin.ROUNDED if summed_terms(op) is None else Origin.RAW
-            demand = demand.joined(_Demand(max(later.unrounded_from, least)))
+            demand = demand.joined(_Demand(max(later.unrounded_from, _strictest_passed_on(op))))
         if not isinstance(op, (ipu.ProductOp, ipu.RowOp, *_SATURATING)):
             demand = demand.joined(
                 _Demand(trusted_to=min(later.trusted_to, ranges[y].bound.magnitude))
@@ -112,10 +116,19 @@ def _demand(
     return demand
 
 
+def _strictest_passed_on(op: Operation) -> float:
+    """The strictest demand for digits that `op` passes from its result to its operands."""
+    if summed_terms(op) is not None:
+        return Origin.RAW  # in a long sum the terms' rounding averages out
+    return Origin.ROUNDED if isinstance(op, ipu.ProductOp | ipu.RowOp) else _BEFORE_PRODUCT
+
+
 def _own_demand(op: Operation, number: int, operand: Range) -> _Demand:
     """What `op` asks of one operand, whoever reads its result."""
     if isinstance(op, ipu.SoftmaxOp):
         return _Demand(Origin.SETTABLE, _LINEAR)  # a parameter may be a mask
+    if removes_mean(op):
+        return _Demand(_BEFORE_PRODUCT, _LINEAR)
     is_constant = stored_array(op.operands[number]) is not None
     if isinstance(op, ipu.AddOp | ipu.SubOp | ipu.RowOp) and not is_constant:
         return _Demand(Origin.RAW, _LINEAR)  # it may cancel

@@ -160,9 +160,25 @@ def is_near_pole(op: Operation, number: int, operand: Range) -> bool:
 
 def can_be_exact(op: ipu.ProductOp) -> bool:
     """Whether a product may keep integers exact: it sums nothing, or its weights are integers."""
+    return op.product.inputs * op.product.taps == 1 or any(map(_holds_integers, _weights_of(op)))
+
+
+def removes_mean(op: Operation) -> bool:
+    """Whether `op` shifts most elements by much, so that its other operand may have a large mean.
+
+    A mask shifts some elements by nothing.
+    """
+    sizes = map(np.abs, _weights_of(op)) if isinstance(op, ipu.AddOp | ipu.SubOp) else ()
+    return any(
+        x.all() and _MAX_PLAIN_OFFSET < np.median(x) <= HALF.largest for x in sizes if x.size
+    )
+
+
+def _weights_of(op: Operation) -> list[Array]:
+    """The data of the operands that are constants, or parameters as they start."""
     sources = (ipu.viewed_source(x)[0].owner for x in op.operands)
-    weights = (s.value.array for s in sources if isinstance(s, ipu.ConstantOp | ipu.ParameterOp))
-    return op.product.inputs * op.product.taps == 1 or any(map(_holds_integers, weights))
+    stored = (x for x in sources if isinstance(x, ipu.ConstantOp | ipu.ParameterOp))
+    return [compact(x.value.array) for x in stored]
 
 
 def _holds_integers(array: Array) -> bool:

@@ -163,6 +163,13 @@ def test_what_a_node_sums_on_the_way_does_not_overflow(op, attributes, value):
     check_in_half([node(op, operands, "y", **attributes)], {"x": x}, s=np.ones(4, np.float32))
 
 
+@pytest.mark.filterwarnings("ignore:precision float16 leaves")
+def test_a_product_whose_large_mean_a_batch_norm_removes():
+    x, w, ones = normal(16, 8) + 300, abs(normal(8, 4)) / 8, np.ones(4, np.float32)
+    nodes = [node("MatMul", "x w", "h"), node("BatchNormalization", "h s s mean ones", "y")]
+    check_in_half(nodes, {"x": x}, w=w, s=normal(4), mean=300 * w.sum(0), ones=ones)
+
+
 def test_an_integer_product_stays_exact_and_says_so():
     x = (normal(2, 64) * 40 + 128).clip(0, 255).astype(np.uint8)
     w = (normal(64, 4) * 40).clip(-127, 127).astype(np.int8)
