@@ -37,11 +37,27 @@ def reference_outputs(
         engines.insert(0, ("onnxruntime", _onnxruntime))
     for engine, start in engines:
         try:
-            results = start(model).run(list(names), dict(inputs))
+            results = _run(start(model), model, list(names), inputs)
             return engine, dict(zip(names, results, strict=True))
         except Exception as error:  # neither engine has a base class for its errors
             note(f"warning: {engine} cannot run this model: {error}")
     raise ExecutionError("there is no result to compare with")
+
+
+def _run(session: Any, model: onnx.ModelProto, names: list[str], inputs: Mapping[str, Any]) -> Any:
+    """The session's results. If the model is fixed at batch 1, it runs each sample in turn."""
+    firsts = {x.name: x.type.tensor_type.shape.dim[:1] for x in model.graph.input}
+    single = [name for name in inputs if [d.dim_value for d in firsts.get(name, ())] == [1]]
+    if not (batched := [name for name in single if len(inputs[name]) > 1]):
+        return session.run(names, dict(inputs))
+    samples = [
+        session.run(names, {**inputs, **{name: inputs[name][i : i + 1] for name in batched}})
+        for i in range(len(inputs[batched[0]]))
+    ]
+    return [
+        np.concatenate(parts) if parts[0].shape[:1] == (1,) else np.stack(parts)
+        for parts in zip(*samples, strict=True)
+    ]
 
 
 def _onnxruntime(model: onnx.ModelProto) -> Any:

@@ -16,6 +16,7 @@ from ..driver.options import DECLARATIONS, Options
 from ..driver.pipeline import PHASE_NAMES, phases_done
 from ..driver.source import load_module, port_names
 from ..errors import OutOfMemoryError
+from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..report import tables, text
 from .flags import compile_flags
 from .ir_output import write_text
@@ -112,6 +113,7 @@ def _flags_that_apply(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
     if "ipu" in done:
         kept |= {"target": None, "tiles": None}
     dims = {dim for axes in input_dimensions(module).values() for dim, _ in axes}
+    dims |= {BATCH_DIM} if not done and has_fixed_batch(module) else set()
     for option, known in (
         ("dims", dims),
         ("shapes", () if done else port_names(module, InputPort)),

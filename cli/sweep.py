@@ -8,6 +8,7 @@ from ..dialects.onnx import InputOp
 from ..dialects.onnx.types import shape_of
 from ..driver.options import Options
 from ..errors import InvalidInputError
+from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 
 _UNNAMED = ("", "?")
 """What exporters write as the name of a dimension that has none."""
@@ -26,7 +27,8 @@ def input_dimensions(module: ModuleOp) -> dict[str, list[tuple[str, int]]]:
 def with_dimension(module: ModuleOp, options: Options, name: str, value: int) -> Options:
     """`options` with the dimension `name` set to `value`.
 
-    If no dimension is called `batch`, that name stands for the inputs' one open first dimension.
+    If no dimension is called `batch`, that name stands for the inputs' one open first dimension,
+    or for a first dimension that is fixed at 1.
     """
     inputs = input_dimensions(module)
     named = list(
@@ -36,7 +38,10 @@ def with_dimension(module: ModuleOp, options: Options, name: str, value: int) ->
         input: [axis for axis, (dim, _) in enumerate(axes) if dim == name]
         for input, axes in inputs.items()
     }
-    if name not in named:
+    if name == BATCH_DIM and has_fixed_batch(module):
+        swept = {input: [0] for input, axes in inputs.items() if axes[0][1] == 1}
+        options, named = replace(options, dims={**options.dims, name: value}), [name]
+    elif name not in named:
         first = {input: axes[0][0] for input, axes in inputs.items() if axes[0][1] == DYNAMIC_INDEX}
         first_names = set(first.values()).difference(_UNNAMED)
         if name != "batch" or not first or len(first_names) > 1:

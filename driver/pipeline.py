@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..dialects import host
+from ..dialects.batch import batch_of, pending_batches
 from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of
 from ..dialects.traits import InputPort
@@ -71,6 +72,7 @@ PHASES = (
             "ipu-simplify",
             "ipu-fold-constants",
             "ipu-fold-affine",
+            "ipu-rebatch",
             "ipu-convert-precision",
             "ipu-differentiate",
             "ipu-apply-optimizer",
@@ -139,6 +141,8 @@ def _is_unfinished(op: Operation) -> bool:
         return bool(op.variables) and op.addresses is None
     if isinstance(op, ProductOp):
         return op.plan is None
+    if op.has_trait(InputPort) and op.dialect_name() == "ipu":
+        return batch_of(op) is not None
     return (
         op.has_trait(InputPort)
         and op.dialect_name() == "onnx"
@@ -150,6 +154,8 @@ def check_legal(module: ModuleOp, phase: Phase) -> None:
     """Raises, naming the nodes, if the module has ops that may not remain after `phase`."""
     if nodes := dict.fromkeys(f"\n  {node_of(op)}" for op in phase.illegal_ops(module)):
         raise UnsupportedError(f"the {phase.name} phase cannot lower:{''.join(nodes)}")
+    if phase is not PHASES[0] and (inputs := list(pending_batches(module))):
+        raise InvalidInputError(f"the inputs {inputs} have not been through ipu-rebatch")
     if phase is PHASES[-1] and (op := next(filter(_is_unfinished, module.walk()), None)):
         raise InvalidInputError(f"the variables of {node_of(op)} have no addresses")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.attributes import Ints
+from ..dialects.batch import batch_of
 from ..dialects.module import set_replicas, set_target, target_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
@@ -49,6 +50,8 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
             )
         stated, type = inputs[name].properties.get("shape"), inputs[name].results[0].type
         fixed = stated.data if isinstance(stated, Ints) else spec_of(type).shape
+        if batch := batch_of(inputs[name]):
+            fixed = (batch, *fixed[1:])
         if shape != fixed:
             raise InvalidInputError(
                 f"input {name!r} has the shape {list(fixed)} in this IR, not {list(shape)}"

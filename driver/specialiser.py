@@ -11,11 +11,13 @@ from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host
+from ..dialects.batch import pending_batches
 from ..dialects.module import replicas_of
 from ..dialects.onnx import ConstantOp, InputOp
-from ..dialects.onnx.types import dtype_of
+from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.traits import InputPort
 from ..errors import InvalidInputError
+from ..passes.onnx.support.batch_request import requested_batches
 from ..target.dtypes import Array, Shape, kind
 from ..utils.collector import IrOwner, collector_paused
 from .compiler import compile_module
@@ -56,6 +58,10 @@ class Specialiser:
             name for name in port_names(module, InputPort) if name not in containers | on_host
         ]
         self._deciding = [] if phases_done(module) else deciding_inputs(module)
+        batches = requested_batches(module, options.dims, options.shapes) | pending_batches(module)
+        for name in self._types.keys() & batches.keys() - {*self._deciding}:
+            shape, dtype = shape_of(self._types[name]) or (), dtype_of(self._types[name])
+            self._types[name] = tensor_of((batches[name], *shape[1:]), dtype)
         self._programs: OrderedDict[Hashable, Executable] = OrderedDict()
 
     def executable_for(self, inputs: Mapping[str, Any]) -> Executable:

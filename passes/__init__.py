@@ -21,6 +21,7 @@ PASSES = {
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
+    "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",

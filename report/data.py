@@ -11,6 +11,7 @@ from ..analysis.cycles import StepCost, estimate_cycles
 from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
+from ..dialects.batch import batch_of, batched_inputs
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.vertex import layout_of
 from ..target import Target
@@ -34,6 +35,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     return {
         "target": asdict(target),
         "replicas": replicas_of(module),
+        "rebatched_inputs": batched_inputs(module),
         "memory": _memory(usage),
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
@@ -82,7 +84,9 @@ def _variable(variable: LiveVariable) -> dict[str, Any]:
 
 
 def _batch(module: ModuleOp) -> int:
-    """Returns the first extent that all inputs but scalars share, or 1 if there is none."""
+    """Returns a rebatched module's batch, or the first extent of all inputs but scalars, or 1."""
+    if batch := batch_of(module):
+        return batch
     shapes = [op.spec.shape for op in module.ops if isinstance(op, vertex.InputOp)]
     on_host = host.held_types([op.result for op in module.ops if isinstance(op, host.InputOp)])
     shapes += [type.get_shape() for type in on_host if isinstance(type, TensorType)]

@@ -27,6 +27,8 @@ def summary(report: Report) -> str:
         + ("" if memory["fits"] else ", if it fitted"),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
+    if rebatched := report["rebatched_inputs"]:
+        lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:
         lines += [
             f"ipu {each['ipu']:<3} {each['peak_tile_bytes']:,} bytes on its fullest tile, "

@@ -8,10 +8,12 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ...dialects.batch import set_batch
 from ...dialects.onnx import InputOp
 from ...dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ...errors import InvalidInputError
 from ...target.dtypes import Shape
+from .support.batch_request import BATCH_DIM, has_fixed_batch, requested_batches
 
 _Bindings = dict[str, tuple[int, str]]
 """For each named dimension, its value and what set it."""
@@ -19,7 +21,10 @@ _Bindings = dict[str, tuple[int, str]]
 
 @dataclass(frozen=True)
 class OnnxFixShapes(ModulePass):
-    """Makes every tensor input static, from values for named dimensions and whole shapes."""
+    """Makes every tensor input static, from values for named dimensions and whole shapes.
+
+    An input that is fixed at batch 1 and is asked for more is only marked, for `ipu-rebatch`.
+    """
 
     name = "onnx-fix-shapes"
     dims: tuple[str, ...] = ()
@@ -34,6 +39,7 @@ class OnnxFixShapes(ModulePass):
             if isinstance(i, InputOp) and dtype_of(i.result.type) is not None
         }
         named = list(dict.fromkeys(d for i in inputs.values() for d in _dims(i) if d))
+        named += [BATCH_DIM] if has_fixed_batch(op) else []
         bindings: _Bindings = {}
         for name, extents in _parse(self.dims, "--dim", named, "named dimension"):
             if len(extents) != 1:
@@ -43,6 +49,12 @@ class OnnxFixShapes(ModulePass):
         for name, shape in _parse(self.shapes, "--shape", list(inputs), "input"):
             if given.setdefault(name, shape) != shape:
                 raise InvalidInputError(f"--shape gives input {name!r} two different shapes")
+        dims = {name: extent for name, (extent, _) in bindings.items()}
+        for name, batch in requested_batches(op, dims, given).items():
+            set_batch(inputs[name], batch)
+            if name in given:
+                given[name] = (1, *given[name][1:])
+        for name, shape in given.items():
             _check_shape(inputs[name], shape, bindings)
 
         shapes = {name: given.get(name, _resolve(i, bindings)) for name, i in inputs.items()}
