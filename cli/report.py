@@ -74,13 +74,13 @@ def show_against(
 ) -> None:
     """Prints the model's figures beside those of `other`, the argument of `--against`."""
     other_model, changes = _parse_other(other)
-    merged = dict(flags) if other_model is None else _flags_that_apply(flags, other_model)
+    first = _report(model, model.name, Options.of(flags), watch)
+    rebatch = bool(first["rebatched_inputs"])
+    merged = dict(flags) if other_model is None else _flags_that_apply(flags, other_model, rebatch)
     for name, value in changes.items():
         is_merged = DECLARATIONS[name].kind.repeats == "mapping"
         merged[name] = {**(merged.get(name) or {}), **value} if is_merged else value
-    options, other_options = Options.of(flags), Options.of(merged)
-    first = _report(model, model.name, options, watch)
-    second = _report(other_model or model, other, other_options, watch)
+    second = _report(other_model or model, other, Options.of(merged), watch)
     if as_json:
         click.echo(json.dumps([first, second], indent=2))
     else:
@@ -101,11 +101,11 @@ def _parse_other(other: str) -> tuple[Path | None, dict[str, Any]]:
         raise click.BadParameter(str(error), param_hint="'--against'") from None
 
 
-def _flags_that_apply(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
+def _flags_that_apply(flags: Mapping[str, Any], model: Path, rebatch: bool) -> dict[str, Any]:
     """The flags that carry over to another model.
 
     Left out are dimensions and inputs that it lacks and, if it is IR, options for the phases that
-    it has already been through.
+    it has already been through. With `rebatch`, a fixed batch counts as a dimension.
     """
     module = load_module(model, Options())
     done = PHASE_NAMES[: phases_done(module)]
@@ -113,7 +113,7 @@ def _flags_that_apply(flags: Mapping[str, Any], model: Path) -> dict[str, Any]:
     if "ipu" in done:
         kept |= {"target": None, "tiles": None}
     dims = {dim for axes in input_dimensions(module).values() for dim, _ in axes}
-    dims |= {BATCH_DIM} if not done and has_fixed_batch(module) else set()
+    dims |= {BATCH_DIM} if rebatch and not done and has_fixed_batch(module) else set()
     for option, known in (
         ("dims", dims),
         ("shapes", () if done else port_names(module, InputPort)),

@@ -165,7 +165,7 @@ def _pool(op: ipu.PoolOp, x: Samples) -> list[Tensor]:
 
 
 @batch_rule(ipu.GatherOp)
-def _gather(op: ipu.GatherOp, data: Samples, indices: Samples) -> Tensor | list[Tensor]:
+def _gather(op: ipu.GatherOp, data: Samples, indices: Samples) -> Tensor | Sequence[Tensor]:
     if not data.is_shared:
         return _index_each(op, data, indices)
     paired = op.batch_axes.data

@@ -278,6 +278,8 @@ def test_the_command_line(tmp_path, monkeypatch):
         cli.ipuc("run", "a.mlir", "-i", "ids.npz", "-o", f"{phase}.npz")
         assert_same(dict(np.load(Path(f"{phase}.npz"))), expected)
     assert "rebatched from 1" in cli.ipuc("report", "m.onnx", *small, "--dim", "batch=2").stdout
+    pair = cli.ipuc("report", "m.onnx", *small, "--dim", "batch=2", "--against", "m.onnx", "--json")
+    assert [report["time"]["batch"] for report in json.loads(pair.stdout)] == [2, 2]
     sweep = ("--sweep", "batch=1,4", "--shape", "ids=1x6", "--json")
     one, four = json.loads(cli.ipuc("report", "m.onnx", *small, *sweep).stdout)
     assert four["samples_per_second"] > one["samples_per_second"]
