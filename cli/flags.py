@@ -119,6 +119,7 @@ def _parse_flag(kind: Kind[Any], given: Any) -> Any:
     for text in given:
         name, text = text.rsplit("=", 1)  # A name may hold "=", and a value does not.
         value = kind.parse(text)
-        if values.setdefault(name, value) != value:
+        if name in values and values[name] != value:
             raise click.BadParameter(f"{name!r} is given two values")
+        values[name] = value
     return values

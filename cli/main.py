@@ -17,6 +17,14 @@ from .watch import Watch, watch_flags
 
 _PATH = click.Path(path_type=Path, readable=False)
 _model_argument = click.argument("model", type=_PATH)
+_input_option = click.option(
+    "-i",
+    "--input",
+    "input_files",
+    multiple=True,
+    metavar="NAME=FILE.npy|FILE.npz",
+    help="Inputs, whose shapes set the model's open dimensions, and streams, as [items, ...].",
+)
 _SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
     *("compare", "reference", "tolerance", "seed"),
@@ -75,14 +83,7 @@ def compile_command(
 
 @main.command("run", cls=Command)
 @_model_argument
-@click.option(
-    "-i",
-    "--input",
-    "input_files",
-    multiple=True,
-    metavar="NAME=FILE.npy|FILE.npz",
-    help="Inputs, whose shapes set the model's open dimensions, and streams, as [items, ...].",
-)
+@_input_option
 @click.option("--random-inputs", is_flag=True, help="Draw the inputs that no file gives.")
 @click.option(
     "--stream-items",
@@ -183,6 +184,7 @@ def _read_sweep(
 
 @main.command("report", cls=Command)
 @_model_argument
+@_input_option
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
 @click.option("--html", type=_PATH, metavar="FILE", help="Write the report as one web page.")
 @click.option(
@@ -200,6 +202,7 @@ def _read_sweep(
 @compile_flags
 def report_command(
     model: Path,
+    input_files: tuple[str, ...],
     as_json: bool,
     html: Path | None,
     sweep: tuple[str, list[int]] | None,
@@ -213,10 +216,12 @@ def report_command(
     if _is_saved(model):
         from .saved import show_report
 
-        show_report(model, as_json, html)
+        show_report(model, input_files, as_json, html)
         return
     from . import report
 
+    if input_files:
+        flags = report.with_inputs(model, flags, input_files)
     if against is not None:
         report.show_against(model, flags, watch, as_json, against)
     elif sweep is not None:

@@ -10,18 +10,39 @@ from typing import Any, cast
 import click
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.traits import InputPort
+from ..dialects.module import replicas_of
+from ..dialects.presets import presets_of
 from ..driver.compiler import compile_module
 from ..driver.options import DECLARATIONS, Options
 from ..driver.pipeline import PHASE_NAMES, phases_done
-from ..driver.source import load_module, port_names
-from ..errors import OutOfMemoryError
+from ..driver.presets import input_types, without_fixed
+from ..driver.source import load_module
+from ..driver.specialiser import Specialiser
+from ..errors import InvalidInputError, OutOfMemoryError
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
+from ..passes.onnx.support.dimensions import parts_of
 from ..report import tables, text
 from .flags import compile_flags
 from .ir_output import write_text
+from .run import read_inputs_of
 from .sweep import input_dimensions, with_dimension
 from .watch import Watch
+
+
+def with_inputs(
+    model: Path, flags: Mapping[str, Any], input_files: Sequence[str]
+) -> dict[str, Any]:
+    """The flags, with the shapes of the inputs in the files, and the values that decide a shape."""
+    options = Options.of(flags)
+    module = load_module(model, options)
+    given = read_inputs_of(module, input_files, complete=False)
+    replicas = replicas_of(module)
+    given = without_fixed(given, presets_of(module), (replicas,) if replicas > 1 else ())
+    shapes, values = Specialiser(module, options).settled_by(given)
+    for name, shape in options.shapes.items():
+        if shapes.setdefault(name, shape) != shape:
+            raise InvalidInputError(f"-i and --shape give input {name!r} two different shapes")
+    return {**flags, "shapes": shapes, "values": {**options.values, **values}}
 
 
 def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch) -> text.Report:
@@ -114,9 +135,12 @@ def _flags_that_apply(flags: Mapping[str, Any], model: Path, rebatch: bool) -> d
         kept |= {"target": None, "tiles": None}
     dims = {dim for axes in input_dimensions(module).values() for dim, _ in axes}
     dims |= {BATCH_DIM} if rebatch and not done and has_fixed_batch(module) else set()
+    dims |= {part for dim in dims for part in parts_of(dim)}
+    inputs = () if done else input_types(module)
     for option, known in (
         ("dims", dims),
-        ("shapes", () if done else port_names(module, InputPort)),
+        ("shapes", inputs),
+        ("values", inputs),
     ):
         given: Mapping[str, Any] = kept.get(option) or {}
         kept[option] = {name: value for name, value in given.items() if name in known}

@@ -8,15 +8,18 @@ from typing import Any
 
 import click
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
 from ..driver.executable import Executable
 from ..driver.inputs import check_names, conform, conform_host
 from ..driver.options import Options
 from ..driver.pipeline import PHASE_NAMES, Hook, phases_done
+from ..driver.presets import input_types, preset_values
 from ..driver.source import load_module, port_names
-from ..driver.specialiser import Specialiser, input_types
+from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError
 from ..report.plain import plain
 from ..runtime.replicas import split
@@ -40,32 +43,48 @@ def prepare(
     With `draw`, inputs that no file gives are random.
     """
     module = load_module(model, options)
-    streams = port_names(module, InputStream)
-    names = port_names(module, InputPort) + streams
-    if names and not input_files and not draw:
+    names = port_names(module, InputPort) + port_names(module, InputStream)
+    required = [name for name in names if name not in presets_of(module)]
+    if required and not input_files and not draw:
         raise InvalidInputError(
-            f"the model takes {', '.join(map(repr, names))}: "
+            f"the model takes {', '.join(map(repr, required))}: "
             "give -i NAME=FILE.npy, -i FILE.npz, -i test_data_set_0 or --random-inputs"
         )
-    ordered = phases_done(module) < len(PHASE_NAMES)  # scheduling moves each input to its use
-    given = read_inputs(input_files, names, input_types(module), ordered)
-    check_names(given, names, complete=not draw)
+    given = read_inputs_of(module, input_files, complete=not draw)
     executable = Specialiser(module, options, hook).executable_for(given)
     return executable, complete_inputs(executable, given, stream_items, options.seed)
+
+
+def read_inputs_of(module: ModuleOp, input_files: Sequence[str], complete: bool) -> dict[str, Any]:
+    """The module's inputs that the files give. With `complete`, none may be missing."""
+    types, presets = input_types(module), presets_of(module)
+    names = [*types, *port_names(module, InputStream)]
+    ordered = phases_done(module) < len(PHASE_NAMES)  # scheduling moves each input to its use
+    given = read_inputs(input_files, names, types, ordered, presets)
+    check_names(given, names, complete, presets)
+    return given
 
 
 def complete_inputs(
     executable: Executable, given: Mapping[str, Any], stream_items: int, seed: int
 ) -> dict[str, Any]:
-    """All of the program's inputs: the `given` ones, converted, and random values for the rest."""
-    axis = executable.replica_axis
+    """All of the program's inputs: the `given` ones, converted, and random values for the rest.
+
+    Fixed inputs and defaults have their own values, so that a reference is given those too.
+    """
+    axis, presets = executable.replica_axis, executable.presets
+    given = preset_values(presets, axis) | dict(given)
+    taken = {*executable.inputs, *executable.host_inputs}
+    compiled_in = {name: given[name] for name in presets if name in given and name not in taken}
     specs = executable.inputs | {
         name: Spec((*axis, stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
     }
     drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
     on_host = executable.host_inputs
-    for_tiles = {name: array for name, array in given.items() if name not in on_host}
+    for_tiles = {
+        name: array for name, array in given.items() if name not in (*on_host, *compiled_in)
+    }
     inputs: dict[str, Any] = conform(for_tiles | drawn, executable.inputs, executable.streams, axis)
     random = np.random.default_rng([seed, 1])
     for name, type in on_host.items():
@@ -76,7 +95,7 @@ def complete_inputs(
         else:
             value = random_value(type, random)
         inputs[name] = conform_host(name, value, type, axis)
-    return inputs
+    return inputs | compiled_in
 
 
 def show(outputs: Mapping[str, Any], values: bool) -> None:

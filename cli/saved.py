@@ -37,15 +37,19 @@ def gather_inputs(
 ) -> dict[str, Any]:
     """The program's inputs, from the files. With `draw`, those that no file gives are random."""
     on_host = executable.host_inputs
-    names = [*executable.inputs, *on_host, *executable.streams]
-    given = read_inputs(input_files, names, on_host)
-    check_names(given, names, complete=not draw)
+    presets = executable.presets
+    names = list(dict.fromkeys([*executable.inputs, *on_host, *executable.streams, *presets]))
+    given = read_inputs(input_files, names, on_host, optional=presets)
+    check_names(given, names, complete=not draw, optional=presets)
     return complete_inputs(executable, given, stream_items, seed)
 
 
-def show_report(path: Path, as_json: bool, page: Path | None) -> None:
+def show_report(path: Path, input_files: Sequence[str], as_json: bool, page: Path | None) -> None:
     """Prints the report of a saved program, and writes it as HTML to `page` if that is given."""
-    report = load_saved(path, ("as_json", "html")).report()
+    executable = load_saved(path, ("input_files", "as_json", "html"))
+    if input_files:  # they can set nothing, but must suit the program
+        gather_inputs(executable, input_files, draw=True, stream_items=1, seed=0)
+    report = executable.report()
     if page is not None:
         from ..report.html import render
 

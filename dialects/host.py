@@ -29,7 +29,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryWriteEffect, Pure
 
-from .attributes import Text, Texts
+from .attributes import Flag, Text, Texts
 from .base import BaseOp, require, yielded
 from .traits import InputPort, OutputPort
 
@@ -134,6 +134,17 @@ class PrintOp(BaseOp):
 
 
 @irdl_op_definition
+class ExpectOp(BaseOp):
+    """Stops the run with the message `problem`, unless its condition is `value`."""
+
+    name = "host.expect"
+    condition = operand_def()
+    value = prop_def(Flag)
+    problem = prop_def(Text)
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
 class PythonOp(BaseOp):
     """Calls the Python function that is registered under the name `function`."""
 
@@ -192,6 +203,6 @@ class OutputOp(HostStepOp):
 
 HOST = Dialect(
     "host",
-    [YieldOp, RegionOp, FunctionOp, PrintOp, PythonOp, CallOp, InputOp, OutputOp],
+    [YieldOp, RegionOp, FunctionOp, PrintOp, ExpectOp, PythonOp, CallOp, InputOp, OutputOp],
     [ValueType],
 )

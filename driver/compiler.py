@@ -3,9 +3,11 @@
 import inspect
 import math
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,20 +15,25 @@ from xdsl.dialects.builtin import ModuleOp
 from ..analysis.memory import MemoryUsage, find_overlap, memory_usage
 from ..dialects.ipu import ConstantOp, ParameterOp
 from ..dialects.module import ipu_of, target_of
-from ..errors import InvalidInputError, OutOfMemoryError
+from ..dialects.presets import presets_of
+from ..errors import CompileWarning, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
+from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
+from ..utils.grouping import Finding, grouped_lines
 from .executable import Executable
 from .options import DECLARATIONS, MAX_IPUS, Options
 from .parameter_storage import store_in_tile_order
 from .pipeline import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import Task, is_edited, options_taken, run_tasks, tasks_of
-from .source import Source, check_shapes, load_source
+from .source import Source, check_shapes, load_module, load_source
 
 if TYPE_CHECKING:
     from ..onnx_io.held_model import HeldModel
 
+_REOPENED = 2
+"""How many programs with opened defaults an executable keeps."""
 _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
 """Each retry multiplies the memory share by this."""
@@ -88,7 +95,30 @@ def compile_module(
     replacement = store_in_tile_order(snapshots[last], snapshots.values())
     if model is not None:
         model.replace_arrays(replacement)
-    return Executable(snapshots, options.seed, options.optimizer, model, owns_ir=True)
+    reopen = None
+    if model is not None and (presets := presets_of(snapshots[last])):
+        # The caller may yet change the arrays and files that gave the fixed values.
+        fixed = {name: preset.value for name, preset in presets.items() if preset.is_fixed}
+        reopen = lru_cache(_REOPENED)(partial(_reopen, model, replace(options, values=fixed)))
+    return Executable(
+        snapshots, options.seed, options.optimizer, model, owns_ir=True, reopen=reopen
+    )
+
+
+def _reopen(
+    model: "HeldModel", options: Options, shapes: tuple[tuple[str, Shape], ...]
+) -> Executable:
+    """The model compiled again, to be fed the inputs in `shapes` in place of their defaults."""
+    findings = (Finding(name, "", "", "input") for name, _ in shapes)
+    warnings.warn(
+        f"the model is compiled again to override the default of {grouped_lines(findings)[0]}, "
+        "and report() and save() do not cover that program. To compile once, name each such input "
+        f"in {DECLARATIONS['shapes']}",
+        CompileWarning,
+        stacklevel=4,
+    )
+    options = replace(options, shapes={**options.shapes, **dict(shapes)})
+    return compile_module(load_module(model.whole(), options), options)
 
 
 def lower(

@@ -2,34 +2,40 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
+from ..dialects.presets import Preset, presets_of
 from ..dialects.training import UNREACHED, UNTRAINED, recorded_names
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
 from ..passes.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
-from ..target.dtypes import Array
+from ..target.dtypes import Array, Shape
 from ..utils.collector import IrOwner
 from ..utils.files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
 from .option_kinds import SEED
+from .options import DECLARATIONS
 from .pipeline import PHASE_NAMES
+from .presets import preset_values, without_fixed
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from ..onnx_io.files import ModelSource
     from ..onnx_io.held_model import HeldModel
+
+Reopen: TypeAlias = Callable[[tuple[tuple[str, Shape], ...]], "Executable"]
+"""Compiles a model again, with the defaults of these names opened as inputs of these shapes."""
 
 
 class Executable:
@@ -43,11 +49,14 @@ class Executable:
         model: "HeldModel | ModelSource | None" = None,
         *,
         owns_ir: bool = False,
+        reopen: Reopen | None = None,
     ) -> None:
         """With `owns_ir`, the `snapshots` are destroyed as soon as the executable is dropped."""
+        self._reopen = reopen
         self._snapshots = snapshots
         self._module = snapshots[PHASE_NAMES[-1]]
         self._program = Program(self._module, seed)
+        self._presets = presets_of(self._module)
         self._compiled_optimizer = self._optimizer = optimizer
         self._model = model
         self._owner = IrOwner(snapshots.values() if owns_ir else ())
@@ -81,6 +90,11 @@ class Executable:
         return dict(self._program.host_inputs)
 
     @property
+    def presets(self) -> dict[str, Preset]:
+        """The inputs that a run need not be given: those that are fixed, or have a default."""
+        return dict(self._presets)
+
+    @property
     def outputs(self) -> dict[str, Spec]:
         """The `shape` and `dtype` of each output that comes from the tiles."""
         return self._with_replica_axis(self._program.outputs)
@@ -106,11 +120,31 @@ class Executable:
         layout, address or lifetime shows in its result. With `check_overflow`, the first node that
         makes an infinity or a NaN of finite operands stops the run, and the error names it.
         """
+        if (reopened := self._reopened_for(inputs)) is not None:
+            return reopened.run(inputs, checked, check_overflow)
         job = self._program.job
         with job.turn:
             with job.together("checking its inputs"):
                 values = self._conform_inputs(inputs)
             return self._program.run(values, checked, check_overflow)
+
+    def _fed_weights(self, inputs: Mapping[str, Any] | None) -> list[str]:
+        """The names among `inputs` of defaults that were compiled in as weights."""
+        given = inputs if isinstance(inputs, Mapping) else ()
+        return [name for name, p in self._presets.items() if p.value is None and name in given]
+
+    def _reopened_for(self, inputs: Mapping[str, Any] | None) -> "Executable | None":
+        """A program that takes the defaults which `inputs` override, if one may stand in."""
+        program, axis = self._program, self.replica_axis
+        # Another program would share neither this one's state, nor its turns with other ranks.
+        is_alone = len(self.local_replicas) == self.replicas
+        if self._reopen is None or program.parameters or program.changes_state or not is_alone:
+            return None
+        shapes: dict[str, Shape] = {}
+        for name in self._fed_weights(inputs):
+            value = conform_host(name, (inputs or {})[name], self._presets[name].type, axis)
+            shapes[name] = np.shape(value[0] if axis else value)
+        return self._reopen(tuple(shapes.items())) if shapes else None
 
     def _conform_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         if not isinstance(cast(object, inputs), Mapping | None):
@@ -118,7 +152,15 @@ class Executable:
             raise InvalidInputError(
                 f"the inputs must be a dict with the keys {keys}, not {type(inputs).__name__}"
             )
-        given, for_host = inputs or {}, self.host_inputs
+        if weights := self._fed_weights(inputs):
+            raise InvalidInputError(
+                f"input {weights[0]!r} has a default, which was compiled in as a weight: to feed "
+                f"it, compile with its shape in {DECLARATIONS['shapes']}"
+            )
+        defaults = {name: preset for name, preset in self._presets.items() if not preset.is_fixed}
+        given = preset_values(defaults, self.replica_axis)
+        given |= without_fixed(inputs or {}, self._presets, self.replica_axis)
+        for_host = self.host_inputs
         check_names(given, [*self.inputs, *self.streams, *for_host])
         for_tiles = {name: value for name, value in given.items() if name not in for_host}
         values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams, self.replica_axis)
@@ -175,14 +217,21 @@ class Executable:
         return optimizer
 
     def to_onnx(self) -> "ModelProto":
-        """The model that was compiled, with the current weights."""
+        """The model that was compiled, with the current weights.
+
+        The value of a fixed input becomes its default.
+        """
         from ..onnx_io.held_model import HeldModel
-        from ..onnx_io.weights import with_weights
+        from ..onnx_io.weights import set_default, with_weights
 
         if self._model is None:
             raise InvalidInputError("this program did not come from an ONNX model")
         model = self._model.whole() if isinstance(self._model, HeldModel) else self._model
-        return with_weights(model, self.weights())
+        exported = with_weights(model, self.weights())
+        for name, preset in self._presets.items():
+            if preset.is_fixed and preset.value is not None:
+                set_default(exported.graph, name, preset.value)
+        return exported
 
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_onnx()` to a file."""

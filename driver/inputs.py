@@ -15,9 +15,19 @@ from ..runtime.evaluator.values import convert
 from ..target.dtypes import Array, DType, Shape, kind
 
 
-def check_names(given: Collection[str], expected: Collection[str], complete: bool = True) -> None:
-    """Raises if a given input is unknown or, with `complete`, if an expected one is missing."""
-    problems = [f"there is no input {name!r}" for name in given if name not in expected]
+def check_names(
+    given: Collection[str],
+    expected: Collection[str],
+    complete: bool = True,
+    optional: Collection[str] = (),
+) -> None:
+    """Raises if a given input is unknown or, with `complete`, if an expected one is missing.
+
+    The `optional` inputs may be given or not.
+    """
+    expected = [name for name in expected if name not in optional]
+    unknown = (name for name in given if name not in expected and name not in optional)
+    problems = [f"there is no input {name!r}" for name in unknown]
     if complete:
         problems += [f"input {name!r} is missing" for name in expected if name not in given]
     if problems:
@@ -67,24 +77,24 @@ def conform_host(name: str, value: Any, type: Attribute, replica_axis: Shape = (
     With replicas, the result is a list with a value for each.
     """
     if not replica_axis:
-        return _conform_value(f"input {name!r}", value, type)
+        return conform_value(f"input {name!r}", value, type)
     is_sequence = isinstance(cast(object, value), list | tuple) or getattr(value, "ndim", 0) > 0
     if not is_sequence or len(value) != replica_axis[0]:
         raise InvalidInputError(f"input {name!r} must hold {replica_axis[0]} values, one a replica")
-    return [_conform_value(f"slice {i} of input {name!r}", x, type) for i, x in enumerate(value)]
+    return [conform_value(f"slice {i} of input {name!r}", x, type) for i, x in enumerate(value)]
 
 
-def _conform_value(what: str, value: Any, type: Attribute) -> Any:
+def conform_value(what: str, value: Any, type: Attribute) -> Any:
     """A tensor, sequence, map or optional, converted to `type`. Errors call it `what`."""
     given = value.__class__.__name__
     match type:
         case OptionalType():
-            return None if value is None else _conform_value(what, value, type.element)
+            return None if value is None else conform_value(what, value, type.element)
         case SequenceType():
             if not isinstance(cast(object, value), list | tuple):
                 raise InvalidInputError(f"{what} is a sequence, so it must be a list, not {given}")
             return [
-                _conform_value(f"item {index} of {what}", item, type.element)
+                conform_value(f"item {index} of {what}", item, type.element)
                 for index, item in enumerate(value)
             ]
         case MapType():
@@ -92,7 +102,7 @@ def _conform_value(what: str, value: Any, type: Attribute) -> Any:
                 raise InvalidInputError(f"{what} is a map, so it must be a dict, not {given}")
             keys = Spec((), numpy_dtype(type.key))
             return {
-                _conform_to_spec(f"key {key!r} of {what}", key, keys).item(): _conform_value(
+                _conform_to_spec(f"key {key!r} of {what}", key, keys).item(): conform_value(
                     f"entry {key!r} of {what}", item, type.element
                 )
                 for key, item in value.items()

@@ -1,10 +1,15 @@
 """The kinds of value that an option can have: how each is checked, and read from a flag."""
 
+import json
 import math
 import numbers
 import operator
+import os
+import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 from ..target import Target
@@ -16,6 +21,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
+_WORDS = re.compile(r'"[^"]*"|[A-Za-z]+')
+_JSON_WORDS = {"true": "true", "false": "false", "nan": "NaN", "inf": "Infinity"}
 
 
 @dataclass(frozen=True)
@@ -123,6 +130,28 @@ def _format_shape(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
+def _value(value: Any) -> Any:
+    if value is None or isinstance(value, Mapping):
+        raise ValueError(f"expected a number, a list, an array or a file, not {value!r}")
+    return value
+
+
+def _parse_value(text: str) -> Any:
+    """A path if the text names an .npy file, else the number, truth value or list that it spells.
+
+    Any other text is a string.
+    """
+    if text.lower().endswith(".npy"):
+        return Path(os.path.expanduser(text))
+    spelled = _WORDS.sub(lambda word: _JSON_WORDS.get(word[0].lower(), word[0]), text)
+    for candidate in (spelled, f"[{spelled}]"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(candidate)
+    with suppress(ValueError):
+        return float(text)  # such as ".5", which JSON lacks
+    return text
+
+
 def by_name(entry: Kind[_T], example: str) -> Kind[Mapping[str, _T]]:
     """A dict from names to values of the kind `entry`. A pass receives NAME=VALUE strings."""
 
@@ -162,6 +191,7 @@ SHARE = Kind(_share, "SHARE", float)
 FACTOR = Kind(_factor, "FACTOR", float)
 NAME = Kind(_name, "NAME")
 SHAPE = Kind(_shape, "1x3x8x8", _parse_shape, for_pass=_format_shape)
+VALUE = Kind(_value, "VALUE", _parse_value)
 TARGET: Kind[Target] = Kind(find_target, "CHIP", example='"bow" or ipuc.Target(tiles=64)')
 OPTIMIZER = Kind(_optimizer, "sgd:0.01,momentum=0.9", for_pass=str, example="ipuc.SGD(0.01)")
 PIPELINE = Kind(_pipeline, example='ipuc.pipeline().without("ipu-cse")')

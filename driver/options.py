@@ -9,7 +9,7 @@ help and a flag of each command. Every pass that has a field of the same name re
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ..target import TARGETS, Target
 from ..target.chip import MAX_REPLICAS
@@ -39,6 +39,14 @@ class Options(OptionSet):
         "The shape of an input.",
         kinds.by_name(kinds.SHAPE, example='{"x": (1, 3, 224, 224)}'),
         default={},
+    )
+    values: Option[Mapping[str, Any]] = Option(
+        "--value",
+        "Fix an input at compile time: to a number, true or false, a list, or an .npy file.",
+        kinds.by_name(kinds.VALUE, example='{"use_cache_branch": True}'),
+        default={},
+        phase="onnx",
+        needs_passes="none",
     )
     outputs: Names = Option(
         "--output-tensor",

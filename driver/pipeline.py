@@ -17,6 +17,7 @@ from ..dialects.traits import InputPort
 from ..dialects.types import is_static
 from ..dialects.vertex import VertexOp
 from ..errors import InvalidInputError, UnsupportedError
+from ..utils.grouping import Finding, grouped_lines
 from . import registry
 
 
@@ -152,8 +153,9 @@ def _is_unfinished(op: Operation) -> bool:
 
 def check_legal(module: ModuleOp, phase: Phase) -> None:
     """Raises, naming the nodes, if the module has ops that may not remain after `phase`."""
-    if nodes := dict.fromkeys(f"\n  {node_of(op)}" for op in phase.illegal_ops(module)):
-        raise UnsupportedError(f"the {phase.name} phase cannot lower:{''.join(nodes)}")
+    nodes = (node_of(op) for op in phase.illegal_ops(module))
+    if lines := grouped_lines(Finding(node.name, node.op, "") for node in nodes):
+        raise UnsupportedError("\n  ".join([f"the {phase.name} phase cannot lower:", *lines]))
     if phase is not PHASES[0] and (inputs := list(pending_batches(module))):
         raise InvalidInputError(f"the inputs {inputs} have not been through ipu-rebatch")
     if phase is PHASES[-1] and (op := next(filter(_is_unfinished, module.walk()), None)):

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.attributes import Ints
 from ..dialects.batch import batch_of
 from ..dialects.module import set_replicas, set_target, target_of
+from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
@@ -19,6 +20,7 @@ from ..utils.text_files import read_text
 from .ir_text import parse_module
 from .options import DECLARATIONS, Options
 from .pipeline import PHASE_NAMES, PHASES, phases_done
+from .presets import fix_values, open_defaults
 from .running import check_pipeline, is_edited
 
 if TYPE_CHECKING:
@@ -42,7 +44,11 @@ def port_names(module: ModuleOp, port: type[Port]) -> list[str]:
 def check_shapes(module: ModuleOp, options: Options) -> None:
     """Raises if the option `shapes` contradicts a module whose input shapes are already fixed."""
     inputs = dict(InputPort.find_all(module))
+    presets = presets_of(module)
     for name, shape in options.shapes.items():
+        value = presets[name].value if name in presets and name not in inputs else None
+        if value is not None and value.shape == shape:
+            continue
         if name not in inputs:
             raise InvalidInputError(
                 f"{DECLARATIONS['shapes']}: there is no input {name!r}; "
@@ -82,6 +88,8 @@ def load_source(
         _check_ir_input(module, options)
     else:
         module, model = _import_onnx(source, options, hold)
+    fix_values(module, options.values)
+    open_defaults(module, options.shapes)
     _apply_target(module, options)
     if options.replicas > 1:
         set_replicas(module, options.replicas)

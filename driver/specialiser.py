@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host
@@ -26,16 +25,11 @@ from .executable import Executable
 from .inputs import conform_host
 from .options import Options
 from .pipeline import Hook, no_hook, phases_done
+from .presets import closed_defaults, open_defaults
 from .source import port_names
 
 CACHED_PROGRAMS = 8
 """How many compiled programs a `Specialiser` keeps."""
-
-
-def input_types(module: ModuleOp) -> dict[str, Attribute]:
-    """The type of each input, in any dialect. An input that the host reads has its ONNX type."""
-    types = {name: op.results[0].type for name, op in InputPort.find_all(module)}
-    return {name: t.held if isinstance(t, host.ValueType) else t for name, t in types.items()}
 
 
 class Specialiser:
@@ -62,6 +56,9 @@ class Specialiser:
         for name in self._types.keys() & batches.keys() - {*self._deciding}:
             shape, dtype = shape_of(self._types[name]) or (), dtype_of(self._types[name])
             self._types[name] = tensor_of((batches[name], *shape[1:]), dtype)
+        self._defaults = closed_defaults(module)
+        self._opened: tuple[list[str], Specialiser] | None = None
+        """The defaults that were last fed, and the specialiser in which they are inputs."""
         self._programs: OrderedDict[Hashable, Executable] = OrderedDict()
 
     def executable_for(self, inputs: Mapping[str, Any]) -> Executable:
@@ -69,11 +66,9 @@ class Specialiser:
 
         It still takes every input, but must be given the same values for the deciding ones.
         """
-        tensors = {
-            name: self._replica_tensor(name, inputs) for name in self._tensors if name in inputs
-        }
-        shapes = {name: array.shape for name, array in tensors.items()}
-        values = {name: tensors[name] for name in self._deciding if name in tensors}
+        if (opened := self._with_defaults_opened(inputs)) is not self:
+            return opened.executable_for(inputs)
+        shapes, values = self.settled_by(inputs)
         key = (*shapes.items(), *((name, _cache_key(array)) for name, array in values.items()))
         if key not in self._programs:
             self._programs[key] = self._compile(shapes, values)
@@ -81,6 +76,23 @@ class Specialiser:
                 self._programs.popitem(last=False)
         self._programs.move_to_end(key)
         return self._programs[key]
+
+    def settled_by(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Array]]:
+        """The shapes of these inputs, and the values of those that decide a shape."""
+        if (opened := self._with_defaults_opened(inputs)) is not self:
+            return opened.settled_by(inputs)
+        given = {n: self._replica_tensor(n, inputs) for n in self._tensors if n in inputs}
+        shapes = {name: array.shape for name, array in given.items()}
+        return shapes, {name: given[name] for name in self._deciding if name in given}
+
+    def _with_defaults_opened(self, inputs: Mapping[str, Any]) -> "Specialiser":
+        """The specialiser in which each of `inputs` is an input, and not a weight."""
+        if not (fed := [name for name in self._defaults if name in inputs]):
+            return self
+        if self._opened is None or self._opened[0] != fed:
+            open_defaults(module := self._module.clone(), fed)
+            self._opened = fed, Specialiser(module, self._options, self._hook)
+        return self._opened[1]
 
     def _replica_tensor(self, name: str, inputs: Mapping[str, Any]) -> Array:
         """The input `name` as one replica receives it, without the replicas' axis."""

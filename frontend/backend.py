@@ -1,6 +1,6 @@
 """ipuc behind ONNX's standard backend interface, `onnx.backend`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -9,11 +9,13 @@ from onnx import helper
 from onnx.backend import base
 
 from ..dialects.module import replicas_of
-from ..dialects.traits import InputPort, OutputPort
+from ..dialects.presets import presets_of
+from ..dialects.traits import OutputPort
 from ..driver.compatibility import check_compatible
 from ..driver.executable import Executable
 from ..driver.inputs import check_names
 from ..driver.options import Options
+from ..driver.presets import input_types
 from ..driver.source import Source, load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import Error, InvalidInputError
@@ -43,7 +45,7 @@ class BackendRep(base.BackendRep):
         settings = Options.of(options)
         module = load_module(model, settings)
         self._checked, self._replicas = checked, replicas_of(module)
-        self._inputs = port_names(module, InputPort)
+        self._inputs, self._presets = list(input_types(module)), presets_of(module)
         self._outputs = port_names(module, OutputPort)
         if isinstance(model, onnx.ModelProto):  # A graph may list one output twice.
             listed = [output.name for output in model.graph.output]
@@ -59,14 +61,22 @@ class BackendRep(base.BackendRep):
         if kwargs:
             raise InvalidInputError(f"run takes no {min(kwargs)!r}: give options to prepare")
         with job_for(self._replicas).together("compiling a model"):
-            named = _by_name(inputs, self._inputs)
+            named = self._named(inputs)
             executable = self._specialiser.executable_for(named)
         results = executable.run(named, self._checked if checked is None else checked)
         return self._results(*(results[name] for name in self._outputs))
 
     def executable(self, inputs: Any) -> Executable:
         """Returns the program that `run` uses for these inputs, with its report and its IR."""
-        return self._specialiser.executable_for(_by_name(inputs, self._inputs))
+        return self._specialiser.executable_for(self._named(inputs))
+
+    def _named(self, inputs: Any) -> dict[str, Any]:
+        """Returns the inputs as a dict. A list may hold the fixed inputs, or leave them all out."""
+        names = [name for name in self._inputs if name not in self._presets]
+        if isinstance(inputs, list | tuple) and len(names) < len(cast(Sequence[Any], inputs)):
+            defaults = {name for name, preset in self._presets.items() if not preset.is_fixed}
+            names = [name for name in self._inputs if name not in defaults]
+        return _by_name(inputs, names, self._presets)
 
 
 class Backend(base.Backend):
@@ -132,11 +142,11 @@ class Backend(base.Backend):
         return cls.run_model(model, named, device, **kwargs)
 
 
-def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
+def _by_name(inputs: Any, names: Sequence[str], optional: Collection[str] = ()) -> dict[str, Any]:
     """Returns the inputs as a dict, given a dict, a list in the order of `names`, or one array."""
     if isinstance(inputs, Mapping):
         named = dict(cast(Mapping[str, Any], inputs))
-        check_names(named, names)
+        check_names(named, names, optional=optional)
         return named
     values = cast(Sequence[Any], inputs if isinstance(inputs, list | tuple) else [inputs])
     if len(values) != len(names):

@@ -30,6 +30,7 @@ from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
+from ..dialects.presets import Preset, record_presets
 from ..dialects.training import GRADIENT_MARKER
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
@@ -85,15 +86,17 @@ def import_proto(
 
     initializers = list(importer.initializers(graph))
     initialised = {name for name, _ in initializers}
+    defaults: dict[str, Preset] = {}
     for info in graph.input:
-        if (name := _text(info.name)) not in initialised:
+        name = _text(info.name)
+        names = tuple(_text(dim.dim_param) for dim in info.type.tensor_type.shape.dim)
+        dims = names if any(names) else ()
+        if name not in initialised:
             if (type := import_type(info.type)) == onnx.UNKNOWN:
                 raise InvalidInputError(f"input {name!r} has no type")
-            dims = [_text(dim.dim_param) for dim in info.type.tensor_type.shape.dim]
-            add(
-                onnx.InputOp.make((), [type], tensor=name, dims=dims if any(dims) else None),
-                "Input",
-            )
+            add(onnx.InputOp.make((), [type], tensor=name, dims=dims or None), "Input")
+        elif model.ir_version >= 4:  # Before that, every weight had to be listed as an input.
+            defaults[name] = Preset(import_type(info.type), dims)
     for name, array in initializers:
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
@@ -121,7 +124,8 @@ def import_proto(
         block.add_op(op)
     if not declared and not outputs:
         raise InvalidInputError("the model has no outputs")
-    return ModuleOp(Region(block))
+    record_presets(module := ModuleOp(Region(block)), defaults)
+    return module
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,14 @@ def with_weights(source: ModelSource, weights: Mapping[str, Array]) -> ModelProt
     return model
 
 
+def set_default(graph: GraphProto, name: str, value: Array) -> None:
+    """Makes `value` the initializer of the input `name`."""
+    names = [t.name for t in graph.initializer] + [s.values.name for s in graph.sparse_initializer]
+    if name not in names:
+        graph.initializer.add(name=name)
+    _set_initializers(graph, {name: value})
+
+
 def _set_initializers(graph: GraphProto, weights: Mapping[str, Array]) -> None:
     for sparse in [s for s in graph.sparse_initializer if s.values.name in weights]:
         graph.initializer.add(name=sparse.values.name)

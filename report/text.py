@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from ..utils.grouping import Finding, grouped_lines
 from .plain import plain
 
 Report: TypeAlias = Mapping[str, Any]
@@ -42,7 +43,9 @@ def summary(report: Report) -> str:
         lines.append(
             f"        pipelined, {rate(ipus['pipelined_samples_per_second'])} samples per second"
         )
-    lines += [f"host    {_label(op)}: {plain(op['reason'])}" for op in report["host_ops"]]
+    on_host = (Finding(op["name"], op["op"], op["reason"]) for op in report["host_ops"])
+    groups = grouped_lines(on_host, alone=lambda node: _label(node._asdict()))
+    lines += [f"host    {plain(group)}" for group in groups]
     if report["host_ops"]:
         out, back = (report["host_transfers"][way]["bytes"] for way in ("to_host", "to_device"))
         lines.append(f"        {out:,} bytes are sent to the host, and {back:,} come back")

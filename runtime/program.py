@@ -80,7 +80,7 @@ class Program:
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
         stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
-        self._changes_state = any(
+        self.changes_state = any(
             isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM)
             for op in module.walk()
         )
@@ -124,7 +124,7 @@ class Program:
         """
         # The padding of a checked run holds NaN, so a fast run checks for overflow first.
         runs_twice = checked and check_overflow
-        with self.job.turn, self._lock if self._changes_state else nullcontext():
+        with self.job.turn, self._lock if self.changes_state else nullcontext():
             with self.job.together("starting two runs" if runs_twice else "starting a run"):
                 each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
                 run = self._runner(checked, check_overflow)
@@ -134,7 +134,7 @@ class Program:
             with self.job.together("ending a run"):
                 outputs = list(map(self._outputs, hosts))
                 joined = join(outputs) if self.replicas > 1 else outputs[0]
-            if self._changes_state:
+            if self.changes_state:
                 self._states = [host.state for host in hosts]
         return joined
 

@@ -1,7 +1,7 @@
 """Decides which `onnx` ops run on the host, and in which groups. It changes no IR."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -9,7 +9,10 @@ from xdsl.traits import IsTerminator
 
 from ...dialects import host, onnx
 from ...dialects.effects import is_pure
+from ...dialects.module import printable
+from ...dialects.onnx.types import shape_of
 from ...dialects.traits import OutputPort
+from ...passes.onnx.support.misfit_branches import for_both_branches
 from ...passes.onnx.support.pins import is_pinned
 from ...runtime.evaluator.functions import lookup_op
 from ..onnx_rules import unsupported_reason
@@ -32,12 +35,17 @@ def free_values(ops: Sequence[Operation]) -> list[SSAValue]:
 
 
 def choose_host_ops(root: Operation) -> Placement:
-    """The ops under `root` that the tiles cannot run, or that the user wants on the host."""
-    return dict(_choose(root, RuleTrials()))
+    """The ops under `root` that the tiles cannot run, or that the user wants on the host.
+
+    Raises `MisfitBranchError` if a rule finds an error in one branch of an If.
+    """
+    return dict(_choose(inner_blocks(root), RuleTrials()))
 
 
-def _choose(parent: Operation, trials: RuleTrials) -> Iterator[tuple[onnx.OnnxOp, str | None]]:
-    for op in (op for block in inner_blocks(parent) for op in block.ops):
+def _choose(
+    blocks: Iterable[Block], trials: RuleTrials
+) -> Iterator[tuple[onnx.OnnxOp, str | None]]:
+    for op in (op for block in blocks for op in block.ops):
         if isinstance(op, host.CodeOp):
             continue
         if isinstance(op, onnx.ConstantOp):
@@ -49,13 +57,33 @@ def _choose(parent: Operation, trials: RuleTrials) -> Iterator[tuple[onnx.OnnxOp
             if is_handed_on and (reason := unsupported_reason(op)):
                 yield op, reason
         elif not isinstance(op, onnx.OnnxOp):
-            yield from _choose(op, trials)
+            yield from _choose(inner_blocks(op), trials)
         elif is_pinned(op) or (isinstance(op, onnx.CustomOp) and lookup_op(op)):
             yield op, None
         elif reason := unsupported_reason(op) or (not op.regions and trials.unsupported_reason(op)):
-            yield op, reason
+            yield op, reason + (advice_on(op.cond) if isinstance(op, onnx.IfOp) else "")
+        elif isinstance(op, onnx.IfOp):
+            for chosen in for_both_branches(op, lambda body: list(_choose(body.blocks, trials))):
+                yield from chosen
         else:
-            yield from _choose(op, trials)
+            yield from _choose(inner_blocks(op), trials)
+
+
+def advice_on(condition: SSAValue) -> str:
+    """Words to append that suggest `values`, if only inputs of one element decide `condition`."""
+    sources: dict[Operation | Block, None] = {}
+    pending = [condition]
+    while pending:
+        if (source := pending.pop().owner) not in sources:
+            sources[source] = None
+            pending += free_values([source]) if isinstance(source, Operation) else []
+    inputs = [source for source in sources if isinstance(source, onnx.InputOp)]
+    are_flags = all(set(shape_of(op.result.type) or ()) <= {1} for op in inputs)
+    if not inputs or not are_flags or any(isinstance(source, Block) for source in sources):
+        return ""
+    names = " and ".join(f"input {op.tensor.data!r}" for op in inputs)
+    flags = " ".join(f"--value {printable(op.tensor.data)}=VALUE" for op in inputs)
+    return f"; to choose a branch at compile time, fix {names} with values= ({flags})"
 
 
 class Round(NamedTuple):

@@ -13,15 +13,18 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import host, onnx
 from ...dialects.attributes import Text
-from ...dialects.module import node_of
+from ...dialects.module import Node, node_of
 from ...errors import CompileWarning, UnsupportedError
+from ...passes.onnx.support.misfit_branches import MisfitBranchError, keep_sound_branch
 from ...passes.onnx.support.pins import PINNED
 from ...passes.rewriting import replace_op
 from ...runtime.evaluator.functions import lookup_op
+from ...utils.grouping import Finding, grouped_lines
 from ..onnx_rules import unsupported_reason
 from ..onnx_rules.support import HOW_TO_REGISTER
-from ..onnx_rules.unsupported_nodes import UnsupportedNodes
-from .host_planner import Placement, choose_host_ops, free_values, plan_rounds
+from ..onnx_rules.unsupported_nodes import UnsupportedNodes, finding
+from .expand_functions import OnnxExpandFunctions
+from .host_planner import Placement, advice_on, choose_host_ops, free_values, plan_rounds
 
 _MAX_WARNED = 20
 
@@ -38,11 +41,12 @@ class OnnxPlace(ModulePass):
     host_fallback: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        placement = choose_host_ops(op)
+        placement = _plan(ctx, op)
         if not self.host_fallback:
             _forbid_fallback(op, placement)
         require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
         _warn(placement)
+        _warn_of_misfits(op)
         taken = {region.label.data for region in op.walk() if isinstance(region, host.CodeOp)}
         labels = (label for n in itertools.count() if (label := f"host_{n}") not in taken)
         for host_op, reason in placement.items():
@@ -50,6 +54,18 @@ class OnnxPlace(ModulePass):
         for block in dict.fromkeys(host_op.parent for host_op in placement):
             assert block is not None
             _regroup(block, placement, labels)
+
+
+def _plan(ctx: Context, module: ModuleOp) -> Placement:
+    """Chooses the ops for the host, after dropping each branch in which a rule finds an error."""
+    while True:
+        try:
+            return choose_host_ops(module)
+        except MisfitBranchError as misfit:
+            values = keep_sound_branch(misfit, new := Block())
+            Rewriter.inline_block(new, InsertPoint.before(misfit.op))
+            replace_op(misfit.op, values)
+            OnnxExpandFunctions().apply(ctx, module)  # more shapes may now be known
 
 
 def _forbid_fallback(module: ModuleOp, placement: Placement) -> None:
@@ -76,27 +92,43 @@ def require_evaluable(roots: Sequence[Operation]) -> None:
     # Imported late, so that listing the passes does not load `onnx`.
     from ...runtime.evaluator import can_evaluate
 
-    lines: dict[str, None] = {}
+    findings: list[Finding] = []
     for op in (op for root in roots for op in root.walk() if isinstance(op, onnx.OnnxOp)):
         if isinstance(op, onnx.CustomOp):
             if lookup_op(op) is None:
-                lines[f"  {node_of(op)}: {unsupported_reason(op)}"] = None
+                findings.append(finding(op, str(unsupported_reason(op))))
         elif not op.regions and not can_evaluate(op):
             advice = f"move it to a domain of your own, and {HOW_TO_REGISTER}"
-            lines[f"  {node_of(op)}: the host has no implementation of it; {advice}"] = None
-    if lines:
-        raise UnsupportedError("\n".join(["neither the tiles nor the host can run:", *lines]))
+            findings.append(finding(op, f"the host has no implementation of it; {advice}"))
+    if findings:
+        lines = ["neither the tiles nor the host can run:", *grouped_lines(findings)]
+        raise UnsupportedError("\n  ".join(lines))
 
 
 def _warn(placement: Placement) -> None:
-    reasons = {node_of(op): reason for op, reason in reversed(placement.items()) if reason}
-    nodes = dict.fromkeys(node_of(op) for op, reason in placement.items() if reason)
-    lines = [f"  {node}: {reasons[node]}" for node in nodes]
+    first_causes: dict[Node, Finding] = {}
+    for op, reason in placement.items():
+        if reason:
+            first_causes.setdefault(node_of(op), finding(op, reason))
+    lines = grouped_lines(first_causes.values())
     if len(lines) > _MAX_WARNED:
-        lines[_MAX_WARNED:] = [f"  and {len(lines) - _MAX_WARNED} more, which the report lists"]
+        lines[_MAX_WARNED:] = [f"and {len(lines) - _MAX_WARNED} more, which the report lists"]
     if lines:
         heading = "the tiles cannot run these nodes, so they run on the host:"
-        warnings.warn("\n".join([heading, *lines]), CompileWarning, stacklevel=2)
+        warnings.warn("\n  ".join([heading, *lines]), CompileWarning, stacklevel=2)
+
+
+def _warn_of_misfits(module: ModuleOp) -> None:
+    findings = [
+        finding(op, op.problem.data + advice_on(region.inputs[0]))
+        for region in module.walk()
+        if isinstance(region, host.RegionOp) and region.inputs
+        for op in region.body.ops
+        if isinstance(op, host.ExpectOp)
+    ]
+    if findings:
+        heading = "a run that takes one of these branches will fail:"
+        warnings.warn("\n  ".join([heading, *grouped_lines(findings)]), CompileWarning, 2)
 
 
 def _prepare(op: Operation, reason: str | None) -> None:

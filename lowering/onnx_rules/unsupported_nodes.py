@@ -8,6 +8,7 @@ from ...dialects.module import node_of
 from ...dialects.traits import Port
 from ...dialects.types import is_static
 from ...errors import UnsupportedError
+from ...utils.grouping import Finding, grouped_lines
 from .support import inherent_reason
 
 
@@ -15,7 +16,7 @@ class UnsupportedNodes:
     """The nodes that the tiles cannot run, less those that fail only after an earlier one."""
 
     def __init__(self) -> None:
-        self.lines: dict[str, None] = {}
+        self.findings: list[Finding] = []
         self.unsupported_values: set[SSAValue] = set()
         self.unknown: set[SSAValue] = set()
         """The values whose shape or content depends on a shape that is known only at run time."""
@@ -31,16 +32,19 @@ class UnsupportedNodes:
         if isinstance(op, onnx.OutputOp) and self.unsupported_values.issuperset(op.operands):
             return
         if not follows or inherent_reason(op):
-            self.lines[f"  {_describe(op)}: {reason}"] = None
+            self.findings.append(finding(op, reason))
 
     def raise_if_any(self) -> None:
-        if self.lines:
-            raise UnsupportedError("\n".join(["the tiles cannot run this model:", *self.lines]))
+        if self.findings:
+            lines = ["the tiles cannot run this model:", *grouped_lines(self.findings)]
+            raise UnsupportedError("\n  ".join(lines))
 
 
-def _describe(op: Operation) -> str:
+def finding(op: Operation, cause: str) -> Finding:
+    """`cause`, as said of the node, the port or the parameter that `op` stands for."""
     if op.has_trait(Port):
-        return f"{op.name.removeprefix('onnx.')} {Port.name_of(op)!r}"
+        return Finding(Port.name_of(op), "", cause, op.name.removeprefix("onnx."))
     if isinstance(op, onnx.ParameterOp):
-        return f"parameter {op.tensor.data!r}"
-    return str(node_of(op))
+        return Finding(op.tensor.data, "", cause, "parameter")
+    node = node_of(op)
+    return Finding(node.name, node.op, cause)

@@ -1,6 +1,7 @@
 """The `onnx-fix-shapes` pass, which gives the open dimensions of a model's inputs their values."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -11,12 +12,16 @@ from xdsl.rewriter import Rewriter
 from ...dialects.batch import set_batch
 from ...dialects.onnx import InputOp
 from ...dialects.onnx.types import dtype_of, shape_of, tensor_of
+from ...dialects.presets import presets_of
 from ...errors import InvalidInputError
 from ...target.dtypes import Shape
 from .support.batch_request import BATCH_DIM, has_fixed_batch, requested_batches
+from .support.dimensions import extent_of, parts_of, with_solved_parts
 
-_Bindings = dict[str, tuple[int, str]]
-"""For each named dimension, its value and what set it."""
+_Seen = dict[str, dict[int, str]]
+"""For each named dimension, the extents that it has in shapes, each with an input that shows it."""
+UNNAMED = ("", "?")
+"""What exporters write for open dimensions that they do not name."""
 
 
 @dataclass(frozen=True)
@@ -38,29 +43,39 @@ class OnnxFixShapes(ModulePass):
             for i in op.ops
             if isinstance(i, InputOp) and dtype_of(i.result.type) is not None
         }
-        named = list(dict.fromkeys(d for i in inputs.values() for d in _dims(i) if d))
+        # A fixed input is gone, but its value still sets the dimensions that it names.
+        fixed_inputs = {name: preset for name, preset in presets_of(op).items() if preset.is_fixed}
+        dims = {name: _dims(i) for name, i in inputs.items()}
+        dims |= {name: preset.dims for name, preset in fixed_inputs.items()}
+        whole = [dim for names in dims.values() for dim in names if dim]
+        named = list(dict.fromkeys([*whole, *(part for dim in whole for part in parts_of(dim))]))
         named += [BATCH_DIM] if has_fixed_batch(op) else []
-        bindings: _Bindings = {}
+        stated: dict[str, int] = {}
         for name, extents in _parse(self.dims, "--dim", named, "named dimension"):
             if len(extents) != 1:
                 raise InvalidInputError(f"--dim {name} takes one number, as in --dim {name}=1")
-            _bind(bindings, name, extents[0], "--dim")
-        given: dict[str, Shape] = {}
-        for name, shape in _parse(self.shapes, "--shape", list(inputs), "input"):
+            if stated.setdefault(name, extents[0]) != extents[0]:
+                raise InvalidInputError(f"--dim gives dimension {name!r} two different values")
+        given = {name: p.value.shape for name, p in fixed_inputs.items() if p.value is not None}
+        for name, shape in _parse(self.shapes, "--shape", list(dims), "input"):
             if given.setdefault(name, shape) != shape:
-                raise InvalidInputError(f"--shape gives input {name!r} two different shapes")
-        dims = {name: extent for name, (extent, _) in bindings.items()}
-        for name, batch in requested_batches(op, dims, given).items():
+                other = "--value and --shape give" if name in fixed_inputs else "--shape gives"
+                raise InvalidInputError(f"{other} input {name!r} two different shapes")
+        for name, batch in requested_batches(op, stated, given).items():
             set_batch(inputs[name], batch)
             if name in given:
                 given[name] = (1, *given[name][1:])
-        for name, shape in given.items():
-            _check_shape(inputs[name], shape, bindings)
+        for name, input in inputs.items():
+            if name in given:
+                _check_shape(input, given[name])
 
-        shapes = {name: given.get(name, _resolve(i, bindings)) for name, i in inputs.items()}
+        declared = {name: shape_of(i.result.type) or () for name, i in inputs.items()}
+        seen = _extents_seen(dims, declared | given)
+        known = _known_extents(stated, seen)
+        shapes = {name: given.get(name, _resolve(i, known)) for name, i in inputs.items()}
         problems: dict[str, str] = {}
         for name, input in inputs.items():
-            for flag, message in _open_dimensions(input, shapes[name]):
+            for flag, message in _open_dimensions(input, shapes[name], known, seen, whole):
                 problems.setdefault(flag, message)
         if problems:
             raise InvalidInputError("\n".join(problems.values()))
@@ -89,51 +104,75 @@ def _dims(input: InputOp) -> tuple[str, ...]:
     return input.dims.data if input.dims else ("",) * len(shape_of(input.result.type) or ())
 
 
-def _bind(bindings: _Bindings, name: str, extent: int, source: str) -> None:
-    earlier, earlier_source = bindings.setdefault(name, (extent, source))
-    if earlier != extent:
-        raise InvalidInputError(
-            f"dimension {name!r} is {earlier} by {earlier_source}, but {extent} by {source}"
-        )
+def _extents_seen(dims: Mapping[str, Sequence[str]], shapes: Mapping[str, Shape]) -> _Seen:
+    seen: _Seen = {}
+    for input, shape in shapes.items():
+        for dim, extent in zip(dims[input], shape, strict=False):
+            if dim not in UNNAMED and extent != DYNAMIC_INDEX:
+                seen.setdefault(dim, {}).setdefault(extent, input)
+    return seen
 
 
-def _check_shape(input: InputOp, shape: Shape, bindings: _Bindings) -> None:
-    """Checks `shape` against the input's declared one, and binds the dimensions that it names."""
+def _known_extents(stated: Mapping[str, int], seen: _Seen) -> dict[str, int]:
+    """The extents of the named dimensions, from those that the user `stated` and from shapes.
+
+    A name that is seen with several extents is a placeholder, such as `None`, and sets nothing.
+    """
+    for dim, extent in stated.items():
+        if dim in seen and extent not in seen[dim]:
+            other, input = next(iter(seen[dim].items()))
+            raise InvalidInputError(
+                f"dimension {dim!r} is {extent} by --dim, but {other} by the shape of {input!r}"
+            )
+    agreed = {dim: min(extents) for dim, extents in seen.items() if len(extents) == 1}
+    return with_solved_parts(agreed | dict(stated))
+
+
+def _check_shape(input: InputOp, shape: Shape) -> None:
+    """Checks `shape` against the input's declared one."""
     if (declared := shape_of(input.result.type)) is None:
         return
     name = input.tensor.data
     conflict = f"the shape {'x'.join(map(str, shape)) or '()'} contradicts input {name!r}"
     if len(shape) != len(declared):
         raise InvalidInputError(f"{conflict}, which has rank {len(declared)}")
-    for axis, (extent, fixed, dim) in enumerate(zip(shape, declared, _dims(input), strict=True)):
+    for axis, (extent, fixed) in enumerate(zip(shape, declared, strict=True)):
         if fixed not in (DYNAMIC_INDEX, extent):
             raise InvalidInputError(f"{conflict}, whose axis {axis} is fixed at {fixed}")
-        # Some exporters write "?" for every open dimension, related or not.
-        if dim not in ("", "?"):
-            _bind(bindings, dim, extent, f"the shape of {name!r}")
 
 
-def _resolve(input: InputOp, bindings: _Bindings) -> Shape | None:
-    """The input's declared shape, with the values of the bound dimensions filled in."""
+def _resolve(input: InputOp, known: Mapping[str, int]) -> Shape | None:
+    """The input's declared shape, with the extents that follow from the `known` ones filled in."""
     if (declared := shape_of(input.result.type)) is None:
         return None
-    for extent, dim in zip(declared, _dims(input), strict=True):
-        if extent != DYNAMIC_INDEX and dim in bindings:
-            _bind(bindings, dim, extent, f"the fixed shape of {input.tensor.data!r}")
-    pairs = zip(declared, _dims(input), strict=True)
-    return tuple(bindings[dim][0] if dim in bindings else extent for extent, dim in pairs)
+    pairs = zip(declared, (extent_of(dim, known) for dim in _dims(input)), strict=True)
+    return tuple(found if e == DYNAMIC_INDEX and found is not None else e for e, found in pairs)
 
 
-def _open_dimensions(input: InputOp, shape: Shape | None) -> Iterator[tuple[str, str]]:
-    """For each dimension that is still open, the flag that would set it, and a message."""
+def _open_dimensions(
+    input: InputOp, shape: Shape | None, known: Mapping[str, int], seen: _Seen, whole: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """For each dimension that is still open, the flag that would set it, and a message.
+
+    `whole` holds the names that some axis has.
+    """
     name = input.tensor.data
     if shape is None:
         flag = f"--shape {name}=AxBx..."
         yield flag, f"input {name!r} has no shape: set it with {flag}"
         return
     for axis, (extent, dim) in enumerate(zip(shape, _dims(input), strict=False)):
-        if extent == DYNAMIC_INDEX:
+        if extent != DYNAMIC_INDEX:
+            continue
+        if not dim or dim in seen:
             pattern = "x".join("N" if e == DYNAMIC_INDEX else str(e) for e in shape)
-            flag = f"--dim {dim}=N" if dim else f"--shape {name}={pattern}"
-            which = f"dimension {dim!r}" if dim else f"axis {axis}"
-            yield flag, f"{which} of input {name!r} is open: set it with {flag}"
+            flag = f"--shape {name}={pattern}"
+            why = f", as {dim!r} stands for several sizes" if dim else ""
+            yield flag, f"axis {axis} of input {name!r} is open{why}: set it with {flag}"
+            continue
+        # A name such as "batch-size" only looks like a formula.
+        is_formula = any(part in known or part in whole for part in parts_of(dim))
+        missing = [part for part in parts_of(dim) if is_formula and part not in known]
+        for each in missing or [dim]:
+            flag = f"--dim {shlex.quote(each) if ' ' in each else each}=N"
+            yield flag, f"dimension {each!r} of input {name!r} is open: set it with {flag}"

@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import host, onnx
+from ...dialects.module import node_of
 from ...dialects.onnx.types import dtype_of, shape_of
 from ...target.dtypes import FLOAT32, Array
-from .prepared import HostKernel, PreparedBlock, Scope, positional, prepares
+from .prepared import HostKernel, NodeError, PreparedBlock, Scope, positional, prepares
 
 
 @prepares(host.RegionOp)
@@ -23,6 +24,16 @@ def _region(op: host.RegionOp) -> HostKernel:
 def _if(op: onnx.IfOp) -> HostKernel:
     then, otherwise = PreparedBlock(op.then_branch.block), PreparedBlock(op.else_branch.block)
     return lambda operands, scope: (then if operands[0].item() else otherwise).run((), scope)
+
+
+@prepares(host.ExpectOp)
+def _expect(op: host.ExpectOp) -> HostKernel:
+    def run(operands: Sequence[Any], _: Scope) -> list[Any]:
+        if (found := bool(operands[0].item())) != op.value.data:
+            raise NodeError(f"{node_of(op)}: its condition is {found}, but {op.problem.data}")
+        return []
+
+    return run
 
 
 def _yielded(block: Block) -> Sequence[SSAValue]:

@@ -18,6 +18,7 @@ from ....dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ....dialects.onnx.types import dtype_of, shape_of
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import Array
+from .misfit_branches import inline_branch
 from .subgraph_types import trip_count, yielded
 
 MAX_UNROLLED = 64
@@ -75,14 +76,7 @@ def _if(op: onnx.IfOp, new: Block) -> Replacement:
     if (condition := constant_of(op.cond)) is None:
         return None
     require(condition.size == 1, "the condition must be one value")
-    branch = op.then_branch if condition.item() else op.else_branch
-    require(branch.blocks and not branch.block.args, "a branch must be a subgraph without inputs")
-    values = list(yielded(branch))
-    require(len(values) == len(op.results), "its branch has another number of outputs")
-    for inner in list(branch.block.ops)[:-1]:
-        inner.detach()
-        new.add_op(inner)
-    return values
+    return inline_branch(op, bool(condition.item()), new)
 
 
 def _unflatten_softmax(op: onnx.ReshapeOp, new: Block) -> Replacement:
@@ -120,6 +114,16 @@ def _pad(op: onnx.PadOp, new: Block) -> Replacement:
     return [_add(onnx.PadOp.make(operands, [UNKNOWN], **op.settings()), op, new)]
 
 
+def _stft(op: onnx.STFTOp, new: Block) -> Replacement:
+    """Gives a real signal its last axis of 1, which PyTorch's exporter may leave out."""
+    if len(shape_of(op.signal.type) or ()) != 2:
+        return None
+    last_axis = add_constant(np.array([2], np.int64), op, new)
+    signal = _add(onnx.UnsqueezeOp.make([op.signal, last_axis], [UNKNOWN]), op, new)
+    operands = [signal, *op.positional_operands[1:]]
+    return [_add(onnx.STFTOp.make(operands, [UNKNOWN], **op.settings()), op, new)]
+
+
 def unroll(op: onnx.LoopOp, new: Block) -> Replacement:
     """Unrolls a short, typed loop whose shapes change from one iteration to the next."""
     body, count = op.body.block, trip_count(op)
@@ -155,6 +159,7 @@ SIMPLIFIERS: dict[type[OnnxOp], Callable[[Any, Block], Replacement]] = {
     onnx.PadOp: _pad,
     onnx.RangeOp: _range,
     onnx.ReshapeOp: _unflatten_softmax,
+    onnx.STFTOp: _stft,
     onnx.ShapeOp: _shape,
     onnx.SizeOp: _size,
 }

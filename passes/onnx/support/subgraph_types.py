@@ -14,6 +14,7 @@ from ....dialects.onnx.types import dtype_of, join, shape_of, tensor_of
 from ....dialects.types import is_static
 from ....target.dtypes import BOOL, INT64, Array, Shape
 from .loop_conditions import drop_needless_condition
+from .misfit_branches import for_both_branches
 
 _Types: TypeAlias = list[Attribute]
 _Visit: TypeAlias = Callable[[Block], None]
@@ -82,7 +83,7 @@ def _stacked(type: Attribute, count: int, axis: int = 0) -> Attribute:
 
 
 def _if(op: onnx.IfOp, visit: _Visit) -> _Types:
-    first, second = (_infer_region(region, [], visit) for region in op.regions)
+    first, second = for_both_branches(op, lambda branch: _infer_region(branch, [], visit))
     require(len(first) == len(second), "its branches have different numbers of outputs")
     return [join(*pair) for pair in zip(first, second, strict=True)]
 

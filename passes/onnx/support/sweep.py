@@ -28,6 +28,7 @@ from ....utils.xdsl_internals import set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
 from .custom_types import custom_result_types, declared_type
+from .misfit_branches import MisfitBranchError, keep_sound_branch
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .subgraph_types import infer_through_regions
 
@@ -101,7 +102,12 @@ class Sweep:
         if isinstance(op, onnx.CustomOp) and contrib_op_of(op) and not lookup_op(op):
             declared = [declared_type(result) for result in op.results]
             return _all_or_none(new, lambda b: expand_contrib(op, b, self._inference, declared))
-        self._infer(op, self.visit)
+        try:
+            self._infer(op, self.visit)
+        except MisfitBranchError as misfit:
+            if misfit.op is not op:  # in host code, which stays as it is written
+                raise
+            return keep_sound_branch(misfit, new)
         if isinstance(op, onnx.LoopOp) and (values := unroll(op, new)) is not None:
             return values
         if (arrays := self._folder.fold(op)) is not None:

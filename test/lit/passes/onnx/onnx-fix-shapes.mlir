@@ -3,7 +3,8 @@
 // RUN: not ipuc-opt %s -p onnx-fix-shapes 2>&1 | filecheck %s --check-prefix OPEN
 // RUN: not ipuc-opt %s -p 'onnx-fix-shapes{dims="n=1"}' 2>&1 | filecheck %s --check-prefix UNKNOWN
 // RUN: not ipuc-opt %s -p 'onnx-fix-shapes{shapes="x=2x4"}' 2>&1 | filecheck %s --check-prefix FIXED
-// RUN: not ipuc-opt %s -p 'onnx-fix-shapes{shapes="x=2x3","a=b=1x5"}' 2>&1 | filecheck %s --check-prefix SHARED
+// RUN: ipuc-opt %s -p 'onnx-fix-shapes{shapes="x=2x3","a=b=1x5"}' | filecheck %s --check-prefix SHARED
+// RUN: not ipuc-opt %s -p 'onnx-fix-shapes{dims="batch=2" shapes="a=b=1x5"}' 2>&1 | filecheck %s --check-prefix STATED
 
 // CHECK: tensor<2x3xf32>
 // CHECK: tensor<2x5xi64>
@@ -14,4 +15,6 @@
 // OPEN: axis 1 of input 'a=b' is open: set it with --shape a=b=NxN
 // UNKNOWN: the model has no named dimension 'n'; it has 'batch'
 // FIXED: the shape 2x4 contradicts input 'x', whose axis 1 is fixed at 3
-// SHARED: dimension 'batch' is 2 by the shape of 'x', but 1 by the shape of 'a=b'
+// SHARED: tensor<2x3xf32>
+// SHARED: tensor<1x5xi64>
+// STATED: dimension 'batch' is 2 by --dim, but 1 by the shape of 'a=b'
