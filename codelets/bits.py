@@ -1,15 +1,16 @@
-"""Vertices that work on raw bits: random numbers, and one type read as another."""
+"""Vertices that work on raw bits: random numbers, packed codes, and one type read as another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from ..target import Target
-from ..target.dtypes import BOOL, FLOAT32, Array, DType, Shape
-from .base import Codelet, Field, Signature, Site, expect, register, stream_cycles
-from .elementwise import broadcast_signature
+from ..target.dtypes import BOOL, FLOAT32, UINT8, Array, DType, Shape
+from .base import Codelet, Field, Signature, Site, expect, labels, register, stream_cycles
+from .elementwise import Cast, broadcast_signature
 
 Distribution: TypeAlias = Literal["uniform", "normal"]
 SEED: DType = np.dtype(np.uint64)
@@ -92,3 +93,60 @@ class BitCast(Codelet):
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return stream_cycles(target, results[0], self.dtype, self.dtype.itemsize / 8, 122)
+
+
+_FLOAT4 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+CODES: dict[str, Sequence[float]] = {
+    "uint2": range(4),
+    "int2": (0, 1, -2, -1),
+    "uint4": range(16),
+    "int4": (*range(8), *range(-8, 0)),
+    "float4_e2m1fn": (*_FLOAT4, *(-value for value in _FLOAT4)),
+}
+"""The types that are stored several to a byte, by their names in numpy, and each code's value."""
+
+
+def _bits(codes: str) -> int:
+    return (len(CODES[codes]) - 1).bit_length()
+
+
+def codes_per_byte(codes: str) -> int:
+    """Returns how many elements of one of the `CODES` a byte holds."""
+    return 8 // _bits(codes)
+
+
+def pack_codes(array: Array) -> Array:
+    """Returns the bytes that hold an array of one of the `CODES`, whose last axis fills them."""
+    bits, count = _bits(array.dtype.name), codes_per_byte(array.dtype.name)
+    fields = array.view(UINT8) & (2**bits - 1)
+    return reduce(np.bitwise_or, (fields[..., n::count] << n * bits for n in range(count)))
+
+
+@register
+@dataclass(frozen=True)
+class Unpack(Codelet):
+    """Gives the values of the codes in each byte, lowest bits first, along a new last axis."""
+
+    NAME = "popops::Unpack"
+    TEMPLATE = ("codes",)
+
+    codes: str
+
+    def __post_init__(self) -> None:
+        expect(self.codes in CODES, f"the codes must be one of {', '.join(CODES)}")
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 1, "expected one operand")
+        names, extents = labels(len(shapes[0])), {"code": codes_per_byte(self.codes)}
+        result = Field(FLOAT32, (*names, "code"))
+        return Signature((Field(UINT8, names),), (result,), extents=extents)
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        values = np.array(CODES[self.codes], FLOAT32)
+        fields = np.arange(256)[:, None] >> np.arange(0, 8, _bits(self.codes))
+        return values[fields % values.size].take(operands[0], axis=0)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        """Returns the cycles of a cast from integers, and one more to shift and mask each code."""
+        cast = Cast(UINT8, FLOAT32).cycles(target, results, results)
+        return cast + stream_cycles(target, results[0], FLOAT32, 1, 0)

@@ -79,6 +79,7 @@ PHASES = (
             "ipu-apply-optimizer",
             "ipu-cse",
             "ipu-serialise-matmuls",
+            "ipu-sink-widening",
             "ipu-offload-weights",
             "ipu-shard",
             "ipu-plan-convs",

@@ -26,6 +26,7 @@ PASSES = {
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",
     "ipu-simplify": ".ipu.simplify:IpuSimplify",
+    "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",

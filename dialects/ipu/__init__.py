@@ -25,6 +25,7 @@ from .links import *  # noqa: F403
 from .maps import *  # noqa: F403
 from .markers import *  # noqa: F403
 from .movement import *  # noqa: F403
+from .packing import *  # noqa: F403
 from .plan import Plan as Plan
 from .plan import PlanAttr as PlanAttr
 from .random import *  # noqa: F403

@@ -1,14 +1,42 @@
-"""Rules for Pack and Unpack, which put codes of a few bits into words and take them out."""
+"""Codes of a few bits: constants that are stored packed, and the rules for Pack and Unpack."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from ...codelets.bits import CODES, codes_per_byte, pack_codes
 from ...dialects.base import require
-from ...dialects.ipu import Tensor
-from ...target.dtypes import INT32, INT64, UINT32, Array, DType
+from ...dialects.ipu import Tensor, UnpackOp
+from ...target.dtypes import FLOAT32, INT32, INT64, UINT8, UINT32, Array, DType
 from .registry import RuleContext, rule
+
+_MAX_PADDING = 1 / 16
+"""The share by which rows may grow when they are padded to whole bytes."""
+
+
+def _unpack_bytes(x: Tensor, codes: str) -> Tensor:
+    """The float32 values of the `codes` that are packed along the last axis of the bytes `x`."""
+    values = x.builder.op(UnpackOp, x, codes=codes)
+    return values.reshape(*x.shape[:-1], math.prod(values.shape[-2:]))
+
+
+def unpacked(x: Tensor) -> Tensor:
+    """`x`, or for a constant of a type under 8 bits, its values, unpacked on the tiles."""
+    if (codes := x.dtype.name) not in CODES:
+        return x
+    array, count = x.constant, codes_per_byte(codes)
+    assert array is not None
+    if x.size < 2:
+        return x.builder.constant(array, FLOAT32)
+    suitable = [axis for axis, n in enumerate(x.shape) if -n % count <= n * _MAX_PADDING]
+    axis = max(suitable, default=int(np.argmax(x.shape)))
+    rows, extent = np.moveaxis(array, axis, -1), x.shape[axis]
+    padding = np.zeros((*rows.shape[:-1], -extent % count), rows.dtype)
+    data = pack_codes(np.concatenate([rows, padding], -1))
+    # Stored flat, so that `ipu-cse` finds the same bytes for readers that see other shapes.
+    stored = x.builder.constant(data.reshape(-1)).reshape(*data.shape)
+    return _unpack_bytes(stored, codes)[..., :extent].moveaxis(-1, axis)
 
 
 class _Grouping(NamedTuple):
@@ -92,6 +120,9 @@ def unpack(
     words, groups = x.moveaxis(axis, -1).astype(group.dtype), -(-length // group.size)
     needed = -(-groups * group.bits // word_bits)
     require(words.shape[-1] == needed, f"{length} codes take {needed} words, not {words.shape[-1]}")
+    if word_bits == 8 and (name := f"uint{bits}") in CODES:
+        values = _unpack_bytes(x.moveaxis(axis, -1).astype(UINT8), name)
+        return values[..., :length].moveaxis(-1, axis).astype(UINT8)
     digits = _regroup(words, word_bits, group.bits, groups)[..., None]
     if group.size > 1:
         # The highest digit is not reduced, so that a group which is too large shows in it.

@@ -13,6 +13,7 @@ from ...dialects.ipu import CastOp, ClipOp, GatherOp, MaxOp, MinOp, SurrogateOp,
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import FLOAT32, INT32, DType, finite_range, kind, on_tiles
 from .linear import conv
+from .packing import unpacked
 from .registry import RuleContext, rule
 
 _UINT8_STEPS = 255
@@ -62,6 +63,13 @@ def _centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
     return codes.astype(wide) - zero_point.astype(wide)
 
 
+def _steps(codes: Tensor, zero_point: Tensor | None = None) -> Tensor:
+    """`codes - zero_point` as float32, in which that is exact for codes of up to 16 bits."""
+    return _centred(codes if codes.dtype == INT32 else codes.astype(FLOAT32), zero_point).astype(
+        FLOAT32
+    )
+
+
 def _is_zero(x: Tensor) -> bool:
     return x.constant is not None and not x.constant.astype(FLOAT32).any()
 
@@ -87,7 +95,7 @@ def _encode(
 
 
 def _as_floats(codes: Tensor) -> Tensor | None:
-    """The float codes that `_encode` cast to `codes`, or None if they come from elsewhere.
+    """The float codes that `encode` cast to `codes`, or None if they come from elsewhere.
 
     Integers have no gradient, so a dequantiser hands its own to these. They may have been moved,
     cast or clipped to a narrower range on the way.
@@ -133,6 +141,26 @@ def quantise(
     return _encode(steps, zero, site.result.dtype, bool(saturate))
 
 
+def _dequantised(
+    x: Tensor, scale: Tensor, zero_point: Tensor | None = None, axis: int = 1, block_size: int = 0
+) -> Tensor:
+    """The float32 values of the codes `x`. Constants may have a type under 8 bits."""
+    shape, floats = x.shape, _as_floats(x)
+    zero_point = None if zero_point is None or _is_zero(zero_point) else unpacked(zero_point)
+    given = [scale.widen()] if zero_point is None else [scale.widen(), zero_point]
+    factor, *zero = (_per_block(parameter, x, axis, block_size) for parameter in given)
+    if block_size and factor.rank and shape[axis] % block_size == 0:
+        # With an axis for the blocks, the parameters broadcast, and need not be repeated.
+        axis = x.axis(axis)
+        x = x.reshape(*shape[:axis], -1, block_size, *shape[axis + 1 :])
+        blocks = (*x.shape[: axis + 1], 1, *x.shape[axis + 2 :])
+        factor, *zero = (p.reshape(*blocks) if p.size > 1 else p.reshape() for p in given)
+    steps = _steps(unpacked(x), *zero)
+    if floats is not None:
+        steps = steps.with_gradient_of(floats.reshape(*x.shape))
+    return (steps * factor).reshape(*shape)
+
+
 @rule("DequantizeLinear")
 def dequantise(
     x: Tensor,
@@ -144,12 +172,7 @@ def dequantise(
     output_dtype: int,
     site: RuleContext,
 ) -> Tensor:
-    zero = None if zero_point is None else _per_block(zero_point, x, axis, block_size)
-    factor = _per_block(scale.widen(), x, axis, block_size)
-    steps = _centred(x, zero).astype(FLOAT32)
-    if (floats := _as_floats(x)) is not None:
-        steps = steps.with_gradient_of(floats)
-    return (steps * factor).astype(site.result.dtype)
+    return _dequantised(x, scale, zero_point, axis, block_size).astype(site.result.dtype)
 
 
 @rule("DynamicQuantizeLinear")

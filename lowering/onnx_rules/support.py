@@ -1,14 +1,15 @@
 """Whether the tiles can run an `onnx` op, and if not, why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnrankedTensorType
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.hints import isa
 
 from ...dialects import onnx
 from ...dialects.base import BaseOp
 from ...dialects.types import is_static, numpy_dtype
+from ...passes.onnx.support.constants import stays_packed
 from ...passes.onnx.support.subgraph_types import trip_count, yielded
 from ...target.dtypes import on_tiles
 from .registry import has_rule, known_value, rule_for
@@ -31,7 +32,7 @@ def inherent_reason(op: BaseOp) -> str | None:
         return f"there is no lowering of this custom op; {call}"
     if not isinstance(op, BOUNDARY_OPS) and not has_rule(op):
         return "there is no lowering of this op to the tiles"
-    types = (*op.operand_types, *op.result_types)
+    types = _held_types((*op.operands, *op.results))
     return next(filter(None, map(_type_reason, types)), None)
 
 
@@ -42,9 +43,14 @@ def run_time_reason(op: BaseOp) -> str | None:
         name = entry and entry.constants.get(position)
         if name and operand is not None and known_value(operand) is None:
             return f"its operand {name!r} is known only at run time"
-    return _value_reason(op.operand_types, "an operand") or _value_reason(
-        op.result_types, "its result"
+    return _value_reason(_held_types(op.operands), "an operand") or _value_reason(
+        _held_types(op.results), "its result"
     )
+
+
+def _held_types(values: Iterable[SSAValue]) -> list[Attribute]:
+    """The types that the tiles must hold for `values`. Packed constants are only bytes to them."""
+    return [value.type for value in values if not stays_packed(value)]
 
 
 def _value_reason(types: Sequence[Attribute], role: str) -> str | None:

@@ -167,6 +167,9 @@ def split_mix(state, count):
 def raw_bits():
     x = normal(5, 7)
     yield Case(bits.BitCast(FLOAT32, INT32), [rows(x)], x.view(INT32))
+    packed = np.arange(35, dtype=np.uint8).reshape(5, 7) * 7
+    nibbles = np.stack([(packed << 4).view(np.int8) >> 4, packed.view(np.int8) >> 4], -1)
+    yield Case(bits.Unpack("int4"), [rows(packed)], nibbles.astype(FLOAT32))
     fractions = [(z >> 40) / 2**24 for z in split_mix(next(split_mix(7, 1)), 5)]
     operands = [(np.array(7, np.uint64), []), (normal(5), [split(0, 3)])]
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))

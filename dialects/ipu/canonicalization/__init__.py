@@ -16,6 +16,7 @@ PATTERNS: tuple[GraphPattern, ...] = (
     movement.DropShapePreserving(),
     movement.GatherToSlice(),
     arithmetic.DropLosslessCast(),
+    arithmetic.KeepUnpackedFloats(),
     arithmetic.DropNeutralOperand(),
     arithmetic.ExpandPower(),
     arithmetic.SelectConstantSide(),

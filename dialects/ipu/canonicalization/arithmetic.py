@@ -7,15 +7,16 @@ import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.traits import Commutative
 
-from ....target.dtypes import compute_dtype, kind
+from ....target.dtypes import FLOAT32, UINT8, compute_dtype, kind
 from ...types import spec_of
 from ..builder import GraphBuilder
 from ..constants import uniform_value
 from ..elementwise import CastOp, MapOp
 from ..maps import AbsOp, AddOp, DivOp, ExpOp, MulOp, PowOp, SquareOp, SubOp, WhereOp
 from ..movement import ViewOp
+from ..packing import UnpackOp
 from ..reduction import ReduceOp
-from ..tensor import Tensor
+from ..tensor import Tensor, viewed_source
 from .pattern import GraphPattern
 
 
@@ -35,6 +36,21 @@ class DropLosslessCast(GraphPattern):
             if lossless and original.dtype == op.to.data:
                 return original
         return None
+
+
+class KeepUnpackedFloats(GraphPattern):
+    """Removes the casts of unpacked, unsigned codes to bytes and back."""
+
+    ROOTS = (CastOp,)
+
+    def rewrite(self, op: CastOp, builder: GraphBuilder, /) -> Tensor | None:
+        codes, chain = viewed_source(op.input)
+        if not isinstance(earlier := codes.owner, CastOp) or earlier.to.data != UINT8:
+            return None
+        unpack = viewed_source(earlier.input)[0].owner
+        if not isinstance(unpack, UnpackOp) or not unpack.codes.data.startswith("uint"):
+            return None
+        return builder.tensor(earlier.input).view(*chain) if op.to.data == FLOAT32 else None
 
 
 _NEUTRAL: dict[type[MapOp], float] = {AddOp: -0.0, SubOp: 0.0, MulOp: 1.0, DivOp: 1.0}

@@ -6,19 +6,21 @@ such as a residual connection. All else follows from them and from the constants
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from ....codelets.bits import CODES
 from ....dialects import ipu
 from ....dialects.dense import compact
 from ....dialects.ipu.constants import float_limits, stored_array
 from ....dialects.traits import SupportsFloat16
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind
+from .widening import widened_weights
 
 HALF = float_limits(FLOAT16)
 MAX_HALF_INTEGER = 2 / HALF.epsilon
@@ -121,12 +123,13 @@ def is_single(value: SSAValue) -> bool:
 def find_ranges(root: Operation) -> dict[SSAValue, Range]:
     """The range of each float32 value within `root`. What crosses a region counts as an input."""
     ranges: dict[SSAValue, Range] = {}
+    widened = widened_weights(root)
     with np.errstate(all="ignore"):
         for op in root.walk():
             if op.dialect_name() not in ("ipu", "builtin"):
                 known = _INPUT
             else:
-                known = _range_of(op, [ranges[x] for x in op.operands if x in ranges])
+                known = _range_of(op, [ranges[x] for x in op.operands if x in ranges], widened)
             arguments = (x for region in op.regions for b in region.blocks for x in b.args)
             ranges.update(dict.fromkeys(filter(is_single, arguments), _INPUT))
             ranges.update(dict.fromkeys(filter(is_single, op.results), known))
@@ -185,7 +188,7 @@ def _holds_integers(array: Array) -> bool:
     return all((part == np.rint(part)).all() for part in (array.flat[:64], array))
 
 
-def _range_of(op: Operation, operands: Sequence[Range]) -> Range:
+def _range_of(op: Operation, operands: Sequence[Range], widened: Container[SSAValue]) -> Range:
     """The range of the float32 results of `op`, from those of its float32 operands."""
     if not any(map(is_single, op.results)):
         return _INPUT
@@ -196,6 +199,8 @@ def _range_of(op: Operation, operands: Sequence[Range]) -> Range:
             return _parameter(op.value.array)
         case ipu.CastOp() if not operands:
             return _converted(op.input)
+        case ipu.UnpackOp():
+            return _constant(np.array(CODES[op.codes.data]))
         case ipu.MarkerOp() if operands:
             return operands[0]
         case _ if not (operands and op.has_trait(SupportsFloat16)):
@@ -211,7 +216,9 @@ def _range_of(op: Operation, operands: Sequence[Range]) -> Range:
             return _joined([*operands, _constant(op.fill.array)])
         case ipu.MapOp() if not isinstance(op, ipu.WhereOp):
             return _map(op, operands)
-        case ipu.GatherOp() | ipu.DynamicSliceOp() if stored_array(op.data) is not None:
+        case ipu.GatherOp() | ipu.DynamicSliceOp() if (
+            op.data in widened or stored_array(op.data) is not None
+        ):
             return operands[0]._replace(is_exact=False, is_activation=True)  # a table of weights
         case _:
             terms = summed_terms(op)

@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import Pure
 
-from ....dialects import onnx
+from ....codelets.bits import CODES
+from ....dialects import ipu, onnx
 from ....dialects.limits import check_folded
 from ....dialects.onnx import OnnxOp
 from ....dialects.onnx.types import dtype_of
@@ -39,6 +40,26 @@ def _fits_tiles(type: Attribute) -> bool:
     return dtype is not None and is_static(type) and on_tiles(dtype)
 
 
+def _is_packable(type: Attribute) -> bool:
+    dtype = dtype_of(type)
+    return dtype is not None and is_static(type) and dtype.name in CODES
+
+
+def stays_packed(value: SSAValue) -> bool:
+    """Whether `value` is a constant of a type under 8 bits, and all its readers unpack it."""
+    return (
+        isinstance(value.owner, onnx.ConstantOp | ipu.ConstantOp)
+        and _is_packable(value.type)
+        and all(_unpacks(use.operation) for use in value.uses)
+    )
+
+
+def _unpacks(op: Operation) -> bool:
+    if isinstance(op, onnx.CustomOp):  # one that has yet to be spelled
+        return op.op_type.data in ("DequantizeLinear", "GatherBlockQuantized")
+    return isinstance(op, onnx.DequantizeLinearOp)
+
+
 class ConstantFolder:
     """Tracks which values are known at compile time, and which are worth making constants.
 
@@ -61,8 +82,10 @@ class ConstantFolder:
             return None
         small = all(_size(result.type) <= SMALL_ELEMENTS for result in op.results)
         # A large result is folded only where it leaves the host's types for the tiles'.
-        leaves_host = not all(map(_fits_tiles, op.operand_types))
-        if not (small or (leaves_host and all(map(_fits_tiles, op.result_types)))):
+        # Codes under 8 bits reach the tiles only as constants.
+        leaves_host = not all(_fits_tiles(x.type) or stays_packed(x) for x in op.operands)
+        is_codes = all(map(_is_packable, op.result_types))
+        if not (small or is_codes or (leaves_host and all(map(_fits_tiles, op.result_types)))):
             return None
         try:
             self._compute(op)
