@@ -33,7 +33,8 @@ def test_a_row_agrees_with_the_schema(key):
     assert row.only.keys() <= schema.attributes.keys()
     for name, parameter in row.attributes.items():
         if (default := default_of(attributes[name])) is not None:
-            assert parameter.default == pytest.approx(default, rel=1e-6, abs=0), name
+            close = default if isinstance(default, str) else pytest.approx(default, rel=1e-6, abs=0)
+            assert parameter.default == close, name
 
 
 def test_a_node_is_spelled_on_the_tiles():
