@@ -148,7 +148,8 @@ def _parse_value(text: str) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(candidate)
     with suppress(ValueError):
-        return float(text)  # such as ".5", which JSON lacks
+        floats = [float(part) for part in text.split(",")]  # such as ".5", which JSON lacks
+        return floats if len(floats) > 1 else floats[0]
     return text
 
 

@@ -87,12 +87,17 @@ def fix_values(module: ModuleOp, values: Mapping[str, Any]) -> None:
 
 
 def _fixed_value(name: str, given: Any, type: Attribute) -> Array:
-    if dtype_of(type) is None:
+    if (dtype := dtype_of(type)) is None:
         raise InvalidInputError(f"input {name!r} is a {type}, and only a tensor can be fixed")
     if isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".npy")):
         path = as_path(cast(Any, given))
         if isinstance(given := parse_numpy(read_data(path), path), list):
             raise InvalidInputError(f"{path} is an archive, not one array")
+    if isinstance(given, str) and kind(dtype) != "s":
+        raise InvalidInputError(
+            f"input {name!r} must be {dtype}, and {given!r} is text: "
+            "give something like true, 0.5, [1,2,3] or FILE.npy"
+        )
     return _conform_preset(name, given, type).copy()
 
 

@@ -172,6 +172,23 @@ def test_a_misfit_in_a_loop_is_checked_on_each_trip():
         executable.run(inputs | {"at": 2})
 
 
+def test_a_misfit_inside_a_branch_on_the_host_fails_only_if_both_are_taken():
+    model = parse(f"""(float[N,4] x, bool[1] c, bool[1] d) => (float[M,4] y) {{
+        y = If(d) <else_branch = e () => (float[M,4] f) {{f = Concat<axis = 0>(x, x)}},
+                   then_branch = t () => (float[N,4] g) {{
+            g = If(c) <then_branch = u () => (float[N,4] a) {MISFITS["in inference"]},
+                       else_branch = v () => (float[N,4] b) {{b = Neg(x)}}>
+        }}>
+    }}""")
+    with pytest.warns(ipuc.CompileWarning):
+        executable = ipuc.compile(model, dims={"N": 3}, tiles=4)
+    for c, d in ((NO, YES), (YES, NO)):
+        inputs = {"x": normal(3, 4), "c": c, "d": d}
+        assert_same(executable.run(inputs), reference(model, inputs))
+    with pytest.raises(ipuc.ExecutionError, match="'bad'"):
+        executable.run({"x": normal(3, 4), "c": YES, "d": YES})
+
+
 @pytest.mark.parametrize("window", ["window", ""])
 def test_an_stft_takes_a_signal_without_its_last_axis(window):
     nodes = [node("STFT", ["x", "step", window, "length"], "y", onesided=1)]

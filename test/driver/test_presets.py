@@ -64,7 +64,7 @@ def test_a_fixed_input_may_be_fed_only_its_value_even_after_loading():
     [
         ({"cache": True}, "no input 'cache'; it has 'cached', 'x', 'past'"),
         ({"cached": 2}, "must be bool of shape .1., and its int64 values do not convert"),
-        ({"cached": "yes"}, "must be bool"),
+        ({"cached": "yes"}, "must be bool, and 'yes' is text"),
         ({"cached": None}, "expected a number"),
         ({"x": [[1, 2]]}, r"must be float32 of shape \[\?, 4\], but its shape is \[1, 2\]"),
         ({"x": normal(5, 4)}, "'S' is 2 by --dim, but 5 by the shape of 'x'"),
@@ -129,7 +129,7 @@ def test_a_sweep_works_out_the_formulas_in_the_shapes_of_inputs():
     assert cli.ipuc(*flags, "-i", "in.npz").stdout == cli.ipuc(*flags, "--dim", "seq=2").stdout
 
 
-@pytest.mark.parametrize("text", ["3,2", "[3, -1]", "shape.npy"])
+@pytest.mark.parametrize("text", ["3,2", "[3, -1]", "3.,2.", "shape.npy"])
 def test_a_value_on_the_command_line_may_be_a_list_or_a_file(text):
     model = cli.save([node("Reshape", "x s", "y")], {"x": normal(6), "s": np.array([3, 2])})
     np.save("shape.npy", np.int32([3, 2]))
