@@ -18,6 +18,7 @@ from ..lowering.onnx_prepare.place import require_evaluable
 from ..lowering.onnx_rules import has_rule
 from ..lowering.onnx_rules.support import inherent_reason
 from ..lowering.onnx_rules.unsupported_nodes import UnsupportedNodes
+from ..onnx_io.contrib import contrib_op_of
 from ..onnx_io.export import schema_of
 from ..passes.onnx.freeze_parameters import OnnxFreezeParameters
 from ..passes.onnx.support.pins import is_pinned, pin_nodes
@@ -43,7 +44,8 @@ def check_compatible(module: ModuleOp, options: Options) -> None:
         pin_nodes(module, options.host_nodes)
         for step in (OnnxFreezeParameters(), OnnxExpandFunctions()):
             step.apply(Context(), module)
-    varying = list(_varying_ops(module))
+    # A contrib op that is still here is waiting for the shapes.
+    varying = [op for op in _varying_ops(module) if not contrib_op_of(op)]
     require_evaluable([op for op in varying if not has_rule(op)])
     if not options.host_fallback:
         unsupported = UnsupportedNodes()

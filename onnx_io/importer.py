@@ -36,6 +36,7 @@ from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
 from . import graphcore
+from .contrib import CONTRIB_OPS
 from .decoded_node import DecodedNode, UnsupportedNodeError
 from .export import newest_opsets
 from .files import ModelSource, read_model
@@ -338,6 +339,8 @@ def _schema(op_type: str, domain: str, opset: int) -> Any:
         return None
     require(opset > 0, f"the model names no opset for the domain {domain or 'ai.onnx'!r}")
     opset = min(opset, 2**31 - 1)
+    if (domain, op_type) in CONTRIB_OPS and not defs.has(op_type, opset, domain):
+        return None  # onnxruntime had it before ONNX did.
     require(defs.has(op_type, opset, domain), f"opset {opset} has no {op_type} yet")
     schema = defs.get_schema(op_type, opset, domain)
     removed = schema.deprecated and op_type not in onnx.OPERATORS and opset > 10

@@ -1,4 +1,7 @@
-"""Runs ONNX's backend suite, writes docs/onnx-ops.md, and shrinks the list of expected failures."""
+"""Runs ONNX's backend suite, writes docs/onnx-ops.md, and shrinks the list of expected failures.
+
+With `--contrib` it rewrites only the page's section on onnxruntime's ops, which takes no time.
+"""
 
 import sys
 from collections import Counter, defaultdict
@@ -7,8 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ipuc
+from ipuc.onnx_io.contrib import CONTRIB_OPS
+from ipuc.onnx_io.contrib.table import python_name
 
 from support.backend_suite import (
     EXPECTED_FAILURES,
@@ -50,6 +56,16 @@ An op on the tiles still goes to the host for a type or an attribute that they c
 
 | Op | Runs on | Cases on the tiles | On the host | Not passed |
 |---|---|--:|--:|--:|
+"""
+CONTRIB_HEADING = "\n## onnxruntime's ops\n"
+CONTRIB_INTRODUCTION = """
+onnxruntime's optimiser, quantiser and language-model builder write ops that ONNX does not define.
+ipuc spells these in standard ops, so they run on the tiles, and reports and errors still name the
+original node. [Ops of onnxruntime](contrib-ops.md) has the details. An input, an output or an
+attribute in the last column is refused by name.
+
+| Op | Domain | Not supported |
+|---|---|---|
 """
 
 
@@ -96,7 +112,24 @@ def page(results):
     return f"{text}\nThe suite has no case for {', '.join(sorted(known - tallies.keys()))}.\n"
 
 
+def contrib_section():
+    schemas = {(s.domain, s.name): s for s in get_all_operator_schema() if s.since_version == 1}
+    text = CONTRIB_HEADING + CONTRIB_INTRODUCTION
+    for row in sorted(CONTRIB_OPS.values(), key=lambda row: row.op_type):
+        lacking = [f"`{name[:-1]}`" for name in (*row.inputs, *row.outputs) if name.endswith("!")]
+        for name in sorted(schemas[row.domain, row.op_type].attributes):
+            if name in row.only:
+                lacking.append(f"`{name}` other than {row.only[name]}")
+            elif python_name(name) not in row.attributes:
+                lacking.append(f"`{name}`")
+        text += f"| {row.op_type} | {row.domain or 'ai.onnx'} | {', '.join(lacking)} |\n"
+    return text
+
+
 def main():
+    if sys.argv[1:] == ["--contrib"]:
+        PAGE.write_text(PAGE.read_text().partition(CONTRIB_HEADING)[0] + contrib_section())
+        return False
     names = list(cases())
     with ProcessPoolExecutor() as pool:
         results = dict(zip(names, pool.map(judge, names, chunksize=16), strict=True))
@@ -104,7 +137,7 @@ def main():
     if EXPECTED_FAILURES.exists():
         listed &= expected_failures()
     EXPECTED_FAILURES.write_text(LIST_HEADER + "".join(f"{name}\n" for name in sorted(listed)))
-    PAGE.write_text(page(results))
+    PAGE.write_text(page(results) + contrib_section())
     unexpected = [name for name in names if results[name].detail and name not in listed]
     for name in unexpected:
         print(f"{name}: {results[name].detail}")

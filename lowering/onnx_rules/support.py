@@ -29,11 +29,19 @@ def inherent_reason(op: BaseOp) -> str | None:
     """Why the tiles could not run `op` even if every shape were known, or None."""
     if isinstance(op, onnx.CustomOp):
         call = f"{HOW_TO_REGISTER}({op.op_type.data!r}, function, domain={op.domain.data!r})"
+        if _is_contrib(op):
+            return f"ipuc knows this op, but not the types or shapes of its inputs; {call}"
         return f"there is no lowering of this custom op; {call}"
     if not isinstance(op, BOUNDARY_OPS) and not has_rule(op):
         return "there is no lowering of this op to the tiles"
     types = _held_types((*op.operands, *op.results))
     return next(filter(None, map(_type_reason, types)), None)
+
+
+def _is_contrib(op: onnx.CustomOp) -> bool:
+    from ...onnx_io.contrib import contrib_op_of  # It imports onnx, which is slow.
+
+    return contrib_op_of(op) is not None
 
 
 def run_time_reason(op: BaseOp) -> str | None:

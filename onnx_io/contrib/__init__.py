@@ -4,10 +4,30 @@ A file holds one family. `onnx-fold` replaces each such node by its spelling, so
 folding, gradients and the host need to know nothing of them.
 """
 
-from . import activation, packed_weights, quantised
+from . import (
+    activation,
+    attention,
+    experimental,
+    group_query_attention,
+    normalisation,
+    packed_weights,
+    positions,
+    products,
+    quantised,
+)
 from .table import CONTRIB_OPS, contrib_op_of, expand_contrib
 
-FAMILIES = (activation, packed_weights, quantised)
+FAMILIES = (
+    activation,
+    attention,
+    experimental,
+    group_query_attention,
+    normalisation,
+    packed_weights,
+    positions,
+    products,
+    quantised,
+)
 """Importing a family adds its ops to the table."""
 
 __all__ = ["CONTRIB_OPS", "contrib_op_of", "expand_contrib"]

@@ -92,6 +92,10 @@ class Value:
         ints = self.builder.ints
         return self.builder.op("Slice", self, ints(start), ints(stop), ints(axis))
 
+    def split(self, axis: int, *sizes: Extent) -> list["Value"]:
+        b = self.builder
+        return b.results(len(sizes), "Split", self, b.ints(*sizes), axis=axis)
+
     def where(self, chosen: _Operand, other: _Operand) -> "Value":
         """`chosen` where this is true, and `other` elsewhere. One of them must be a tensor."""
         return self.builder.op("Where", self, *self.builder.alike(chosen, other))
@@ -110,6 +114,9 @@ class Value:
 
     def __truediv__(self, other: _Operand) -> "Value":
         return self.builder.map("Div", self, other)
+
+    def __rfloordiv__(self, other: int) -> "Value":
+        return self.builder.map("Div", other, self)
 
     def __lt__(self, other: _Operand) -> "Value":
         return self.builder.map("Less", self, other)
@@ -178,6 +185,11 @@ class Builder:
     def scalar(self, extent: Extent) -> Value:
         """`extent` as an int64 scalar."""
         return extent if isinstance(extent, Value) else self.constant(extent)
+
+    def maximum(self, first: Extent, second: Extent) -> Extent:
+        if isinstance(first, int) and isinstance(second, int):
+            return max(first, second)
+        return self.map("Max", first, second)
 
     def ints(self, *extents: Extent) -> Value:
         """An int64 vector, such as a shape."""
