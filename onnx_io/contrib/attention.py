@@ -1,5 +1,8 @@
 """onnxruntime's Attention and MultiHeadAttention, whose masks add a large negative number."""
 
+from collections.abc import Sequence
+from typing import Any, cast
+
 import ml_dtypes
 import numpy as np
 
@@ -10,7 +13,6 @@ from .builder import Builder, Extent, Value, plus
 from .positions import merge_heads, split_heads
 from .table import contrib_op
 
-_Pair = tuple[Value, Value]
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -49,14 +51,14 @@ def _is_kept(mask: Value, batch: Extent, keys: Extent) -> Value:
 
 def _penalty(b: Builder, value: float, dtype: DType) -> Value:
     """What a mask adds. In a narrow type it is limited, so that a score plus it stays finite."""
-    least = float(ml_dtypes.finfo(dtype).min)
+    least = float(cast(Any, ml_dtypes).finfo(dtype).min)
     return b.constant(max(value, least / 2 if dtype.itemsize < 4 else least), dtype)
 
 
 def _attend(
     b: Builder,
     heads: tuple[Value, Value, Value],
-    past: _Pair | None,
+    past: Sequence[Value] | None,
     mask: Value | None,
     bias: Value | None,
     causal: int,
@@ -125,14 +127,7 @@ def attention(
         mask = None  # It adds the same to each score of a row.
     cache = _unstack(past, 0, 2) if past else None
     y, *present = _attend(
-        b,
-        (q, k, v),
-        cache and (cache[0], cache[1]),
-        mask,
-        attention_bias,
-        unidirectional,
-        scale,
-        mask_filter_value,
+        b, (q, k, v), cache, mask, attention_bias, unidirectional, scale, mask_filter_value
     )
     return [y, b.op("Concat", *(p.unsqueeze(0) for p in present), axis=0) if b.wants(1) else None]
 

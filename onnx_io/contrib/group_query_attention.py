@@ -82,13 +82,13 @@ def group_query_attention(
     written = ends if k.extent(2) == 0 else starts
     keys, values = _append(past_key, k, written, room), _append(past_value, v, written, room)
 
-    seen = (k, v) if written is None else (keys, values)
-    if isinstance(total, int):
-        seen = tuple(_resized(cache, 2, total) for cache in seen)
+    if written is not None:
+        used = total if isinstance(total, int) else room
+        k, v = _resized(keys, 2, used), _resized(values, 2, used)
     if smooth_softmax == 1 and sinks is None:
         sinks = b.constant([0] * num_heads, q.dtype)
     window = local_window_size if causal else None
-    y = _attend(b, scaled(q, scale), *seen, starts, ends, window, bias, sinks, softcap)
+    y = _attend(b, scaled(q, scale), k, v, starts, ends, window, bias, sinks, softcap)
     return [merge_heads(y), _resized(keys, 2, capacity), _resized(values, 2, capacity)]
 
 
