@@ -90,6 +90,11 @@ def _elementwise(op: ipu.IpuOp, *operands: Samples) -> list[Tensor]:
     return _rebuilt(op, *(x.aligned(len(shape), _idle_axes(shape)) for x in operands))
 
 
+@batch_rule(ipu.UnpackOp)
+def _unpack(op: ipu.UnpackOp, x: Samples) -> list[Tensor]:
+    return _rebuilt(op, x.stacked(_idle_axes(x.shape)))
+
+
 @batch_rule(ipu.ReshapeOp)
 def _reshape(op: ipu.ReshapeOp, x: Samples) -> Tensor:
     return x.tensor

@@ -162,6 +162,22 @@ def test_gathers_and_scatters_with_the_batch_in_any_operand():
     check_rebatched(nodes, batched, {"j": i[:1, ::-1]}, table=normal(3, 3, 3), places=ints([0, 2]))
 
 
+def test_packed_weights_that_are_shared_or_come_with_each_sample():
+    sizes = {"domain": "com.microsoft", "K": 16, "N": 3, "bits": 4, "block_size": 16}
+    nodes = [node("Reshape", "packed blocks", "own")]
+    nodes += [node("MatMulNBits", ["x", w, "scales"], f"by_{w}", **sizes) for w in ("w", "own")]
+    packed = RANDOM.integers(0, 256, (BATCH, 24)).astype(np.uint8)
+    weights = {"w": packed[0].reshape(3, 1, 8), "scales": normal(3), "blocks": ints(3, 1, 8)}
+    check_rebatched(nodes, {"x": normal(BATCH, 16), "packed": packed}, **weights)
+
+
+def test_a_fixed_input_is_shared():
+    model = make_model([node("Add", "x s", "y")], {"x": (1, 4), "s": (1, 4)})
+    batched, fixed = {"x": normal(BATCH, 4)}, {"s": normal(1, 4)}
+    expected = sample_by_sample(model, batched, fixed)
+    check_model(model, batched, None, expected, dims={"batch": BATCH}, values=fixed, tiles=2)
+
+
 def test_loops_and_branches_that_all_samples_take_alike():
     scalar, row = (onnx.TensorProto.INT64, ()), (onnx.TensorProto.FLOAT, (1, 3))
     # The batch reaches `a` only in the second iteration, and never reaches `n`.
