@@ -1,14 +1,12 @@
 """onnxruntime's Attention and MultiHeadAttention, whose masks add a large negative number."""
 
 from collections.abc import Sequence
-from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 
 from ...dialects.base import require
 from ...errors import UnsupportedError
-from ...target.dtypes import DType
+from ...target.dtypes import DType, float_info
 from .builder import Builder, Extent, Value, plus
 from .positions import merge_heads, split_heads
 from .table import contrib_op
@@ -51,7 +49,7 @@ def _is_kept(mask: Value, batch: Extent, keys: Extent) -> Value:
 
 def _penalty(b: Builder, value: float, dtype: DType) -> Value:
     """What a mask adds. In a narrow type it is limited, so that a score plus it stays finite."""
-    least = float(cast(Any, ml_dtypes).finfo(dtype).min)
+    least = float(float_info(dtype).min)
     return b.constant(max(value, least / 2 if dtype.itemsize < 4 else least), dtype)
 
 

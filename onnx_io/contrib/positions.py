@@ -70,6 +70,10 @@ def rotary_embedding(
     if positions.rank < 2:
         require(not positions.rank or positions.has_shape(1), "a first position must be one value")
         positions = positions.reshape(1, 1) + b.range(length)
-    angles = (rows_at(table, positions, length).slice(2, 0, pairs) for table in (cos, sin))
+    if pairs < cos.size(-1):
+        # onnxruntime steps through a wider cache by the number of pairs, not by its rows.
+        count = cos.extent(0) * pairs
+        cos, sin = (t.reshape(-1).slice(0, 0, count).reshape(-1, pairs) for t in (cos, sin))
+    angles = (rows_at(table, positions, length) for table in (cos, sin))
     y = rotate(heads, *angles, interleaved=interleaved)
     return y if x.rank == 4 else merge_heads(y)

@@ -32,6 +32,7 @@ def tables(rows, pairs, dtype=np.float32):
         ((2, 3, 16), [[0, 1, 2], [5, 3, 3]], 4, {}),
         ((2, 3, 16), [4], 4, {"interleaved": 1, "num_heads": 2, "scale": 1.0}),
         ((2, 3, 16), [2], 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
+        ((1, 3, 16), [[1, 4, 2]], 4, {"num_heads": 2, "rotary_embedding_dim": 4}),
         ((1, 2, 3, 8), [[6, 1, 2]], 4, {"is_packed_batching": 1}),
         ((1, 2, 3, 8), [1], 3, {"num_heads": 2, "rotary_embedding_dim": 6, "interleaved": 1}),
     ],
