@@ -70,9 +70,8 @@ class FastProgram:
         self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
         self._aliased: set[int] = set()
-        self._top = module.body.block
         self._cycles = cycles_by_op(module)
-        self._instructions = self._prepare(self._top)
+        self._instructions = self._prepare(module.body.block)
         self._finalise_constants()
         _keep_heap()
 
@@ -122,6 +121,9 @@ class FastProgram:
                 instruction.frees.extend(
                     self._register_of[value] for value in dying if not self._is_constant(value)
                 )
+            # The steps by which a weight was widened would otherwise pile up.
+            for register in {self._register_of[value] for value in dying} - self._read:
+                self._initial[register] = None
             ownership.release_dead_values()
         return instructions if self._checks_overflow else fuse(instructions, self._aliased)
 
@@ -131,9 +133,7 @@ class FastProgram:
         An instruction that fails is not folded, so that the run reports the error.
         """
         op = instruction.op
-        foldable = isinstance(op, vertex.ExchangeOp) or (
-            isinstance(op, vertex.RunOp) and op.parent is self._top
-        )
+        foldable = isinstance(op, vertex.ExchangeOp | vertex.RunOp)
         if not (foldable and op.operands and all(map(self._is_constant, op.operands))):
             return False
         arguments = [self._initial[register] for register in instruction.reads]
