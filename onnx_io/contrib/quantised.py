@@ -46,25 +46,42 @@ def _channels_first(channels_last: int, x: Value, apply: Callable[[Value], Value
     return apply(x.transpose(0, last, *range(1, last))).transpose(0, *range(2, last + 1), 1)
 
 
-def _binary(op_type: str) -> None:
-    @contrib_op(f"QLinear{op_type}", _BINARY, "C")
-    def spell(
-        b: Builder,
-        x: Value,
-        x_scale: Value,
-        x_zero: Value | None,
-        y: Value,
-        y_scale: Value,
-        y_zero: Value | None,
-        scale: Value,
-        zero: Value | None,
-    ) -> Value:
-        result = b.op(op_type, _values(x, x_scale, x_zero), _values(y, y_scale, y_zero))
-        return _codes(result, scale, zero, x)
+@contrib_op("QLinearAdd", _BINARY, "C")
+def add(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value | None,
+    scale: Value,
+    zero: Value | None,
+) -> Value:
+    """As in onnxruntime, the sum is in steps of the result, with one offset for all zero points."""
+    x_ratio, y_ratio = (_scalar(each) / _scalar(scale) for each in (x_scale, y_scale))
+    x_origin, y_origin, origin = (
+        b.constant(0, FLOAT32) if each is None else _scalar(each).cast(FLOAT32)
+        for each in (x_zero, y_zero, zero)
+    )
+    offset = origin - (x_ratio * x_origin + y_ratio * y_origin)
+    steps = _values(x, x_ratio, None) + (_values(y, y_ratio, None) + offset)
+    return _codes(steps, b.constant(1, FLOAT32), None, x)
 
 
-_binary("Add")
-_binary("Mul")
+@contrib_op("QLinearMul", _BINARY, "C")
+def multiply(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value | None,
+    scale: Value,
+    zero: Value | None,
+) -> Value:
+    return _codes(_values(x, x_scale, x_zero) * _values(y, y_scale, y_zero), scale, zero, x)
 
 
 @contrib_op("QLinearSigmoid", _UNARY)
