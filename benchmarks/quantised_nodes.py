@@ -24,12 +24,26 @@ INTEGER_TOLERANCES = {
     "DequantizeLinear": 0,
     "DynamicQuantizeLinear": 1,
     "MatMulInteger": 0,
-    "QLinearConv": 1,
-    "QLinearMatMul": 1,
+    "QGemm": 1,
     "QuantizeLinear": 1,
+} | {
+    f"QLinear{op}": 1
+    for op in (
+        *("Add", "AveragePool", "Concat", "Conv", "GlobalAveragePool", "LeakyRelu"),
+        *("MatMul", "Mul", "Sigmoid", "Softmax", "Where"),
+    )
 }
 FLOAT_TOLERANCE = 1e-6
 Values = dict[str, np.ndarray]
+
+
+def onnxruntime_session(model: str | bytes, optimised: bool) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    if not optimised:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without this, products of uint8 and int8 saturate on processors that lack VNNI.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, settings)
 
 
 def onnxruntime_values(model: onnx.ModelProto, feeds: Values, names: list[str]) -> Values:
@@ -38,11 +52,7 @@ def onnxruntime_values(model: onnx.ModelProto, feeds: Values, names: list[str]) 
     probed.CopyFrom(model)
     del probed.graph.output[:]
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this, products of uint8 and int8 saturate on processors that lack VNNI.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(probed.SerializeToString(), settings)
+    session = onnxruntime_session(probed.SerializeToString(), optimised=False)
     return dict(zip(names, map(np.asarray, session.run(names, feeds)), strict=True))
 
 

@@ -99,6 +99,34 @@ def test_packed_matmul_with_groups():
     check_model(model, feeds, expected={"y0": x @ weights.T}, tiles=8)
 
 
+def test_packed_matmul_on_the_host():
+    weight, sizes = packed_weight(4, 100, 40, 32, "packed")
+    model, feeds = contrib_model("MatMulNBits", [normal(3, 100), *weight], **sizes)
+    check_model(model, feeds, tiles=8, host_nodes=["n"], host_fallback=True)
+
+
+@pytest.mark.parametrize("frozen", [(), ("s",)])
+def test_training_around_a_packed_weight(frozen):
+    (packed, scale, _), sizes = packed_weight(4, 64, 90, 32)
+    inputs, gain = {"x": normal(3, 64)}, normal(64)
+    nodes = [
+        node("Mul", "x gain", "h"),
+        node("MatMulNBits", "h q s", "y", domain="com.microsoft", **sizes),
+        node("ReduceSum", "y", "loss", keepdims=0),
+    ]
+    model = make_model(nodes, inputs, q=packed.array, s=scale.array, gain=gain)
+    steps = np.stack([packed.array & 15, packed.array >> 4], -1).reshape(90, 2, 32) - np.float32(8)
+    total = inputs["x"].sum(0)
+    expected = {"gain": gain - 0.5 * total * (steps * scale.array[..., None]).sum(0).ravel()}
+    if not frozen:
+        expected["s"] = scale.array - 0.5 * (steps * (total * gain).reshape(2, 32)).sum(-1)
+    for checked in (False, True):
+        options = {"loss": "loss", "optimizer": ipuc.SGD(0.5), "frozen": frozen}
+        executable = ipuc.compile(model, tiles=8, memory_share=0.01, **options)
+        executable.run(inputs, checked=checked)
+        support.assert_same(executable.weights(), expected)
+
+
 def test_packed_matmul_without_a_weight():
     operands = [normal(3, 32), np.zeros((0, 1, 16), np.uint8), scales(0), None, None, normal(5)]
     check_contrib("MatMulNBits", operands, K=32, N=5, block_size=32)

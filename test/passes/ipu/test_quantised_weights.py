@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ipuc
+from ipuc.codelets.bits import Unpack
 
 import support
 from support import assert_same, check_model, make_model, node, normal, reference
@@ -169,3 +170,21 @@ def test_the_backward_pass_widens_again():
     expected = {"loss": values["loss"], "Gradient___gain": (g * values["rows"]).sum(0)}
     for checked in (False, True):
         assert_same(executable.run(inputs, checked=checked), expected, 1e-4)
+
+
+def test_the_fast_run_widens_once_even_in_a_branch(monkeypatch):
+    widen, stored = weight("w", INT4, (64, 80), 0, 32)
+    result = support.helper.make_tensor_value_info("r", 1, [2, 80])
+    then, otherwise = (
+        support.helper.make_graph([node("Gemm", "x w", "r", alpha=alpha)], "branch", [], [result])
+        for alpha in (1.0, 2.0)
+    )
+    inputs = {"c": np.array(False), "x": normal(2, 64)}
+    nodes = [widen, node("If", "c", "y", then_branch=then, else_branch=otherwise)]
+    model = make_model(nodes, inputs, weights=stored)
+    calls, body = [], Unpack.run
+    monkeypatch.setattr(Unpack, "run", lambda *given: calls.append(1) or body(*given))
+    executable = check_model(model, inputs, **FEW)
+    before = len(calls)
+    executable.run(inputs)
+    assert len(calls) == before > 0
