@@ -1,13 +1,16 @@
 """Estimates of what each step of a vertex program costs. docs/cost-model.md states the model."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..codelets.base import stream_cycles
+from ..codelets.expression import Expression
 from ..dialects.base import yielded
 from ..dialects.module import Node, node_of, target_of
 from ..dialects.vertex import (
@@ -78,9 +81,9 @@ def cycles_by_op(module: ModuleOp) -> dict[Operation, int]:
         return {}
     target, cycles = target_of(module), dict[Operation, int]()
     for block in filter(None, {op.parent for op in ops}):
-        cycles.update(
-            (s.op, s.cycles) for s in _block_costs(block, target, 1) if s.op.parent is block
-        )
+        for step in _block_costs(block, target, 1):
+            if step.op.parent is block:
+                cycles[step.op] = cycles.get(step.op, 0) + step.cycles
     for op in ops:
         if isinstance(op, LoopOp) and (end := op.body.block.last_op):
             cycles[op], turn, sync = _loop_overheads(op, target)
@@ -199,7 +202,23 @@ def _compute_set(first: RunOp, target: Target, times: int) -> list[StepCost]:
     """Returns a cost for each vertex of a compute set. The slowest bears all the set's cycles."""
     steps = [_run(op, target, times) for op in first.compute_set()]
     slowest = max(steps, key=lambda step: step.compute)
-    return [step if step is slowest else step._replace(compute=0) for step in steps]
+    steps = [step if step is slowest else step._replace(compute=0) for step in steps]
+    return [share for step in steps for share in _by_node(step, target)]
+
+
+def _by_node(step: StepCost, target: Target) -> list[StepCost]:
+    """Returns a vertex's cost, shared among the nodes of its expression as their terms cost."""
+    op = step.op
+    assert isinstance(op, RunOp)
+    if op.nodes is None or not isinstance(expression := op.codelet.data, Expression):
+        return [step]
+    weights = Counter[Node]()
+    costs = expression.term_cycles(target, layout_of(op.results[0]).block)
+    for node, cycles in zip(op.term_nodes, costs, strict=True):
+        weights[node] += cycles + 1
+    ends = [step.compute * part // weights.total() for part in accumulate(weights.values())]
+    spans = zip(weights, pairwise([0, *ends]), strict=True)
+    return [step._replace(node=node, compute=end - start) for node, (start, end) in spans]
 
 
 def _run(op: RunOp, target: Target, times: int) -> StepCost:

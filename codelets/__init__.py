@@ -1,6 +1,6 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import bits, conv, custom, elementwise, indexing, reduction, sorting
+from . import bits, conv, custom, elementwise, expression, indexing, reduction, sorting
 from .base import CODELETS, Codelet
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "conv",
     "custom",
     "elementwise",
+    "expression",
     "indexing",
     "reduction",
     "sorting",

@@ -3,9 +3,11 @@
 The cycle formulas of `Map` and `Cast` follow the estimators in Graphcore's PopLibs.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
@@ -38,14 +40,41 @@ def broadcast_signature(
     return Signature(operands, (Field(result, names),))
 
 
+@dataclass(frozen=True)
+class Elementwise(Codelet):
+    """A vertex that streams through its operands once, and can be a term of an `Expression`."""
+
+    WIDENS = True
+
+    @property
+    @abstractmethod
+    def operand_dtypes(self) -> tuple[DType, ...]: ...
+
+    @property
+    @abstractmethod
+    def result_dtype(self) -> DType: ...
+
+    @property
+    @abstractmethod
+    def element_cycles(self) -> float:
+        """The cost of each element, as `stream_cycles` takes it."""
+
+    @property
+    @abstractmethod
+    def start_cycles(self) -> int:
+        """The cost of starting and ending the vertex."""
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        return broadcast_signature(shapes, self.operand_dtypes, self.result_dtype)
+
+
 @register
 @dataclass(frozen=True)
-class Map(Codelet):
+class Map(Elementwise):
     """Applies an elementwise function, such as `add` or `exp`."""
 
     NAME = "popops::Map"
     TEMPLATE = ("function", "dtype")
-    WIDENS = True
 
     function: str
     dtype: DType
@@ -77,11 +106,14 @@ class Map(Codelet):
     def is_exact(self) -> bool:
         return self.function in _EXACT
 
-    def signature(self, shapes: Sequence[Shape]) -> Signature:
+    @property
+    def operand_dtypes(self) -> tuple[DType, ...]:
         dtypes = self.definition.operand_dtypes(self.dtype)
-        if self.scalars:
-            dtypes = [dtype for dtype, c in zip(dtypes, self.scalars, strict=True) if c is None]
-        return broadcast_signature(shapes, dtypes, self.definition.result_dtype(self.dtype))
+        return tuple(d for d, scalar in zip_longest(dtypes, self.scalars) if scalar is None)
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.definition.result_dtype(self.dtype)
 
     def run(self, site: Site, *operands: Array) -> Array:
         arguments = self.arguments(operands)
@@ -103,7 +135,12 @@ class Map(Codelet):
         direct = compute_dtype(self.dtype) == self.dtype and not self._divides_integers
         return overwrite if self.definition.takes_out and direct else None
 
-    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+    @property
+    def _broadcasts_scalar(self) -> bool:
+        return bool(self.scalars) and self.function in ("add", "sub", "mul")
+
+    @property
+    def element_cycles(self) -> float:
         single, half, integer = self.definition.cycles
         if kind(self.dtype) == "f":
             each = {FLOAT32: single, FLOAT16: half}.get(self.dtype, single + _WIDENING_CYCLES)
@@ -111,26 +148,44 @@ class Map(Codelet):
             each = _BOOL_CYCLES
         else:
             each = integer * (_INT64_SLOWDOWN if self.dtype.itemsize == 8 else 1)
-        fixed = 122 if self.definition.arity == 1 else 185 if self.dtype == FLOAT32 else 167
-        if self.scalars and self.function in ("add", "sub", "mul"):
-            each, fixed = each * 2 / 3, 131
-        return stream_cycles(target, results[0], self.dtype, each, fixed)
+        return each * 2 / 3 if self._broadcasts_scalar else each
+
+    @property
+    def start_cycles(self) -> int:
+        if self._broadcasts_scalar:
+            return 131
+        return 122 if self.definition.arity == 1 else 185 if self.dtype == FLOAT32 else 167
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return stream_cycles(target, results[0], self.dtype, self.element_cycles, self.start_cycles)
 
 
 @register
 @dataclass(frozen=True)
-class Cast(Codelet):
+class Cast(Elementwise):
     """Converts each element from `source` to `dtype`, as C does."""
 
     NAME = "popops::Cast"
     TEMPLATE = ("source", "dtype")
-    WIDENS = True
 
     source: DType
     dtype: DType
 
-    def signature(self, shapes: Sequence[Shape]) -> Signature:
-        return broadcast_signature(shapes, [self.source], self.dtype)
+    @property
+    def operand_dtypes(self) -> tuple[DType, ...]:
+        return (self.source,)
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.dtype
+
+    @property
+    def element_cycles(self) -> float:
+        return 0.5 if kind(self.source) == kind(self.dtype) == "f" else 2
+
+    @property
+    def start_cycles(self) -> int:
+        return 234
 
     def run(self, site: Site, *operands: Array) -> Array:
         return convert(operands[0], self.dtype)
@@ -139,8 +194,7 @@ class Cast(Codelet):
         return np.asarray if self.source == self.dtype else None
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        each = 0.5 if kind(self.source) == kind(self.dtype) == "f" else 2
-        return stream_cycles(target, results[0], self.dtype, each, 234)
+        return stream_cycles(target, results[0], self.dtype, self.element_cycles, self.start_cycles)
 
 
 @register

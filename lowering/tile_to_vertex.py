@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ..codelets.bits import SEED, Distribution, Random
 from ..dialects import ipu, tile, vertex
+from ..dialects.attributes import Flag
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.literals import from_literal
 from ..dialects.module import ipu_of, target_of
@@ -98,7 +99,11 @@ class _TileOpLowering:
     def _map(self, op: tile.MapOp) -> Sequence[SSAValue]:
         operands = map(self._place, op.operands, op.operand_layouts)
         inplace = op.inplace.data if op.inplace is not None and self.allows_inplace else None
-        return self.tiles.run_all(op.codelet.data, *operands, inplace=inplace)
+        results = self.tiles.run_all(op.codelet.data, *operands, inplace=inplace)
+        run = results[0].owner
+        assert isinstance(run, vertex.RunOp)
+        run.attributes[vertex.HAND_PLACED] = Flag(True)
+        return results
 
     def _generate(self, op: tile.MapOp) -> list[SSAValue]:
         types = [VariableType(layout) for layout in op.generated_layouts()]

@@ -29,7 +29,9 @@ PASSES = {
     "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
+    "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",
+    "vertex-share-syncs": ".vertex.share_syncs:VertexShareSyncs",
 }
 """Where the class of each pass is defined."""
 

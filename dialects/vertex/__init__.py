@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from . import collectives, control, ops, timing, transfers
 from .attributes import (
     CodeletAttr,
+    NodesAttr,
     Piece,
     PiecesAttr,
     VariableType,
@@ -20,7 +21,7 @@ from .collectives import (
 )
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
-from .ops import ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .ops import HAND_PLACED, ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
 from .timing import BarrierOp, CycleCountOp
 from .transfers import (
     AssignOp,
@@ -44,10 +45,11 @@ from .transfers import (
 VERTEX = Dialect(
     "vertex",
     [*ops.OPS, *control.OPS, *timing.OPS, *transfers.OPS, *collectives.OPS],
-    [VariableType, ViewsAttr, PiecesAttr, CodeletAttr],
+    [VariableType, ViewsAttr, PiecesAttr, CodeletAttr, NodesAttr],
 )
 
 __all__ = [
+    "HAND_PLACED",
     "VERTEX",
     "AssignOp",
     "Axis",

@@ -235,3 +235,11 @@ class CodeletAttr(PlainAttr[Codelet]):
             return make_codelet(name, attributes)
         except ValueError as error:
             parser.raise_error(str(error), start)
+
+
+@irdl_attr_definition
+class NodesAttr(PlainAttr[tuple[tuple[str, ...], ...]]):
+    """Nodes of the model, each as its name, its op and its scope."""
+
+    name = "vertex.nodes"
+    HOLDS = tuple[tuple[str, ...], ...]

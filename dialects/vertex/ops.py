@@ -20,17 +20,21 @@ from xdsl.printer import Printer
 from xdsl.traits import ConstantLike, EffectInstance, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from ...codelets.expression import Expression
 from ...target.dtypes import Shape
 from ..attributes import Flag, Int, Ints
 from ..base import BaseOp, parse_operand_list, parse_value, require
 from ..dense import Dense
 from ..effects import FreshResults
-from ..module import target_of, tile_count
+from ..module import Node, node_of, target_of, tile_count
 from ..types import Spec, spec_of
 from ..views import chain_shape
-from .attributes import CodeletAttr, Piece, PiecesAttr, VariableType, layout_of
+from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType, layout_of
 from .layout import ALIGNMENT, Layout
 from .signatures import check_field, result_layouts, signature_of
+
+HAND_PLACED = "tile.placed"
+"""The attribute of a `vertex.run` that the user wrote with `ipuc.tile`, and no pass may merge."""
 
 
 class VertexOp(BaseOp):
@@ -216,6 +220,8 @@ class RunOp(VertexOp):
     codelet = prop_def(CodeletAttr)
     inplace = opt_prop_def(Int)
     joins = opt_prop_def(Flag)
+    nodes = opt_prop_def(NodesAttr)
+    """For each term of an expression, the node that it came from, if they are not all one."""
     traits = traits_def(_RunEffects())
 
     @property
@@ -229,6 +235,14 @@ class RunOp(VertexOp):
         while isinstance(following := members[-1].next_op, RunOp) and not following.starts_set:
             members.append(following)
         return members
+
+    @property
+    def term_nodes(self) -> list[Node]:
+        """The node of each term, if the codelet is an expression, or else the op's own."""
+        if self.nodes is not None:
+            return [Node(*names) for names in self.nodes.data]
+        codelet = self.codelet.data
+        return [node_of(self)] * (len(codelet.terms) if isinstance(codelet, Expression) else 1)
 
     def _check_set(self) -> None:
         # A vertex touches only its own tile, so disjoint tiles rule out dependences and overlaps.
@@ -245,6 +259,10 @@ class RunOp(VertexOp):
     def check(self) -> None:
         self._check_set()
         codelet = self.codelet.data
+        if self.nodes is not None:
+            count = len(codelet.terms) if isinstance(codelet, Expression) else None
+            whole = all(len(names) == len(Node._fields) for names in self.nodes.data)
+            require(whole and len(self.nodes.data) == count, "expected a node for each term")
         operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
         fields = signature_of(codelet, operands).results
         require(len(fields) == len(results), f"expected {len(fields)} results, not {len(results)}")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...codelets.elementwise import Cast, Map
+from ...codelets.elementwise import Elementwise, Map
+from ...codelets.expression import Expression
 from ...dialects.vertex import ExchangeOp, RunOp, layout_of
 from ...target.dtypes import Array, Shape
 from .instructions import Instruction
@@ -16,7 +17,9 @@ _PIECE_ELEMENTS = 1 << 16
 def _fusible_shape(instruction: Instruction) -> Shape | None:
     """Returns the result's shape if the instruction is elementwise and large, else None."""
     op, writes = instruction.op, instruction.writes
-    if not (isinstance(op, RunOp) and isinstance(op.codelet.data, Map | Cast) and writes):
+    if not (
+        isinstance(op, RunOp) and isinstance(op.codelet.data, Elementwise | Expression) and writes
+    ):
         return None
     shape = layout_of(op.results[0]).shape
     return shape if math.prod(shape) >= _PIECE_ELEMENTS else None
@@ -29,7 +32,8 @@ def _makes_temporaries(instruction: Instruction) -> bool:
     save in the cache.
     """
     codelet = instruction.op.codelet.data if isinstance(instruction.op, RunOp) else None
-    return isinstance(codelet, Map) and not codelet.definition.takes_out
+    terms = codelet.codelets if isinstance(codelet, Expression) else [codelet]
+    return any(isinstance(term, Map) and not term.definition.takes_out for term in terms)
 
 
 class _Chain:

@@ -30,7 +30,7 @@ def execute(instructions: Sequence[Instruction], registers: Registers) -> None:
     for op, function, reads, writes, frees in instructions:
         try:
             result = function(*[registers[register] for register in reads])
-        except (IndexError, OverflowError) as error:
+        except IndexError as error:
             raise error_at(op, error) from None
         if len(writes) == 1:
             registers[writes[0]] = result

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...codelets.base import Codelet, Site
+from ...codelets.expression import Expression
+from ...dialects.module import Node, node_of
 from ...dialects.vertex import RunOp, layout_of
-from ...target.dtypes import FLOAT16, Array
-from .halves import with_float16_operands, with_half_rounding
+from ...target.dtypes import FLOAT16, Array, DType, Shape
+from .halves import storage_dtype, with_float16_operands, with_half_rounding
+from .overflow import with_overflow_check
 
 
 class FastKernel(NamedTuple):
@@ -25,7 +28,7 @@ def _origin(field: int, axis: int) -> Array:
 
 
 def kernel_for(
-    op: RunOp, constants: Sequence[Array | None], overwritable: Sequence[int]
+    op: RunOp, constants: Sequence[Array | None], overwritable: Sequence[int], checks_overflow: bool
 ) -> FastKernel:
     """Returns the fastest kernel for `op`.
 
@@ -39,13 +42,83 @@ def kernel_for(
         tile_blocks=tuple(layout.block for layout in operands),
         origin=_origin,
     )
-    if all(layout.dtype != FLOAT16 for layout in (*operands, *results)):
+    if isinstance(codelet, Expression):
+        nodes = op.term_nodes if checks_overflow else None
+        shapes = [layout.whole_shape for layout in operands]
+        function = _ExpressionKernel(codelet, site, shapes, overwritable, nodes)
+        return FastKernel(function, range(len(operands)))
+    dtypes = [layout.dtype for layout in operands], [layout.dtype for layout in results]
+    kernel = _stored_kernel(codelet, site, *dtypes, constants, overwritable)
+    if checks_overflow:
+        checked = with_overflow_check(kernel.function, codelet, results[0].dtype, node_of(op))
+        return kernel._replace(function=checked)
+    return kernel
+
+
+class _ExpressionKernel:
+    """Computes an expression term by term, each in the array of a value that is read no more.
+
+    With `nodes`, it checks each term for overflow, and overwrites nothing.
+    """
+
+    def __init__(
+        self,
+        expression: Expression,
+        site: Site,
+        shapes: Sequence[Shape],
+        overwritable: Sequence[int],
+        nodes: Sequence[Node] | None,
+    ) -> None:
+        shapes, owned = list(shapes), set(overwritable)
+        last_read = {value: n for n, term in enumerate(expression.terms) for value in term.reads}
+        self._terms: list[tuple[Callable[..., Array], tuple[int, ...], list[int]]] = []
+        for n, (term, codelet) in enumerate(
+            zip(expression.terms, expression.codelets, strict=True)
+        ):
+            given, result = codelet.operand_dtypes, codelet.result_dtype
+            shapes.append(np.broadcast_shapes(*(shapes[value] for value in term.reads)))
+            dying = [value for value in term.reads if last_read[value] == n]
+            reusable = [
+                position
+                for position, value in enumerate(term.reads)
+                if nodes is None
+                and value in owned
+                and value in dying
+                and shapes[value] == shapes[-1]
+                if storage_dtype(given[position]) == storage_dtype(result)
+            ]
+            constants = [None] * len(given)
+            function = _stored_kernel(codelet, site, given, [result], constants, reusable).function
+            if nodes is not None:
+                function = with_overflow_check(function, codelet, result, nodes[n])
+            self._terms.append((function, term.reads, dying))
+            owned.add(len(shapes) - 1)
+
+    def __call__(self, *operands: Array) -> Array:
+        values: list[Any] = list(operands)
+        for function, reads, dying in self._terms:
+            values.append(function(*[values[value] for value in reads]))
+            for value in dying:
+                values[value] = None
+        return values[-1]
+
+
+def _stored_kernel(
+    codelet: Codelet,
+    site: Site,
+    operands: Sequence[DType],
+    results: Sequence[DType],
+    constants: Sequence[Array | None],
+    overwritable: Sequence[int],
+) -> FastKernel:
+    """The kernel for operands and results of these types, each in its `storage_dtype`."""
+    if FLOAT16 not in (*operands, *results):
         return _kernel(codelet, site, constants, overwritable)
     if (single := codelet.in_float32()) is None:
-        function = with_float16_operands(partial(codelet.run, site), [x.dtype for x in operands])
+        function = with_float16_operands(partial(codelet.run, site), operands)
         return FastKernel(function, range(len(operands)))
     kernel = _kernel(single, site, constants, overwritable)
-    rounds = results[0].dtype == FLOAT16 and not codelet.is_exact
+    rounds = results[0] == FLOAT16 and not codelet.is_exact
     return kernel._replace(function=with_half_rounding(kernel.function)) if rounds else kernel
 
 

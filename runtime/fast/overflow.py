@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.vertex import RunOp, layout_of
-from ...target.dtypes import Array, finite_range, kind, widen
+from ...codelets import Codelet
+from ...dialects.module import Node
+from ...errors import ExecutionError
+from ...target.dtypes import Array, DType, finite_range, kind, widen
 from ..common import as_results
 
 
@@ -15,12 +17,14 @@ def _count(arrays: Iterable[Array], test: np.ufunc) -> int:
     return sum(int(np.count_nonzero(test(x))) for x in floats)
 
 
-def with_overflow_check(op: RunOp, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps the kernel of `op` to raise OverflowError if it makes a new infinity or NaN.
+def with_overflow_check(
+    function: Callable[..., Any], codelet: Codelet, dtype: DType, node: Node
+) -> Callable[..., Any]:
+    """Wraps a kernel to raise an error that names `node` if it makes a new infinity or NaN.
 
     `function` must not overwrite its operands, as they are examined after it has run.
     """
-    scalars: Iterable[Any] = getattr(op.codelet.data, "scalars", ())
+    scalars: Iterable[Any] = getattr(codelet, "scalars", ())
     constants = [np.array(value, np.float32) for value in scalars if isinstance(value, float)]
 
     def checked(*operands: Array) -> Any:
@@ -29,9 +33,8 @@ def with_overflow_check(op: RunOp, function: Callable[..., Any]) -> Callable[...
         arrays = as_results(results)
         overflows = _count(arrays, np.isinf) and not _count(sources, np.isinf)
         if overflows or (_count(arrays, np.isnan) and not _count(sources, np.isnan)):
-            dtype = layout_of(op.results[0]).dtype
             what = f"exceeds {finite_range(dtype)[1]:g}" if overflows else "is NaN"
-            raise OverflowError(f"overflow: a {dtype} result {what}")
+            raise ExecutionError(f"{node}: overflow: a {dtype} result {what}")
         return results
 
     return checked

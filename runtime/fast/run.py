@@ -13,11 +13,13 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...analysis.cycles import cycles_by_op
 from ...analysis.liveness import dying_values
+from ...codelets.expression import Expression
 from ...dialects import vertex
 from ...dialects.dense import compact
 from ...dialects.host import FunctionOp, HostStepOp
 from ...dialects.vertex import layout_of
 from ...dialects.views import Broadcast, apply_chain
+from ...errors import ExecutionError
 from ...target.dtypes import Array
 from ..common import ExchangeAssembler
 from ..state import Host
@@ -25,7 +27,6 @@ from .fusion import fuse
 from .halves import storage_dtype, to_storage_dtype
 from .instructions import Body, Instruction, Registers, branch, copy, execute, invoke, loop, unwrap
 from .kernels import kernel_for
-from .overflow import with_overflow_check
 from .ownership import Ownership
 
 _HEAP_BYTES = 31 << 20
@@ -139,7 +140,7 @@ class FastProgram:
         arguments = [self._initial[register] for register in instruction.reads]
         try:
             results = instruction.function(*arguments)
-        except (IndexError, OverflowError):
+        except (IndexError, ExecutionError):
             return False
         for register, value in zip(
             instruction.writes, results if len(instruction.writes) > 1 else [results], strict=True
@@ -218,13 +219,18 @@ class FastProgram:
             for number, (operand, x) in enumerate(zip(op.operands, operands, strict=True))
             if (x.shape, storage_dtype(x.dtype)) == result
             if ownership.can_overwrite(operand) and not self._checks_overflow
+            # A later term might read it through another view.
+            if not (isinstance(codelet, Expression) and ownership.has_views(operand))
         ]
         registers = [self._register_of[operand] for operand in op.operands]
-        kernel = kernel_for(op, [self._initial[register] for register in registers], overwritable)
+        kernel = kernel_for(
+            op,
+            [self._initial[register] for register in registers],
+            overwritable,
+            self._checks_overflow,
+        )
         self._aliased.update(self._register_of[x] for x in op.operands if ownership.has_views(x))
         function, reads = kernel.function, tuple(registers[n] for n in kernel.operands)
-        if self._checks_overflow:
-            function = with_overflow_check(op, function)
         instruction = self._instruction(op, function)._replace(reads=reads)
         return self._owning_results(instruction, ownership)
 

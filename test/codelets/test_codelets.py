@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 import ipuc
 from ipuc.codelets import CODELETS, Codelet, bits, conv, elementwise, indexing, reduction, sorting
 from ipuc.codelets.custom import BODIES, Body, Custom, Shard
+from ipuc.codelets.expression import Expression, Term
 from ipuc.codelets.window import Window
 from ipuc.dialects import vertex
 from ipuc.dialects.vertex import Axis, Layout, VariableType, layout_of
@@ -175,7 +176,29 @@ def raw_bits():
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
 
 
-CASES = [*convolutions(), custom(), *maps(), *lookups(), *reductions(), *orders(), *raw_bits()]
+def expression_case():
+    x, row = normal(5, 7), normal(1, 7).astype(FLOAT16)
+    terms = (
+        Term("cast", FLOAT16, (0,)),
+        Term("add", FLOAT16, (2, 1)),
+        Term("greater", FLOAT16, (3,), (None, 0.5)),
+        Term("where", FLOAT16, (4, 3), (None, None, -1.0)),
+    )
+    total = x.astype(FLOAT16) + row
+    operands = [rows(x), (row, [None, split(1, 4)])]
+    return Case(Expression((FLOAT32, FLOAT16), terms), operands, np.where(total > 0.5, total, -1))
+
+
+CASES = [
+    expression_case(),
+    *convolutions(),
+    custom(),
+    *maps(),
+    *lookups(),
+    *reductions(),
+    *orders(),
+    *raw_bits(),
+]
 
 
 def tiled(array, axes):

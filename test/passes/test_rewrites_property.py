@@ -17,7 +17,9 @@ EXACT = (
     "ipu-cse",
     "ipu-schedule",
     "ipu-inplace",
+    "vertex-fuse-elementwise",
     "vertex-balance-constants",
+    "vertex-share-syncs",
     "vertex-merge-compute-sets",
 )
 SEEDS = range(14)

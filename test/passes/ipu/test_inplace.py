@@ -169,7 +169,9 @@ def test_a_residual_block_takes_less():
     graph.output("y", (branch + x).maximum(0))
     # Two tensors at the add, not three. The rest is the scale, which each row of tiles needs.
     assert copies(module, x).max() < 2.25
-    assert copies(module, x, inplace=False).min() >= 3
+    unfused = ipuc.pipeline().without("vertex-fuse-elementwise")
+    assert copies(module, x, pipeline=unfused).max() < 2.25
+    assert copies(module, x, inplace=False, pipeline=unfused).min() >= 3
 
 
 def test_an_update_takes_no_copy_of_the_parameter():

@@ -333,11 +333,12 @@ def test_a_malformed_tree_is_an_error(child, message):
 
 
 def test_a_label_that_is_declared_for_one_row_as_lightgbm_does_is_a_warning():
-    model, feeds = ml_model("TreeEnsembleClassifier", [SIDES], **STUMP)
+    stump = STUMP | {"classlabels_int64s": [0, 1]}
+    model, feeds = ml_model("TreeEnsembleClassifier", [SIDES], **stump)
     model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y0", TensorProto.INT64, [1]))
     with pytest.warns(ipuc.CompileWarning, match="'y0' is declared as tensor<1xi64>"):
         executable = ipuc.compile(model, host_nodes=["the_node"], tiles=4)
-    assert executable.run(feeds)["y0"].tolist() == [4, 7]
+    assert executable.run(feeds)["y0"].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
