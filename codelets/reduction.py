@@ -222,3 +222,17 @@ class Normalise(RowCodelet):
         variance = _row_sums(np.square(y), self.axis) / count
         y /= np.sqrt(variance + self.epsilon)
         return y
+
+
+@register
+@dataclass(frozen=True)
+class RmsNormalise(RowCodelet):
+    """x / sqrt(mean(x * x) + epsilon) for each row, which a tile holds whole."""
+
+    NAME = "popnn::RmsNormalise"
+    ELEMENT_CYCLES = (1.5, 0.75)  # the last two of the four passes of `Normalise`
+
+    epsilon: float
+
+    def map_rows(self, x: Array) -> Array:
+        return x / np.sqrt(_row_sums(np.square(x), self.axis) / x.shape[self.axis] + self.epsilon)

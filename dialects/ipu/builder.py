@@ -233,9 +233,9 @@ class GraphBuilder:
     def softmax(self, x: Tensor, axis: int = -1) -> Tensor:
         return self.op(SoftmaxOp, x, axis=x.axis(axis))
 
-    def normalise(self, x: Tensor, axis: int, epsilon: float) -> Tensor:
-        """Returns (x - mean) / sqrt(variance + epsilon), with the statistics along `axis`."""
-        return self.op(NormaliseOp, x, axis=x.axis(axis), epsilon=epsilon)
+    def normalise(self, x: Tensor, axis: int, epsilon: float, centre: bool = True) -> Tensor:
+        """Returns (x - mean) / sqrt(variance + epsilon) along `axis`. Unless `centre`, mean is 0."""
+        return self.op(NormaliseOp, x, axis=x.axis(axis), epsilon=epsilon, centre=centre)
 
 
 def _fold_if_small(op: IpuOp) -> Array | None:

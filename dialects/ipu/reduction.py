@@ -4,7 +4,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
 from ...codelets.combiners import UFUNCS, Combiner, combine
 from ...target.dtypes import Array, kind
-from ..attributes import Int, Ints, Real, Text
+from ..attributes import Flag, Int, Ints, Real, Text
 from ..base import require
 from ..literals import from_literal
 from ..traits import SupportsFloat16
@@ -69,6 +69,8 @@ class NormaliseOp(RowOp):
 
     name = "ipu.normalise"
     epsilon = prop_def(Real)
+    centre = prop_def(Flag, default_value=Flag(True))
+    """Without it the mean is taken as 0, which gives the root-mean-square norm."""
 
 
 __all__ = ["NormaliseOp", "ReduceOp", "RowOp", "SoftmaxOp"]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...codelets.combiners import identity
-from ...codelets.reduction import Normalise, Reduce, Softmax
+from ...codelets.reduction import Normalise, Reduce, RmsNormalise, Softmax
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import target_of
@@ -66,7 +66,9 @@ def lower_row_op(emit: Emitter, op: ipu.RowOp) -> LazyTensor:
     operand = emit[op.input]
     working, axis = row_layout(emit, operand, op.axis.data)
     if isinstance(op, ipu.NormaliseOp):
-        codelet = Normalise(operand.spec.dtype, axis, op.epsilon.data)
+        codelet = (Normalise if op.centre.data else RmsNormalise)(
+            operand.spec.dtype, axis, op.epsilon.data
+        )
     else:
         codelet = Softmax(operand.spec.dtype, axis)
     return working.wrap_result(emit, emit.run(codelet, working.place_operand(emit, operand)))
@@ -79,7 +81,7 @@ def split_long_rows(op: ipu.RowOp, graph: GraphBuilder) -> Tensor | None:
         return None
     wide = x.widen()
     if isinstance(op, ipu.NormaliseOp):
-        centred = wide - wide.mean(axis, keepdims=True)
+        centred = wide - wide.mean(axis, keepdims=True) if op.centre.data else wide
         variance = centred.map("square").mean(axis, keepdims=True)
         return (centred * (variance + op.epsilon.data).map("rsqrt")).astype(x.dtype)
     powers = (wide - wide.max(axis, keepdims=True)).map("exp")

@@ -59,9 +59,12 @@ def normalise_gradient(op: ipu.NormaliseOp, g: Tensor, y: Tensor, x: Tensor) -> 
     def mean(t: Tensor) -> Tensor:
         return t.mean(op.axis.data, keepdims=True)
 
-    g, y, wide = g.widen(), y.widen(), x.widen()
-    scale = (mean((wide - mean(wide)).map("square")) + op.epsilon.data).map("rsqrt")
-    return [((g - mean(g) - y * mean(g * y)) * scale).astype(x.dtype)]
+    def centred(t: Tensor) -> Tensor:
+        return t - mean(t) if op.centre.data else t
+
+    g, y = g.widen(), y.widen()
+    scale = (mean(centred(x.widen()).map("square")) + op.epsilon.data).map("rsqrt")
+    return [((centred(g) - y * mean(g * y)) * scale).astype(x.dtype)]
 
 
 @gradient(ipu.SortOp)

@@ -176,6 +176,12 @@ def raw_bits():
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
 
 
+def rms_case():
+    x = normal(5, 7)
+    expected = x / np.sqrt(np.square(x).mean(1, keepdims=True) + FLOAT32.type(0.5))
+    return Case(reduction.RmsNormalise(FLOAT32, -1, 0.5), [(x, [split(0, 3), None])], expected)
+
+
 def expression_case():
     x, row = normal(5, 7), normal(1, 7).astype(FLOAT16)
     terms = (
@@ -191,6 +197,7 @@ def expression_case():
 
 CASES = [
     expression_case(),
+    rms_case(),
     *convolutions(),
     custom(),
     *maps(),

@@ -158,6 +158,13 @@ def _match_centred(value: SSAValue) -> _Rows | None:
     return _Rows(operands[0], rows.axes) if rows and rows.x is _skip_casts(operands[0]) else None
 
 
+def _match_mean_square(value: SSAValue) -> _Rows | None:
+    """The rows of x if `value` is mean(x * x), or else None."""
+    squares = _match_mean(value)
+    factors = set(map(_skip_casts, _operands_of(squares.x, SquareOp, MulOp))) if squares else ()
+    return _Rows(*factors, squares.axes) if squares and len(factors) == 1 else None
+
+
 def _is_variance(value: SSAValue, rows: _Rows) -> bool:
     squares = _match_mean(value)
     if squares is None or squares.axes != rows.axes:
@@ -178,21 +185,32 @@ def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
 
 
 class FuseNormalise(GraphPattern):
-    """Replaces (x - mean(x)) / sqrt(variance(x) + epsilon) on adjacent axes by `ipu.normalise`."""
+    """Replaces (x - mean(x)) / sqrt(variance(x) + epsilon) on adjacent axes by `ipu.normalise`.
+
+    It does the same for x / sqrt(mean(x * x) + epsilon).
+    """
 
     ROOTS = (MulOp, DivOp)
 
     def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
-        for deviation, square in _divisions_by_root(op.result):
-            rows = _match_centred(deviation)
-            if rows is None or spec_of(rows.x) != spec_of(op.result) or not rows.axes:
+        for rows, epsilon, centre in _norms(op.result):
+            if spec_of(rows.x) != spec_of(op.result) or not rows.axes:
                 continue
             x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
-            if not _is_wide_enough(x.dtype) or last - first >= len(rows.axes):
-                continue
-            for variance, addend in itertools.permutations(_operands_of(square, AddOp), 2):
-                if (epsilon := uniform_value(addend)) is not None and _is_variance(variance, rows):
-                    length = math.prod(x.shape[first : last + 1])
-                    merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
-                    return builder.normalise(merged, first, epsilon).reshape(*x.shape)
+            if _is_wide_enough(x.dtype) and last - first < len(rows.axes):
+                length = math.prod(x.shape[first : last + 1])
+                merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
+                return builder.normalise(merged, first, epsilon, centre).reshape(*x.shape)
         return None
+
+
+def _norms(value: SSAValue) -> Iterator[tuple[_Rows, float, bool]]:
+    """Each way to read `value` as a norm: its rows, its epsilon, and whether it centres them."""
+    for dividend, square in _divisions_by_root(value):
+        for moment, addend in itertools.permutations(_operands_of(square, AddOp), 2):
+            if (epsilon := uniform_value(addend)) is None:
+                continue
+            if (rows := _match_centred(dividend)) and _is_variance(moment, rows):
+                yield rows, epsilon, True
+            elif (rows := _match_mean_square(moment)) and rows.x is _skip_casts(dividend):
+                yield rows._replace(x=dividend), epsilon, False

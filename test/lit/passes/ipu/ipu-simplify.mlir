@@ -141,3 +141,19 @@ ipu.output %y {tensor = "y"}
 // CHECK-NEXT: ipu.input
 // CHECK-NEXT: ipu.normalise %x {epsilon = 0.25, axis = 1}
 // CHECK-NEXT: ipu.output
+
+// -----
+
+// A root-mean-square norm, as language models spell it.
+%x = ipu.input {tensor = "x", shape = [2, 4], dtype = "f32"} : tensor<2x4xf32>
+%four = ipu.constant {value = dense<f32, 4.0>} : tensor<f32>
+%epsilon = ipu.constant {value = dense<f32, 0.5>} : tensor<f32>
+%squares = ipu.square %x : tensor<2x4xf32>
+%sum = ipu.reduce %squares {combiner = "add", axes = [1]} : tensor<2x1xf32>
+%mean = ipu.div %sum, %four : tensor<2x1xf32>
+%guarded = ipu.add %mean, %epsilon : tensor<2x1xf32>
+%factor = ipu.rsqrt %guarded : tensor<2x1xf32>
+%rms = ipu.mul %x, %factor : tensor<2x4xf32>
+ipu.output %rms {tensor = "rms"}
+// CHECK:      %rms = ipu.normalise %x {axis = 1, epsilon = 0.5, centre = false}
+// CHECK-NEXT: ipu.output %rms
