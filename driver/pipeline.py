@@ -73,6 +73,7 @@ PHASES = (
             "ipu-simplify",
             "ipu-fold-constants",
             "ipu-fold-affine",
+            "ipu-fold-operand-scales",
             "ipu-rebatch",
             "ipu-convert-precision",
             "ipu-differentiate",

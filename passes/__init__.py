@@ -19,6 +19,7 @@ PASSES = {
     "ipu-drop-markers": ".ipu.drop_markers:IpuDropMarkers",
     "ipu-fold-affine": ".ipu.fold_affine:IpuFoldAffine",
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
+    "ipu-fold-operand-scales": ".ipu.fold_operand_scales:IpuFoldOperandScales",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",

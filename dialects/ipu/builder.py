@@ -234,7 +234,7 @@ class GraphBuilder:
         return self.op(SoftmaxOp, x, axis=x.axis(axis))
 
     def normalise(self, x: Tensor, axis: int, epsilon: float, centre: bool = True) -> Tensor:
-        """Returns (x - mean) / sqrt(variance + epsilon) along `axis`. Unless `centre`, mean is 0."""
+        """Returns (x - mean) / sqrt(variance + epsilon) along `axis`: see `NormaliseOp`."""
         return self.op(NormaliseOp, x, axis=x.axis(axis), epsilon=epsilon, centre=centre)
 
 

@@ -155,5 +155,5 @@ ipu.output %y {tensor = "y"}
 %factor = ipu.rsqrt %guarded : tensor<2x1xf32>
 %rms = ipu.mul %x, %factor : tensor<2x4xf32>
 ipu.output %rms {tensor = "rms"}
-// CHECK:      %rms = ipu.normalise %x {axis = 1, epsilon = 0.5, centre = false}
+// CHECK:      %rms = ipu.normalise %x {epsilon = 0.5, centre = false, axis = 1}
 // CHECK-NEXT: ipu.output %rms

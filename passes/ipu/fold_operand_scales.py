@@ -1,0 +1,147 @@
+"""The `ipu-fold-operand-scales` pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import ipu
+from ...dialects.ipu import GraphBuilder, constant_of
+from ...dialects.ipu.constants import freed_bytes, uniform_value
+from ...dialects.types import spec_of
+from ...target.dtypes import FLOAT32, Array
+from ..rewriting import erase_dead_ops, replace_op
+from .support.sensitivity import discrete_inputs
+
+_MAX_FACTOR = 64.0
+"""A constant this large, or a scale this many times below 1, may be there for the range's sake."""
+
+
+def _constant_operand(op: object, kind: type[ipu.MapOp]) -> tuple[SSAValue, Array] | None:
+    """The other operand and the constant, if `op` is a float32 `kind` with a moderate constant."""
+    if not isinstance(op, kind) or spec_of(op.result).dtype != FLOAT32:
+        return None
+    for x, other in (op.operands, op.operands[::-1]):
+        constant = constant_of(other) if x.type == op.result.type else None
+        if constant is not None and np.abs(constant).max(initial=0) <= _MAX_FACTOR:
+            return x, constant
+    return None
+
+
+def _only_reader(value: SSAValue) -> Operation | None:
+    use = value.get_unique_use()
+    return use and use.operation
+
+
+class _NormTail(NamedTuple):
+    """The scale and shift for each feature that follow a norm, and the products that read them."""
+
+    normalised: SSAValue
+    last: ipu.MapOp
+    scale: Array
+    shift: Array | None
+    products: list[ipu.MatMulOp]
+
+
+def _dense_layers(value: SSAValue, features: int) -> Iterator[ipu.MatMulOp | None]:
+    """Each reader of `value` if it multiplies the rows by weights of its own, and else None."""
+    for use in value.uses:
+        op = use.operation
+        if isinstance(op, ipu.ReshapeOp) and op.shape.data[-1:] == (features,):
+            yield from _dense_layers(op.result, features)
+        elif isinstance(op, ipu.MatMulOp) and use.index == 0:
+            weights = constant_of(op.rhs)
+            is_own = weights is not None and weights.nbytes <= freed_bytes(op.rhs)
+            yield op if is_own and len(spec_of(op.rhs).shape) == 2 else None
+        else:
+            yield None
+
+
+def _find_tail(op: ipu.MulOp) -> _NormTail | None:
+    """The tail that starts at `op`, if all that reads it is dense layers."""
+    if (scaled := _constant_operand(op, ipu.MulOp)) is None:
+        return None
+    (x, scale), last, shift = scaled, op, None
+    if not isinstance(ipu.viewed_source(x)[0].owner, ipu.NormaliseOp):
+        return None
+    if isinstance(add := _only_reader(op.result), ipu.AddOp):
+        if (shifted := _constant_operand(add, ipu.AddOp)) is None:
+            return None
+        last, shift = add, shifted[1]
+    features = spec_of(x).shape[-1]
+    if any(c is not None and c.shape[-1:] != (c.size,) for c in (scale, shift)):
+        return None
+    readers = list(_dense_layers(last.result, features))
+    products = [product for product in readers if product is not None]
+    # A shift becomes a bias, which is free only where there is one already.
+    has_biases = all(_constant_operand(_only_reader(p.result), ipu.AddOp) for p in products)
+    if not products or len(products) < len(readers) or not (shift is None or has_biases):
+        return None
+    return _NormTail(x, last, scale, shift, products)
+
+
+def _fold_tail(tail: _NormTail) -> None:
+    for product in tail.products:
+        graph, weights = GraphBuilder.before(product), constant_of(product.rhs)
+        assert weights is not None
+        product.operands[1] = graph.constant(weights * tail.scale.reshape(-1, 1)).value
+        if tail.shift is not None:
+            add = _only_reader(product.result)
+            biased = _constant_operand(add, ipu.AddOp)
+            assert add is not None and biased is not None
+            shift = np.broadcast_to(tail.shift.reshape(-1), len(weights))
+            bias = GraphBuilder.before(add).constant(biased[1] + shift @ weights)
+            add.operands = [product.result, bias.value]
+    replace_op(tail.last, [tail.normalised])
+
+
+def _scalar_scale(operand: SSAValue) -> tuple[ipu.MulOp, int, float] | None:
+    """The op that scales `operand` alone by one number, that number's position, and the number."""
+    while operand.has_one_use() and isinstance(view := operand.owner, ipu.ViewOp):
+        operand = view.input
+    op = operand.owner
+    if operand.has_one_use() and (scaled := _constant_operand(op, ipu.MulOp)):
+        assert isinstance(op, ipu.MulOp)
+        position = 1 - op.operands.index(scaled[0])
+        factor = uniform_value(op.operands[position])
+        if factor is not None and abs(factor) >= 1 / _MAX_FACTOR:
+            return op, position, factor
+    return None
+
+
+def _merge_scalars(product: ipu.MatMulOp) -> None:
+    """Scales only the smaller operand where both are scaled, as queries and keys often are."""
+    smaller, larger = sorted(product.operands, key=lambda x: np.prod(spec_of(x).shape))
+    if (kept := _scalar_scale(smaller)) and (dropped := _scalar_scale(larger)):
+        (op, position, factor), (other, other_position, other_factor) = kept, dropped
+        merged = GraphBuilder.before(op).constant(factor * other_factor, FLOAT32)
+        op.operands[position] = merged.value
+        replace_op(other, [other.operands[1 - other_position]])
+
+
+@dataclass(frozen=True)
+class IpuFoldOperandScales(ModulePass):
+    """Removes constant scales and shifts from the operands of float32 matrix products.
+
+    Those of a norm go into the weights and biases of the dense layers that read it, and two scalar
+    factors become one. Nothing moves on the way to a floor or an index.
+    """
+
+    name = "ipu-fold-operand-scales"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        erase_dead_ops(op)
+        exact = discrete_inputs(op)
+        for inner in list(op.walk()):
+            if inner.parent is None or not exact.isdisjoint(inner.results):
+                continue
+            if isinstance(inner, ipu.MulOp) and (tail := _find_tail(inner)):
+                _fold_tail(tail)
+            elif isinstance(inner, ipu.MatMulOp):
+                _merge_scalars(inner)
+        erase_dead_ops(op)
