@@ -55,8 +55,57 @@ def distilgpt2(path: Path) -> Inputs:
     return export(model, {"input_ids": tokens(repository, TEXT * 3, 64)["input_ids"]}, path)
 
 
+def mobilenet(path: Path) -> Inputs:
+    """Writes MobileNetV2 with random weights, and returns a random image."""
+    torch.manual_seed(2)
+    model = transformers.MobileNetV2Model(transformers.MobileNetV2Config(), add_pooling_layer=False)
+    with torch.no_grad():  # until the batch norms have statistics, the activations vanish
+        for norm in model.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):
+                norm.momentum = None
+                norm.reset_parameters()
+        model.train()(torch.randn(4, 3, 224, 224))
+    return export(model, {"pixel_values": torch.randn(1, 3, 224, 224).numpy()}, path)
+
+
+class DecodingStep(torch.nn.Module):
+    """A language model that takes and returns its cache as plain tensors."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        token, mask, position, *past = tensors
+        cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+        logits = self.model(token, mask, position, cache).logits
+        return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+
+def smollm2(path: Path) -> Inputs:
+    """Writes one decoding step of SmolLM2-135M, and returns a token and a random cache of 255."""
+    repository, past = "HuggingFaceTB/SmolLM2-135M-Instruct", 255
+    model = transformers.LlamaForCausalLM.from_pretrained(repository, dtype=torch.float32)
+    inputs = {
+        "input_ids": tokens(repository, TEXT, 1)["input_ids"],
+        "attention_mask": np.ones((1, past + 1), np.int64),
+        "position_ids": np.array([[past]]),
+    }
+    config, random = model.config, np.random.default_rng(135)
+    for number in range(2 * config.num_hidden_layers):
+        shape = (1, config.num_key_value_heads, past, config.head_dim)
+        inputs[f"past_{number}"] = random.normal(size=shape).astype(np.float32)
+    arguments = tuple(map(torch.from_numpy, inputs.values()))
+    torch.onnx.export(
+        DecodingStep(model).eval(), arguments, path, input_names=[*inputs], dynamo=False
+    )
+    return inputs
+
+
 def main() -> None:
-    writers = {writer.__name__: writer for writer in (resnet50, minilm, distilgpt2)}
+    writers = {
+        writer.__name__: writer for writer in (resnet50, minilm, distilgpt2, mobilenet, smollm2)
+    }
     parser = argparse.ArgumentParser(description="Writes the benchmarks' models.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(writers)}; by default all")

@@ -62,7 +62,7 @@ def _dense_layers(value: SSAValue, features: int) -> Iterator[ipu.MatMulOp | Non
             yield None
 
 
-def _find_tail(op: ipu.MulOp) -> _NormTail | None:
+def _find_tail(op: ipu.MapOp) -> _NormTail | None:
     """The tail that starts at `op`, if all that reads it is dense layers."""
     if (scaled := _constant_operand(op, ipu.MulOp)) is None:
         return None
@@ -100,7 +100,7 @@ def _fold_tail(tail: _NormTail) -> None:
     replace_op(tail.last, [tail.normalised])
 
 
-def _scalar_scale(operand: SSAValue) -> tuple[ipu.MulOp, int, float] | None:
+def _scalar_scale(operand: SSAValue) -> tuple[ipu.MapOp, int, float] | None:
     """The op that scales `operand` alone by one number, that number's position, and the number."""
     while operand.has_one_use() and isinstance(view := operand.owner, ipu.ViewOp):
         operand = view.input

@@ -161,8 +161,10 @@ def _match_centred(value: SSAValue) -> _Rows | None:
 def _match_mean_square(value: SSAValue) -> _Rows | None:
     """The rows of x if `value` is mean(x * x), or else None."""
     squares = _match_mean(value)
-    factors = set(map(_skip_casts, _operands_of(squares.x, SquareOp, MulOp))) if squares else ()
-    return _Rows(*factors, squares.axes) if squares and len(factors) == 1 else None
+    if squares is None:
+        return None
+    factors = set(map(_skip_casts, _operands_of(squares.x, SquareOp, MulOp)))
+    return _Rows(factors.pop(), squares.axes) if len(factors) == 1 else None
 
 
 def _is_variance(value: SSAValue, rows: _Rows) -> bool:
