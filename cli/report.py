@@ -65,7 +65,7 @@ def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: P
     if as_json:
         click.echo(json.dumps(report, indent=2))
         return
-    click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
+    click.echo(text.overview(report))
     if not report["memory"]["fits"]:
         click.echo(f"\n{text.explain_overflow(report)}")
 

@@ -57,4 +57,4 @@ def show_report(path: Path, input_files: Sequence[str], as_json: bool, page: Pat
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo(f"{text.summary(report)}\n\n{text.costliest_nodes(report)}")
+        click.echo(text.overview(report))

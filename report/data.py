@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 
 from ..analysis.cycles import StepCost, estimate_cycles
 from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
+from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, batched_inputs
@@ -32,6 +33,8 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         by_node[step.node].append(step)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
     samples = batch * replicas_of(module)
+    ipus = ipu_figures(steps, usage, samples)
+    nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
     return {
         "target": asdict(target),
         "replicas": replicas_of(module),
@@ -39,9 +42,10 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "memory": _memory(usage),
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
-        "ipus": ipu_figures(steps, usage, samples),
-        "work": _work(steps, target),
-        "nodes": [_node(node, its_steps) for node, its_steps in by_node.items()],
+        "ipus": ipus,
+        "work": _work(steps, target, len(ipus["each"])),
+        "nodes": nodes,
+        "ops": _ops(nodes),
         "timeline": _timeline(steps, {node: number for number, node in enumerate(by_node)}),
         "copies": _copies(steps),
         "host_ops": host_ops(module),
@@ -147,14 +151,36 @@ def _total_cycles(steps: Sequence[StepCost]) -> int:
     return sum(_cycles(steps).values())
 
 
-def _work(steps: Sequence[StepCost], target: Target) -> dict[str, Any]:
+def _work(steps: Sequence[StepCost], target: Target, ipus: int) -> dict[str, Any]:
     macs = int(sum(step.macs for step in steps))
     weighted_tiles = int(sum(step.macs * step.tiles for step in steps))
+    at_peak = sum(_tile_cycles_at_peak(step, target) for step in steps if step.macs)
     return {
         "macs": macs,
+        "peak_share": at_peak / (_total_cycles(steps) * target.tiles * ipus) if macs else None,
         "tile_use": weighted_tiles / (macs * target.tiles) if macs else None,
         "exchanged_bytes": int(sum(step.exchanged_bytes for step in steps)),
     }
+
+
+def _tile_cycles_at_peak(step: StepCost, target: Target) -> float:
+    """Returns the cycles that one tile would need for a product, at the peak rate for its types."""
+    assert isinstance(step.op, vertex.RunOp)
+    dtype, partials = (layout_of(x).dtype for x in (step.op.operands[0], step.op.results[0]))
+    return int(step.macs) / peak_macs(target, dtype, partials)
+
+
+def _ops(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns the figures of the report's nodes, summed for each op. The costliest comes first."""
+    by_op: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for node in nodes:
+        by_op[node["op"]].append(node)
+    keys = ("cycles", "compute", "exchange", "sync", "macs", "exchanged_bytes")
+    ops: list[dict[str, Any]] = [
+        {"op": op, "nodes": len(group), **{key: sum(node[key] for node in group) for key in keys}}
+        for op, group in by_op.items()
+    ]
+    return sorted(ops, key=lambda op: -op["cycles"])
 
 
 def _node(node: Node, steps: Sequence[StepCost]) -> dict[str, Any]:

@@ -188,6 +188,8 @@ function showSummary() {
     card("Estimated latency", seconds(time.latency_seconds), "on the tiles, without the host"),
     card("Estimated samples a second", rate === null ? "n/a" : rate < 100 ? digits(rate) : count(rate),
       `at batch ${time.batch}`),
+    card("Estimated share of the peak rate", report.work.peak_share === null ? "n/a" : percent(report.work.peak_share, 1),
+      `${count(report.work.macs)} multiply-adds`),
     card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`),
   );
   $("advice").hidden = !report.advice.length;

@@ -28,6 +28,8 @@ def summary(report: Report) -> str:
         + ("" if memory["fits"] else ", if it fitted"),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
+    if (share := (work := report["work"])["peak_share"]) is not None:
+        lines.append(f"work    {work['macs']:,} multiply-adds, at {share:.1%} of the peak rate")
     if rebatched := report["rebatched_inputs"]:
         lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:
@@ -52,19 +54,31 @@ def summary(report: Report) -> str:
     return "\n".join(lines)
 
 
+def overview(report: Report) -> str:
+    """Returns the summary, and then the tables of cycles by op and by node."""
+    return "\n\n".join([summary(report), costliest_ops(report), costliest_nodes(report)])
+
+
+def costliest_ops(report: Report, count: int = 10) -> str:
+    """Returns a table of the `count` ops whose nodes take the most cycles, and the rest's total."""
+    rows = [(op["cycles"], op["nodes"], plain(op["op"])) for op in report["ops"]]
+    return _costliest(report, "nodes  op", rows, count)
+
+
 def costliest_nodes(report: Report, count: int = 10) -> str:
     """Returns a table of the `count` nodes with the most cycles, and the total of the rest."""
-    nodes = sorted(report["nodes"], key=lambda node: -node["cycles"])
+    rows = [(node["cycles"], node["tiles"], _label(node)) for node in report["nodes"]]
+    return _costliest(report, "tiles  node", rows, count)
+
+
+def _costliest(report: Report, heading: str, rows: list[tuple[int, Any, str]], count: int) -> str:
+    """Returns a table of the `count` costliest rows. A row is its cycles, a figure and a label."""
+    rows = sorted(rows, key=lambda row: -row[0])
+    if rest := rows[count:]:
+        rows[count:] = [(sum(row[0] for row in rest), "", f"{len(rest)} more")]
     total = max(report["cycles"]["total"], 1)
-    lines = [f"{'estimated cycles':>16}  share  tiles  node"]
-    lines += [
-        f"{node['cycles']:>16,}  {node['cycles'] / total:>5.0%}  {node['tiles']:>5}  {_label(node)}"
-        for node in nodes[:count]
-    ]
-    if rest := nodes[count:]:
-        cycles = sum(node["cycles"] for node in rest)
-        lines.append(f"{cycles:>16,}  {cycles / total:>5.0%}  {'':>5}  {len(rest)} more")
-    return "\n".join(lines)
+    lines = [f"{n:>16,}  {n / total:>5.0%}  {figure:>5}  {label}" for n, figure, label in rows]
+    return "\n".join([f"{'estimated cycles':>16}  share  {heading}", *lines])
 
 
 def explain_overflow(report: Report) -> str:

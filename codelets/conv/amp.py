@@ -27,6 +27,11 @@ def max_units(target: Target, dtype: DType, partials: DType) -> int:
     return 8 if dtype == FLOAT16 and partials != FLOAT16 else target.conv_units
 
 
+def peak_macs(target: Target, dtype: DType, partials: DType) -> int:
+    """Returns the most multiply-adds that a tile's matrix engine does in a cycle on these types."""
+    return max_units(target, dtype, partials) * (4 if dtype == FLOAT16 else 1)
+
+
 @dataclass(frozen=True)
 class AmpPartial(ConvPartial):
     """A vertex of the matrix engine, which streams its input past `units` x 32 bytes of weights."""

@@ -69,3 +69,23 @@ def test_peak_and_exchanged_bytes(monkeypatch, tiles):
     assert report["memory"]["peak_tile_bytes"] == max(report["memory"]["bytes_by_tile"])
     assert report["memory"]["peak_total_bytes"] == watcher.peak
     assert report["work"]["exchanged_bytes"] == watcher.exchanged
+
+
+@pytest.mark.parametrize(
+    ("dtype", "partials", "peak"),
+    [(np.float32, "float32", 16), (np.float16, "float32", 32), (np.float16, "float16", 64)],
+)
+def test_share_of_the_peak_rate_and_cycles_by_op(dtype, partials, peak):
+    nodes = [
+        node("MatMul", ["x", "w"], "a", name="first"),
+        node("Relu", ["a"], "b", name="relu"),
+        node("MatMul", ["b", "w"], "y", name="second"),
+    ]
+    x, w = normal(512, 64).astype(dtype), normal(64, 64).astype(dtype)
+    model = make_model(nodes, {"x": x}, w=w)
+    report = ipuc.compile(model, tiles=4, partials=partials).report()
+    total, share = report["cycles"]["total"], report["work"]["peak_share"]
+    assert share == pytest.approx(2 * 512 * 64 * 64 / (peak * 4 * total))
+    assert 0.2 < share < 1
+    assert [(op["op"], op["nodes"]) for op in report["ops"]] == [("MatMul", 2), ("Relu", 1)]
+    assert sum(op["cycles"] for op in report["ops"]) == total
