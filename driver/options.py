@@ -108,6 +108,13 @@ class Options(OptionSet):
         default=(),
         phase="ipu",
     )
+    approximate_gelu: Option[bool] = Option(
+        "--approximate-gelu/--no-approximate-gelu",
+        "Compute each erf GELU in the cheaper tanh form, which differs by up to 0.0005.",
+        kinds.SWITCH,
+        default=False,
+        phase="ipu",
+    )
     memory_share: Real = Option(
         "--memory-share",
         "The share of a tile for one op's temporaries. It is lowered if the model won't fit.",

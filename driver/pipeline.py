@@ -71,6 +71,7 @@ PHASES = (
             "ipu-decompose",
             "ipu-drop-markers",
             "ipu-simplify",
+            "ipu-approximate-gelu",
             "ipu-fold-constants",
             "ipu-fold-affine",
             "ipu-fold-operand-scales",

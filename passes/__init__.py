@@ -12,6 +12,7 @@ PASSES = {
     "onnx-fold": ".onnx.fold:OnnxFold",
     "onnx-freeze-parameters": ".onnx.freeze_parameters:OnnxFreezeParameters",
     "ipu-apply-optimizer": ".ipu.apply_optimizer:IpuApplyOptimizer",
+    "ipu-approximate-gelu": ".ipu.approximate_gelu:IpuApproximateGelu",
     "ipu-convert-precision": ".ipu.convert_precision:IpuConvertPrecision",
     "ipu-cse": ".ipu.cse:IpuCse",
     "ipu-decompose": ".ipu.decompose:IpuDecompose",
