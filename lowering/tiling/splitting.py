@@ -61,10 +61,10 @@ def cheapest(cycles: Array, memory: Array, limit: float) -> int:
 
 
 @lru_cache(maxsize=4096)
-def spread(spec: Spec, tiles: int, whole: Shape = ()) -> Layout:
+def spread(spec: Spec, tiles: int, whole: Shape = (), min_bytes: int = MIN_TILE_BYTES) -> Layout:
     """An even layout without copies, with long contiguous runs. The `whole` axes are not split."""
     shape, size = spec.shape, spec.dtype.itemsize
-    tiles = min(tiles, math.prod(shape) * size // MIN_TILE_BYTES)
+    tiles = min(tiles, math.prod(shape) * size // min_bytes)
     if tiles <= 1:
         return Layout(shape, spec.dtype, tuple(map(Axis.whole, shape)))
     # From the innermost axis out, keeping the cheapest candidate for each number of tiles.

@@ -20,10 +20,14 @@ from ...dialects.views import (
 )
 from ...target.dtypes import Shape
 from ..emitter import Emitter
+from .costs import block_transfer_cycles, move_cycles
 from .lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
+from .splitting import spread
 
 _SMALL_BLOCK_BYTES = 1024
 """The size of a block whose work takes about as long as the exchange that would spread it."""
+_WORTHWHILE_SHRINK = 1.25
+"""How many times smaller the blocks must become before a move is worth costing."""
 
 
 class WorkingLayout(NamedTuple):
@@ -138,11 +142,13 @@ def elementwise(
     shape: Shape,
     run: Callable[..., SSAValue],
     leader: int = 0,
+    work: Callable[[Shape], int] | None = None,
 ) -> LazyTensor:
     """The result of `run` on the operands' variables, once they share a working layout.
 
     The operands broadcast to `shape`. The layout is that of operand number `leader` if it is
-    suitable, or else the first suitable one, or else a new one.
+    suitable, or else the first suitable one, or else a new one. `work` gives the cycles that a
+    block of some shape would take. With it, costly work is spread further if that pays.
     """
     operands = [without_broadcast(emit, operand, len(shape)) for operand in operands]
     computed = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
@@ -159,5 +165,24 @@ def elementwise(
         working = even_layout(emit, Spec(computed, largest.spec.dtype), order)
     elif source := next((x.only_part.source for x in full if x.only_part), None):
         working = working._replace(layout=emit.load_balancer.balance_result(source, working.layout))
+    if work is not None:
+        working = working._replace(layout=_spread_by_cost(emit, working.layout, work, len(full)))
     result = run(*(working.place_operand(emit, operand) for operand in operands))
     return emit.view(working.wrap_result(emit, result), Broadcast(shape))
+
+
+def _spread_by_cost(
+    emit: Emitter, layout: Layout, work: Callable[[Shape], int], operands: int
+) -> Layout:
+    """`layout`, or one with smaller blocks if the `work` saved pays for the exchanges."""
+    target = emit.target
+    # Aiming at an element for each worker can overshoot by one, which doubles the work.
+    sizes = (count * layout.dtype.itemsize for count in (target.workers, -(-target.workers // 2)))
+    finer = [spread(layout.spec, target.tiles, (), size) for size in sizes]
+    if math.prod(layout.block) < _WORTHWHILE_SHRINK * math.prod(finer[0].block):
+        return layout
+    finest = min(finer, key=lambda candidate: work(candidate.block))
+    # The other operands move too, and the result's reader may have to gather it again.
+    there_and_back = 2 * move_cycles(target, layout, finest)
+    others = max(operands - 1, 0) * block_transfer_cycles(target, layout, finest)
+    return finest if work(finest.block) + there_and_back + others < work(layout.block) else layout

@@ -1,18 +1,25 @@
 """Vertex rules for elementwise ops, which run where their operands lie."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...codelets import Codelet
+from ...codelets.base import stream_cycles
 from ...codelets.elementwise import Cast, Map
 from ...dialects import ipu, vertex
+from ...dialects.ipu.base import PureOp
 from ...dialects.types import spec_of
-from ...target.dtypes import widen
+from ...target import Target
+from ...target.dtypes import Shape, widen
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.working_layout import elementwise
+
+_LOOKAHEAD = 32
+"""How many ops count towards the choice of a layout, which bounds the time to compile."""
 
 
 def _immediate(operand: LazyTensor) -> bool | int | float | None:
@@ -66,4 +73,20 @@ def _run(
         return result
 
     tensors = list(operands.values())
-    return elementwise(emit, tensors, spec_of(op.result).shape, run, position or 0)
+    work = partial(work_from, emit.target, op)
+    return elementwise(emit, tensors, spec_of(op.result).shape, run, position or 0, work)
+
+
+def work_from(target: Target, first: PureOp, block: Shape) -> int:
+    """The cycles for a block of `first` and of the elementwise ops that will inherit its layout."""
+    shape, chain, cycles = spec_of(first.result).shape, [first], 0
+    for op in chain:
+        dtype = spec_of(op.operands[-1]).dtype
+        if isinstance(op, ipu.MapOp):
+            codelet = Map(op.FUNCTION.name, dtype)
+            cycles += stream_cycles(target, block, dtype, codelet.element_cycles, 0)
+        for reader in (use.operation for use in op.result.uses):
+            if len(chain) < _LOOKAHEAD and isinstance(reader, ipu.ElementwiseOp):
+                inherits = reader not in chain and spec_of(reader.result).shape == shape
+                chain += [reader] if inherits else []
+    return cycles

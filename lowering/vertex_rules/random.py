@@ -13,6 +13,7 @@ from ...target.dtypes import FLOAT32
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.working_layout import elementwise
+from .elementwise import work_from
 
 
 @lowers(RandomOp)
@@ -28,4 +29,5 @@ def lower_random(emit: Emitter, op: RandomOp) -> LazyTensor:
 def lower_bit_cast(emit: Emitter, op: BitCastOp) -> LazyTensor:
     operand = emit[op.input]
     codelet = BitCast(operand.spec.dtype, op.to.data)
-    return elementwise(emit, [operand], operand.shape, partial(emit.run, codelet))
+    work = partial(work_from, emit.target, op)
+    return elementwise(emit, [operand], operand.shape, partial(emit.run, codelet), work=work)

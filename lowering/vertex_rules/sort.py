@@ -1,4 +1,4 @@
-"""The vertex rule for sorts. A short row is sorted on one tile, a long one in merged chunks."""
+"""The vertex rule for sorts. A row is sorted on one tile, or in chunks that are then joined."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,12 +13,9 @@ from ...dialects.views import Broadcast, Flip, Reshape, Transpose, View
 from ...target.dtypes import INT32
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
+from ..tiling.sort_plan import SortPlan, plan_sort
+from ..tiling.splitting import spread
 from .gather import chunked, moving_axis, slice_axis
-
-_SHORT_ROW = 1024
-"""The shortest chunk, in elements, that is worth a stage when only the first few are kept."""
-_LONG_ROW = 8192
-"""The longest row, in elements, that one tile sorts alone while others are idle."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,10 @@ class _Rows:
     def sorted(self, count: int | None = None, merges: bool = False) -> "_Rows":
         """The first `count` elements of each row in order. Each row is sorted on one tile."""
         emit, values = self.emit, self.pair[0]
-        layout = emit.spread(values.spec, whole=(len(values.shape) - 1,))
-        codelet = Sort(layout.dtype, count or self.length, self.descending, merges)
+        layout = spread(values.spec, emit.target.tiles, (len(values.shape) - 1,), min_bytes=1)
+        codelet = Sort(
+            layout.dtype, min(count or self.length, self.length), self.descending, merges
+        )
         operands = (emit.place(x, layout.broadcasting(x.spec)) for x in self.pair)
         return replace(self, pair=tuple(map(LazyTensor.of, emit.run_all(codelet, *operands))))
 
@@ -71,9 +70,17 @@ class _Rows:
         return merged.reshape(chunks, 2, size).view(swap)
 
 
-def _bitonic(rows: _Rows, longest: int) -> _Rows:
+def _tree(rows: _Rows, plan: SortPlan, count: int) -> _Rows:
+    """The first `count` of each row, by a tree in which each level keeps only so many."""
+    rows = rows.chunked(plan.fan**plan.depth)
+    rows = rows.reshape(rows.length).sorted(count)
+    for _ in range(plan.depth):
+        rows = rows.reshape(plan.fan * rows.length).sorted(count, merges=plan.fan == 2)
+    return rows
+
+
+def _bitonic(rows: _Rows, stages: int) -> _Rows:
     """`rows` padded and sorted by Batcher's bitonic network, with sorted chunks as its elements."""
-    stages = (-(-rows.length // (longest // 2)) - 1).bit_length()
     rows = rows.chunked(1 << stages).sorted()
     size = rows.length
     for stage in range(stages):
@@ -95,13 +102,7 @@ def lower_sort(emit: Emitter, op: SortOp) -> list[LazyTensor]:
     rows = _Rows(emit, op.descending.data, pair)
     # A tile holds the operands and the results, and two rows of each where they spread unevenly.
     longest = max(int(emit.memory_limit) // (4 * (x.spec.dtype.itemsize + INT32.itemsize)), 2)
-    stage = longest
-    if flat[0] < emit.target.tiles // 2:
-        longest = min(longest, _LONG_ROW)
-        stage = min(longest, max(_SHORT_ROW, 4 * count))
-    while rows.length > stage >= 4 * count:
-        chunks = -(-rows.length // stage)
-        rows = rows.chunked(chunks).sorted(count).reshape(chunks * count)
-    rows = rows.sorted(count) if rows.length <= longest else _bitonic(rows, longest)
+    plan = plan_sort(emit.target, x.spec.dtype, *flat, count, longest)
+    rows = _bitonic(rows, plan.depth) if plan.is_bitonic else _tree(rows, plan, count)
     back = Reshape(to_back.shape_after(specs[0].shape)), moving_axis(last + 1, last, axis)
     return [emit.view(slice_axis(emit, result, 1, 0, count), *back) for result in rows.pair]
