@@ -79,6 +79,7 @@ PHASES = (
             "ipu-convert-precision",
             "ipu-differentiate",
             "ipu-apply-optimizer",
+            "ipu-narrow-products",
             "ipu-cse",
             "ipu-serialise-matmuls",
             "ipu-sink-widening",

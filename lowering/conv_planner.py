@@ -218,7 +218,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     results = work.positions * work.groups * work.outputs
     partial_bytes = results * vertex.partials.itemsize
     reduction = _reduction(target, step, vertex, work, inputs_split)
-    cast = (vertex.partials != step.dtype) * (272 + results / 2)
+    cast = (vertex.partials != step.result_dtype) * (272 + results / 2)
     cycles = cycles + select(inputs_split > 1, reduction.cycles, cast)
     after = select(inputs_split > 1, reduction.temporary_bytes, results * size * (cast > 0))
     memory = partial_bytes + np.maximum(operand_bytes, after)

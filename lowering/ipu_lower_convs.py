@@ -86,7 +86,7 @@ class _ProductLowering:
 
     def _serially(self, x: Tensor, weights: Tensor) -> Tensor:
         """The product, computed in a loop of as many iterations as the plan says."""
-        count, axis, dtype = self.plan.serial, self.plan.serial_axis, x.dtype
+        count, axis, dtype = self.plan.serial, self.plan.serial_axis, self.product.result_dtype
         if count == 1:
             weights = self._with_expanded_kernel(weights[None])[0] if self.plan.expand else weights
             placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
@@ -179,7 +179,7 @@ class _ProductLowering:
 
 def _lower(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor:
     if min(op.product.extents) == 0:
-        return graph.full(spec_of(op.result).shape, 0, op.product.dtype)
+        return graph.full(spec_of(op.result).shape, 0, op.result_dtype)
     require(op.plan, "it has no plan: run ipu-plan-convs first")
     assert op.plan is not None
     lowering = _ProductLowering(op, op.plan.data, graph)

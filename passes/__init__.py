@@ -22,6 +22,7 @@ PASSES = {
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
     "ipu-fold-operand-scales": ".ipu.fold_operand_scales:IpuFoldOperandScales",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
+    "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",

@@ -41,12 +41,14 @@ class ProductOp(PureOp):
     """A matrix product or a convolution, which the planner divides among the tiles.
 
     `partials` is the type that float16 operands accumulate in, float32 by default. `memory_share`
-    bounds the temporaries, as a share of each tile.
+    bounds the temporaries, as a share of each tile. With `to = f32`, the float32 sums of float16
+    operands are the result, and are not rounded.
     """
 
     lhs = operand_def()
     rhs = operand_def()
     partials = opt_prop_def(DTypeAttr)
+    to = opt_prop_def(DTypeAttr)
     memory_share = opt_prop_def(Real)
     plan = opt_prop_def(PlanAttr)
     traits = traits_def(SupportsFloat16())
@@ -62,6 +64,10 @@ class ProductOp(PureOp):
         dtype = spec_of(self.lhs).dtype
         return self.partials.data if self.partials and dtype == FLOAT16 else compute_dtype(dtype)
 
+    @property
+    def result_dtype(self) -> DType:
+        return spec_of(self.lhs).dtype if self.to is None else self.to.data
+
     def verify_(self) -> None:
         super().verify_()
         if self.plan is not None:
@@ -76,6 +82,10 @@ class ProductOp(PureOp):
         require(kind(spec_of(self.lhs).dtype) != "b", "cannot multiply booleans")
         if self.partials is not None:
             require(self.partials.data in (FLOAT16, FLOAT32), "partials must be f16 or f32")
+        if self.to is not None:
+            is_wide = self.partials is not None and self.partials.data == self.to.data == FLOAT32
+            valid = is_wide and spec_of(self.lhs).dtype == FLOAT16
+            require(valid, "to must be f32, and needs f16 operands and partials = f32")
         if self.memory_share is not None:
             require(0 <= self.memory_share.data <= 1, "memory_share must be between 0 and 1")
 
@@ -103,14 +113,14 @@ class MatMulOp(ProductOp):
 
     @property
     def product(self) -> Product:
-        shape, dtype = spec_of(self.result)
+        shape, dtype = spec_of(self.result).shape, spec_of(self.lhs).dtype
         groups, rows, columns = (math.prod(shape[a] for a in axes) for axes in self.batch_axes)
         sizes = groups, rows * shape[-2], (), spec_of(self.lhs).shape[-1], columns * shape[-1]
-        return Product(dtype, self.accumulator, *sizes, Window())
+        return Product(dtype, self.accumulator, *sizes, Window(), self.to is not None)
 
     def infer(self) -> list[Spec]:
         self.check_product()
-        (lhs, dtype), (rhs, _) = spec_of(self.lhs), spec_of(self.rhs)
+        lhs, rhs, dtype = spec_of(self.lhs).shape, spec_of(self.rhs).shape, self.result_dtype
         valid = min(len(lhs), len(rhs)) >= 2 and lhs[-1] == rhs[-2]
         require(valid, f"cannot multiply {list(lhs)} by {list(rhs)}")
         if self.serialise is not None:
@@ -137,19 +147,19 @@ class ConvOp(ProductOp):
 
     @property
     def product(self) -> Product:
-        (batch, channels, *field), dtype = spec_of(self.result)
+        (batch, channels, *field), dtype = spec_of(self.result).shape, spec_of(self.lhs).dtype
         groups, inputs = self.groups.data, spec_of(self.rhs).shape[1]
         sizes = groups, batch, tuple(field), inputs, channels // groups
-        return Product(dtype, self.accumulator, *sizes, self.window)
+        return Product(dtype, self.accumulator, *sizes, self.window, self.to is not None)
 
     def infer(self) -> list[Spec]:
         self.check_product()
-        (x, dtype), (w, _), groups = spec_of(self.lhs), spec_of(self.rhs), self.groups.data
+        x, w, groups = spec_of(self.lhs).shape, spec_of(self.rhs).shape, self.groups.data
         require(
             len(x) == len(w) >= 3 and groups > 0 and x[1] == w[1] * groups and w[0] % groups == 0,
             f"weights {list(w)} in {groups} groups do not suit an input of {list(x)}",
         )
-        return [Spec((x[0], w[0], *_output_field(self.window, x[2:])), dtype)]
+        return [Spec((x[0], w[0], *_output_field(self.window, x[2:])), self.result_dtype)]
 
 
 @irdl_op_definition

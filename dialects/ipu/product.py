@@ -29,6 +29,12 @@ class Product:
     inputs: int
     outputs: int
     window: Window
+    keeps_partials: bool = False
+    """Whether the result has the partials' type, and not the operands'."""
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.partials if self.keeps_partials else self.dtype
 
     @property
     def extents(self) -> Shape:
@@ -102,6 +108,7 @@ class Product:
                 return conv.ConvPartialVerticalMac(*types, groups=groups, window=window)
             case "outer_product":
                 expect(self.inputs == 1, "an outer product has one input channel")
+                expect(not self.keeps_partials, "an outer product has no wider partials")
                 return conv.OuterProduct(self.dtype, self.dtype, window=window)
 
     def check(self, plan: Plan, target: Target) -> None:

@@ -209,17 +209,34 @@ def integer_matmul(
 
     The matrix engine takes only floats, so the sum is cut into chunks that are exact in float32.
     """
-    lhs = _centred(a, None if a_zero is None else _per_line(a_zero, a, -2))
-    rhs = _centred(b, None if b_zero is None else _per_line(b_zero, b, -1))
-    if FLOAT32 in (lhs.dtype, rhs.dtype):
-        return lhs.astype(FLOAT32) @ rhs.astype(FLOAT32)
+    a_zero = None if a_zero is None else _per_line(a_zero, a, -2)
+    b_zero = None if b_zero is None else _per_line(b_zero, b, -1)
+    if "f" in (kind(a.dtype), kind(b.dtype)):
+        return _steps(a, a_zero) @ _steps(b, b_zero)
+    depth, summed = a.shape[-1], max(b.rank - 2, 0)
     chunk = _EXACT_IN_FLOAT32 // (_max_magnitude(a, a_zero) * _max_magnitude(b, b_zero))
-    cuts = [slice(start, start + chunk) for start in range(0, a.shape[-1], chunk)]
-    if not 0 < len(cuts) <= _MAX_CHUNKS:
-        return lhs @ rhs
-    summed = max(b.rank - 2, 0)
-    sums = (lhs[..., cut].astype(FLOAT32) @ rhs.along(summed, cut).astype(FLOAT32) for cut in cuts)
+    if 0 < chunk < depth and _max_sum(a, b, b_zero) <= _EXACT_IN_FLOAT32:
+        chunk = depth
+    if not 0 < depth <= chunk * _MAX_CHUNKS:
+        return _centred(a, a_zero) @ _centred(b, b_zero)
+    lhs, rhs = _steps(a, a_zero), _steps(b, b_zero)
+    cuts = [slice(start, start + chunk) for start in range(0, depth, chunk)]
+    sums = (lhs[..., cut] @ rhs.along(summed, cut) for cut in cuts)
     return reduce(Tensor.__add__, (part.astype(INT32) for part in sums))
+
+
+def _max_sum(a: Tensor, b: Tensor, b_zero: Tensor | None) -> float:
+    """A bound on any sum of some of a product's terms, or infinity unless `b` is constant.
+
+    The centred codes of `a` lie in a range that holds zero. So a sum is at most that range's width
+    times the total of a column's positive weights, or of its negative ones.
+    """
+    codes, zero = b.constant, 0 if b_zero is None else b_zero.constant
+    if codes is None or zero is None:
+        return np.inf
+    weights, limits = codes.astype(INT32) - zero, np.iinfo(a.dtype)
+    totals = (np.maximum(w, 0).sum(max(b.rank - 2, 0), np.int64) for w in (weights, -weights))
+    return (limits.max - limits.min) * max(int(total.max(initial=0)) for total in totals)
 
 
 def _max_magnitude(codes: Tensor, zero_point: Tensor | None) -> int:
