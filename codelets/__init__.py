@@ -1,6 +1,6 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import bits, conv, custom, elementwise, expression, indexing, reduction, sorting
+from . import bits, conv, custom, elementwise, expression, indexing, reduction, sorting, split_rows
 from .base import CODELETS, Codelet
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "indexing",
     "reduction",
     "sorting",
+    "split_rows",
 ]

@@ -6,10 +6,11 @@ import numpy as np
 
 from ..target.dtypes import Array, DType, Shape, extremes, widen
 
-Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge"]
+Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge", "summary"]
 """The operator of a reduction.
 
 `merge` is a bitwise or, for any type. It joins partials of which at most one is not all zeros.
+`summary` marks what `SummariseRows` gives, which only `FinishRows` can join.
 """
 
 Updater: TypeAlias = Literal["replace", "add", "mul", "max", "min"]

@@ -40,7 +40,7 @@ def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) ->
 @register
 @dataclass(frozen=True)
 class Reduce(Codelet):
-    """Reduces each tile's block along `axes`. It is the only vertex that reads partials."""
+    """Reduces each tile's block along `axes`. It can read partials."""
 
     NAME = "popops::Reduce"
     TEMPLATE = ("combiner", "source", "dtype")
@@ -58,6 +58,7 @@ class Reduce(Codelet):
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         expect(len(shapes) == 1, "expected one operand")
+        expect(self.combiner != "summary", "only FinishRows joins summaries")
         rank = len(shapes[0])
         expect(all(-rank <= axis < 0 for axis in self.axes), f"axes must be from {-rank} to -1")
         names = labels(rank)

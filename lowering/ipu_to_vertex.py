@@ -13,7 +13,6 @@ from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
 from .vertex_rules.links import move_to_ipus
-from .vertex_rules.reduction import split_long_rows
 from .vertex_rules.trigonometry import expand_trigonometry
 
 
@@ -31,7 +30,7 @@ class IpuToVertex(ModulePass):
     explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {ipu.RowOp: [split_long_rows], ipu.MapOp: [expand_trigonometry]})
+        apply_rules(op, {ipu.MapOp: [expand_trigonometry]})
         if product := next((p for p in op.walk() if isinstance(p, ipu.ProductOp)), None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")
         emit = Emitter(op, self.memory_share)

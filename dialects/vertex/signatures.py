@@ -7,6 +7,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.base import Codelet, Field, Partial, Signature, Slide
 from ...codelets.reduction import Reduce
+from ...codelets.split_rows import FinishRows
 from ..base import require
 from .layout import Axis, Layout
 
@@ -73,6 +74,9 @@ def check_field(name: str, field: Field, layout: Layout) -> None:
 
 def _check_partials(codelet: Codelet, signature: Signature, field: Field, layout: Layout) -> None:
     if layout.combiner is None:
+        return
+    if layout.combiner == "summary":
+        require(isinstance(codelet, FinishRows), "only FinishRows may read these partials")
         return
     consumer = isinstance(codelet, Reduce) and signature.combiner == layout.combiner
     require(consumer, f"only a Reduce with {layout.combiner} may read these partials")

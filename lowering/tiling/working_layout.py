@@ -26,6 +26,8 @@ from .splitting import spread
 
 _SMALL_BLOCK_BYTES = 1024
 """The size of a block whose work takes about as long as the exchange that would spread it."""
+_TILE_SHARES = (1, 2, 4, 8, 16, 32, 64)
+"""Rows may be split over the tiles divided by one of these: fewer pieces are quicker to join."""
 _WORTHWHILE_SHRINK = 1.25
 """How many times smaller the blocks must become before a move is worth costing."""
 
@@ -109,10 +111,13 @@ def existing_layout(emit: Emitter, operand: LazyTensor) -> WorkingLayout | None:
     layout = layout_of(variable)
     if layout.has_copies or (back := invert_chain(layout.shape, views)) is None:
         return None
+    return None if is_uneven(emit, layout) else WorkingLayout(layout, operand.shape, back)
+
+
+def is_uneven(emit: Emitter, layout: Layout) -> bool:
+    """Whether the blocks are so far above an even share that the next op will spread them."""
     even_share = math.prod(layout.shape) * layout.dtype.itemsize / emit.target.tiles
-    if layout.block_bytes > 2 * even_share + _SMALL_BLOCK_BYTES:
-        return None
-    return WorkingLayout(layout, operand.shape, back)
+    return layout.block_bytes > 2 * even_share + _SMALL_BLOCK_BYTES
 
 
 def even_layout(
@@ -123,6 +128,37 @@ def even_layout(
     ordered = Spec(view.shape_after(spec.shape), spec.dtype)
     layout = emit.spread(ordered, tuple(sorted(order.index(axis) for axis in whole)))
     return WorkingLayout(layout, spec.shape, (view,))
+
+
+def cheapest_layout(
+    emit: Emitter,
+    operand: LazyTensor,
+    axes: Sequence[int],
+    cycles: Callable[[Layout, Shape], float],
+) -> tuple[WorkingLayout, Shape]:
+    """The working layout in which work along `axes` ends soonest, and those axes in it.
+
+    `cycles` costs the work for a layout and such axes, which count from the end. The choice is
+    among the layout that `operand` has, one with whole rows, and some with split rows.
+    """
+    target, lying = emit.target, existing_layout(emit, operand)
+    rows = even_layout(emit, operand.spec, operand.axis_order, axes)
+    counts = (max(target.tiles // share, 1) for share in _TILE_SHARES)
+    split = [rows._replace(layout=spread(rows.layout.spec, count)) for count in counts]
+    must_move = any(map(emit.is_on_tiles, operand.parts))
+
+    def along(working: WorkingLayout) -> Shape:
+        return tuple(axis - len(working.layout.shape) for axis in working.axes_of(axes) or ())
+
+    def total(working: WorkingLayout) -> float:
+        ends = [working.layout, lying.layout] if lying else [working.layout]
+        moves = must_move and working != lying
+        entry = target.sync_cycles + block_transfer_cycles(target, *ends) if moves else 0
+        return entry + cycles(working.layout, along(working))
+
+    own = [lying] if lying and lying.axes_of(axes) is not None else []
+    best = min(dict.fromkeys([*own, rows, *split]), key=total)
+    return best, along(best)
 
 
 def without_broadcast(emit: Emitter, operand: LazyTensor, rank: int) -> LazyTensor:

@@ -1,44 +1,54 @@
 """Vertex rules for reductions, and for the ops that need whole rows, such as softmax."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from ...codelets import Codelet
 from ...codelets.combiners import identity
 from ...codelets.reduction import Normalise, Reduce, RmsNormalise, Softmax
+from ...codelets.split_rows import FinishRows, SummariseRows
 from ...dialects import ipu
-from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.module import target_of
 from ...dialects.types import spec_of
-from ...dialects.vertex import Axis, layout_of
-from ...target.dtypes import compute_dtype
+from ...dialects.vertex import Axis, Layout
+from ...dialects.vertex.signatures import result_layouts
+from ...target.dtypes import Shape, compute_dtype
 from ..emitter import Emitter, lowers
+from ..tiling.costs import block_transfer_cycles, move_cycles, vertex_cycles
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import WorkingLayout, even_layout, existing_layout
-
-_SHORT_ROW = 2048
-"""The longest row, in elements, that one tile reduces sooner than partials could be exchanged."""
-
-
-def _suits_one_tile(row: int, size: int, tiles: int) -> bool:
-    return row <= _SHORT_ROW or size // row >= tiles // 2
+from ..tiling.working_layout import (
+    WorkingLayout,
+    cheapest_layout,
+    even_layout,
+    existing_layout,
+    is_uneven,
+)
 
 
 @lowers(ipu.ReduceOp)
 def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
     operand, spec, combiner = emit[op.input], spec_of(op.result), op.combines_with
-    if not (size := math.prod(operand.shape)):
+    if not math.prod(operand.shape):
         return LazyTensor(spec, fill=np.array(identity(combiner, spec.dtype)).astype(spec.dtype))
-    working = existing_layout(emit, operand)
-    if working is None or working.axes_of(op.axes.data) is None:
-        short = _suits_one_tile(size // math.prod(spec.shape), size, emit.target.tiles)
-        working = even_layout(emit, operand.spec, operand.axis_order, op.axes.data if short else ())
-    variable, axes = working.place_operand(emit, operand), working.axes_of(op.axes.data) or ()
-    layout = layout_of(variable)
-    is_split = any(layout.axes[axis].grid is not None for axis in axes)
-    partials = compute_dtype(spec.dtype) if is_split else spec.dtype
-    from_end = tuple(axis - len(layout.shape) for axis in axes)
-    reduced = emit.run(Reduce(combiner, spec.dtype, partials, from_end), variable)
+
+    def first_stage(layout: Layout, axes: Shape) -> Reduce:
+        is_split = any(layout.axes[axis].grid is not None for axis in axes)
+        partials = compute_dtype(spec.dtype) if is_split else spec.dtype
+        return Reduce(combiner, spec.dtype, partials, axes)
+
+    def cycles(layout: Layout, axes: Shape) -> float:
+        codelet = first_stage(layout, axes)
+        first = vertex_cycles(emit.target, codelet, layout)
+        (partials,) = result_layouts(codelet, [layout])
+        if partials.combiner is None:
+            return first
+        second, gathered = emit.plan_partials(partials, spec.dtype)
+        gather = move_cycles(emit.target, partials, gathered)
+        return first + gather + vertex_cycles(emit.target, second, gathered)
+
+    working, axes = cheapest_layout(emit, operand, op.axes.data, cycles)
+    reduced = emit.run(first_stage(working.layout, axes), working.place_operand(emit, operand))
     return working.wrap_result(emit, emit.reduce_partials(reduced, spec.dtype), spec.shape)
 
 
@@ -61,28 +71,55 @@ row_frame = row_layout
 """A stable name, which vertex rules outside ipuc import."""
 
 
+def _row_codelets(op: ipu.RowOp, axis: int) -> tuple[Codelet, SummariseRows, FinishRows]:
+    """The vertex that computes `op` on whole rows, and the two that do so on split ones."""
+    shape, dtype = spec_of(op.input)
+    if not isinstance(op, ipu.NormaliseOp):
+        function, epsilon, whole = "softmax", 0.0, Softmax(dtype, axis)
+    elif op.centre.data:
+        function, epsilon = "normalise", op.epsilon.data
+        whole = Normalise(dtype, axis, epsilon)
+    else:
+        function, epsilon = "rms_normalise", op.epsilon.data
+        whole = RmsNormalise(dtype, axis, epsilon)
+    length = shape[op.axis.data]
+    finish = FinishRows(function, dtype, axis, length, epsilon)
+    return whole, SummariseRows(function, dtype, axis, length), finish
+
+
+def _shared(summarise: SummariseRows, layout: Layout) -> tuple[Layout, Layout]:
+    """The layout of the summaries as they are made, and once each tile has all of its rows'."""
+    (made,) = result_layouts(summarise, [layout])
+    pairs = zip(made.axes, made.shape, strict=True)
+    axes = tuple(Axis(None, n, n, partial=True) if axis.partial else axis for axis, n in pairs)
+    return made, replace(made, axes=axes)
+
+
 @lowers(ipu.SoftmaxOp, ipu.NormaliseOp)
 def lower_row_op(emit: Emitter, op: ipu.RowOp) -> LazyTensor:
-    operand = emit[op.input]
-    working, axis = row_layout(emit, operand, op.axis.data)
-    if isinstance(op, ipu.NormaliseOp):
-        codelet = (Normalise if op.centre.data else RmsNormalise)(
-            operand.spec.dtype, axis, op.epsilon.data
-        )
+    operand, target = emit[op.input], emit.target
+    length = operand.shape[op.axis.data]
+
+    def cycles(layout: Layout, axes: Shape) -> float:
+        if len(axes) != 1:
+            return math.inf
+        whole, summarise, finish = _row_codelets(op, axes[0])
+        # Whatever reads the result has to fetch it from these tiles.
+        leaving = block_transfer_cycles(target, layout)
+        leaving += target.sync_cycles * is_uneven(emit, layout)
+        if layout.axes[axes[0]] == Axis.whole(length):
+            return vertex_cycles(target, whole, layout) + leaving
+        made, shared = _shared(summarise, layout)
+        first = vertex_cycles(target, summarise, layout) + move_cycles(target, made, shared)
+        return first + vertex_cycles(target, finish, layout, shared) + leaving
+
+    if length == 1:
+        working, axis = row_layout(emit, operand, op.axis.data)
     else:
-        codelet = Softmax(operand.spec.dtype, axis)
-    return working.wrap_result(emit, emit.run(codelet, working.place_operand(emit, operand)))
-
-
-def split_long_rows(op: ipu.RowOp, graph: GraphBuilder) -> Tensor | None:
-    """`op` as reductions and elementwise ops if its rows are too long for one tile, or None."""
-    x, axis = graph.tensor(op.input), op.axis.data
-    if not x.size or _suits_one_tile(x.shape[axis], x.size, target_of(op).tiles):
-        return None
-    wide = x.widen()
-    if isinstance(op, ipu.NormaliseOp):
-        centred = wide - wide.mean(axis, keepdims=True) if op.centre.data else wide
-        variance = centred.map("square").mean(axis, keepdims=True)
-        return (centred * (variance + op.epsilon.data).map("rsqrt")).astype(x.dtype)
-    powers = (wide - wide.max(axis, keepdims=True)).map("exp")
-    return (powers / powers.sum(axis, keepdims=True)).astype(x.dtype)
+        working, (axis,) = cheapest_layout(emit, operand, [op.axis.data], cycles)
+    whole, summarise, finish = _row_codelets(op, axis)
+    rows = working.place_operand(emit, operand)
+    if working.layout.axes[axis] == Axis.whole(length):
+        return working.wrap_result(emit, emit.run(whole, rows))
+    summaries = emit.move(emit.run(summarise, rows), _shared(summarise, working.layout)[1])
+    return working.wrap_result(emit, emit.run(finish, rows, summaries))

@@ -245,7 +245,9 @@ def program(case):
 
 
 def test_every_codelet_has_a_case():
-    assert {case.codelet.NAME for case in CASES} == set(CODELETS)
+    # These two only work as a pair, and lowering/vertex_rules/test_cliffs.py runs them so.
+    paired = {"popnn::SummariseRows", "popnn::FinishRows"}
+    assert {case.codelet.NAME for case in CASES} == set(CODELETS) - paired
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.codelet.NAME)

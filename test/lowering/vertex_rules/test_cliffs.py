@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ipuc.analysis.cycles import estimate_cycles
+from ipuc.dialects import ipu
 from ipuc.dialects.ipu.elements import sort
 
 from support import RANDOM, normal
@@ -72,4 +73,61 @@ def test_sorts_are_spread_and_keep_ties_in_order(shape, count, bound):
     for values, positions in runs(executable, x):
         np.testing.assert_array_equal(positions, order)
         np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
+    assert cycles(executable) <= bound
+
+
+def softmax(x, axis):
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def rms_norm(x, axis):
+    return x / np.sqrt(np.mean(x * x, axis, keepdims=True) + 1e-5)
+
+
+ROW_OPS = {
+    "softmax": (ipu.SoftmaxOp, {}, softmax),
+    "norm": (
+        ipu.NormaliseOp,
+        {"epsilon": 1e-5},
+        lambda x, axis: rms_norm(x - x.mean(axis, keepdims=True), axis),
+    ),
+    "rms": (ipu.NormaliseOp, {"epsilon": 1e-5, "centre": False}, rms_norm),
+}
+
+
+@pytest.mark.parametrize("name", ROW_OPS)
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [((5, 3001), 1, np.float32), ((2, 4099, 3), 1, np.float32), ((5, 3001), 1, np.float16)],
+)
+def test_split_rows_give_what_whole_rows_do(name, shape, axis, dtype):
+    op_class, properties, formula = ROW_OPS[name]
+    x = normal(*shape)
+    x[0] += 300  # raw squares would cancel, or overflow a half
+    if name == "softmax":
+        x[1, :2000] = x[2:3] = -np.inf
+    x[3:4, 7] = np.nan
+    x = x.astype(dtype)
+    executable = compile_graph(
+        lambda graph, x: graph.op(op_class, x, axis=axis, **properties), [x], tiles=64
+    )
+    assert any("FinishRows" in step.kind for step in estimate_cycles(executable._module))
+    tolerance = {"atol": 1e-7 if name == "softmax" else 1e-4}
+    tolerance["rtol"] = 1e-3 if dtype == np.float16 else 1e-5
+    for (found,) in runs(executable, x):
+        np.testing.assert_allclose(found, formula(x.astype(np.float64), axis), **tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "bound"),
+    [("norm", (64, 768), 2200), ("rms", (1, 576), 1300), ("softmax", (1, 49152), 7000)],
+)
+def test_few_rows_are_split_over_the_tiles(name, shape, bound):
+    op_class, properties, _ = ROW_OPS[name]
+    x = normal(*shape)
+    executable = compile_graph(
+        lambda graph, x: graph.op(op_class, x, axis=1, **properties), [x], **MK2
+    )
     assert cycles(executable) <= bound
