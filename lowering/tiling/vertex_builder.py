@@ -111,18 +111,12 @@ class VertexBuilder:
         layout = layout_of(variable)
         if layout.combiner is None:
             return self.cast(variable, dtype)
-        codelet, gathered = self.plan_partials(layout, dtype)
-        return self.run(codelet, self.move(variable, gathered))
-
-    def plan_partials(self, layout: Layout, dtype: DType) -> tuple[Reduce, Layout]:
-        """The vertex that combines the partials of `layout`, and the layout that it reads."""
-        assert layout.combiner is not None
         partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
         joined = self.spread(layout.spec, whole=partial)
         axes = tuple(a._replace(partial=number in partial) for number, a in enumerate(joined.axes))
+        gathered = self.move(variable, replace(joined, axes=axes, combiner=layout.combiner))
         from_end = tuple(number - len(axes) for number in partial)
-        codelet = Reduce(layout.combiner, layout.dtype, dtype, from_end)
-        return codelet, replace(joined, axes=axes, combiner=layout.combiner)
+        return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
 
     def take(self, stack: SSAValue, index: SSAValue) -> SSAValue:
         """The entry at `index` along the first axis of `stack`, which must not be split."""

@@ -212,12 +212,11 @@ def _spread_by_cost(
 ) -> Layout:
     """`layout`, or one with smaller blocks if the `work` saved pays for the exchanges."""
     target = emit.target
-    # Aiming at an element for each worker can overshoot by one, which doubles the work.
-    sizes = (count * layout.dtype.itemsize for count in (target.workers, -(-target.workers // 2)))
-    finer = [spread(layout.spec, target.tiles, (), size) for size in sizes]
-    if math.prod(layout.block) < _WORTHWHILE_SHRINK * math.prod(finer[0].block):
+    # Aiming at one element for each worker could overshoot by one, which doubles the work.
+    smallest = -(-target.workers // 2) * layout.dtype.itemsize
+    finest = spread(layout.spec, target.tiles, (), smallest)
+    if math.prod(layout.block) < _WORTHWHILE_SHRINK * math.prod(finest.block):
         return layout
-    finest = min(finer, key=lambda candidate: work(candidate.block))
     # The other operands move too, and the result's reader may have to gather it again.
     there_and_back = 2 * move_cycles(target, layout, finest)
     others = max(operands - 1, 0) * block_transfer_cycles(target, layout, finest)

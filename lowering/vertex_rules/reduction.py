@@ -43,7 +43,8 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
         (partials,) = result_layouts(codelet, [layout])
         if partials.combiner is None:
             return first
-        second, gathered = emit.plan_partials(partials, spec.dtype)
+        second = Reduce(combiner, partials.dtype, spec.dtype, axes)
+        gathered = emit.spread(partials.spec, tuple(len(layout.shape) + axis for axis in axes))
         gather = move_cycles(emit.target, partials, gathered)
         return first + gather + vertex_cycles(emit.target, second, gathered)
 
