@@ -3,6 +3,7 @@
 Codes are widened at run time, so that a weight is stored as narrow as the model has it.
 """
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -18,6 +19,7 @@ from .registry import RuleContext, rule
 
 _UINT8_STEPS = 255
 _EXACT_IN_FLOAT32 = 2**24
+_FEW_ELEMENTS = 4096
 _MAX_CHUNKS = 16
 """The most float32 products that an integer product is cut into. Beyond it, int32 is used."""
 _KEEPS_CODES = (ViewOp, GatherOp, CastOp, ClipOp, MaxOp, MinOp)
@@ -175,17 +177,25 @@ def dequantise(
     return _dequantised(x, scale, zero_point, axis, block_size).astype(site.result.dtype)
 
 
+def _extreme(x: Tensor, combiner: str) -> Tensor:
+    """The min or max of `x`. Rows go first, so that no tile hears from all the others."""
+    rows = math.prod(x.shape[:-1])
+    return (x.reduce(combiner, -1) if rows > 1 and x.size > _FEW_ELEMENTS else x).reduce(combiner)
+
+
 @rule("DynamicQuantizeLinear")
 def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`x` as uint8 codes, with their scale and zero point.
 
     The operations are onnxruntime's, in its order, since a code that is off by one spreads far.
     """
-    low, high = x.min().minimum(0), x.max().maximum(0)
+    least = _extreme(x, "min")
+    low, high = least.minimum(0), _extreme(x, "max").maximum(0)
     scale = high.equal(low).where(1, (high - low).map("strict_div", _UINT8_STEPS)).detach()
     uint8 = np.dtype(np.uint8)
-    zero_point = _encode(-low.map("strict_div", scale), None, uint8)
-    return _encode(x.map("strict_div", scale), zero_point, uint8), scale, zero_point
+    # The clip does the work of `low`, which so has one reader and needs no vertex of its own.
+    zero = (-least.map("strict_div", scale)).map("round").map("clip", 0, _UINT8_STEPS).detach()
+    return _encode(x.map("strict_div", scale), zero, uint8), scale, zero.astype(uint8)
 
 
 def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:
