@@ -16,19 +16,22 @@ MAX_NESTING = 64
 """The greatest depth of subgraphs, function calls and regions."""
 MAX_RANK = 32
 MAX_ELEMENTS = 2**32
-"""The most elements in one tensor."""
+"""The most elements in a tensor that the program holds."""
+MAX_SPANNED_ELEMENTS = 2**39
+"""The most elements in a tensor that a pass may yet cut into chunks, such as attention's scores."""
 MAX_FOLDED_BYTES = 2**31
 """The most bytes that may be computed from a model's constants at compile time."""
 
 
-def check_shape(shape: Sequence[int]) -> None:
+def check_shape(shape: Sequence[int], is_held: bool = True) -> None:
     """Raises VerifyException for a shape with too many axes or elements.
 
     Empty and open extents count as 1, as numpy cannot hold 0 x 2^62 x 2^62 either.
     """
     if len(shape) > MAX_RANK:
         raise VerifyException(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
-    if (elements := math.prod(max(extent, 1) for extent in shape)) > MAX_ELEMENTS:
+    elements = math.prod(max(extent, 1) for extent in shape)
+    if elements > (MAX_ELEMENTS if is_held else MAX_SPANNED_ELEMENTS):
         extents = "x".join(str(extent) if extent >= 0 else "?" for extent in shape)
         raise VerifyException(
             f"a tensor of shape {extents} spans {elements:,} elements; "
@@ -37,11 +40,20 @@ def check_shape(shape: Sequence[int]) -> None:
 
 
 def check_type(type: Attribute) -> None:
-    """Raises VerifyException for a tensor type past the limits. Each type is checked once."""
+    """Raises VerifyException for a tensor type past the limits, even if it is never held whole.
+
+    Each type is checked once.
+    """
     cached_on(type, "_within_limits", _check_type)
 
 
 def _check_type(type: Attribute) -> None:
+    if isa(type, TensorType):
+        check_shape(type.get_shape(), is_held=False)
+
+
+def check_held_type(type: Attribute) -> None:
+    """Raises VerifyException for the type of a tensor that is too large to hold."""
     if isa(type, TensorType):
         check_shape(type.get_shape())
 

@@ -5,7 +5,7 @@ from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import InvalidInputError
-from .limits import MAX_NESTING, check_type
+from .limits import MAX_NESTING, check_held_type, check_type
 from .module import describe_op
 from .overwrites import blocks_of, verify_overwrites
 
@@ -20,6 +20,16 @@ def verify_module(module: Operation) -> None:
             verify_overwrites(block)
     except VerifyException as error:
         raise InvalidInputError(str(error)) from None
+
+
+def check_held_tensors(module: Operation) -> None:
+    """Checks that no tensor is too large to hold, once no pass is left to cut it into chunks."""
+    for op in module.walk():
+        try:
+            for result in op.results:
+                check_held_type(result.type)
+        except VerifyException as error:
+            raise _invalid(op, error) from None
 
 
 def _invalid(op: Operation, reason: object) -> InvalidInputError:

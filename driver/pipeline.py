@@ -15,6 +15,7 @@ from ..dialects.ipu import ProductOp
 from ..dialects.module import node_of, phase_of
 from ..dialects.traits import InputPort
 from ..dialects.types import is_static
+from ..dialects.verify import check_held_tensors
 from ..dialects.vertex import VertexOp
 from ..errors import InvalidInputError, UnsupportedError
 from ..utils.grouping import Finding, grouped_lines
@@ -77,6 +78,7 @@ PHASES = (
             "ipu-fold-operand-scales",
             "ipu-rebatch",
             "ipu-convert-precision",
+            "ipu-chunk-attention",
             "ipu-differentiate",
             "ipu-apply-optimizer",
             "ipu-narrow-products",
@@ -164,6 +166,8 @@ def check_legal(module: ModuleOp, phase: Phase) -> None:
         raise UnsupportedError("\n  ".join([f"the {phase.name} phase cannot lower:", *lines]))
     if phase is not PHASES[0] and (inputs := list(pending_batches(module))):
         raise InvalidInputError(f"the inputs {inputs} have not been through ipu-rebatch")
+    if phase is PHASES[1]:
+        check_held_tensors(module)
     if phase is PHASES[-1] and (op := next(filter(_is_unfinished, module.walk()), None)):
         raise InvalidInputError(f"the variables of {node_of(op)} have no addresses")
 

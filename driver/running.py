@@ -39,6 +39,12 @@ def is_edited(phase: Phase, options: Options) -> bool:
 
 
 def options_taken(task: Task) -> list[str]:
+    """The options that a task's pass carries out. It only reads those in its `consults`."""
+    consulted = () if isinstance(task, PhaseEnd) else getattr(task.definition, "consults", ())
+    return [name for name in _options_given(task) if name not in consulted]
+
+
+def _options_given(task: Task) -> list[str]:
     """The fields of a task's pass that receive an option. A field that the user set does not."""
     if isinstance(task, PhaseEnd):
         return []
@@ -92,7 +98,7 @@ def _configure(stage: Stage, options: Options) -> ModulePass:
     """The stage's pass with the options filled in. An option at its default leaves the pass's."""
     definition = stage.definition
     wanted = [*_changed_fields(options), *_required_fields(definition)]
-    values = {name: options.for_pass(name) for name in options_taken(stage) if name in wanted}
+    values = {name: options.for_pass(name) for name in _options_given(stage) if name in wanted}
     if isinstance(definition, type):
         return definition(**values)
     return replace(definition, **values) if values else definition

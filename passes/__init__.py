@@ -13,6 +13,7 @@ PASSES = {
     "onnx-freeze-parameters": ".onnx.freeze_parameters:OnnxFreezeParameters",
     "ipu-apply-optimizer": ".ipu.apply_optimizer:IpuApplyOptimizer",
     "ipu-approximate-gelu": ".ipu.approximate_gelu:IpuApproximateGelu",
+    "ipu-chunk-attention": ".ipu.chunk_attention:IpuChunkAttention",
     "ipu-convert-precision": ".ipu.convert_precision:IpuConvertPrecision",
     "ipu-cse": ".ipu.cse:IpuCse",
     "ipu-decompose": ".ipu.decompose:IpuDecompose",

@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ....dialects import host, onnx
 from ....dialects.base import require
-from ....dialects.limits import check_type
+from ....dialects.limits import check_held_type, check_type
 from ....dialects.onnx import UNKNOWN, OnnxOp
 from ....dialects.onnx.types import contradicts, dtype_of, tensor_of
 from ....dialects.types import is_static, spec_of
@@ -70,7 +70,7 @@ class Sweep:
             values = None
             if isinstance(op, onnx.InputOp):
                 with blamed_on(op):
-                    check_type(op.result.type)
+                    check_held_type(op.result.type)
             if isinstance(op, host.RegionOp):
                 with blamed_on(op):
                     self._infer(op, self._visit_host_code)
