@@ -36,13 +36,14 @@ def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = Fal
 def traffic(op: ExchangeOp, target: Target) -> Traffic:
     """Returns the bytes and the cycles of an exchange."""
     sources = tuple(layout_of(source) for source in op.operands)
-    return _traffic(target, sources, op.pieces.data, layout_of(op.result))
+    return layout_traffic(target, sources, op.pieces.data, layout_of(op.result))
 
 
 @lru_cache(maxsize=4096)
-def _traffic(
+def layout_traffic(
     target: Target, sources: tuple[Layout, ...], pieces: tuple[Piece, ...], result: Layout
 ) -> Traffic:
+    """Returns the traffic of an exchange that makes `result` of a piece of each source."""
     size = result.dtype.itemsize
     paired = len(result.grid) - 1 in result.multicast_axes
     sending = np.zeros(max((source.tile_span[1] for source in sources), default=0))

@@ -16,6 +16,7 @@ import ipuc
 PASSES = (
     "ipu-fold-affine",
     "ipu-fold-operand-scales",
+    "ipu-merge-products",
     "vertex-fuse-elementwise",
     "vertex-share-syncs",
 )

@@ -1,6 +1,17 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import bits, conv, custom, elementwise, expression, indexing, reduction, sorting, split_rows
+from . import (
+    bits,
+    conv,
+    custom,
+    elementwise,
+    expression,
+    indexing,
+    reduction,
+    sorting,
+    split_rows,
+    transposed,
+)
 from .base import CODELETS, Codelet
 
 __all__ = [
@@ -15,4 +26,5 @@ __all__ = [
     "reduction",
     "sorting",
     "split_rows",
+    "transposed",
 ]

@@ -88,6 +88,7 @@ PHASES = (
             "ipu-offload-weights",
             "ipu-shard",
             "ipu-plan-convs",
+            "ipu-merge-products",
             "ipu-schedule",
             "ipu-inplace",
         ),

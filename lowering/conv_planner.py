@@ -18,6 +18,7 @@ from ..codelets.conv import ConvPartial, ExpandKernel, Work
 from ..codelets.conv.amp import max_units
 from ..codelets.conv.base import select
 from ..codelets.reduction import column_sum_cycles
+from ..codelets.transposed import Transpose
 from ..dialects.ipu.plan import Method, Plan, SerialAxis
 from ..dialects.ipu.product import Product
 from ..target import Target
@@ -37,6 +38,8 @@ class Problem:
     target: Target
     lhs_is_weight: bool = False
     rhs_is_weight: bool = False
+    rhs_is_table: bool = False
+    """Whether a gather reads the right operand too. It can then be stored only to be streamed."""
 
 
 class Cost(NamedTuple):
@@ -73,9 +76,8 @@ def schemes(problem: Problem) -> Iterator[Plan]:
     flatten = bool(product.field) and product.taps == 1
     swaps = [False]
     if flatten or not product.field:
-        # The vertices hold one operand and stream the other. A weight is stored to be held.
-        one_weight = problem.lhs_is_weight != problem.rhs_is_weight
-        swaps = [problem.lhs_is_weight] if one_weight else [False, True]
+        # The vertices hold one operand and stream the other. Streaming a weight pays for few rows.
+        swaps = [True] if problem.lhs_is_weight and not problem.rhs_is_weight else [False, True]
     expansions = [False, True] if product.taps > 1 and product.inputs < _FEW_CHANNELS else [False]
     for method in get_args(Method):
         narrower = (
@@ -200,14 +202,24 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     w_bytes = work.groups * taps * work.inputs * work.outputs * size
     w_run = work.outputs * size * select(outputs_split == 1, work.inputs, 1)
     w_stays = (rows_split == 1) & held_is_weight
-    if scheme.swap and not held_is_weight:
-        x_run = w_run = size  # both operands arrive transposed
-    cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
+    streams_weight = scheme.swap and (problem.rhs_is_weight or problem.rhs_is_table)
+    x_stays = (outputs_split == 1) & (streams_weight and scheme.serial == 1)
     w_paired = (outputs_split == 1) & (inputs_split == 1) & (rows_split > 1)
-    cycles = cycles + select(w_stays, 0, transfer_cycles(target, w_bytes, w_run, w_paired))
+    x_cycles = transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
+    w_cycles = transfer_cycles(target, w_bytes, w_run, w_paired)
+    if scheme.swap and not held_is_weight:
+        columns = np.minimum(work.outputs, step.outputs)
+        w_cycles = _transposing_cycles(problem, work.groups, work.inputs, columns, w_paired)
+        if not streams_weight:
+            x_cycles = transfer_cycles(target, x_bytes, size, outputs_split > 1)
+    cycles = target.sync_cycles + select(x_stays, 0, x_cycles) + select(w_stays, 0, w_cycles)
+    if streams_weight and step.outputs > 1:
+        cycles = cycles + _transposed_result_cycles(problem)
     # A weight that needs no exchange is stored in this layout, so only its padding is extra.
     fair_share = step.groups * step.taps * step.inputs * step.outputs * size / target.tiles
     operand_bytes = x_bytes + select(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
+    streamed_share = step.groups * step.batch * step.inputs * size / target.tiles
+    operand_bytes = operand_bytes - x_stays * streamed_share
 
     if scheme.expand:
         elements = work.positions * work.groups * work.inputs
@@ -238,13 +250,33 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     return Cost(cycles * scheme.serial, memory + weight_slice_bytes + copies * scheme.serial)
 
 
+def _transposing_cycles(problem: Problem, groups: Any, rows: Any, columns: Any, paired: Any) -> Any:
+    """The cycles to bring each tile matrices that lie transposed, by the faster of the two ways."""
+    target, dtype = problem.target, problem.product.dtype
+    block_bytes = groups * rows * columns * dtype.itemsize
+    on_tile = target.launch_cycles + Transpose.estimate(target, dtype, groups, rows, columns)
+    return np.minimum(
+        transfer_cycles(target, block_bytes, dtype.itemsize, paired),
+        transfer_cycles(target, block_bytes, rows * dtype.itemsize, paired) + on_tile,
+    )
+
+
+def _transposed_result_cycles(problem: Problem) -> float:
+    """What the readers of a result are taken to lose if it is transposed: two more exchanges."""
+    product, target = problem.product, problem.target
+    elements = product.groups * product.batch * math.prod(product.field) * product.outputs
+    size = product.dtype.itemsize
+    return 2 * (target.sync_cycles + transfer_cycles(target, elements * size / target.tiles, size))
+
+
 def _reduction(target: Target, step: Product, vertex: ConvPartial, work: Work, depth: Any) -> Cost:
     """The cost of summing `depth` partials for each result, with the work spread over all tiles."""
     size = vertex.partials.itemsize
     total = step.groups * step.batch * math.prod(step.field) * step.outputs
     columns = np.maximum(-(-total // target.tiles), -(-MIN_TILE_BYTES // (size * depth)))
     gathered = depth * columns * size
-    busiest = np.maximum(gathered, work.positions * work.groups * work.outputs * size)
-    moving = transfer_cycles(target, busiest, np.minimum(columns, work.outputs) * size)
+    outputs = np.minimum(work.outputs, step.outputs)  # padding is not sent
+    busiest = np.maximum(gathered, work.positions * work.groups * outputs * size)
+    moving = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
     summing = target.launch_cycles + column_sum_cycles(target, vertex.partials, depth, columns)
     return Cost(target.sync_cycles + moving + summing, gathered)

@@ -28,7 +28,11 @@ from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
 from .tiling.lazy_tensor import LazyTensor, Part, source_spec
 from .tiling.load_balancer import TileLoadBalancer
+from .tiling.transposition import plan_transposition
 from .tiling.vertex_builder import VertexBuilder
+
+_TRANSPOSED_SHARE = 0.125
+"""The share of the room for temporaries that a block's second, transposed copy may take."""
 
 VariableFactory = Callable[[Layout, Chain], SSAValue]
 """Creates a variable with the given layout, which holds the given views of a tensor."""
@@ -152,7 +156,19 @@ class Emitter(VertexBuilder):
             )
             for part in parts
         ]
-        return self.exchange(layout, [part.source for part in parts], pieces, lazy.fill)
+        sources = [part.source for part in parts]
+        if only and (turned := self._transposed_on_tiles(parts[0], layout)):
+            return turned
+        return self.exchange(layout, sources, pieces, lazy.fill)
+
+    def _transposed_on_tiles(self, part: Part, layout: Layout) -> SSAValue | None:
+        """`part` sent in its source's order and transposed where it arrives, if that is faster."""
+        source = layout_of(part.source)
+        if layout.block_bytes > self.memory_limit * _TRANSPOSED_SHARE:
+            return None
+        if (plan := plan_transposition(self.target, source, part.views, layout)) is None:
+            return None
+        return self.run(plan.codelet, self.exchange(plan.arrival, [part.source], [plan.piece]))
 
     def place_invariant(self, lazy: LazyTensor, layout: Layout) -> SSAValue:
         """As `place`, but hoisted out of the loops in which the sources do not change."""
@@ -216,7 +232,7 @@ class Emitter(VertexBuilder):
         shape, dtype = source_spec(part.source)
         # A scalar stays one, as it may be a loop's counter or its condition.
         views = _reordering_prefix(shape, part.views) if shape else ()
-        if wanted is None or views != part.views or _is_wasteful(wanted):
+        if wanted is None or views != part.views or is_wasteful(wanted):
             wanted = self.spread(Spec(chain_shape(shape, views), dtype))
         if isinstance(part.source.owner, ipu.ConstantOp | ipu.ParameterOp):
             wanted = self.load_balancer.balance_weight(wanted, self.ipu)
@@ -255,7 +271,7 @@ def _reordering_prefix(shape: Shape, views: Chain) -> Chain:
     return views[:count]
 
 
-def _is_wasteful(layout: Layout) -> bool:
+def is_wasteful(layout: Layout) -> bool:
     """Whether storing a tensor with `layout` would take copies, or much padding."""
     fair_share = math.prod(layout.shape) * layout.dtype.itemsize / layout.tile_count
     return layout.has_copies or layout.block_bytes > 1.5 * fair_share + 512

@@ -18,7 +18,6 @@ from ..dialects.module import ipu_of, target_of
 from ..dialects.types import Spec, spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import apply_rules
-from ..target.dtypes import DType
 from .conv_planner import blocks_of
 from .ipu_plan_convs import is_weight
 from .tiling.splitting import block_for, grid_axes, halo_axes
@@ -90,7 +89,10 @@ class _ProductLowering:
         if count == 1:
             weights = self._with_expanded_kernel(weights[None])[0] if self.plan.expand else weights
             placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
-            return self._read(self._compute(*placed, dtype))[0]
+            partials = self._multiply(*placed)
+            if total := self.tiles.reduce_in_runs(partials, dtype):
+                return self._read(total)[..., 0]
+            return self._read(self.tiles.reduce_partials(partials, dtype))[0]
 
         x_axis, weights_axis = {"rows": (0, None), "inputs": (-1, -2), "outputs": (None, -1)}[axis]
         x_stack = self._stack(x, x_axis, is_weight=False)
@@ -103,7 +105,8 @@ class _ProductLowering:
 
         def iteration(index: SSAValue) -> SSAValue:
             result_dtype = self.vertex.partials if summed else dtype
-            return self._compute(fetch_x(index), fetch_weights(index), result_dtype)
+            partials = self._multiply(fetch_x(index), fetch_weights(index))
+            return self.tiles.reduce_partials(partials, result_dtype)
 
         y = self._read(self.tiles.cast(self.tiles.serial(count, iteration, summed), dtype))
         if summed:
@@ -158,15 +161,15 @@ class _ProductLowering:
         kernel = map(Axis.whole, spec.shape[1:-2])
         return Layout.split(spec, [groups, *kernel, inputs, outputs], self.grid)
 
-    def _compute(self, x: SSAValue, weights: SSAValue, dtype: DType) -> SSAValue:
-        """Runs the vertices on placed operands, and sums their partials into a `dtype`."""
+    def _multiply(self, x: SSAValue, weights: SSAValue) -> SSAValue:
+        """Runs the vertices on placed operands, and returns their partials."""
         held, codelet = layout_of(weights), self.vertex
         if self.plan.expand:
             expand = ExpandKernel(held.dtype, self.step.window, held.shape[-2], held.block[-2])
             x = self.tiles.run(expand, x)
         if isinstance(codelet, ConvPartial1x1Out):
             codelet = codelet.derive(self.tiles.target, [layout_of(x).block, held.block])
-        return self.tiles.reduce_partials(self.tiles.run(codelet, x, weights), dtype)
+        return self.tiles.run(codelet, x, weights)
 
     def _place(self, x: Tensor, layout: Callable[[Spec], Layout]) -> SSAValue:
         type = VariableType(layout(spec_of(x.value)))

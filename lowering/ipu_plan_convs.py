@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ..dialects import ipu
 from ..dialects.module import node_of, target_of
 from ..dialects.types import spec_of
+from ..dialects.views import Transpose
 from ..errors import InvalidInputError
 from ..target.dtypes import FLOAT16
 from .conv_planner import Problem, best_plan
@@ -25,9 +26,27 @@ def is_weight(value: SSAValue) -> bool:
     return value.has_one_use() and isinstance(value.owner, ipu.ConstantOp | ipu.ParameterOp)
 
 
+def is_tied_table(value: SSAValue) -> bool:
+    """Whether `value` is the transpose of a stored matrix, of which all other readers take rows."""
+    op = value.owner
+    if not (value.has_one_use() and isinstance(op, ipu.ViewOp) and op.view == Transpose((1, 0))):
+        return False
+    others = [use for use in op.input.uses if use.operation is not op]
+    return (
+        isinstance(op.input.owner, ipu.ConstantOp | ipu.ParameterOp)
+        and bool(others)
+        and all(
+            isinstance(use.operation, ipu.GatherOp) and use.index == use.operation.axis.data == 0
+            for use in others
+        )
+    )
+
+
 def problem_of(op: ipu.ProductOp) -> Problem:
     """The planner's description of `op`."""
-    return Problem(op.product, target_of(op), is_weight(op.lhs), is_weight(op.rhs))
+    return Problem(
+        op.product, target_of(op), is_weight(op.lhs), is_weight(op.rhs), is_tied_table(op.rhs)
+    )
 
 
 @dataclass(frozen=True)

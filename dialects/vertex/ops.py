@@ -28,7 +28,7 @@ from ..dense import Dense
 from ..effects import FreshResults
 from ..module import Node, node_of, target_of, tile_count
 from ..types import Spec, spec_of
-from ..views import chain_shape
+from ..views import Transpose, chain_shape
 from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType, layout_of
 from .layout import ALIGNMENT, Layout
 from .signatures import check_field, result_layouts, signature_of
@@ -167,10 +167,8 @@ class ExchangeOp(VertexOp):
             require(source.dtype == layout.dtype, f"a {source.spec} cannot fill a {layout.spec}")
             _check_piece(piece, chain_shape(source.shape, piece.views), layout.shape)
             if source.combiner or layout.combiner:
-                marks = [[axis.partial for axis in side.axes] for side in (source, layout)]
-                kept = source.combiner == layout.combiner and marks[0] == marks[1]
-                moved = pieces == (Piece(),) and source.shape == layout.shape
-                require(kept and moved, "partials can only move whole, and stay partials")
+                whole = len(pieces) == 1 and _keeps_partials(source, piece, layout)
+                require(whole, "partials can only move whole, and stay partials")
         if self.fill is not None:
             require(self.fill.data.spec == ((), layout.dtype), "the fill must be one element")
             require_complete(layout)
@@ -193,6 +191,17 @@ class ExchangeOp(VertexOp):
         entries = parse_operand_list(parser, lambda: (parse_value(parser), Piece.parse(parser)))
         sources, pieces = [source for source, _ in entries], [piece for _, piece in entries]
         return cls.parse_tail(parser, sources, pieces=pieces)
+
+
+def _keeps_partials(source: Layout, piece: Piece, result: Layout) -> bool:
+    """Whether `result` is all of `source`, perhaps transposed, with the same axes partial."""
+    axes = [(axis.partial, extent) for axis, extent in zip(source.axes, source.shape, strict=True)]
+    for view in piece.views:
+        if not isinstance(view, Transpose):
+            return False
+        axes = [axes[number] for number in view.perm]
+    kept = [(axis.partial, extent) for axis, extent in zip(result.axes, result.shape, strict=True)]
+    return source.combiner == result.combiner and axes == kept and piece == Piece(piece.views)
 
 
 def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from ...analysis.traffic import layout_traffic
 from ...codelets import Codelet
 from ...codelets.elementwise import Cast, Map
 from ...codelets.indexing import DynamicSlice, DynamicUpdate
@@ -20,6 +21,7 @@ from ...dialects.module import set_ipu
 from ...dialects.types import Spec
 from ...dialects.vertex import Layout, Piece, VariableType, layout_of
 from ...dialects.vertex.signatures import result_layouts
+from ...dialects.views import Transpose
 from ...target import Target
 from ...target.dtypes import INT32, Array, DType, Shape
 from .splitting import spread
@@ -112,11 +114,44 @@ class VertexBuilder:
         if layout.combiner is None:
             return self.cast(variable, dtype)
         partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
+        gathered = self.move(variable, self._gathered(layout))
+        from_end = tuple(number - len(layout.axes) for number in partial)
+        return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
+
+    def reduce_in_runs(self, variable: SSAValue, dtype: DType) -> SSAValue | None:
+        """As `reduce_partials` for a partial first axis, which becomes the last. None if slower.
+
+        With few results on a tile, each worker sums one result's partials, which lie in a run.
+        """
+        layout = layout_of(variable)
+        if layout.combiner is None:
+            return None
+        columns, rank = self._gathered(layout), len(layout.shape)
+        order = Transpose((*range(1, rank), 0))
+        axes = tuple(columns.axes[number] for number in order.perm)
+        runs, piece = (
+            replace(columns, shape=order.shape_after(layout.shape), axes=axes),
+            Piece((order,)),
+        )
+        in_runs = Reduce(layout.combiner, layout.dtype, dtype, (-1,))
+
+        def cycles(piece: Piece, gathered: Layout, codelet: Reduce) -> int:
+            (result,) = result_layouts(codelet, [gathered])
+            moving = layout_traffic(self.target, (layout,), (piece,), gathered).cycles
+            return moving + codelet.cycles(self.target, [gathered.block], [result.block])
+
+        if cycles(piece, runs, in_runs) >= cycles(
+            Piece(), columns, replace(in_runs, axes=(-rank,))
+        ):
+            return None
+        return self.run(in_runs, self.exchange(runs, [variable], [piece]))
+
+    def _gathered(self, layout: Layout) -> Layout:
+        """An even layout of the same partials, in which those of each result share a tile."""
+        partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
         joined = self.spread(layout.spec, whole=partial)
         axes = tuple(a._replace(partial=number in partial) for number, a in enumerate(joined.axes))
-        gathered = self.move(variable, replace(joined, axes=axes, combiner=layout.combiner))
-        from_end = tuple(number - len(axes) for number in partial)
-        return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
+        return replace(joined, axes=axes, combiner=layout.combiner)
 
     def take(self, stack: SSAValue, index: SSAValue) -> SSAValue:
         """The entry at `index` along the first axis of `stack`, which must not be split."""

@@ -9,23 +9,26 @@ its own rows, and the partials are merged.
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...analysis.strides import access
 from ...analysis.traffic import transfer_cycles
 from ...codelets.indexing import MultiSlice, ResolveIndices
 from ...codelets.reduction import column_sum_cycles
-from ...dialects import ipu
+from ...codelets.transposed import MultiSliceRows
+from ...dialects import ipu, vertex
 from ...dialects.types import Spec, spec_of
-from ...dialects.vertex import Layout
-from ...dialects.views import Reshape, Slice, Transpose
+from ...dialects.vertex import Axis, Layout, layout_of
+from ...dialects.views import Chain, Reshape, Slice, Transpose
 from ...errors import UnsupportedOnTilesError
 from ...target import Target
 from ...target.dtypes import INT32, Shape
-from ..emitter import Emitter, lowers
+from ..emitter import Emitter, is_wasteful, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import all_splits, block_for, cheapest, grid_axes
 from ..tiling.working_layout import elementwise
@@ -157,7 +160,49 @@ def lower_gather(emit: Emitter, op: ipu.GatherOp) -> LazyTensor:
     if not extent:
         return LazyTensor(spec, fill=np.zeros((), spec.dtype))
     positions = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
+    table = _stored_for_product(emit, op.data) if axis == 0 else None
+    if table and (rows := _gather_in_place(emit, table, positions)):
+        return emit.view(LazyTensor.of(rows), Reshape(spec.shape))
     return gather(emit, data, positions, axis, op.batch_axes.data)
+
+
+def _stored_for_product(emit: Emitter, matrix: SSAValue) -> SSAValue | None:
+    """The variable `[R, 1, D]` of a weight `[R, D]`, if a product streams it from where it lies."""
+    shape = spec_of(matrix).shape
+    if len(shape) != 2 or not isinstance(matrix.owner, ipu.ConstantOp | ipu.ParameterOp):
+        return None
+    for views, layout in _placements(matrix):
+        in_order = access(shape, views).run == math.prod(shape)
+        if in_order and layout.shape == (shape[0], 1, shape[1]) and not is_wasteful(layout):
+            part = emit.view(emit[matrix], *views).only_part
+            if part and not (stored := emit.resolve(part, layout)).views:
+                return stored.source
+    return None
+
+
+def _placements(tensor: SSAValue, views: Chain = ()) -> Iterator[tuple[Chain, Layout]]:
+    """Each view of `tensor` that an earlier pass asked to have on the tiles, and its layout."""
+    for use in tensor.uses:
+        if isinstance(op := use.operation, ipu.ViewOp):
+            yield from _placements(op.result, (*views, op.view))
+        elif isinstance(op, vertex.PlaceOp):
+            yield views, layout_of(op.result)
+
+
+def _gather_in_place(emit: Emitter, table: SSAValue, indices: LazyTensor) -> SSAValue | None:
+    """Rows of a variable `[R, 1, D]`, or None if the partial results would outweigh the table."""
+    layout, count = layout_of(table), math.prod(indices.shape)
+    rows, _, width = layout.block
+    # A partial result is written, sent and merged, and a table that moves is only sent.
+    if 3 * count > rows or 2 * count * width * layout.dtype.itemsize > emit.memory_limit:
+        return None
+    everywhere = Layout(
+        (1, count), INT32, (Axis.whole(1), Axis.whole(count)), layout.grid, layout.tiles
+    )
+    positions = emit.place(emit.view(indices, Reshape((1, count))), everywhere)
+    return emit.reduce_partials(
+        emit.run(MultiSliceRows(layout.dtype), table, positions), layout.dtype
+    )
 
 
 def gather(

@@ -8,7 +8,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xdsl.dialects.builtin import ModuleOp
 
 import ipuc
-from ipuc.codelets import CODELETS, Codelet, bits, conv, elementwise, indexing, reduction, sorting
+from ipuc.codelets import (
+    CODELETS,
+    Codelet,
+    bits,
+    conv,
+    elementwise,
+    indexing,
+    reduction,
+    sorting,
+    transposed,
+)
 from ipuc.codelets.custom import BODIES, Body, Custom, Shard
 from ipuc.codelets.expression import Expression, Term
 from ipuc.codelets.window import Window
@@ -110,6 +120,12 @@ def lookups():
     table, wanted = normal(1, 2, 5, 7), np.array([[4, 0, 3, 2, 4]], INT32)
     operands = [(table, [None, None, split(0, 3), split(1, 4)]), (wanted, [None, split(2, 3)])]
     yield Case(indexing.MultiSlice(FLOAT32), operands, table[None, :, :, wanted[0]])
+
+    matrix = normal(5, 1, 7)
+    by_rows = (matrix, [split(0, 3), None, split(1, 4)])
+    rows_taken = matrix[None, None, wanted[0], 0]
+    yield Case(transposed.MultiSliceRows(FLOAT32), [by_rows, (wanted, [None, None])], rows_taken)
+    yield Case(transposed.Transpose(FLOAT32, -3), [by_rows], matrix.T)
 
     updates = normal(1, 2, 5, 7)
     operands = [operands[0], (wanted, [None, None]), (updates, [None, None, None, split(1, 4)])]

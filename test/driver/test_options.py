@@ -118,7 +118,8 @@ def test_an_option_that_still_holds_without_a_pass_is_accepted(options, absent):
 
 def test_an_option_that_any_pass_would_honour_needs_one_of_them():
     edited = STANDARD.without("ipu-sink-widening").without("ipu-offload-weights")
-    edited = edited.without("ipu-plan-convs").without("vertex-share-syncs")
+    edited = edited.without("ipu-plan-convs").without("ipu-merge-products")
+    edited = edited.without("vertex-share-syncs")
     with pytest.raises(ipuc.InvalidInputError, match=r"memory_share .* the pass ipu-to-vertex"):
         compiled(edited.without("ipu-to-vertex"), memory_share=0.3)
 
