@@ -83,6 +83,7 @@ PHASES = (
             "ipu-apply-optimizer",
             "ipu-narrow-products",
             "ipu-cse",
+            "ipu-skip-integer-casts",
             "ipu-serialise-matmuls",
             "ipu-sink-widening",
             "ipu-offload-weights",

@@ -31,6 +31,7 @@ PASSES = {
     "ipu-shard": ".ipu.shard:IpuShard",
     "ipu-simplify": ".ipu.simplify:IpuSimplify",
     "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
+    "ipu-skip-integer-casts": ".ipu.skip_integer_casts:IpuSkipIntegerCasts",
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
     "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",

@@ -193,9 +193,9 @@ def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = least.minimum(0), _extreme(x, "max").maximum(0)
     scale = high.equal(low).where(1, (high - low).map("strict_div", _UINT8_STEPS)).detach()
     uint8 = np.dtype(np.uint8)
-    # The clip does the work of `low`, which so has one reader and needs no vertex of its own.
-    zero = (-least.map("strict_div", scale)).map("round").map("clip", 0, _UINT8_STEPS).detach()
-    return _encode(x.map("strict_div", scale), zero, uint8), scale, zero.astype(uint8)
+    # The code's clip stands in for `low`, which so has one reader and needs no vertex of its own.
+    zero_point = _encode(-least.map("strict_div", scale), None, uint8)
+    return _encode(x.map("strict_div", scale), zero_point, uint8), scale, zero_point
 
 
 def _per_line(parameter: Tensor, matrix: Tensor, axis: int) -> Tensor:

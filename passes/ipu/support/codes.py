@@ -42,6 +42,10 @@ def _largest_integer(array: Array) -> float:
     return float(np.abs(array).max(initial=0)) if (array == np.rint(array)).all() else np.inf
 
 
+def _is_run_time_scalar(x: Tensor) -> bool:
+    return x.size == 1 and x.constant is None
+
+
 def in_half(codes: Tensor) -> Tensor:
     """`codes`, of which `is_codes` holds, computed in float16 from the start."""
     graph = codes.builder
@@ -50,6 +54,8 @@ def in_half(codes: Tensor) -> Tensor:
             return graph.constant(op.value.array.astype(FLOAT16))
         case ipu.CastOp():
             return graph.tensor(op.input).astype(FLOAT16)
+        case ipu.SubOp() if _is_run_time_scalar(graph.tensor(op.operands[1])):
+            return codes.astype(FLOAT16)  # its quantiser has this zero point in float32 already
         case ipu.ViewOp() | ipu.PadOp() | ipu.AddOp() | ipu.SubOp():
             fill = {"fill": op.fill.array.astype(FLOAT16)} if isinstance(op, ipu.PadOp) else {}
             operands = (in_half(graph.tensor(x)) for x in op.operands)
