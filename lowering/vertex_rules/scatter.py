@@ -39,6 +39,8 @@ class ScatterPlan(NamedTuple):
     updates: Layout
     """The layout of one iteration's updates, `[G, A, I, D]`."""
     serial: int
+    cycles: float = 0
+    """The estimate by which the plan was chosen."""
 
 
 @lru_cache(maxsize=256)
@@ -67,6 +69,7 @@ def plan_scatter(
         Layout.split(Spec((table[0], chunk), INT32), [axes[0], whole], grid),
         Layout.split(updates, [*axes[:2], whole, axes[3]], grid),
         int(serial[best]),
+        float(cycles[best]),
     )
 
 

@@ -6,9 +6,10 @@ import pytest
 from ipuc.analysis.cycles import estimate_cycles
 from ipuc.dialects import ipu
 from ipuc.dialects.ipu.elements import sort
+from ipuc.dialects.ipu.indexing import ScatterOp
 
 from support import RANDOM, normal
-from support.graphs import compile_graph
+from support.graphs import compile_graph, named
 
 MK2 = {"tiles": 1472}
 
@@ -17,8 +18,8 @@ def cycles(executable):
     return sum(step.cycles for step in estimate_cycles(executable._module))
 
 
-def runs(executable, x):
-    return [list(executable.run({"x0": x}, checked=flag).values()) for flag in (False, True)]
+def runs(executable, *arrays):
+    return [list(executable.run(named("x", arrays), checked=on).values()) for on in (False, True)]
 
 
 def angles():
@@ -131,3 +132,25 @@ def test_few_rows_are_split_over_the_tiles(name, shape, bound):
         lambda graph, x: graph.op(op_class, x, axis=1, **properties), [x], **MK2
     )
     assert cycles(executable) <= bound
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+@pytest.mark.parametrize(
+    ("combiner", "dtype"),
+    [("replace", np.float16), ("add", np.float16), ("add", np.int64), ("min", np.float32)],
+)
+def test_a_long_list_of_indices_is_shared_among_tiles(combiner, dtype, lenient):
+    data, updates = (np.round(normal(2, n, 2) * 3).astype(dtype) for n in (3000, 10007))
+    indices = RANDOM.integers(-3000, 4000 if lenient else 3000, 10007)
+    expected, join = data.copy(), {"add": np.add, "min": np.minimum}.get(combiner, lambda _, b: b)
+    for number, index in enumerate(indices):
+        if not lenient or 0 <= index < 3000:
+            expected[:, index] = join(expected[:, index], updates[:, number])
+
+    def build(graph, *operands):
+        return graph.op(ScatterOp, *operands, axis=1, combiner=combiner, drop_out_of_range=lenient)
+
+    executable = compile_graph(build, [data, indices, updates], **MK2)
+    for (found,) in runs(executable, data, indices, updates):
+        np.testing.assert_array_equal(found, expected)
+    assert cycles(executable) <= 30_000

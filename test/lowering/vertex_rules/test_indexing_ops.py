@@ -12,6 +12,7 @@ from ipuc.dialects.ipu.elements import gather_elements, scatter_elements, sort
 from ipuc.dialects.ipu.indexing import DynamicSliceOp, DynamicUpdateOp, ScatterOp
 from ipuc.dialects.ipu.random import BitCastOp, RandomOp
 from ipuc.dialects.ipu.sorting import CumulateOp
+from ipuc.lowering.vertex_rules import shared_scatter
 
 from support import RANDOM, assert_same, make_model, node, normal
 
@@ -84,7 +85,8 @@ def test_scatter(dtype, combiner, tiles):
 
 
 @pytest.mark.parametrize("combiner", ["replace", "add"])
-def test_a_scatter_of_many_indices_is_serial_and_rounds_once(combiner):
+def test_a_scatter_of_many_indices_is_serial_and_rounds_once(combiner, monkeypatch):
+    monkeypatch.setattr(shared_scatter, "_MEMORY_SHARE", 0)  # no room for copies of the table
     data, updates = np.full(5, 4096, "f2"), small("f2", 9001)
     indices = RANDOM.integers(0, 5, 9001)
     expected = scattered(data.astype("f4"), indices, updates, combiner).astype("f2")
