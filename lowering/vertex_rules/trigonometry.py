@@ -1,7 +1,7 @@
 """Rewrites sin, cos and tan of float32 as integer and polynomial arithmetic.
 
 A worker takes over 13,000 cycles for one call of the library's routine, however the elements are
-spread. This form is a tenth of the work, and holds for every float32: it follows Payne and Hanek
+spread. This form is a fifth of the work, and holds for every float32: it follows Payne and Hanek
 in multiplying the mantissa by only those bits of 1 / 2π that decide the fraction of a turn.
 """
 
