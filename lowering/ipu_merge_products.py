@@ -16,11 +16,10 @@ from ..analysis.traffic import transfer_cycles
 from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Plan
 from ..dialects.ipu.constants import freed_bytes
-from ..dialects.ipu.maps import MapOp
 from ..dialects.module import Node, node_of
 from ..dialects.types import spec_of
 from ..passes.rewriting import erase_dead_ops, replace_op
-from ..target.dtypes import Array
+from .channel_joins import Channels, are_alike
 from .conv_planner import Problem, best_plan, plan_cost
 from .ipu_plan_convs import is_weight, problem_of
 
@@ -31,10 +30,9 @@ def _channel_axes(op: ipu.ProductOp) -> tuple[int, int]:
     return (-rank, 1 - rank) if isinstance(op, ipu.ConvOp) else (-1, -1)
 
 
-def _constant(value: SSAValue) -> Array:
-    array = ipu.constant_of(value)
-    assert array is not None
-    return array
+def _is_own_constant(value: SSAValue) -> bool:
+    weights = ipu.constant_of(value)
+    return is_weight(value) and weights is not None and freed_bytes(value) == weights.nbytes
 
 
 def _sibling_key(op: ipu.ProductOp) -> Hashable:
@@ -45,20 +43,23 @@ def _sibling_key(op: ipu.ProductOp) -> Hashable:
     return type(op), op.parent, op.lhs, tuple(shape), settings, frozenset(op.attributes.items())
 
 
-def _bias_of(op: ipu.ProductOp) -> tuple[MapOp, Array] | None:
-    """The addition of a constant for each channel that alone reads `op`, and those constants."""
-    use, shape = op.result.get_unique_use(), spec_of(op.result).shape
-    if use is None or not isinstance(add := use.operation, MapOp) or add.FUNCTION.name != "add":
+def _weight_channels(siblings: Sequence[ipu.ProductOp]) -> Channels:
+    axis = _channel_axes(siblings[0])[0]
+    return Channels(axis, [spec_of(op.rhs).shape[axis] for op in siblings], siblings[0])
+
+
+def _next_steps(values: Sequence[SSAValue], channels: Channels) -> list[ipu.ElementwiseOp] | None:
+    """The elementwise ops, such as biases, that alone read `values`, if they can become one."""
+    uses = [use for x in values if (use := x.get_unique_use())]
+    ops = [use.operation for use in uses if isinstance(use.operation, ipu.ElementwiseOp)]
+    if len(ops) < len(values) or not are_alike(ops) or len({use.index for use in uses}) > 1:
         return None
-    if add.parent is not op.parent or add.attributes != op.attributes:
+    if (ops[0].parent, ops[0].attributes) != (channels.before.parent, channels.before.attributes):
         return None
-    bias = ipu.constant_of(add.operands[1 - use.index])
-    if bias is None or spec_of(add.result).shape != shape:
+    if any(spec_of(op.result).shape != spec_of(x).shape for op, x in zip(ops, values, strict=True)):
         return None
-    channels = np.moveaxis(np.broadcast_to(bias, shape), _channel_axes(op)[1], -1)
-    if any(n > 1 and step for n, step in zip(channels.shape[:-1], channels.strides, strict=False)):
-        return None
-    return add, channels[(0,) * (len(shape) - 1)]
+    operands = enumerate(zip(*(op.operands for op in ops), strict=True))
+    return ops if all(n == uses[0].index or channels.can_join(xs) for n, xs in operands) else None
 
 
 def _builder(before: Operation, merged: Sequence[Operation]) -> GraphBuilder:
@@ -93,19 +94,20 @@ def _parting_cycles(merged: Problem, count: int) -> float:
 
 
 def _merge(siblings: Sequence[ipu.ProductOp], plan: Plan) -> None:
-    """Replaces `siblings`, and their biases if each has one, by slices of one product."""
-    first = siblings[0]
-    weights_axis, axis = _channel_axes(first)
-    graph = _builder(first, siblings)
-    weights = graph.constant(np.concatenate([_constant(op.rhs) for op in siblings], weights_axis))
+    """Replaces `siblings`, and the steps that follow each alike, by slices of one product."""
+    first, channels = siblings[0], _weight_channels(siblings)
+    axis, graph = _channel_axes(first)[1], _builder(first, siblings)
+    weights = channels.joined([op.rhs for op in siblings], graph)
     y = graph.op(type(first), graph.tensor(first.lhs), weights, **first.settings() | {"plan": plan})
-    replaced: Sequence[ipu.ProductOp | MapOp] = siblings
-    biases = [bias for op in siblings if (bias := _bias_of(op))]
-    if len(biases) == len(siblings):
-        replaced = [add for add, _ in biases]
-        graph = _builder(first, replaced)
-        joined = np.concatenate([bias for _, bias in biases]).reshape(-1, *[1] * (-axis - 1))
-        y = graph.tensor(y.value) + joined
+    replaced: Sequence[ipu.ProductOp | ipu.ElementwiseOp] = siblings
+    channels = channels._replace(axis=axis)
+    while steps := _next_steps([op.result for op in replaced], channels):
+        graph = _builder(first, steps)
+        operands = [
+            graph.tensor(y.value) if xs[0] is replaced[0].result else channels.joined(xs, graph)
+            for xs in zip(*(op.operands for op in steps), strict=True)
+        ]
+        y, replaced = graph.op(type(steps[0]), *operands, **steps[0].settings()), steps
     edges = [0, *accumulate(spec_of(op.result).shape[axis] for op in siblings)]
     parts = [y.along(axis, slice(*edges[n : n + 2])) for n in range(len(siblings))]
     for op, part in zip(replaced, parts, strict=True):
@@ -130,7 +132,10 @@ class IpuMergeProducts(ModulePass):
             if isinstance(inner, ipu.ProductOp) and self._may_merge(inner):
                 families[_sibling_key(inner)].append(inner)
         for siblings in families.values():
-            if len(siblings) > 1 and (plan := _plan_if_cheaper(siblings, self._share(siblings[0]))):
+            weights = [op.rhs for op in siblings]
+            if len(siblings) < 2 or not _weight_channels(siblings).can_join(weights):
+                continue
+            if plan := _plan_if_cheaper(siblings, self._share(siblings[0])):
                 _merge(siblings, plan)
         erase_dead_ops(op)
 
@@ -141,8 +146,6 @@ class IpuMergeProducts(ModulePass):
         return (
             op.plan is not None
             and op.product.groups == 1
-            and is_weight(op.rhs)
-            and (weights := ipu.constant_of(op.rhs)) is not None
-            and freed_bytes(op.rhs) == weights.nbytes
+            and (op.to is not None or _is_own_constant(op.rhs))  # with `to`, widened codes
             and op.plan.data == best_plan(problem_of(op), self._share(op))
         )

@@ -121,3 +121,25 @@ def test_gradients_are_those_of_the_plain_program():
     on, off = (ipuc.compile(model, pipeline=passes, **options) for passes in (None, OFF))
     assert narrowed(on)
     assert_same(on.run(inputs, checked=True), off.run(inputs))
+
+
+@pytest.mark.parametrize("zero", [0, 5])
+def test_products_of_one_dynamic_quantiser_are_merged_exactly(zero):
+    nodes, weights = [node("DynamicQuantizeLinear", "x", "q s z")], {}
+    for name, count in (("a", 48), ("b", 64), ("c", 48)):
+        nodes += [
+            node("MatMulInteger", ["q", f"{name}w", "z", f"{name}z"], f"{name}i"),
+            node("Cast", f"{name}i", f"{name}f", to=1),
+            node("Mul", ["s", f"{name}s"], f"{name}t"),
+            node("Mul", [f"{name}f", f"{name}t"], f"{name}m"),
+            node("Add", [f"{name}b", f"{name}m"], name),
+        ]
+        weights |= {f"{name}w": codes(np.int8, 96, count), f"{name}z": np.int8(zero)}
+        weights |= {f"{name}s": scales(count), f"{name}b": normal(count)}
+    inputs = {"x": normal(2, 24, 96)}
+    model = make_model(nodes, inputs, "a b c", weights=weights)
+    on = ipuc.compile(model, tiles=64)
+    assert on.ir("ipu").count("ipu.matmul") == 1
+    off = ipuc.compile(model, tiles=64, pipeline=OFF).run(inputs)
+    for checked in (False, True):
+        assert_same(on.run(inputs, checked=checked), off, 0)
