@@ -76,7 +76,11 @@ class MultiSliceRows(Codelet):
     def run(self, site: Site, *operands: Array) -> Array:
         table, indices = operands
         table = np.swapaxes(table, -3, -2)[..., None, :, :]
-        by_rows = Site(site.shapes, site.tile_blocks, lambda field, _: site.origin(field, 0))
+
+        def first_row(field: int, axis: int) -> Array:
+            return site.origin(field, 0)
+
+        by_rows = site._replace(origin=first_row)
         return MultiSlice(self.dtype).run(by_rows, table, indices)[..., 0, :, :]
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
