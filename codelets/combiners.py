@@ -6,11 +6,12 @@ import numpy as np
 
 from ..target.dtypes import Array, DType, Shape, extremes, widen
 
-Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge", "summary"]
+Combiner: TypeAlias = Literal["add", "mul", "max", "min", "merge", "summary", "extremes"]
 """The operator of a reduction.
 
 `merge` is a bitwise or, for any type. It joins partials of which at most one is not all zeros.
 `summary` marks what `SummariseRows` gives, which only `FinishRows` can join.
+`extremes` marks the partial minima and maxima of `Extremes`, which joins them itself.
 """
 
 Updater: TypeAlias = Literal["replace", "add", "mul", "max", "min"]

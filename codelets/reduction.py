@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..target import Target
-from ..target.dtypes import FLOAT16, Array, DType, Shape, widen
+from ..target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, widen
 from .base import (
     Codelet,
     Field,
@@ -29,6 +29,11 @@ from .base import (
 )
 from .combiners import UFUNCS, Combiner, combine, identity
 from .window import Window
+
+
+def _start_cycles(target: Target) -> int:
+    """Returns the cycles to start a reduction and its workers."""
+    return 50 + 17 * target.workers
 
 
 def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) -> Any:
@@ -88,7 +93,39 @@ class Reduce(Codelet):
         sharing = max(target.workers // max(outputs, 1), 1)
         vectors = math.ceil(depth / sharing / vector_width(target, self.source))
         runs = math.ceil(outputs / target.workers)
-        return 50 + target.workers * (17 + runs * (12 + vectors) + 2 * sharing)
+        return _start_cycles(target) + target.workers * (runs * (12 + vectors) + 2 * sharing)
+
+
+@register
+@dataclass(frozen=True)
+class Extremes(Codelet):
+    """Takes the minimum of one float32 block and the maximum of another, along `axes`."""
+
+    NAME = "popops::Extremes"
+
+    axes: Shape
+    """As in `Reduce`."""
+
+    @property
+    def _halves(self) -> tuple[Reduce, Reduce]:
+        return Reduce("min", FLOAT32, FLOAT32, self.axes), Reduce(
+            "max", FLOAT32, FLOAT32, self.axes
+        )
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 2, "expected two operands")
+        half = self._halves[0].signature(shapes[:1])
+        return Signature(half.operands * 2, half.results * 2, combiner="extremes")
+
+    def padding(self, operand: int) -> float:
+        return self._halves[operand].padding(0)
+
+    def run(self, site: Site, *operands: Array) -> tuple[Array, ...]:
+        return tuple(half.run(site, x) for half, x in zip(self._halves, operands, strict=True))
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        """Each half costs what it does alone, but the vertex starts once."""
+        return 2 * self._halves[0].cycles(target, operands, results) - _start_cycles(target)
 
 
 @register

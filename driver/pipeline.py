@@ -84,6 +84,7 @@ PHASES = (
             "ipu-narrow-products",
             "ipu-cse",
             "ipu-skip-integer-casts",
+            "ipu-pair-extremes",
             "ipu-serialise-matmuls",
             "ipu-sink-widening",
             "ipu-offload-weights",

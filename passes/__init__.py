@@ -25,6 +25,7 @@ PASSES = {
     "ipu-inplace": ".ipu.inplace:IpuInplace",
     "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
+    "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",

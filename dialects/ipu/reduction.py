@@ -1,16 +1,17 @@
 """Reductions, and the ops that normalise rows."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import Pure
 
 from ...codelets.combiners import UFUNCS, Combiner, combine
-from ...target.dtypes import Array, kind
+from ...target.dtypes import FLOAT32, Array, kind
 from ..attributes import Flag, Int, Ints, Real, Text
 from ..base import require
 from ..literals import from_literal
 from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
 from ..views import require_axes
-from .base import PureOp, require_axis
+from .base import IpuOp, PureOp, require_axis
 
 
 @irdl_op_definition
@@ -40,6 +41,26 @@ class ReduceOp(PureOp):
 
     def evaluate(self, *operands: Array) -> Array:
         return combine(self.combines_with, operands[0], self.axes.data).astype(operands[0].dtype)
+
+
+@irdl_op_definition
+class ExtremesOp(IpuOp):
+    """The min of `lows` and the max of `highs` along `axes`, which stay, with extent 1."""
+
+    name = "ipu.extremes"
+    lows = operand_def()
+    highs = operand_def()
+    least = result_def()
+    greatest = result_def()
+    axes = prop_def(Ints)
+    traits = traits_def(Pure())
+
+    def infer(self) -> list[Spec]:
+        (shape, dtype), axes = spec_of(self.lows), self.axes.data
+        valid = spec_of(self.highs) == (shape, dtype) and dtype == FLOAT32 and 0 not in shape
+        require(valid, "expected two f32 tensors of one shape, which is not empty")
+        require_axes(axes, len(shape))
+        return [Spec(tuple(1 if axis in axes else n for axis, n in enumerate(shape)), dtype)] * 2
 
 
 class RowOp(PureOp):
@@ -73,4 +94,4 @@ class NormaliseOp(RowOp):
     """Without it the mean is taken as 0, which gives the root-mean-square norm."""
 
 
-__all__ = ["NormaliseOp", "ReduceOp", "RowOp", "SoftmaxOp"]
+__all__ = ["ExtremesOp", "NormaliseOp", "ReduceOp", "RowOp", "SoftmaxOp"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.base import Codelet, Field, Partial, Signature, Slide
-from ...codelets.reduction import Reduce
+from ...codelets.reduction import Extremes, Reduce
 from ...codelets.split_rows import FinishRows
 from ..base import require
 from .layout import Axis, Layout
@@ -78,7 +78,7 @@ def _check_partials(codelet: Codelet, signature: Signature, field: Field, layout
     if layout.combiner == "summary":
         require(isinstance(codelet, FinishRows), "only FinishRows may read these partials")
         return
-    consumer = isinstance(codelet, Reduce) and signature.combiner == layout.combiner
+    consumer = isinstance(codelet, Reduce | Extremes) and signature.combiner == layout.combiner
     require(consumer, f"only a Reduce with {layout.combiner} may read these partials")
     reduced = {index.label for index in signature.results[0].indices if isinstance(index, Partial)}
     for index, axis in zip(field.indices, layout.axes, strict=True):

@@ -179,8 +179,9 @@ def dequantise(
 
 def _extreme(x: Tensor, combiner: str) -> Tensor:
     """The min or max of `x`. Rows go first, so that no tile hears from all the others."""
-    rows = math.prod(x.shape[:-1])
-    return (x.reduce(combiner, -1) if rows > 1 and x.size > _FEW_ELEMENTS else x).reduce(combiner)
+    if math.prod(x.shape[:-1]) > 1 and x.size > _FEW_ELEMENTS:
+        x = x.reduce(combiner, -1, keepdims=True)
+    return x.reduce(combiner)
 
 
 @rule("DynamicQuantizeLinear")

@@ -114,7 +114,7 @@ class VertexBuilder:
         if layout.combiner is None:
             return self.cast(variable, dtype)
         partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
-        gathered = self.move(variable, self._gathered(layout))
+        gathered = self.move(variable, self.gathered(layout))
         from_end = tuple(number - len(layout.axes) for number in partial)
         return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
 
@@ -126,7 +126,7 @@ class VertexBuilder:
         layout = layout_of(variable)
         if layout.combiner is None:
             return None
-        columns, rank = self._gathered(layout), len(layout.shape)
+        columns, rank = self.gathered(layout), len(layout.shape)
         order = Transpose((*range(1, rank), 0))
         axes = tuple(columns.axes[number] for number in order.perm)
         runs, piece = (
@@ -146,7 +146,7 @@ class VertexBuilder:
             return None
         return self.run(in_runs, self.exchange(runs, [variable], [piece]))
 
-    def _gathered(self, layout: Layout) -> Layout:
+    def gathered(self, layout: Layout) -> Layout:
         """An even layout of the same partials, in which those of each result share a tile."""
         partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
         joined = self.spread(layout.spec, whole=partial)

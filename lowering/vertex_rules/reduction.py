@@ -7,11 +7,11 @@ import numpy as np
 
 from ...codelets import Codelet
 from ...codelets.combiners import identity
-from ...codelets.reduction import Normalise, Reduce, RmsNormalise, Softmax
+from ...codelets.reduction import Extremes, Normalise, Reduce, RmsNormalise, Softmax
 from ...codelets.split_rows import FinishRows, SummariseRows
 from ...dialects import ipu
 from ...dialects.types import spec_of
-from ...dialects.vertex import Axis, Layout
+from ...dialects.vertex import Axis, Layout, layout_of
 from ...dialects.vertex.signatures import result_layouts
 from ...target.dtypes import Shape, compute_dtype
 from ..emitter import Emitter, lowers
@@ -51,6 +51,29 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
     working, axes = cheapest_layout(emit, operand, op.axes.data, cycles)
     reduced = emit.run(first_stage(working.layout, axes), working.place_operand(emit, operand))
     return working.wrap_result(emit, emit.reduce_partials(reduced, spec.dtype), spec.shape)
+
+
+@lowers(ipu.ExtremesOp)
+def lower_extremes(emit: Emitter, op: ipu.ExtremesOp) -> list[LazyTensor]:
+    lows, highs, target = emit[op.lows], emit[op.highs], emit.target
+
+    def cycles(layout: Layout, axes: Shape) -> float:
+        first = vertex_cycles(target, Extremes(axes), layout, layout)
+        partials, _ = result_layouts(Extremes(axes), [layout, layout])
+        if partials.combiner is None:
+            return first
+        gathered = emit.gathered(partials)
+        gather = move_cycles(target, partials, gathered)
+        return first + gather + vertex_cycles(target, Extremes(axes), gathered, gathered)
+
+    working, axes = cheapest_layout(emit, lows, op.axes.data, cycles)
+    low = working.place_operand(emit, lows)
+    high = low if op.highs is op.lows else working.place_operand(emit, highs)
+    results = emit.run_all(Extremes(axes), low, high)
+    if (partials := layout_of(results[0])).combiner is not None:
+        gathered = emit.gathered(partials)
+        results = emit.run_all(Extremes(axes), *(emit.move(x, gathered) for x in results))
+    return [working.wrap_result(emit, x, spec_of(op.least).shape) for x in results]
 
 
 def row_layout(emit: Emitter, operand: LazyTensor, axis: int) -> tuple[WorkingLayout, int]:

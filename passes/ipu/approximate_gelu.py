@@ -7,12 +7,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects.ipu import GeluErfOp, GraphBuilder, Tensor
+from ...dialects.ipu import GeluErfOp, GraphBuilder, MapOp, Tensor
 from ...errors import CompileWarning
 from ..rewriting import apply_rules
 
 
-def _tanh_form(op: GeluErfOp, graph: GraphBuilder) -> Tensor:
+def _tanh_form(op: MapOp, graph: GraphBuilder) -> Tensor:
     return graph.tensor(op.operands[0]).map("gelu")
 
 

@@ -41,7 +41,7 @@ def _is_scaled_codes(value: SSAValue) -> bool:
     return isinstance(op, ipu.MulOp) and _codes_and_scale(op) is not None
 
 
-def _codes_and_scale(op: ipu.MulOp) -> tuple[SSAValue, SSAValue] | None:
+def _codes_and_scale(op: ipu.MapOp) -> tuple[SSAValue, SSAValue] | None:
     for codes, scale in (op.operands, op.operands[::-1]):
         if stored_array(scale) is not None and is_codes(codes):
             return codes, scale
