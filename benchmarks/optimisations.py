@@ -14,7 +14,6 @@ from tables import print_table
 import ipuc
 
 PASSES = (
-    "ipu-fold-affine",
     "ipu-fold-operand-scales",
     "ipu-merge-products",
     "vertex-fuse-elementwise",

@@ -12,4 +12,4 @@ ipu.output %exp {tensor = "y"}
 // CHECK:      %[[EXP:.*]] = vertex.run "popops::Map<exp,float>"(%{{.*}}) {inplace = 0}
 // CHECK-NEXT: %exp = vertex.read %[[EXP]] : tensor<2x4xf32>
 
-// COPY: vertex.run "popops::Map<exp,float>"(%{{[0-9]+}}) : !vertex.var
+// COPY: vertex.run "popops::Map<exp,float>"(%{{[0-9]+}}) attributes {tile.placed = {{.*}}} : !vertex.var
