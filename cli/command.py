@@ -1,6 +1,7 @@
-"""The base class of the commands, which prints errors and warnings as short lines."""
+"""The base classes of the commands, which print errors and warnings as short lines."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,16 @@ def note(message: str) -> None:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     note(f"warning: {message}")
+
+
+class Program(click.Group):
+    """A group of commands that knows whether it is the process's own, or is called from Python."""
+
+    owns_process = False
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        self.owns_process = args is None and settings.get("standalone_mode", True)
+        return super().main(args, *rest, **settings)  # pyright: ignore[reportUnknownVariableType]
 
 
 class Command(click.Command):

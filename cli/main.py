@@ -11,7 +11,8 @@ from ..driver.target_file import find_target, format_target
 from ..errors import InvalidInputError
 from ..report import text
 from ..report.plain import plain
-from .command import Command
+from ..utils.collector import leave_garbage_to_exit
+from .command import Command, Program
 from .flags import compile_flags
 from .watch import Watch, watch_flags
 
@@ -36,7 +37,9 @@ def _is_saved(path: Path) -> bool:
     return path.suffix.lower() == ".ipux"
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="ipuc")
 def main() -> None:
     """Compiles ONNX models for the tiles of an IPU, and runs them on numpy.
@@ -61,6 +64,8 @@ def compile_command(
         raise click.UsageError("-o takes an .ipux file, or with --emit, another file for the IR")
     if _is_saved(model):
         raise InvalidInputError(f"{model} is already compiled: give it to `run` or `report`")
+    if main.owns_process:
+        leave_garbage_to_exit()
     from ..driver.compiler import compile_module, lower
     from ..driver.source import load_module
     from .ir_output import write_module

@@ -1,16 +1,29 @@
 """Frees IR promptly. It is full of reference cycles, and holds a model's weights."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING
 
-from xdsl.ir import Block, Operation
-
-from .xdsl_internals import dismantle
+if TYPE_CHECKING:
+    from xdsl.ir import Block, Operation
 
 _is_paused = ContextVar("is_paused", default=False)
+_is_left_to_exit = ContextVar("is_left_to_exit", default=False)
+
+
+def leave_garbage_to_exit() -> None:
+    """Frees no more IR or other cycles, for a process that compiles once and then ends.
+
+    The system takes the memory back at once, where Python would visit each object.
+    """
+    gc.disable()
+    atexit.register(gc.freeze)  # Python collects as it exits, even with the collector off.
+    _is_left_to_exit.set(True)
 
 
 @contextmanager
@@ -21,7 +34,7 @@ def collector_paused() -> Generator[None]:
     outermost block ends by freeing the IR that was discarded in it. All of that is still in the
     youngest generation, so the rest of the heap is not walked.
     """
-    if _is_paused.get():
+    if _is_paused.get() or _is_left_to_exit.get():
         yield
         return
     was_enabled, token = gc.isenabled(), _is_paused.set(True)
@@ -41,9 +54,12 @@ class IrOwner:
     The IR is then unusable, so no one may keep a part of it for longer. Its attributes are safe.
     """
 
-    def __init__(self, roots: Iterable[Operation | Block]) -> None:
-        self._roots = list(roots)
+    def __init__(self, roots: "Iterable[Operation | Block]") -> None:
+        # Imported late, so that a process can stop the collector before it loads xDSL.
+        from .xdsl_internals import dismantle
+
+        self._dismantle = partial(dismantle, list(roots))
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():
-            dismantle(self._roots)
+        if not (sys.is_finalizing() or _is_left_to_exit.get()):
+            self._dismantle()
