@@ -5,8 +5,9 @@ import json
 import math
 import struct
 import zlib
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _HEADER = struct.Struct("<8sIIQQ")
 """Magic, checksum, version, bytes of the file, bytes of the index. No version may change it."""
 _CHECKED_FROM = len(_MAGIC) + 4
 _ALIGNMENT = 64
+_SAMPLE_BYTES = 256
 
 _T = TypeVar("_T")
 
@@ -43,12 +45,31 @@ def _padding(size: int) -> bytes:
     return bytes(-size % _ALIGNMENT)
 
 
+class _Content:
+    """Bytes as a key. They are read whole only to be told from others with the same sample."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self._sample = len(data), bytes(data[:: len(data) // _SAMPLE_BYTES | 1])
+
+    @cached_property
+    def _digest(self) -> bytes:
+        return hashlib.sha256(self._data).digest()
+
+    def __hash__(self) -> int:
+        return hash(self._sample)
+
+    def __eq__(self, other: object) -> bool:
+        alike = isinstance(other, _Content) and self._sample == other._sample
+        return alike and self._digest == cast(_Content, other)._digest
+
+
 class ArrayWriter:
     """Collects the arrays that form the data section of a file. Equal bytes are stored once."""
 
     def __init__(self) -> None:
         self.chunks: list[bytes | memoryview] = []
-        self._offsets: dict[bytes, int] = {}
+        self._offsets: dict[_Content, int] = {}
         self._size = 0
 
     def add(self, array: Array) -> dict[str, Any]:
@@ -68,11 +89,11 @@ class ArrayWriter:
         return record | {"stored": list(stored.shape), "order": order, "offset": offset}
 
     def _place(self, data: memoryview) -> int:
-        if (digest := hashlib.sha256(data).digest()) not in self._offsets:
-            self._offsets[digest] = self._size
+        if (content := _Content(data)) not in self._offsets:
+            self._offsets[content] = self._size
             self.chunks += [data, padding := _padding(len(data))]
             self._size += len(data) + len(padding)
-        return self._offsets[digest]
+        return self._offsets[content]
 
 
 def read_array(record: Any, data: Array) -> Array:

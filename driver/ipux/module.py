@@ -20,9 +20,10 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import Parser
 
-from ...dialects.attributes import TargetAttr
+from ...dialects.attributes import Int, Ints, TargetAttr
 from ...dialects.dense import Dense
 from ...dialects.literals import format_literal, to_literal
+from ...dialects.vertex.attributes import PiecesAttr, VariableType
 from ...errors import UnsupportedError
 from ...target.dtypes import Array
 from ..registry import new_context
@@ -48,6 +49,7 @@ class _Encoder:
         self._context = new_context()
         # Not by equality, which takes -0.0 for 0.0.
         self._by_identity: dict[int, int] = {}
+        self._texts: dict[Attribute, str] = {}
         self._by_entry: dict[str, int] = {}
         self._values: dict[SSAValue, int] = {}
 
@@ -103,6 +105,10 @@ class _Encoder:
                 return ["text", f"#{attribute.name}<{format_literal(whole)}>"]
             case NoneAttr():
                 return ["none"]
+            case VariableType() | PiecesAttr() | Int() | Ints():  # Equal ones print alike.
+                if (text := self._texts.get(attribute)) is None:
+                    text = self._texts[attribute] = str(attribute)
+                return ["text", text]
             case _:
                 return ["text", str(attribute)]
 
