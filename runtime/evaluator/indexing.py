@@ -1,4 +1,7 @@
-"""Data movement, indexing and containers, where `onnx.reference` is wrong or copies needlessly."""
+"""Data movement, indexing and containers, where `onnx.reference` is wrong or copies needlessly.
+
+The ops from which exporters build shapes are here too, as the reference is slow to load.
+"""
 
 from typing import Any
 
@@ -23,6 +26,16 @@ def _constant_of_shape(op: onnx.ConstantOfShapeOp, shape: Array) -> Array:
 @computes(onnx.ExpandOp)
 def _expand(op: onnx.ExpandOp, data: Array, shape: Array) -> Array:
     return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape.tolist())))
+
+
+@computes(onnx.UnsqueezeOp)
+def _unsqueeze(op: onnx.UnsqueezeOp, data: Array, axes: Array) -> Array:
+    return np.expand_dims(data, axes.tolist())
+
+
+@computes(onnx.ConcatOp)
+def _concat(op: onnx.ConcatOp, *inputs: Array) -> Array:
+    return np.concatenate(inputs, op.axis.data)
 
 
 @computes(onnx.SliceOp)

@@ -1,6 +1,8 @@
 """Constant folding for `onnx` ops."""
 
 import math
+from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -15,7 +17,7 @@ from ....dialects.types import is_static, spec_of
 from ....errors import ExecutionError
 from ....onnx_io.inference import SMALL_ELEMENTS
 from ....runtime.evaluator import evaluate
-from ....target.dtypes import Array, on_tiles
+from ....target.dtypes import Array, DType, on_tiles
 
 _NEVER_FOLDED = frozenset(
     (
@@ -41,8 +43,17 @@ def _fits_tiles(type: Attribute) -> bool:
 
 
 def _is_packable(type: Attribute) -> bool:
-    dtype = dtype_of(type)
-    return dtype is not None and is_static(type) and dtype.name in CODES
+    return is_static(type) and _is_code(spec_of(type).dtype)
+
+
+@cache
+def _is_code(dtype: DType) -> bool:
+    return dtype.name in CODES  # numpy works out a type's name each time
+
+
+def _is_small_tensor(value: Any) -> bool:
+    """Whether a host value is a tensor of a few numbers, which its bytes identify."""
+    return getattr(value, "size", math.inf) <= SMALL_ELEMENTS and value.dtype != object
 
 
 def stays_packed(value: SSAValue) -> bool:
@@ -69,6 +80,8 @@ class ConstantFolder:
     def __init__(self) -> None:
         self._computable: dict[SSAValue, OnnxOp] = {}
         self._values: dict[SSAValue, Any] = {}
+        self._evaluated: dict[Hashable, list[Any]] = {}
+        """The results of small ops, by all that decides them, as a model repeats its layers."""
         self._folded_bytes = 0
 
     def fold(self, op: OnnxOp) -> list[Array] | None:
@@ -104,11 +117,21 @@ class ConstantFolder:
         worklist: list[Any] = [root]
         while worklist:
             op = worklist[-1]
-            if missing := [v.owner for v in op.operands if v not in self._values]:
+            if isinstance(op, onnx.ConstantOp):
+                self._values[worklist.pop().output] = op.value.array
+            elif missing := [v.owner for v in op.operands if v not in self._values]:
                 worklist += missing
             elif worklist.pop().results[0] not in self._values:
-                if not isinstance(op, onnx.ConstantOp):
-                    self._folded_bytes += sum(map(_bytes, op.result_types))
-                    check_folded(self._folded_bytes)
-                values = evaluate(op, [self._values[operand] for operand in op.operands])
-                self._values.update(zip(op.results, values, strict=True))
+                self._folded_bytes += sum(map(_bytes, op.result_types))
+                check_folded(self._folded_bytes)
+                self._values.update(zip(op.results, self._evaluate(op), strict=True))
+
+    def _evaluate(self, op: OnnxOp) -> list[Any]:
+        operands = [self._values[operand] for operand in op.operands]
+        if op.regions or not all(map(_is_small_tensor, operands)):
+            return evaluate(op, operands)
+        contents = tuple((x.dtype, x.shape, x.strides, x.tobytes()) for x in operands)
+        key = type(op), tuple(op.properties.items()), tuple(op.result_types), contents
+        if (results := self._evaluated.get(key)) is None:
+            results = self._evaluated[key] = evaluate(op, operands)
+        return results
