@@ -9,12 +9,13 @@ from xdsl.printer import Printer
 
 from ..target import Target
 from ..target.dtypes import DType
+from ..utils.nominal import NominalMeta
 from .literals import format_literal, from_literal, parse_literal, to_literal
 
 _T = TypeVar("_T")
 
 
-class PlainAttr(Data[_T]):
+class PlainAttr(Data[_T], metaclass=NominalMeta):
     """An attribute that holds data of the type `HOLDS`, and prints in an op as a bare literal."""
 
     HOLDS: ClassVar[Any]

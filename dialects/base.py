@@ -7,16 +7,17 @@ out. Operand types are not repeated, so a value must be defined above its uses.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self, TypeVar, cast
 
-from xdsl.dialects.builtin import DenseArrayBase, i32
+from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, i32
 from xdsl.ir import Attribute, OpResult, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from ..utils.nominal import NominalMeta
 from ..utils.xdsl_internals import defined_values, next_character, rewind
 from .attributes import PlainAttr
 
@@ -50,6 +51,11 @@ def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> D
             f"expected at most {len(definitions)} values, not {len(positional)}",
         )
         sizes[-1] = sum(item is not None for item in positional[len(definitions) - 1 :])
+    return _sizes_attribute(tuple(sizes))
+
+
+@lru_cache(maxsize=256)
+def _sizes_attribute(sizes: tuple[int, ...]) -> DenseArrayBase[Any]:
     return DenseArrayBase.from_list(i32, sizes)
 
 
@@ -66,8 +72,12 @@ def _with_absent_values(values: Iterable[_T], sizes: Attribute | None) -> list[_
     return positional
 
 
-class BaseOp(IRDLOperation):
+class BaseOp(IRDLOperation, metaclass=NominalMeta):
     """An op whose properties are plain data."""
+
+    # By identity, as in xDSL, but without a call into Python for each look-up in a dict.
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
+    __hash__ = object.__hash__
 
     @classmethod
     @cache
@@ -102,20 +112,22 @@ class BaseOp(IRDLOperation):
         ):
             if key in definition.properties:
                 converted[key] = _segment_sizes(definitions, positional)
-            else:
+            elif len(positional) > 1:
                 present = [item is not None for item in positional]
                 require(present == sorted(present, reverse=True), "a required value is absent")
         return cls.create(
             operands=[operand for operand in operands if operand is not None],
             result_types=[type for type in result_types if type is not None],
             properties=converted,
+            location=UNKNOWN_LOC,
             regions=regions,
         )
 
     @classmethod
     def _convert(cls, name: str, value: Any) -> Attribute:
         classes = cls.property_classes()
-        require(name in classes, f"{cls.name} has no property {name!r}")
+        if name not in classes:
+            raise VerifyException(f"{cls.name} has no property {name!r}")
         if isinstance(value, Attribute) or (holder := classes[name]) is None:
             return value
         try:

@@ -1,5 +1,6 @@
 """What a module and its ops record beside the program: the target, the phase, the source node."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
@@ -87,12 +88,17 @@ class Node(NamedTuple):
 
     def location(self) -> LocationAttr:
         """Returns the xDSL location that records this node."""
-        inner = NameLoc(StringAttr(self.scope), NoneAttr()) if self.scope else NoneAttr()
-        return NameLoc(StringAttr(self.name), NameLoc(StringAttr(self.op), inner))
+        return NameLoc(StringAttr(self.name), _op_location(self.op, self.scope))
 
     def __str__(self) -> str:
         op = printable(self.op)
         return f"node {self.name!r} ({op})" if self.name else op
+
+
+@lru_cache(maxsize=256)
+def _op_location(op: str, scope: str) -> NameLoc:
+    """The part of a node's location that follows its name, which many nodes share."""
+    return NameLoc(StringAttr(op), NameLoc(StringAttr(scope), NoneAttr()) if scope else NoneAttr())
 
 
 def node_of(op: Operation) -> Node:

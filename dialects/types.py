@@ -57,6 +57,10 @@ def tensor_type(shape: Shape, dtype: DType) -> TensorType:
 
 def is_static(type: Attribute) -> bool:
     """Whether `type` is a tensor type whose extents are all known."""
+    return cached_on(type, "_is_static", _is_static)
+
+
+def _is_static(type: Attribute) -> bool:
     return isa(type, TensorType) and DYNAMIC_INDEX not in type.get_shape()
 
 

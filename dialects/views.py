@@ -1,19 +1,21 @@
 """Views: ways to look at a tensor that move no data. The graph and the tile level share them."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
+from xdsl.utils.exceptions import VerifyException
 
 from ..target.dtypes import Array, Shape
+from ..utils.nominal import NominalMeta
 from .base import require
 
 
 @dataclass(frozen=True)
-class View(ABC):
+class View(metaclass=NominalMeta):
     """A rearrangement of a tensor's elements that numpy can make without computing anything."""
 
     NAME: ClassVar[str]
@@ -44,8 +46,8 @@ class Reshape(View):
     shape: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
-        same_size = math.prod(shape) == math.prod(self.shape) and min(self.shape, default=0) >= 0
-        require(same_size, f"cannot reshape {list(shape)} to {list(self.shape)}")
+        if math.prod(shape) != math.prod(self.shape) or min(self.shape, default=0) < 0:
+            raise VerifyException(f"cannot reshape {list(shape)} to {list(self.shape)}")
         return self.shape
 
     def apply(self, array: Array) -> Array:
@@ -64,8 +66,8 @@ class Transpose(View):
     perm: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
-        valid = sorted(self.perm) == list(range(len(shape)))
-        require(valid, f"{list(self.perm)} is not a permutation of {len(shape)} axes")
+        if sorted(self.perm) != list(range(len(shape))):
+            raise VerifyException(f"{list(self.perm)} is not a permutation of {len(shape)} axes")
         return tuple(shape[axis] for axis in self.perm)
 
     def apply(self, array: Array) -> Array:
@@ -148,8 +150,8 @@ class Broadcast(View):
     def shape_after(self, shape: Shape) -> Shape:
         pairs = zip(reversed(shape), reversed(self.shape), strict=False)
         valid = len(shape) <= len(self.shape) and all(old in (1, new) for old, new in pairs)
-        valid = valid and min(self.shape, default=0) >= 0
-        require(valid, f"cannot broadcast {list(shape)} to {list(self.shape)}")
+        if not valid or min(self.shape, default=0) < 0:
+            raise VerifyException(f"cannot broadcast {list(shape)} to {list(self.shape)}")
         return self.shape
 
     def apply(self, array: Array) -> Array:

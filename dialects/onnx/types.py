@@ -6,6 +6,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.hints import isa
 
 from ...target.dtypes import DType, Shape
+from ...utils.xdsl_internals import cached_on
 from ..types import element_type, numpy_dtype, tensor_type
 
 
@@ -40,11 +41,19 @@ UNKNOWN = UnknownType()
 
 def shape_of(type: Attribute) -> Shape | None:
     """Returns the shape of a ranked tensor type, or None. `DYNAMIC_INDEX` is an open extent."""
+    return cached_on(type, "_ranked_shape", _shape_of)
+
+
+def _shape_of(type: Attribute) -> Shape | None:
     return type.get_shape() if isa(type, TensorType) else None
 
 
 def dtype_of(type: Attribute) -> DType | None:
     """Returns the element type of a tensor type, or None for any other type."""
+    return cached_on(type, "_dtype", _dtype_of)
+
+
+def _dtype_of(type: Attribute) -> DType | None:
     is_tensor = isa(type, TensorType) or isa(type, UnrankedTensorType[Attribute])
     return numpy_dtype(type.get_element_type()) if is_tensor else None  # pyright: ignore
 

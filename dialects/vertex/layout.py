@@ -10,6 +10,7 @@ import numpy as np
 
 from ...codelets.combiners import Combiner
 from ...target.dtypes import FLOAT16, Array, DType, Shape, on_tiles
+from ...utils.memo import memoised
 from ..base import require
 from ..types import Spec
 
@@ -67,6 +68,7 @@ class Layout:
         )
         return cls(spec.shape, spec.dtype, renamed, tuple(grid[axis] for axis in kept), first)
 
+    @memoised
     def verify(self) -> None:
         require(on_tiles(self.dtype), f"the tiles cannot hold the type {self.dtype}")
         require(len(self.axes) == len(self.shape), "a layout needs an entry for each axis")
@@ -91,7 +93,7 @@ class Layout:
             )
         require(self.tile_span[0] >= 0, "a tile number cannot be negative")
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
         return Spec(self.shape, self.dtype)
 

@@ -8,6 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...codelets.base import Codelet, Field, Partial, Signature, Slide
 from ...codelets.reduction import Extremes, Reduce
 from ...codelets.split_rows import FinishRows
+from ...utils.memo import memoised
 from ..base import require
 from .layout import Axis, Layout
 
@@ -39,6 +40,11 @@ def result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]
 
     Raises VerifyException unless each tile holds exactly what its vertex reads.
     """
+    return list(_result_layouts(codelet, tuple(operands)))
+
+
+@memoised
+def _result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]:
     signature = signature_of(codelet, operands)
     bindings = {
         label: _Binding(extent, Axis.whole(signature.blocks.get(label, extent)))
@@ -67,7 +73,8 @@ def result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout]
 
 def check_field(name: str, field: Field, layout: Layout) -> None:
     """Raises VerifyException unless `layout` has the dtype and the rank of a signature's field."""
-    require(layout.dtype == field.dtype, f"{name} must be {field.dtype}, not {layout.dtype}")
+    if layout.dtype != field.dtype:
+        raise VerifyException(f"{name} must be {field.dtype}, not {layout.dtype}")
     rank = len(field.indices)
     require(len(layout.shape) == rank, f"{name} must have {rank} axes, not {len(layout.shape)}")
 

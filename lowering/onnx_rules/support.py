@@ -12,6 +12,7 @@ from ...dialects.types import is_static, numpy_dtype
 from ...passes.onnx.support.constants import stays_packed
 from ...passes.onnx.support.subgraph_types import trip_count, yielded
 from ...target.dtypes import on_tiles
+from ...utils.xdsl_internals import cached_on
 from .registry import has_rule, known_value, rule_for
 
 BOUNDARY_OPS = (onnx.InputOp, onnx.OutputOp, onnx.ParameterOp, onnx.ConstantOp)
@@ -65,9 +66,9 @@ def _value_reason(types: Sequence[Attribute], role: str) -> str | None:
     """Why the tiles cannot hold values of all these types."""
     if reason := next(filter(None, map(_type_reason, types)), None):
         return reason
-    if onnx.UNKNOWN in types:
-        return f"the type of {role} is known only at run time"
-    return None if all(map(is_static, types)) else f"the shape of {role} is known only at run time"
+    if all(map(is_static, types)):
+        return None
+    return f"the {'type' if onnx.UNKNOWN in types else 'shape'} of {role} is known only at run time"
 
 
 def _subgraph_reason(op: BaseOp) -> str | None:
@@ -82,6 +83,10 @@ def _subgraph_reason(op: BaseOp) -> str | None:
 
 
 def _type_reason(type: Attribute) -> str | None:
+    return cached_on(type, "_reason_off_tiles", _find_type_reason)
+
+
+def _find_type_reason(type: Attribute) -> str | None:
     if type == onnx.UNKNOWN:
         return None
     if isa(type, TensorType) or isa(type, UnrankedTensorType):

@@ -7,14 +7,17 @@ from ...codelets import Codelet
 from ...dialects.vertex import Layout
 from ...dialects.vertex.signatures import result_layouts
 from ...target import Target
+from ...utils.memo import memoised
 
 
+@memoised
 def vertex_cycles(target: Target, codelet: Codelet, *operands: Layout) -> int:
     """The cycles to launch and run `codelet` on operands with these layouts."""
     results = [layout.block for layout in result_layouts(codelet, operands)]
     return target.launch_cycles + codelet.cycles(target, [x.block for x in operands], results)
 
 
+@memoised
 def block_transfer_cycles(target: Target, *layouts: Layout) -> float:
     """The cycles to send or receive the largest block, in an exchange between these layouts."""
     size = max(math.prod(layout.block) * layout.dtype.itemsize for layout in layouts)
