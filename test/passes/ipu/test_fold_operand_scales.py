@@ -1,11 +1,20 @@
 """`ipu-fold-operand-scales`, on against off and against onnxruntime, on random pre-norm blocks."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
 import ipuc
 
 from support import assert_same, check_model, make_model, node, normal
+
+
+def scaled_elements(executable):
+    """Counts elements, as a later pass may merge two scales into one op of twice the size."""
+    shapes = re.findall(r"ipu\.mul .* : tensor<([\dx]+)xf32>", executable.ir("ipu"))
+    return sum(math.prod(map(int, shape.split("x"))) for shape in shapes)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -33,5 +42,5 @@ def test_a_block_computes_the_same_with_fewer_scales(seed):
     off = ipuc.compile(model, tiles=4, pipeline=ipuc.pipeline().without("ipu-fold-operand-scales"))
     on = check_model(model, inputs, tiles=4)
     assert_same(on.run(inputs), off.run(inputs))
-    counts = [each.ir("ipu").count("ipu.mul") for each in (on, off)]
+    counts = [scaled_elements(each) for each in (on, off)]
     assert counts[0] == counts[1] if floors else counts[0] < counts[1]
