@@ -27,6 +27,7 @@ EXISTING = click.Path(exists=True, path_type=Path)
 @click.argument("models", nargs=-1, required=True, type=EXISTING)
 @click.option("--only", multiple=True, type=click.Choice(SECTIONS), help="It may be repeated.")
 @click.option("--iree", metavar="BIN_DIR", type=EXISTING, help="IREE's tools. Default: the PATH.")
+@click.option("--other-ipuc", type=EXISTING, help="Another version's `ipuc`, to compile with too.")
 @click.option("--torch", metavar="PYTHON", default=sys.executable, help="A Python with PyTorch.")
 @click.option("--threads", default=2, show_default=True, help="For onnxruntime and PyTorch.")
 @click.option("--evaluator-limit", default=20.0, show_default=True, help="In seconds, for a run.")
@@ -34,6 +35,7 @@ def main(
     models: tuple[Path, ...],
     only: tuple[str, ...],
     iree: Path | None,
+    other_ipuc: Path | None,
     torch: str,
     threads: int,
     evaluator_limit: float,
@@ -50,7 +52,7 @@ def main(
             case "run":
                 print_columns(names, [run_figures(path) for path in models])
             case "compile":
-                print_columns(names, [compile_figures(path, iree) for path in models])
+                print_columns(names, [compile_figures(path, iree, other_ipuc) for path in models])
             case "startup":
                 print_table(["", f"Best of {RUNS}"], startup_rows())
             case "scaling":

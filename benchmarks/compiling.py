@@ -1,8 +1,10 @@
 """Measures `ipuc compile` as a whole process, beside IREE's import and compile for this CPU."""
 
+import os
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -15,6 +17,8 @@ IREE_FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
 )
 IREE_OLDEST_OPSET = 17
+ROUNDS = 4
+"""The first also compiles the Python code to bytecode."""
 
 
 def _weight_megabytes(path: Path) -> float:
@@ -51,19 +55,52 @@ def _iree_cost(path: Path, tools: Path | None, folder: Path) -> Cost | str:
     return Cost(first.seconds + second.seconds, max(first.megabytes, second.megabytes))
 
 
-def compile_figures(path: Path, iree_tools: Path | None) -> dict[str, str]:
-    """One model's column of the table of compile times."""
+def _with_bytecode(folder: Path) -> dict[str, str]:
+    """An environment in which Python keeps its bytecode in `folder`.
+
+    pip compiles a package as it installs it, but not a checkout, which may never get any bytecode.
+    """
+    kept = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return kept | {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
+
+def _ipuc_cost(command: Path, path: Path, folder: Path) -> Cost:
     shapes = [f"--shape={name}={'x'.join(map(str, s))}" for name, s in shapes_of(path).items()]
-    with tempfile.TemporaryDirectory() as folder:
-        ours = cost_of(SCRIPTS / "ipuc", "compile", path, *shapes, "-o", Path(folder, "x.ipux"))
-        iree = _iree_cost(path, iree_tools, Path(folder))
-    ran = isinstance(iree, Cost)
-    weights = in_new_process(_weight_megabytes, path)
-    return {
+    saved = folder / "model.ipux"
+    cost = cost_of(command, "compile", path, *shapes, "-o", saved, env=_with_bytecode(folder))
+    saved.unlink()
+    return cost
+
+
+def compile_figures(
+    path: Path, iree_tools: Path | None, other_ipuc: Path | None = None
+) -> dict[str, str]:
+    """One model's column of the table of compile times. Each is the best of alternating rounds.
+
+    `other_ipuc` is the `ipuc` command of another version, to compare with as well.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        compilers = {
+            "ipuc": partial(_ipuc_cost, SCRIPTS / "ipuc", path, folder),
+            "IREE": partial(_iree_cost, path, iree_tools, folder),
+        }
+        if other_ipuc is not None:
+            compilers["other ipuc"] = partial(_ipuc_cost, other_ipuc, path, folder)
+        costs = {name: [] for name in compilers}
+        for _ in range(ROUNDS):
+            for name, compiler in compilers.items():
+                if not any(isinstance(cost, str) for cost in costs[name]):
+                    costs[name].append(compiler())
+    ours = min(costs.pop("ipuc"))
+    figures = {
         "`ipuc compile`": f"{ours.seconds:.2f} s",
-        "IREE, import and compile": f"{iree.seconds:.1f} s" if ran else iree,
-        "ipuc / IREE": f"{ours.seconds / iree.seconds:.2f}" if ran else "-",
         "Peak memory": f"{ours.megabytes:,.0f} MB",
-        "Weights": f"{weights:,.0f} MB",
-        "Peak memory, IREE": f"{iree.megabytes:,.0f} MB" if ran else "-",
+        "Weights": f"{in_new_process(_weight_megabytes, path):,.0f} MB",
     }
+    for name, rounds in costs.items():
+        ran = isinstance(rounds[-1], Cost)
+        figures[name] = f"{min(rounds).seconds:.1f} s" if ran else rounds[-1]
+        figures[f"ipuc / {name}"] = f"{ours.seconds / min(rounds).seconds:.2f}" if ran else "-"
+        figures[f"Peak memory, {name}"] = f"{min(rounds).megabytes:,.0f} MB" if ran else "-"
+    return figures

@@ -38,14 +38,14 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def cost_of(*command: str | Path) -> Cost:
+def cost_of(*command: str | Path, env: dict[str, str] | None = None) -> Cost:
     """Runs a command, and returns its wall time and peak memory.
 
     Linux counts the caller's peak too, so keep the calling process small.
     """
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=env)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
