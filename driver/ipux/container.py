@@ -5,6 +5,7 @@ import json
 import math
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -115,11 +116,22 @@ def write_file(path: Path, index: Any, arrays: ArrayWriter) -> None:
     text = json.dumps(index, separators=(",", ":")).encode()
     chunks = [text, _padding(_HEADER.size + len(text)), *arrays.chunks]
     fields = VERSION, _HEADER.size + sum(map(len, chunks)), len(text)
-    checksum = zlib.crc32(_HEADER.pack(_MAGIC, 0, *fields)[_CHECKED_FROM:])
-    for chunk in chunks:
-        checksum = zlib.crc32(chunk, checksum)
+
+    def header() -> bytes:
+        checksum = zlib.crc32(_HEADER.pack(_MAGIC, 0, *fields)[_CHECKED_FROM:])
+        for chunk in chunks:
+            checksum = zlib.crc32(chunk, checksum)
+        return _HEADER.pack(_MAGIC, checksum, *fields)
+
     with writing(path) as file:
-        file.writelines([_HEADER.pack(_MAGIC, checksum, *fields), *chunks])
+        if not file.seekable():
+            file.writelines([header(), *chunks])
+            return
+        with ThreadPoolExecutor(1) as other_core:
+            pending = other_core.submit(header)
+            file.writelines([bytes(_HEADER.size), *chunks])
+        file.seek(0)
+        file.write(pending.result())
 
 
 def read_file(path: Path) -> tuple[bytes, Array]:
