@@ -73,14 +73,14 @@ def compile_command(
     options = Options.of(flags)
     if emit is None:
         with watch.compiling(model.name, options) as hook:
-            executable = compile_module(load_module(model, options), options, hook)
+            executable = compile_module(load_module(model, options, mapped=True), options, hook)
         summary = text.summary(executable.report())
         if output is not None:
             executable.save(output)
         click.echo(summary)
         return
     with watch.compiling(model.name, options) as hook:
-        snapshots = lower(load_module(model, options), options, emit, hook)
+        snapshots = lower(load_module(model, options, mapped=True), options, emit, hook)
     if emit not in snapshots:
         raise InvalidInputError(f"{model} is already past the {emit} phase")
     write_module(snapshots[emit], output, model.stem)

@@ -64,14 +64,18 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
             )
 
 
-def load_module(source: Source, options: Options) -> ModuleOp:
-    """A new module for `source`, with the options' target and replicas recorded on it."""
-    return load_source(source, options, hold=False)[0]
+def load_module(source: Source, options: Options, mapped: bool = False) -> ModuleOp:
+    """A new module for `source`, with the options' target and replicas recorded on it.
+
+    With `mapped`, an ONNX model's weights are not copied from its files. That suits a module that
+    is only to be compiled and written: the files must not change, and the arrays may be unaligned.
+    """
+    return load_source(source, options, hold=False, mapped=mapped)[0]
 
 
 @collector_paused()
 def load_source(
-    source: Source, options: Options, hold: bool = True
+    source: Source, options: Options, hold: bool = True, mapped: bool = False
 ) -> tuple[ModuleOp, "HeldModel | None"]:
     """What `load_module` returns and, with `hold`, the ONNX model if `source` is one."""
     check_pipeline(options)
@@ -87,7 +91,7 @@ def load_source(
         verify_module(module)
         _check_ir_input(module, options)
     else:
-        module, model = _import_onnx(source, options, hold)
+        module, model = _import_onnx(source, options, hold, mapped)
     fix_values(module, options.values)
     open_defaults(module, options.shapes)
     _apply_target(module, options)
@@ -97,7 +101,7 @@ def load_source(
 
 
 def _import_onnx(
-    source: object, options: Options, hold: bool
+    source: object, options: Options, hold: bool, mapped: bool
 ) -> tuple[ModuleOp, "HeldModel | None"]:
     # Importing onnx takes a second, which IR input need not pay.
     from onnx import ModelProto
@@ -112,7 +116,7 @@ def _import_onnx(
         )
     loss = () if options.loss is None else (options.loss,)
     arguments = source, (*options.outputs, *loss), options.gradients
-    return import_and_hold(*arguments) if hold else (import_model(*arguments), None)
+    return import_and_hold(*arguments) if hold else (import_model(*arguments, mapped), None)
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

@@ -2,10 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+import mmap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -13,8 +15,36 @@ from onnx import ModelProto, TensorProto, helper
 
 from ..target.dtypes import Array, kind
 
+RangeReader: TypeAlias = Callable[[Path, int, int], Array]
+"""A function of a file, an offset and a length, which returns those bytes."""
+_MAX_MAPS = 32
+"""How many files may be mapped. Each keeps a descriptor open, and a model may have thousands."""
 
-def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
+
+def read_range(path: Path, offset: int, length: int) -> Array:
+    """A copy of some bytes of a file."""
+    return np.fromfile(path, np.uint8, count=length, offset=offset)
+
+
+class FileMaps:
+    """Files that are mapped into memory, so that their bytes need no copy."""
+
+    def __init__(self) -> None:
+        self._maps: dict[Path, mmap.mmap] = {}
+
+    def read(self, path: Path, offset: int, length: int) -> Array:
+        """A read-only view of some bytes of a file, or a copy if the file cannot be mapped."""
+        if path not in self._maps and len(self._maps) < _MAX_MAPS:
+            with suppress(OSError, ValueError), path.open("rb") as file:
+                self._maps[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if path not in self._maps:
+            return read_range(path, offset, length)
+        return np.frombuffer(self._maps[path], np.uint8, length, offset)
+
+
+def read_external(
+    tensor: TensorProto, model_path: Path | None, read: RangeReader = read_range
+) -> Array:
     """The bytes of a tensor's external data. Raises ValueError if they are missing or damaged."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
@@ -24,7 +54,7 @@ def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
     if min(offset, length) < 0 or offset + length > status.st_size:
         needed = f"bytes {offset} to {offset + length}"
         raise ValueError(f"it needs {needed} of {location!r}, which has only {status.st_size}")
-    data = np.fromfile(path, np.uint8, count=length, offset=offset)
+    data = read(path, offset, length)
     if stated := entries.get("checksum", "").lower():
         found = _file_digest(path, (status.st_ino, status.st_size, status.st_ctime_ns))
         # ONNX asks for the digest of the file. That of the tensor's own bytes proves as much.

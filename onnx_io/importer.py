@@ -4,9 +4,9 @@ import ast
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import (
@@ -39,6 +39,7 @@ from . import graphcore
 from .contrib import CONTRIB_OPS
 from .decoded_node import DecodedNode, UnsupportedNodeError
 from .export import newest_opsets
+from .external_data import FileMaps
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
@@ -54,14 +55,19 @@ _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 
 
 def import_model(
-    source: ModelSource, outputs: Sequence[str] = (), marked: Sequence[str] = ()
+    source: ModelSource,
+    outputs: Sequence[str] = (),
+    marked: Sequence[str] = (),
+    mapped: bool = False,
 ) -> ModuleOp:
     """The model as a module of `onnx` ops.
 
     `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
-    a gradient marker, so that their gradients can be asked for.
+    a gradient marker, so that their gradients can be asked for. With `mapped`, large weights are
+    views of the model's files, which must then stay as they are for as long as the module is used.
     """
-    return import_proto(*read_model(source), outputs, marked)
+    read_tensor = partial(import_tensor, read=FileMaps().read) if mapped else import_tensor
+    return import_proto(*read_model(source), outputs, marked, read_tensor)
 
 
 def import_proto(
@@ -236,7 +242,7 @@ class Importer:
                 inner = replace(self, scope=self.scope + step_into(node, name))
                 decoded.graphs[name] = inner._subgraph(attribute.g, values)
             else:
-                kind = schema.attributes[name].type.name if schema else _kind(attribute)
+                kind = schema.attributes[name] if schema else _kind(attribute)
                 decoded.attributes[name] = self._decode(attribute, kind)
         if is_graphcore or hints:
             decoded.attributes |= hints
@@ -332,9 +338,22 @@ def _look_up(values: _Values, name: str) -> SSAValue | None:
         raise VerifyException(f"the tensor {name!r} is not defined") from None
 
 
+class _Schema(NamedTuple):
+    """What a node is checked against. ONNX's `OpSchema` would convert it from C++ at each use."""
+
+    attributes: dict[str, str]
+    """The kind of each attribute, by name."""
+    required_attributes: list[str]
+    required_inputs: dict[int, str]
+    """The name of each input that must be present, by position."""
+    inputs: tuple[int, int]
+    """The least and the greatest number of inputs."""
+    outputs: tuple[int, int]
+
+
 @cache
-def _schema(op_type: str, domain: str, opset: int) -> Any:
-    """The `OpSchema`, whose stubs are incomplete, or None for a node that ONNX does not define."""
+def _schema(op_type: str, domain: str, opset: int) -> _Schema | None:
+    """The operator's schema, or None for a node that ONNX does not define."""
     if not defs.has(op_type, domain):
         return None
     require(opset > 0, f"the model names no opset for the domain {domain or 'ai.onnx'!r}")
@@ -342,34 +361,37 @@ def _schema(op_type: str, domain: str, opset: int) -> Any:
     if (domain, op_type) in CONTRIB_OPS and not defs.has(op_type, opset, domain):
         return None  # onnxruntime had it before ONNX did.
     require(defs.has(op_type, opset, domain), f"opset {opset} has no {op_type} yet")
-    schema = defs.get_schema(op_type, opset, domain)
+    schema: Any = defs.get_schema(op_type, opset, domain)
     removed = schema.deprecated and op_type not in onnx.OPERATORS and opset > 10
     require(not removed, f"opset {opset} no longer has {op_type}")
-    return schema
+    return _Schema(
+        {name: attribute.type.name for name, attribute in schema.attributes.items()},
+        [name for name, attribute in schema.attributes.items() if attribute.required],
+        {i: x.name for i, x in enumerate(schema.inputs) if x.option.name == "Single"},
+        (schema.min_input * (op_type != "Loop"), schema.max_input),
+        (schema.min_output, schema.max_output),
+    )
 
 
-def _check_against(schema: Any, decoded: DecodedNode, given: Mapping[str, AttributeProto]) -> None:
-    known = schema.attributes
+def _check_against(
+    schema: _Schema, decoded: DecodedNode, given: Mapping[str, AttributeProto]
+) -> None:
     for name, attribute in given.items():
-        require(name in known, f"unknown attribute {name!r} in opset {decoded.opset}")
-        expected, found = known[name].type.name, _kind(attribute)
+        require(name in schema.attributes, f"unknown attribute {name!r} in opset {decoded.opset}")
+        expected, found = schema.attributes[name], _kind(attribute)
         require(found in (expected, "UNDEFINED"), f"{name!r} must be {expected}, not {found}")
-    for name, definition in known.items():
-        require(name in given or not definition.required, f"the attribute {name!r} is missing")
-    for index, formal in enumerate(schema.inputs):
-        present = formal.option.name != "Single" or decoded.input(index) is not None
-        require(present, f"the input {formal.name!r} is missing")
-    for role, count, minimum, maximum in (
-        (
-            "inputs",
-            len(decoded.inputs),
-            schema.min_input * (schema.name != "Loop"),
-            schema.max_input,
-        ),
-        ("outputs", len(decoded.wanted), schema.min_output, schema.max_output),
+    for name in schema.required_attributes:
+        require(name in given, f"the attribute {name!r} is missing")
+    for index, name in schema.required_inputs.items():
+        require(decoded.input(index) is not None, f"the input {name!r} is missing")
+    for role, count, (minimum, maximum) in (
+        ("inputs", len(decoded.inputs), schema.inputs),
+        ("outputs", len(decoded.wanted), schema.outputs),
     ):
-        require(count >= minimum, f"it has {count} {role}, but needs at least {minimum}")
-        require(count <= maximum, f"it has {count} {role}, but takes at most {maximum}")
+        if count < minimum:
+            raise VerifyException(f"it has {count} {role}, but needs at least {minimum}")
+        if count > maximum:
+            raise VerifyException(f"it has {count} {role}, but takes at most {maximum}")
 
 
 def _assign_ipu(op: Operation | None, device: int) -> None:

@@ -16,7 +16,7 @@ from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import element_type, numpy_dtype
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, DType, on_tiles
-from .external_data import read_external
+from .external_data import RangeReader, read_external, read_range
 
 _PACKED_TYPES = (
     *(TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16),
@@ -72,7 +72,9 @@ def export_type(type: Attribute) -> TypeProto:
             return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), extents)
 
 
-def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+def import_tensor(
+    tensor: TensorProto, model_path: Path | None, read: RangeReader = read_range
+) -> Array:
     """The elements of `tensor`. External data is looked for beside `model_path`."""
     try:
         if any(extent < 0 for extent in tensor.dims):
@@ -82,7 +84,7 @@ def import_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
         if tensor.data_location != TensorProto.EXTERNAL:
             packed = packed_by_popart(tensor, dtype)
             return numpy_helper.to_array(tensor) if packed is None else packed
-        data = read_external(tensor, model_path)
+        data = read_external(tensor, model_path, read)
         if on_tiles(dtype):
             return data.view(dtype).reshape(tensor.dims)
         inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
