@@ -10,15 +10,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, Self, TypeVar, cast
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, i32
+from xdsl.dialects.builtin import DenseArrayBase, i32
 from xdsl.ir import Attribute, OpResult, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ..utils.nominal import NominalMeta
-from ..utils.xdsl_internals import defined_values, next_character, rewind
+from ..utils.xdsl_internals import QuickOperation, defined_values, next_character, rewind
 from .attributes import PlainAttr
 
 _T = TypeVar("_T")
@@ -72,12 +71,8 @@ def _with_absent_values(values: Iterable[_T], sizes: Attribute | None) -> list[_
     return positional
 
 
-class BaseOp(IRDLOperation, metaclass=NominalMeta):
+class BaseOp(QuickOperation):
     """An op whose properties are plain data."""
-
-    # By identity, as in xDSL, but without a call into Python for each look-up in a dict.
-    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
-    __hash__ = object.__hash__
 
     @classmethod
     @cache
@@ -119,7 +114,6 @@ class BaseOp(IRDLOperation, metaclass=NominalMeta):
             operands=[operand for operand in operands if operand is not None],
             result_types=[type for type in result_types if type is not None],
             properties=converted,
-            location=UNKNOWN_LOC,
             regions=regions,
         )
 

@@ -107,6 +107,8 @@ def field_types(record: type) -> dict[str, Any]:
 
 def from_literal(value: Any, annotation: Any) -> Any:
     """Converts plain data to the type `annotation`. Raises ValueError if it is not of that type."""
+    if type(value) is annotation and annotation in (int, float, bool, str):
+        return value
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is int and type(value) is not bool and isinstance(value, numbers.Integral):
         return int(value)

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, NameLoc, NoneAttr, Str
 from xdsl.ir import Attribute, Operation
 
 from ..target import Target
+from ..utils.xdsl_internals import name_location
 from .attributes import Int, TargetAttr
 
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
@@ -88,7 +89,7 @@ class Node(NamedTuple):
 
     def location(self) -> LocationAttr:
         """Returns the xDSL location that records this node."""
-        return NameLoc(StringAttr(self.name), _op_location(self.op, self.scope))
+        return name_location(self.name, _op_location(self.op, self.scope))
 
     def __str__(self) -> str:
         op = printable(self.op)
@@ -98,7 +99,7 @@ class Node(NamedTuple):
 @lru_cache(maxsize=256)
 def _op_location(op: str, scope: str) -> NameLoc:
     """The part of a node's location that follows its name, which many nodes share."""
-    return NameLoc(StringAttr(op), NameLoc(StringAttr(scope), NoneAttr()) if scope else NoneAttr())
+    return name_location(op, name_location(scope, NoneAttr()) if scope else NoneAttr())
 
 
 def node_of(op: Operation) -> Node:

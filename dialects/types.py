@@ -1,11 +1,12 @@
 """Conversions between xDSL's tensor types and numpy's shapes and dtypes."""
 
+from collections.abc import Hashable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
-from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, OpResult, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import VerifyException
@@ -14,6 +15,9 @@ from xdsl.utils.hints import isa
 from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
 from ..utils.xdsl_internals import cached_on
 from .limits import check_shape
+
+VALUES = (OpResult, SSAValue)
+"""The classes of a value, for `isinstance`, which is far quicker with the exact class first."""
 
 
 @irdl_attr_definition
@@ -66,7 +70,7 @@ def _is_static(type: Attribute) -> bool:
 
 def spec_of(value: SSAValue | Attribute) -> Spec:
     """The shape and dtype of a value, or a type, that must be a static tensor."""
-    type = value.type if isinstance(value, SSAValue) else value
+    type = value.type if isinstance(value, VALUES) else value
     return cached_on(type, "_spec", _compute_spec)  # the compiler's most frequent question
 
 
@@ -74,6 +78,11 @@ def _compute_spec(type: Attribute) -> Spec:
     if not isa(type, TensorType) or DYNAMIC_INDEX in type.get_shape():
         raise VerifyException(f"expected a tensor with a static shape, not {type}")
     return Spec(type.get_shape(), numpy_dtype(type.element_type))
+
+
+def type_key(type: Attribute) -> Hashable:
+    """A key that is equal for equal types, and is quicker to hash than a tensor type."""
+    return spec_of(type) if is_static(type) else type
 
 
 def parse_spec(parser: AttrParser) -> Spec:

@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from ..target.dtypes import Array, Shape
+from ..utils.memo import memoised
 from ..utils.nominal import NominalMeta
 from .base import require
 
@@ -205,6 +206,11 @@ def invert_chain(shape: Shape, chain: Sequence[View]) -> Chain | None:
 
 def simplify_chain(shape: Shape, chain: Sequence[View]) -> Chain:
     """An equal chain without the views that merge or cancel."""
+    return _simplified(shape, tuple(chain))
+
+
+@memoised
+def _simplified(shape: Shape, chain: Chain) -> Chain:
     kept: list[tuple[Shape, View]] = []
     for view in chain:
         view = _as_reshape(shape, view)

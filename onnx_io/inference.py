@@ -15,7 +15,7 @@ from ..dialects import onnx
 from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
-from ..dialects.types import is_static, spec_of
+from ..dialects.types import is_static, spec_of, type_key
 from ..target.dtypes import INT64, Array
 from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
@@ -41,7 +41,7 @@ class Inference:
             type(op),
             len(op.results),
             tuple(op.properties.items()),
-            tuple(op.operand_types),
+            tuple(map(type_key, op.operand_types)),
             tuple(None if array is None else array.tobytes() for array in constants),
         )
         if (types := self._known.get(key)) is None:

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 from xdsl.rewriter import Rewriter
-from xdsl.transforms.dead_code_elimination import is_trivially_dead
+from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects.host import CodeOp
@@ -16,6 +16,7 @@ from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.canonicalization.pattern import GraphPattern
 from ..dialects.module import node_of
 from ..errors import InvalidInputError, UnsupportedError
+from ..utils.xdsl_internals import is_used, ops_of
 
 RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
 """A function of an op and a builder that returns what replaces the op's results, or None."""
@@ -40,6 +41,10 @@ def blamed_on(op: Operation) -> Generator[None]:
         raise UnsupportedError(f"{node_of(op)}: {error}") from None
 
 
+def _is_dead(op: Operation) -> bool:
+    return not is_used(op) and would_be_trivially_dead(op)
+
+
 class _ByRoot(RewritePattern):
     """Tries on each op only the patterns that are rooted at its class."""
 
@@ -51,13 +56,13 @@ class _ByRoot(RewritePattern):
         if (patterns := self._by_class.get(type(op))) is None:
             patterns = [pattern for pattern in self._patterns if isinstance(op, pattern.ROOTS)]
             self._by_class[type(op)] = patterns
-        if patterns and is_trivially_dead(op):
+        if patterns and _is_dead(op):
             rewriter.erase(op)
-        for pattern in patterns:
-            if op.parent is None:
-                return
+        elif patterns:
             with blamed_on(op):
-                pattern.match_and_rewrite(op, rewriter)
+                for pattern in patterns:
+                    if op.parent is not None:
+                        pattern.match_and_rewrite(op, rewriter)
 
 
 def apply_patterns(
@@ -102,8 +107,8 @@ def erase_dead_ops(root: Operation) -> None:
     Host code stays as it was written.
     """
     for region in root.regions:
-        for op in reversed([op for block in region.blocks for op in block.ops]):
-            if is_trivially_dead(op):
+        for op in reversed([op for block in region.blocks for op in ops_of(block)]):
+            if _is_dead(op):
                 Rewriter.erase_op(op)
             elif op.regions and not isinstance(op, CodeOp):
                 erase_dead_ops(op)

@@ -1,14 +1,122 @@
 """Each use of xDSL's private API, so that an upgrade of xDSL touches this file alone."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar, cast
+# pyright: reportPrivateUsage=false
 
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Self, TypeVar, cast
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import (
+    Attribute,
+    Block,
+    Operation,
+    OpOperands,
+    OpResult,
+    Region,
+    SSAValue,
+    SSAValues,
+    Use,
+)
+from xdsl.irdl import IRDLOperation, OpDef
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.lexer import Input
 
+from .nominal import NominalMeta
+
 _Owner = TypeVar("_Owner")
 _T = TypeVar("_T")
+
+
+class QuickOperation(IRDLOperation, metaclass=NominalMeta):
+    """An `IRDLOperation` that behaves as xDSL's does, with fewer calls in Python for each use."""
+
+    @classmethod
+    def create(
+        cls,
+        *,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        properties: Mapping[str, Attribute] = {},
+        attributes: Mapping[str, Attribute] = {},
+        location: LocationAttr | None = None,
+        successors: Sequence[Block] = (),
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        op = cls.__new__(cls)
+        if operands:
+            op.operands = operands
+        if result_types:
+            set_result_types(op, result_types)
+        op.properties, op.attributes = dict(properties), dict(attributes)
+        op.location = UNKNOWN_LOC if location is None else location
+        if successors:
+            op.successors = successors
+        for region in regions:
+            op.add_region(region)
+        op.__post_init__()
+        return op
+
+    def __post_init__(self) -> None:
+        self._operand_view = OpOperands(self)
+        definition = self.get_irdl_definition()
+        if cached_on(definition, "_has_defaults", _has_defaults):
+            super().__post_init__()
+
+    def _set_operands(self, new: Sequence[SSAValue]) -> None:
+        values, uses = SSAValues(new), list[Use]()
+        for index, use in enumerate(self._operand_uses):
+            self._operands[index].remove_use(use)
+        for index, value in enumerate(values):
+            uses.append(use := Use(self, index))
+            value.add_use(use)
+        self._operands, self._operand_uses = values, tuple(uses)
+
+    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
+        if self.regions:
+            return super().walk(reverse=reverse, region_first=region_first)
+        return iter((self,))
+
+    def erase(self, safe_erase: bool = True, drop_references: bool = True) -> None:
+        if self.parent is None and drop_references and not is_used(self):
+            self.drop_all_references()
+        else:
+            super().erase(safe_erase, drop_references)
+
+    if not TYPE_CHECKING:
+        __eq__, __hash__ = object.__eq__, object.__hash__
+        next_op = property(attrgetter("_next_op"))
+        operands = property(attrgetter("_operand_view"), _set_operands)
+
+
+def _has_defaults(definition: OpDef) -> bool:
+    fields = *definition.properties.values(), *definition.attributes.values()
+    return any(field.default_value is not None for field in fields)
+
+
+def ops_of(block: Block) -> list[Operation]:
+    """The ops of `block`. `list(block.ops)` counts them first, and takes two calls for each."""
+    ops: list[Operation] = []
+    op = block.first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
+
+
+def is_used(op: Operation) -> bool:
+    """Whether anything reads a result of `op`."""
+    for result in op.results:  # noqa: SIM110, as a generator costs more than the test
+        if result.first_use is not None:
+            return True
+    return False
+
+
+def name_location(name: str, inner: NameLoc | NoneAttr) -> NameLoc:
+    """`loc(name(inner))`, without xDSL's slow check of the parameters' types."""
+    location = object.__new__(NameLoc)
+    vars(location).update(desc=StringAttr(name), location=inner)
+    return location
 
 
 def cached_on(owner: _Owner, key: str, compute: Callable[[_Owner], _T]) -> _T:
@@ -28,12 +136,12 @@ def set_type(value: SSAValue, type: Attribute) -> None:
 
     xDSL's way makes a new value, and for that copies all operands of each user: slow in a wide op.
     """
-    value._type = type  # pyright: ignore[reportPrivateUsage]
+    value._type = type
 
 
 def set_result_types(op: Operation, types: Iterable[Attribute]) -> None:
     """Gives results to an op that was built without any, so that it could infer their types."""
-    op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
+    op.results = SSAValues([OpResult(type, op, index) for index, type in enumerate(types)])
 
 
 def input_of(parser: AttrParser) -> Input:
@@ -48,7 +156,7 @@ def next_character(parser: AttrParser) -> str | None:
 
 def rewind(parser: AttrParser, position: int) -> None:
     """Makes `parser` go on from an earlier `parser.pos`."""
-    parser._resume_from(position)  # pyright: ignore[reportPrivateUsage]
+    parser._resume_from(position)
 
 
 def defined_values(parser: Parser, name: str) -> tuple[SSAValue, ...]:

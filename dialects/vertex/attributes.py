@@ -14,10 +14,11 @@ from xdsl.utils.exceptions import VerifyException
 from ...codelets import CODELETS, Codelet
 from ...codelets.combiners import Combiner
 from ...target.dtypes import BY_POPLAR_NAME, ELEMENTS, DType, Shape
+from ...utils.nominal import NominalMeta
 from ...utils.xdsl_internals import next_character
 from ..attributes import Ints, PlainAttr
 from ..literals import field_types, format_literal, from_literal, parse_literal, quote, to_literal
-from ..types import parse_spec
+from ..types import VALUES, parse_spec
 from ..views import VIEWS, Chain, View
 from .layout import Axis, Layout
 
@@ -51,7 +52,7 @@ def _parse_axis(parser: AttrParser) -> Axis:
 
 
 @irdl_attr_definition
-class VariableType(Data[Layout], TypeAttribute):
+class VariableType(Data[Layout], TypeAttribute, metaclass=NominalMeta):
     """The type of a variable in tile memory, which holds its `Layout`.
 
     It prints as `!vertex.var<4x30xf32, [partial g1:1, g0 step 6 block 8] of add, grid [5, 4] from
@@ -100,7 +101,7 @@ class VariableType(Data[Layout], TypeAttribute):
 
 def layout_of(value: SSAValue | Attribute) -> Layout:
     """Returns the layout of a variable or of its type. Raises VerifyException for anything else."""
-    type = value.type if isinstance(value, SSAValue) else value
+    type = value.type if isinstance(value, VALUES) else value
     if not isinstance(type, VariableType):
         raise VerifyException(f"expected a variable, not {type}")
     return type.data

@@ -11,7 +11,7 @@ from ...dialects import ipu, onnx
 from ...dialects.ipu import GraphBuilder
 from ...dialects.ipu.builder import MAX_FOLDED_ELEMENTS
 from ...dialects.module import replicas_of, set_replicas
-from ...dialects.types import spec_of
+from ...dialects.types import spec_of, type_key
 from ...errors import UnsupportedOnTilesError
 from ...passes.rewriting import blamed_on
 from .registry import apply_rule, known_value
@@ -29,7 +29,8 @@ class RuleTrials:
         The op must have no subgraph, and have passed the checks in `support`.
         """
         operands = tuple(map(_fingerprint, op.operands))
-        key = (type(op), tuple(op.properties.items()), operands, tuple(op.result_types))
+        results = tuple(map(type_key, op.result_types))
+        key = (type(op), tuple(op.properties.items()), operands, results)
         if key not in self._known:
             self._known[key] = _try(op)
         return self._known[key]
@@ -38,9 +39,9 @@ class RuleTrials:
 def _fingerprint(value: SSAValue) -> Hashable:
     """What a rule's outcome may depend on: the type of `value`, and a small constant's elements."""
     if (array := known_value(value)) is None:
-        return value.type
+        return type_key(value.type)
     small = math.prod(spec_of(value).shape) <= MAX_FOLDED_ELEMENTS
-    return value.type, array.tobytes() if small else None
+    return spec_of(value), array.tobytes() if small else None
 
 
 def _try(op: onnx.OnnxOp) -> str | None:

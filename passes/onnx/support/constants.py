@@ -13,7 +13,7 @@ from ....dialects import ipu, onnx
 from ....dialects.limits import check_folded
 from ....dialects.onnx import OnnxOp
 from ....dialects.onnx.types import dtype_of
-from ....dialects.types import is_static, spec_of
+from ....dialects.types import is_static, spec_of, type_key
 from ....errors import ExecutionError
 from ....onnx_io.inference import SMALL_ELEMENTS
 from ....runtime.evaluator import evaluate
@@ -131,7 +131,8 @@ class ConstantFolder:
         if op.regions or not all(map(_is_small_tensor, operands)):
             return evaluate(op, operands)
         contents = tuple((x.dtype, x.shape, x.strides, x.tobytes()) for x in operands)
-        key = type(op), tuple(op.properties.items()), tuple(op.result_types), contents
+        types = tuple(map(type_key, op.result_types))
+        key = type(op), tuple(op.properties.items()), types, contents
         if (results := self._evaluated.get(key)) is None:
             results = self._evaluated[key] = evaluate(op, operands)
         return results
