@@ -71,16 +71,17 @@ def compile_command(
     from .ir_output import write_module
 
     options = Options.of(flags)
+    load = partial(load_module, model, options, mapped=main.owns_process)
     if emit is None:
         with watch.compiling(model.name, options) as hook:
-            executable = compile_module(load_module(model, options, mapped=True), options, hook)
+            executable = compile_module(load(), options, hook)
         summary = text.summary(executable.report())
         if output is not None:
             executable.save(output)
         click.echo(summary)
         return
     with watch.compiling(model.name, options) as hook:
-        snapshots = lower(load_module(model, options, mapped=True), options, emit, hook)
+        snapshots = lower(load(), options, emit, hook)
     if emit not in snapshots:
         raise InvalidInputError(f"{model} is already past the {emit} phase")
     write_module(snapshots[emit], output, model.stem)

@@ -1,6 +1,7 @@
 """Saved programs: they come back whole, and a bad file is refused as what it is."""
 
 import json
+import os
 import random
 import runpy
 import struct
@@ -120,6 +121,25 @@ def test_arrays_come_back_and_are_stored_once():
     assert len(data) == 4 * 64
     for record, case in zip(records, cases, strict=True):
         np.testing.assert_array_equal(read_array(record, data), case, strict=True)
+
+
+def test_arrays_that_differ_in_any_one_byte_are_both_stored():
+    size = 1024
+    arrays = ArrayWriter()
+    cases = [np.zeros(size, np.uint8), *np.eye(size, dtype=np.uint8)]
+    offsets = [arrays.add(case)["offset"] for case in cases]
+    assert offsets == list(range(0, len(cases) * size, size))
+    assert [arrays.add(case.copy())["offset"] for case in cases] == offsets
+
+
+def test_a_pipe_gets_the_bytes_of_a_file(path):
+    arrays = ArrayWriter()
+    index = arrays.add(X)
+    write_file(path, index, arrays)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_file(pipe, index, arrays)
+        assert reader.read() == path.read_bytes()
 
 
 def test_only_the_vertex_phase_is_held():
