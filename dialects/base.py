@@ -64,7 +64,7 @@ def _with_absent_values(values: Iterable[_T], sizes: Attribute | None) -> list[_
         return list(values)
     remaining = iter(values)
     positional: list[_T | None] = []
-    for size in cast(DenseArrayBase[Any], sizes).get_values():
+    for size in cast("DenseArrayBase[Any]", sizes).get_values():
         positional += [next(remaining, None) for _ in range(int(size))] or [None]
     while positional and positional[-1] is None:
         positional.pop()
@@ -122,7 +122,7 @@ class BaseOp(QuickOperation):
         classes = cls.property_classes()
         if name not in classes:
             raise VerifyException(f"{cls.name} has no property {name!r}")
-        if isinstance(value, Attribute) or (holder := classes[name]) is None:
+        if (holder := classes[name]) is None or isinstance(value, Attribute):
             return value
         try:
             return holder.of(value)
@@ -139,11 +139,10 @@ class BaseOp(QuickOperation):
 
     def settings(self) -> dict[str, Any]:
         """The properties that are present, as the Python values that `make` takes."""
-        present = ((name, self.properties.get(name)) for name in self.property_classes())
         return {
-            name: cast(PlainAttr[Any], value).data if isinstance(value, PlainAttr) else value
-            for name, value in present
-            if value is not None
+            name: cast("PlainAttr[Any]", value).data if isinstance(value, PlainAttr) else value
+            for name in self.property_classes()
+            if (value := self.properties.get(name)) is not None
         }
 
     @property

@@ -3,6 +3,7 @@
 # pyright: reportPrivateUsage=false
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Self, TypeVar, cast
 
@@ -20,12 +21,14 @@ from xdsl.ir import (
 )
 from xdsl.irdl import IRDLOperation, OpDef
 from xdsl.parser import AttrParser, Parser
+from xdsl.traits import OpTrait
 from xdsl.utils.lexer import Input
 
 from .nominal import NominalMeta
 
 _Owner = TypeVar("_Owner")
 _T = TypeVar("_T")
+_Trait = TypeVar("_Trait", bound=OpTrait)
 
 
 class QuickOperation(IRDLOperation, metaclass=NominalMeta):
@@ -72,6 +75,18 @@ class QuickOperation(IRDLOperation, metaclass=NominalMeta):
             value.add_use(use)
         self._operands, self._operand_uses = values, tuple(uses)
 
+    @classmethod
+    def has_trait(
+        cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True
+    ) -> bool:
+        if isinstance(trait, type):
+            return bool(_of_type(cls.traits.traits, trait))
+        return super().has_trait(trait)
+
+    @classmethod
+    def get_traits_of_type(cls, trait_type: type[_Trait]) -> list[_Trait]:
+        return list(_of_type(cls.traits.traits, trait_type))
+
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
         if self.regions:
             return super().walk(reverse=reverse, region_first=region_first)
@@ -87,6 +102,11 @@ class QuickOperation(IRDLOperation, metaclass=NominalMeta):
         __eq__, __hash__ = object.__eq__, object.__hash__
         next_op = property(attrgetter("_next_op"))
         operands = property(attrgetter("_operand_view"), _set_operands)
+
+
+@cache
+def _of_type(traits: frozenset[OpTrait], wanted: type[_Trait]) -> tuple[_Trait, ...]:
+    return tuple(trait for trait in traits if isinstance(trait, wanted))
 
 
 def _has_defaults(definition: OpDef) -> bool:

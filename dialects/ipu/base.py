@@ -60,7 +60,8 @@ class IpuOp(BaseOp):
             expected, found = (", ".join(map(str, specs)) for specs in (inferred, declared))
             require(False, f"the result should be {expected or 'absent'}, not {found or 'absent'}")
         for spec in declared:
-            require(on_tiles(spec.dtype), f"the tiles cannot hold a tensor of {spec}")
+            if not on_tiles(spec.dtype):
+                require(False, f"the tiles cannot hold a tensor of {spec}")
 
 
 class PureOp(IpuOp):

@@ -8,6 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.window import Window
 from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype, kind
+from ...utils.memo import memoised
 from ..attributes import DTypeAttr, Int, Ints, Real, Text
 from ..base import require
 from ..module import target_of
@@ -35,6 +36,18 @@ def _output_field(window: Window, field: Shape) -> Shape:
         f"a window that spans {list(window.spans)} does not fit in the field {list(field)}",
     )
     return output
+
+
+@memoised
+def _batch_axes(shape: Shape, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape, Shape]:
+    """`MatMulOp.batch_axes`, from the leading extents of the result and the operands."""
+    lhs, rhs = (1,) * len(shape) + lhs, (1,) * len(shape) + rhs
+    lacking = [(lhs[a - len(shape)] != n, rhs[a - len(shape)] != n) for a, n in enumerate(shape)]
+    shared, of_lhs, of_rhs = (
+        tuple(axis for axis, lacks in enumerate(lacking) if lacks == which)
+        for which in ((False, False), (False, True), (True, False))
+    )
+    return shared, of_lhs, of_rhs
 
 
 class ProductOp(PureOp):
@@ -100,16 +113,7 @@ class MatMulOp(ProductOp):
     @property
     def batch_axes(self) -> tuple[Shape, Shape, Shape]:
         """The result's leading axes that both operands have, only the left, and only the right."""
-        shape = spec_of(self.result).shape[:-2]
-        lhs, rhs = ((1,) * len(shape) + spec_of(x).shape[:-2] for x in (self.lhs, self.rhs))
-        lacking = [
-            (lhs[a - len(shape)] != n, rhs[a - len(shape)] != n) for a, n in enumerate(shape)
-        ]
-        shared, of_lhs, of_rhs = (
-            tuple(axis for axis, lacks in enumerate(lacking) if lacks == which)
-            for which in ((False, False), (False, True), (True, False))
-        )
-        return shared, of_lhs, of_rhs
+        return _batch_axes(*[spec_of(x).shape[:-2] for x in (self.result, self.lhs, self.rhs)])
 
     @property
     def product(self) -> Product:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import astuple, fields
+from dataclasses import fields
 from typing import Any, NamedTuple, Self
 
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
@@ -118,7 +118,7 @@ class ViewsAttr(PlainAttr[Chain]):
         return cls(tuple(value))
 
     def format_bare(self) -> str:
-        views = (" ".join((view.NAME, *map(format_literal, astuple(view)))) for view in self.data)
+        views = (" ".join((v.NAME, *map(format_literal, vars(v).values()))) for v in self.data)
         return f"[{', '.join(views)}]"
 
     @classmethod

@@ -22,6 +22,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.expression import Expression
 from ...target.dtypes import Shape
+from ...utils.memo import memoised
 from ..attributes import Flag, Int, Ints
 from ..base import BaseOp, parse_operand_list, parse_value, require
 from ..dense import Dense
@@ -127,7 +128,8 @@ class ConstantOp(VertexOp):
 
     def check(self) -> None:
         layout, spec = layout_of(self.result), self.value.data.spec
-        require(spec == layout.spec, f"a {spec} cannot fill a {layout.spec}")
+        if spec != layout.spec:
+            raise VerifyException(f"a {spec} cannot fill a {layout.spec}")
         require_complete(layout)
 
 
@@ -164,7 +166,8 @@ class ExchangeOp(VertexOp):
         layout, pieces = layout_of(self.result), self.pieces.data
         require(len(pieces) == len(self.operands), "expected one piece for each source")
         for source, piece in zip(map(layout_of, self.operands), pieces, strict=True):
-            require(source.dtype == layout.dtype, f"a {source.spec} cannot fill a {layout.spec}")
+            if source.dtype != layout.dtype:
+                raise VerifyException(f"a {source.spec} cannot fill a {layout.spec}")
             _check_piece(piece, chain_shape(source.shape, piece.views), layout.shape)
             if source.combiner or layout.combiner:
                 whole = len(pieces) == 1 and _keeps_partials(source, piece, layout)
@@ -204,6 +207,7 @@ def _keeps_partials(source: Layout, piece: Piece, result: Layout) -> bool:
     return source.combiner == result.combiner and axes == kept and piece == Piece(piece.views)
 
 
+@memoised
 def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:
     ranks = {len(viewed), len(piece.offset or shape), len(piece.strides or shape)}
     require(ranks == {len(shape)}, f"a piece of {list(viewed)} does not have {len(shape)} axes")

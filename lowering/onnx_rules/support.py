@@ -59,7 +59,7 @@ def run_time_reason(op: BaseOp) -> str | None:
 
 def _held_types(values: Iterable[SSAValue]) -> list[Attribute]:
     """The types that the tiles must hold for `values`. Packed constants are only bytes to them."""
-    return [value.type for value in values if not stays_packed(value)]
+    return [x.type for x in values if not (_type_reason(x.type) and stays_packed(x))]
 
 
 def _value_reason(types: Sequence[Attribute], role: str) -> str | None:
@@ -73,6 +73,8 @@ def _value_reason(types: Sequence[Attribute], role: str) -> str | None:
 
 def _subgraph_reason(op: BaseOp) -> str | None:
     """What keeps a branch or a loop off the tiles, wherever the ops inside it run."""
+    if not op.regions:
+        return None
     edges = [value.type for body in op.regions for value in (*body.block.args, *yielded(body))]
     if reason := _value_reason(edges, "a value that its subgraph hands on"):
         return reason

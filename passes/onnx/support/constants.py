@@ -118,7 +118,7 @@ class ConstantFolder:
         while worklist:
             op = worklist[-1]
             if isinstance(op, onnx.ConstantOp):
-                self._values[worklist.pop().output] = op.value.array
+                self._values[worklist.pop().results[0]] = op.value.array
             elif missing := [v.owner for v in op.operands if v not in self._values]:
                 worklist += missing
             elif worklist.pop().results[0] not in self._values:
