@@ -80,12 +80,12 @@ class QuickOperation(IRDLOperation, metaclass=NominalMeta):
         cls, trait: type[OpTrait] | OpTrait, *, value_if_unregistered: bool = True
     ) -> bool:
         if isinstance(trait, type):
-            return bool(_of_type(cls.traits.traits, trait))
+            return bool(_of_type(cls, cls.traits.traits, trait))
         return super().has_trait(trait)
 
     @classmethod
     def get_traits_of_type(cls, trait_type: type[_Trait]) -> list[_Trait]:
-        return list(_of_type(cls.traits.traits, trait_type))
+        return list(_of_type(cls, cls.traits.traits, trait_type))
 
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
         if self.regions:
@@ -105,7 +105,8 @@ class QuickOperation(IRDLOperation, metaclass=NominalMeta):
 
 
 @cache
-def _of_type(traits: frozenset[OpTrait], wanted: type[_Trait]) -> tuple[_Trait, ...]:
+def _of_type(_: type, traits: frozenset[OpTrait], wanted: type[_Trait]) -> tuple[_Trait, ...]:
+    """The `wanted` traits of an op class. Without the class, look-ups would compare equal sets."""
     return tuple(trait for trait in traits if isinstance(trait, wanted))
 
 
