@@ -4,12 +4,15 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from ..errors import InvalidInputError
+
+_BATCH_BYTES = 1 << 21
 
 
 def as_path(path: object) -> Path:
@@ -29,6 +32,20 @@ def writing(path: Path) -> Generator[BinaryIO]:
     """Opens a file to write atomically: it appears at `path` whole, or not at all."""
     with Transaction() as transaction, transaction.writing(path) as file:
         yield file
+
+
+def write_behind(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
+    """Writes `chunks` to a seekable file, and has the disk take each batch as the next is copied.
+
+    Otherwise the disk would start only at the `fsync` that ends the file.
+    """
+    start = file.tell()
+    for chunk in chunks:
+        file.write(chunk)
+        if sys.platform == "linux" and (size := file.tell() - start) >= _BATCH_BYTES:
+            with suppress(OSError):  # It is only advice, on which Linux starts the write-back.
+                os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+            start += size
 
 
 class _Draft(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 from ...dialects.dense import compact, raw_bytes
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import BY_IR_NAME, ELEMENTS, Array, kind
-from ...utils.files import writing
+from ...utils.files import write_behind, writing
 
 VERSION = 1
 _MAGIC = b"\x89IPUX\r\n\x1a"
@@ -129,7 +129,7 @@ def write_file(path: Path, index: Any, arrays: ArrayWriter) -> None:
             return
         with ThreadPoolExecutor(1) as other_core:
             pending = other_core.submit(header)
-            file.writelines([bytes(_HEADER.size), *chunks])
+            write_behind(file, [bytes(_HEADER.size), *chunks])
         file.seek(0)
         file.write(pending.result())
 
