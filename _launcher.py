@@ -7,6 +7,7 @@ from types import TracebackType
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 """The environment variables in which MPICH and Open MPI give the number of ranks."""
+_LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
 def stated_sizes() -> dict[str, str]:
@@ -19,6 +20,12 @@ def is_one_of_several_ranks() -> bool:
     """Whether an MPI launcher started this process together with others, or may have."""
     # `mpiexec -pmi-port` states no size, only where to ask for it.
     return bool(stated_sizes()) or "PMI_PORT" in os.environ
+
+
+def ranks_on_this_host() -> int:
+    """How many ranks the launcher started on this machine, or 1 if it does not say."""
+    stated = (os.environ.get(name, "") for name in _LOCAL_SIZE_VARIABLES)
+    return max((1, *(int(size) for size in stated if size.isdecimal())))
 
 
 def size_contradiction(size: int) -> str | None:

@@ -12,6 +12,7 @@ from ..errors import InvalidInputError
 from ..report import text
 from ..report.plain import plain
 from ..utils.collector import leave_garbage_to_exit
+from ..utils.engines import ENGINES, Engine
 from .command import Command, Program
 from .flags import compile_flags
 from .watch import Watch, watch_flags
@@ -28,7 +29,7 @@ _input_option = click.option(
 )
 _SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
-    *("compare", "reference", "tolerance", "seed"),
+    *("engine", "compare", "reference", "tolerance", "seed"),
 )
 """The parameters of `ipuc run` that apply to a program that is already compiled."""
 
@@ -101,6 +102,11 @@ def compile_command(
 @click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
 @click.option("--checked", is_flag=True, help="Simulate each tile's memory, which is slower.")
 @click.option("--check-overflow", is_flag=True, help="Stop at the first node that overflows.")
+@click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    help="Compile kernels for this CPU: for large work (auto), always (native), or never (numpy).",
+)
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
 @click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is not one.")
 @click.option(
@@ -118,6 +124,7 @@ def run_command(
     output: Path | None,
     checked: bool,
     check_overflow: bool,
+    engine: Engine | None,
     compare: bool,
     reference: Path | None,
     tolerance: float | None,
@@ -147,7 +154,7 @@ def run_command(
             executable, inputs = run.prepare(
                 model, options, input_files, random_inputs, stream_items, hook
             )
-    outputs = executable.run(inputs, checked, check_overflow)
+    outputs = executable.run(inputs, checked, check_overflow, engine)
     if output is not None:
         write_outputs(outputs, output)
     run.show(outputs, values=output is None and reference is None)

@@ -12,7 +12,7 @@ import numpy as np
 from ..target.dtypes import BOOL, Array, DType, kind, widen
 
 # erf(x) = tanh(x * P(x * x)) on [-4, 4]: a minimax fit with a relative error under 1e-7.
-_ERF_POLYNOMIAL = (
+ERF_POLYNOMIAL = (
     1.41894485e-07,
     -5.66903958e-06,
     8.7639926e-05,
@@ -32,8 +32,8 @@ def _erf(x: Array, scale: float = 1.0) -> Array:
     limit = _ERF_SATURATES / scale
     x = np.clip(x, -limit, limit)
     square = x * x
-    degree = len(_ERF_POLYNOMIAL) - 1
-    terms = [c * scale ** (2 * (degree - i) + 1) for i, c in enumerate(_ERF_POLYNOMIAL)]
+    degree = len(ERF_POLYNOMIAL) - 1
+    terms = [c * scale ** (2 * (degree - i) + 1) for i, c in enumerate(ERF_POLYNOMIAL)]
     total = np.asarray(square * terms[0])
     for term in terms[1:-1]:
         total += term

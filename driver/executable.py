@@ -20,6 +20,7 @@ from ..report.data import report_data
 from ..runtime import Program
 from ..target.dtypes import Array, Shape
 from ..utils.collector import IrOwner
+from ..utils.engines import Engine
 from ..utils.files import as_path, writing
 from .inputs import check_names, conform, conform_host, conform_weights
 from .ir_text import format_module
@@ -109,6 +110,7 @@ class Executable:
         inputs: Mapping[str, Any] | None = None,
         checked: bool = False,
         check_overflow: bool = False,
+        engine: Engine | None = None,
     ) -> dict[str, Array]:
         """Computes the outputs, as arrays that the caller owns.
 
@@ -119,14 +121,17 @@ class Executable:
         A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
         layout, address or lifetime shows in its result. With `check_overflow`, the first node that
         makes an infinity or a NaN of finite operands stops the run, and the error names it.
+
+        Any other run compiles kernels for this CPU where the work is large. The `engine` "numpy"
+        has none, and "native" has them for any size. `IPUC_ENGINE` sets the default.
         """
         if (reopened := self._reopened_for(inputs)) is not None:
-            return reopened.run(inputs, checked, check_overflow)
+            return reopened.run(inputs, checked, check_overflow, engine)
         job = self._program.job
         with job.turn:
             with job.together("checking its inputs"):
                 values = self._conform_inputs(inputs)
-            return self._program.run(values, checked, check_overflow)
+            return self._program.run(values, checked, check_overflow, engine)
 
     def _fed_weights(self, inputs: Mapping[str, Any] | None) -> list[str]:
         """The names among `inputs` of defaults that were compiled in as weights."""

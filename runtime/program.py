@@ -21,6 +21,7 @@ from ..errors import InvalidInputError
 from ..target.chip import MAX_REPLICAS
 from ..target.dtypes import Array
 from .checked.run import CheckedRun
+from .fast.engines import chosen_engine, fast_program
 from .fast.run import FastProgram
 from .mpi import job_for
 from .replicas import Rendezvous, ReplicaHost, join, split
@@ -79,6 +80,7 @@ class Program:
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
+        self._fast_programs: dict[str, FastProgram] = {}
         stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
         self.changes_state = any(
             isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM)
@@ -106,16 +108,23 @@ class Program:
                 )
         return specs
 
-    @cached_property
-    def _fast(self) -> FastProgram:
-        return FastProgram(self.module)
+    def _fast(self, engine: str) -> FastProgram:
+        if engine not in self._fast_programs:
+            with self._lock:
+                if engine not in self._fast_programs:
+                    self._fast_programs[engine] = fast_program(self.module, engine)
+        return self._fast_programs[engine]
 
     @cached_property
     def _overflow_checker(self) -> FastProgram:
         return FastProgram(self.module, check_overflow=True)
 
     def run(
-        self, inputs: Mapping[str, Array], checked: bool = False, check_overflow: bool = False
+        self,
+        inputs: Mapping[str, Array],
+        checked: bool = False,
+        check_overflow: bool = False,
+        engine: str | None = None,
     ) -> dict[str, Array]:
         """Runs the program once, and returns its outputs by name, in arrays that the caller owns.
 
@@ -127,7 +136,7 @@ class Program:
         with self.job.turn, self._lock if self.changes_state else nullcontext():
             with self.job.together("starting two runs" if runs_twice else "starting a run"):
                 each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
-                run = self._runner(checked, check_overflow)
+                run = self._runner(checked, check_overflow, chosen_engine(engine))
             if runs_twice:
                 self._run_replicas(each, lambda host: self._overflow_checker.run(host))
             hosts = self._run_replicas(each, run)
@@ -138,11 +147,11 @@ class Program:
                 self._states = [host.state for host in hosts]
         return joined
 
-    def _runner(self, checked: bool, check_overflow: bool) -> Callable[[Host], None]:
+    def _runner(self, checked: bool, check_overflow: bool, engine: str) -> Callable[[Host], None]:
         """Returns the function that runs one replica."""
         if checked:
             return lambda host: CheckedRun(self.module, host).run()
-        return (self._overflow_checker if check_overflow else self._fast).run
+        return (self._overflow_checker if check_overflow else self._fast(engine)).run
 
     def _run_replicas(
         self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None]

@@ -78,7 +78,7 @@ def _extended() -> list[Element]:
 class _Table(Mapping[_Key, _Value]):
     """A mapping over all element types, which loads those of `ml_dtypes` only when it must.
 
-    Importing `ml_dtypes` takes half a second.
+    Some of its releases are slow to import.
     """
 
     def __init__(self, entry: Callable[[Element], tuple[_Key, _Value]]) -> None:

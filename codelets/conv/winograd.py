@@ -23,29 +23,36 @@ _MIN_SQUARES = 40
 """With fewer squares, loading the larger weights costs more than the products that are saved."""
 _MIN_DENSITY = 0.75
 """The share of an output's weights that must be nonzero at each tap of its window."""
-_MAX_CONTRAST = 32
+MAX_CONTRAST = 32
 """How many times the strongest window of an image may exceed the weakest, in norm."""
 
 
 @cache
-def _transforms(side: int) -> tuple[Array, Array, Array]:
-    """Returns the matrices that transform a flattened square of input, weights and output."""
+def matrices(side: int) -> tuple[Array, Array, Array]:
+    """Returns the matrices that transform one axis of a square of input, weights and output."""
 
     def evaluation(terms: int) -> Array:
         at_infinity = np.eye(terms)[-1]
         return np.vstack([np.vander(_POINTS[side], terms, increasing=True), at_infinity])
 
-    matrices = np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
-    x, weights, y = (np.kron(m, m).astype(FLOAT32) for m in matrices)
+    return np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
+
+
+@cache
+def _transforms(side: int) -> tuple[Array, Array, Array]:
+    """Returns the matrices that transform a flattened square of input, weights and output."""
+    x, weights, y = (np.kron(m, m).astype(FLOAT32) for m in matrices(side))
     return x, weights, y
 
 
-def square_side(window: Window, weights: Shape, batch: int, field: Shape) -> int | None:
+def square_side(
+    window: Window, weights: Shape, batch: int, field: Shape, min_squares: int = _MIN_SQUARES
+) -> int | None:
     """Returns the best side for the output squares, or None if a direct sum is faster."""
     if window != _WINDOW or weights[0] != 1 or min(weights[-2:]) < _MIN_CHANNELS:
         return None
     squares = {side: batch * math.prod(-(-extent // side) for extent in field) for side in _POINTS}
-    return next((side for side, count in squares.items() if count >= _MIN_SQUARES), None)
+    return next((side for side, count in squares.items() if count >= min_squares), None)
 
 
 def suits_weights(weights: Array, dtype: DType) -> bool:
@@ -61,7 +68,7 @@ def suits_input(x: Array) -> bool:
     energy = np.einsum("nhwgc,nhwgc->nhw", wide, wide)
     energy = energy[:, :-2] + energy[:, 1:-1] + energy[:, 2:]
     energy = energy[..., :-2] + energy[..., 1:-1] + energy[..., 2:]
-    return bool((energy.max((1, 2)) / _MAX_CONTRAST**2 < energy.min((1, 2))).all())
+    return bool((energy.max((1, 2)) / MAX_CONTRAST**2 < energy.min((1, 2))).all())
 
 
 def transform_weights(weights: Array, side: int) -> Array:

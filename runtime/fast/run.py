@@ -5,7 +5,7 @@ Each variable becomes a whole numpy array in a numbered register, and most excha
 
 from collections.abc import Callable
 from functools import partial, singledispatchmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -28,6 +28,10 @@ from .halves import storage_dtype, to_storage_dtype
 from .instructions import Body, Instruction, Registers, branch, copy, execute, invoke, loop, unwrap
 from .kernels import kernel_for
 from .ownership import Ownership
+
+if TYPE_CHECKING:
+    from ..native.compiler import GroupCompiler
+    from ..native.schedule import Group
 
 _HEAP_BYTES = 31 << 20
 
@@ -65,8 +69,13 @@ class FastProgram:
     _REGISTERS, _HOST = 0, 1
     """Two reserved registers: the list of all registers, which control flow needs, and the host."""
 
-    def __init__(self, module: ModuleOp, check_overflow: bool = False) -> None:
-        self._checks_overflow = check_overflow
+    def __init__(
+        self,
+        module: ModuleOp,
+        check_overflow: bool = False,
+        compiler: "GroupCompiler | None" = None,
+    ) -> None:
+        self._checks_overflow, self._compiler = check_overflow, compiler
         self._initial: Registers = [None, None]
         self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
@@ -109,13 +118,16 @@ class FastProgram:
         for argument in block.args:
             self._new_register(argument)
             ownership.own(argument)
-        for op, dying in dying_values(block).items():
+        units = dying_values(block) if self._compiler is None else self._compiler.schedule(block)
+        for op, dying in units.items():
             ownership.dying = dying
-            if cycles := self._cycles.get(op):
-                instructions.append(
-                    Instruction(op, partial(Host.add_cycles, cycles=cycles), (self._HOST,), (), [])
-                )
-            instruction = self._translate(op, ownership)
+            if isinstance(op, Operation):
+                if cycles := self._cycles.get(op):
+                    count = partial(Host.add_cycles, cycles=cycles)
+                    instructions.append(Instruction(op, count, (self._HOST,), (), []))
+                instruction = self._translate(op, ownership)
+            else:
+                instruction = self._group(op, ownership)
             if instruction is not None and not self._try_fold(instruction):
                 instructions.append(instruction)
                 self._read.update(instruction.reads)
@@ -127,6 +139,23 @@ class FastProgram:
                 self._initial[register] = None
             ownership.release_dead_values()
         return instructions if self._checks_overflow else fuse(instructions, self._aliased)
+
+    def _group(self, group: "Group", ownership: Ownership) -> Instruction:
+        """Returns the instruction that runs a group of ops as compiled kernels."""
+        assert self._compiler is not None
+        registers = [self._register_of[value] for value in group.operands]
+        segment = self._compiler.compile(group, [self._initial[r] for r in registers])
+        for value in group.results:
+            ownership.own(value)
+        reads = tuple(register for register in registers if self._initial[register] is None)
+        writes = tuple(map(self._new_register, group.results))
+
+        def run(*arrays: Array) -> Any:
+            return unwrap(segment(*arrays))
+
+        parent = group.ops[0].parent_op()
+        assert parent is not None
+        return Instruction(parent, run, reads, writes, [])
 
     def _try_fold(self, instruction: Instruction) -> bool:
         """Runs an instruction now if its operands are constants, and returns whether it did.

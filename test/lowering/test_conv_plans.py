@@ -150,7 +150,8 @@ def test_winograd(side, x, special, monkeypatch):
     monkeypatch.setattr(winograd, "convolve", lambda *a: sides.append(a[2]) or convolve(*a))
     model, inputs = layer("Conv", x, (35, x[1], 3, 3), np.float32, pads=[1, 1, 1, 1])
     inputs["x"][1, 2, 3, 4] = special
-    assert_same(ipuc.compile(model, tiles=16).run(inputs), reference(model, inputs))
+    outputs = ipuc.compile(model, tiles=16).run(inputs, engine="numpy")
+    assert_same(outputs, reference(model, inputs))
     assert sides == ([side] if np.isfinite(special) else [])
 
 

@@ -1,0 +1,149 @@
+"""How a kernel reads its operands, applies elementwise functions to them, and stores the result.
+
+All kernels address a tensor alike. Its outer axes are *levels*, such as the rows, each with a table
+of offsets. Its innermost axis is the *columns*, along which vectors lie.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ...codelets.expression import CAST, Term
+from ...target.dtypes import DType
+from .builder import Builder, Pointer, Value
+from .maths import VECTOR_FUNCTIONS, cast, widen
+
+
+class Access(NamedTuple):
+    """What a kernel is specialised for in one tensor.
+
+    For a tensor `x`, its arguments are the address `x`, a table `x.<level>` for each level that it
+    varies along, and `x.step` if `step` is None.
+    """
+
+    dtype: DType
+    varies: tuple[bool, ...]
+    step: Literal[0, 1] | None
+    """The distance from column to column."""
+
+
+class Formula(NamedTuple):
+    """Elementwise functions of some tensors, of which the last value is the result.
+
+    Value 0 is what the kernel itself computes, such as a sum. The operands follow, then the terms.
+    A term rounds only if it is a cast.
+    """
+
+    operands: tuple[Access, ...]
+    terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in a tensor, which moves inward level by level."""
+
+    pointer: Pointer
+    tables: tuple[Pointer | None, ...]
+    step: Value | int
+    held: Value | None = None
+    """The one element that is left, once no level or column can change it."""
+
+    @staticmethod
+    def start(b: Builder, name: str, access: Access) -> "Cursor":
+        levels = enumerate(access.varies)
+        tables = tuple(b.pointer(f"{name}.{n}") if varies else None for n, varies in levels)
+        step = b.integer(f"{name}.step") if access.step is None else access.step
+        return Cursor(b.pointer(name, access.dtype), tables, step)._settled()
+
+    def _settled(self) -> "Cursor":
+        if self.held is None and self.step == 0 and not any(self.tables):
+            return Cursor(self.pointer, self.tables, 0, widen(self.pointer[0]))
+        return self
+
+    def at(self, index: Value) -> "Cursor":
+        """Returns the cursor at `index` of the next level."""
+        table, *rest = self.tables
+        pointer = self.pointer if table is None else self.pointer + table[index]
+        return Cursor(pointer, tuple(rest), self.step, self.held)._settled()
+
+    def load(self, column: Value, lanes: int) -> Value:
+        if self.held is not None:
+            return self.held.splat(lanes)
+        step = self.step if isinstance(self.step, Value) else None
+        return widen(self.pointer.load(column * self.step, lanes, step))
+
+    def store(self, column: Value, value: Value) -> None:
+        step = self.step if isinstance(self.step, Value) else None
+        self.pointer.store(column * self.step, value.to(self.pointer.dtype), step)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """A formula, with a cursor in each of its operands."""
+
+    terms: tuple[Term, ...]
+    cursors: tuple[Cursor, ...]
+
+    @staticmethod
+    def start(b: Builder, name: str, formula: Formula) -> "Evaluator":
+        operands = enumerate(formula.operands)
+        return Evaluator(
+            formula.terms, tuple(Cursor.start(b, f"{name}{n}", x) for n, x in operands)
+        )
+
+    def at(self, index: Value) -> "Evaluator":
+        return Evaluator(self.terms, tuple(cursor.at(index) for cursor in self.cursors))
+
+    def values(self, column: Value, lanes: int, own: Value | None = None) -> list[Value]:
+        """Returns all the formula's values, for `lanes` columns from `column` on."""
+        values = [column if own is None else own, *(x.load(column, lanes) for x in self.cursors)]
+        for term in self.terms:
+            operands = [values[number] for number in term.reads]
+            if term.function == CAST:
+                values.append(cast(operands[0], term.dtype))
+            else:
+                values.append(VECTOR_FUNCTIONS[term.function](*operands))
+        return values
+
+
+class Epilogue(NamedTuple):
+    """The formula with which a kernel ends, and the tensor that takes its result."""
+
+    formula: Formula
+    result: Access
+
+    def start(self, b: Builder) -> "Output":
+        return Output(
+            Evaluator.start(b, "operand", self.formula), Cursor.start(b, "y", self.result)
+        )
+
+
+class Output(NamedTuple):
+    """An epilogue, at some place in its tensors."""
+
+    evaluator: Evaluator
+    result: Cursor
+
+    def at(self, row: Value) -> "Output":
+        return Output(self.evaluator.at(row), self.result.at(row))
+
+    def store(self, column: Value, lanes: int, own: Value | None = None) -> None:
+        self.result.store(column, self.evaluator.values(column, lanes, own)[-1])
+
+
+def block(b: Builder, name: str, number: Value) -> tuple[Value, Value]:
+    """Returns where a block of the axis `name` starts and stops. Its size is `<name>.block`."""
+    size = b.integer(f"{name}.block")
+    start = number * size
+    return start, (start + size).at_most(b.integer(name))
+
+
+def vectors(b: Builder, start: Value, stop: Value, lanes: int) -> Iterator[Value]:
+    """Loops over the first column of each vector that covers `start` to `stop`.
+
+    The last vector ends at `stop`, and may overlap the one before. So no kernel needs a masked load
+    or store, but an axis must have at least `lanes` columns, and no result may be an operand.
+    """
+    last = stop - lanes
+    for column in b.range(start, stop, lanes):
+        yield column.at_most(last)

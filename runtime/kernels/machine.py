@@ -1,0 +1,142 @@
+"""The CPUs that kernels are compiled for, and the compiler, which alone imports llvmlite."""
+
+import ctypes
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+from .builder import Builder
+
+
+class CompilerError(Exception):
+    """LLVM cannot be loaded, or cannot compile for this machine."""
+
+
+class Machine(NamedTuple):
+    """A CPU, as LLVM names it, and its vector registers."""
+
+    architecture: Literal["x86", "arm"]
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    """How many float32 a register holds."""
+    registers: int
+
+
+class Kernel(ABC):
+    """A function of machine code. Subclasses are frozen dataclasses of what specialises it."""
+
+    @abstractmethod
+    def emit(self, b: Builder) -> None:
+        """Writes the body, which does the one task `b.task`."""
+
+
+class Compiled(NamedTuple):
+    """A kernel in this process's memory, where it stays."""
+
+    address: int
+    parameters: tuple[str, ...]
+
+    @property
+    def function(self) -> Callable[[int, int], None]:
+        """The kernel for Python to call, which releases the global interpreter lock."""
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.address)
+
+
+@cache
+def _llvm() -> Any:
+    try:
+        llvm = import_module("llvmlite.binding")
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        llvm.check_jit_execution()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise CompilerError(f"llvmlite cannot be loaded: {error}") from error
+    return llvm
+
+
+@cache
+def host_machine() -> Machine:
+    """Returns the CPU that this process runs on."""
+    llvm = _llvm()
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    if triple.startswith(("aarch64", "arm64")):
+        return Machine("arm", triple, cpu, "+neon", lanes=4, registers=32)
+    features = llvm.get_host_cpu_features() if triple.startswith("x86_64") else dict[str, bool]()
+    if not all(map(features.get, ("avx2", "fma", "f16c"))):
+        raise CompilerError(f"the kernels need AVX2 or NEON, which this CPU ({cpu}) lacks")
+    vectors = (16, 32) if features.get("avx512vl") else (8, 16)
+    named = ",".join(f"{'+' if has else '-'}{name}" for name, has in features.items())
+    return Machine("x86", triple, cpu, named, *vectors)
+
+
+class _Compiler:
+    """LLVM's optimiser and code generator for one machine."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._target = _llvm().Target.from_triple(machine.triple)
+        self.generator = self._new_generator()
+        self._engine: Any = None
+        self.loaded: dict[Kernel, Compiled] = {}
+
+    def _new_generator(self) -> Any:
+        machine = self._machine
+        return self._target.create_target_machine(machine.cpu, machine.features, jit=True)
+
+    def module(self, kernel: Kernel, name: str) -> tuple[Any, tuple[str, ...]]:
+        """Returns an optimised module with `kernel` as its one function, and the parameters."""
+        llvm, b = _llvm(), Builder(self._machine.architecture)
+        kernel.emit(b)
+        module = llvm.parse_assembly(b.function(name))
+        module.triple, module.data_layout = self._machine.triple, str(self.generator.target_data)
+        module.verify()
+        # The kernels are vectorised and unrolled by hand, so a few passes do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        options = llvm.create_pipeline_tuning_options()
+        passes.run(module, llvm.create_pass_builder(self.generator, options))
+        return module, tuple(b.parameters)
+
+    def load(self, kernel: Kernel) -> Compiled:
+        name = f"{type(kernel).__name__}{len(self.loaded)}"
+        module, parameters = self.module(kernel, name)
+        if self._engine is None:
+            self._engine = _llvm().create_mcjit_compiler(module, self._new_generator())
+        else:
+            self._engine.add_module(module)
+        self._engine.finalize_object()
+        self.loaded[kernel] = Compiled(self._engine.get_function_address(name), parameters)
+        return self.loaded[kernel]
+
+
+_compiler = cache(_Compiler)
+_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+def compile_kernel(kernel: Kernel, machine: Machine) -> Compiled:
+    """Returns `kernel` as machine code, which is compiled once for each process."""
+    with _LOCK:
+        try:
+            compiler = _compiler(machine)
+            return compiler.loaded.get(kernel) or compiler.load(kernel)
+        except RuntimeError as error:
+            raise CompilerError(f"LLVM cannot compile a kernel: {error}") from error
+
+
+def assembly(kernel: Kernel, machine: Machine) -> str:
+    """Returns the assembly of `kernel` for any machine, which need not be this one."""
+    with _LOCK:
+        compiler = _compiler(machine)
+        return compiler.generator.emit_assembly(compiler.module(kernel, "kernel")[0])

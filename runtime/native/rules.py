@@ -1,0 +1,310 @@
+"""Which ops of a vertex program have compiled kernels, and the steps that compute each."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, singledispatchmethod
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from ...codelets import expression
+from ...codelets.base import Codelet
+from ...codelets.bits import CODES, Unpack, codes_per_byte
+from ...codelets.conv.base import ConvPartial
+from ...codelets.conv.expand import ExpandKernel
+from ...codelets.elementwise import Cast, Map
+from ...codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
+from ...codelets.split_rows import FinishRows, RowFunction, SummariseRows
+from ...codelets.transposed import Transpose
+from ...dialects import vertex
+from ...dialects.vertex import layout_of
+from ...dialects.views import chain_shape
+from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, widen
+from ..kernels.maths import has_vector_form
+from ..work import is_alias
+from .plan import Plan, apply, cast, rounded
+from .products import convolve
+from .steps import Apply, Expression, Rounding, Scalar
+from .tensors import Tensor, require
+
+_MAX_TERMS = 128
+_ROW_FUNCTIONS: dict[type[Codelet], RowFunction] = {
+    Softmax: "softmax",
+    Normalise: "normalise",
+    RmsNormalise: "rms_normalise",
+}
+
+
+def held_shape(value: SSAValue) -> Shape:
+    """Returns the shape of a variable's array in the fast run.
+
+    That is its `whole_shape`, but for half partials that a reduction has already joined.
+    """
+    op, layout = value.owner, layout_of(value)
+    if layout.combiner == "add" and layout.dtype == FLOAT16:
+        if isinstance(op, vertex.IpuCopyOp):
+            return held_shape(op.source)
+        if isinstance(op, vertex.ExchangeOp):
+            return chain_shape(held_shape(op.operands[0]), op.pieces.data[0].views)
+        if isinstance(op, vertex.RunOp) and isinstance(codelet := op.codelet.data, Reduce):
+            shape = held_shape(op.operands[0])
+            return tuple(1 if a - len(shape) in codelet.axes else n for a, n in enumerate(shape))
+    return layout.whole_shape
+
+
+def has_parts(value: SSAValue) -> bool:
+    """Returns whether the fast run holds several half partials for each element of a variable."""
+    layout = layout_of(value)
+    if layout.combiner is None:
+        return False
+    return any(a.partial and n > 1 for a, n in zip(layout.axes, held_shape(value), strict=True))
+
+
+def _is_plain(dtype: DType) -> bool:
+    return dtype.kind in "iub" or dtype in (FLOAT16, FLOAT32)
+
+
+def _has_term(codelet: Map | Cast) -> bool:
+    if isinstance(codelet, Map):
+        return _is_plain(codelet.dtype) and has_vector_form(codelet.function, codelet.dtype)
+    # numpy's results for negative floats differ from those of the CPU's own instruction.
+    is_wide_unsigned = codelet.dtype.kind == "u" and codelet.dtype.itemsize >= INT32.itemsize
+    return _is_plain(codelet.dtype) and not (codelet.source.kind == "f" and is_wide_unsigned)
+
+
+def _has_rule(op: vertex.RunOp) -> bool:
+    match codelet := op.codelet.data:
+        case Map() | Cast():
+            return _has_term(codelet)
+        case expression.Expression():
+            return len(codelet.terms) <= _MAX_TERMS and all(map(_has_term, codelet.codelets))
+        case Reduce(combiner, source, dtype):
+            combines = combiner in ("max", "min") or (combiner == "add" and source.kind != "b")
+            return combines and _has_term(Cast(source, dtype)) and not has_parts(op.results[0])
+        case ConvPartial():
+            return codelet.dtype.kind == "f" and not codelet.shard_ranks
+        case Unpack(codes):
+            return all(isinstance(value, int) for value in CODES[codes])
+        case Pool() | SummariseRows() | FinishRows() | Softmax() | Normalise() | RmsNormalise():
+            return codelet.dtype.kind == "f"
+        case _:
+            return isinstance(codelet, Extremes | ExpandKernel | Transpose)
+
+
+def has_kernel(op: Operation) -> bool:
+    """Returns whether `Translator` can translate `op`."""
+    if not isinstance(op, vertex.RunOp | vertex.ExchangeOp | vertex.IpuCopyOp | vertex.ConstantOp):
+        return False
+    layouts = [layout_of(value) for value in (*op.operands, *op.results)]
+    if not all(_is_plain(layout.dtype) and all(layout.shape) for layout in layouts):
+        return False
+    if isinstance(op, vertex.ExchangeOp):
+        return all(all(ranges) for _, _, ranges in op.placed_pieces())
+    return not isinstance(op, vertex.RunOp) or is_alias(op) or _has_rule(op)
+
+
+def _term(codelet: Map | Cast, operands: Sequence[Expression]) -> Expression:
+    if isinstance(codelet, Cast):
+        return cast(operands[0], codelet.dtype)
+    remaining, dtypes = iter(operands), codelet.definition.operand_dtypes(codelet.dtype)
+    arguments = [
+        next(remaining) if scalar is None else Scalar(widen(np.array(scalar, dtype)))
+        for scalar, dtype in zip(codelet.scalars, dtypes, strict=False)
+    ]
+    value = Apply(codelet.function, tuple(arguments or operands), compute_dtype(codelet.dtype))
+    return value if codelet.is_exact else rounded(value, codelet.result_dtype)
+
+
+def _finished(
+    function: RowFunction, x: Tensor, summaries: Sequence[Tensor], length: int, epsilon: float
+) -> tuple[Expression, Expression]:
+    """Returns a softmax or a norm as a numerator, and a denominator for each row."""
+    if function == "softmax":
+        return apply("exp", apply("sub", x, summaries[0])), summaries[1]
+    deviation = apply("sqrt", apply("add", apply("div", summaries[-1], length), epsilon))
+    return x if function == "rms_normalise" else _centred(x, summaries[0], length), deviation
+
+
+def _centred(x: Tensor, total: Tensor, length: int) -> Expression:
+    return apply("sub", x, apply("div", total, length))
+
+
+class Translator:
+    """Translates ops, in order, into the steps of `plan`. `tensors` must hold what they read."""
+
+    def __init__(self, tensors: dict[SSAValue, Tensor]) -> None:
+        self.plan, self.tensors = Plan(), tensors
+        self._parts: dict[Tensor, list[Tensor]] = {}
+        """What the results of `ExpandKernel` and `SummariseRows` are copies of.
+
+        Their readers take these, which leaves the copies dead.
+        """
+
+    def translate(self, op: Operation) -> None:
+        operands = [self.tensors[value] for value in op.operands]
+        if isinstance(op, vertex.ConstantOp):
+            results = Tensor.of(op.value.array)
+        elif isinstance(op, vertex.ExchangeOp):
+            results = self._exchange(op, operands)
+        elif is_alias(op):
+            results = operands[0]
+        else:
+            assert isinstance(op, vertex.RunOp)
+            results = self._run(op.codelet.data, op, *operands)
+        each = [results] if isinstance(results, Tensor) else results
+        for value, tensor in zip(op.results, each, strict=True):
+            # Half partials are added up as they are made, so their axis has extent 1.
+            matches = tensor.shape == held_shape(value) or has_parts(value)
+            require(matches, f"its result would be {list(tensor.shape)}")
+            self.tensors[value] = tensor
+
+    def _exchange(self, op: vertex.ExchangeOp, sources: Sequence[Tensor]) -> Tensor:
+        plan, layout = self.plan, layout_of(op.result)
+        pieces = [plan.view(x, *p.views) for x, p in zip(sources, op.pieces.data, strict=True)]
+        if op.is_view:
+            return pieces[0]
+        order = max(pieces, key=lambda x: x.size).order if pieces else None
+        result = Tensor.empty(layout.shape, compute_dtype(layout.dtype), order)
+        places = [ranges for _, _, ranges in op.placed_pieces()]
+        if op.fill is not None:
+            for part in _uncovered(result, places):
+                plan.store(part, Scalar(widen(op.fill.array)))
+        for piece, ranges in zip(pieces, places, strict=True):
+            plan.store(result.take(ranges), piece)
+        return result
+
+    def _stored(self, op: Operation, value: Expression) -> Tensor:
+        return self.plan.compute(value, compute_dtype(layout_of(op.results[0]).dtype))
+
+    @singledispatchmethod
+    def _run(self, codelet: Codelet, op: Operation, *operands: Tensor) -> Tensor | Sequence[Tensor]:
+        """Returns the results of a `vertex.run`, each in a new buffer."""
+        raise NotImplementedError(codelet.NAME)
+
+    @_run.register
+    def _map(self, codelet: Map | Cast, op: Operation, *operands: Tensor) -> Tensor:
+        return self._stored(op, _term(codelet, operands))
+
+    @_run.register
+    def _expression(self, codelet: expression.Expression, op: Operation, *given: Tensor) -> Tensor:
+        values: list[Expression] = list(given)
+        for term, each in zip(codelet.terms, codelet.codelets, strict=True):
+            values.append(_term(each, [values[number] for number in term.reads]))
+        return self._stored(op, values[-1])
+
+    @_run.register
+    def _transpose(self, codelet: Transpose, op: Operation, x: Tensor) -> Tensor:
+        axes = list(range(len(x.shape)))
+        axes[codelet.axis], axes[-1] = axes[-1], axes[codelet.axis]
+        return self._stored(op, x.transpose(axes))
+
+    @_run.register
+    def _unpack(self, codelet: Unpack, op: Operation, x: Tensor) -> Tensor:
+        values, count = CODES[codelet.codes], codes_per_byte(codelet.codes)
+
+        def integers(function: str, a: Expression, b: Expression | int) -> Apply:
+            other = Scalar(np.array(b, INT32)) if isinstance(b, int) else b
+            return Apply(function, (a, other), INT32)
+
+        shifts = Tensor.of(np.arange(0, 8, 8 // count, dtype=INT32))
+        shifted = integers("shift_right", cast(x.expand(len(x.shape)), INT32), shifts)
+        code = integers("and", shifted, len(values) - 1)
+        if sign := -int(min(values)):
+            code = integers("sub", integers("xor", code, sign), sign)
+        return self._stored(op, cast(code, FLOAT32))
+
+    @_run.register
+    def _reduce(self, codelet: Reduce, op: Operation, x: Tensor) -> Tensor:
+        if any(x.shape[axis] > 1 for axis in codelet.axes):
+            x = self.plan.reduce(codelet.combiner, x, codelet.axes, codelet.source)
+        return self._stored(op, x if codelet.is_exact else cast(x, codelet.dtype))
+
+    @_run.register
+    def _extremes(self, codelet: Extremes, op: Operation, x: Tensor, y: Tensor) -> list[Tensor]:
+        return [self.plan.reduce("min", x, codelet.axes), self.plan.reduce("max", y, codelet.axes)]
+
+    @_run.register
+    def _pool(self, codelet: Pool, op: Operation, x: Tensor) -> Tensor:
+        shape, rank = held_shape(op.results[0]), codelet.window.rank
+        windows, taps = x.slide(codelet.window, shape[1:-1]), range(-1 - rank, -1)
+        pooled = self.plan.reshape(self.plan.reduce(codelet.combiner, windows, taps), *shape)
+        return self._stored(op, pooled if codelet.is_exact else rounded(pooled, codelet.dtype))
+
+    def _summaries(self, function: RowFunction, x: Tensor, axis: int) -> list[Tensor]:
+        total = partial(self.plan.reduce, "add", axes=[axis])
+        if function == "rms_normalise":
+            return [total(_square(x))]
+        if function == "normalise":
+            return [sums := total(x), total(_square(_centred(x, sums, x.shape[axis])))]
+        top = self.plan.reduce("max", x, [axis])
+        return [top, total(apply("exp", apply("sub", x, top)))]
+
+    def _finish(self, op: Operation, numerator: Expression, denominator: Expression) -> Tensor:
+        quotient = apply("div", numerator, self.plan.compute(denominator))
+        return self._stored(op, rounded(quotient, layout_of(op.results[0]).dtype))
+
+    @_run.register
+    def _rows(
+        self, codelet: Softmax | Normalise | RmsNormalise, op: Operation, x: Tensor
+    ) -> Tensor:
+        function, length = _ROW_FUNCTIONS[type(codelet)], x.shape[codelet.axis]
+        summaries, epsilon = (
+            self._summaries(function, x, codelet.axis),
+            getattr(codelet, "epsilon", 0),
+        )
+        return self._finish(op, *_finished(function, x, summaries, length, epsilon))
+
+    @_run.register
+    def _summarise(self, codelet: SummariseRows, op: Operation, x: Tensor) -> Tensor:
+        result, rank = Tensor.empty(held_shape(op.results[0]), FLOAT32), len(x.shape)
+        summaries = self._summaries(codelet.function, x, codelet.axis)
+        for number, summary in enumerate(summaries):
+            self.plan.store(result.cut(-1, number, number + 1), summary.expand(rank))
+        self._parts[result] = summaries
+        return result
+
+    @_run.register
+    def _finish_rows(self, codelet: FinishRows, op: Operation, x: Tensor, joined: Tensor) -> Tensor:
+        rows = range(len(x.shape))
+        summaries = self._parts.get(joined) or [
+            joined.cut(-1, n, n + 1).transpose(rows) for n in range(joined.shape[-1])
+        ]
+        length, epsilon = codelet.length, codelet.epsilon
+        return self._finish(op, *_finished(codelet.function, x, summaries, length, epsilon))
+
+    @_run.register
+    def _expand(self, codelet: ExpandKernel, op: Operation, x: Tensor) -> Tensor:
+        shape = held_shape(op.results[0])
+        if x.shape[-1] > 1 and x.strides[-1] != 1:
+            x = self.plan.row_major(x)
+        windows = x.slide(codelet.window, shape[1:-2])
+        result = self.plan.reshape(self.plan.row_major(windows, compute_dtype(x.dtype)), *shape)
+        self._parts[result] = [windows]
+        return result
+
+    @_run.register
+    def _convolve(self, codelet: ConvPartial, op: Operation, x: Tensor, w: Tensor) -> Tensor:
+        shape, held = held_shape(op.results[0]), layout_of(op.operands[0]).block[-1]
+        rounding = None
+        if not codelet.float_partials:
+            rounding = Rounding(x.shape[-1], held, codelet.rounding_group(held))
+        is_pointwise = math.prod(codelet.window.kernel + codelet.window.strides) == 1
+        (windows,) = (is_pointwise and self._parts.get(x)) or [None]
+        return convolve(self.plan, codelet, x, w, shape[1:], rounding, windows).expand(0)
+
+
+def _square(x: Expression) -> Expression:
+    return apply("mul", x, x)
+
+
+def _uncovered(result: Tensor, places: Sequence[Sequence[range]]) -> list[Tensor]:
+    """Returns parts of `result` that hold all that the pieces at `places` leave unwritten."""
+    if len(places) != 1 or any(kept.step > 1 for kept in places[0]):
+        return [result]
+    parts: list[Tensor] = []
+    for axis in result.order:
+        kept = places[0][axis]
+        borders = (0, kept.start), (kept.stop, result.shape[axis])
+        parts += [result.cut(axis, start, stop) for start, stop in borders if start < stop]
+        result = result.cut(axis, kept.start, kept.stop)
+    return parts

@@ -1,0 +1,93 @@
+"""The calls that compute elementwise steps and reductions."""
+
+import math
+
+import numpy as np
+
+from ...target.dtypes import FLOAT32
+from ..kernels.formulas import Formula
+from ..kernels.sweeps import Fold, RowFold, Sweep
+from .calls import Arguments, Call, bind_epilogue, bind_formula, block_size, ceil_div, lanes_for
+from .steps import Reduction, Step, leaves
+from .tensors import merged_axes, with_axes
+
+_COSTLY = {
+    **{"pow": 200, "div": 4, "strict_div": 4, "sqrt": 6, "rsqrt": 10, "exp": 8, "sigmoid": 12},
+    **dict.fromkeys(("log", "tanh", "erf", "gelu", "gelu_erf"), 16),
+}
+"""The cycles that a function takes for a vector, where that is more than one."""
+_ROW_WORK = 8
+_SHORT_ROW = 4
+_STRIDED_COLUMNS = 64
+"""How many columns of a strided operand stay in the cache while their rows are read."""
+_LONG_SUM = 512
+"""A sum of more terms than this, in each lane, is kept in float64."""
+_ACCUMULATORS = 4
+"""How many registers a reduction's vector takes, to hide the latency of its additions."""
+
+
+def _vector_work(formula: Formula, lanes: int) -> int:
+    loads = sum(lanes if x.step is None else x.step for x in formula.operands)
+    return 1 + loads + sum(_COSTLY.get(term.function, 1) for term in formula.terms)
+
+
+def _in_loop_order(step: Step) -> Step:
+    """Returns an elementwise step with as few axes as may be, and its columns last."""
+    tensors = [step.result, *leaves(step.value)]
+    if not (axes := merged_axes(tensors, step.result.order)):
+        return step.viewed(lambda x: x.restrided([1], [0]))
+    if axes[-1][0] < _SHORT_ROW:
+        longer = next((axis for axis in reversed(axes) if axis[0] >= 4 * _SHORT_ROW), axes[-1])
+        axes.append(axes.pop(axes.index(longer)))
+    return step.viewed(lambda x: with_axes(x, axes))
+
+
+def _blocks(arguments: Arguments, rows: int, columns: int, work: int, most: int) -> int:
+    """Adds the sizes of a sweep's blocks, which have `most` columns, and returns their number."""
+    elements = block_size(rows * columns, work)
+    width = min(most, ceil_div(elements, _STRIDED_COLUMNS) * _STRIDED_COLUMNS)
+    height, column_blocks = ceil_div(elements, min(width, columns)), ceil_div(columns, width)
+    arguments |= {"rows": rows, "rows.block": height, "columns": columns, "columns.block": width}
+    arguments["column_blocks"] = column_blocks
+    return ceil_div(rows, height) * column_blocks
+
+
+def elementwise_call(step: Step, register: int) -> Call:
+    """Returns the call for a step without a core, on vectors of up to `register` lanes."""
+    step, arguments = _in_loop_order(step), Arguments()
+    rows, columns = math.prod(step.result.shape[:-1]), step.result.shape[-1]
+    lanes, epilogue = lanes_for(columns, register), bind_epilogue(arguments, step, rows, columns)
+    work = rows * (_ROW_WORK + ceil_div(columns, lanes) * _vector_work(epilogue.formula, lanes))
+    is_strided = rows > 1 and any(x.step is None for x in epilogue.formula.operands)
+    tasks = _blocks(arguments, rows, columns, work, _STRIDED_COLUMNS if is_strided else columns)
+    return Call(Sweep(lanes, epilogue), arguments, tasks, work)
+
+
+def reduction_call(step: Step, core: Reduction, register: int) -> Call:
+    """Returns the call for a step whose core is a reduction."""
+    shape, arguments = leaves(core.value)[0].shape, Arguments()
+    levels = slice(core.row_axes), slice(core.row_axes, -1)
+    rows, taps, columns = math.prod(shape[levels[0]]), math.prod(shape[levels[1]]), shape[-1]
+    formula = bind_formula(arguments, "x", core.value, shape, levels)
+    epilogue = bind_epilogue(arguments, step, rows, 1 if core.folds_columns else columns)
+    # Long formulas have work enough to overlap, and would run out of registers.
+    each = _vector_work(formula, register)
+    lanes = lanes_for(columns, register * (_ACCUMULATORS if each < 12 else 2))
+    if columns % lanes and columns < 4 * lanes and lanes > register:
+        lanes //= 2
+    length = taps * (ceil_div(columns, lanes) if core.folds_columns else 1)
+    is_long = length > _LONG_SUM and (core.combiner, core.dtype, core.group) == (
+        "add",
+        FLOAT32,
+        None,
+    )
+    fold = Fold(formula, core.combiner, np.dtype(np.float64) if is_long else core.dtype)
+    work = rows * (_ROW_WORK + taps * ceil_div(columns, min(lanes, register)) * each)
+    arguments |= {"taps": taps, "taps.block": core.group or taps}
+    if not core.folds_columns:
+        tasks = _blocks(arguments, rows, columns, work, columns)
+        return Call(Sweep(lanes, epilogue, fold, core.group is not None), arguments, tasks, work)
+    height = block_size(rows, work)
+    arguments |= {"rows": rows, "rows.block": height, "columns": columns}
+    kernel = RowFold(lanes, epilogue, fold, columns % lanes > 0, columns < 2 * lanes)
+    return Call(kernel, arguments, ceil_div(rows, height), work)

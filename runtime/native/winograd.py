@@ -1,0 +1,88 @@
+"""The calls of a convolution by Winograd's method, and the steps that tell whether it may serve."""
+
+import math
+
+import numpy as np
+
+from ...codelets.conv import winograd
+from ...codelets.window import Window
+from ...target.dtypes import BOOL, FLOAT32, INT64, Array, Shape
+from ..kernels.winograd import IntoWinograd, OutOfWinograd
+from .calls import Arguments, Call, bind_epilogue, block_size, ceil_div, lanes_for
+from .plan import Plan, apply
+from .steps import Product, Step
+from .tensors import Tensor
+
+_MIN_SQUARES = 16
+_MAX_WEIGHT = 2.0**40
+"""With larger weights, the transforms might overflow where a direct sum does not."""
+_TRANSFORM_WORK = 4
+"""The cycles for one vector at one point."""
+
+
+def side_for(core: Product) -> int | None:
+    """Returns the side of the squares in which `core` is fastest, or None for a direct sum."""
+    if core.image is None or core.rounding is not None or not core.w.is_constant:
+        return None
+    (image, window), field = core.image, core.x.shape[2:4]
+    weights = (*core.w.shape[:1], *window.kernel, image.shape[-1], core.w.shape[-1])
+    return winograd.square_side(window, weights, image.shape[0], field, _MIN_SQUARES)
+
+
+def transformed_weights(weights: Array, core: Product, side: int) -> Array | None:
+    """Returns `[1, 9 C, O]` as `[point, C, O]`, or None if the weights do not suit the method."""
+    weights = weights.reshape(1, 3, 3, -1, weights.shape[-1])
+    is_moderate = max(float(weights.max()), -float(weights.min())) < _MAX_WEIGHT
+    if is_moderate and winograd.suits_weights(weights, core.dtype):
+        return winograd.transform_weights(weights, side)
+    return None
+
+
+def suits_input(plan: Plan, image: Tensor) -> Tensor:
+    """Returns `winograd.suits_input` of `[N, *field, 1, C]`, as one bool."""
+    energy = plan.reduce("add", apply("mul", image, image), [-1]).transpose(range(4))
+    window = Window((3, 3), (1, 1), (1, 1))
+    windows = plan.reduce(
+        "add", energy.slide(window, window.output_field(image.shape[1:3])), [3, 4]
+    )
+    highest, lowest = (plan.reduce(extreme, windows, [1, 2]) for extreme in ("max", "min"))
+    margin = apply("sub", lowest, apply("div", highest, winograd.MAX_CONTRAST**2))
+    return plan.compute(apply("greater", plan.reduce("min", margin, [0]), 0), BOOL)
+
+
+def _pixels(batch: int, field: Shape, side: int, span: int) -> list[Array]:
+    """Returns the image, line and column of the `span` by `span` pixels of each square."""
+    squares = (batch, *(ceil_div(extent, side) for extent in field), span, span)
+    image, line, column, i, j = np.indices(squares, INT64, sparse=True)
+    return list(np.broadcast_arrays(image, line * side + i, column * side + j))
+
+
+def _call(kernel: IntoWinograd | OutOfWinograd, arguments: Arguments, spectrum: Tensor) -> Call:
+    squares, _, channels = spectrum.shape
+    work = spectrum.size // kernel.lanes * _TRANSFORM_WORK
+    height = block_size(squares, work)
+    arguments |= {"rows": squares, "rows.block": height, "columns": channels}
+    return Call(kernel, arguments, ceil_div(squares, height), work)
+
+
+def input_call(image: Tensor, field: Shape, side: int, register: int) -> tuple[Call, Tensor]:
+    """Returns the call that transforms an image, and its result `[square, point, C]`."""
+    batch, *_, channels = image.shape
+    # A square that overhangs the image repeats its edge, which no output within it depends on.
+    places = zip(_pixels(batch, field, side, side + 2), image.shape, image.strides, strict=False)
+    pixels = np.sum([np.minimum(index, n - 1) * stride for index, n, stride in places], 0)
+    spectrum = Tensor.empty((math.prod(pixels.shape[:3]), (side + 2) ** 2, channels), FLOAT32)
+    kernel = IntoWinograd(side, lanes_for(channels, register))
+    return _call(kernel, {"x": image, "pixels": pixels, "y": spectrum}, spectrum), spectrum
+
+
+def output_call(step: Step, spectrum: Tensor, shape: Shape, side: int, register: int) -> Call:
+    """Returns the call that finishes `step`, whose rows are `shape`, from `[square, point, O]`."""
+    (batch, height, width), columns = shape, spectrum.shape[-1]
+    image, line, column = _pixels(batch, (height, width), side, side)
+    rows = np.where(
+        (line < height) & (column < width), (image * height + line) * width + column, -1
+    )
+    arguments: Arguments = {"x": spectrum, "pixels": rows}
+    epilogue = bind_epilogue(arguments, step, math.prod(shape), columns)
+    return _call(OutOfWinograd(side, lanes_for(columns, register), epilogue), arguments, spectrum)
