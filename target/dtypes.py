@@ -107,7 +107,7 @@ BY_IR_NAME = _Table[str, DType](lambda row: (row.ir_name, row.dtype))
 BY_POPLAR_NAME = _Table[str | None, DType](lambda row: (row.poplar_name, row.dtype))
 
 BOOL, INT32, INT64, UINT32 = (BY_IR_NAME[name] for name in ("i1", "i32", "i64", "ui32"))
-UINT8 = BY_IR_NAME["ui8"]
+UINT8, INT16 = BY_IR_NAME["ui8"], BY_IR_NAME["i16"]
 FLOAT16, FLOAT32 = BY_IR_NAME["f16"], BY_IR_NAME["f32"]
 
 

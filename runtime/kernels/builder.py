@@ -147,7 +147,9 @@ class Value:
         return self.b.value(f"{opcode} {self} to {_type(dtype, self.lanes)}", dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> "Value":
-        return self._convert("bitcast", dtype)
+        """Returns the same bits as another type, in as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.b.value(f"bitcast {self} to {_type(dtype, lanes)}", dtype, lanes)
 
     def to(self, dtype: DType) -> "Value":
         """Converts as C does. A float that is out of an integer's range gives any integer."""

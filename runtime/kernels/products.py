@@ -8,7 +8,7 @@ and another the contiguous runs of the depth, so a convolution needs no copy of 
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ...target.dtypes import FLOAT16, FLOAT32, UINT8, DType
+from ...target.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
 from .builder import Builder, Pointer, Value, Variable
 from .formulas import Epilogue, Output, block
 from .machine import Kernel
@@ -30,11 +30,22 @@ class End(IntEnum):
     """They are rounded too. Then the sums are added to those of earlier parts, and start anew."""
 
 
+def _multiply_add(x: Value, w: Value, total: Value) -> Value:
+    if w.dtype != INT16:
+        return x.fma(w, total) if w.dtype == FLOAT32 else x * w + total
+    # LLVM finds the one instruction that x86 has for this.
+    products = x.bits_as(INT16).to(INT32) * w.to(INT32)
+    even, odd = (products.shuffle(range(first, w.lanes, 2)) for first in (0, 1))
+    return even + odd + total
+
+
 @dataclass(frozen=True)
 class TileProduct(Kernel):
     """Multiplies a block of rows by a block of panels, in one group.
 
     The last tile and the last panel overlap their neighbours, so that none is partly filled.
+    Weights of float16 or float32 meet an input of float32. Integers meet their own type, and int16
+    goes two steps of the depth at a time, which lie side by side in a panel.
     """
 
     height: int
@@ -49,10 +60,15 @@ class TileProduct(Kernel):
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def _dtype(self) -> DType:
+        """The type of the sums."""
+        return FLOAT32 if self.weights.kind == "f" else INT32
+
     def emit(self, b: Builder) -> None:
         task = b.pointer("tasks") + b.task * 3
         group, tiles, panels = task[0], block(b, "tiles", task[1]), block(b, "panels", task[2])
-        x, offsets = b.pointer("x", FLOAT32), b.pointer("x.0")
+        x, offsets = b.pointer("x", compute_dtype(self.weights)), b.pointer("x.0")
         rows, output = b.integer("rows"), self.epilogue.start(b)
         for panel in b.range(*panels):
             offset = b.pointer("w.0") + (group * b.integer("panels") + panel)
@@ -69,22 +85,23 @@ class TileProduct(Kernel):
         self, b: Builder, inputs: list[Pointer], weights: Pointer, ahead: Variable
     ) -> list[Value]:
         """Returns the tile's vectors, row by row."""
-        lanes, zero = self.lanes, b.constant(0, FLOAT32, self.lanes)
+        lanes, zero = self.lanes, b.constant(0, self._dtype, self.lanes)
         sums = [Variable(zero) for _ in range(self.height * self.vectors)]
-        parts = b.array(FLOAT32, len(sums) * lanes)
+        parts = b.array(self._dtype, len(sums) * lanes)
         for n in range(len(sums) if self.has_parts else 0):
             parts.store(n * lanes, zero)
-        runs, step, pace = b.pointer("runs"), b.integer("w.step"), b.integer("prefetch")
+        runs, pair = b.pointer("runs"), 2 if self.weights == INT16 else 1
+        step, pace = b.integer("w.step") * pair, b.integer("prefetch") * pair
         for run in b.range(0, b.integer("runs.size"), RUN_FIELDS):
             start, place, length, end = (runs[run + field] for field in range(RUN_FIELDS))
             position = Variable(place)
-            for k in b.range(start, start + length):
+            for k in b.range(start, start + length, pair):
                 w = weights + position.value
-                row = [widen(w.load(v * lanes, lanes)) for v in range(self.vectors)]
+                row = [widen(w.load(v * lanes * pair, lanes * pair)) for v in range(self.vectors)]
                 for i, x in enumerate(inputs):
-                    factor = x[k].splat(lanes)
+                    factor = x.load(k, pair).bits_as(self._dtype).splat(lanes)
                     for total, vector in zip(sums[i * self.vectors :], row, strict=False):
-                        total.value = factor.fma(vector, total.value)
+                        total.value = _multiply_add(factor, vector, total.value)
                 b.pointer(ahead.value, UINT8).prefetch()
                 position.value += step
                 ahead.value += pace
@@ -107,7 +124,7 @@ class TileProduct(Kernel):
         """Applies the epilogue: in registers if it is short, and else in a loop over the stack."""
         terms, lanes = self.epilogue.formula.terms, self.lanes
         is_short = len(terms) <= _UNROLLED_TERMS and all(t.function in _CHEAP for t in terms)
-        tile = b.array(FLOAT32, len(sums) * lanes)
+        tile = b.array(self._dtype, len(sums) * lanes)
         for n, total in enumerate(sums):
             tile.store(n * lanes, total)
         # With constant indices, LLVM removes the array.

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ...target.dtypes import BOOL, FLOAT32, Array, DType
+from ...target.dtypes import BOOL, FLOAT32, INT16, Array, DType, compute_dtype
 from ..kernels.machine import Machine
 from . import winograd
 from .calls import Call
 from .fusion import fuse
 from .plan import Plan, apply
 from .segment import Segment, Workspaces, aligned_array
-from .steps import Derived, Product, Reduction, Step, core_of
-from .sweeps import elementwise_call, reduction_call
+from .steps import Derived, Product, Reduction, Step, Update, core_of
+from .sweeps import elementwise_call, reduction_call, update_call
 from .tensors import Buffer, Tensor
 from .tiles import Tile, packing, product_call, tile_for
 
@@ -33,6 +33,8 @@ class Lowering:
             core = core_of(step.value)
             if isinstance(core, Reduction):
                 self._add(reduction_call(step, core, self._machine.lanes), condition)
+            elif isinstance(core, Update):
+                self._add(update_call(step, core, self._machine.lanes), condition)
             elif core is None:
                 self._add(elementwise_call(step, self._machine.lanes), condition)
             elif not self._try_winograd(step, core):
@@ -68,7 +70,7 @@ class Lowering:
         """Returns weights as panels: packed now if they are constant, and else by further calls."""
         if (key := (w, tile.width)) in self._packed:
             return self._packed[key]
-        panels, steps = packing(w, tile.width, dtype if w.is_constant else FLOAT32)
+        panels, steps = packing(w, tile.width, dtype if w.is_constant else compute_dtype(dtype))
         if w.is_constant:
             panels = replace(panels, buffer=self._evaluate(steps))
         else:
@@ -79,9 +81,9 @@ class Lowering:
 
     def _multiply(self, step: Step, core: Product, condition: Tensor | None) -> None:
         w, (_, depth, columns) = core.w, core.w.shape
-        tile = tile_for(core.rows, columns, self._machine)
+        tile = tile_for(core.rows, columns, core.dtype, self._machine)
         is_cheap = not w.is_constant and (depth <= _SHALLOW or core.rows <= 2 * tile.height)
-        in_place = w.strides[-1] == 1 and is_cheap
+        in_place = is_cheap and w.strides[-1] == 1 and core.dtype != INT16
         panels = None if in_place else self._panels(w, tile, core.dtype, condition)
         self._add(product_call(step, core, tile, panels), condition)
 
@@ -110,7 +112,7 @@ class Lowering:
 
         # This way is seldom taken, so it is not worth a packed copy of the weights.
         if core.w.strides[-1] == 1:
-            tile = tile_for(core.rows, core.w.shape[-1], self._machine)
+            tile = tile_for(core.rows, core.w.shape[-1], core.dtype, self._machine)
             self._add(product_call(step, core, tile, None), otherwise)
         else:
             self._multiply(step, core, otherwise)

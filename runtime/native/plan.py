@@ -1,8 +1,11 @@
 """Builds a list of steps from operations on whole tensors, and chooses their layouts."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 
@@ -11,8 +14,9 @@ from ...codelets.expression import CAST
 from ...dialects.views import Reshape, View
 from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype
 from .fusion import inline
+from .integers import integer_bound
 from .steps import Apply, Derived, Expression, Reduction, Scalar, Step, lead, leaves, substitute
-from .tensors import Tensor, merged_axes, with_axes
+from .tensors import Buffer, Tensor, merged_axes, with_axes
 
 _FULL_VECTOR = 16
 _REUSE = 4
@@ -57,14 +61,37 @@ def _decodes(recipe: Step) -> bool:
     return 2 * given <= recipe.result.size * recipe.result.dtype.itemsize
 
 
+def _order_for(x: Tensor, reshape: View) -> list[int]:
+    """Returns the order nearest to that of `x` in which it can be reshaped without a copy."""
+    kept = set(accumulate(reshape.shape_after(x.shape), mul, initial=1))
+    joined: list[list[int]] = []
+    for axis, before in enumerate(accumulate(x.shape[:-1], mul, initial=1)):
+        if before in kept:
+            joined.append([])
+        joined[-1].append(axis)
+    steps = [abs(stride) or math.inf for stride in x.strides]
+    joined.sort(key=lambda axes: -min(steps[axis] for axis in axes))
+    return [axis for axes in joined for axis in axes]
+
+
 class Plan:
     """The steps so far. Work on constants alone becomes a recipe, and no step."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self._writers: dict[Buffer, list[Expression]] = defaultdict(list)
+
+    def add(self, result: Tensor, value: Expression) -> None:
+        self.steps.append(Step(result, value))
+        self._writers[result.buffer].append(value)
 
     def store(self, result: Tensor, value: Expression) -> None:
-        self.steps.append(Step(result, _broadcast(value, result.shape)[0]))
+        """Adds a step for an expression without a core, whose leaves broadcast to `result`."""
+        self.add(result, _broadcast(value, result.shape)[0])
+
+    def integer_bound(self, x: Tensor) -> float:
+        """Returns a bound on the size of `x` if it holds only integers, or else infinity."""
+        return integer_bound(x, self._writers)
 
     def compute(
         self, value: Expression, dtype: DType = FLOAT32, order: Sequence[int] | None = None
@@ -76,7 +103,7 @@ class Plan:
             return replace(
                 result, buffer=Derived(_with_recipes(Step(result, value), lambda _: True))
             )
-        self.steps.append(Step(result, value))
+        self.add(result, value)
         return result
 
     def row_major(self, x: Tensor, dtype: DType | None = None) -> Tensor:
@@ -85,7 +112,7 @@ class Plan:
     def view(self, x: Tensor, *chain: View) -> Tensor:
         """Returns views of `x`, and copies it where a reshape must."""
         for view in chain:
-            viewed = x.view(view) or self.row_major(x).view(view)
+            viewed = x.view(view) or self.compute(x, x.dtype, _order_for(x, view)).view(view)
             assert viewed is not None
             x = viewed
         return x
@@ -133,9 +160,7 @@ class Plan:
         axes = [*rows, *(run for run in taps if run != columns), columns]
         value = substitute(whole.value, lambda x: self._along_columns(with_axes(x, axes)))
         core = Reduction(combiner, value, result.dtype, len(rows), folds, group)
-        self.steps.append(
-            Step(with_axes(whole.result, [*rows, (1, 0) if folds else columns]), core)
-        )
+        self.add(with_axes(whole.result, [*rows, (1, 0) if folds else columns]), core)
 
     def _along_columns(self, x: Tensor) -> Tensor:
         """Returns `x` with neighbouring columns, if a copy to that end pays."""

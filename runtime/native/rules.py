@@ -13,6 +13,7 @@ from ...codelets.bits import CODES, Unpack, codes_per_byte
 from ...codelets.conv.base import ConvPartial
 from ...codelets.conv.expand import ExpandKernel
 from ...codelets.elementwise import Cast, Map
+from ...codelets.indexing import MultiUpdate
 from ...codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ...codelets.split_rows import FinishRows, RowFunction, SummariseRows
 from ...codelets.transposed import Transpose
@@ -24,7 +25,7 @@ from ..kernels.maths import has_vector_form
 from ..work import is_alias
 from .plan import Plan, apply, cast, rounded
 from .products import convolve
-from .steps import Apply, Expression, Rounding, Scalar
+from .steps import Apply, Expression, Rounding, Scalar, Update
 from .tensors import Tensor, require
 
 _MAX_TERMS = 128
@@ -82,10 +83,14 @@ def _has_rule(op: vertex.RunOp) -> bool:
             combines = combiner in ("max", "min") or (combiner == "add" and source.kind != "b")
             return combines and _has_term(Cast(source, dtype)) and not has_parts(op.results[0])
         case ConvPartial():
-            return codelet.dtype.kind == "f" and not codelet.shard_ranks
+            return codelet.dtype in (FLOAT16, FLOAT32, INT32) and not codelet.shard_ranks
+        case MultiUpdate(combiner):
+            return combiner == "replace"
         case Unpack(codes):
             return all(isinstance(value, int) for value in CODES[codes])
-        case Pool() | SummariseRows() | FinishRows() | Softmax() | Normalise() | RmsNormalise():
+        case Pool(combiner, dtype):
+            return combiner == "max" or dtype.kind != "b"
+        case SummariseRows() | FinishRows() | Softmax() | Normalise() | RmsNormalise():
             return codelet.dtype.kind == "f"
         case _:
             return isinstance(codelet, Extremes | ExpandKernel | Transpose)
@@ -227,8 +232,17 @@ class Translator:
     def _pool(self, codelet: Pool, op: Operation, x: Tensor) -> Tensor:
         shape, rank = held_shape(op.results[0]), codelet.window.rank
         windows, taps = x.slide(codelet.window, shape[1:-1]), range(-1 - rank, -1)
-        pooled = self.plan.reshape(self.plan.reduce(codelet.combiner, windows, taps), *shape)
+        pooled = self.plan.reduce(codelet.combiner, windows, taps, codelet.dtype)
+        pooled = self.plan.reshape(pooled, *shape)
         return self._stored(op, pooled if codelet.is_exact else rounded(pooled, codelet.dtype))
+
+    @_run.register
+    def _update(self, codelet: MultiUpdate, op: Operation, *operands: Tensor) -> Tensor:
+        table, indices, updates = operands
+        result = Tensor.empty(table.shape, compute_dtype(table.dtype), table.order)
+        self.plan.store(result, table)
+        self.plan.add(result, Update(indices.expand(1).broadcast(updates.shape[:3]), updates))
+        return result
 
     def _summaries(self, function: RowFunction, x: Tensor, axis: int) -> list[Tensor]:
         total = partial(self.plan.reduce, "add", axes=[axis])

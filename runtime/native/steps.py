@@ -1,7 +1,7 @@
 """The steps of a plan. Each stores an expression of strided tensors in a tensor.
 
-An expression has at most one *core*: a product or a reduction. The last axis of a step with a core
-is the core's columns, and the others count its rows, split in any way.
+An expression has at most one *core*: a product, a reduction or an update. The last axis of a step
+with a core is the core's columns, and the others count its rows, split in any way.
 """
 
 import math
@@ -63,7 +63,7 @@ class Product:
     w: Tensor
     depth_axes: int
     dtype: DType
-    """The type whose values the operands hold."""
+    """The narrowest type that holds the values of the operands."""
     rounding: Rounding | None = None
     image: tuple[Tensor, Window] | None = None
     """For a convolution, `[N, *input field, G, C]` and the window of which `x` is the view."""
@@ -73,7 +73,15 @@ class Product:
         return math.prod(self.x.shape[1 : len(self.x.shape) - self.depth_axes])
 
 
-Core: TypeAlias = Reduction | Product
+@dataclass(frozen=True, eq=False)
+class Update:
+    """Replaces the rows `[G, A, I]` of the step's result, `[G, A, R, D]`, with `[G, A, I, D]`."""
+
+    indices: Tensor
+    updates: Tensor
+
+
+Core: TypeAlias = Reduction | Product | Update
 Expression: TypeAlias = Tensor | Scalar | Apply | Core
 
 
@@ -131,6 +139,8 @@ class Step(NamedTuple):
                 yield from leaves(node.value)
             elif isinstance(node, Product):
                 yield from (node.x, node.w)
+            elif isinstance(node, Update):
+                yield from (node.indices, node.updates)
 
     def viewed(self, view: Callable[[Tensor], Tensor]) -> "Step":
         """Returns the step with its result and its leaves all viewed alike."""

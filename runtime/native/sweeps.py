@@ -1,4 +1,4 @@
-"""The calls that compute elementwise steps and reductions."""
+"""The calls that compute elementwise steps, reductions and updates."""
 
 import math
 
@@ -7,9 +7,19 @@ import numpy as np
 from ...target.dtypes import FLOAT32
 from ..kernels.formulas import Formula
 from ..kernels.sweeps import Fold, RowFold, Sweep
-from .calls import Arguments, Call, bind_epilogue, bind_formula, block_size, ceil_div, lanes_for
-from .steps import Reduction, Step, leaves
-from .tensors import merged_axes, with_axes
+from ..kernels.updates import ReplaceRows
+from .calls import (
+    Arguments,
+    Call,
+    bind_epilogue,
+    bind_formula,
+    bind_tensor,
+    block_size,
+    ceil_div,
+    lanes_for,
+)
+from .steps import Reduction, Step, Update, leaves
+from .tensors import merged_axes, require, with_axes
 
 _COSTLY = {
     **{"pow": 200, "div": 4, "strict_div": 4, "sqrt": 6, "rsqrt": 10, "exp": 8, "sigmoid": 12},
@@ -91,3 +101,22 @@ def reduction_call(step: Step, core: Reduction, register: int) -> Call:
     arguments |= {"rows": rows, "rows.block": height, "columns": columns}
     kernel = RowFold(lanes, epilogue, fold, columns % lanes > 0, columns < 2 * lanes)
     return Call(kernel, arguments, ceil_div(rows, height), work)
+
+
+def update_call(step: Step, core: Update, register: int) -> Call:
+    """Returns the call for a step that is an update."""
+    y, x, (*tables, rows, columns) = step.result, core.updates, step.result.shape
+    updates, levels = x.shape[2], (slice(2), slice(2, 3))
+    fits = x.shape == (*tables, updates, columns) and core.indices.shape == x.shape[:3]
+    require(fits, "the updates do not match their table")
+    count, lanes = math.prod(tables), lanes_for(columns, register)
+    work = count * updates * (_ROW_WORK + columns // lanes)
+    arguments: Arguments = {"rows": rows, "columns": columns, "updates": updates}
+    arguments |= {"tables": count, "tables.block": (height := block_size(count, work))}
+    kernel = ReplaceRows(
+        lanes,
+        bind_tensor(arguments, "y", y, levels),
+        bind_tensor(arguments, "indices", core.indices, levels[:1]),
+        bind_tensor(arguments, "x", x, levels),
+    )
+    return Call(kernel, arguments, ceil_div(count, height), work)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...target.dtypes import FLOAT32, INT64, Array, DType
+from ...target.dtypes import INT16, INT64, Array, DType, compute_dtype
 from ..kernels.machine import Machine
 from ..kernels.products import End, TileProduct
 from .calls import MIN_TASKS, TASK_WORK, Arguments, Call, bind_epilogue, ceil_div, lanes_for
@@ -35,14 +35,15 @@ class Tile(NamedTuple):
 
 
 @cache
-def tile_for(rows: int, columns: int, machine: Machine) -> Tile:
+def tile_for(rows: int, columns: int, dtype: DType, machine: Machine) -> Tile:
     """Returns the tile that covers a product in the fewest cycles."""
-    lanes = lanes_for(columns, machine.lanes)
+    # An integer product takes a register on its way to the sum.
+    lanes, spare = lanes_for(columns, machine.lanes), 1 if dtype.kind == "f" else 2
     tiles = [
         Tile(height, vectors, lanes)
         for vectors in range(1, min(columns // lanes, _MAX_VECTORS) + 1)
         for height in range(min(rows, _MAX_HEIGHT), 0, -1)
-        if (height + (height > 1)) * vectors + 1 <= machine.registers
+        if (height + (height > 1)) * vectors + spare <= machine.registers
     ]
 
     def cost(tile: Tile) -> float:
@@ -58,23 +59,30 @@ def packing(w: Tensor, width: int, dtype: DType) -> tuple[Tensor, list[Step]]:
 
     The last panel ends at the last column.
     """
-    groups, depth, columns = w.shape
-    whole, (by_group, by_depth, by_column) = columns // width, w.strides
-    panels = Tensor.empty((groups, ceil_div(columns, width), depth, width), dtype)
-    strides = by_group, width * by_column, by_depth, by_column
-    steps = [Step(panels.cut(1, 0, whole), w.restrided((groups, whole, depth, width), strides))]
-    if columns % width:
-        last = w.cut(2, columns - width, columns).expand(1)
-        steps.append(Step(panels.cut(1, whole, whole + 1), last))
-    return panels, steps
+    (groups, depth, columns), pair = w.shape, 2 if dtype == INT16 else 1
+    whole, count = columns // width, ceil_div(columns, width)
+    panels = Tensor.empty((groups, count, depth, width), dtype)
+
+    def fill(first: int, stop: int, column: int) -> Step:
+        shape, (by_group, by_depth, by_column) = (groups, stop - first, depth // pair), w.strides
+        source = by_group, width * by_column, pair * by_depth, by_column, by_depth
+        target = *panels.strides[:2], pair * width, pair, 1
+        return Step(
+            panels.restrided((*shape, width, pair), target, first * depth * width),
+            w.restrided((*shape, width, pair), source, column * by_column),
+        )
+
+    last = [fill(whole, count, columns - width)] if count > whole else []
+    return panels, [fill(0, whole, 0), *last]
 
 
 @lru_cache(64)
-def _summation(depth: int, rounding: Rounding | None) -> tuple[Array, Array]:
+def _summation(depth: int, rounding: Rounding | None, is_exact: bool) -> tuple[Array, Array]:
     """Returns the depth's indices in the order of their addition, and the `End` after each."""
     indices = np.arange(depth)
     if rounding is None:
-        parts, groups = indices * ceil_div(depth, _PART) // depth, np.zeros(depth, INT64)
+        groups = np.zeros(depth, INT64)
+        parts = groups if is_exact else indices * ceil_div(depth, _PART) // depth
     else:
         tap, channel = np.divmod(indices, rounding.channels)
         parts, within = np.divmod(channel, rounding.part)
@@ -84,9 +92,9 @@ def _summation(depth: int, rounding: Rounding | None) -> tuple[Array, Array]:
     return indices, np.select([ends_part, ends_group], [End.PART, End.GROUP], End.NOTHING)
 
 
-def _runs(offsets: Array, step: int, rounding: Rounding | None) -> Array:
+def _runs(offsets: Array, step: int, core: Product) -> Array:
     """Returns the table of runs, for an input's depth at `offsets` and a panel's at `step`."""
-    indices, ends = _summation(len(offsets), rounding)
+    indices, ends = _summation(len(offsets), core.rounding, core.dtype.kind != "f")
     jumps = (np.diff(offsets[indices], append=0) != 1) | (np.diff(indices, append=0) != 1)
     lasts = np.flatnonzero(jumps | (ends != End.NOTHING))
     lengths = np.diff(lasts, prepend=-1)
@@ -101,8 +109,11 @@ def _blocks(core: Product, tile: Tile, tiles: int, panels: int) -> tuple[int, in
     rows in the first. Otherwise one panel passes as many rows as fit the second.
     """
     groups, depth, columns = core.w.shape
-    tile_bytes, work = tile.height * depth * FLOAT32.itemsize, depth * tile.height * tile.vectors
-    if depth * columns * FLOAT32.itemsize > _FAR_BYTES or tiles * groups < MIN_TASKS:
+    tile_bytes, work = (
+        tile.height * depth * core.x.dtype.itemsize,
+        depth * tile.height * tile.vectors,
+    )
+    if depth * columns * core.x.dtype.itemsize > _FAR_BYTES or tiles * groups < MIN_TASKS:
         blocks = max(ceil_div(tiles * tile_bytes, _FAR_BYTES), MIN_TASKS // (groups * panels))
         height = max(ceil_div(tiles, blocks), min(TASK_WORK // work, tiles))
         return height, ceil_div(TASK_WORK, height * work), core.rows > columns
@@ -115,14 +126,17 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     (groups, depth, columns), rows, x, w = core.w.shape, core.rows, core.x, panels or core.w
     tiles, count = ceil_div(rows, tile.height), ceil_div(columns, tile.width)
     row_axes = len(x.shape) - core.depth_axes
-    require(x.size == groups * rows * depth and x.dtype == FLOAT32, "the operands disagree")
+    require(
+        x.size == groups * rows * depth and x.dtype == compute_dtype(w.dtype), "the operands differ"
+    )
     require(w.shape[-1] == 1 or w.strides[-1] == 1, "the weights' columns are not neighbours")
     if panels is None:
         starts = np.minimum(np.arange(count) * tile.width, columns - tile.width)
         places = (w.offsets(slice(1))[:, None] + starts).ravel()
     else:
         places = panels.offsets(slice(2))
-    runs = _runs(x.offsets(slice(row_axes, None)), w.strides[-2], core.rounding)
+    runs = _runs(x.offsets(slice(row_axes, None)), w.strides[-2], core)
+    require(w.dtype != INT16 or not (runs[:, 2] % 2).any(), "a run ends within a pair")
     height, width, by_tiles = _blocks(core, tile, tiles, count)
     blocks = ceil_div(tiles, height), ceil_div(count, width)
     tasks = np.indices((groups, *blocks), INT64).reshape(3, -1).T

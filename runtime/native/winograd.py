@@ -22,7 +22,7 @@ _TRANSFORM_WORK = 4
 
 def side_for(core: Product) -> int | None:
     """Returns the side of the squares in which `core` is fastest, or None for a direct sum."""
-    if core.image is None or core.rounding is not None or not core.w.is_constant:
+    if core.image is None or core.rounding or core.dtype.kind != "f" or not core.w.is_constant:
         return None
     (image, window), field = core.image, core.x.shape[2:4]
     weights = (*core.w.shape[:1], *window.kernel, image.shape[-1], core.w.shape[-1])
