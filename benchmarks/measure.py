@@ -11,6 +11,7 @@ import resource
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -70,12 +71,15 @@ def measure(path: Path, target: str, threads: int, float16: bool = False) -> dic
     compile_seconds = time.perf_counter() - start
     compile_megabytes = megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
+    first_seconds = timeit.timeit(lambda: executable.run(inputs), number=1)
     engines = {"ours": lambda: executable.run(inputs)}
     if find_spec("onnxruntime"):
         engines["peer"] = _onnxruntime(path, threads)
     if float16:
-        half = ipuc.compile(path, precision="float16", partials="float32", **options)
-        engines["half"] = lambda: half.run(inputs)
+        for partials in ("float32", "float16"):
+            half = ipuc.compile(path, precision="float16", partials=partials, **options)
+            engines[partials] = partial(half.run, inputs)
+    engines["numpy"] = lambda: executable.run(inputs, engine="numpy")
     times = dict(zip(engines, best_times(*engines.values()), strict=True))
     ours, theirs = times["ours"], times.get("peer")
 
@@ -88,17 +92,23 @@ def measure(path: Path, target: str, threads: int, float16: bool = False) -> dic
 
     halves = {}
     if float16:
-        halves["Error, float16"] = error(engines["half"]())
-        halves["Float16 / float32"] = f"{times['half'] / ours:.2f}"
+        halves["Error, float16"] = error(engines["float32"]())
+        halves["Float16 / float32"] = f"{times['float32'] / ours:.2f}"
+        halves["The same with half partials"] = f"{times['float16'] / ours:.2f}"
+
+    from peak import peak_flops  # only now, so that the first run has loaded the kernels itself
 
     report = executable.report()
     memory, tile_use = report["memory"], report["work"]["tile_use"]
     return {
         "Error, fast": error(executable.run(inputs)),
         "Error, checked": error(checked),
-        "Fast run": f"{ours * 1e3:.0f} ms",
-        "onnxruntime": f"{theirs * 1e3:.0f} ms" if theirs else NOT_INSTALLED,
+        "Fast run": f"{ours * 1e3:.1f} ms",
+        "onnxruntime": f"{theirs * 1e3:.1f} ms" if theirs else NOT_INSTALLED,
         "Fast run / onnxruntime": f"{ours / theirs:.2f}" if theirs else "-",
+        "Share of the peak": f"{2 * report['work']['macs'] / ours / peak_flops():.0%}",
+        "First run": f"{first_seconds:.1f} s",
+        "Numpy engine / fast run": f"{times['numpy'] / ours:.1f}",
         **halves,
         "Checked run": f"{checked_seconds:.2f} s",
         "Compile time": f"{compile_seconds:.1f} s",

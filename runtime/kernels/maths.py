@@ -1,8 +1,8 @@
 """The elementwise functions on vectors. Each follows its row of `codelets.functions`.
 
-For every float32, `exp` and `log` are within 2 units in the last place of the true value, `tanh`
-and `sigmoid` within 3, and `erf` within 4. A GELU is within 3 units of its argument's last place.
-`pow` is the C library's.
+On a sample of all float32, `exp` and `log` are within 2 units in the last place of the true value,
+`tanh` and `sigmoid` within 3, and `erf` within 6. A GELU is within 3 units of its argument's last
+place. `pow` is the C library's.
 """
 
 import math

@@ -12,7 +12,7 @@ from .calls import MIN_TASKS, TASK_WORK, Arguments, Call, bind_epilogue, ceil_di
 from .steps import Product, Rounding, Step
 from .tensors import Tensor, require
 
-_MAX_HEIGHT, _MAX_VECTORS = 8, 8
+_MAX_HEIGHT, _MAX_VECTORS = 7, 8
 _BUSY = 8
 """How many independent sums keep two multipliers with a latency of four cycles busy."""
 _PART = 1024
@@ -48,7 +48,7 @@ def tile_for(rows: int, columns: int, dtype: DType, machine: Machine) -> Tile:
 
     def cost(tile: Tile) -> float:
         height, vectors, _ = tile
-        step = max(height * vectors, height + vectors, _BUSY) + vectors / 2 + height / 8
+        step = max(height * vectors, height + vectors, _BUSY) + vectors / 2 + height / 4.5
         return ceil_div(rows, height) * ceil_div(columns, tile.width) * step
 
     return min(tiles, key=cost)

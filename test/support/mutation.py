@@ -209,7 +209,7 @@ def mutant(kind, random, folder):
 
 
 def is_accepted(path):
-    """Whether the file compiles or loads, reports and runs both ways without an `ipuc.Error`."""
+    """Whether the file compiles or loads, reports and runs every way without an `ipuc.Error`."""
     try:
         if path.suffix == ".ipux":
             executable = ipuc.load(path)
@@ -218,6 +218,7 @@ def is_accepted(path):
         executable.report()
         inputs = {name: np.ones(*spec) for name, spec in executable.inputs.items()}
         executable.run(inputs)
+        executable.run(inputs, engine="native")
         executable.run(inputs, checked=True)
     except ipuc.Error:
         return False
