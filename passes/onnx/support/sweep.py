@@ -24,11 +24,12 @@ from ....onnx_io.contrib import contrib_op_of, expand_contrib
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
 from ....runtime.evaluator.functions import lookup_op
-from ....utils.xdsl_internals import set_type
+from ....utils.xdsl_internals import ops_of, set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
 from .custom_types import custom_result_types, declared_type
 from .misfit_branches import MisfitBranchError, keep_sound_branch
+from .shape_constants import ShapeConstants
 from .simplifiers import SIMPLIFIERS, Replacement, add_constant, unroll
 from .subgraph_types import infer_through_regions
 
@@ -65,7 +66,7 @@ class Sweep:
 
     def visit(self, block: Block) -> None:
         """Types and folds a block whose arguments are typed."""
-        op, new = block.first_op, Block()
+        op, new, shapes = block.first_op, Block(), ShapeConstants()
         while op is not None:
             values = None
             if isinstance(op, onnx.InputOp):
@@ -74,14 +75,18 @@ class Sweep:
             if isinstance(op, host.RegionOp):
                 with blamed_on(op):
                     self._infer(op, self._visit_host_code)
-            elif isinstance(op, OnnxOp) and not isinstance(op, onnx.ConstantOp):
-                with blamed_on(op):
-                    values = self._replacement(op, new)
+            elif isinstance(op, OnnxOp):
+                values = shapes.earlier(op)
+                if values is None and not isinstance(op, onnx.ConstantOp):
+                    with blamed_on(op):
+                        values = self._replacement(op, new)
+                    if values is not None:
+                        shapes.record(op, values)
             if values is None:
                 op = op.next_op
                 continue
             following = new.first_op or op.next_op
-            for added in list(new.ops):
+            for added in ops_of(new):
                 added.detach()
                 added.attributes = op.attributes | added.attributes
                 block.insert_op_before(added, op)

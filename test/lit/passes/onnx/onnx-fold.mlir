@@ -11,6 +11,26 @@
 onnx.output %y {tensor = "y"}
 
 // -----
+// Equal shapes share one constant, but not with an op that has attributes.
+// CHECK:      %[[FLAT:.*]] = onnx.Constant {value = dense<1xi64, -1>} :
+// CHECK-NEXT: onnx.Reshape %x, %[[FLAT]]
+// CHECK-NEXT: onnx.Reshape %x, %[[FLAT]]
+// CHECK-NEXT: %[[PINNED:.*]] = onnx.Constant {value = dense<1xi64, -1>} attributes {host.pinned}
+// CHECK-NEXT: onnx.Reshape %x, %[[PINNED]]
+%x = onnx.input {tensor = "x"} : tensor<5x6xf32>
+%one = onnx.Constant {value = dense<1xi64, 1>} : tensor<1xi64>
+%first = onnx.Neg %one : !onnx.unknown
+%a = onnx.Reshape %x, %first : !onnx.unknown
+%again = onnx.Constant {value = dense<1xi64, 1>} : tensor<1xi64>
+%second = onnx.Neg %again : !onnx.unknown
+%b = onnx.Reshape %x, %second : !onnx.unknown
+%third = onnx.Neg %again attributes {host.pinned} : !onnx.unknown
+%c = onnx.Reshape %x, %third : !onnx.unknown
+onnx.output %a {tensor = "a"}
+onnx.output %b {tensor = "b"}
+onnx.output %c {tensor = "c"}
+
+// -----
 // What is large or random stays.
 // CHECK: onnx.ConstantOfShape %shape : tensor<64x64xf32>
 // CHECK: onnx.RandomUniformLike %shape {dtype = 1} : tensor<2xf32>
