@@ -10,6 +10,7 @@ from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, freed_bytes, uniform_value
 from ..dialects.types import spec_of
+from ..utils.arrays import concatenated
 
 
 def are_alike(ops: Sequence[object]) -> bool:
@@ -61,7 +62,7 @@ class Channels(NamedTuple):
         if len(arrays) == len(values):
             runs = (np.zeros((count, *[1] * (-1 - self.axis))) for count in self.counts)
             parts = [np.broadcast_arrays(*pair)[0] for pair in zip(arrays, runs, strict=True)]
-            return graph.constant(np.concatenate(parts, self.axis))
+            return graph.constant(concatenated(parts, self.axis))
         ops = [x.owner for x in values if isinstance(x.owner, ipu.ElementwiseOp)]
         operands = [self.joined(xs, graph) for xs in zip(*(op.operands for op in ops), strict=True)]
         return graph.op(type(ops[0]), *operands, **ops[0].settings())

@@ -14,6 +14,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from ..target.dtypes import Array, kind
+from ..utils.file_maps import map_file
 
 RangeReader: TypeAlias = Callable[[Path, int, int], Array]
 """A function of a file, an offset and a length, which returns those bytes."""
@@ -35,8 +36,8 @@ class FileMaps:
     def read(self, path: Path, offset: int, length: int) -> Array:
         """A read-only view of some bytes of a file, or a copy if the file cannot be mapped."""
         if path not in self._maps and len(self._maps) < _MAX_MAPS:
-            with suppress(OSError, ValueError), path.open("rb") as file:
-                self._maps[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            with suppress(OSError, ValueError):
+                self._maps[path] = map_file(path)
         if path not in self._maps:
             return read_range(path, offset, length)
         return np.frombuffer(self._maps[path], np.uint8, length, offset)

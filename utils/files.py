@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from ..errors import InvalidInputError
 
-_BATCH_BYTES = 1 << 21
+_BATCH_BYTES = 1 << 22
 
 
 def as_path(path: object) -> Path:
@@ -37,15 +37,17 @@ def writing(path: Path) -> Generator[BinaryIO]:
 def write_behind(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
     """Writes `chunks` to a seekable file, and has the disk take each batch as the next is copied.
 
-    Otherwise the disk would start only at the `fsync` that ends the file.
+    Otherwise the disk would start only at the `fsync` that ends the file. What it has taken leaves
+    the page cache, whose pages then serve the next batches: that is quicker than getting new ones.
     """
-    start = file.tell()
+    advised = file.tell()
     for chunk in chunks:
-        file.write(chunk)
-        if sys.platform == "linux" and (size := file.tell() - start) >= _BATCH_BYTES:
-            with suppress(OSError):  # It is only advice, on which Linux starts the write-back.
-                os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
-            start += size
+        for start in range(0, len(chunk), _BATCH_BYTES):
+            file.write(chunk[start : start + _BATCH_BYTES])
+            if sys.platform == "linux" and (end := file.tell()) >= advised + _BATCH_BYTES:
+                with suppress(OSError):  # It is only advice, on which Linux starts the write-back.
+                    os.posix_fadvise(file.fileno(), 0, end, os.POSIX_FADV_DONTNEED)
+                advised = end
 
 
 class _Draft(NamedTuple):

@@ -1,7 +1,9 @@
 """The `ipu-fold-operand-scales` pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +17,15 @@ from ...dialects.ipu import GraphBuilder, constant_of
 from ...dialects.ipu.constants import freed_bytes, uniform_value
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array
+from ...utils.file_maps import release_pages
+from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.sensitivity import discrete_inputs
 
 _MAX_FACTOR = 64.0
 """A constant this large, or a scale this many times below 1, may be there for the range's sake."""
+_THREADS = 2
+"""How many threads scale weights. They mostly wait for the system to provide new pages."""
 
 
 def _constant_operand(op: object, kind: type[ipu.MapOp]) -> tuple[SSAValue, Array] | None:
@@ -85,17 +91,38 @@ def _find_tail(op: ipu.MapOp) -> _NormTail | None:
     return _NormTail(x, last, scale, shift, products)
 
 
-def _fold_tail(tail: _NormTail) -> None:
-    for product in tail.products:
-        graph, weights = GraphBuilder.before(product), constant_of(product.rhs)
-        assert weights is not None
-        product.operands[1] = graph.constant(weights * tail.scale.reshape(-1, 1)).value
-        if tail.shift is not None:
+class _Folded(NamedTuple):
+    """A dense layer's weights with the scale in them, and what the shift adds to its bias."""
+
+    weights: Array
+    offset: Array | None
+
+
+def _fold_weights(tail: _NormTail) -> list[_Folded]:
+    """The new constants of each product of `tail`. It leaves the IR as it is.
+
+    The weights lie side by side, so that `ipu-merge-products` need not copy them again.
+    """
+    arrays = [array for op in tail.products if (array := constant_of(op.rhs)) is not None]
+    edges = [*accumulate(array.shape[1] for array in arrays)]
+    whole = np.empty_like(arrays[0], shape=(len(arrays[0]), edges[-1]))
+    layers: list[_Folded] = []
+    for weights, scaled in zip(arrays, np.split(whole, edges[:-1], 1), strict=True):
+        np.multiply(weights, tail.scale.reshape(-1, 1), out=scaled)
+        shift = None if tail.shift is None else np.broadcast_to(tail.shift.ravel(), len(weights))
+        layers.append(_Folded(scaled, None if shift is None else shift @ weights))
+        release_pages(weights)
+    return layers
+
+
+def _remove_tail(tail: _NormTail, layers: Sequence[_Folded]) -> None:
+    for product, (weights, offset) in zip(tail.products, layers, strict=True):
+        product.operands[1] = GraphBuilder.before(product).constant(weights).value
+        if offset is not None:
             add = _only_reader(product.result)
             biased = _constant_operand(add, ipu.AddOp)
             assert add is not None and biased is not None
-            shift = np.broadcast_to(tail.shift.reshape(-1), len(weights))
-            bias = GraphBuilder.before(add).constant(biased[1] + shift @ weights)
+            bias = GraphBuilder.before(add).constant(biased[1] + offset)
             add.operands = [product.result, bias.value]
     replace_op(tail.last, [tail.normalised])
 
@@ -137,11 +164,16 @@ class IpuFoldOperandScales(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)
         exact = discrete_inputs(op)
-        for inner in list(op.walk()):
-            if inner.parent is None or not exact.isdisjoint(inner.results):
-                continue
-            if isinstance(inner, ipu.MulOp) and (tail := _find_tail(inner)):
-                _fold_tail(tail)
-            elif isinstance(inner, ipu.MatMulOp):
+        position = {inner: index for index, inner in enumerate(ops_under(op))}
+        ops = [inner for inner in position if exact.isdisjoint(inner.results)]
+        tails = [tail for x in ops if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
+        for tail in tails:
+            tail.products.sort(key=position.__getitem__)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            folded = list(pool.map(_fold_weights, tails))
+        for tail, layers in zip(tails, folded, strict=True):
+            _remove_tail(tail, layers)
+        for inner in ops:
+            if isinstance(inner, ipu.MatMulOp):
                 _merge_scalars(inner)
         erase_dead_ops(op)

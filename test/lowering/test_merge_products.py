@@ -43,6 +43,21 @@ def test_merging_changes_no_more_than_rounding(seed, op):
     assert "q + k + v" in str(merged.report())
 
 
+@pytest.mark.parametrize("pipeline", [None, APART], ids=["merged", "apart"])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_weights_that_took_a_norms_scale_work_merged_and_apart(tmp_path, rows, pipeline):
+    inputs, widths = {"x": normal(rows, 24)}, {"q": 40, "k": 7, "v": 18}
+    weights = {"scale": normal(24)} | {f"w{name}": normal(24, n) for name, n in widths.items()}
+    nodes = [node("LayerNormalization", "x scale", "norm")]
+    nodes += [node("MatMul", f"norm w{name}", name) for name in widths]
+    model = make_model(nodes, inputs, list(widths), weights=weights)
+    executable = check_model(model, inputs, tiles=16, pipeline=pipeline)
+    assert (count(executable, "mul"), count(executable, "matmul")) == (0, 3 if pipeline else 1)
+    executable.save(path := tmp_path / "model.ipux")
+    for other in (executable, ipuc.load(path)):
+        assert_same(other.run(inputs, engine="native"), executable.run(inputs, engine="numpy"))
+
+
 def test_a_product_with_other_partials_stays_apart():
     model, _ = siblings(0, "MatMul", dtype=np.float16)
     assert count(ipuc.compile(model, tiles=16, half_partials=["k"]), "matmul") == 2
