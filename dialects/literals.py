@@ -19,6 +19,7 @@ from xdsl.parser import AttrParser
 from ..target.dtypes import BY_IR_NAME, ELEMENTS
 
 _KEYWORDS = {"true": True, "false": False, "none": None, "nan": math.nan, "inf": math.inf}
+_INTS = tuple[int, ...]
 _UNSAFE = re.compile(rb'[^\x20-\x7e]|["\\]')
 
 
@@ -109,6 +110,8 @@ def from_literal(value: Any, annotation: Any) -> Any:
     """Converts plain data to the type `annotation`. Raises ValueError if it is not of that type."""
     if type(value) is annotation and annotation in (int, float, bool, str):
         return value
+    if annotation == _INTS and _is_ints(value):
+        return value
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is int and type(value) is not bool and isinstance(value, numbers.Integral):
         return int(value)
@@ -131,6 +134,10 @@ def from_literal(value: Any, annotation: Any) -> Any:
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         return _record(value, annotation)
     raise ValueError(f"expected {_describe_type(annotation)}, not {value!r}")
+
+
+def _is_ints(value: Any) -> bool:
+    return value.__class__ is tuple and {item.__class__ for item in value} <= {int}
 
 
 def _first_match(value: Any, options: Sequence[Any]) -> Any:

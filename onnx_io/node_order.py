@@ -24,6 +24,8 @@ def in_dependency_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     waits_for = [
         {producer[name] for name in tensors_read(node) if name in producer} for node in nodes
     ]
+    if all(max(sources) < index for index, sources in enumerate(waits_for) if sources):
+        return list(nodes)
     readers: list[list[int]] = [[] for _ in nodes]
     for index, sources in enumerate(waits_for):
         for source in sources:

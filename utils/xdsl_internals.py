@@ -2,10 +2,10 @@
 
 # pyright: reportPrivateUsage=false
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import (
@@ -19,7 +19,17 @@ from xdsl.ir import (
     SSAValues,
     Use,
 )
-from xdsl.irdl import IRDLOperation, OpDef
+from xdsl.irdl import (
+    AnyAttr,
+    BaseAttr,
+    EqIntConstraint,
+    IRDLOperation,
+    OpDef,
+    RangeLengthConstraint,
+    RangeOf,
+    VarIRConstruct,
+)
+from xdsl.irdl.operations import BeforeVariadicSingleAccessor
 from xdsl.parser import AttrParser, Parser
 from xdsl.traits import OpTrait
 from xdsl.utils.lexer import Input
@@ -31,7 +41,88 @@ _T = TypeVar("_T")
 _Trait = TypeVar("_Trait", bound=OpTrait)
 
 
-class QuickOperation(IRDLOperation, metaclass=NominalMeta):
+_item = cast("Callable[[Sequence[SSAValue], int], Any]", tuple.__getitem__)  # pyright: ignore[reportUnknownMemberType]
+"""One of some `SSAValues`, whose own indexing is in Python."""
+
+
+class _Operands(OpOperands):
+    """The operands of an op, indexed with fewer calls."""
+
+    def __getitem__(self, idx: Any) -> Any:
+        values = self._op._operands
+        return _item(values, idx) if type(idx) is int else cast(Any, values)[idx]
+
+    def __setitem__(self, idx: int, operand: SSAValue) -> None:
+        values, use = list(self._op._operands), self._op._operand_uses[idx]
+        values[idx].remove_use(use)
+        operand.add_use(use)
+        values[idx] = operand
+        self._op._operands = SSAValues(values)
+
+
+class _QuickDefinition(NominalMeta):
+    """The metaclass that puts quicker members in place of those that `irdl_op_definition` sets."""
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        if type(value) is BeforeVariadicSingleAccessor:
+            value = _accessor(value)
+        elif name == "verify_" and getattr(value, "__module__", "") == OpDef.__module__:
+            value = _verifier(cast("type[IRDLOperation]", cls)) or value
+        super().__setattr__(name, value)
+
+
+def _accessor(general: Any) -> object:
+    """The accessor of a named operand or result that has a fixed position."""
+    index = general.idx
+    if general.construct is VarIRConstruct.OPERAND:
+        return property(lambda op: _item(op._operands, index), general.__set__)
+    if general.construct is VarIRConstruct.RESULT:
+        return property(lambda op: _item(op.results, index), general.__set__)
+    return general
+
+
+def _verifier(cls: type[IRDLOperation]) -> Callable[[IRDLOperation], None] | None:
+    """A `verify_` that checks the definition once for each combination of attribute classes.
+
+    There is none if the definition asks more of an op than those classes can tell.
+    """
+    definition, verify_own = cls.get_irdl_definition(), cls.verify_
+    fields = *definition.operands, *definition.results, *definition.properties.items()
+    if definition.options or definition.attributes or definition.regions or definition.successors:
+        return None
+    if not all(_asks_only_class(field.constr) for _, field in fields):
+        return None
+    accepted: set[Hashable] = set()
+
+    def verify_(op: IRDLOperation) -> None:
+        form = (
+            tuple([type(value._type) for value in op._operands]),
+            tuple([type(value._type) for value in op.results]),
+            (*op.properties, *map(type, op.properties.values())),
+            len(op.regions) + len(op._successors),
+        )
+        if form in accepted:
+            for trait in definition.traits:
+                trait.verify(op)
+        else:
+            definition.verify(op)
+            accepted.add(form)
+        verify_own(op)
+
+    return verify_
+
+
+def _asks_only_class(constraint: Any) -> bool:
+    if type(constraint) is RangeLengthConstraint:
+        return type(constraint.length) is EqIntConstraint and _asks_only_class(
+            constraint.constraint
+        )
+    if type(constraint) is RangeOf:
+        return _asks_only_class(constraint.constr)
+    return type(constraint) in (AnyAttr, BaseAttr)
+
+
+class QuickOperation(IRDLOperation, metaclass=_QuickDefinition):
     """An `IRDLOperation` that behaves as xDSL's does, with fewer calls in Python for each use."""
 
     @classmethod
@@ -61,15 +152,15 @@ class QuickOperation(IRDLOperation, metaclass=NominalMeta):
         return op
 
     def __post_init__(self) -> None:
-        self._operand_view = OpOperands(self)
+        self._operand_view = _Operands(self)
         definition = self.get_irdl_definition()
         if cached_on(definition, "_has_defaults", _has_defaults):
             super().__post_init__()
 
     def _set_operands(self, new: Sequence[SSAValue]) -> None:
         values, uses = SSAValues(new), list[Use]()
-        for index, use in enumerate(self._operand_uses):
-            self._operands[index].remove_use(use)
+        for value, use in zip(self._operands, self._operand_uses, strict=False):
+            value.remove_use(use)
         for index, value in enumerate(values):
             uses.append(use := Use(self, index))
             value.add_use(use)
@@ -125,12 +216,34 @@ def ops_of(block: Block) -> list[Operation]:
     return ops
 
 
+def ops_under(root: Operation) -> list[Operation]:
+    """`list(root.walk())`, without four generators for each op to pass through."""
+    ops = [root]
+    for block in (block for region in root.regions for block in region.blocks):
+        for op in ops_of(block):
+            if op.regions:
+                ops += ops_under(op)
+            else:
+                ops.append(op)
+    return ops
+
+
 def is_used(op: Operation) -> bool:
     """Whether anything reads a result of `op`."""
     for result in op.results:  # noqa: SIM110, as a generator costs more than the test
         if result.first_use is not None:
             return True
     return False
+
+
+def replace_uses(old: SSAValue, new: SSAValue) -> None:
+    """`old.replace_all_uses_with(new)`, with fewer calls."""
+    if old is new:
+        return
+    while (use := old.first_use) is not None:
+        use._operation.operands[use._index] = new
+    if new._name is None and old._name is not None:
+        new.name_hint = old.name_hint
 
 
 def name_location(name: str, inner: NameLoc | NoneAttr) -> NameLoc:

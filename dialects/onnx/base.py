@@ -57,7 +57,7 @@ class ConstantOp(OnnxOp, HasFolderInterface):
     @classmethod
     def of(cls, value: Array | Dense) -> Self:
         dense = value if isinstance(value, Dense) else Dense.of(value)
-        return cls.make((), [tensor_type(*dense.data.spec)], value=dense)
+        return cls.create(result_types=[tensor_type(*dense.data.spec)], properties={"value": dense})
 
     def fold(self) -> tuple[Dense]:
         return (self.value,)

@@ -62,10 +62,12 @@ def plan_supersteps(ops: Sequence[Operation], early_bytes: float) -> list[Operat
             if op in order or not isinstance(op, kind) or not before[op].isdisjoint(arriving):
                 continue
             waits_for = [other for other in before[op] if other not in order]
+            if not all(map(_is_source, waits_for)):
+                continue
             overwrites = isinstance(op, RunOp) and op.inplace is not None
             size = sum(layout_of(y).tile_bytes for y in op.results[overwrites:])
             size += sum(_input_bytes(other) for other in waits_for)
-            if all(map(_is_source, waits_for)) and sum(early.values()) + size <= early_bytes:
+            if sum(early.values()) + size <= early_bytes:
                 order.update(dict.fromkeys([*sorted(waits_for, key=ops.index), op]))
                 early[op] = size
                 arriving.update([op] if kind is ExchangeOp else [])
