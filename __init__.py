@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .driver.executable import Executable
     from .driver.loading import load
     from .driver.pipeline import Pipeline, pipeline
+    from .frontend.generation.generator import Generator
     from .frontend.jit import jit
     from .frontend.scopes import (
         ipu_scope,
@@ -39,6 +40,7 @@ __all__ = [
     "Error",
     "Executable",
     "ExecutionError",
+    "Generator",
     "InvalidInputError",
     "Lamb",
     "OutOfMemoryError",
@@ -72,6 +74,7 @@ _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
     ".driver.loading:load",
     ".driver.pipeline:Pipeline",
     ".driver.pipeline:pipeline",
+    ".frontend.generation.generator:Generator",
     ".frontend.jit:jit",
     ".frontend.scopes:ipu_scope",
     ".frontend.scopes:outside_compilation_scope",

@@ -27,6 +27,20 @@ _input_option = click.option(
     metavar="NAME=FILE.npy|FILE.npz",
     help="Inputs, whose shapes set the model's open dimensions, and streams, as [items, ...].",
 )
+_checked_option = click.option(
+    "--checked", is_flag=True, help="Simulate each tile's memory, which is slower."
+)
+_engine_option = click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    help="Compile kernels for this CPU: for large work (auto), always (native), or never (numpy).",
+)
+_context_option = click.option(
+    "--context",
+    type=click.IntRange(2),
+    metavar="N",
+    help="The tokens that a decoder's cache holds. Default: 2048.",
+)
 _SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
     *("engine", "compare", "reference", "tolerance", "seed"),
@@ -43,7 +57,7 @@ def _is_saved(path: Path) -> bool:
 )
 @click.version_option(package_name="ipuc")
 def main() -> None:
-    """Compiles ONNX models for the tiles of an IPU, and runs them on numpy.
+    """Compiles ONNX models for the tiles of an IPU, and simulates them.
 
     MODEL is an .onnx file, or an .mlir file at any level. `run` and `report` also take an .ipux
     file from `compile -o`. The exit status is 0 when done, 1 after an error or a failed
@@ -100,13 +114,9 @@ def compile_command(
     help="How many items --random-inputs draws for each stream. Default: 1.",
 )
 @click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
-@click.option("--checked", is_flag=True, help="Simulate each tile's memory, which is slower.")
+@_checked_option
 @click.option("--check-overflow", is_flag=True, help="Stop at the first node that overflows.")
-@click.option(
-    "--engine",
-    type=click.Choice(ENGINES),
-    help="Compile kernels for this CPU: for large work (auto), always (native), or never (numpy).",
-)
+@_engine_option
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
 @click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is not one.")
 @click.option(
@@ -154,7 +164,9 @@ def run_command(
             executable, inputs = run.prepare(
                 model, options, input_files, random_inputs, stream_items, hook
             )
-    outputs = executable.run(inputs, checked, check_overflow, engine)
+    executable.set_state({name: inputs.pop(name) for name in executable.state() if name in inputs})
+    state, outputs = executable.state(), executable.run(inputs, checked, check_overflow, engine)
+    inputs |= state  # for the reference
     if output is not None:
         write_outputs(outputs, output)
     run.show(outputs, values=output is None and reference is None)
@@ -180,6 +192,55 @@ def run_command(
             search = MismatchSearch(model, reference, inputs, options, tolerance, rerun)
             click.echo(plain(search.first_mismatch(differing)))
         raise SystemExit(1)
+
+
+@main.command("generate", cls=Command)
+@_model_argument
+@click.option("--prompt", required=True, metavar="TEXT", help="The text to continue.")
+@click.option("--tokenizer", type=_PATH, help="Default: the tokenizer.json beside MODEL.")
+@_context_option
+@click.option(
+    "--max-tokens", type=click.IntRange(0), default=64, metavar="N", help="Default: 64 new tokens."
+)
+@click.option("--temperature", type=click.FloatRange(0), help="Sample at this temperature.")
+@click.option("--top-k", type=click.IntRange(1), metavar="N", help="Sample among the N likeliest.")
+@click.option(
+    "--top-p",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="Sample among the likeliest that have this probability together.",
+)
+@click.option(
+    "--stop",
+    multiple=True,
+    metavar="TOKEN",
+    help="End after this token. Default: eos_token_id in the configuration beside MODEL.",
+)
+@_checked_option
+@_engine_option
+@watch_flags
+@compile_flags
+def generate_command(
+    model: Path,
+    prompt: str,
+    tokenizer: Path | None,
+    context: int | None,
+    stop: tuple[str, ...],
+    watch: Watch,
+    **flags: Any,
+) -> None:
+    """Continues a prompt with the decoder MODEL, and says what that would take on the chip."""
+    from ..frontend.generation.generator import Generator, check_prompt
+    from ..frontend.generation.programs import CONTEXT
+    from . import generate
+
+    names = ("max_tokens", "temperature", "top_k", "top_p", "checked", "engine")
+    settings = {name: flags.pop(name) for name in names}
+    options, coder = Options.of(flags), generate.Tokenizer(tokenizer, model)
+    settings |= {"seed": options.seed, "stop_tokens": generate.stop_tokens(model, coder, stop)}
+    check_prompt(tokens := coder.encode(prompt), context or CONTEXT)
+    with watch.compiling(model.name, options) as hook:
+        generator = Generator(model, context or CONTEXT, hook=hook, **flags)
+    generate.stream(generator, coder, prompt, tokens, **settings)
 
 
 def _read_sweep(
@@ -211,6 +272,8 @@ def _read_sweep(
     metavar="OTHER",
     help='Compare with another program: a model, flags such as "--tiles 64", or both.',
 )
+@_context_option
+@click.option("--batch", type=click.IntRange(1), metavar="N", help="A decoder's prompts at once.")
 @watch_flags
 @compile_flags
 def report_command(
@@ -220,10 +283,17 @@ def report_command(
     html: Path | None,
     sweep: tuple[str, list[int]] | None,
     against: str | None,
+    context: int | None,
+    batch: int | None,
     watch: Watch,
     **flags: Any,
 ) -> None:
-    """Shows the memory and the estimated speed of MODEL, even if it does not fit."""
+    """Shows the memory and the estimated speed of MODEL, even if it does not fit.
+
+    With --context, --batch or a sweep of the context, MODEL is a decoder that keeps its cache.
+    """
+    if (context or batch) and (against is not None or input_files or _is_saved(model)):
+        raise click.UsageError("--context and --batch take no --against, -i or .ipux file")
     if sum(choice is not None for choice in (html, sweep, against)) > 1:
         raise click.UsageError("give only one of --html, --sweep and --against")
     if _is_saved(model):
@@ -233,6 +303,12 @@ def report_command(
         return
     from . import report
 
+    sweeps_context = sweep is not None and sweep[0] == "context"
+    if context or batch or (sweeps_context and not report.has_dimension(model, "context")):
+        from .decoder_report import show_decoder
+
+        show_decoder(model, Options.of(flags), watch, context, batch, sweep, as_json, html)
+        return
     if input_files:
         flags = report.with_inputs(model, flags, input_files)
     if against is not None:

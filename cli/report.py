@@ -57,7 +57,17 @@ def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch)
 
 def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: Path | None) -> None:
     """Prints a model's report, and writes it as HTML to `page` if that is given."""
-    report = _report(model, model.name, options, watch)
+    try:
+        report = _report(model, model.name, options, watch)
+    except InvalidInputError as error:
+        if "input 'past_key_values" in str(error):
+            error.args = (f"{error}\nFor a decoder's fit and rate, give --context N instead",)
+        raise
+    show(report, as_json, page)
+
+
+def show(report: text.Report, as_json: bool, page: Path | None) -> None:
+    """Prints a report as text or as JSON, and writes it as HTML to `page` if that is given."""
     if page is not None:
         from ..report.html import render
 
@@ -68,6 +78,11 @@ def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: P
     click.echo(text.overview(report))
     if not report["memory"]["fits"]:
         click.echo(f"\n{text.explain_overflow(report)}")
+
+
+def has_dimension(model: Path, name: str) -> bool:
+    dimensions = input_dimensions(load_module(model, Options())).values()
+    return any(name in (dim, *parts_of(dim)) for axes in dimensions for dim, _ in axes)
 
 
 def show_sweep(

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.presets import presets_of
+from ..dialects.state import state_of
 from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
 from ..driver.executable import Executable
@@ -44,7 +45,7 @@ def prepare(
     """
     module = load_module(model, options)
     names = port_names(module, InputPort) + port_names(module, InputStream)
-    required = [name for name in names if name not in presets_of(module)]
+    required = [name for name in names if name not in (*presets_of(module), *state_of(module))]
     if required and not input_files and not draw:
         raise InvalidInputError(
             f"the model takes {', '.join(map(repr, required))}: "
@@ -61,7 +62,7 @@ def read_inputs_of(module: ModuleOp, input_files: Sequence[str], complete: bool)
     names = [*types, *port_names(module, InputStream)]
     ordered = phases_done(module) < len(PHASE_NAMES)  # scheduling moves each input to its use
     given = read_inputs(input_files, names, types, ordered, presets)
-    check_names(given, names, complete, presets)
+    check_names(given, names, complete, [*presets, *state_of(module)])
     return given
 
 
@@ -75,7 +76,8 @@ def complete_inputs(
     axis, presets = executable.replica_axis, executable.presets
     given = preset_values(presets, axis) | dict(given)
     taken = {*executable.inputs, *executable.host_inputs}
-    compiled_in = {name: given[name] for name in presets if name in given and name not in taken}
+    apart = (*presets, *executable.state())
+    compiled_in = {name: given[name] for name in apart if name in given and name not in taken}
     specs = executable.inputs | {
         name: Spec((*axis, stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
@@ -154,7 +156,7 @@ def rerun(
     model: Path, inputs: Mapping[str, Any], checked: bool, options: Options
 ) -> Mapping[str, Any]:
     """Compiles the model with `options` and runs it, without repeating warnings or IR dumps."""
-    options = replace(options, explain_inplace=False)
+    options = replace(options, explain_inplace=False, state={})
     with warnings.catch_warnings(action="ignore"):
         with Watch().compiling("looking for the first node to differ", options) as hook:
             specialiser = Specialiser(load_module(model, options), options, hook)

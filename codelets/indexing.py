@@ -172,6 +172,58 @@ class MultiUpdate(Codelet):
         return MultiSlice(self.dtype).estimate(target, slices, reads * width)
 
 
+@register
+@dataclass(frozen=True)
+class UpdateAlong(Codelet):
+    """Replaces rows of a table along any axis. Operands: the table, the rows and the updates.
+
+    It is `MultiUpdate` for a table that lies as a matrix product reads it. The indices have the
+    shape of the updates, or an extent of 1 where they are all alike.
+    """
+
+    NAME = "popops::UpdateAlong"
+    TEMPLATE = ("dtype",)
+    ONLY_MOVES = True
+
+    dtype: DType
+    axis: int
+    """The axis of the rows, counted from the end."""
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 3 and -len(shapes[0]) <= self.axis < 0, "there is no such axis")
+        each = broadcast_signature(shapes[1:], [INT32, self.dtype], self.dtype)
+        expect(each.operands[1] == each.results[0], "the updates cannot be broadcast")
+        names = list(each.results[0].indices)
+        names[self.axis] = "r"
+        table = Field(self.dtype, tuple(names))
+        return Signature((table, *each.operands), (table,))
+
+    def padding(self, operand: int) -> float | None:
+        return -1 if operand == 1 else None
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        table, indices, updates = operands
+        rank = len(site.shapes[0])
+        first = site.origin(0, rank + self.axis)[..., *[None] * rank]
+        return self._update(table.copy(), indices - first, updates)
+
+    def overwriter(self, operand: int) -> Callable[..., Array] | None:
+        return self._update if operand == 0 else None
+
+    def _update(self, table: Array, rows: Array, updates: Array) -> Array:
+        rows = np.broadcast_to(rows, updates.shape)
+        held = np.nonzero((rows >= 0) & (rows < table.shape[self.axis]))
+        where = list(held)
+        where[self.axis] = rows[held]
+        # numpy assigns in the order of the indices, so the last of equal ones wins.
+        table[tuple(where)] = updates[held]
+        return table
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        width = math.prod(operands[2][len(operands[2]) + self.axis + 1 :])
+        return int(MultiSlice(self.dtype).estimate(target, math.prod(operands[2]) // width, width))
+
+
 def _entry_index(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:
     """Returns the index that picks each tile's entry of a stack of blocks of `rank` axes."""
     if index.size and not 0 <= index.min() <= index.max() < stack.shape[-rank - 1]:

@@ -18,11 +18,12 @@ from ..errors import InvalidInputError
 from ..passes.optimizers import STATE_PREFIX, Optimizer
 from ..report.data import report_data
 from ..runtime import Program
+from ..runtime.replicas import join, split
 from ..target.dtypes import Array, Shape
 from ..utils.collector import IrOwner
 from ..utils.engines import Engine
 from ..utils.files import as_path, writing
-from .inputs import check_names, conform, conform_host, conform_weights
+from .inputs import check_names, conform, conform_host, conform_state, conform_weights
 from .ir_text import format_module
 from .option_kinds import SEED
 from .options import DECLARATIONS
@@ -143,7 +144,8 @@ class Executable:
         program, axis = self._program, self.replica_axis
         # Another program would share neither this one's state, nor its turns with other ranks.
         is_alone = len(self.local_replicas) == self.replicas
-        if self._reopen is None or program.parameters or program.changes_state or not is_alone:
+        has_state = program.parameters or program.state or program.changes_state
+        if self._reopen is None or has_state or not is_alone:
             return None
         shapes: dict[str, Shape] = {}
         for name in self._fed_weights(inputs):
@@ -162,6 +164,8 @@ class Executable:
                 f"input {weights[0]!r} has a default, which was compiled in as a weight: to feed "
                 f"it, compile with its shape in {DECLARATIONS['shapes']}"
             )
+        if held := [name for name in inputs or () if name in self._program.state]:
+            raise InvalidInputError(f"{held[0]!r} is state, and no input: give it to set_state")
         defaults = {name: preset for name, preset in self._presets.items() if not preset.is_fixed}
         given = preset_values(defaults, self.replica_axis)
         given |= without_fixed(inputs or {}, self._presets, self.replica_axis)
@@ -182,6 +186,23 @@ class Executable:
         """The optimizer's hyperparameters and state, which `set_weights` can restore."""
         parameters = self._program.weights().items()
         return {name: value for name, value in parameters if name.startswith(STATE_PREFIX)}
+
+    def state(self) -> dict[str, Array]:
+        """The current value of each input that stays on the chip, in arrays of the caller's own."""
+        each = self._program.read_state()
+        return join(each) if self.replica_axis else each[0]
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Copies new values into some of the state. If one value is invalid, none is changed."""
+        with self._program.job.together("setting the state"):
+            values = conform_state(state, self._with_replica_axis(self._program.state))
+        axis = self.replica_axis
+        self._program.set_state(split(values, *axis) if axis else [values])
+
+    def reset_state(self) -> None:
+        """Sets all the state to zeros, as it starts."""
+        specs = self._with_replica_axis(self._program.state)
+        self.set_state({name: np.zeros(*spec) for name, spec in specs.items()})
 
     @property
     def unreached_gradients(self) -> set[str]:

@@ -56,12 +56,16 @@ def conform(
     return arrays
 
 
+def _require_dict(what: str, given: object) -> None:
+    if not isinstance(given, Mapping):
+        raise InvalidInputError(
+            f"{what} must be a dict from names to arrays, not {type(given).__name__}"
+        )
+
+
 def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) -> dict[str, Array]:
     """The given weights as arrays of their parameters' types. Raises if one does not match."""
-    if not isinstance(cast(object, given), Mapping):
-        raise InvalidInputError(
-            f"the weights must be a dict from names to arrays, not {type(given).__name__}"
-        )
+    _require_dict("the weights", given)
     for name in given:
         if name not in parameters:
             has = ", ".join(map(repr, parameters)) or "none: its weights are constants"
@@ -69,6 +73,15 @@ def conform_weights(given: Mapping[str, Any], parameters: Mapping[str, Spec]) ->
     return {
         name: _conform_to_spec(f"weight {name!r}", given[name], parameters[name]) for name in given
     }
+
+
+def conform_state(given: Mapping[str, Any], state: Mapping[str, Spec]) -> dict[str, Array]:
+    """The given state as arrays of its types. Raises if one does not match."""
+    _require_dict("the state", given)
+    if unknown := [name for name in given if name not in state]:
+        has = ", ".join(map(repr, state)) or "none: compile it with state="
+        raise InvalidInputError(f"there is no state {unknown[0]!r}. The program has {has}")
+    return {name: _conform_to_spec(f"state {name!r}", given[name], state[name]) for name in given}
 
 
 def conform_host(name: str, value: Any, type: Attribute, replica_axis: Shape = ()) -> Any:

@@ -48,6 +48,16 @@ class Options(OptionSet):
         phase="onnx",
         needs_passes="none",
     )
+    state: Option[Mapping[str, str | None]] = Option(
+        "--state",
+        "Keep an input on the chip. After each run the named output, if any, replaces it. "
+        "A * in both names pairs many.",
+        kinds.by_name(kinds.NAME_OR_NONE, example='{"past.*": "present.*", "keys": None}'),
+        default={},
+        phase="ipu",
+        needs_passes="none",
+        also_needs_passes=("ipu-keep-state",),
+    )
     outputs: Names = Option(
         "--output-tensor",
         "Inner tensors to return beside the model's outputs.",

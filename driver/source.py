@@ -22,6 +22,7 @@ from .options import DECLARATIONS, Options
 from .pipeline import PHASE_NAMES, PHASES, phases_done
 from .presets import fix_values, open_defaults
 from .running import check_pipeline, is_edited
+from .state import declare_state
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -94,6 +95,7 @@ def load_source(
         module, model = _import_onnx(source, options, hold, mapped)
     fix_values(module, options.values)
     open_defaults(module, options.shapes)
+    declare_state(module, options.state)
     _apply_target(module, options)
     if options.replicas > 1:
         set_replicas(module, options.replicas)

@@ -81,12 +81,17 @@ class Emitter(VertexBuilder):
         """
         self.assigned: list[SSAValue] = []
         """Each parameter that changes, followed by its new value."""
+        self.at_finish: list[Callable[[], None]] = []
+        """The work that waits until every op has been lowered."""
         self.load_balancer = TileLoadBalancer(self.target)
         self._top = top
         self._outermost = InsertPoint.at_end(top)
         self._lazy_tensors: dict[SSAValue, LazyTensor] = {}
         self._factories: dict[SSAValue, VariableFactory] = {}
         self._required: list[SSAValue] = []
+        self._updates: dict[SSAValue, tuple[SSAValue, Callable[[StoredTensor], SSAValue]]] = {}
+        self.positions: dict[tuple[SSAValue, int, bool], LazyTensor] = {}
+        """The resolved indices of the updates of state, by their source, extent and leniency."""
         self._stored: dict[SSAValue, StoredTensor] = {}
 
     def __getitem__(self, tensor: SSAValue) -> LazyTensor:
@@ -208,6 +213,13 @@ class Emitter(VertexBuilder):
         self._required += [tensor] if always else []
         return LazyTensor.of(tensor)
 
+    def defer_update(
+        self, tensor: SSAValue, state: SSAValue, update: Callable[[StoredTensor], SSAValue]
+    ) -> LazyTensor:
+        """A lazy tensor that `update` makes in the place of `state`, when it is first read."""
+        self._updates[tensor] = state, update
+        return LazyTensor.of(tensor)
+
     def stored(self, tensor: SSAValue) -> StoredTensor:
         """The variable and views of a deferred tensor. The variable is created if need be."""
         self.resolve(LazyTensor.of(tensor).parts[0])
@@ -229,6 +241,22 @@ class Emitter(VertexBuilder):
 
     def _store(self, part: Part, wanted: Layout | None) -> None:
         """Creates the variable of a deferred source, as `wanted` unless that wastes memory."""
+        if part.source in self._updates:
+            state, update = self._updates[part.source]
+            self.resolve(part._replace(source=state), wanted)
+            old = self._stored[state]
+            self._stored[part.source] = old._replace(variable=update(old))
+            return
+        layout, views = self.home_for(part, wanted)
+        back = invert_chain(source_spec(part.source).shape, views) or ()
+        self._stored[part.source] = StoredTensor(self.create(part, layout, views), back)
+
+    def create(self, part: Part, layout: Layout, views: Chain) -> SSAValue:
+        """A new variable with `layout`, which holds `views` of a deferred source."""
+        return self._factories[part.source](layout, views)
+
+    def home_for(self, part: Part, wanted: Layout | None) -> tuple[Layout, Chain]:
+        """The layout in which to store a deferred source, and the views of it that it holds."""
         shape, dtype = source_spec(part.source)
         # A scalar stays one, as it may be a loop's counter or its condition.
         views = _reordering_prefix(shape, part.views) if shape else ()
@@ -236,8 +264,7 @@ class Emitter(VertexBuilder):
             wanted = self.spread(Spec(chain_shape(shape, views), dtype))
         if isinstance(part.source.owner, ipu.ConstantOp | ipu.ParameterOp):
             wanted = self.load_balancer.balance_weight(wanted, self.ipu)
-        variable = self._factories[part.source](wanted, views)
-        self._stored[part.source] = StoredTensor(variable, invert_chain(shape, views) or ())
+        return wanted, views
 
     @property
     def top_level(self) -> InsertPoint:
@@ -250,6 +277,8 @@ class Emitter(VertexBuilder):
 
     def finish(self) -> None:
         """Emits the unread inputs and the parameters' assignments, and erases the lowered ops."""
+        for work in self.at_finish:
+            work()
         for tensor in self._required:
             self.stored(tensor)
         if self.assigned:

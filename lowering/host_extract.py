@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host, ipu
 from ..dialects.module import Node, node_of
+from ..dialects.state import state_of
 from ..dialects.traits import InputPort, OutputPort, Port
 from ..dialects.types import is_static, spec_of
 from ..errors import UnsupportedError
@@ -55,6 +56,7 @@ class _Extraction:
 
     def __init__(self, module: ModuleOp, cluster_bytes: int) -> None:
         self.module, self.cluster_bytes = module, cluster_bytes
+        self.state = state_of(module)
         self.on_host: dict[SSAValue, SSAValue] = {}
         """The host's copy of each value that has one, so that no value crosses twice."""
 
@@ -112,7 +114,8 @@ class _Extraction:
     def _host_copy(self, value: SSAValue) -> SSAValue | None:
         """The host's copy of `value`, if any. The host reads a program's input for itself."""
         source = value.owner
-        if value not in self.on_host and _is_graph_port(source, InputPort):
+        is_input = _is_graph_port(source, InputPort)
+        if value not in self.on_host and is_input and Port.name_of(source) not in self.state:
             name = Port.name_of(source)
             direct = host.InputOp.make([], [host.ValueType(value.type)], tensor=name)
             self.on_host[value] = self._add(direct, source, source).result
@@ -122,7 +125,8 @@ class _Extraction:
         """Replaces an output by `host.output`, if its value need not pass through the tiles."""
         (result,) = op.operands
         from_host = isinstance(result.owner, host.RegionOp) or not _fits_tiles(result)
-        if from_host and (value := self._host_copy(result)) is not None:
+        is_state = Port.name_of(op) in self.state.values() and _fits_tiles(result)
+        if from_host and not is_state and (value := self._host_copy(result)) is not None:
             self._add(host.OutputOp.make([value], tensor=Port.name_of(op)), op, op)
             Rewriter.erase_op(op)
 

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import ipu
 from ..dialects.module import node_of, target_of
+from ..dialects.state import writes_state_in_place
 from ..dialects.types import spec_of
 from ..dialects.views import Transpose
 from ..errors import InvalidInputError
@@ -18,11 +19,13 @@ from .conv_planner import Problem, best_plan
 
 
 def is_weight(value: SSAValue) -> bool:
-    """Whether `value` is a constant or parameter with one reader, which may choose its layout."""
+    """Whether `value` is stored, and has one reader, which may choose its layout."""
     while value.has_one_use() and isinstance(op := value.owner, ipu.ViewOp):
         if op.view.inverse(spec_of(op.input).shape) is None:
             return False
         value = op.input
+    if writes_state_in_place(value.owner):
+        return sum(not isinstance(use.operation, ipu.AssignOp) for use in value.uses) == 1
     return value.has_one_use() and isinstance(value.owner, ipu.ConstantOp | ipu.ParameterOp)
 
 

@@ -14,6 +14,7 @@ from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, batched_inputs
 from ..dialects.module import Node, node_of, replicas_of, target_of
+from ..dialects.state import state_of
 from ..dialects.vertex import layout_of
 from ..target import Target
 from .advice import advice
@@ -39,7 +40,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "target": asdict(target),
         "replicas": replicas_of(module),
         "rebatched_inputs": batched_inputs(module),
-        "memory": _memory(usage),
+        "memory": _memory(usage) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
         "ipus": ipus,
@@ -71,6 +72,12 @@ def _memory(usage: MemoryUsage) -> dict[str, Any]:
         ],
         "live_at_peak": list(map(_variable, usage.live_at_peak[:_MAX_LIVE_AT_PEAK])),
     }
+
+
+def _state_bytes(module: ModuleOp) -> int:
+    state, held = state_of(module), (op for op in module.ops if isinstance(op, vertex.ParameterOp))
+    layouts = (layout_of(op.result) for op in held if op.tensor.data in state)
+    return sum(layout.tile_bytes * layout.tile_count for layout in layouts)
 
 
 def _source(node: Node) -> dict[str, str]:

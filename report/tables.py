@@ -48,6 +48,43 @@ def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
     return _aligned([heading, *cells])
 
 
+def generation_row(report: Report) -> dict[str, Any]:
+    """Returns a decoder's figures for one context and batch, without speeds if it does not fit."""
+    figures = report["generation"]
+    speeds = ("tokens_per_second", "seconds_per_token", "chunk_seconds", "first_token_seconds")
+    unknown = dict.fromkeys(() if figures["fits"] else speeds)
+    sizes = {"cache_bytes": report["memory"]["state_bytes"]}
+    return figures | unknown | sizes | {"tile_bytes": report["target"]["tile_bytes"]}
+
+
+def generation_sweep(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Returns a table of rows from `generation_row`."""
+    heading = [
+        "context",
+        "batch",
+        "fits",
+        "full",
+        "cache bytes",
+        "prompt",
+        "first token",
+        "tokens/s",
+    ]
+    cells = [
+        [
+            str(row["context"]),
+            str(row["batch"]),
+            _yes_or_no(row["fits"]),
+            f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
+            f"{row['cache_bytes']:,}",
+            str(row["prompt_tokens"]),
+            duration(row["first_token_seconds"]),
+            rate(row["tokens_per_second"]),
+        ]
+        for row in rows
+    ]
+    return _aligned([heading, *cells])
+
+
 def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
     """Returns a table that compares two reports, with the ratio of the second to the first."""
     pair = (first, second)

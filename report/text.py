@@ -28,6 +28,8 @@ def summary(report: Report) -> str:
         + ("" if memory["fits"] else ", if it fitted"),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
+    if state := memory["state_bytes"]:
+        lines.append(f"state   {state:,} bytes stay on the chip from run to run")
     if (share := (work := report["work"])["peak_share"]) is not None:
         lines.append(f"work    {work['macs']:,} multiply-adds, at {share:.1%} of the peak rate")
     if rebatched := report["rebatched_inputs"]:
@@ -54,9 +56,31 @@ def summary(report: Report) -> str:
     return "\n".join(lines)
 
 
+def generation_summary(report: Report) -> str:
+    """Returns a few lines on the fit and the rates of generation."""
+    figures, capacity = report["generation"], report["target"]["tile_bytes"]
+    peak, unless = figures["peak_tile_bytes"], "" if figures["fits"] else ", if it fitted"
+    return "\n".join(
+        [
+            f"context {figures['context']:,} tokens for a batch of {figures['batch']:,} "
+            f"{'fits' if figures['fits'] else 'does not fit'}: {peak:,} bytes on the fullest tile "
+            f"({peak / capacity:.0%})",
+            f"first   {duration(figures['first_token_seconds'])} estimated to the first token, "
+            f"after {figures['prompt_tokens']:,} in chunks of {figures['chunk']}",
+            f"rate    {rate(figures['tokens_per_second'])} tokens per second estimated on the "
+            f"chip{unless}",
+            f"        That leaves out the host, which sends {figures['bytes_to_device']:,} bytes "
+            f"and takes {figures['bytes_to_host']:,} a step.",
+        ]
+    )
+
+
 def overview(report: Report) -> str:
     """Returns the summary, and then the tables of cycles by op and by node."""
-    return "\n\n".join([summary(report), costliest_ops(report), costliest_nodes(report)])
+    generation = [generation_summary(report)] if "generation" in report else []
+    return "\n\n".join(
+        [*generation, summary(report), costliest_ops(report), costliest_nodes(report)]
+    )
 
 
 def costliest_ops(report: Report, count: int = 10) -> str:

@@ -1,7 +1,7 @@
 """An allocated vertex program, ready to run."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -14,15 +14,19 @@ from ..dialects import vertex
 from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
 from ..dialects.onnx.base import OnnxOp
+from ..dialects.state import NARROWED, state_of
+from ..dialects.training import recorded_names
 from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
 from ..errors import InvalidInputError
 from ..target.chip import MAX_REPLICAS
-from ..target.dtypes import Array
+from ..target.dtypes import FLOAT32, Array
 from .checked.run import CheckedRun
 from .fast.engines import chosen_engine, fast_program
+from .fast.halves import to_storage_dtype
 from .fast.run import FastProgram
+from .in_place import Journal
 from .mpi import job_for
 from .replicas import Rendezvous, ReplicaHost, join, split
 from .state import Host, State
@@ -64,7 +68,15 @@ class Program:
         self._transfers = [op for op in module.walk() if isinstance(op, vertex.TransferOp)]
         self.inputs = self._specs(vertex.InputOp, "tensor")
         self.outputs = self._specs(vertex.OutputOp, "tensor")
-        self.parameters = self._specs(vertex.ParameterOp, "tensor")
+        self._held, state = self._specs(vertex.ParameterOp, "tensor"), state_of(module)
+        narrowed = recorded_names(module, NARROWED)
+        self.parameters = {name: spec for name, spec in self._held.items() if name not in state}
+        self.state = {
+            name: spec._replace(dtype=FLOAT32) if name in narrowed else spec
+            for name in state
+            if (spec := self._held.get(name))
+        }
+        """The type that the model gives each input which stays on the chip."""
         self.streams = self._specs(vertex.HostLoadOp, "stream")
         """The type of one item of each stream that the program loads from."""
         self.output_streams = self._specs(vertex.HostStoreOp, "stream")
@@ -92,8 +104,12 @@ class Program:
             raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
         self.job = job_for(self.replicas)
         self.local_replicas = self.job.local_replicas(self.replicas)
-        initial = self._to_tile_order({n: op.value.array for n, op in self._parameters.items()})
-        self._states = [State(initial, seed=seed) for _ in self.local_replicas]
+        initial = {name: op.value.array for name, op in self._parameters.items()}
+        weights = self._to_tile_order({name: initial[name] for name in self.parameters})
+        self._states = [
+            State(weights | self._to_tile_order({n: initial[n] for n in self.state}), seed=seed)
+            for _ in self.local_replicas
+        ]
 
     def _ops(self, kind: type[_Op]) -> list[_Op]:
         return [op for op in self._transfers if isinstance(op, kind)]
@@ -137,14 +153,19 @@ class Program:
             with self.job.together("starting two runs" if runs_twice else "starting a run"):
                 each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
                 run = self._runner(checked, check_overflow, chosen_engine(engine))
-            if runs_twice:
-                self._run_replicas(each, lambda host: self._overflow_checker.run(host))
-            hosts = self._run_replicas(each, run)
-            with self.job.together("ending a run"):
-                outputs = list(map(self._outputs, hosts))
-                joined = join(outputs) if self.replicas > 1 else outputs[0]
-            if self.changes_state:
-                self._states = [host.state for host in hosts]
+            journal = Journal()
+            try:
+                if runs_twice:
+                    self._run_replicas(each, lambda host: self._overflow_checker.run(host), journal)
+                hosts = self._run_replicas(each, run, journal)
+                with self.job.together("ending a run"):
+                    outputs = list(map(self._outputs, hosts))
+                    joined = join(outputs) if self.replicas > 1 else outputs[0]
+                if self.changes_state:
+                    self._states = [self._widened(host.state) for host in hosts]
+            except BaseException:
+                journal.undo()
+                raise
         return joined
 
     def _runner(self, checked: bool, check_overflow: bool, engine: str) -> Callable[[Host], None]:
@@ -154,7 +175,7 @@ class Program:
         return (self._overflow_checker if check_overflow else self._fast(engine)).run
 
     def _run_replicas(
-        self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None]
+        self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None], journal: Journal
     ) -> list[ReplicaHost]:
         """Calls `run` with a new host for each local replica, and returns those hosts."""
         local = self.local_replicas
@@ -165,12 +186,19 @@ class Program:
         ]
 
         def run_replica(replica: int) -> None:
+            host = hosts[local.index(replica)]
+            host.journal = journal
             # Overflow and NaN are results, as on the device; and padding holds NaN.
             with np.errstate(all="ignore"):
-                run(hosts[local.index(replica)])
+                run(host)
 
         rendezvous.run(run_replica)
         return hosts
+
+    def _widened(self, state: State) -> State:
+        """Returns `state` with the model's state in the fast run's types, to spare conversions."""
+        held = {name: to_storage_dtype(state.parameters[name]) for name in self.state}
+        return replace(state, parameters={**state.parameters, **held})
 
     def _outputs(self, host: Host) -> dict[str, Array]:
         streams = {
@@ -181,23 +209,42 @@ class Program:
 
     def weights(self) -> dict[str, Array]:
         """Returns a copy of the current value of each parameter, on the first local replica."""
-        return {name: value.copy() for name, value in self._weights(self._states[0]).items()}
+        return {name: x.copy() for name, x in self._read(self._states[0], self.parameters).items()}
 
-    def _weights(self, state: State) -> dict[str, Array]:
-        """Returns the parameters in the model's own shapes, as views where that is possible."""
-        held = state.parameters
-        return {name: from_tile_order(op, held[name]) for name, op in self._parameters.items()}
+    def _read(self, state: State, names: Iterable[str]) -> dict[str, Array]:
+        """Returns parameters in the model's own shapes, as views where that is possible."""
+        return {n: from_tile_order(self._parameters[n], state.parameters[n]) for n in names}
 
     def _to_tile_order(
-        self, weights: Mapping[str, Array], copy: bool | None = None
+        self, values: Mapping[str, Array], copy: bool | None = None
     ) -> dict[str, Array]:
-        return {n: to_tile_order(self._parameters[n], value, copy) for n, value in weights.items()}
+        """Returns parameters as a run holds them. State gets new arrays, as runs write to it."""
+        held: dict[str, Array] = {}
+        for name, value in values.items():
+            if name in self.state:
+                with np.errstate(over="ignore"):
+                    value = to_storage_dtype(value.astype(self._held[name].dtype, copy=False))
+            held[name] = to_tile_order(self._parameters[name], value, name in self.state or copy)
+        return held
+
+    def read_state(self) -> list[dict[str, Array]]:
+        """Returns a copy of the model's state on each local replica."""
+        with self._lock:
+            each = (self._read(state, self.state).items() for state in self._states)
+            return [{n: x.astype(self.state[n].dtype, "C") for n, x in held} for held in each]
+
+    def set_state(self, values: Sequence[Mapping[str, Array]]) -> None:
+        """Replaces some of the model's state on each local replica. Each must match `state`."""
+        self._replace(list(map(self._to_tile_order, values)))
+
+    def _replace(self, held: Sequence[Mapping[str, Array]]) -> None:
+        with self._lock:
+            pairs = zip(self._states, held, strict=True)
+            self._states = [replace(s, parameters={**s.parameters, **new}) for s, new in pairs]
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
-        held = self._to_tile_order(weights, copy=True)
-        with self._lock:
-            self._states = [replace(s, parameters={**s.parameters, **held}) for s in self._states]
+        self._replace([self._to_tile_order(weights, copy=True)] * len(self.local_replicas))
 
     def checkpoints(self) -> list[Checkpoint]:
         """Returns the state of every replica, those of other ranks too. All ranks must call it.
@@ -206,8 +253,12 @@ class Program:
         """
         with self.job.turn, self._lock:
             ranks = self.job.all_gather("saving the program", self._states)
-        states = (state for of_rank in ranks for state in of_rank)
-        return [Checkpoint(self._weights(s), s.slots, s.seed, s.seeds_drawn) for s in states]
+            return [self._checkpoint(state) for of_rank in ranks for state in of_rank]
+
+    def _checkpoint(self, state: State) -> Checkpoint:
+        held = self._read(state, self._held)
+        held |= {name: held[name].astype(self._held[name].dtype) for name in self.state}
+        return Checkpoint(held, state.slots, state.seed, state.seeds_drawn)
 
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         """Replaces the state with one that `checkpoints` returned for the same program."""
@@ -219,7 +270,7 @@ class Program:
 
     def _restored(self, checkpoint: Checkpoint) -> State:
         weights, slots, seed, seeds_drawn = checkpoint
-        if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self.parameters:
+        if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self._held:
             raise InvalidInputError("the state does not match the program's parameters")
         for (name, slot), item in slots.items():
             buffer = self._buffers.get(name)

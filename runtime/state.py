@@ -15,6 +15,7 @@ from ..dialects import host, vertex
 from ..dialects.views import apply_chain
 from ..errors import Error, ExecutionError
 from ..target.dtypes import Array
+from .in_place import Journal
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class State:
     """What one replica keeps from run to run.
 
     A run builds a new `State` and changes no array of the old one, so a failed run has no effect.
+    The exception is the rows that it writes in place, which its `Journal` restores.
     """
 
     parameters: Mapping[str, Array]
@@ -56,6 +58,7 @@ class Host:
         state: State,
         buffers: Mapping[str, vertex.RemoteBufferOp],
     ) -> None:
+        self.journal = Journal()
         self.outputs: dict[str, Array] = {}
         self.stored: dict[str, list[Array]] = defaultdict(list)
         self._inputs, self._initial_state, self._buffers = inputs, state, buffers

@@ -18,15 +18,18 @@ from ...codelets.combiners import Updater
 from ...codelets.indexing import MultiUpdate
 from ...dialects import vertex
 from ...dialects.ipu.indexing import ScatterOp
+from ...dialects.module import ipu_of
+from ...dialects.state import writes_state_in_place
 from ...dialects.types import Spec
 from ...dialects.vertex import Axis, Layout, VariableType
 from ...dialects.views import Reshape
 from ...target import Target
 from ...target.dtypes import INT32, Shape, compute_dtype
-from ..emitter import Emitter, lowers
+from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, grid_axes
 from .gather import as_table, resolve_indices, serial_stack
+from .state import update_in_place
 
 
 class ScatterPlan(NamedTuple):
@@ -89,8 +92,28 @@ def lower_scatter(emit: Emitter, op: ScatterOp) -> LazyTensor:
     data, updates, axis = emit[op.data], emit[op.updates], op.axis.data
     if not math.prod(updates.shape):
         return data
+    if writes_state_in_place(op):
+        return _update_state(emit, op)
     positions = resolve_indices(emit, emit[op.indices], data.shape[axis], op.drop_out_of_range.data)
     return scatter(emit, data, positions, updates, axis, op.batch_axes.data, op.combines_with)
+
+
+def _update_state(emit: Emitter, op: ScatterOp) -> LazyTensor:
+    data, axis, lenient = emit[op.data], op.axis.data, op.drop_out_of_range.data
+    if (key := (op.indices, data.shape[axis], lenient)) not in emit.positions:
+        emit.positions[key] = resolve_indices(emit, emit[op.indices], *key[1:])
+
+    def update(table: StoredTensor) -> SSAValue:
+        around, positions = (emit.location, emit.ipu), emit.positions[key]
+        emit.location, emit.ipu = op.location, ipu_of(op)
+        with emit.at(emit.top_level):
+            if (updated := update_in_place(emit, op, table, positions)) is None:
+                moved = scatter(emit, data, positions, emit[op.updates], axis, op.batch_axes.data)
+                updated = emit.place_like(moved, table)
+        emit.location, emit.ipu = around
+        return updated
+
+    return emit.defer_update(op.result, op.data, update)
 
 
 def scatter(

@@ -11,6 +11,7 @@ from ...codelets.indexing import MultiUpdate
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.indexing import GatherOp, ScatterOp
 from ...dialects.module import target_of
+from ...dialects.state import writes_state_in_place
 from ...target import Target
 from ...target.dtypes import BOOL, INT32, DType, Shape, compute_dtype
 from ..tiling.splitting import block_for
@@ -44,6 +45,8 @@ def share_scatter(op: ScatterOp, graph: GraphBuilder) -> Tensor | None:
     data, indices, updates = map(graph.tensor, op.operands)
     axis, batch, combiner = op.axis.data, op.batch_axes.data, op.combines_with
     if not (data.size and updates.size) or (data.dtype == BOOL and combiner != "replace"):
+        return None
+    if writes_state_in_place(op):
         return None
     spans = data.shape[:batch], data.shape[batch:axis], data.shape[axis : axis + 1]
     groups, outer, rows, width = shape = tuple(map(math.prod, (*spans, data.shape[axis + 1 :])))

@@ -6,6 +6,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
 from ...dialects.module import ipu_of, set_ipu
+from ...dialects.state import writes_state_in_place
 from ...dialects.traits import InputPort
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, Piece, VariableType
@@ -89,6 +90,12 @@ def lower_seed(emit: Emitter, op: ipu.SeedOp) -> LazyTensor:
 
 @lowers(ipu.AssignOp)
 def lower_assign(emit: Emitter, op: ipu.AssignOp) -> list[LazyTensor]:
-    parameter = emit.stored(op.parameter)
-    emit.assigned += parameter.variable, emit.place_like(emit[op.value], parameter)
+    def assign() -> None:
+        parameter = emit.stored(op.parameter)
+        emit.assigned += parameter.variable, emit.place_like(emit[op.value], parameter)
+
+    if writes_state_in_place(op.value.owner):
+        emit.at_finish.append(assign)  # by then its readers have chosen the layout
+    else:
+        assign()
     return []

@@ -3,7 +3,7 @@
 Each variable becomes a whole numpy array in a numbered register, and most exchanges become views.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, singledispatchmethod
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +17,13 @@ from ...codelets.expression import Expression
 from ...dialects import vertex
 from ...dialects.dense import compact
 from ...dialects.host import FunctionOp, HostStepOp
+from ...dialects.state import state_of
 from ...dialects.vertex import layout_of
 from ...dialects.views import Broadcast, apply_chain
 from ...errors import ExecutionError
 from ...target.dtypes import Array
 from ..common import ExchangeAssembler
+from ..in_place import updates_in_place
 from ..state import Host
 from .fusion import fuse
 from .halves import storage_dtype, to_storage_dtype
@@ -49,10 +51,8 @@ def _identity(array: Array) -> Array:
     return array
 
 
-def _copier_for_host(value: SSAValue, ownership: Ownership) -> Callable[[Array], Array]:
-    """Returns a function that gives the array of `value` to the host, as a copy if need be."""
-    dtype = layout_of(value).dtype
-    return partial(np.array, dtype=dtype, copy=None if ownership.claim(value) else True)
+def _first(*arrays: Array) -> Array:
+    return arrays[0]
 
 
 def _dense(array: Array) -> Array:
@@ -80,7 +80,9 @@ class FastProgram:
         self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
         self._aliased: set[int] = set()
-        self._cycles = cycles_by_op(module)
+        self._cycles, self._state = cycles_by_op(module), state_of(module)
+        last = None if check_overflow else module.body.block.last_op
+        self._in_place = updates_in_place(last, self._state)
         self._instructions = self._prepare(module.body.block)
         self._finalise_constants()
         _keep_heap()
@@ -118,7 +120,8 @@ class FastProgram:
         for argument in block.args:
             self._new_register(argument)
             ownership.own(argument)
-        units = dying_values(block) if self._compiler is None else self._compiler.schedule(block)
+        compiler, in_place = self._compiler, self._in_place
+        units = dying_values(block) if compiler is None else compiler.schedule(block, in_place)
         for op, dying in units.items():
             ownership.dying = dying
             if isinstance(op, Operation):
@@ -126,6 +129,8 @@ class FastProgram:
                     count = partial(Host.add_cycles, cycles=cycles)
                     instructions.append(Instruction(op, count, (self._HOST,), (), []))
                 instruction = self._translate(op, ownership)
+            elif isinstance(op, tuple):
+                instruction = self._journalled(op.update, _first, op.operands)
             else:
                 instruction = self._group(op, ownership)
             if instruction is not None and not self._try_fold(instruction):
@@ -156,6 +161,19 @@ class FastProgram:
         parent = group.ops[0].parent_op()
         assert parent is not None
         return Instruction(parent, run, reads, writes, [])
+
+    def _journalled(
+        self, op: Operation, update: Callable[..., Array], operands: Sequence[SSAValue]
+    ) -> Instruction:
+        """Returns an instruction that notes the rows of a state, and then calls `update` on it."""
+        axis = self._in_place[op]
+
+        def run(host: Host, table: Array, indices: Array, *rest: Array) -> Array:
+            host.journal.keep(table, indices, axis)
+            return update(table, indices, *rest)
+
+        reads = (self._HOST, *(self._register_of[value] for value in operands))
+        return Instruction(op, run, reads, (self._new_register(op.results[0]),), [])
 
     def _try_fold(self, instruction: Instruction) -> bool:
         """Runs an instruction now if its operands are constants, and returns whether it did.
@@ -195,7 +213,8 @@ class FastProgram:
 
     @_translate.register
     def _transfer(self, op: vertex.TransferOp, ownership: Ownership) -> Instruction:
-        copiers = [_copier_for_host(value, ownership) for value in op.sent]
+        held = op.parameters if isinstance(op, vertex.AssignOp) else [None] * len(op.sent)
+        copiers = [self._copier(x, to, ownership) for x, to in zip(op.sent, held, strict=True)]
 
         def transfer(host: Host, *sent: Array) -> Any:
             given = (copier(x) for copier, x in zip(copiers, sent, strict=True))
@@ -203,6 +222,17 @@ class FastProgram:
 
         reads = (self._HOST, *(self._register_of[value] for value in op.sent))
         return Instruction(op, transfer, reads, tuple(map(self._new_register, op.variables)), [])
+
+    def _copier(
+        self, value: SSAValue, parameter: vertex.ParameterOp | None, ownership: Ownership
+    ) -> Callable[[Array], Array]:
+        """Returns a function that gives the array of `value` to the host, as a copy if need be."""
+        dtype, op = layout_of(value).dtype, value.owner
+        if parameter is not None and parameter.tensor.data in self._state:
+            if op in self._in_place and op in (use.operation for use in parameter.result.uses):
+                return _identity
+            dtype = storage_dtype(dtype)
+        return partial(np.array, dtype=dtype, copy=None if ownership.claim(value) else True)
 
     @_translate.register
     def _host_step(self, op: HostStepOp, ownership: Ownership) -> Instruction:
@@ -242,6 +272,8 @@ class FastProgram:
         if codelet.passes_through([layout.whole_shape for layout in operands]):
             ownership.alias(op.results[0], op.operands[0])
             return self._instruction(op, _identity)
+        if op in self._in_place and (overwrite := codelet.overwriter(0)):
+            return self._journalled(op, overwrite, op.operands)
         result = results[0].shape, storage_dtype(results[0].dtype)
         overwritable = [
             number

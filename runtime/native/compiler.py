@@ -1,8 +1,8 @@
 """Compiles the groups of one program into segments."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import vertex
 from ...dialects.vertex import layout_of
@@ -26,9 +26,9 @@ class GroupCompiler:
         self._machine, self._least_work, self._workspaces = machine, least_work, Workspaces()
         self._orders: dict[SSAValue, Sequence[int]] = {}
 
-    def schedule(self, block: Block) -> dict[Unit, list[SSAValue]]:
+    def schedule(self, block: Block, in_place: Container[Operation]) -> dict[Unit, list[SSAValue]]:
         """Returns the ops and groups of `block` in order, each with the values that die there."""
-        return schedule(block, self._least_work)
+        return schedule(block, self._least_work, in_place)
 
     def _expected(self, value: SSAValue) -> Tensor:
         """Returns a tensor that lies as the array for `value` is likely to. Any other is copied."""
@@ -61,5 +61,6 @@ class GroupCompiler:
             outputs.append(y)
             self._orders[value] = y.order
         lowering = Lowering(self._machine)
-        lowering.lower(fuse(plan.steps, [y.buffer for y in outputs]))
+        written = [*outputs, *(tensors[value] for value in group.updated)]
+        lowering.lower(fuse(plan.steps, [y.buffer for y in written]))
         return Segment(lowering.calls, inputs, outputs, self._machine, self._workspaces)

@@ -13,7 +13,7 @@ from ...codelets.bits import CODES, Unpack, codes_per_byte
 from ...codelets.conv.base import ConvPartial
 from ...codelets.conv.expand import ExpandKernel
 from ...codelets.elementwise import Cast, Map
-from ...codelets.indexing import MultiUpdate
+from ...codelets.indexing import MultiUpdate, UpdateAlong
 from ...codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ...codelets.split_rows import FinishRows, RowFunction, SummariseRows
 from ...codelets.transposed import Transpose
@@ -93,7 +93,7 @@ def _has_rule(op: vertex.RunOp) -> bool:
         case SummariseRows() | FinishRows() | Softmax() | Normalise() | RmsNormalise():
             return codelet.dtype.kind == "f"
         case _:
-            return isinstance(codelet, Extremes | ExpandKernel | Transpose)
+            return isinstance(codelet, Extremes | ExpandKernel | Transpose | UpdateAlong)
 
 
 def has_kernel(op: Operation) -> bool:
@@ -146,7 +146,9 @@ class Translator:
         """
 
     def translate(self, op: Operation) -> None:
-        operands = [self.tensors[value] for value in op.operands]
+        # The array of an update in place is already there, under the name of its result.
+        given = [y for y in op.results if y in self.tensors]
+        operands = [self.tensors[value] for value in (*given, *op.operands[len(given) :])]
         if isinstance(op, vertex.ConstantOp):
             results = Tensor.of(op.value.array)
         elif isinstance(op, vertex.ExchangeOp):
@@ -236,13 +238,31 @@ class Translator:
         pooled = self.plan.reshape(pooled, *shape)
         return self._stored(op, pooled if codelet.is_exact else rounded(pooled, codelet.dtype))
 
-    @_run.register
-    def _update(self, codelet: MultiUpdate, op: Operation, *operands: Tensor) -> Tensor:
-        table, indices, updates = operands
+    def _table(self, op: Operation, table: Tensor) -> Tensor:
+        """Returns the table that an update writes to: a copy, unless it works in place."""
+        if op.results[0] in self.tensors:
+            return table
         result = Tensor.empty(table.shape, compute_dtype(table.dtype), table.order)
         self.plan.store(result, table)
-        self.plan.add(result, Update(indices.expand(1).broadcast(updates.shape[:3]), updates))
         return result
+
+    @_run.register
+    def _update(self, codelet: MultiUpdate, op: Operation, *operands: Tensor) -> Tensor:
+        table, indices, updates = self._table(op, operands[0]), *operands[1:]
+        self.plan.add(table, Update(indices.expand(1).broadcast(updates.shape[:3]), updates))
+        return table
+
+    @_run.register
+    def _update_along(self, codelet: UpdateAlong, op: Operation, *operands: Tensor) -> Tensor:
+        table, indices, x = self._table(op, operands[0]), *operands[1:]
+        # An axis of extent 1 in front, for the columns if the indices vary along every other.
+        y, indices, x = (each.expand(0) for each in (table, indices.broadcast(x.shape), x))
+        rows = len(y.shape) + codelet.axis
+        alike = [a for a in y.order if a != rows and y.strides[a] and not indices.strides[a]]
+        columns = alike[-1] if alike else 0
+        axes = [*(axis for axis in y.order if axis not in (rows, columns)), rows, columns]
+        self.plan.add(y.transpose(axes), Update(indices.transpose(axes[:-1]), x.transpose(axes)))
+        return table
 
     def _summaries(self, function: RowFunction, x: Tensor, axis: int) -> list[Tensor]:
         total = partial(self.plan.reduce, "add", axes=[axis])

@@ -5,7 +5,7 @@ can: numpy's ops go before it if they do not depend on it, and after it if they 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -30,9 +30,25 @@ class Group:
     ops: list[Operation] = field(default_factory=list[Operation])
     operands: list[SSAValue] = field(default_factory=list[SSAValue])
     results: list[SSAValue] = field(default_factory=list[SSAValue])
+    updated: list[SSAValue] = field(default_factory=list[SSAValue])
+    """The operands that the group overwrites, each of which a `Handover` gave it."""
 
 
-Unit: TypeAlias = Operation | Group
+class Handover(NamedTuple):
+    """What numpy does for an update in place: it notes the old rows, and passes on the array."""
+
+    update: Operation
+
+    @property
+    def operands(self) -> Sequence[SSAValue]:
+        return self.update.operands[:2]
+
+    @property
+    def results(self) -> Sequence[SSAValue]:
+        return self.update.results
+
+
+Unit: TypeAlias = Operation | Group | Handover
 
 
 class _Origin(NamedTuple):
@@ -58,8 +74,9 @@ def _is_deferred(op: Operation, is_constant: bool, is_large: bool) -> bool:
 class _Stages:
     """The stage of each op of a block, and which side runs it."""
 
-    def __init__(self, block: Block, least_work: int) -> None:
-        self.numpy: dict[int, list[Operation]] = defaultdict(list)
+    def __init__(self, block: Block, least_work: int, in_place: Container[Operation]) -> None:
+        self._in_place = in_place
+        self.numpy: dict[int, list[Operation | Handover]] = defaultdict(list)
         self.compiled: dict[int, list[Operation]] = defaultdict(list)
         self.deferred: set[Operation] = set()
         """The ops that each side runs if it needs their results."""
@@ -82,6 +99,9 @@ class _Stages:
                 self.numpy[numpy_stage].append(op)
                 return _Origin(stage, numpy_stage, is_compiled, is_constant)
             if is_compiled:
+                if op in self._in_place:
+                    stage = max((stage, *(x.numpy_stage for x in sources[:2])))
+                    self.numpy[stage].append(Handover(op))
                 self._open = stage
                 self.compiled[stage].append(op)
                 return _Origin(stage, stage + 1, is_compiled=True)
@@ -94,9 +114,11 @@ class _Stages:
 
     def group(self, ops: Sequence[Operation], needed: set[SSAValue]) -> Group:
         """Returns the group of `ops`, with the deferred ops that they need."""
-        members, operands = set(ops), dict[SSAValue, None]()
-        results: list[SSAValue] = [y for op in ops for y in op.results if y in needed]
-        waiting = [value for op in ops for value in op.operands]
+        updated: list[SSAValue] = [op.results[0] for op in ops if op in self._in_place]
+        members, operands = set(ops), dict.fromkeys(updated)
+        made = (y for op in ops for y in op.results)
+        results: list[SSAValue] = [y for y in made if y in needed and y not in operands]
+        waiting = [value for op in ops for value in op.operands[op in self._in_place :]]
         while waiting:
             source = (value := waiting.pop()).owner
             if source in members:
@@ -106,15 +128,20 @@ class _Stages:
                 waiting += source.operands
             else:
                 operands[value] = None
-        return Group(sorted(members, key=self._positions.__getitem__), list(operands), results)
+        return Group(
+            sorted(members, key=self._positions.__getitem__), [*operands], results, updated
+        )
 
 
-def schedule(block: Block, least_work: int) -> dict[Unit, list[SSAValue]]:
+def schedule(
+    block: Block, least_work: int, in_place: Container[Operation]
+) -> dict[Unit, list[SSAValue]]:
     """Returns what to run, in order, each with the block's variables that nothing later reads.
 
-    An op is compiled if it has `least_work`, or if it follows one that is compiled.
+    An op is compiled if it has `least_work`, or if it follows one that is compiled. The ops
+    `in_place` overwrite their first operand.
     """
-    stages = _Stages(block, least_work)
+    stages = _Stages(block, least_work, in_place)
     units, needed = dict[Unit, list[SSAValue]](), set[SSAValue]()
 
     def add(unit: Unit, reads: Iterable[SSAValue]) -> None:
@@ -124,9 +151,12 @@ def schedule(block: Block, least_work: int) -> dict[Unit, list[SSAValue]]:
         units[unit] = [x for x in own if isinstance(x.type, vertex.VariableType)]
 
     for stage in sorted({*stages.numpy, *stages.compiled}, reverse=True):
-        if (group := stages.group(stages.compiled[stage], needed)).results:
+        group = stages.group(stages.compiled[stage], needed)
+        if group.results or group.updated:
             add(group, group.operands)
         for op in reversed(stages.numpy[stage]):
-            if op not in stages.deferred or not needed.isdisjoint(op.results):
+            if isinstance(op, Handover):
+                add(op, op.operands)
+            elif op not in stages.deferred or not needed.isdisjoint(op.results):
                 add(op, uses_within(op))
     return dict(reversed(units.items()))

@@ -75,7 +75,7 @@ class Product:
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """Replaces the rows `[G, A, I]` of the step's result, `[G, A, R, D]`, with `[G, A, I, D]`."""
+    """Replaces the rows `[..., I]` of the step's result, `[..., R, D]`, with `[..., I, D]`."""
 
     indices: Tensor
     updates: Tensor

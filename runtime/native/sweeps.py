@@ -106,8 +106,8 @@ def reduction_call(step: Step, core: Reduction, register: int) -> Call:
 def update_call(step: Step, core: Update, register: int) -> Call:
     """Returns the call for a step that is an update."""
     y, x, (*tables, rows, columns) = step.result, core.updates, step.result.shape
-    updates, levels = x.shape[2], (slice(2), slice(2, 3))
-    fits = x.shape == (*tables, updates, columns) and core.indices.shape == x.shape[:3]
+    updates, levels = x.shape[-2], (slice(-2), slice(-2, -1))
+    fits = x.shape == (*tables, updates, columns) and core.indices.shape == x.shape[:-1]
     require(fits, "the updates do not match their table")
     count, lanes = math.prod(tables), lanes_for(columns, register)
     work = count * updates * (_ROW_WORK + columns // lanes)

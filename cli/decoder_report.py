@@ -1,0 +1,44 @@
+"""`ipuc report --context`: the fit and the rates of a decoder, for one context or a sweep."""
+
+import json
+from pathlib import Path
+
+import click
+
+from ..driver.options import Options
+from ..errors import InvalidInputError, OutOfMemoryError
+from ..frontend.generation.programs import CHUNK, CONTEXT, Programs, load_decoder, with_generation
+from ..report import tables, text
+from .report import show
+from .watch import Watch
+
+
+def show_decoder(
+    model: Path,
+    options: Options,
+    watch: Watch,
+    context: int | None,
+    batch: int | None,
+    sweep: tuple[str, list[int]] | None,
+    as_json: bool,
+    page: Path | None,
+) -> None:
+    """Prints the report of a step, or with `sweep` a row for each context or batch."""
+    sizes = {"context": context or CONTEXT, "batch": batch or 1}
+    if sweep is not None and sweep[0] not in sizes:
+        raise InvalidInputError(f"--sweep: a decoder has a context and a batch, not {sweep[0]!r}")
+    module, decoder = load_decoder(model, options)
+
+    def report(context: int, batch: int) -> text.Report:
+        with watch.compiling(f"{model.name} context={context} batch={batch}", options) as hook:
+            try:
+                return Programs(module, decoder, options, context, batch, CHUNK, hook).report()
+            except OutOfMemoryError as error:
+                return with_generation(error.report, None, context, batch)
+
+    if sweep is None:
+        show(report(**sizes), as_json, page)
+        return
+    name, values = sweep
+    rows = [tables.generation_row(report(**sizes | {name: value})) for value in values]
+    click.echo(json.dumps(rows, indent=2) if as_json else tables.generation_sweep(rows))

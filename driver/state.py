@@ -1,0 +1,52 @@
+"""The option `state`: finds the inputs and outputs that it pairs, and records them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.state import record_state, state_of
+from ..dialects.traits import InputPort, OutputPort
+from ..errors import InvalidInputError
+from .options import DECLARATIONS
+
+_MAX_LISTED = 8
+
+
+def _unknown(what: str, name: str, known: Sequence[str]) -> InvalidInputError:
+    has = ", ".join([*map(repr, known[:_MAX_LISTED]), *["…"] * (len(known) > _MAX_LISTED)])
+    return InvalidInputError(
+        f"{DECLARATIONS['state']}: the model has no {what} {name!r}; it has {has or 'none'}"
+    )
+
+
+def _expanded(name: str, output: str | None, inputs: Sequence[str]) -> dict[str, str | None]:
+    """Returns the pairs that one entry stands for. Each `*` stands for the same text in both."""
+    if name in inputs:
+        return {name: output}
+    if output is not None and output.count("*") != name.count("*") > 0:
+        raise InvalidInputError(
+            f"{DECLARATIONS['state']}: {name!r} and {output!r} must have a * alike"
+        )
+    pattern, pairs = "(.*)".join(map(re.escape, name.split("*"))), dict[str, str | None]()
+    for match in filter(None, (re.fullmatch(pattern, each, re.DOTALL) for each in inputs)):
+        parts = zip(output.split("*"), (*match.groups(), ""), strict=True) if output else ()
+        pairs[match[0]] = output and "".join(fixed + found for fixed, found in parts)
+    if not pairs:
+        raise _unknown("input", name, inputs)
+    return pairs
+
+
+def declare_state(module: ModuleOp, entries: Mapping[str, str | None]) -> None:
+    """Records the state that `entries` name, after checking that the module has those ports."""
+    if not entries:
+        return
+    inputs, outputs = (list(dict(port.find_all(module))) for port in (InputPort, OutputPort))
+    pairs = state_of(module)
+    for entry in entries.items():
+        for name, output in _expanded(*entry, inputs).items():
+            if output is not None and output not in outputs:
+                raise _unknown("output", output, outputs)
+            if pairs.setdefault(name, output) != output:
+                raise InvalidInputError(f"{DECLARATIONS['state']}: {name!r} is paired twice")
+    record_state(module, pairs)
