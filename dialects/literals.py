@@ -93,10 +93,14 @@ def to_literal(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(to_literal, typing.cast(Sequence[Any], value)))
     if dataclasses.is_dataclass(value):
-        fields = dataclasses.fields(value)
-        changed = [f.name for f in fields if repr(getattr(value, f.name)) != repr(f.default)]
-        return {name: to_literal(getattr(value, name)) for name in changed}
+        items = ((f, getattr(value, f.name)) for f in dataclasses.fields(value))
+        return {f.name: to_literal(item) for f, item in items if not _is_default(item, f.default)}
     return value
+
+
+def _is_default(item: object, default: object) -> bool:
+    """Whether `item` is a field's `default`. Their texts tell -0.0 from 0.0, and 1 from true."""
+    return item is default or (default is not dataclasses.MISSING and repr(item) == repr(default))
 
 
 @cache

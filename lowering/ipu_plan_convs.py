@@ -15,6 +15,7 @@ from ..dialects.types import spec_of
 from ..dialects.views import Transpose
 from ..errors import InvalidInputError
 from ..target.dtypes import FLOAT16
+from ..utils.xdsl_internals import ops_under
 from .conv_planner import Problem, best_plan
 
 
@@ -67,7 +68,7 @@ class IpuPlanConvs(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        products = [inner for inner in op.walk() if isinstance(inner, ipu.ProductOp)]
+        products = [inner for inner in ops_under(op) if isinstance(inner, ipu.ProductOp)]
         if unknown := set(self.half_partials) - {node_of(product).name for product in products}:
             raise InvalidInputError(
                 f"half_partials: no matrix product or convolution is named {min(unknown)!r}"

@@ -377,13 +377,15 @@ def _check_against(
     schema: _Schema, decoded: DecodedNode, given: Mapping[str, AttributeProto]
 ) -> None:
     for name, attribute in given.items():
-        require(name in schema.attributes, f"unknown attribute {name!r} in opset {decoded.opset}")
-        expected, found = schema.attributes[name], _kind(attribute)
-        require(found in (expected, "UNDEFINED"), f"{name!r} must be {expected}, not {found}")
+        if (expected := schema.attributes.get(name)) is None:
+            raise VerifyException(f"unknown attribute {name!r} in opset {decoded.opset}")
+        if (found := _kind(attribute)) not in (expected, "UNDEFINED"):
+            raise VerifyException(f"{name!r} must be {expected}, not {found}")
     for name in schema.required_attributes:
         require(name in given, f"the attribute {name!r} is missing")
     for index, name in schema.required_inputs.items():
-        require(decoded.input(index) is not None, f"the input {name!r} is missing")
+        if decoded.input(index) is None:
+            raise VerifyException(f"the input {name!r} is missing")
     for role, count, (minimum, maximum) in (
         ("inputs", len(decoded.inputs), schema.inputs),
         ("outputs", len(decoded.wanted), schema.outputs),

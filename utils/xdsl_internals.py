@@ -191,7 +191,8 @@ class QuickOperation(IRDLOperation, metaclass=_QuickDefinition):
 
     if not TYPE_CHECKING:
         __eq__, __hash__ = object.__eq__, object.__hash__
-        next_op = property(attrgetter("_next_op"))
+        next_op, prev_op = property(attrgetter("_next_op")), property(attrgetter("_prev_op"))
+        result_types = property(lambda op: tuple([result._type for result in op.results]))
         operands = property(attrgetter("_operand_view"), _set_operands)
 
 

@@ -89,6 +89,10 @@ class _Encoder:
 
     def _entry(self, attribute: Attribute) -> list[Any]:
         match attribute:
+            case VariableType() | PiecesAttr() | Int() | Ints():  # Equal ones print alike.
+                if (text := self._texts.get(attribute)) is None:
+                    text = self._texts[attribute] = str(attribute)
+                return ["text", text]
             case Dense():
                 return ["dense", self._arrays.add(attribute.array)]
             case StringAttr():
@@ -105,10 +109,6 @@ class _Encoder:
                 return ["text", f"#{attribute.name}<{format_literal(whole)}>"]
             case NoneAttr():
                 return ["none"]
-            case VariableType() | PiecesAttr() | Int() | Ints():  # Equal ones print alike.
-                if (text := self._texts.get(attribute)) is None:
-                    text = self._texts[attribute] = str(attribute)
-                return ["text", text]
             case _:
                 return ["text", str(attribute)]
 

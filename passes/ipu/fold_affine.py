@@ -16,6 +16,7 @@ from ...dialects.ipu import ConvOp, GraphBuilder, MapOp, ProductOp, constant_of
 from ...dialects.ipu.constants import float_limits, freed_bytes
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array, DType, kind, widen
+from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.edges import edge_inputs
 from .support.sensitivity import discrete_inputs
@@ -47,7 +48,7 @@ class IpuFoldAffine(ModulePass):
         discrete, near_edges = discrete_inputs(op), edge_inputs(op)
         taken: set[Operation] = set()
         with np.errstate(all="ignore"):
-            for first in list(op.walk()):
+            for first in ops_under(op):
                 if first in taken or (chain := _step(first)) is None or chain.result in discrete:
                     continue
                 is_rounded = _is_rounded_product(chain.x)

@@ -6,6 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
 from ....target.dtypes import BOOL
+from ....utils.xdsl_internals import ops_under
 from .sensitivity import upstream
 
 _ALL, _LAST = slice(None), slice(-1, None)
@@ -22,7 +23,7 @@ def edge_inputs(root: Operation) -> set[SSAValue]:
 
     So are those that the host or a user's vertex reads, which may do anything with them.
     """
-    return upstream(value for op in root.walk() for value in _edge_operands(op))
+    return upstream(value for op in ops_under(root) for value in _edge_operands(op))
 
 
 def _edge_operands(op: Operation) -> Sequence[SSAValue]:
