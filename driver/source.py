@@ -118,7 +118,10 @@ def _import_onnx(
         )
     loss = () if options.loss is None else (options.loss,)
     arguments = source, (*options.outputs, *loss), options.gradients
-    return import_and_hold(*arguments) if hold else (import_model(*arguments, mapped), None)
+    shared = not options.host_nodes  # which may name any node
+    if hold:
+        return import_and_hold(*arguments, shared)
+    return import_model(*arguments, mapped, shared), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

@@ -52,6 +52,7 @@ _Values: TypeAlias = ChainMap[str, SSAValue | None]
 _TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Array]
 _ATTRIBUTE_CLASSES = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
+_MAX_SHARED_BYTES = 512
 
 
 def import_model(
@@ -59,15 +60,17 @@ def import_model(
     outputs: Sequence[str] = (),
     marked: Sequence[str] = (),
     mapped: bool = False,
+    shared: bool = False,
 ) -> ModuleOp:
     """The model as a module of `onnx` ops.
 
     `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
     a gradient marker, so that their gradients can be asked for. With `mapped`, large weights are
     views of the model's files, which must then stay as they are for as long as the module is used.
+    With `shared`, equal Constant nodes of a few integers become one op, named after the first.
     """
     read_tensor = partial(import_tensor, read=FileMaps().read) if mapped else import_tensor
-    return import_proto(*read_model(source), outputs, marked, read_tensor)
+    return import_proto(*read_model(source), outputs, marked, read_tensor, shared)
 
 
 def import_proto(
@@ -76,13 +79,14 @@ def import_proto(
     outputs: Sequence[str],
     marked: Sequence[str],
     read_tensor: _TensorReader = import_tensor,
+    shared: bool = False,
 ) -> ModuleOp:
     """`import_model` for a model that has been read. `read_tensor` gives a dense tensor's data."""
     _require_known("IR version", model.ir_version, IR_VERSION)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_node_count(model.graph.node, functions)
     importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions, read_tensor)
-    importer = replace(importer, weight_names=weight_names(model))
+    importer = replace(importer, weight_names=weight_names(model), shared=shared)
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
 
@@ -149,6 +153,8 @@ class Importer:
     depth: int = 0
     scope: Scope = ()
     weight_names: Mapping[Scope, Mapping[str, str]] = field(default_factory=lambda: {})
+    shared: bool = False
+    """Whether equal Constant nodes of a few integers, in one graph, become one op."""
 
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
@@ -165,7 +171,12 @@ class Importer:
         Each output that is named in `marked` gets a gradient marker.
         """
         check_nesting(self.depth)
+        constants: dict[bytes | None, SSAValue | None] = {}
         for node in in_dependency_order(nodes):
+            key = _integer_constant(node) if self.shared else None
+            if key in constants and node.output[0] not in marked:
+                _define(values, node.output[0], constants[key])
+                continue
             source, previous = _describe(node), block.last_op
             try:
                 device = ipu_number(node)
@@ -176,6 +187,8 @@ class Importer:
                 raise
             except (VerifyException, ValueError) as error:
                 raise InvalidInputError(f"{source}: {error}") from None
+            if key is not None:
+                constants[key] = results[0]
             for name, result in zip(node.output, results, strict=False):
                 if name in marked and result is not None:
                     result = _add_gradient_marker(name, result, block)
@@ -323,6 +336,17 @@ def _describe(node: NodeProto) -> Node:
                 scope = _text(entry.value)
     name = node.name or next(filter(None, node.output), "")
     return Node(_text(name), _text(node.op_type), scope)
+
+
+def _integer_constant(node: NodeProto) -> bytes | None:
+    """All that a plain Constant node of a few integers says, as bytes. None for any other node."""
+    if node.op_type != "Constant" or node.domain or node.overload or node.input:
+        return None
+    if len(node.attribute) != 1 or len(node.output) != 1 or not node.output[0]:
+        return None
+    value = node.attribute[0]
+    is_shape = value.t.data_type == TensorProto.INT64 and value.ByteSize() <= _MAX_SHARED_BYTES
+    return value.SerializeToString() if is_shape else None
 
 
 def _define(values: _Values, name: str, value: SSAValue | None) -> None:

@@ -11,6 +11,7 @@ from generate_onnx_dialect import generate
 from onnx import helper, numpy_helper
 from xdsl.context import Context
 
+import ipuc
 from ipuc.dialects import onnx as dialect
 from ipuc.dialects.module import node_of
 from ipuc.dialects.types import spec_of
@@ -21,6 +22,8 @@ from ipuc.onnx_io.files import read_whole_model
 from ipuc.passes.onnx.fold import OnnxFold
 from ipuc.passes.onnx.freeze_parameters import OnnxFreezeParameters
 from ipuc.runtime.evaluator import evaluate
+
+import support
 
 X = np.random.default_rng(0).normal(size=(2, 4, 3, 5)).astype(np.float32)
 
@@ -264,3 +267,18 @@ def test_a_file_that_is_no_model_is_an_error(tmp_path, data, message):
 def test_a_malformed_graph_is_an_error(body, message):
     with pytest.raises(Error, match=message):
         folded(model_of(body))
+
+
+def test_equal_integer_constants_share_an_op_unless_nodes_are_named():
+    inputs, values = {"x": np.zeros((2, 3), np.float32)}, {"a": [3, 2], "b": [6], "c": [3, 2]}
+    nodes = []
+    for name, value in values.items():
+        tensor = numpy_helper.from_array(np.array(value, np.int64))
+        nodes.append(support.node("Constant", "", name, name=name, value=tensor))
+        nodes.append(support.node("Reshape", f"x {name}", f"y{name}"))
+    model = support.make_model(nodes, inputs, [f"y{name}" for name in values])
+    for shared, count in ((False, 3), (True, 2)):
+        assert str(import_model(model, shared=shared)).count("onnx.Constant") == count
+    for host_nodes in (None, ["c"]):
+        outputs = ipuc.compile(model, host_nodes=host_nodes).run(inputs)
+        assert [list(outputs[f"y{name}"].shape) for name in values] == list(values.values())
