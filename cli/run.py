@@ -59,9 +59,9 @@ def prepare(
 def read_inputs_of(module: ModuleOp, input_files: Sequence[str], complete: bool) -> dict[str, Any]:
     """The module's inputs that the files give. With `complete`, none may be missing."""
     types, presets = input_types(module), presets_of(module)
-    names = [*types, *port_names(module, InputStream)]
+    names = list(dict.fromkeys([*types, *port_names(module, InputStream), *state_of(module)]))
     ordered = phases_done(module) < len(PHASE_NAMES)  # scheduling moves each input to its use
-    given = read_inputs(input_files, names, types, ordered, presets)
+    given = read_inputs(input_files, names, types, ordered, [*presets, *state_of(module)])
     check_names(given, names, complete, [*presets, *state_of(module)])
     return given
 

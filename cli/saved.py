@@ -37,10 +37,10 @@ def gather_inputs(
 ) -> dict[str, Any]:
     """The program's inputs, from the files. With `draw`, those that no file gives are random."""
     on_host = executable.host_inputs
-    presets = executable.presets
-    names = list(dict.fromkeys([*executable.inputs, *on_host, *executable.streams, *presets]))
-    given = read_inputs(input_files, names, on_host, optional=presets)
-    check_names(given, names, complete=not draw, optional=presets)
+    optional = [*executable.presets, *executable.state()]
+    names = list(dict.fromkeys([*executable.inputs, *on_host, *executable.streams, *optional]))
+    given = read_inputs(input_files, names, on_host, optional=optional)
+    check_names(given, names, complete=not draw, optional=optional)
     return complete_inputs(executable, given, stream_items, seed)
 
 

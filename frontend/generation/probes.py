@@ -22,7 +22,7 @@ def check_positions(programs: Programs) -> None:
         return
 
     def second_logits(slot: int, is_seen: bool = True) -> Array:
-        first, second = (programs.inputs(step, [[n + 1]] * rows, [n]) for n in (0, 1))
+        first, second = (programs.inputs(step, [[n + 1]] * rows, [n] * rows) for n in (0, 1))
         first[SLOTS][..., 0] = slot
         second[MASK][..., 0], second[MASK][..., slot] = 0, is_seen
         step.reset_state()

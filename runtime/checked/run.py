@@ -45,7 +45,8 @@ class CheckedRun:
             if isinstance(op, vertex.ConstantOp):
                 self._store(op.result, op.value.array)
             elif isinstance(op, vertex.ParameterOp):
-                self._store(op.result, *host.serve(op))
+                # State of float16 is held in float32 between runs.
+                self._store(op.result, host.serve(op)[0].astype(op.spec.dtype, copy=False))
 
     def run(self) -> None:
         self._run_block(self._module.body.block)

@@ -116,7 +116,7 @@ def update_call(step: Step, core: Update, register: int) -> Call:
     kernel = ReplaceRows(
         lanes,
         bind_tensor(arguments, "y", y, levels),
-        bind_tensor(arguments, "indices", core.indices, levels[:1]),
+        bind_tensor(arguments, "indices", core.indices, [slice(-1)]),
         bind_tensor(arguments, "x", x, levels),
     )
     return Call(kernel, arguments, ceil_div(count, height), work)

@@ -133,6 +133,16 @@ def lookups():
     np.add.at(added, (slice(None), slice(None), wanted[0]), updates)
     yield Case(indexing.MultiUpdate("add", FLOAT32), operands, added)
 
+    cache, new, slots = normal(2, 7, 5), normal(2, 7, 2), np.array([[[4, 0]], [[1, 3]]], INT32)
+    written = cache.copy()
+    np.put_along_axis(written, slots, new, -1)
+    operands = [
+        (cache, [None, split(1, 4), split(0, 3)]),
+        (slots, [None] * 3),
+        (new, [None, split(1, 4), None]),
+    ]
+    yield Case(indexing.UpdateAlong(FLOAT32, -1), operands, written)
+
     stack, entry = normal(3, 5, 7), normal(5, 7)
     operands = [(stack, [None, *rows(entry)[1]]), (np.array(1, INT32), [])]
     yield Case(indexing.DynamicSlice(FLOAT32), operands, stack[1])

@@ -10,7 +10,7 @@ from ipuc.codelets.conv.expand import ExpandKernel
 from ipuc.codelets.conv.mac import ConvPartialHorizontalMac, ConvPartialVerticalMac
 from ipuc.codelets.elementwise import Cast, Map
 from ipuc.codelets.functions import FUNCTIONS
-from ipuc.codelets.indexing import MultiUpdate
+from ipuc.codelets.indexing import MultiUpdate, UpdateAlong
 from ipuc.codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ipuc.codelets.split_rows import FinishRows, SummariseRows
 from ipuc.codelets.transposed import Transpose
@@ -174,6 +174,15 @@ def test_update(seed):
     program, table = Vertices(), values((g, a, rows, d), dtype, 0.1)
     updates = values((g, a, count, d), dtype, 0.1)
     program.check(program.run(MultiUpdate("replace", dtype), table, indices, updates))
+
+
+@seeds(8)
+def test_update_along_any_axis(seed):
+    dtype, axis, shape = pick(*DTYPES), pick(-1, -2, -3), [extent(), extent(), extent()]
+    program, table = Vertices(), values(shape, dtype, 0.1)
+    shape[axis] = pick(1, 4)
+    indices = RANDOM.integers(-1, table.shape[axis] + 1, broadcasting(shape), INT32)
+    program.check(program.run(UpdateAlong(dtype, axis), table, indices, values(shape, dtype, 0.1)))
 
 
 def convolution(program, codelet, groups, channels, outputs, special=0.0, positions=None):
