@@ -202,9 +202,12 @@ class Host:
     def _seed(self, op: vertex.SeedOp) -> Sequence[Array]:
         return (self._draw_seed(op.salt.data).generate_state(1, np.uint64).reshape(()),)
 
+    def parameter(self, name: str) -> Array:
+        return self._parameters[name]
+
     @serve.register
     def _parameter(self, op: vertex.ParameterOp) -> Sequence[Array]:
-        return (self._parameters[op.tensor.data],)
+        return (self.parameter(op.tensor.data),)
 
     @serve.register
     def _assign(self, op: vertex.AssignOp, *values: Array) -> Sequence[Array]:

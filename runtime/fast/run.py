@@ -223,6 +223,15 @@ class FastProgram:
         reads = (self._HOST, *(self._register_of[value] for value in op.sent))
         return Instruction(op, transfer, reads, tuple(map(self._new_register, op.variables)), [])
 
+    @_translate.register
+    def _parameter(self, op: vertex.ParameterOp, ownership: Ownership) -> Instruction:
+        name = op.tensor.data
+
+        def read(host: Host) -> Array:
+            return to_storage_dtype(host.parameter(name))
+
+        return self._instruction(op, read, self._HOST)
+
     def _copier(
         self, value: SSAValue, parameter: vertex.ParameterOp | None, ownership: Ownership
     ) -> Callable[[Array], Array]:

@@ -17,8 +17,8 @@ LINE = 16
 _HALF_BITS = 32
 _SPINS = 64
 """How often a waiting thread pauses before it offers its CPU to others."""
-_LINGER = 200 * _SPINS
-"""How often an idle helper pauses before it leaves, which takes about half a millisecond."""
+_LINGER = 1000 * _SPINS
+"""How often an idle helper pauses before it leaves, which takes a few milliseconds."""
 
 
 class Record(IntEnum):

@@ -15,8 +15,8 @@ from .sweeps import elementwise_call, reduction_call, update_call
 from .tensors import Buffer, Tensor
 from .tiles import Tile, packing, product_call, tile_for
 
-_SHALLOW = 256
-"""A panel of no more depth than this stays in the cache, however far apart its rows lie."""
+_SHALLOW, _ALIASING = 256, 256
+"""An unpacked panel this deep stays in the cache, unless its rows are a multiple of this apart."""
 
 
 class Lowering:
@@ -82,7 +82,8 @@ class Lowering:
     def _multiply(self, step: Step, core: Product, condition: Tensor | None) -> None:
         w, (_, depth, columns) = core.w, core.w.shape
         tile = tile_for(core.rows, columns, core.dtype, self._machine)
-        is_cheap = not w.is_constant and (depth <= _SHALLOW or core.rows <= 2 * tile.height)
+        stays = depth <= _SHALLOW and w.strides[1] % _ALIASING != 0
+        is_cheap = not w.is_constant and (stays or core.rows <= 2 * tile.height)
         in_place = is_cheap and w.strides[-1] == 1 and core.dtype != INT16
         panels = None if in_place else self._panels(w, tile, core.dtype, condition)
         self._add(product_call(step, core, tile, panels), condition)

@@ -125,9 +125,14 @@ def _finished(
 ) -> tuple[Expression, Expression]:
     """Returns a softmax or a norm as a numerator, and a denominator for each row."""
     if function == "softmax":
-        return apply("exp", apply("sub", x, summaries[0])), summaries[1]
+        top, total, *powers = summaries
+        return powers[0] if powers else _powers(x, top), total
     deviation = apply("sqrt", apply("add", apply("div", summaries[-1], length), epsilon))
     return x if function == "rms_normalise" else _centred(x, summaries[0], length), deviation
+
+
+def _powers(x: Tensor, top: Tensor) -> Expression:
+    return apply("exp", apply("sub", x, top))
 
 
 def _centred(x: Tensor, total: Tensor, length: int) -> Expression:
@@ -140,7 +145,7 @@ class Translator:
     def __init__(self, tensors: dict[SSAValue, Tensor]) -> None:
         self.plan, self.tensors = Plan(), tensors
         self._parts: dict[Tensor, list[Tensor]] = {}
-        """What the results of `ExpandKernel` and `SummariseRows` are copies of.
+        """What the results of `ExpandKernel` and `SummariseRows` are made from.
 
         Their readers take these, which leaves the copies dead.
         """
@@ -265,13 +270,15 @@ class Translator:
         return table
 
     def _summaries(self, function: RowFunction, x: Tensor, axis: int) -> list[Tensor]:
+        """Returns the summaries of each row. A softmax adds its powers, which it needs again."""
         total = partial(self.plan.reduce, "add", axes=[axis])
         if function == "rms_normalise":
             return [total(_square(x))]
         if function == "normalise":
             return [sums := total(x), total(_square(_centred(x, sums, x.shape[axis])))]
         top = self.plan.reduce("max", x, [axis])
-        return [top, total(apply("exp", apply("sub", x, top)))]
+        powers = self.plan.compute(_powers(x, top))
+        return [top, total(powers), powers]
 
     def _finish(self, op: Operation, numerator: Expression, denominator: Expression) -> Tensor:
         quotient = apply("div", numerator, self.plan.compute(denominator))
@@ -292,17 +299,17 @@ class Translator:
     def _summarise(self, codelet: SummariseRows, op: Operation, x: Tensor) -> Tensor:
         result, rank = Tensor.empty(held_shape(op.results[0]), FLOAT32), len(x.shape)
         summaries = self._summaries(codelet.function, x, codelet.axis)
-        for number, summary in enumerate(summaries):
+        for number, summary in enumerate(summaries[: result.shape[-1]]):
             self.plan.store(result.cut(-1, number, number + 1), summary.expand(rank))
-        self._parts[result] = summaries
+        self._parts[result] = [x, *summaries]
         return result
 
     @_run.register
     def _finish_rows(self, codelet: FinishRows, op: Operation, x: Tensor, joined: Tensor) -> Tensor:
         rows = range(len(x.shape))
-        summaries = self._parts.get(joined) or [
-            joined.cut(-1, n, n + 1).transpose(rows) for n in range(joined.shape[-1])
-        ]
+        source, *summaries = self._parts.get(joined, [joined])
+        if source != x or not summaries:
+            summaries = [joined.cut(-1, n, n + 1).transpose(rows) for n in range(joined.shape[-1])]
         length, epsilon = codelet.length, codelet.epsilon
         return self._finish(op, *_finished(codelet.function, x, summaries, length, epsilon))
 

@@ -41,7 +41,11 @@ class Handover(NamedTuple):
 
     @property
     def operands(self) -> Sequence[SSAValue]:
-        return self.update.operands[:2]
+        """The table, and a variable that has all the indices, which spares numpy their views."""
+        table, indices = self.update.operands[:2]
+        while isinstance(view := indices.owner, Operation) and is_alias(view):
+            indices = view.operands[0]
+        return table, indices
 
     @property
     def results(self) -> Sequence[SSAValue]:

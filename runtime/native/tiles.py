@@ -18,8 +18,13 @@ _BUSY = 8
 _PART = 1024
 """The most products that are added one after another, which bounds the rounding error."""
 _SHARES = 4
+"""Into how many ranges the panels are cut, of which each thread is dealt its own."""
 _NEAR_BYTES, _FAR_BYTES = 16 << 10, 256 << 10
 """How much of one operand can stay in the first and the second level of the cache."""
+_STREAMED_BYTES = 1 << 20
+"""How many rows may pass a panel. They are read so slowly that any level of the cache will do."""
+_SHALLOW = 128
+"""At no more depth than this, storing the result takes much of the time."""
 
 
 class Tile(NamedTuple):
@@ -105,20 +110,20 @@ def _runs(offsets: Array, step: int, core: Product) -> Array:
 def _blocks(core: Product, tile: Tile, tiles: int, panels: int) -> tuple[int, int, bool]:
     """Returns a task's tiles and panels, and whether threads should divide the tiles.
 
-    A task reads each of its panels for all its tiles. Weights that fit the second cache pass a few
-    rows in the first. Otherwise one panel passes as many rows as fit the second.
+    A task reads each of its panels for all its tiles. Either a few rows stay in the first cache
+    while panels pass from the second, which stores long runs of the result, or one panel stays
+    while many rows pass, which spreads the fetching of the next.
     """
-    groups, depth, columns = core.w.shape
-    tile_bytes, work = (
-        tile.height * depth * core.x.dtype.itemsize,
-        depth * tile.height * tile.vectors,
-    )
-    if depth * columns * core.x.dtype.itemsize > _FAR_BYTES or tiles * groups < MIN_TASKS:
-        blocks = max(ceil_div(tiles * tile_bytes, _FAR_BYTES), MIN_TASKS // (groups * panels))
-        height = max(ceil_div(tiles, blocks), min(TASK_WORK // work, tiles))
-        return height, ceil_div(TASK_WORK, height * work), core.rows > columns
-    height = min(_NEAR_BYTES // tile_bytes, tiles * groups // MIN_TASKS)
-    return min(max(height, 1), tiles), panels, True
+    (groups, depth, columns), size = core.w.shape, core.x.dtype.itemsize
+    tile_bytes, work = tile.height * depth * size, depth * tile.height * tile.vectors
+    cached = _FAR_BYTES // (depth * tile.width * size)
+    if tiles * groups >= MIN_TASKS and (panels <= cached or depth <= _SHALLOW):
+        height = min(_NEAR_BYTES // tile_bytes, tiles * groups // MIN_TASKS)
+        width = ceil_div(panels, ceil_div(panels, cached))
+        return min(max(height, 1), tiles), width, width == panels
+    blocks = max(ceil_div(tiles * tile_bytes, _STREAMED_BYTES), MIN_TASKS // (groups * panels))
+    height = max(ceil_div(tiles, blocks), min(TASK_WORK // work, tiles))
+    return height, ceil_div(TASK_WORK, height * work), core.rows > columns
 
 
 def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -> Call:
