@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from . import ipu
 from .attributes import Texts
 
 _INPUTS, _OUTPUTS = "ipu.state", "ipu.state_outputs"
@@ -26,14 +25,3 @@ def state_of(module: Operation) -> dict[str, str | None]:
     if not (isinstance(inputs, Texts) and isinstance(outputs, Texts)):
         return {}
     return {name: output or None for name, output in zip(inputs.data, outputs.data, strict=False)}
-
-
-def writes_state_in_place(op: object) -> bool:
-    """Returns whether `op` replaces some rows of a state, and its result is the next state."""
-    if not (isinstance(op, ipu.ScatterOp) and op.combines_with == "replace"):
-        return False
-    held, module = op.data.owner, op.parent_op()
-    if not (isinstance(held, ipu.ParameterOp) and module and held.tensor.data in state_of(module)):
-        return False
-    users = (use.operation for use in op.result.uses)
-    return any(isinstance(user, ipu.AssignOp) and user.parameter is op.data for user in users)

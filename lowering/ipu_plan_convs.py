@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
+from ..dialects.ipu.state import writes_state_in_place
 from ..dialects.module import node_of, target_of
-from ..dialects.state import writes_state_in_place
 from ..dialects.types import spec_of
 from ..dialects.views import Transpose
 from ..errors import InvalidInputError

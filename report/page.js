@@ -192,6 +192,16 @@ function showSummary() {
       `${count(report.work.macs)} multiply-adds`),
     card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`),
   );
+  if (memory.state_bytes) $("cards").append(card("State", bytes(memory.state_bytes), "stays on the chip from run to run"));
+  const generation = report.generation;
+  if (generation) {
+    $("cards").append(
+      card("Estimated tokens a second", count(generation.tokens_per_second),
+        `in a context of ${count(generation.context)}, without the host`),
+      card("Estimated time to the first token", seconds(generation.first_token_seconds),
+        `after a prompt of ${count(generation.prompt_tokens)}`),
+    );
+  }
   $("advice").hidden = !report.advice.length;
   $("advice").lastChild.append(...report.advice.map((line) => make("li", {}, plain(line))));
 }

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, cast, overload
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -70,19 +70,9 @@ class Generator:
         """
         return self._programs.report(prompt_tokens)
 
-    @overload
-    def generate(
-        self, token_ids: Sequence[int], max_tokens: int | None = None, **settings: Any
-    ) -> Iterator[int]: ...
-
-    @overload
-    def generate(
-        self, token_ids: Sequence[Sequence[int]], max_tokens: int | None = None, **settings: Any
-    ) -> Iterator[list[int | None]]: ...
-
     def generate(
         self,
-        token_ids: Any,
+        token_ids: Iterable[int] | Iterable[Iterable[int]],
         max_tokens: int | None = None,
         *,
         temperature: float | None = None,
@@ -195,9 +185,11 @@ def check_prompt(prompt: Sequence[int], context: int) -> None:
 
 
 def _items(what: str, given: Any) -> list[Any]:
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable) or np.isscalar(given):
+    is_one_thing = getattr(given, "ndim", 1) == 0 or isinstance(given, str | bytes)
+    if is_one_thing or not isinstance(given, Iterable):
         raise InvalidInputError(f"{what} must be a list of token ids, not {given!r}")
-    return list(cast(Iterable[Any], given.tolist() if isinstance(given, np.ndarray) else given))
+    array: Any = given
+    return list(array.tolist() if hasattr(array, "tolist") else array)
 
 
 def _token_list(what: str, given: Any) -> list[int]:

@@ -18,8 +18,8 @@ from ...codelets.combiners import Updater
 from ...codelets.indexing import MultiUpdate
 from ...dialects import vertex
 from ...dialects.ipu.indexing import ScatterOp
+from ...dialects.ipu.state import writes_state_in_place
 from ...dialects.module import ipu_of
-from ...dialects.state import writes_state_in_place
 from ...dialects.types import Spec
 from ...dialects.vertex import Axis, Layout, VariableType
 from ...dialects.views import Reshape

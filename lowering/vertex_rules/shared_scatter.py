@@ -10,8 +10,8 @@ from ...codelets.combiners import Updater, identity
 from ...codelets.indexing import MultiUpdate
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.indexing import GatherOp, ScatterOp
+from ...dialects.ipu.state import writes_state_in_place
 from ...dialects.module import target_of
-from ...dialects.state import writes_state_in_place
 from ...target import Target
 from ...target.dtypes import BOOL, INT32, DType, Shape, compute_dtype
 from ..tiling.splitting import block_for

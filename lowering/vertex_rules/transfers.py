@@ -5,8 +5,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
+from ...dialects.ipu.state import writes_state_in_place
 from ...dialects.module import ipu_of, set_ipu
-from ...dialects.state import writes_state_in_place
 from ...dialects.traits import InputPort
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, Piece, VariableType

@@ -73,7 +73,7 @@ class IpuKeepState(ModulePass):
                 )
             if _keep(inputs[name], outputs[output] if output else None):
                 narrowed.add(name)
-        for name in (set(pairs.values()) & outputs.keys()).difference(self.outputs):
+        for name in {y for y in pairs.values() if y and y in outputs}.difference(self.outputs):
             Rewriter.erase_op(outputs[name])
         record_names(op, NARROWED, narrowed)
         erase_dead_ops(op)

@@ -238,7 +238,7 @@ class FastProgram:
         """Returns a function that gives the array of `value` to the host, as a copy if need be."""
         dtype, op = layout_of(value).dtype, value.owner
         if parameter is not None and parameter.tensor.data in self._state:
-            if op in self._in_place and op in (use.operation for use in parameter.result.uses):
+            if op in self._in_place and any(use.operation is op for use in parameter.result.uses):
                 return _identity
             dtype = storage_dtype(dtype)
         return partial(np.array, dtype=dtype, copy=None if ownership.claim(value) else True)
