@@ -216,6 +216,16 @@ def test_a_deep_product_in_many_tasks_has_its_epilogue_fused(machine):
     assert program.kernels()[-1] == "TileProduct" and program.calls[-1].tasks > 8
 
 
+@seeds(8)
+def test_a_vector_times_long_rows(seed):
+    shapes = pick(((1, 2, 48), (2, 48, 259)), ((259, 2, 48), (2, 48, 1)))
+    program = Vertices()
+    operands = [
+        program.operand(values(s, FLOAT32, 0.0005), pick(True, False) and 259 in s) for s in shapes
+    ]
+    program.check(program.run(ConvPartialHorizontalMac(FLOAT32, FLOAT32), *operands), share=1e-5)
+
+
 @seeds(6)
 def test_an_expanded_kernel_is_not_copied(seed):
     window, program = random_window(2), Vertices()

@@ -1,7 +1,7 @@
 // RUN: ipuc-opt %s -p ipu-keep-state | filecheck %s
 
-// CHECK: ipu.narrowed_state = ["keys"]
-builtin.module attributes {ipu.state = ["h", "keys"], ipu.state_outputs = ["next", ""]} {
+// CHECK: ipu.narrowed_state = {{.*}}["keys"]
+builtin.module attributes {ipu.state = #ipu.texts<["h", "keys"]>, ipu.state_outputs = #ipu.texts<["next", ""]>} {
   %h = ipu.input {tensor = "h", shape = [4], dtype = "f32"} : tensor<4xf32>
   // CHECK:      %[[H:.*]] = ipu.parameter {tensor = "h", value = dense<4xf32, 0.0>}
 
