@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -27,6 +27,7 @@ from ..dialects.vertex import (
     LoopOp,
     ParameterOp,
     RunOp,
+    VariableType,
     VertexOp,
     YieldOp,
     layout_of,
@@ -34,11 +35,14 @@ from ..dialects.vertex import (
 )
 from ..target import Target
 from .liveness import address_of
+from .overlap import turn_cycles
 from .traffic import traffic
 
 _BRANCH_CYCLES = 30
 """The overhead of one iteration of a loop, of a branch, or of a call."""
 COUNTER_READ_CYCLES = 45
+WAIT = "wait"
+"""The kind of the step in which the busiest IPU of a pipeline waits for the others."""
 
 
 class StepCost(NamedTuple):
@@ -59,6 +63,13 @@ class StepCost(NamedTuple):
     exchanged_bytes: int = 0
     macs: int = 0
     link_bytes: int = 0
+    overlapped: int = 0
+    """The cycles that it takes while a slower IPU works, which are in no other field."""
+
+    def ipu(self, tiles: int) -> int:
+        """Returns the IPU that it runs on, given the tiles of one."""
+        types = (value.type for value in (*self.op.results, *self.op.operands))
+        return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
 
     @property
     def cycles(self) -> int:
@@ -124,10 +135,10 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
     elif isinstance(op, CollectiveOp):
         yield _collective(op, target, times)
     elif isinstance(op, LoopOp):
-        trips = op.count.data if op.count else 1
-        entry, turn, sync = _loop_overheads(op, target)
-        yield _control(op, times * (entry + trips * turn), times * trips * sync)
-        yield from _block_costs(op.body.block, target, times * trips)
+        (entry, turn, sync), runs = _loop_overheads(op, target), op.runs(times)
+        yield _control(op, times * entry + runs * turn, runs * sync)
+        steps = _block_costs(op.body.block, target, runs)
+        yield from _overlapped(op, list(steps), target, times) if op.micro_batches else steps
     elif isinstance(op, IfOp):
         branches = [list(_block_costs(region.block, target, times)) for region in op.regions]
         cycles = _BRANCH_CYCLES + _copy_cycles(yielded(op.then, YieldOp), op.results, target)
@@ -141,6 +152,33 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
         yield from _block_costs(body.block, target, times)
     elif isinstance(op, AssignOp):
         yield _control(op, _copy_cycles(op.sent, op.operands[::2], target))
+
+
+def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int) -> list[StepCost]:
+    """Returns the steps of a pipeline, of which the busiest IPU's and the copies take the cycles.
+
+    A last step holds the cycles in which that IPU waits, as while the pipeline fills.
+    """
+    assert loop.micro_batches is not None
+    count, turns = loop.micro_batches.data, loop.runs(1)
+    works = [not isinstance(step.op, IpuCopyOp) for step in steps]
+    busy, each = Counter[int](), Counter[tuple[int, int | None]]()
+    for step in compress(steps, works):
+        outer = loop.body.block.find_ancestor_op_in_block(step.op)
+        stage = outer.stage.data if isinstance(outer, LoopOp) and outer.stage else None
+        busy[step.ipu(target.tiles)] += step.cycles
+        each[step.ipu(target.tiles), stage] += step.cycles
+    if not (busy and times):
+        return steps
+    ((busiest, own),) = busy.most_common(1)
+    once = {key: n // (times * (turns if key[1] is None else count)) for key, n in each.items()}
+    waits = max(times * turn_cycles(once, count, turns) - own, 0)
+    return [
+        step._replace(compute=0, exchange=0, sync=0, overlapped=step.cycles)
+        if is_work and step.ipu(target.tiles) != busiest
+        else step
+        for step, is_work in zip(steps, works, strict=True)
+    ] + [StepCost(loop, node_of(loop), WAIT, sync=waits)]
 
 
 def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:

@@ -13,6 +13,8 @@ On an input, it asks `ipu-rebatch` for that many. On the module, it says that th
 """
 BATCHED_INPUTS = "ipu.batched_inputs"
 """The module attribute that lists the inputs with a slice for each sample."""
+MICRO_BATCHES = "ipu.micro_batches"
+"""The module attribute that says how many items each stream of a pipeline has in a run."""
 
 EXPORT_ADVICE = (
     "Export the model again with an open batch: give torch.onnx.export "
@@ -40,3 +42,8 @@ def batched_inputs(module: ModuleOp) -> list[str]:
     """The inputs that were rebatched."""
     recorded = module.attributes.get(BATCHED_INPUTS)
     return list(recorded.data) if isinstance(recorded, Texts) else []
+
+
+def micro_batches_of(module: ModuleOp) -> int | None:
+    recorded = module.attributes.get(MICRO_BATCHES)
+    return recorded.data if isinstance(recorded, Int) else None

@@ -83,6 +83,14 @@ class Options(OptionSet):
         default=1,
         phase="ipu",
     )
+    micro_batches: Option[int | None, SupportsIndex] = Option(
+        "--micro-batches",
+        "Pipeline this many batches over the IPUs in each run. Inputs and outputs gain an axis for "
+        "them, and the optimizer steps once.",
+        kinds.integer(1, 2**24),
+        default=None,
+        phase="ipu",
+    )
     remote_weights: Option[bool] = Option(
         "--remote-weights/--no-remote-weights",
         "Keep the weights off the chip, and load each just before it is used.",

@@ -91,6 +91,7 @@ PHASES = (
             "ipu-offload-weights",
             "ipu-keep-state",
             "ipu-shard",
+            "ipu-pipeline",
             "ipu-plan-convs",
             "ipu-merge-products",
             "ipu-schedule",

@@ -29,6 +29,7 @@ PASSES = {
     "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
+    "ipu-pipeline": ".ipu.pipeline:IpuPipeline",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",

@@ -19,6 +19,8 @@ from ..dialects.ipu.updates import (
 )
 from ..errors import InvalidInputError
 
+OPTIMIZER_OP = "Optimizer"
+"""The kind of node that the ops of a step belong to. One weight's node has that weight's name."""
 STATE_PREFIX = "Optimizer___"
 
 ClipGroup: TypeAlias = tuple[Sequence[str] | None, float]

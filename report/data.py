@@ -12,7 +12,7 @@ from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
 from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
-from ..dialects.batch import batch_of, batched_inputs
+from ..dialects.batch import batch_of, batched_inputs, micro_batches_of
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.state import state_of
 from ..dialects.vertex import layout_of
@@ -33,12 +33,13 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     for step in steps:
         by_node[step.node].append(step)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
-    samples = batch * replicas_of(module)
+    samples = batch * replicas_of(module) * (micro_batches_of(module) or 1)
     ipus = ipu_figures(steps, usage, samples)
     nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
     return {
         "target": asdict(target),
         "replicas": replicas_of(module),
+        "micro_batches": micro_batches_of(module),
         "rebatched_inputs": batched_inputs(module),
         "memory": _memory(usage) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
@@ -99,6 +100,8 @@ def _batch(module: ModuleOp) -> int:
     if batch := batch_of(module):
         return batch
     shapes = [op.spec.shape for op in module.ops if isinstance(op, vertex.InputOp)]
+    loads = (op for op in module.walk() if isinstance(op, vertex.HostLoadOp))
+    shapes += [op.spec.shape for op in loads] if micro_batches_of(module) else []
     on_host = host.held_types([op.result for op in module.ops if isinstance(op, host.InputOp)])
     shapes += [type.get_shape() for type in on_host if isinstance(type, TensorType)]
     extents = {shape[0] for shape in shapes if shape}

@@ -37,9 +37,9 @@ def _transfers(block: Block, times: int) -> Iterator[tuple[vertex.TransferOp, in
         elif isinstance(op, vertex.CallOp):
             yield from _transfers(op.callee.body.block, times)
         elif isinstance(op, vertex.LoopOp | vertex.IfOp):
-            trips = op.count.data if isinstance(op, vertex.LoopOp) and op.count else 1
+            runs = op.runs(times) if isinstance(op, vertex.LoopOp) else times
             for region in op.regions:
-                yield from _transfers(region.block, times * trips)
+                yield from _transfers(region.block, runs)
 
 
 def _total(transfers: list[tuple[vertex.TransferOp, int]], *kinds: type) -> dict[str, int]:

@@ -4,15 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..analysis.cycles import StepCost
+from ..analysis.cycles import WAIT, StepCost
 from ..analysis.memory import MemoryUsage
 from ..dialects import vertex
-from ..dialects.vertex import VariableType, layout_of
-
-
-def _ipu_of(step: StepCost, tiles: int) -> int:
-    types = (value.type for value in (*step.op.results, *step.op.operands))
-    return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
+from ..dialects.vertex import layout_of
 
 
 def ipu_figures(steps: Sequence[StepCost], usage: MemoryUsage, batch: int) -> dict[str, Any]:
@@ -23,10 +18,10 @@ def ipu_figures(steps: Sequence[StepCost], usage: MemoryUsage, batch: int) -> di
     tiles = usage.target.tiles
     cycles, crossed = Counter[int](), Counter[tuple[int, int]]()
     for step in steps:
-        cycles[_ipu_of(step, tiles)] += step.cycles
+        cycles[step.ipu(tiles)] += (step.cycles + step.overlapped) * (step.kind != WAIT)
         if isinstance(step.op, vertex.IpuCopyOp):
             source = layout_of(step.op.source).tile_span[0] // tiles
-            crossed[source, _ipu_of(step, tiles)] += step.link_bytes
+            crossed[source, step.ipu(tiles)] += step.link_bytes
     peaks = usage.tile_bytes.reshape(-1, tiles).max(axis=1).tolist()
     slowest = max(cycles.values(), default=0)
     return {

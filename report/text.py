@@ -44,9 +44,11 @@ def summary(report: Report) -> str:
             f"link    {link['source']} to {link['destination']}: {link['bytes']:,} bytes"
             for link in ipus["links"]
         ]
-        lines.append(
-            f"        pipelined, {rate(ipus['pipelined_samples_per_second'])} samples per second"
-        )
+        if not report["micro_batches"]:
+            most = rate(ipus["pipelined_samples_per_second"])
+            lines.append(f"        pipelined, {most} samples per second")
+    if count := report["micro_batches"]:
+        lines.append(f"run     {count:,} micro-batches in a pipeline")
     on_host = (Finding(op["name"], op["op"], op["reason"]) for op in report["host_ops"])
     groups = grouped_lines(on_host, alone=lambda node: _label(node._asdict()))
     lines += [f"host    {plain(group)}" for group in groups]

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
+from ..dialects.batch import micro_batches_of
 from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
 from ..dialects.onnx.base import OnnxOp
@@ -80,6 +81,14 @@ class Program:
         self.streams = self._specs(vertex.HostLoadOp, "stream")
         """The type of one item of each stream that the program loads from."""
         self.output_streams = self._specs(vertex.HostStoreOp, "stream")
+        if count := micro_batches_of(module):
+            # A pipeline's streams have a known length, and so are plain inputs and outputs.
+            for ports, streams in (
+                (self.inputs, self.streams),
+                (self.outputs, self.output_streams),
+            ):
+                ports |= {name: Spec((count, *x.shape), x.dtype) for name, x in streams.items()}
+            self.streams = {}
         self.host_inputs = {
             op.tensor.data: held_types([op.result])[0]
             for op in module.ops

@@ -19,7 +19,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ...target.dtypes import BOOL, INT32
-from ..attributes import Flag, Int
+from ..attributes import Flag, Int, Ints
 from ..base import require, yielded
 from ..effects import CalleeEffects
 from ..traits import IsolatedFunction
@@ -61,6 +61,12 @@ class LoopOp(IpuOp):
     final = var_result_def()
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
+    micro_batches = opt_prop_def(Int)
+    """Makes it a pipeline for so many micro-batches, whose IPUs work at once in each iteration."""
+    stage = opt_prop_def(Int)
+    """Makes it a stage of the pipeline around it, which first has work in this iteration."""
+    ipus = opt_prop_def(Ints)
+    """The IPU of each carried value, if they are not all on the loop's own."""
     body = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect())
 
@@ -71,6 +77,7 @@ class LoopOp(IpuOp):
         if self.conditional.data:
             _require_specs("the condition", self.operands[:1], [Spec((), BOOL)])
         _require_specs("the body's arguments", self.body.block.args, [Spec((), INT32), *specs])
+        require(not self.ipus or len(self.ipus.data) == len(specs), "each value needs one IPU")
         _require_specs("what the body yields", yields, specs)
         return specs
 

@@ -47,6 +47,10 @@ class YieldOp(VertexOp):
     values = var_operand_def(VariableType)
     traits = traits_def(IsTerminator(), Pure())
 
+    @property
+    def spans_ipus(self) -> bool:
+        return isinstance(around := self.parent_op(), VertexOp) and around.spans_ipus
+
 
 @irdl_op_definition
 class LoopOp(VertexOp):
@@ -61,6 +65,10 @@ class LoopOp(VertexOp):
     final = var_result_def(VariableType)
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
+    micro_batches = opt_prop_def(Int)
+    """Makes it a pipeline for so many micro-batches, whose IPUs work at once in each iteration."""
+    stage = opt_prop_def(Int)
+    """Makes it a stage of the pipeline around it, which first has work in this iteration."""
     body = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect(), PureUntilAllocated())
 
@@ -83,7 +91,24 @@ class LoopOp(VertexOp):
         """The numbers of all the iterations that may run, if no condition ends the loop early."""
         return range(self.count.data if self.count else 2**31)
 
+    @property
+    def spans_ipus(self) -> bool:
+        return self.micro_batches is not None
+
+    def runs(self, times: int) -> int:
+        """Returns how often the body is taken to run, if the loop is reached so many `times`."""
+        around = self.parent_op()
+        if self.stage and isinstance(around, LoopOp) and around.micro_batches and around.count:
+            return times // around.count.data * around.micro_batches.data
+        return times * (self.count.data if self.count else 1)
+
     def check(self) -> None:
+        if self.micro_batches:
+            turns = self.count.data if self.count else 0
+            stages = [op.stage.data for op in self.body.ops if isinstance(op, LoopOp) and op.stage]
+            spare = turns - self.micro_batches.data
+            fits = self.micro_batches.data > 0 and all(0 <= s <= spare for s in (0, *stages))
+            require(fits, "a pipeline needs a turn for each micro-batch in each stage")
         require(self.count or self.conditional.data, "a loop needs a count or a condition")
         require(not self.count or self.count.data >= 0, "the count cannot be negative")
         counts = self.body.block.args and layout_of(self.iteration).spec == ((), INT32)

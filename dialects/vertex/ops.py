@@ -56,6 +56,10 @@ class VertexOp(BaseOp):
         """Whether its variables are in memory before the program starts, and stay there."""
         return False
 
+    @property
+    def spans_ipus(self) -> bool:
+        return self.SPANS_IPUS
+
     def check(self) -> None:
         """Verifies what is particular to the op. `verify_` calls it after the shared checks."""
 
@@ -65,7 +69,7 @@ class VertexOp(BaseOp):
         for low, high in spans:
             require(low // tiles == (high - 1) // tiles, "a variable must lie on one IPU")
         ipus = sorted({low // tiles for low, _ in spans})
-        if len(ipus) > 1 and not self.SPANS_IPUS:
+        if len(ipus) > 1 and not self.spans_ipus:
             require(False, f"only vertex.ipu_copy can cross from IPU {ipus[0]} to IPU {ipus[1]}")
 
     def verify_(self) -> None:

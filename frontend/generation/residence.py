@@ -55,7 +55,7 @@ class Residence:
 
     def following(self, pipeline: Pipeline, ipus: int) -> Pipeline:
         """Returns the pipeline for the second program."""
-        edited = pipeline.replace("ipu-shard", _FollowIpus(ipus, self))
+        edited = pipeline.replace("ipu-shard", _FollowIpus(ipus, residence=self))
         edited = edited.replace("ipu-to-vertex", _ToVertex(residence=self, follows=True))
         edited = edited.insert_before("vertex-allocate", _ReserveOthers(self))
         return edited.without("vertex-balance-constants")

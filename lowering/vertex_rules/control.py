@@ -10,11 +10,13 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
+from ...dialects.attributes import Ints
 from ...dialects.base import yielded
 from ...dialects.vertex import Layout, VariableType
 from ...dialects.views import Chain
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
+from .links import CARRIED_IPUS
 
 
 def _lower_body(emit: Emitter, region: Region) -> list[StoredTensor]:
@@ -33,11 +35,24 @@ def _lower_body(emit: Emitter, region: Region) -> list[StoredTensor]:
     return [emit.stored(argument) for argument in arguments]
 
 
+def _placed(
+    emit: Emitter, values: Sequence[LazyTensor], places: Sequence[StoredTensor], ipus: Ints | None
+) -> list[SSAValue]:
+    """Each value stored as its place is, on its own IPU if `ipus` gives one."""
+    own, variables = emit.ipu, list[SSAValue]()
+    for number, (value, place) in enumerate(zip(values, places, strict=True)):
+        emit.ipu = ipus.data[number] if ipus else own
+        variables.append(emit.place_like(value, place))
+    emit.ipu = own
+    return variables
+
+
 def _finish_body(
     emit: Emitter,
     region: Region,
     arguments: Sequence[StoredTensor],
     places: Sequence[StoredTensor] | None,
+    ipus: Ints | None = None,
 ) -> tuple[Region, list[StoredTensor]]:
     """The vertex region for a lowered body, and its results, stored as `places` if given."""
     old, values = region.block, [emit[value] for value in yielded(region, ipu.YieldOp)]
@@ -45,10 +60,8 @@ def _finish_body(
         if places is None:
             results = [emit.materialise(value) for value in values]
         else:
-            pairs = zip(values, places, strict=True)
-            results = [
-                StoredTensor(emit.place_like(value, place), place.views) for value, place in pairs
-            ]
+            placed = zip(_placed(emit, values, places, ipus), places, strict=True)
+            results = [StoredTensor(variable, place.views) for variable, place in placed]
         emit.insert(vertex.YieldOp.make([result.variable for result in results]))
     new = Block(arg_types=[argument.variable.type for argument in arguments])
     for argument, variable in zip(arguments, new.args, strict=True):
@@ -78,13 +91,13 @@ def lower_yield(emit: Emitter, op: ipu.YieldOp) -> list[LazyTensor]:
 def lower_loop(emit: Emitter, op: ipu.LoopOp) -> list[LazyTensor]:
     arguments = _lower_body(emit, op.body)
     carried = arguments[1:]
-    body, _ = _finish_body(emit, op.body, arguments, carried)
-    initial = [
-        emit.place_like(emit[x], place) for x, place in zip(op.operands, carried, strict=True)
-    ]
-    return _insert_and_wrap(
-        emit, vertex.LoopOp.make(initial, _types(carried), [body], **op.settings()), carried
-    )
+    body, _ = _finish_body(emit, op.body, arguments, carried, op.ipus)
+    initial = _placed(emit, [emit[x] for x in op.operands], carried, op.ipus)
+    settings = {name: value for name, value in op.settings().items() if name != "ipus"}
+    loop = vertex.LoopOp.make(initial, _types(carried), [body], **settings)
+    if op.ipus:
+        loop.attributes[CARRIED_IPUS] = op.ipus
+    return _insert_and_wrap(emit, loop, carried)
 
 
 @lowers(ipu.IfOp)

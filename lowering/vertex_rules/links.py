@@ -6,10 +6,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu, vertex
+from ...dialects.attributes import Ints
 from ...dialects.module import DEVICE, ipu_of, target_of
 from ...dialects.vertex import VariableType
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
+
+CARRIED_IPUS = "ipu.carried_ipus"
+"""The attribute that gives the IPU of each value of a pipeline's loop, until they are moved."""
 
 
 @lowers(ipu.IpuCopyOp)
@@ -27,11 +31,14 @@ def move_to_ipus(module: ModuleOp) -> None:
     for op in module.walk():
         if not isinstance(op, vertex.VertexOp):
             continue
-        shift = ipu_of(op) * tiles
-        op.attributes.pop(DEVICE, None)
         arguments = (argument for region in op.regions for argument in region.block.args)
-        for value in [*op.results, *arguments] if shift else ():
-            if isinstance(value.type, VariableType):
+        ipus = dict.fromkeys([*op.results, *arguments], ipu_of(op))
+        op.attributes.pop(DEVICE, None)
+        if isinstance(each := op.attributes.pop(CARRIED_IPUS, None), Ints):
+            for carried in (op.results, op.regions[0].block.args[1:]):
+                ipus.update(zip(carried, each.data, strict=True))
+        for value, number in ipus.items():
+            if (shift := number * tiles) and isinstance(value.type, VariableType):
                 old = value.type.data.tiles
                 new = old + shift if isinstance(old, int) else tuple(tile + shift for tile in old)
                 Rewriter.replace_value_with_new_type(

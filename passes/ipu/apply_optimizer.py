@@ -1,6 +1,7 @@
 """The `ipu-apply-optimizer` pass."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -18,7 +19,7 @@ from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
 from ...errors import InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT32, INT32
-from ..optimizers import Optimizer, OptimizerInputs, parse_optimizer, state_name
+from ..optimizers import OPTIMIZER_OP, Optimizer, OptimizerInputs, parse_optimizer, state_name
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
 from .differentiate import GRADIENT_PREFIX
@@ -58,7 +59,7 @@ class IpuApplyOptimizer(ModulePass):
         }
         unreached = {name for name, output in found.items() if _is_unreached(output)}
         record_names(op, UNREACHED, unreached)
-        graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", "Optimizer").location())
+        graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
         gradients = {name: self._unscaled(graph.tensor(o.value)) for name, o in found.items()}
         for name, output in found.items():
             if name in self.gradients:
@@ -84,29 +85,47 @@ class IpuApplyOptimizer(ModulePass):
         self, graph: GraphBuilder, update: "_OptimizerStep", gradients: dict[str, Tensor]
     ) -> None:
         """Assigns the weights and the optimizer's state, stepping once in `accumulation` runs."""
-        variables = update.variables
         if self.accumulation == 1:
-            values = update.next_values(gradients)
-        else:
-            count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
-            held = [
-                _zero_parameter(g, state_name("accumulator", name)) for name, g in gradients.items()
-            ]
-            pairs = zip(held, gradients.values(), strict=True)
-            sums = [graph.op(AccumulateOp, old, gradient) for old, gradient in pairs]
+            prepared = {name: update.averaged(gradient) for name, gradient in gradients.items()}
+            factors = update.clip_factors(prepared)
+            for name, gradient in prepared.items():
+                with update.at(name):
+                    update.assign(name, update.next_values(name, gradient, factors))
+            graph.assign(update.count, update.count + 1)
+            return
+        count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
+        is_last = count.equal(self.accumulation - 1)
+        held, sums = dict[str, Tensor](), dict[str, Tensor]()
+        for name, gradient in gradients.items():
+            with update.at(name):
+                held[name] = _zero_parameter(gradient, state_name("accumulator", name))
+                sums[name] = graph.op(AccumulateOp, held[name], gradient)
+
+        def reduced(name: str) -> Tensor:
             is_mean = self.accumulation_reduction == "mean"
+            return update.averaged(sums[name] / self.accumulation if is_mean else sums[name])
 
-            def step() -> list[Tensor]:
-                reduced = (total / self.accumulation if is_mean else total for total in sums)
-                stepped = update.next_values(dict(zip(gradients, reduced, strict=True)))
-                return [*stepped, *(graph.op(AccumulatorZeroOp, total) for total in sums)]
+        def clip() -> list[Tensor]:
+            return update.clip_factors({name: reduced(name) for name in sums})
 
-            is_last = count.equal(self.accumulation - 1)
-            values = graph.branch(is_last, step, lambda: [*update.variables, *sums])
-            graph.assign(count, is_last.where(0, count + 1))
-            variables = [*variables, *held]
-        for variable, value in zip(variables, values, strict=True):
-            graph.assign(variable, value)
+        ones = [graph.constant(1, FLOAT32)] * update.clip_groups
+        factors = graph.branch(is_last, clip, lambda: ones) if ones else []
+        for name, total in sums.items():
+
+            def step(_: Tensor, __: Tensor, *values: Tensor, name: str = name) -> list[Tensor]:
+                sums[name] = values[-1]
+                stepped = update.next_values(name, reduced(name), factors, values[:-1])
+                return [graph.constant(False), *stepped, graph.op(AccumulatorZeroOp, values[-1])]
+
+            # A loop that runs once or not at all changes its values in place, as no branch can.
+            with update.at(name):
+                _, *values, total = graph.loop(
+                    1, [is_last, *update.variables(name), total], step, True
+                )
+                update.assign(name, values)
+                graph.assign(held[name], total)
+        graph.assign(update.count, update.count + is_last.astype(INT32))
+        graph.assign(count, is_last.where(0, count + 1))
 
 
 def _assigns_running_statistics(op: Operation) -> bool:
@@ -157,7 +176,7 @@ class _OptimizerStep:
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
         }
-        self._count = graph.parameter(state_name("steps"), np.zeros((), INT32))
+        self.count = graph.parameter(state_name("steps"), np.zeros((), INT32))
         self._state = {
             name: [
                 _zero_parameter(weight, state_name(what, name)) for what in optimizer.state(name)
@@ -165,42 +184,61 @@ class _OptimizerStep:
             for name, weight in weights.items()
         }
 
-    @property
-    def variables(self) -> list[Tensor]:
-        """The parameters that a step changes: its counter, and each weight with its state."""
-        each = ([weight, *self._state[name]] for name, weight in self._weights.items())
-        return [self._count, *(variable for group in each for variable in group)]
+    def variables(self, name: str) -> list[Tensor]:
+        """The parameters that a step changes for one weight: itself, and its state."""
+        return [self._weights[name], *self._state[name]]
 
-    def next_values(self, gradients: dict[str, Tensor]) -> list[Tensor]:
-        """The value of each of `variables` after a step."""
-        gradients = {name: _mean_over_replicas(g, self._replicas) for name, g in gradients.items()}
-        for index, (names, _) in enumerate(self._optimizer.clip_norm):
-            group = [name for name in gradients if names is None or name in names]
-            limit = self._numbers[state_name(f"clip_norm_{index}")]
-            gradients = gradients | _clipped(gradients, group, limit)
-        values, around = [self._count + 1], self._graph.location
-        for name, weight in self._weights.items():
-            self._graph.location = Node(name, "Optimizer").location()
-            number = partial(self._number, name)
-            given = OptimizerInputs(
-                weight.widen(), gradients[name], self._state[name], self._count, number
-            )
-            stepped, *state = self._optimizer.step(given)
-            values += [stepped.astype(weight.dtype), *state]
+    def assign(self, name: str, values: Sequence[Tensor]) -> None:
+        for variable, value in zip(self.variables(name), values, strict=True):
+            self._graph.assign(variable, value)
+
+    @contextmanager
+    def at(self, name: str) -> Generator[None]:
+        """A context in which new ops belong to the step of one weight."""
+        around, self._graph.location = self._graph.location, Node(name, OPTIMIZER_OP).location()
+        yield
         self._graph.location = around
-        return values
+
+    def averaged(self, gradient: Tensor) -> Tensor:
+        return _mean_over_replicas(gradient, self._replicas)
+
+    @property
+    def clip_groups(self) -> int:
+        return len(self._optimizer.clip_norm)
+
+    def _clipped(self, name: str, gradient: Tensor, factors: Sequence[Tensor]) -> Tensor:
+        for (names, _), factor in zip(self._optimizer.clip_norm, factors, strict=False):
+            gradient = gradient * factor if names is None or name in names else gradient
+        return gradient
+
+    def clip_factors(self, gradients: dict[str, Tensor]) -> list[Tensor]:
+        """What scales each group of gradients down, in turn, to the limit of its joint norm."""
+        factors: list[Tensor] = []
+        for index, (names, _) in enumerate(self._optimizer.clip_norm):
+            limit = self._numbers[state_name(f"clip_norm_{index}")]
+            group = [name for name in gradients if names is None or name in names]
+            each = (self._clipped(name, gradients[name], factors) for name in group)
+            squares = [self._graph.op(LambSquareOp, gradient) for gradient in each]
+            if squares:
+                norm = reduce(Tensor.__add__, squares).map("sqrt")
+                factors.append((norm > limit).where(limit / norm, 1))
+            else:
+                factors.append(self._graph.constant(1, FLOAT32))
+        return factors
+
+    def next_values(
+        self,
+        name: str,
+        gradient: Tensor,
+        factors: Sequence[Tensor],
+        values: Sequence[Tensor] | None = None,
+    ) -> list[Tensor]:
+        """The `variables` of a weight after a step, from `values` if they are given."""
+        weight, *state = values or self.variables(name)
+        gradient, number = self._clipped(name, gradient, factors), partial(self._number, name)
+        given = OptimizerInputs(weight.widen(), gradient, state, self.count, number)
+        stepped, *state = self._optimizer.step(given)
+        return [stepped.astype(weight.dtype), *state]
 
     def _number(self, weight: str, what: str) -> Tensor:
         return self._numbers.get(state_name(what, weight), self._numbers[state_name(what)])
-
-
-def _clipped(
-    gradients: dict[str, Tensor], group: Sequence[str], limit: Tensor
-) -> dict[str, Tensor]:
-    """Returns the gradients of `group`, scaled down so that their joint norm is at most `limit`."""
-    if not group:
-        return {}
-    squares = (limit.builder.op(LambSquareOp, gradients[name]) for name in group)
-    norm = reduce(Tensor.__add__, squares).map("sqrt")
-    factor = (norm > limit).where(limit / norm, 1)
-    return {name: gradients[name] * factor for name in group}

@@ -3,10 +3,11 @@
 import functools
 import operator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -17,8 +18,9 @@ from ...dialects.module import DEVICE, ipu_of, ipus_of, node_of, set_ipu, set_ip
 from ...dialects.types import is_static
 from ...errors import InvalidInputError
 from ...utils.xdsl_internals import ops_under
+from ..optimizers import OPTIMIZER_OP
 from ..rewriting import erase_dead_ops, replace_op
-from .support.stages import is_available_on_every_ipu, plan_stages
+from .support.stages import is_available_on_every_ipu, place_optimizer, plan_stages
 
 _FOLLOW_FIRST_OPERAND = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.AssignOp | ipu.CallOp
 """The ops that are placed on the IPU of their first operand."""
@@ -51,6 +53,10 @@ def _only_supplies_data(op: Operation) -> bool:
     )
 
 
+def _reads(use: Use) -> bool:
+    return not (isinstance(use.operation, ipu.AssignOp) and use.index == 0)
+
+
 def _expand_all_reduce(op: ipu.AllReduceOp) -> None:
     """Replaces `op` by a sum on its first IPU, and a copy of the sum to each of the others."""
 
@@ -69,7 +75,7 @@ def _expand_all_reduce(op: ipu.AllReduceOp) -> None:
 class _Sharding:
     """Places the ops of a module on `count` IPUs, and inserts the copies between them."""
 
-    def __init__(self, module: ModuleOp, count: int) -> None:
+    def __init__(self, module: ModuleOp, count: int, is_pipelined: bool) -> None:
         self._on_ipu: dict[tuple[SSAValue, int], SSAValue] = {}
         ops = _device_ops(module.body.block)
         if not any(DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp) for op in ops):
@@ -78,11 +84,14 @@ class _Sharding:
                 for op in module.ops
                 if not _only_supplies_data(op) and not isinstance(op, _FOLLOW_FIRST_OPERAND)
             ]
-            for op, stage in plan_stages(workers, count).items():
+            steps = [op for op in workers if node_of(op).op == OPTIMIZER_OP]
+            model = [op for op in workers if node_of(op).op != OPTIMIZER_OP]
+            placed = plan_stages(model, count, by_cycles=is_pipelined or bool(steps))
+            for op, stage in (placed | place_optimizer(steps, placed)).items():
                 set_ipu(op, stage)
         for op in reversed(ops):
             if _only_supplies_data(op) and (
-                readers := [ipu_of(use.operation) for use in op.results[0].uses]
+                readers := [ipu_of(use.operation) for use in op.results[0].uses if _reads(use)]
             ):
                 set_ipu(op, min(readers))
             elif isinstance(op, ipu.IpuCopyOp):
@@ -130,12 +139,14 @@ class IpuShard(ModulePass):
     If any op has an `ipu.device` attribute, the pass follows those, and an op without one is on IPU
     0, or on the IPU of the op around it. Otherwise the pass cuts the graph into stages itself. A
     constant or an input is stored on each IPU that reads it; a parameter lies on one, and is copied
-    to the others.
+    to the others. A weight's gradient, its update and its optimizer's state stay with its layer.
     """
 
     name = "ipu-shard"
+    consults: ClassVar[tuple[str, ...]] = ("micro_batches",)
 
     ipus: int = 1
+    micro_batches: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         count = max(self.ipus, ipus_of(op))
@@ -150,5 +161,5 @@ class IpuShard(ModulePass):
                 )
         if count > 1:
             set_ipus(op, count)
-            _Sharding(op, count)
+            _Sharding(op, count, self.micro_batches is not None)
             erase_dead_ops(op)

@@ -69,10 +69,18 @@ class Body(NamedTuple):
 
 
 def loop(
-    body: Body, iterations: range, conditional: bool, registers: Registers, *initial: Array
+    body: Body,
+    iterations: range,
+    conditional: bool,
+    owned: Sequence[bool],
+    registers: Registers,
+    *initial: Array,
 ) -> Any:
-    """Runs a `vertex.loop`. A `conditional` one stops once the first carried value is false."""
-    carried = list(map(copy, initial))
+    """Runs a `vertex.loop`. A `conditional` one stops once the first carried value is false.
+
+    It may overwrite those of the `initial` values that are `owned`.
+    """
+    carried = [x if is_owned else copy(x) for x, is_owned in zip(initial, owned, strict=True)]
     for iteration in iterations:
         if conditional and not carried[0]:
             break

@@ -3,6 +3,7 @@
 Each variable becomes a whole numpy array in a numbered register, and most exchanges become views.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, singledispatchmethod
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...analysis.cycles import cycles_by_op
-from ...analysis.liveness import dying_values
+from ...analysis.liveness import dying_values, uses_within
 from ...codelets.expression import Expression
 from ...dialects import vertex
 from ...dialects.dense import compact
@@ -334,7 +335,11 @@ class FastProgram:
 
     @_translate.register
     def _loop(self, op: vertex.LoopOp, ownership: Ownership) -> Instruction:
-        run = partial(loop, self._body(op.body), op.iterations, op.conditional.data)
+        uses = Counter(uses_within(op))
+        owned = [
+            uses[x] == 1 and not ownership.has_views(x) and ownership.claim(x) for x in op.operands
+        ]
+        run = partial(loop, self._body(op.body), op.iterations, op.conditional.data, owned)
         return self._control(op, run, ownership)
 
     @_translate.register

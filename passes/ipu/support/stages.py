@@ -1,23 +1,34 @@
-"""Cuts a graph into consecutive stages, with balanced memory and few bytes between them."""
+"""Cuts a graph into consecutive stages, with balanced loads and few bytes between them."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
 from ....dialects.ipu.constants import stored_array
-from ....dialects.module import node_of
+from ....dialects.module import Node, node_of, target_of
+from ....dialects.traits import Aliases
 from ....dialects.types import is_static, spec_of
+from ....target import Target
 from ....target.dtypes import Array
 from ...autodiff.tape import values_read_by
+from ...optimizers import OPTIMIZER_OP, STATE_PREFIX
 
 _MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4
 """The cost of a byte that crosses a cut, relative to a stored one: it is held twice, and slow."""
 _ACTIVATION_SHARE = 0.05
 """The share of an activation's bytes that counts as memory, as few are live at once."""
+_MEMORY_WEIGHT = 0.25
+"""How much even memory counts beside even cycles, while it fits."""
+_FULL_SHARE = 0.6
+"""The share of an IPU beyond which weights and their state leave too little for activations."""
+_OVERFLOW_COST = 100
+_ELEMENT_MACS, _OP_CYCLES = 24, 500
+"""What a tile could multiply while it moves and maps one element, and what starting an op costs."""
 
 
 def is_available_on_every_ipu(value: SSAValue) -> bool:
@@ -39,43 +50,113 @@ def _weight_bytes(value: SSAValue) -> int:
     return 0 if (stored := stored_array(value)) is None else stored.nbytes
 
 
-def plan_stages(ops: Sequence[Operation], count: int) -> dict[Operation, int]:
-    """Returns which of `count` stages each op is in. A node's ops and its gradient's share one."""
+def _cycles(op: Operation, target: Target) -> float:
+    """Returns roughly the cycles of an op that all the tiles share."""
+    if op.has_trait(Aliases):
+        return 0
+    inner = sum(_cycles(each, target) for region in op.regions for each in region.ops)
+    if isinstance(op, ipu.LoopOp) and op.count:
+        return inner * op.count.data
+    sizes = (math.prod(spec_of(x).shape) for x in (*op.operands, *op.results) if is_static(x.type))
+    macs = _ELEMENT_MACS * max(sizes, default=0)
+    if isinstance(op, ipu.ProductOp):
+        macs += math.prod(op.product.extents) * op.product.taps
+    return inner + _OP_CYCLES + macs / (target.tiles * target.conv_units)
+
+
+def plan_stages(
+    ops: Sequence[Operation], count: int, by_cycles: bool = False
+) -> dict[Operation, int]:
+    """Returns which of `count` stages each op is in. A node's ops and its gradient's share one.
+
+    The stages hold like amounts of weights or, with `by_cycles`, like work within their memory.
+    """
+    if not ops:
+        return {}
+    target, copies = target_of(ops[0]), _copies_of_weights(ops[0])
     units: dict[Hashable, int] = {}
     unit_of = {
         op: units.setdefault(node if (node := node_of(op)).name else op, len(units)) for op in ops
     }
     load, change = np.zeros(len(units)), np.zeros(len(units) + 1)
+    cycles = np.zeros(len(units))
     weighed: set[tuple[int, SSAValue]] = set()
     spans: dict[SSAValue, list[int]] = {}
     for op, unit in unit_of.items():
         spans.update((result, [unit, unit]) for result in op.results)
         load[unit] += _ACTIVATION_SHARE * sum(map(_bytes, op.results))
+        cycles[unit] += _cycles(op, target) if by_cycles else 0
         for value in values_read_by(op):
             if span := spans.get(value):
                 span[:] = min(span[0], unit), max(span[1], unit)
             if (key := (unit, ipu.viewed_source(value)[0])) not in weighed:
                 weighed.add(key)
-                load[unit] += _weight_bytes(value)
+                load[unit] += _weight_bytes(value) * copies.get(key[1], 1)
     for value, (first, last) in spans.items():
         change[first + 1] += _bytes(value)
         change[last + 1] -= _bytes(value)
-    cuts = _best_cuts(np.append(0, load.cumsum()), change.cumsum(), count)
+    memory, time = (np.append(0, each.cumsum()) for each in (load, cycles))
+    capacity, crossing = target.tiles * target.data_bytes, change.cumsum()
+
+    def costs(starts: Array, stops: Array) -> Array:
+        held, share = memory[stops] - memory[starts], max(memory[-1] / count, 1)
+        if not by_cycles:
+            return (held / share) ** 2 + _CROSSING_WEIGHT * crossing[stops] / share
+        busy = time[stops] - time[starts] + crossing[stops] / target.link_bytes_per_cycle
+        excess = np.maximum(held / capacity - _FULL_SHARE, 0)
+        balance = (busy * count / max(time[-1], 1)) ** 2 + _MEMORY_WEIGHT * (held / share) ** 2
+        return balance + _OVERFLOW_COST * excess**2
+
+    cuts = _best_cuts(costs, crossing, count)
     return {op: int(np.searchsorted(cuts, unit, side="right")) for op, unit in unit_of.items()}
 
 
-def _best_cuts(before: Array, crossing: Array, count: int) -> list[int]:
+def _copies_of_weights(op: Operation) -> dict[SSAValue, float]:
+    """Returns how many times over each trained weight is held, with gradient and state."""
+    held = [x for x in op.get_toplevel_object().walk() if isinstance(x, ipu.ParameterOp)]
+    states = Counter(node.name for x in held if (node := _state_owner(x)))
+    return {x.result: 2 + states[x.tensor.data] for x in held if _is_trained(x)}
+
+
+def _is_trained(op: ipu.ParameterOp) -> bool:
+    readers = (use.operation for use in op.result.uses)
+    return any(isinstance(x, ipu.AssignOp) and node_of(x).op == OPTIMIZER_OP for x in readers)
+
+
+def _state_owner(op: ipu.ParameterOp) -> Node | None:
+    """Returns the node of the weight that `op` is optimizer's state for."""
+    nodes = (node_of(use.operation) for use in op.result.uses)
+    owners = {node for node in nodes if node.op == OPTIMIZER_OP and node.name}
+    is_state = op.tensor.data.startswith(STATE_PREFIX) and spec_of(op.result).shape
+    return owners.pop() if is_state and len(owners) == 1 else None
+
+
+def place_optimizer(
+    steps: Sequence[Operation], model: Mapping[Operation, int]
+) -> dict[Operation, int]:
+    """Returns the stage of each op of the optimizer: its weight's, or else its largest operand's."""
+    homes: dict[str, int] = {}
+    for op, stage in model.items():
+        for source in (ipu.viewed_source(value)[0].owner for value in values_read_by(op)):
+            if isinstance(source, ipu.ParameterOp):
+                homes[source.tensor.data] = min(homes.get(source.tensor.data, stage), stage)
+    placed = dict(model)
+    for op in steps:
+        known = [(_bytes(x), placed[x.owner]) for x in values_read_by(op) if x.owner in placed]
+        placed[op] = homes.get(node_of(op).name, max(known, default=(0, 0))[1])
+    return placed
+
+
+def _best_cuts(costs: Callable[[Array, Array], Array], crossing: Array, count: int) -> list[int]:
     """Returns where each stage but the first starts, by dynamic programming.
 
-    For each possible cut, `before` holds the memory before it, and `crossing` the bytes that cross
-    it.
+    `costs` gives those of stages from their starts and stops. For each possible cut, `crossing`
+    holds the bytes that cross it.
     """
-    inner = np.array_split(np.arange(1, len(before) - 1), _MAX_CANDIDATE_CUTS)
+    inner = np.array_split(np.arange(1, len(crossing) - 1), _MAX_CANDIDATE_CUTS)
     cheap = (int(group[crossing[group].argmin()]) for group in inner if group.size)
-    places = np.array([0, *cheap, len(before) - 1])
-    share = max(before[-1] / count, 1)
-    stage = ((before[places] - before[places, None]) / share) ** 2
-    stage += _CROSSING_WEIGHT * crossing[places] / share
+    places = np.array([0, *cheap, len(crossing) - 1])
+    stage = costs(places[:, None], places)
     stage[np.tril_indices(len(places))] = np.inf
     cost, starts = stage[0], list[Array]()
     for _ in range(min(count, len(places) - 1) - 1):

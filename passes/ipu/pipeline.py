@@ -1,0 +1,314 @@
+"""The `ipu-pipeline` pass, which follows the plan of `support/micro_batches.py`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import ipu
+from ...dialects.attributes import Int
+from ...dialects.batch import MICRO_BATCHES
+from ...dialects.effects import is_pure
+from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.module import DEVICE, Node, ipu_of, node_of, set_ipu
+from ...dialects.types import Spec, spec_of
+from ...errors import UnsupportedError
+from ...target.dtypes import BOOL, FLOAT32, INT32
+from ..autodiff.tape import values_read_by
+from ..rewriting import erase_dead_ops, replace_op
+from .support.micro_batches import PipelinePlan, plan_pipeline
+
+_Key: TypeAlias = tuple[str, SSAValue | int]
+"""What a loop carries: an IPU's "turn", or a value's "stash", "sum", "next" or "outbox"."""
+_STORED = ipu.ConstantOp | ipu.ParameterOp | ipu.IpuCopyOp | ipu.FunctionOp
+"""The ops that run once, before the loop, unless they read a micro-batch."""
+_OFF_CHIP = ipu.SendOp | ipu.ReceiveOp | ipu.HostLoadOp | ipu.HostStoreOp | ipu.RemoteBufferOp
+
+
+def _owner(value: SSAValue) -> Operation:
+    assert isinstance(value.owner, Operation)
+    return value.owner
+
+
+def _copy_from(source: Operation, readers_of: Operation) -> None:
+    """Makes the readers of an op's result read that of `source`, which may be on another IPU."""
+    here, there = ipu_of(source), ipu_of(readers_of)
+    graph = GraphBuilder(InsertPoint.before(readers_of), source.location, {DEVICE: Int(there)})
+    value = graph.tensor(source.results[0])
+    if here != there:
+        value = graph.op(ipu.IpuCopyOp, value, source=here, destination=there)
+    replace_op(readers_of, [value.value])
+
+
+def _draw_once(module: ModuleOp) -> None:
+    """Leaves one op for each input, and puts the seeds on IPU 0, which draws them in order."""
+    first: dict[str, Operation] = {}
+    for op in sorted((op for op in module.ops if isinstance(op, ipu.InputOp)), key=ipu_of):
+        if (source := first.setdefault(op.tensor.data, op)) is op:
+            op.detach()
+            Rewriter.insert_op(op, InsertPoint.at_start(module.body.block))
+        else:
+            _copy_from(source, op)
+    for op in [op for op in module.ops if isinstance(op, ipu.SeedOp) and ipu_of(op)]:
+        Rewriter.insert_op(drawn := op.clone(), InsertPoint.before(op))
+        set_ipu(drawn, 0)
+        _copy_from(drawn, op)
+
+
+class _Pipeline:
+    """Builds the loop over the turns, at the end of a module."""
+
+    def __init__(self, module: ModuleOp, plan: PipelinePlan, count: int) -> None:
+        self._plan, self._count = plan, count
+        self._location = Node("", "Pipeline").location()
+        self._graph = GraphBuilder(InsertPoint.at_end(module.body.block), self._location)
+        self._segments: dict[tuple[int, int], list[Operation]] = defaultdict(list)
+        """The ops of each stage on each IPU. A copy belongs to its source's."""
+        for op, stage in plan.stages.items():
+            number = op.source.data if isinstance(op, ipu.IpuCopyOp) else ipu_of(op)
+            self._segments[stage, number].append(op)
+        self._slots = {
+            value: slots
+            for value, stage in plan.last_reads.items()
+            if (slots := stage - plan.stages[_owner(value)])
+        }
+        """How many micro-batches of each stashed value are on their way at once."""
+        for value in plan.gradients:
+            if isinstance(copy := value.owner, ipu.IpuCopyOp):
+                self._segments.setdefault((plan.stages[copy] + 1, ipu_of(copy)), [])
+
+    def _on(self, number: int) -> GraphBuilder:
+        self._graph.attributes, self._graph.location = {DEVICE: Int(number)}, self._location
+        return self._graph
+
+    def _initial(self, key: _Key) -> Tensor:
+        kind, value = key
+        if isinstance(value, int):
+            return self._on(value).full((), 0, INT32)
+        graph, (shape, dtype) = self._on(ipu_of(_owner(value))), spec_of(value)
+        if kind == "next":
+            return graph.tensor(value)
+        ring = (self._slots[value],) if kind == "stash" and self._slots[value] > 1 else ()
+        return graph.full((*ring, *shape), 0, FLOAT32 if kind == "sum" else dtype)
+
+    def build(self) -> dict[_Key, Tensor]:
+        """Adds the loop, and returns what it leaves."""
+        plan = self._plan
+        keys: list[_Key] = [
+            *(("turn", number) for number in sorted({number for _, number in self._segments})),
+            *(("stash", value) for value in self._slots),
+            *(("sum", value) for value in plan.gradients),
+            *(("next", op.result) for op in plan.stages if isinstance(op, ipu.ParameterOp)),
+        ]
+        initial = list(map(self._initial, keys))
+        ipus = [x if isinstance(x, int) else ipu_of(_owner(x)) for _, x in keys]
+
+        def turn(_: Tensor, *carried: Tensor) -> list[Tensor]:
+            held = dict(zip(keys, carried, strict=True))
+            self._turn(held)
+            return [held[key] for key in keys]
+
+        turns = self._count + max(stage for stage, _ in self._segments)
+        body = self._graph.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], turn)
+        settings = {"count": turns, "micro_batches": self._count, "ipus": ipus}
+        final = self._on(0).ops(ipu.LoopOp, *initial, regions=[body], **settings)
+        return dict(zip(keys, final, strict=True))
+
+    def _turn(self, held: dict[_Key, Tensor]) -> None:
+        # The later stages go first, so each slot of a stash is read before it is written again.
+        for stage, number in sorted(self._segments, reverse=True):
+            self._stage(held, stage, number)
+        for op, stage in self._plan.stages.items():
+            if isinstance(op, ipu.IpuCopyOp):
+                graph = self._on(ipu_of(op))
+                graph.location = op.location
+                arrived = graph.op(ipu.IpuCopyOp, held["outbox", op.result], **op.settings())
+                self._stash(held, op.result, arrived, held["turn", ipu_of(op)] - stage)
+        for key in [key for key in held if isinstance(key[1], int)]:
+            assert isinstance(key[1], int)
+            self._on(key[1])
+            held[key] += 1
+
+    def _slot(self, value: SSAValue, micro_batch: Tensor) -> Tensor:
+        return micro_batch.map("mod", self._slots[value]).reshape(1)
+
+    def _stash(self, held: dict[_Key, Tensor], value: SSAValue, x: Tensor, batch: Tensor) -> None:
+        if self._slots[value] > 1:
+            ring, slot = held["stash", value], self._slot(value, batch)
+            x = self._graph.op(ipu.DynamicUpdateOp, ring, slot, x[None], axes=[0])
+        held["stash", value] = x
+
+    def _restored(self, held: dict[_Key, Tensor], value: SSAValue, batch: Tensor) -> Tensor:
+        ring = held["stash", value]
+        if self._slots[value] == 1:
+            return ring
+        slot = self._slot(value, batch)
+        entry = self._graph.op(ipu.DynamicSliceOp, ring, slot, axes=[0], sizes=[1])
+        return entry.reshape(*ring.shape[1:])
+
+    def _stage(self, held: dict[_Key, Tensor], stage: int, number: int) -> None:
+        """Adds a loop that runs one IPU's ops of a stage once, if it has a micro-batch this turn.
+
+        Unlike a branch, a loop changes what it carries in place.
+        """
+        graph, ops, plan = self._on(number), self._segments[stage, number], self._plan
+        copies = [op for op in ops if isinstance(op, ipu.IpuCopyOp)]
+        made = [y for op in ops if op not in copies for y in op.results]
+        summed = [
+            x
+            for x in plan.gradients
+            if ipu_of(_owner(x)) == number
+            if plan.stages[_owner(x)] + isinstance(x.owner, ipu.IpuCopyOp) == stage
+        ]
+        for op in copies:
+            held["outbox", op.result] = graph.full(
+                spec_of(op.result).shape, 0, spec_of(op.result).dtype
+            )
+        keys: list[_Key] = [
+            (kind, y) for y in made for kind in ("stash", "next") if (kind, y) in held
+        ]
+        keys += [*(("sum", x) for x in summed), *(("outbox", op.result) for op in copies)]
+        batch = held["turn", number] - stage
+
+        def run(_: Tensor, __: Tensor, *carried: Tensor) -> list[Tensor]:
+            inner = held | dict(zip(keys, carried, strict=True))
+            self._emit(inner, ops, summed, batch, number)
+            return [self._on(number).full((), False, BOOL), *(inner[key] for key in keys)]
+
+        is_due = batch.map("greater_equal", 0).map("and", batch < self._count)
+        initial = [is_due, *(held[key] for key in keys)]
+        body = graph.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], run)
+        settings = {"count": 1, "conditional": True, "stage": stage}
+        _, *final = self._on(number).ops(ipu.LoopOp, *initial, regions=[body], **settings)
+        held.update(zip(keys, final, strict=True))
+
+    def _emit(
+        self,
+        held: dict[_Key, Tensor],
+        ops: Sequence[Operation],
+        summed: Sequence[SSAValue],
+        batch: Tensor,
+        number: int,
+    ) -> None:
+        """Adds `ops` for the micro-batch `batch`, and updates what they change of `held`."""
+        graph, values, waiting = self._graph, dict[SSAValue, SSAValue](), set(summed)
+
+        def repeat(op: Operation) -> None:
+            for value in values_read_by(op):
+                read(value)
+            graph.inserter.insert(op.clone(values))
+
+        def read(value: SSAValue) -> Tensor:
+            op = value.owner
+            if value not in values and isinstance(op, Operation):
+                if op in self._plan.stages:
+                    values[value] = self._restored(held, value, batch).value
+                elif is_pure(op) and not isinstance(op, _STORED):
+                    repeat(op)
+            return graph.tensor(values.get(value, value))
+
+        def add(value: SSAValue) -> None:
+            waiting.remove(value)
+            held["sum", value] += read(value).widen()
+
+        for op in ops:
+            self._on(number).location = op.location
+            match op:
+                case ipu.InputOp():
+                    spec, name = spec_of(op.result), op.tensor.data
+                    loaded = graph.op(
+                        ipu.HostLoadOp, stream=name, shape=spec.shape, dtype=spec.dtype
+                    )
+                    values[op.result] = loaded.value
+                case ipu.OutputOp():
+                    graph.ops(ipu.HostStoreOp, read(op.value), stream=op.tensor.data)
+                case ipu.ParameterOp():
+                    values[op.result] = held["next", op.result].value
+                case ipu.AssignOp():
+                    held["next", op.parameter] = read(op.value)
+                case ipu.IpuCopyOp():
+                    held["outbox", op.result] = read(op.input)
+                    continue
+                case _:
+                    repeat(op)
+            for value in op.results:
+                if value in self._slots:
+                    self._stash(held, value, read(value), batch)
+                if value in waiting:
+                    add(value)
+        for value in [value for value in summed if value in waiting]:
+            add(value)
+
+
+def _at_end(module: ModuleOp, like: SSAValue) -> GraphBuilder:
+    """Returns a builder at the end of `module`, with the node and the IPU of `like`."""
+    source = _owner(like)
+    attributes: dict[str, Attribute] = {DEVICE: Int(ipu_of(source))}
+    return GraphBuilder(InsertPoint.at_end(module.body.block), source.location, attributes)
+
+
+def _step_with(plan: PipelinePlan, totals: dict[SSAValue, Tensor], module: ModuleOp) -> None:
+    """Moves the optimizer's ops to the end, where they read `totals` in place of the gradients."""
+    block, new = module.body.block, dict[SSAValue, SSAValue]()
+    for op in plan.step:
+        block.add_op(block.detach_op(op))
+        for inner in op.walk():
+            for position, value in enumerate(inner.operands):
+                source, views = ipu.viewed_source(value)
+                if source in totals:
+                    graph = GraphBuilder.before(op)
+                    total = graph.tensor(totals[source].value).view(*views)
+                    if isinstance(op, ipu.CastOp):
+                        new[op.result] = total.astype(op.to.data).value
+                    inner.operands[position] = total.astype(spec_of(value).dtype).value
+    for old, value in new.items():
+        old.replace_all_uses_with(value)
+
+
+@dataclass(frozen=True)
+class IpuPipeline(ModulePass):
+    """Runs the graph for several micro-batches, with its IPUs working on different ones at once.
+
+    Inputs and outputs become streams. One loop fills the pipeline, keeps it full and flushes it, so
+    the program does not grow with the count. The optimizer then steps once, with the mean or the
+    sum of the gradients.
+    """
+
+    name = "ipu-pipeline"
+    consults: ClassVar[tuple[str, ...]] = ("accumulation_reduction",)
+
+    micro_batches: int | None = None
+    accumulation_reduction: str = "mean"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.micro_batches is None:
+            return
+        for inner in op.walk():
+            if isinstance(inner, _OFF_CHIP) or inner.dialect_name() in ("host", "tile"):
+                raise UnsupportedError(
+                    f"{node_of(inner)}: micro_batches needs all work and weights on the tiles, "
+                    f"and cannot take {inner.name}"
+                )
+        erase_dead_ops(op)
+        _draw_once(op)
+        plan = plan_pipeline(op.body.block)
+        final = _Pipeline(op, plan, self.micro_batches).build()
+        totals = {x: _at_end(op, x).tensor(final["sum", x].value) for x in plan.gradients}
+        if self.accumulation_reduction == "mean":
+            totals = {x: total / self.micro_batches for x, total in totals.items()}
+        _step_with(plan, totals, op)
+        for old in reversed(list(op.ops)):
+            is_view = isinstance(old, ipu.ViewOp) and not old.result.uses
+            if is_view or (old in plan.stages and not isinstance(old, ipu.ParameterOp)):
+                Rewriter.erase_op(old)
+        for changed in (x.result for x in plan.stages if isinstance(x, ipu.ParameterOp)):
+            graph = _at_end(op, changed)
+            graph.assign(graph.tensor(changed), graph.tensor(final["next", changed].value))
+        op.attributes[MICRO_BATCHES] = Int(self.micro_batches)
+        erase_dead_ops(op)
