@@ -66,6 +66,11 @@ class StepCost(NamedTuple):
     overlapped: int = 0
     """The cycles that it takes while a slower IPU works, which are in no other field."""
 
+    def shared_by(self, runs: int) -> "StepCost":
+        """Returns what falls to one of so many runs."""
+        totals = ("compute", "exchange", "sync", "exchanged_bytes", "macs", "link_bytes")
+        return self._replace(**{name: getattr(self, name) // runs for name in totals})
+
     def ipu(self, tiles: int) -> int:
         """Returns the IPU that it runs on, given the tiles of one."""
         types = (value.type for value in (*self.op.results, *self.op.operands))
@@ -138,6 +143,8 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
         (entry, turn, sync), runs = _loop_overheads(op, target), op.runs(times)
         yield _control(op, times * entry + runs * turn, runs * sync)
         steps = _block_costs(op.body.block, target, runs)
+        if op.period:
+            steps = (step.shared_by(op.period.data) for step in steps)
         yield from _overlapped(op, list(steps), target, times) if op.micro_batches else steps
     elif isinstance(op, IfOp):
         branches = [list(_block_costs(region.block, target, times)) for region in op.regions]

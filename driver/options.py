@@ -126,6 +126,13 @@ class Options(OptionSet):
         default=(),
         phase="ipu",
     )
+    stochastic_rounding: Option[bool] = Option(
+        "--stochastic-rounding/--no-stochastic-rounding",
+        "Round each cast from float32 to float16 by chance, from the seed.",
+        kinds.SWITCH,
+        default=False,
+        phase="ipu",
+    )
     approximate_gelu: Option[bool] = Option(
         "--approximate-gelu/--no-approximate-gelu",
         "Compute each erf GELU in the cheaper tanh form, which differs by up to 0.0005.",
@@ -247,6 +254,15 @@ class Options(OptionSet):
         default=1.0,
         phase="ipu",
         needs="loss",
+    )
+    dynamic_loss_scaling: Option[int | None, SupportsIndex] = Option(
+        "--dynamic-loss-scaling",
+        "Skip a step whose gradients overflow and halve the loss scaling; double it after this "
+        "many steps without.",
+        kinds.integer(1, 2**31 - 1, "STEPS"),
+        default=None,
+        phase="ipu",
+        needs="optimizer",
     )
     pipeline: Option["Pipeline | None"] = Option(
         None,

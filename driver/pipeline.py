@@ -82,6 +82,7 @@ PHASES = (
             "ipu-differentiate",
             "ipu-apply-optimizer",
             "ipu-narrow-products",
+            "ipu-round-stochastically",
             "ipu-group-heads",
             "ipu-cse",
             "ipu-skip-integer-casts",

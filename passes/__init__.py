@@ -31,6 +31,7 @@ PASSES = {
     "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
     "ipu-pipeline": ".ipu.pipeline:IpuPipeline",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
+    "ipu-round-stochastically": ".ipu.round_stochastically:IpuRoundStochastically",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",

@@ -32,6 +32,10 @@ def state_name(what: str, weight: str | None = None) -> str:
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
+LOSS_SCALE = state_name("loss_scaling")
+"""The parameter that holds a loss scaling which is dynamic."""
+
+
 class OptimizerInputs(NamedTuple):
     """The tensors that an optimizer's step for one weight is computed from, in float32."""
 

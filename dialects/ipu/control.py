@@ -61,6 +61,8 @@ class LoopOp(IpuOp):
     final = var_result_def()
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
+    period = opt_prop_def(Int)
+    """Says that the body runs in only one of so many runs, which the estimate of cycles heeds."""
     micro_batches = opt_prop_def(Int)
     """Makes it a pipeline for so many micro-batches, whose IPUs work at once in each iteration."""
     stage = opt_prop_def(Int)

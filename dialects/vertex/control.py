@@ -65,6 +65,8 @@ class LoopOp(VertexOp):
     final = var_result_def(VariableType)
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
+    period = opt_prop_def(Int)
+    """Says that the body runs in only one of so many runs, which the estimate of cycles heeds."""
     micro_batches = opt_prop_def(Int)
     """Makes it a pipeline for so many micro-batches, whose IPUs work at once in each iteration."""
     stage = opt_prop_def(Int)
@@ -103,6 +105,7 @@ class LoopOp(VertexOp):
         return times * (self.count.data if self.count else 1)
 
     def check(self) -> None:
+        require(not self.period or self.period.data > 0, "the period must be positive")
         if self.micro_batches:
             turns = self.count.data if self.count else 0
             stages = [op.stage.data for op in self.body.ops if isinstance(op, LoopOp) and op.stage]

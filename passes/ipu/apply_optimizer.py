@@ -17,12 +17,22 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
 from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
+from ...dialects.types import Spec, spec_of
 from ...errors import InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT32, INT32
-from ..optimizers import OPTIMIZER_OP, Optimizer, OptimizerInputs, parse_optimizer, state_name
+from ..optimizers import (
+    LOSS_SCALE,
+    OPTIMIZER_OP,
+    Optimizer,
+    OptimizerInputs,
+    parse_optimizer,
+    state_name,
+)
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
 from .differentiate import GRADIENT_PREFIX
+
+_SCALE_RANGE = 2.0**-24, 2.0**40
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class IpuApplyOptimizer(ModulePass):
     optimizer: str | None = None
     gradients: tuple[str, ...] = ()
     loss_scaling: float = 1.0
+    dynamic_loss_scaling: int | None = None
     accumulation: int = 1
     accumulation_reduction: str = "mean"
 
@@ -60,11 +71,15 @@ class IpuApplyOptimizer(ModulePass):
         unreached = {name for name, output in found.items() if _is_unreached(output)}
         record_names(op, UNREACHED, unreached)
         graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
-        gradients = {name: self._unscaled(graph.tensor(o.value)) for name, o in found.items()}
+        dynamic = graph.tensor(parameters[LOSS_SCALE]) if self.dynamic_loss_scaling else None
+        scale = self.loss_scaling if dynamic is None else dynamic
+        is_scaled = dynamic is not None or self.loss_scaling != 1
+        gradients = {name: graph.tensor(o.value).widen() for name, o in found.items()}
+        gradients = {name: g / scale if is_scaled else g for name, g in gradients.items()}
         for name, output in found.items():
             if name in self.gradients:
                 dtype = graph.tensor(output.value).dtype
-                returned = gradients[name] if self.loss_scaling != 1 else graph.tensor(output.value)
+                returned = gradients[name] if is_scaled else graph.tensor(output.value)
                 graph.output(GRADIENT_PREFIX + name, returned.astype(dtype))
             Rewriter.erase_op(output)
         if self.optimizer is not None:
@@ -74,58 +89,53 @@ class IpuApplyOptimizer(ModulePass):
             update = _OptimizerStep(
                 graph, parse_optimizer(self.optimizer), weights, parameters, replicas
             )
-            self._train(graph, update, {name: gradients[name] for name in trained})
+            self._train(graph, update, {name: gradients[name] for name in trained}, dynamic)
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
 
-    def _unscaled(self, gradient: Tensor) -> Tensor:
-        return gradient.widen() if self.loss_scaling == 1 else gradient.widen() / self.loss_scaling
-
     def _train(
-        self, graph: GraphBuilder, update: "_OptimizerStep", gradients: dict[str, Tensor]
+        self,
+        graph: GraphBuilder,
+        update: "_OptimizerStep",
+        gradients: dict[str, Tensor],
+        scale: Tensor | None,
     ) -> None:
-        """Assigns the weights and the optimizer's state, stepping once in `accumulation` runs."""
-        if self.accumulation == 1:
-            prepared = {name: update.averaged(gradient) for name, gradient in gradients.items()}
-            factors = update.clip_factors(prepared)
-            for name, gradient in prepared.items():
-                with update.at(name):
-                    update.assign(name, update.next_values(name, gradient, factors))
-            graph.assign(update.count, update.count + 1)
+        """Assigns the weights and the optimizer's state, stepping once in `accumulation` runs.
+
+        With a dynamic `scale`, a step whose gradients are not finite is skipped.
+        """
+        if self.accumulation == 1 and scale is None:
+            update.step(gradients)
             return
-        count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
-        is_last = count.equal(self.accumulation - 1)
-        held, sums = dict[str, Tensor](), dict[str, Tensor]()
-        for name, gradient in gradients.items():
+        is_last, held = graph.constant(True), dict[str, Tensor]()
+        if self.accumulation > 1:
+            count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
+            is_last = count.equal(self.accumulation - 1)
+            graph.assign(count, is_last.where(0, count + 1))
+            for name, gradient in gradients.items():
+                with update.at(name):
+                    held[name] = _zero_parameter(gradient, state_name("accumulator", name))
+                    gradients[name] = graph.op(AccumulateOp, held[name], gradient)
+        steps = is_last
+        if scale is not None:
+            steps = is_last.map("and", update.are_finite(gradients))
+            self._rescale(graph, scale, is_last, steps)
+        is_mean = self.accumulation_reduction == "mean"
+        zeroed = update.step_if(steps, gradients, self.accumulation, is_mean)
+        for name, total in zeroed.items():
             with update.at(name):
-                held[name] = _zero_parameter(gradient, state_name("accumulator", name))
-                sums[name] = graph.op(AccumulateOp, held[name], gradient)
+                graph.assign(held[name], total if scale is None else is_last.where(0, total))
 
-        def reduced(name: str) -> Tensor:
-            is_mean = self.accumulation_reduction == "mean"
-            return update.averaged(sums[name] / self.accumulation if is_mean else sums[name])
-
-        def clip() -> list[Tensor]:
-            return update.clip_factors({name: reduced(name) for name in sums})
-
-        ones = [graph.constant(1, FLOAT32)] * update.clip_groups
-        factors = graph.branch(is_last, clip, lambda: ones) if ones else []
-        for name, total in sums.items():
-
-            def step(_: Tensor, __: Tensor, *values: Tensor, name: str = name) -> list[Tensor]:
-                sums[name] = values[-1]
-                stepped = update.next_values(name, reduced(name), factors, values[:-1])
-                return [graph.constant(False), *stepped, graph.op(AccumulatorZeroOp, values[-1])]
-
-            # A loop that runs once or not at all changes its values in place, as no branch can.
-            with update.at(name):
-                _, *values, total = graph.loop(
-                    1, [is_last, *update.variables(name), total], step, True
-                )
-                update.assign(name, values)
-                graph.assign(held[name], total)
-        graph.assign(update.count, update.count + is_last.astype(INT32))
-        graph.assign(count, is_last.where(0, count + 1))
+    def _rescale(self, graph: GraphBuilder, scale: Tensor, is_due: Tensor, steps: Tensor) -> None:
+        """Halves `scale` if a step is due and is skipped, and doubles it after a run of steps."""
+        assert self.dynamic_loss_scaling is not None
+        held = graph.parameter(state_name("finite_steps"), np.zeros((), INT32))
+        skips = is_due.map("and", ~steps)
+        run = skips.where(0, held + steps.astype(INT32))
+        grows = run.equal(self.dynamic_loss_scaling)
+        graph.assign(held, grows.where(0, run))
+        changed = skips.where(scale / 2, grows.where(scale * 2, scale))
+        graph.assign(scale, changed.map("clip", *_SCALE_RANGE))
 
 
 def _assigns_running_statistics(op: Operation) -> bool:
@@ -176,7 +186,7 @@ class _OptimizerStep:
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
         }
-        self.count = graph.parameter(state_name("steps"), np.zeros((), INT32))
+        self._count = graph.parameter(state_name("steps"), np.zeros((), INT32))
         self._state = {
             name: [
                 _zero_parameter(weight, state_name(what, name)) for what in optimizer.state(name)
@@ -184,12 +194,66 @@ class _OptimizerStep:
             for name, weight in weights.items()
         }
 
-    def variables(self, name: str) -> list[Tensor]:
+    def step(self, gradients: dict[str, Tensor]) -> None:
+        """Assigns each weight and its state their values after a step."""
+        gradients = {name: self._averaged(gradient) for name, gradient in gradients.items()}
+        factors = self._clip_factors(gradients)
+        for name, gradient in gradients.items():
+            with self.at(name):
+                self._assign(
+                    name, self._next_values(name, self._variables(name), gradient, factors)
+                )
+        self._graph.assign(self._count, self._count + 1)
+
+    def step_if(
+        self, condition: Tensor, totals: dict[str, Tensor], period: int, is_mean: bool
+    ) -> dict[str, Tensor]:
+        """Steps if `condition` holds, with `totals` of `period` gradients each, or their means.
+
+        If they are accumulators, it returns them, as a step has set them to zero.
+        """
+        graph, zeroed = self._graph, dict[str, Tensor]()
+
+        def reduced(total: Tensor) -> Tensor:
+            return self._averaged(total / period if is_mean and period > 1 else total)
+
+        def clip() -> list[Tensor]:
+            return self._clip_factors({name: reduced(total) for name, total in totals.items()})
+
+        ones = [graph.constant(1, FLOAT32)] * len(self._optimizer.clip_norm)
+        factors = graph.branch(condition, clip, lambda: ones) if ones else []
+
+        def step(name: str, _: Tensor, __: Tensor, total: Tensor, *values: Tensor) -> list[Tensor]:
+            stepped = self._next_values(name, values, reduced(total), factors)
+            left = graph.op(AccumulatorZeroOp, total) if period > 1 else total
+            return [graph.constant(False), left, *stepped]
+
+        for name, total in totals.items():
+            with self.at(name):
+                # A loop that runs once or not at all changes its values in place, as no branch can.
+                initial = [condition, total, *self._variables(name)]
+                specs = [Spec((), INT32), *(spec_of(x.value) for x in initial)]
+                body = graph.region(specs, partial(step, name))
+                settings = {"count": 1, "conditional": True, "period": period}
+                _, zeroed[name], *values = graph.ops(
+                    ipu.LoopOp, *initial, regions=[body], **settings
+                )
+                self._assign(name, values)
+        graph.assign(self._count, self._count + condition.astype(INT32))
+        return zeroed if period > 1 else {}
+
+    def are_finite(self, gradients: dict[str, Tensor]) -> Tensor:
+        """Whether every gradient is finite, on every replica."""
+        largest = [gradient.map("abs").max() for gradient in gradients.values() if gradient.size]
+        faults = [(size < np.inf).where(self._graph.constant(0, FLOAT32), 1) for size in largest]
+        return self._averaged(reduce(Tensor.__add__, faults)).equal(0)
+
+    def _variables(self, name: str) -> list[Tensor]:
         """The parameters that a step changes for one weight: itself, and its state."""
         return [self._weights[name], *self._state[name]]
 
-    def assign(self, name: str, values: Sequence[Tensor]) -> None:
-        for variable, value in zip(self.variables(name), values, strict=True):
+    def _assign(self, name: str, values: Sequence[Tensor]) -> None:
+        for variable, value in zip(self._variables(name), values, strict=True):
             self._graph.assign(variable, value)
 
     @contextmanager
@@ -199,19 +263,15 @@ class _OptimizerStep:
         yield
         self._graph.location = around
 
-    def averaged(self, gradient: Tensor) -> Tensor:
+    def _averaged(self, gradient: Tensor) -> Tensor:
         return _mean_over_replicas(gradient, self._replicas)
-
-    @property
-    def clip_groups(self) -> int:
-        return len(self._optimizer.clip_norm)
 
     def _clipped(self, name: str, gradient: Tensor, factors: Sequence[Tensor]) -> Tensor:
         for (names, _), factor in zip(self._optimizer.clip_norm, factors, strict=False):
             gradient = gradient * factor if names is None or name in names else gradient
         return gradient
 
-    def clip_factors(self, gradients: dict[str, Tensor]) -> list[Tensor]:
+    def _clip_factors(self, gradients: dict[str, Tensor]) -> list[Tensor]:
         """What scales each group of gradients down, in turn, to the limit of its joint norm."""
         factors: list[Tensor] = []
         for index, (names, _) in enumerate(self._optimizer.clip_norm):
@@ -226,17 +286,13 @@ class _OptimizerStep:
                 factors.append(self._graph.constant(1, FLOAT32))
         return factors
 
-    def next_values(
-        self,
-        name: str,
-        gradient: Tensor,
-        factors: Sequence[Tensor],
-        values: Sequence[Tensor] | None = None,
+    def _next_values(
+        self, name: str, values: Sequence[Tensor], gradient: Tensor, factors: Sequence[Tensor]
     ) -> list[Tensor]:
-        """The `variables` of a weight after a step, from `values` if they are given."""
-        weight, *state = values or self.variables(name)
+        """The `_variables` of a weight after a step, given their `values` before it."""
+        weight, *state = values
         gradient, number = self._clipped(name, gradient, factors), partial(self._number, name)
-        given = OptimizerInputs(weight.widen(), gradient, state, self.count, number)
+        given = OptimizerInputs(weight.widen(), gradient, state, self._count, number)
         stepped, *state = self._optimizer.step(given)
         return [stepped.astype(weight.dtype), *state]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -18,6 +19,7 @@ from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
 from ..autodiff.reach import reached_from
 from ..autodiff.tape import is_differentiable
+from ..optimizers import LOSS_SCALE
 from ..rewriting import erase_dead_ops
 from .drop_markers import IpuDropMarkers
 
@@ -61,6 +63,7 @@ class IpuDifferentiate(ModulePass):
     gradients: tuple[str, ...] = ()
     of_parameters: bool = False
     loss_scaling: float = 1.0
+    dynamic_loss_scaling: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
@@ -89,7 +92,11 @@ class IpuDifferentiate(ModulePass):
         trained = _trainable_parameters(module) if self.of_parameters else {}
 
         tape = Tape(graph, list(module.ops), [*asked.values(), *trained.values()])
-        tape.backpropagate([(loss.value, graph.full(loss.shape, self.loss_scaling, loss.dtype))])
+        scale = graph.full(loss.shape, self.loss_scaling, loss.dtype)
+        if self.dynamic_loss_scaling is not None:
+            held = graph.parameter(LOSS_SCALE, np.float32(self.loss_scaling))
+            scale = held.astype(loss.dtype).reshape(*loss.shape)
+        tape.backpropagate([(loss.value, scale)])
         for name, value in (asked | trained).items():
             if name in asked or tape.get(value) is not None:
                 graph.location = Node(GRADIENT_PREFIX + name, "Output").location()

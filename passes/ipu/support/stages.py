@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
+from ....dialects.effects import is_pure
 from ....dialects.ipu.constants import stored_array
 from ....dialects.module import Node, node_of, target_of
 from ....dialects.traits import Aliases
@@ -64,6 +65,26 @@ def _cycles(op: Operation, target: Target) -> float:
     return inner + _OP_CYCLES + macs / (target.tiles * target.conv_units)
 
 
+def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
+    """Numbers the nodes of `ops` in the order in which the data first comes to them.
+
+    Work on weights alone, wherever it stands, counts as part of the node that reads it.
+    """
+    place: dict[Operation, int] = {}
+    for number, op in enumerate(ops):
+        sources = (ipu.viewed_source(value)[0].owner for value in values_read_by(op))
+        if not is_pure(op) or any(x in place or isinstance(x, ipu.InputOp) for x in sources):
+            place[op] = number
+    first: dict[Hashable, int] = {}
+    keys = {op: node if (node := node_of(op)).name else op for op in ops}
+    for number, op in reversed(list(enumerate(ops))):
+        readers = (place.get(use.operation) for y in op.results for use in y.uses)
+        own = place.setdefault(op, min((n for n in readers if n is not None), default=number))
+        first[keys[op]] = min(first.get(keys[op], own), own)
+    ranks = {start: rank for rank, start in enumerate(sorted(set(first.values())))}
+    return {op: ranks[first[keys[op]]] for op in ops}
+
+
 def plan_stages(
     ops: Sequence[Operation], count: int, by_cycles: bool = False
 ) -> dict[Operation, int]:
@@ -74,10 +95,8 @@ def plan_stages(
     if not ops:
         return {}
     target, copies = target_of(ops[0]), _copies_of_weights(ops[0])
-    units: dict[Hashable, int] = {}
-    unit_of = {
-        op: units.setdefault(node if (node := node_of(op)).name else op, len(units)) for op in ops
-    }
+    unit_of = _units(ops)
+    units = set(unit_of.values())
     load, change = np.zeros(len(units)), np.zeros(len(units) + 1)
     cycles = np.zeros(len(units))
     weighed: set[tuple[int, SSAValue]] = set()
@@ -134,7 +153,7 @@ def _state_owner(op: ipu.ParameterOp) -> Node | None:
 def place_optimizer(
     steps: Sequence[Operation], model: Mapping[Operation, int]
 ) -> dict[Operation, int]:
-    """Returns the stage of each op of the optimizer: its weight's, or else its largest operand's."""
+    """Returns the stage of each op of the optimizer: its weight's, or its largest operand's."""
     homes: dict[str, int] = {}
     for op, stage in model.items():
         for source in (ipu.viewed_source(value)[0].owner for value in values_read_by(op)):

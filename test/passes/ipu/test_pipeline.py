@@ -76,7 +76,7 @@ def test_training_equals_accumulation_on_one_ipu(seed, tmp_path):
         "tiles": 4,
         "seed": seed,
     }
-    shared |= {"gradients": pick([], ["b1"]), "loss_scaling": pick(1, 8)}
+    shared |= {"gradients": pick([], ["b1"]), "loss_scaling": pick(1, 8), "frozen": ["rate"]}
     shared |= {"accumulation_reduction": pick("mean", "sum")}
     plain = ipuc.compile(model, accumulation=count, **shared)
     exe = ipuc.compile(model, micro_batches=count, ipus=pick(1, 2, 3, 4), **shared)
