@@ -55,18 +55,18 @@ ipu.output %g {tensor = "Gradient___w"}
 // Every fourth run clips the mean gradient and steps. The others only add to the accumulator.
 // ACCUMULATE:      %[[LIMIT:.*]] = ipu.parameter {tensor = "Optimizer___clip_norm_0", value = dense<f32, 2.0>}
 // ACCUMULATE:      %[[COUNT:.*]] = ipu.parameter {tensor = "Optimizer___micro_batches"
-// ACCUMULATE-NEXT: %[[HELD:.*]] = ipu.parameter {tensor = "Optimizer___accumulator___w"
-// ACCUMULATE-NEXT: %[[SUM:.*]] = ipu.add %[[HELD]], %g
 // ACCUMULATE-NEXT: %[[THREE:.*]] = ipu.constant {value = dense<i32, 3>}
 // ACCUMULATE-NEXT: %[[LAST:.*]] = ipu.equal %[[COUNT]], %[[THREE]] :
-// ACCUMULATE-NEXT: ipu.if %[[LAST]] {
+// ACCUMULATE:      %[[HELD:.*]] = ipu.parameter {tensor = "Optimizer___accumulator___w"
+// ACCUMULATE-NEXT: %[[SUM:.*]] = ipu.add %[[HELD]], %g
+// ACCUMULATE:      %[[FACTOR:.*]] = ipu.if %[[LAST]] {
 // ACCUMULATE-NEXT:   %[[FOUR:.*]] = ipu.constant {value = dense<f32, 4.0>}
 // ACCUMULATE-NEXT:   ipu.div %[[SUM]], %[[FOUR]] :
 // ACCUMULATE:        %[[NORM:.*]] = ipu.sqrt
 // ACCUMULATE:        ipu.div %[[LIMIT]], %[[NORM]] :
-// ACCUMULATE:        ipu.sub %w,
-// ACCUMULATE:      } {
-// ACCUMULATE-NEXT:   ipu.yield %{{.*}}, %w, %[[SUM]]
+// ACCUMULATE:      ipu.loop %[[LAST]], %[[SUM]], %w {{.*}}period = 4
+// ACCUMULATE:        ipu.mul %{{.*}}, %[[FACTOR]]
+// ACCUMULATE:        ipu.sub
 // ACCUMULATE:      ipu.assign %[[HELD]],
 
 // Without an optimizer, a gradient is only divided by the loss scaling.

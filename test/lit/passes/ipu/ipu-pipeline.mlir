@@ -3,7 +3,7 @@
 %x = ipu.input {tensor = "x", shape = [4], dtype = "f32"} : tensor<4xf32>
 %a = ipu.exp %x : tensor<4xf32>
 %copy = ipu.ipu_copy %a {source = 0, destination = 1} : tensor<4xf32>
-%b = ipu.tanh %copy {ipu.device = #ipu.int<1>} : tensor<4xf32>
+%b = ipu.tanh %copy attributes {ipu.device = #ipu.int<1>} : tensor<4xf32>
 ipu.output %b {tensor = "y"}
 
 // Two stages take six turns for five micro-batches. The later stage comes first in a turn.
