@@ -26,7 +26,7 @@ class Dependencies:
         self.is_alias = [is_alias(op) for op in self.ops]
         self.reads = [list(dict.fromkeys(reads_of(op))) for op in self.ops]
         self.readers: dict[SSAValue, list[int]] = {argument: [] for argument in block.args}
-        self.bytes: dict[SSAValue, int] = {argument: _bytes(argument) for argument in block.args}
+        self.bytes: dict[SSAValue, int] = {argument: bytes_of(argument) for argument in block.args}
         self.result_bytes: list[int] = []
         """The bytes of each op's results."""
         self.predecessors: list[list[int]] = []
@@ -49,7 +49,7 @@ class Dependencies:
             result_bytes = 0
             for result in op.results:
                 producer[result], self.readers[result] = number, []
-                self.bytes[result] = size = 0 if is_free else _bytes(result)
+                self.bytes[result] = size = 0 if is_free else bytes_of(result)
                 result_bytes += size
             self.result_bytes.append(result_bytes)
 
@@ -73,7 +73,8 @@ class Dependencies:
         return max(accumulate(change))
 
 
-def _bytes(value: SSAValue) -> int:
+def bytes_of(value: SSAValue) -> int:
+    """Returns the bytes of a tensor's elements, or 0 for any other value."""
     if not isinstance(value.type, TensorType):
         return 0
     try:

@@ -1,9 +1,10 @@
 """What a module records about its training, as lists of tensors' names."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import Operation, SSAValue
 
 from ..errors import CompileWarning
 from .attributes import Texts
@@ -14,6 +15,19 @@ UNTRAINED = "ipu.untrained"
 """The module attribute that lists the parameters which the optimizer leaves alone."""
 UNREACHED = "ipu.unreached"
 """The module attribute that lists the requested gradients which the loss does not depend on."""
+HAS_BACKWARD_PASS = "ipu.has_backward_pass"
+"""The module attribute that `ipu-differentiate` sets."""
+RECOMPUTED_NODES = "ipu.recomputed_nodes"
+"""The module attribute that lists the nodes of which `ipu-recompute` repeats an op."""
+RECOMPUTED = "ipu.recomputed"
+"""The attribute of an op's second run, which keeps `ipu-cse` from merging it with the first."""
+
+
+def second_run(op: Operation, operands: Sequence[SSAValue]) -> Operation:
+    """Returns a marked copy of `op` that reads `operands`, with the same node and IPU."""
+    copy = op.clone(dict(zip(op.operands, operands, strict=True)))
+    copy.location, copy.attributes[RECOMPUTED] = op.location, UnitAttr()
+    return copy
 
 
 def record_names(module: ModuleOp, key: str, names: Iterable[str]) -> None:

@@ -26,6 +26,7 @@ from .executable import Executable
 from .options import DECLARATIONS, MAX_IPUS, Options
 from .parameter_storage import store_in_tile_order
 from .pipeline import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
+from .recomputing import Recomputing
 from .running import Task, is_edited, options_taken, run_tasks, tasks_of
 from .source import Source, check_shapes, load_module, load_source
 
@@ -183,19 +184,29 @@ class _Attempt(NamedTuple):
 def _fit(
     tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook
 ) -> dict[str, ModuleOp]:
-    """Runs the tasks on copies of `start`, with a smaller memory share until the result fits."""
+    """Runs the tasks on copies of `start`, with a smaller memory share until the result fits.
+
+    A training step also recomputes more, if the options leave that open.
+    """
     failures: list[_Attempt] = []
+    peaks: list[int] = []
+    moderate_share = options.memory_share * _SHARE_FACTOR**2  # below it, plans get much slower
+    recomputing = Recomputing(tasks, start, options, _weight_bytes(start, options))
     while True:
         module = start.clone()
-        snapshots = run_tasks(tasks, module, options, hook)
+        snapshots = run_tasks(recomputing.tasks, module, options, hook)
         if (usage := memory_usage(module)).fits:
             return snapshots
         failures.append(_Attempt(module, usage))
-        if not tasks or _should_stop_retrying(
-            start, options, [f.usage.peak_tile_bytes for f in failures]
-        ):
+        peaks.append(usage.peak_tile_bytes)
+        is_last = not tasks or _should_stop_retrying(start, options, peaks)
+        share = options.memory_share * _SHARE_FACTOR
+        if recomputing.tighten(usage, is_last):
+            peaks.clear()
+            share = max(share, moderate_share)
+        elif is_last:
             break
-        options = replace(options, memory_share=options.memory_share * _SHARE_FACTOR)
+        options = replace(options, memory_share=share)
         if options.explain_inplace:
             print("inplace: that did not fit; the lines below replace those above", file=sys.stderr)
     report = report_data(min(failures, key=lambda failure: failure.usage.peak_tile_bytes).module)

@@ -264,6 +264,23 @@ class Options(OptionSet):
         phase="ipu",
         needs="optimizer",
     )
+    recompute: Option[bool | None] = Option(
+        "--recompute/--no-recompute",
+        "Compute activations again in the backward pass, to save memory. "
+        "By default, only if the step would not fit otherwise.",
+        kinds.SWITCH,
+        default=None,
+        phase="ipu",
+        needs="loss",
+    )
+    checkpoints: Names = Option(
+        "--checkpoint",
+        "Nodes whose outputs recomputation keeps. Naming one turns it on.",
+        kinds.names("NODE"),
+        default=(),
+        phase="ipu",
+        needs="loss",
+    )
     pipeline: Option["Pipeline | None"] = Option(
         None,
         "The passes to run.",

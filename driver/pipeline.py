@@ -91,6 +91,7 @@ PHASES = (
             "ipu-sink-widening",
             "ipu-offload-weights",
             "ipu-keep-state",
+            "ipu-recompute",
             "ipu-shard",
             "ipu-pipeline",
             "ipu-plan-convs",

@@ -32,6 +32,7 @@ PASSES = {
     "ipu-pipeline": ".ipu.pipeline:IpuPipeline",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-round-stochastically": ".ipu.round_stochastically:IpuRoundStochastically",
+    "ipu-recompute": ".ipu.recompute:IpuRecompute",
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ..analysis.memory import MemoryUsage
+from ..dialects.training import HAS_BACKWARD_PASS, RECOMPUTED_NODES
+from ..passes.optimizers import OPTIMIZER_OP
 from ..target import TARGETS, Target
 from ..target.dtypes import FLOAT16, FLOAT32
 
@@ -10,11 +14,18 @@ _MIN_SHARE = 0.1
 """A remedy is suggested only if it applies to more than this share of the peak memory."""
 
 
-def advice(usage: MemoryUsage, batch: int) -> list[str]:
+def advice(module: ModuleOp, usage: MemoryUsage, batch: int) -> list[str]:
     """Returns sentences on why a program does not fit and what would help, or none if it fits."""
     if usage.fits:
         return []
-    return [_cause(usage), *_narrower_types(usage), *_less_work(usage, batch), _larger_chip(usage)]
+    trains = HAS_BACKWARD_PASS in module.attributes
+    return [
+        _cause(usage, trains),
+        *(_for_training(usage, module) if trains else _for_inference(usage)),
+        *_narrower_types(usage, trains),
+        *_less_work(usage, batch, trains),
+        _larger_chip(usage),
+    ]
 
 
 def _size(count: float) -> str:
@@ -27,14 +38,17 @@ def _capacity(target: Target) -> int:
     return target.tiles * target.data_bytes
 
 
-def _cause(usage: MemoryUsage) -> str:
+def _cause(usage: MemoryUsage, trains: bool) -> str:
     weights, peak, capacity = (
         usage.always_live_bytes,
         usage.peak_total_bytes,
         _capacity(usage.target) * usage.ipus,
     )
+    stored, passing = "weights", "activations"
+    if trains:
+        stored, passing = "weights and optimizer state", "activations and gradients"
     text = (
-        f"At the peak, weights take {_size(weights)} and activations {_size(peak - weights)}; "
+        f"At the peak, {stored} take {_size(weights)} and {passing} {_size(peak - weights)}; "
         f"the tiles have {_size(capacity)} for both."
     )
     if peak <= capacity:
@@ -46,7 +60,7 @@ def _cause(usage: MemoryUsage) -> str:
     return text
 
 
-def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
+def _narrower_types(usage: MemoryUsage, trains: bool) -> Iterator[str]:
     live, peak = usage.live_at_peak, usage.peak_total_bytes
     singles = [variable for variable in live if variable.spec.dtype == FLOAT32]
     if any(variable.spec.dtype == FLOAT16 for variable in live):
@@ -54,6 +68,8 @@ def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
         singles = [variable for variable in singles if variable.partial]
     else:
         remedy = "float16 (--precision float16)"
+    if trains:  # trained weights and their state stay in float32
+        singles = [variable for variable in singles if not variable.permanent]
     size = sum(variable.total_bytes for variable in singles)
     if size > _MIN_SHARE * peak:
         after = peak - size / 2
@@ -61,14 +77,34 @@ def _narrower_types(usage: MemoryUsage) -> Iterator[str]:
         yield f"Use {remedy}: the peak would fall to about {_size(after)}{verdict}."
 
 
-def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
+def _for_inference(usage: MemoryUsage) -> Iterator[str]:
+    if usage.always_live_bytes > _MIN_SHARE * usage.peak_total_bytes:
+        yield "For inference, keep weights off the chip: remote_weights=True (--remote-weights)."
+
+
+def _for_training(usage: MemoryUsage, module: ModuleOp) -> Iterator[str]:
+    weights, peak = usage.always_live_bytes, usage.peak_total_bytes
+    if RECOMPUTED_NODES not in module.attributes and peak - weights > _MIN_SHARE * peak:
+        yield "Compute activations again in the backward pass: recompute=True (--recompute)."
+    state = (x for x in usage.live_at_peak if x.permanent and x.node.op == OPTIMIZER_OP)
+    if (size := sum(variable.total_bytes for variable in state)) > _MIN_SHARE * peak:
+        yield (
+            f"The optimizer's state takes {_size(size)}. Train fewer weights with frozen "
+            "(--freeze), or use an optimizer with less: SGD keeps none without momentum."
+        )
+    if weights > _MIN_SHARE * peak:
+        yield (
+            "Train on more IPUs with ipus (--ipus), and keep them all busy with micro_batches "
+            "(--micro-batches)."
+        )
+
+
+def _less_work(usage: MemoryUsage, batch: int, trains: bool) -> Iterator[str]:
     weights, peak, capacity = (
         usage.always_live_bytes,
         usage.peak_total_bytes,
         _capacity(usage.target) * usage.ipus,
     )
-    if weights > _MIN_SHARE * peak:
-        yield "For inference, keep weights off the chip: remote_weights=True (--remote-weights)."
     if weights >= capacity:
         yield "The weights alone do not fit, so a smaller batch cannot help."
     elif peak - weights > _MIN_SHARE * peak:
@@ -79,6 +115,8 @@ def _less_work(usage: MemoryUsage, batch: int) -> Iterator[str]:
         yield f"Use a batch below {batch}: " + (
             f"in proportion, {likely} would fit." if likely >= 1 else "even 1 may need more help."
         )
+        if trains:
+            yield "A step can still cover as many samples, with accumulation (--accumulation)."
 
 
 def _largest_fitting_peak(usage: MemoryUsage) -> float:

@@ -15,6 +15,7 @@ from ..dialects import host, vertex
 from ..dialects.batch import batch_of, batched_inputs, micro_batches_of
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.state import state_of
+from ..dialects.training import RECOMPUTED_NODES, recorded_names
 from ..dialects.vertex import layout_of
 from ..target import Target
 from .advice import advice
@@ -41,6 +42,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "replicas": replicas_of(module),
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": batched_inputs(module),
+        "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
         "memory": _memory(usage) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
@@ -52,7 +54,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "copies": _copies(steps),
         "host_ops": host_ops(module),
         "host_transfers": transfers,
-        "advice": advice(usage, batch),
+        "advice": advice(module, usage, batch),
     }
 
 

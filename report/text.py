@@ -49,6 +49,8 @@ def summary(report: Report) -> str:
             lines.append(f"        pipelined, {most} samples per second")
     if count := report["micro_batches"]:
         lines.append(f"run     {count:,} micro-batches in a pipeline")
+    if count := len(report["recomputed_nodes"]):
+        lines.append(f"train   the backward pass computes {count:,} of the nodes again")
     on_host = (Finding(op["name"], op["op"], op["reason"]) for op in report["host_ops"])
     groups = grouped_lines(on_host, alone=lambda node: _label(node._asdict()))
     lines += [f"host    {plain(group)}" for group in groups]

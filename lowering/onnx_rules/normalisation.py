@@ -90,17 +90,22 @@ def batch_norm(
     momentum: float,
     training_mode: int,
 ) -> list[Tensor]:
-    running: list[Tensor] = []
     if training_mode:
-        batch = [m.reshape(m.size) for m in _moments(x, [a for a in range(x.rank) if a != 1])]
-        for old, new in zip((mean, variance), batch, strict=True):
-            running.append((old.widen() * momentum + new * (1 - momentum)).astype(old.dtype))
-        mean, variance = batch
+        axes, wide = [a for a in range(x.rank) if a != 1], x.widen()
+        centre = wide.mean(axes, keepdims=True)
+        centred = wide - centre
+        spread = centred.map("square").mean(axes, keepdims=True)
+        factor = per_channel(scale.widen(), x) / (spread + epsilon).map("sqrt")
+        running = (
+            (old.widen() * momentum + new.reshape(new.size) * (1 - momentum)).astype(old.dtype)
+            for old, new in ((mean, centre), (variance, spread))
+        )
+        return [(centred * factor + per_channel(bias.widen(), x)).astype(x.dtype), *running]
     factor = scale.widen() / (variance.widen() + epsilon).map("sqrt")
     # In the type of x where the statistics have it too, so that the steps fold into a convolution.
     dtype = x.dtype if mean.dtype == x.dtype else FLOAT32
     mean, factor, bias = (per_channel(v.astype(dtype), x) for v in (mean, factor, bias))
-    return [((x.astype(dtype) - mean) * factor + bias).astype(x.dtype), *running]
+    return [((x.astype(dtype) - mean) * factor + bias).astype(x.dtype)]
 
 
 @rule("LRN")

@@ -12,6 +12,7 @@ from ...dialects.types import is_static, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import kind
 from ..rewriting import blamed_on
+from .widening import widened_again
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 """The gradient of each operand of an op. None, or a missing last entry, means that it has none."""
@@ -66,7 +67,10 @@ def operand_gradients(op: Operation, g: Tensor) -> Gradients:
     if rule is None:
         what = "work on the host" if isinstance(op, ipu.ReceiveOp) else op.name
         raise UnsupportedError(f"{what} has no gradient, and lies on the way to the loss")
-    return rule(op, g, *map(g.builder.tensor, (op.results[0], *op.operands)))
+    values = [op.results[0], *op.operands]
+    if isinstance(op, ipu.MapOp):
+        values = [widened_again(g.builder, value) for value in values]
+    return rule(op, g, *map(g.builder.tensor, values))
 
 
 class Tape:

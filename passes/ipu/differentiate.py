@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder
 from ...dialects.module import Node
-from ...dialects.training import UNTRAINED, recorded_names, warn_untrained
+from ...dialects.training import HAS_BACKWARD_PASS, UNTRAINED, recorded_names, warn_untrained
 from ...dialects.types import spec_of
 from ...errors import InvalidInputError
 from ..autodiff import Tape
@@ -68,6 +68,7 @@ class IpuDifferentiate(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
             self._differentiate(op, self.loss)
+            op.attributes[HAS_BACKWARD_PASS] = UnitAttr()
         elif self.gradients or self.of_parameters:
             raise InvalidInputError("gradients need a loss")
         IpuDropMarkers().apply(ctx, op)

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...analysis.schedule import plan_schedule
 from ...dialects.overwrites import blocks_of
+from ...dialects.training import RECOMPUTED_NODES
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,15 @@ class IpuSchedule(ModulePass):
     """Reorders the ops of each block to lower the peak of memory.
 
     Ops with effects keep their order. A block changes only if another order has a lower peak.
+    The order that `ipu-recompute` planned for stays.
     """
 
     name = "ipu-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in blocks_of(op):
-            reorder(block, plan_schedule(block))
+            if block.parent_op() is not op or RECOMPUTED_NODES not in op.attributes:
+                reorder(block, plan_schedule(block))
 
 
 def reorder(block: Block, order: Sequence[Operation]) -> None:

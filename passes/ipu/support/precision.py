@@ -25,6 +25,7 @@ from .ranges import (
     summed_terms,
 )
 from .sensitivity import discrete_inputs
+from .standardised import standardised
 
 _FITS = 1.5 * HALF.largest
 """A bound up to this counts as in range, so that a bias does not push an activation out of it."""
@@ -86,7 +87,9 @@ def plan_precision(root: Operation) -> set[Operation]:
 
 
 def _must_be_wide(op: Operation, result: Range) -> bool:
-    """Exact values stay exact, and a sum is never taken on trust."""
+    """Exact values stay exact, and a sum is never taken on trust, nor one in a norm's gradient."""
+    if standardised(op):
+        return True
     return result.is_exact or (summed_terms(op) is not None and result.bound.magnitude > _FITS)
 
 

@@ -20,6 +20,7 @@ from ....dialects.ipu.constants import float_limits, stored_array
 from ....dialects.traits import SupportsFloat16
 from ....dialects.types import is_static, spec_of
 from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind
+from .standardised import standardised
 from .widening import widened_weights
 
 HALF = float_limits(FLOAT16)
@@ -128,6 +129,8 @@ def find_ranges(root: Operation) -> dict[SSAValue, Range]:
         for op in root.walk():
             if op.dialect_name() not in ("ipu", "builtin"):
                 known = _INPUT
+            elif (found := standardised(op)) and found.scale in ranges:
+                known = _scaled_deviations(found.elements, ranges[found.scale])
             else:
                 known = _range_of(op, [ranges[x] for x in op.operands if x in ranges], widened)
             arguments = (x for region in op.regions for b in region.blocks for x in b.args)
@@ -223,6 +226,12 @@ def _range_of(op: Operation, operands: Sequence[Range], widened: Container[SSAVa
         case _:
             terms = summed_terms(op)
             return _joined(operands) if terms is None else _sum(op, _joined(operands), terms)
+
+
+def _scaled_deviations(count: int, scale: Range) -> Range:
+    """None of `count` elements lies more than sqrt(count) standard deviations from their mean."""
+    bound = Interval.around_zero(scale.bound.magnitude).scaled(math.sqrt(count))
+    return Range(bound, Interval.around_zero(scale.typical.magnitude), scale.origin)
 
 
 def _constant(array: Array) -> Range:
