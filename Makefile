@@ -11,6 +11,8 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/lit -sv test/lit
 	$(BIN)/pytest -q -n 2
+	@$(BIN)/python -c 'import onnxscript, torch' 2>/dev/null || \
+		echo "The PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch]'"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

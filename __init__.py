@@ -16,10 +16,10 @@ from .utils import lazy as _lazy
 
 if TYPE_CHECKING:
     from . import backend, dialects, eager, lowering, ops, passes, popart, tile
-    from .driver.compiler import compile
     from .driver.executable import Executable
     from .driver.loading import load
     from .driver.pipeline import Pipeline, pipeline
+    from .frontend.compile import compile
     from .frontend.generation.generator import Generator
     from .frontend.jit import jit
     from .frontend.scopes import (
@@ -69,11 +69,11 @@ __all__ = [
 
 _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart", "tile")
 _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
-    ".driver.compiler:compile",
     ".driver.executable:Executable",
     ".driver.loading:load",
     ".driver.pipeline:Pipeline",
     ".driver.pipeline:pipeline",
+    ".frontend.compile:compile",
     ".frontend.generation.generator:Generator",
     ".frontend.jit:jit",
     ".frontend.scopes:ipu_scope",

@@ -1,14 +1,13 @@
-"""`ipuc.compile`: runs the pipeline on a module, and retries if the result does not fit."""
+"""Runs the pipeline on a module, and retries if the result does not fit."""
 
-import inspect
 import math
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -39,43 +38,10 @@ _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
 """Each retry multiplies the memory share by this."""
 
-_P = ParamSpec("_P")
 
-
-class _Compile(Protocol[_P]):
-    """The type of `compile`: a model, and then the arguments of `Options`."""
-
-    def __call__(self, model: Source, *args: _P.args, **options: _P.kwargs) -> Executable: ...
-
-
-def _keywords_of(constructor: Callable[_P, Options]) -> Callable[[_Compile[...]], _Compile[_P]]:
-    """A decorator that shows the options as keywords to type checkers, `help` and `inspect`."""
-
-    def decorate(function: Any) -> _Compile[_P]:
-        signature = inspect.signature(function)
-        keywords = (
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
-            for name, option in DECLARATIONS.items()
-        )
-        model = signature.parameters["model"]
-        function.__signature__ = signature.replace(parameters=[model, *keywords])
-        function.__doc__ = f"{inspect.getdoc(function)}\n\n{Options.describe()}"
-        return function
-
-    return decorate
-
-
-@_keywords_of(Options)
 @collector_paused()
 def compile(model: Source, **options: Any) -> Executable:
-    """Compiles a model for the tiles of an IPU.
-
-    `model` is the path of an .onnx or .mlir file, an ONNX model as bytes or as a `ModelProto`, or
-    an xDSL module. It is left unchanged. If it cannot be compiled, an `ipuc.Error` says why; if it
-    does not fit, that is an `OutOfMemoryError`.
-
-    The options are keywords, and None stands for an option's default.
-    """
+    """Compiles an ONNX model or IR, with the keywords of `Options`."""
     checked = Options.of(options)
     module, held = load_source(model, checked)
     return compile_module(module, checked, model=held)

@@ -182,6 +182,27 @@ class Executable:
         parameters = self._program.weights().items()
         return {name: value for name, value in parameters if not name.startswith(STATE_PREFIX)}
 
+    def copy_weights_to(self, module: Any) -> None:
+        """Copies the trained weights and running statistics into a `torch.nn.Module`, in place.
+
+        If the module lacks a trained weight, or has it in another shape, nothing is copied.
+        """
+        if not hasattr(module, "named_buffers"):
+            raise InvalidInputError(f"expected a torch.nn.Module, not {type(module).__name__}")
+        tensors = dict(module.named_parameters(remove_duplicate=False))
+        tensors |= dict(module.named_buffers(remove_duplicate=False))
+        constants = recorded_names(self._module, UNTRAINED) - tensors.keys()
+        weights = {name: value for name, value in self.weights().items() if name not in constants}
+        for name, value in weights.items():
+            if name not in tensors or tuple(tensors[name].shape) != value.shape:
+                raise InvalidInputError(
+                    f"the module has no weight {name!r} of the shape {list(value.shape)}"
+                )
+        for name, value in weights.items():
+            tensor = tensors[name].detach()
+            # PyTorch takes no numpy array of bfloat16.
+            tensor.copy_(tensor.new_tensor(value.astype(np.promote_types(value.dtype, np.float32))))
+
     def optimizer_state(self) -> dict[str, Array]:
         """The optimizer's hyperparameters and state, which `set_weights` can restore."""
         parameters = self._program.weights().items()

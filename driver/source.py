@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ..onnx_io.held_model import HeldModel
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
-"""A model in any of the forms that `ipuc.compile` takes."""
+"""An ONNX model or IR, in any of its forms."""
 
 
 def is_ir_file(path: Path) -> bool:
@@ -119,9 +119,10 @@ def _import_onnx(
     loss = () if options.loss is None else (options.loss,)
     arguments = source, (*options.outputs, *loss), options.gradients
     shared = not options.host_nodes  # which may name any node
+    frozen = None if options.optimizer is None else options.frozen
     if hold:
-        return import_and_hold(*arguments, shared)
-    return import_model(*arguments, mapped, shared), None
+        return import_and_hold(*arguments, shared, frozen)
+    return import_model(*arguments, mapped, shared, frozen), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

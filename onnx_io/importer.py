@@ -46,6 +46,7 @@ from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
 from .subgraph_weights import Scope, function_scope, step_into, weight_names
 from .tensors import import_sparse_tensor, import_tensor, import_type
+from .trainable import mark_untrained
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
@@ -61,6 +62,7 @@ def import_model(
     marked: Sequence[str] = (),
     mapped: bool = False,
     shared: bool = False,
+    frozen: Sequence[str] | None = None,
 ) -> ModuleOp:
     """The model as a module of `onnx` ops.
 
@@ -68,9 +70,10 @@ def import_model(
     a gradient marker, so that their gradients can be asked for. With `mapped`, large weights are
     views of the model's files, which must then stay as they are for as long as the module is used.
     With `shared`, equal Constant nodes of a few integers become one op, named after the first.
+    `frozen`, even if empty, says that the model will be trained: see `mark_untrained`.
     """
     read_tensor = partial(import_tensor, read=FileMaps().read) if mapped else import_tensor
-    return import_proto(*read_model(source), outputs, marked, read_tensor, shared)
+    return import_proto(*read_model(source), outputs, marked, read_tensor, shared, frozen)
 
 
 def import_proto(
@@ -80,6 +83,7 @@ def import_proto(
     marked: Sequence[str],
     read_tensor: _TensorReader = import_tensor,
     shared: bool = False,
+    frozen: Sequence[str] | None = None,
 ) -> ModuleOp:
     """`import_model` for a model that has been read. `read_tensor` gives a dense tensor's data."""
     _require_known("IR version", model.ir_version, IR_VERSION)
@@ -136,6 +140,8 @@ def import_proto(
     if not declared and not outputs:
         raise InvalidInputError("the model has no outputs")
     record_presets(module := ModuleOp(Region(block)), defaults)
+    if frozen is not None:
+        mark_untrained(model, module, frozen)
     return module
 
 

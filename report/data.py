@@ -15,8 +15,9 @@ from ..dialects import host, vertex
 from ..dialects.batch import batch_of, batched_inputs, micro_batches_of
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.state import state_of
-from ..dialects.training import RECOMPUTED_NODES, recorded_names
+from ..dialects.training import RECOMPUTED_NODES, UNTRAINED, recorded_names
 from ..dialects.vertex import layout_of
+from ..passes.optimizers import STATE_PREFIX
 from ..target import Target
 from .advice import advice
 from .host import host_ops, host_transfers
@@ -43,6 +44,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": batched_inputs(module),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
+        "trained": _trained(module),
         "memory": _memory(usage) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
@@ -81,6 +83,16 @@ def _state_bytes(module: ModuleOp) -> int:
     state, held = state_of(module), (op for op in module.ops if isinstance(op, vertex.ParameterOp))
     layouts = (layout_of(op.result) for op in held if op.tensor.data in state)
     return sum(layout.tile_bytes * layout.tile_count for layout in layouts)
+
+
+def _trained(module: ModuleOp) -> list[str]:
+    """Returns the names of the weights that an optimizer steps."""
+    parameters = [op for op in module.ops if isinstance(op, vertex.ParameterOp)]
+    if not any(op.tensor.data.startswith(STATE_PREFIX) for op in parameters):
+        return []
+    assigned = {op.tensor.data for op in parameters if op.is_assigned}
+    weights = assigned.difference(recorded_names(module, UNTRAINED), state_of(module))
+    return sorted(name for name in weights if not name.startswith(STATE_PREFIX))
 
 
 def _source(node: Node) -> dict[str, str]:

@@ -32,6 +32,9 @@ def summary(report: Report) -> str:
         lines.append(f"state   {state:,} bytes stay on the chip from run to run")
     if (share := (work := report["work"])["peak_share"]) is not None:
         lines.append(f"work    {work['macs']:,} multiply-adds, at {share:.1%} of the peak rate")
+    if trained := report["trained"]:
+        weights = grouped_lines(Finding(name, "", "", "weight") for name in trained)
+        lines.append(f"trains  {plain(weights[0])}")
     if rebatched := report["rebatched_inputs"]:
         lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:

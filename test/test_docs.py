@@ -40,6 +40,7 @@ COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
 WITH_COMMANDS = ["tour", "python-api", "extending"]
 """Their shell blocks run too. Those of other pages name the reader's own files."""
 NOT_RUN = {
+    "pytorch": "test_pytorch.py runs it",
     "writing-a-pass": "test_pass_api.py runs it",
     "remote-weights": "it needs distilgpt2, which the repository does not hold",
     "replicas": "its second block is a fragment of a script for mpiexec; the first runs below",

@@ -11,7 +11,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu, onnx
 from ...dialects.module import node_of
-from ...dialects.training import GRADIENT_MARKER, UNTRAINED, record_names, warn_untrained
+from ...dialects.training import (
+    GRADIENT_MARKER,
+    UNTRAINED,
+    record_names,
+    recorded_names,
+    warn_untrained,
+)
 from ...errors import InvalidInputError, UnsupportedError
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
@@ -50,6 +56,7 @@ class OnnxKeepParameters(ModulePass):
             _independent_of_inputs(op, (v for n in norms for v in n.operands[3:]))
         )
         untrained = statistics | _quantiser_scales(op) | set(self.frozen)
+        untrained |= recorded_names(op, UNTRAINED)
         wanted = _source_parameters(
             _independent_of_inputs(op, (m.results[0] for m in _gradient_markers(op)))
         )
@@ -163,7 +170,7 @@ def _assign_statistics(
     for norm in norms:
         if not norm.settings().get("training_mode"):
             continue
-        running = norm.operands[3:]
+        running, factors = zip(*map(_without_factor, norm.operands[3:]), strict=True)
         if not any(isinstance(value.owner, onnx.ParameterOp) for value in running):
             continue
         if norm.parent_op() is not module or any(value in assigned for value in running):
@@ -177,9 +184,24 @@ def _assign_statistics(
         module.body.block.insert_op_before(whole, norm)
         pairs = zip(norm.positional_results, whole.results, strict=False)
         replace_op(norm, [new for old, new in pairs if old is not None])
-        for parameter, value in zip(running, whole.results[1:], strict=True):
+        for parameter, factor, value in zip(running, factors, whole.results[1:], strict=True):
             if isinstance(parameter.owner, onnx.ParameterOp):
+                if factor is not None:
+                    module.body.block.add_op(undo := onnx.DivOp.make([value, factor], [value.type]))
+                    undo.location, value = whole.location, undo.results[0]
                 module.body.block.add_op(assign := ipu.AssignOp.make([parameter, value]))
                 assign.location = whole.location
                 assigned.append(parameter)
     return assigned
+
+
+def _without_factor(statistic: SSAValue) -> tuple[SSAValue, SSAValue | None]:
+    """The parameter and the factor, if `statistic` is their product. Otherwise itself, and None.
+
+    A factor of (n - 1)/n makes the parameter an unbiased variance, as PyTorch's is.
+    """
+    if isinstance(product := statistic.owner, onnx.MulOp):
+        parameter, factor = product.operands
+        if isinstance(parameter.owner, onnx.ParameterOp):
+            return parameter, factor
+    return statistic, None

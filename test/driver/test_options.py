@@ -35,7 +35,7 @@ def compiled(pipeline, **options):
 def test_help_and_the_signature_list_each_option():
     assert re.findall(r"^(\w+): ", ipuc.compile.__doc__, re.MULTILINE) == list(DECLARATIONS)
     parameters = inspect.signature(ipuc.compile).parameters
-    assert list(parameters) == ["model", *DECLARATIONS]
+    assert list(parameters) == ["model", "example_inputs", *DECLARATIONS]
     assert parameters["ipus"].default == 1
 
 

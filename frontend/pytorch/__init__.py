@@ -1,0 +1,1 @@
+"""The way in from PyTorch. Only this package's modules import `torch`."""
