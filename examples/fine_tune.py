@@ -15,7 +15,7 @@ from torch import nn
 import ipuc
 from ipuc.report.text import summary
 
-BATCH, STEPS, HELD_OUT = 32, 300, 400
+BATCH, STEPS, HELD_OUT = 32, 100, 400
 
 
 class Classifier(nn.Module):

@@ -77,7 +77,7 @@ def learning(module):
     return {name for name, weight in module.named_parameters() if weight.requires_grad}
 
 
-def assert_follows(exe, module, steps, checked=False):
+def assert_follows(exe, module, steps):
     """Trains `module` in PyTorch beside `exe`."""
     optimizer = torch.optim.Adam(module.parameters(), 0.01)
     for _ in range(steps):
@@ -85,7 +85,7 @@ def assert_follows(exe, module, steps, checked=False):
         optimizer.zero_grad()
         (loss := module(**batch)).backward()
         optimizer.step()
-        (ours,) = exe.run(batch, checked=checked).values()
+        (ours,) = exe.run(batch).values()
         np.testing.assert_allclose(ours, loss.item(), rtol=1e-4)
 
 
@@ -97,7 +97,7 @@ def test_training_follows_pytorch(kind, tmp_path):
     exe = ipuc.compile(module, example_inputs=inputs, optimizer=ipuc.Adam(0.01), tiles=8)
     assert list(exe.outputs) == ["loss"]
     assert set(exe.report()["trained"]) == learning(module)
-    assert_follows(exe, reference, 28)
+    assert_follows(exe, reference, 30)
     exe.save(tmp_path / "step.ipux")
     exe = ipuc.load(tmp_path / "step.ipux")
     exe.copy_weights_to(module)
