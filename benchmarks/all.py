@@ -1,6 +1,6 @@
 """Measures ipuc's speed beside its peers, and prints a Markdown table for each section.
 
-    .venv/bin/python benchmarks/all.py build/models/*.onnx --iree BIN_DIR --torch PYTHON
+    .venv/bin/python benchmarks/all.py build/models/*.onnx --iree BIN_DIR
 
 A model's inputs are in the .npz file beside it. The first model also measures scaling with tiles.
 """
@@ -17,9 +17,8 @@ from processes import in_new_process
 from scaling import print_scaling
 from startup import RUNS, startup_rows
 from tables import print_columns, print_table
-from training import TITLE, training_figures
 
-SECTIONS = ("run", "compile", "startup", "scaling", "training")
+SECTIONS = ("run", "compile", "startup", "scaling")
 EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -28,15 +27,13 @@ EXISTING = click.Path(exists=True, path_type=Path)
 @click.option("--only", multiple=True, type=click.Choice(SECTIONS), help="It may be repeated.")
 @click.option("--iree", metavar="BIN_DIR", type=EXISTING, help="IREE's tools. Default: the PATH.")
 @click.option("--other-ipuc", type=EXISTING, help="Another version's `ipuc`, to compile with too.")
-@click.option("--torch", metavar="PYTHON", default=sys.executable, help="A Python with PyTorch.")
-@click.option("--threads", default=2, show_default=True, help="For onnxruntime and PyTorch.")
+@click.option("--threads", default=2, show_default=True, help="For onnxruntime.")
 @click.option("--evaluator-limit", default=20.0, show_default=True, help="In seconds, for a run.")
 def main(
     models: tuple[Path, ...],
     only: tuple[str, ...],
     iree: Path | None,
     other_ipuc: Path | None,
-    torch: str,
     threads: int,
     evaluator_limit: float,
 ) -> None:
@@ -57,9 +54,6 @@ def main(
                 print_table(["", f"Best of {RUNS}"], startup_rows())
             case "scaling":
                 print_scaling(models[0])
-            case "training":
-                figures = in_new_process(training_figures, torch, threads)
-                print_table([TITLE, "ipuc", "PyTorch"], ([k, *v] for k, v in figures.items()))
         print(f"({section} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
 
 

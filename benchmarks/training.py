@@ -1,92 +1,76 @@
-"""Measures a training step of a perceptron beside PyTorch, from the same weights and batch."""
+"""Measures training steps beside eager PyTorch, from the same weights and batch.
 
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import pairwise
-from pathlib import Path
+    .venv/bin/python benchmarks/training.py
 
-import numpy as np
+It needs the extra `torch`, and `transformers` for MiniLM.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+import torch
 from measure import best_times
-from onnx import ModelProto, TensorProto, helper, numpy_helper
-from processes import NOT_INSTALLED
+from tables import print_table
+from torch import nn
 
 import ipuc
 
-BATCH, WIDTHS, LEARNING_RATE = 128, (784, 1024, 1024, 10), 0.01
-TITLE = f"SGD on a {'-'.join(map(str, WIDTHS))} perceptron, batch {BATCH}"
-Arrays = dict[str, np.ndarray]
+LEARNING_RATE = 1e-4
+Batch = dict[str, torch.Tensor]
 
 
-def _weights_and_batch() -> tuple[Arrays, Arrays]:
-    random, weights = np.random.default_rng(0), {}
-    for layer, (before, after) in enumerate(pairwise(WIDTHS)):
-        weights[f"w{layer}"] = random.standard_normal((after, before), np.float32) * before**-0.5
-        weights[f"b{layer}"] = np.zeros(after, np.float32)
-    x = random.standard_normal((BATCH, WIDTHS[0]), np.float32)
-    return weights, {"x": x, "labels": random.integers(WIDTHS[-1], size=BATCH)}
+class Classifier(nn.Module):
+    """A network with the cross-entropy of its scores."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        scores = self.network(x)
+        return nn.functional.cross_entropy(getattr(scores, "logits", scores), labels)
 
 
-def _perceptron(weights: Arrays) -> ModelProto:
-    nodes, source = [], "x"
-    for n in range(len(WIDTHS) - 1):
-        nodes.append(helper.make_node("Gemm", [source, f"w{n}", f"b{n}"], [f"y{n}"], transB=1))
-        nodes.append(helper.make_node("Relu", [f"y{n}"], [source := f"r{n}"]))
-    nodes[-1] = helper.make_node("SoftmaxCrossEntropyLoss", [*nodes[-1].input, "labels"], ["loss"])
-    inputs = [
-        helper.make_tensor_value_info("x", TensorProto.FLOAT, [BATCH, WIDTHS[0]]),
-        helper.make_tensor_value_info("labels", TensorProto.INT64, [BATCH]),
-    ]
-    loss = helper.make_tensor_value_info("loss", TensorProto.FLOAT, [])
-    stored = [numpy_helper.from_array(array, name) for name, array in weights.items()]
-    return helper.make_model(helper.make_graph(nodes, "perceptron", inputs, [loss], stored))
+def perceptron() -> tuple[nn.Module, Batch]:
+    """A 784-1024-1024-10 perceptron, and a batch of 128."""
+    layers = nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10)
+    return nn.Sequential(*layers), {"x": torch.randn(128, 784), "labels": torch.randint(10, (128,))}
 
 
-def _has_torch(python: str) -> bool:
-    probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
-    return shutil.which(python) is not None and subprocess.call([python, "-c", probe]) == 0
+def minilm() -> tuple[nn.Module, Batch]:
+    """MiniLM with two classes, and 4 texts of 32 tokens."""
+    from transformers import AutoModelForSequenceClassification as Model
+
+    network = Model.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    return network, {"x": torch.randint(1000, 20000, (4, 32)), "labels": torch.randint(2, (4,))}
 
 
-@contextmanager
-def _torch_stepper(python: str, arrays: Arrays, threads: int) -> Iterator[Callable[[], list[str]]]:
-    """Yields a function that takes one step in PyTorch, and returns its loss and its seconds."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "arrays.npz"), **arrays)
-        script, pipe = Path(__file__).with_name("training_torch.py"), subprocess.PIPE
-        command = [python, script, path, str(LEARNING_RATE), str(threads)]
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer:
+def _row(make: Callable[[], tuple[nn.Module, Batch]], optimizer: str) -> list[str]:
+    torch.manual_seed(0)
+    network, batch = make()
+    module = Classifier(network).train()
+    ours = getattr(ipuc, optimizer)(LEARNING_RATE)
+    executable = ipuc.compile(module, example_inputs=batch, optimizer=ours)
+    theirs: Any = getattr(torch.optim, optimizer)(module.parameters(), LEARNING_RATE)
 
-            def step() -> list[str]:
-                print(file=peer.stdin, flush=True)
-                if not (answer := peer.stdout.readline()):
-                    raise RuntimeError(f"{script.name} failed in {python}")
-                return answer.split()
+    def step() -> None:
+        theirs.zero_grad()
+        module(**batch).backward()
+        theirs.step()
 
-            yield step
+    times = best_times(lambda: executable.run(batch), step)
+    cells = [f"{seconds * 1e3:.1f} ms" for seconds in times]
+    return [f"{make.__name__}, {optimizer}", *cells, f"{times[0] / times[1]:.2f}"]
 
 
-def training_figures(python: str, threads: int) -> dict[str, list[str]]:
-    """The rows of the table, each with a cell for ipuc and one for PyTorch."""
-    weights, batch = _weights_and_batch()
-    executable = ipuc.compile(_perceptron(weights), loss="loss", optimizer=f"sgd:{LEARNING_RATE}")
-    losses, their_steps = [], []
-    engines = [lambda: losses.append(float(executable.run(batch)["loss"]))]
-    if _has_torch(python):
-        with _torch_stepper(python, weights | batch, threads) as step:
-            seconds, _ = best_times(*engines, lambda: their_steps.append(step()))
-    else:
-        (seconds,) = best_times(*engines)
+@click.command(help=__doc__)
+@click.option("--threads", default=2, show_default=True, help="For PyTorch: the cores in use.")
+def main(threads: int) -> None:
+    torch.set_num_threads(threads)
+    rows = [_row(make, name) for make in (perceptron, minilm) for name in ("SGD", "Adam")]
+    print_table(["Step", "ipuc", "PyTorch", "ipuc / PyTorch"], rows)
 
-    def column(losses: list[float], step: float) -> list[str]:
-        return [f"{step * 1e3:.1f} ms", f"{losses[0]:.6f}", f"{losses[-1]:.6f}"]
 
-    ours, theirs = [*column(losses, seconds), "-"], [NOT_INSTALLED, "-", "-", "-"]
-    if their_steps:
-        # PyTorch's own clock leaves out the time of the pipe.
-        their_losses, their_times = np.array(their_steps, float).T
-        theirs = [*column(their_losses, their_times.min()), "1.00"]
-        ours[-1] = f"{seconds / their_times.min():.2f}"
-    figures = ("Step", "Loss, step 1", f"Loss, step {len(losses)}", "Step / PyTorch")
-    return {figure: cells for figure, *cells in zip(figures, ours, theirs, strict=True)}
+if __name__ == "__main__":
+    main()

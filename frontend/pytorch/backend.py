@@ -9,7 +9,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
-
 import torch
 from torch.export.graph_signature import OutputKind
 

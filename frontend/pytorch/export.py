@@ -13,10 +13,9 @@ from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
+import torch
 from onnx import ModelProto
 from onnxscript import optimizer
-
-import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
@@ -24,7 +23,7 @@ from torch.utils import _pytree as pytree
 from ...errors import Error, InvalidInputError, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
 from ...onnx_io.trainable import EXACT, FROZEN, warn_of_stale_buffers
-from .translations import enable_dropout, pin_detaches, translation_table
+from .translations import enable_dropout, pin_detaches, translation_table, warn_of_lost_no_grad
 
 
 def export(
@@ -58,6 +57,8 @@ def export(
             raise InvalidInputError(f"the model returns {outputs}: name one of them in loss")
         options["loss"] = "loss" if "loss" in outputs else outputs[0]
 
+    if differentiated:
+        warn_of_lost_no_grad(program)
     exported = translate(program, inputs, outputs, differentiated)
     if is_onnx:  # the names of open dimensions
         for value, original in zip(exported.graph.inputs, model.model.graph.inputs, strict=True):

@@ -8,15 +8,15 @@ norm's training mode.
 # pyright: basic, reportMissingImports=false
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
 import onnxscript
-
 import torch
 
-from ...errors import UnsupportedError
+from ...errors import CompileWarning, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
 
 _aten: Any = torch.ops.aten
@@ -51,6 +51,25 @@ def pin_detaches(module: torch.fx.GraphModule) -> None:
                 if user is not stop and user.op != "output":
                     user.replace_input_with(result, stop)
     module.recompile()
+
+
+def warn_of_lost_no_grad(program: torch.export.ExportedProgram) -> None:
+    """Warns if decomposing `program` has dissolved a `no_grad` block that weights flow through."""
+    weights = program.graph_signature.inputs_to_parameters
+    reached: set[torch.fx.Node] = set()
+    for node in program.graph.nodes:
+        if node.name in weights or reached.intersection(node.all_input_nodes):
+            reached.add(node)
+    block = torch.ops.higher_order.wrap_with_set_grad_enabled
+    if not any(node.target is block for node in program.graph.nodes) and any(
+        block.name() in node.meta.get("torch_fn", ()) for node in reached
+    ):
+        warnings.warn(
+            "this program has lost its no_grad blocks, so gradients will pass through them. "
+            "Give ipuc.compile the module itself",
+            CompileWarning,
+            stacklevel=4,
+        )
 
 
 def _may_be_copied(node: torch.fx.Node) -> bool:

@@ -160,6 +160,8 @@ def test_gradients_stop_where_pytorch_stops_them():
     assert {"loss", "halves_0", "halves_1"} < results.keys()
     gradient = results["Gradient___linear.weight"]
     np.testing.assert_allclose(gradient, module.linear.weight.grad, atol=1e-5)
+    with pytest.warns(ipuc.CompileWarning, match="lost its no_grad"):
+        ipuc.compile(program.run_decompositions({}), optimizer=ipuc.SGD(1), tiles=4)
 
 
 def test_attention_drops_out():

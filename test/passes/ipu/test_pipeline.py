@@ -7,7 +7,7 @@ import ipuc
 
 from support import RANDOM, assert_same, make_model, node, normal, reference
 
-BATCH, WIDTH = 4, 12
+BATCH, WIDTH = 16, 12
 
 
 def pick(*choices):
@@ -58,11 +58,11 @@ def test_inference(ipus, count):
     expected = one_by_one(lambda each: reference(model, each), inputs)
     for how in ({}, {"checked": True}, {"engine": "native"}):
         assert_same(exe.run(inputs, **how), expected)
-    with pytest.raises(ipuc.InvalidInputError, match=rf"shape \[{count}, 4, 12\]"):
+    with pytest.raises(ipuc.InvalidInputError, match=rf"shape \[{count}, 16, 12\]"):
         exe.run(data(count + 1))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_training_equals_accumulation_on_one_ipu(seed, tmp_path):
     model, count, replicas = network(training=True), pick(1, 2, 5), pick(1, 1, 2)
     clip = pick([], [(None, 0.5)])
@@ -79,7 +79,11 @@ def test_training_equals_accumulation_on_one_ipu(seed, tmp_path):
     shared |= {"gradients": pick([], ["b1"]), "loss_scaling": pick(1, 8), "frozen": ["rate"]}
     shared |= {"accumulation_reduction": pick("mean", "sum")}
     plain = ipuc.compile(model, accumulation=count, **shared)
-    exe = ipuc.compile(model, micro_batches=count, ipus=pick(1, 2, 3, 4), **shared)
+    recompute = bool(seed % 2)
+    exe = ipuc.compile(
+        model, micro_batches=count, ipus=pick(1, 2, 3, 4), recompute=recompute, **shared
+    )
+    assert bool(exe.report()["recomputed_nodes"]) == recompute
     for _ in range(3):
         inputs, how = data(*exe.replica_axis, count), pick({}, {"checked": True})
         expected = one_by_one(plain.run, inputs, len(exe.replica_axis))
