@@ -10,9 +10,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..codelets.base import stream_cycles
+from ..codelets.elementwise import Map
 from ..codelets.expression import Expression
 from ..dialects.base import yielded
-from ..dialects.module import Node, node_of, target_of
+from ..dialects.module import Node, ipus_of, node_of, target_of
 from ..dialects.vertex import (
     AssignOp,
     CallOp,
@@ -34,8 +35,10 @@ from ..dialects.vertex import (
     vertex_name,
 )
 from ..target import Target
+from ..target.dtypes import kind
 from .liveness import address_of
-from .overlap import turn_cycles
+from .overlap import Turns, turns_of
+from .rings import ring
 from .traffic import traffic
 
 _BRANCH_CYCLES = 30
@@ -65,6 +68,8 @@ class StepCost(NamedTuple):
     link_bytes: int = 0
     overlapped: int = 0
     """The cycles that it takes while a slower IPU works, which are in no other field."""
+    turns: Sequence[Turns] = ()
+    """For the step `WAIT`, the turns of its pipeline."""
 
     def shared_by(self, runs: int) -> "StepCost":
         """Returns what falls to one of so many runs."""
@@ -179,33 +184,42 @@ def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int)
         return steps
     ((busiest, own),) = busy.most_common(1)
     once = {key: n // (times * (turns if key[1] is None else count)) for key, n in each.items()}
-    waits = max(times * turn_cycles(once, count, turns) - own, 0)
+    schedule = turns_of(once, count, turns)
+    waits = max(times * sum(each.length * max(each.busy) for each in schedule) - own, 0)
     return [
         step._replace(compute=0, exchange=0, sync=0, overlapped=step.cycles)
         if is_work and step.ipu(target.tiles) != busiest
         else step
         for step, is_work in zip(steps, works, strict=True)
-    ] + [StepCost(loop, node_of(loop), WAIT, sync=waits)]
+    ] + [StepCost(loop, node_of(loop), WAIT, sync=waits, turns=schedule)]
 
 
 def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:
-    """Returns the cost of a collective on a ring, where each hop passes one chunk on.
-
-    An all-reduce goes round the ring twice.
-    """
+    """Returns the cost of a collective. An all-reduce is a reduce-scatter, then an all-gather."""
     layout, members = layout_of(op.result), op.member_count
-    chunk = math.ceil(math.prod(layout.shape) / (1 if op.SCATTERS else members))
-    rounds = 0 if op.operator.data == "local" else 1 if op.SCATTERS or op.GATHERS else 2
-    hops, size = times * rounds * (members - 1), chunk * layout.dtype.itemsize
+    size = math.ceil(math.prod(layout.shape) / (1 if op.SCATTERS else members))
+    size *= layout.dtype.itemsize
+    is_local = op.operator.data == "local"
+    halves = [] if is_local else [True] if op.SCATTERS else [False] if op.GATHERS else [True, False]
+    rings = [ring(members, size, ipus_of(op), reduces) for reduces in halves]
+    compute = _local_copy_cycles(layout, target)
+    if halves[:1] == [True] and (steps := rings[0].steps):
+        add, whole = (
+            Map("max" if kind(layout.dtype) == "b" else "add", layout.dtype),
+            layout_of(op.input),
+        )
+        share = math.ceil(math.prod(whole.block) * (members - 1) / members / steps)
+        compute += steps * (target.launch_cycles + add.cycles(target, [], [(share,)]))
+    moving = sum(r.steps * math.ceil(r.step_bytes / target.link_bytes_per_cycle) for r in rings)
     return StepCost(
         op,
         node_of(op),
         op.name.removeprefix("vertex."),
-        compute=times * _local_copy_cycles(layout, target),
-        exchange=hops * math.ceil(size / target.link_bytes_per_cycle),
-        sync=hops * target.link_cycles,
+        compute=times * compute,
+        exchange=times * moving,
+        sync=times * sum(r.steps for r in rings) * target.link_cycles,
         tiles=layout.tile_count,
-        link_bytes=hops * size,
+        link_bytes=times * len(rings) * (members - 1) * size,
     )
 
 
@@ -276,7 +290,7 @@ def _run(op: RunOp, target: Target, times: int) -> StepCost:
         op,
         node_of(op),
         vertex_name(codelet),
-        compute=times * (target.launch_cycles + depth * int(cycles)),
+        compute=times * (codelet.launch_cycles(target) + depth * int(cycles)),
         tiles=results[0].tile_count,
         macs=times * codelet.macs([x.shape for x in operands], [y.shape for y in results]),
     )

@@ -1,5 +1,7 @@
 """How much of each tile's memory an allocated vertex program takes."""
 
+import math
+from bisect import bisect_right
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -95,6 +97,29 @@ def memory_usage(module: ModuleOp) -> MemoryUsage:
     live = _live_at(on_fullest, peak)
     live.sort(key=lambda variable: -variable.tile_bytes)
     return MemoryUsage(target, top + target.reserved_bytes, total, live, liveness.steps, at_peak)
+
+
+def least_tile_bytes(module: ModuleOp) -> float:
+    """Returns the bytes that the tiles of one IPU must hold on average, however ops are planned.
+
+    It counts the weights and what passes from node to node, without padding, copies or gaps.
+    """
+    tiles, liveness = target_of(module).tiles, Liveness(module)
+    nodes = list(map(node_of, liveness.steps))
+    starts = [n for n in range(1, len(nodes)) if nodes[n] != nodes[n - 1]] + [len(nodes)]
+    change = np.zeros((tile_count(module) // tiles, len(nodes) + 1), np.int64)
+    for buffer in liveness.buffers:
+        if (layout := buffer.layout).combiner is None:
+            size, ipu = (
+                math.prod(layout.shape) * layout.dtype.itemsize,
+                layout.tile_span[0] // tiles,
+            )
+            for made, last in buffer.spans:
+                first = made if buffer.permanent else starts[bisect_right(starts, made)]
+                if first <= last and (buffer.permanent or not layout.has_copies):
+                    change[ipu, first] += size
+                    change[ipu, last + 1] -= size
+    return change.cumsum(axis=1).max() / tiles
 
 
 def _live_at(buffers: list[Buffer], step: int) -> list[LiveVariable]:

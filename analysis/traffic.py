@@ -1,13 +1,15 @@
 """What each tile sends and receives in an exchange. Data that stays on its tile counts too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.ir import Operation
 
-from ..dialects.vertex import ExchangeOp, Layout, Piece, layout_of
+from ..codelets.conv import ConvPartial, ExpandKernel
+from ..dialects.vertex import ExchangeOp, Layout, Piece, RunOp, layout_of
 from ..dialects.views import Broadcast, Slice, chain_shape
 from ..target import Target
 from ..target.dtypes import Array
@@ -27,7 +29,8 @@ def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = Fal
     """Returns a tile's cycles to exchange `size` bytes in contiguous runs of `run_bytes`.
 
     It takes numbers or arrays. Two neighbours that receive the same data (`paired`) share their
-    bus, at twice the width. The rates follow the planners in Graphcore's PopLibs.
+    bus, at twice the width. The rates follow the planners in Graphcore's PopLibs, which count on
+    that only for a product's activations, if its output channels are split an even number of ways.
     """
     width = target.exchange_bytes_per_cycle * (1 + paired)
     return size / width + size / run_bytes * target.message_cycles
@@ -36,16 +39,29 @@ def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = Fal
 def traffic(op: ExchangeOp, target: Target) -> Traffic:
     """Returns the bytes and the cycles of an exchange."""
     sources = tuple(layout_of(source) for source in op.operands)
-    return layout_traffic(target, sources, op.pieces.data, layout_of(op.result))
+    result, readers = layout_of(op.result), op.result.uses
+    paired = (
+        len(result.grid) - 1 in result.multicast_axes
+        and result.grid[-1] % 2 == 0
+        and any(use.index == 0 and _starts_product(use.operation) for use in readers)
+    )
+    return layout_traffic(target, sources, op.pieces.data, result, paired)
+
+
+def _starts_product(op: Operation) -> bool:
+    return isinstance(op, RunOp) and isinstance(op.codelet.data, ConvPartial | ExpandKernel)
 
 
 @lru_cache(maxsize=4096)
 def layout_traffic(
-    target: Target, sources: tuple[Layout, ...], pieces: tuple[Piece, ...], result: Layout
+    target: Target,
+    sources: tuple[Layout, ...],
+    pieces: tuple[Piece, ...],
+    result: Layout,
+    paired: bool = False,
 ) -> Traffic:
     """Returns the traffic of an exchange that makes `result` of a piece of each source."""
     size = result.dtype.itemsize
-    paired = len(result.grid) - 1 in result.multicast_axes
     sending = np.zeros(max((source.tile_span[1] for source in sources), default=0))
     receiving, total = np.zeros(result.grid), 0
     for source, piece in zip(sources, pieces, strict=True):
@@ -61,6 +77,33 @@ def layout_traffic(
         np.add.at(sending, source.tile_numbers, sent.reshape(-1))
     by_tile = np.bincount(result.tile_numbers, receiving.reshape(-1))
     return Traffic(total, math.ceil(max(sending.max(initial=0), by_tile.max())))
+
+
+def messages(op: ExchangeOp) -> Iterator[tuple[Layout, Array]]:
+    """Yields variables of an exchange, with the messages that each of their tiles sends or takes.
+
+    A sender streams its part of a piece once. A receiver takes a message from each of its senders.
+    """
+    result = layout_of(op.result)
+    for value, piece, ranges in op.placed_pieces():
+        source = layout_of(value)
+        received = _elements_held(result, ranges) / _message_elements(source, piece, result)
+        yield source, _elements_sent(source, piece).reshape(-1) > 0
+        yield result, np.ceil(received).astype(np.int64).reshape(-1)
+
+
+def _message_elements(source: Layout, piece: Piece, result: Layout) -> float:
+    """Returns how many elements a block of `source` and one of `result` have in common.
+
+    Along each axis, a block spans the steps from its stride to its stride times its extent, in the
+    source's row-major order. What the two blocks share is the product of the spans' overlaps.
+    """
+    own, viewed = access(source.shape, ()).strides, access(source.shape, piece.views).strides
+    held = list(zip(own, source.block, strict=True))
+    wanted = list(zip(map(abs, viewed), result.block, strict=True))
+    overlaps = (min(a * m, b * n) / max(a, b, 1) for a, m in held for b, n in wanted)
+    repeats = (extent for stride, extent in wanted if not stride)
+    return math.prod(max(factor, 1) for factor in (*overlaps, *repeats))
 
 
 def _contiguous_run(layout: Layout) -> int:

@@ -1,11 +1,14 @@
-"""Prints the cycle estimates beside published measurements of real IPUs, as Markdown tables.
+"""Prints the estimates beside published measurements of real IPUs, as Markdown tables.
 
-    .venv/bin/python benchmarks/cycles.py [build/models/resnet50.onnx]
+    .venv/bin/python benchmarks/cycles.py [build/models]
 
-docs/cost-model.md names the sources of the measurements.
+The folder is where get_models.py has written the `MODELS`. docs/cost-model.md names the sources of
+the measurements.
 """
 
+import warnings
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -32,11 +35,45 @@ MATMUL_TFLOPS = {
 }
 """By type and m, for [m, m] x [m, n] on a Bow, with n from `COLUMNS`."""
 
-RESNET_SAMPLES_PER_SECOND = {
-    "float32": {1: 1796, 2: 2356, 4: 2957, 8: 3377, 16: 3903},
-    "float16": {1: 3653, 2: 5466, 4: 7438, 8: 9805, 16: 11825, 32: 14240, 64: 16084},
+MODELS = ("resnet50-any-batch", "resnet50-train", "swin", "bert-large-start", "bert-large-end")
+BATCHES = (1, 2, 4, 8, 16, 32, 64, 90, 96)
+HALF = {"precision": "float16", "partials": "float16"}
+RESNET_RUNS = {
+    "float32": ({}, (1796, 2356, 2957, 3377, 3903)),
+    "float16": (HALF, (3653, 5466, 7438, 9805, 11825, 14240, 16084, 17105, 16790)),
+    "float8": (
+        HALF | {"precision": "float8"},
+        (4126, 6499, 9334, 13313, 16334, 19667, 22886, 24962, 23695),
+    ),
+    "float16, 32 tiles for I/O": (
+        HALF | {"tiles": 1440},
+        (3529, 5284, 7030, 9307, 11393, 13593, 15249, 16470),
+    ),
 }
-"""By type and batch size, on a C600. The float16 runs have half partials."""
+"""The options, and the samples a second on a C600 for `BATCHES`. The larger ones overflowed."""
+
+TRAINING = HALF | {"target": BOW, "dims": {"batch": 18}}
+TRAINING |= {"loss": "loss", "optimizer": "sgd:0.1,momentum=0.9"}
+OTHER_RUNS = {
+    "Swin-Tiny, batch 24, C600": (
+        "swin",
+        HALF | {"target": C600, "approximate_gelu": True},
+        24 * C600.clock_hz / 6802,
+    ),
+    "ResNet-50 training, batch 18, one Bow": ("resnet50-train", TRAINING, 18 * 704_000),
+    "The same on 16, reducing at every step": (
+        "resnet50-train",
+        TRAINING | {"replicas": 16},
+        18 * 704_000,
+    ),
+}
+"""The model, its options and its measured cycles."""
+
+CODE_BYTES = {
+    "bert-large-start": (9.7e6, 12.8e6, 15.5e6, 16.5e6),
+    "bert-large-end": (8.1e6, 12.6e6, 12.3e6, 16.3e6),
+}
+"""Poplar's vertex code, vertex state, exchange code and control code, on all tiles."""
 
 
 def vertex_cycles(rows: int) -> int:
@@ -55,14 +92,15 @@ def matmul_cycles(weight: np.ndarray, columns: int) -> int:
     return ipuc.compile(module, target=BOW, partials="float16").report()["cycles"]["total"]
 
 
-def print_vertex() -> None:
+def print_vertex() -> list[float]:
     estimates = {rows: vertex_cycles(rows) for rows in VERTEX_CYCLES}
-    errors = [f"{estimates[rows] / cycles - 1:+.1%}" for rows, cycles in VERTEX_CYCLES.items()]
+    errors = [estimates[rows] / cycles - 1 for rows, cycles in VERTEX_CYCLES.items()]
     rows = [["Measured", *VERTEX_CYCLES.values()], ["Estimated", *estimates.values()]]
-    print_table(["N", *VERTEX_CYCLES], [*rows, ["Error", *errors]])
+    print_table(["N", *VERTEX_CYCLES], [*rows, ["Error", *(f"{e:+.1%}" for e in errors)]])
+    return errors
 
 
-def print_matmuls() -> None:
+def print_matmuls() -> list[float]:
     rows, errors = [], []
     for (dtype, size), published in MATMUL_TFLOPS.items():
         weight, cells = np.eye(size, dtype=dtype), []
@@ -72,30 +110,69 @@ def print_matmuls() -> None:
             cells.append(f"{estimate:.3g} / {tflops}")
         rows.append([f"{dtype}, {size}", *cells, *[""] * (len(COLUMNS) - len(cells))])
     print_table(["Type, m", *(f"n = {columns}" for columns in COLUMNS)], rows)
-    median, worst = np.median(np.abs(errors)), np.abs(errors).max()
-    print(f"Error in cycles: {median:.0%} in the median, {worst:.0%} at worst.\n")
+    return errors
 
 
-def print_resnet(model: Path) -> None:
+def report_of(model: Path, **options: Any) -> dict[str, Any]:
+    """The report of a model, whether or not it fits."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # float8's scales do not change its cycles
+            return ipuc.compile(model, **options).report()
+    except ipuc.OutOfMemoryError as error:
+        return error.report
+
+
+def print_resnet(folder: Path) -> list[float]:
+    errors, speeds, verdicts = [], [], []
+    for name, (options, rates) in RESNET_RUNS.items():
+        speeds.append([name, *[""] * len(BATCHES)])
+        verdicts.append([name])
+        for n, batch in enumerate(BATCHES):
+            report = report_of(
+                folder / f"{MODELS[0]}.onnx", dims={"batch": batch}, target=C600, **options
+            )
+            verdict = report["memory"]["verdict"]
+            verdicts[-1].append(verdict if n < len(rates) else f"**{verdict}**")
+            if n < len(rates):
+                errors.append(rates[n] / report["time"]["samples_per_second"] - 1)
+                speeds[-1][n + 1] = f"{errors[-1]:+.0%}"
+    print_table(["Batch", *BATCHES], speeds)
+    print_table(["Batch", *BATCHES], verdicts)
+    return errors
+
+
+def print_others(folder: Path) -> list[float]:
+    rows, errors = [], []
+    for name, (model, options, measured) in OTHER_RUNS.items():
+        report = report_of(folder / f"{model}.onnx", **options)
+        errors.append((estimate := report["cycles"]["total"]) / measured - 1)
+        cells = f"{measured:,.0f}", f"{estimate:,}", f"{errors[-1]:+.0%}"
+        rows.append([name, *cells, report["memory"]["verdict"]])
+    print_table(["In float16", "Measured", "Estimated", "Error", "Verdict"], rows)
+    return errors
+
+
+def print_code(folder: Path) -> None:
     rows = []
-    for dtype, by_batch in RESNET_SAMPLES_PER_SECOND.items():
-        for batch, rate in by_batch.items():
-            report = ipuc.compile(
-                model, dims={"batch": batch}, target=C600, precision=dtype, partials=dtype
-            ).report()
-            estimate, measured = report["cycles"]["total"], round(C600.clock_hz * batch / rate)
-            error = f"{estimate / measured - 1:+.0%}"
-            rows.append([f"{dtype}, {batch}", f"{measured:,}", f"{estimate:,}", error])
-    print_table(["Type, batch", "Measured", "Estimated", "Error"], rows)
+    for model, totals in CODE_BYTES.items():
+        memory = report_of(folder / f"{model}.onnx", **HALF)["memory"]
+        ours = [*memory["code"].values(), memory["code_bytes"]]
+        theirs = np.array([*totals, sum(totals)]) / BOW.tiles
+        cells = (f"{a / 1e3:.1f} / {b / 1e3:.1f}" for a, b in zip(ours, theirs, strict=True))
+        rows.append([model, *cells, f"{ours[-1] / theirs[-1] - 1:+.0%}"])
+    print_table(["kB", "Vertex code", "State", "Exchange", "Control", "All", "Error"], rows)
 
 
 @click.command(help=__doc__)
-@click.argument("resnet", required=False, type=click.Path(exists=True, path_type=Path))
-def main(resnet: Path | None) -> None:
-    print_vertex()
-    print_matmuls()
-    if resnet is not None:
-        print_resnet(resnet)
+@click.argument("folder", required=False, type=click.Path(exists=True, path_type=Path))
+def main(folder: Path | None) -> None:
+    errors = print_vertex() + print_matmuls()
+    if folder is not None:
+        errors += print_resnet(folder) + print_others(folder)
+        print_code(folder)
+    sizes = np.abs(errors)
+    print(f"Of {len(sizes)} errors in cycles, the median is {np.median(sizes):.0%}", end="")
+    print(f" and the worst {sizes.max():.0%}.")
 
 
 if __name__ == "__main__":

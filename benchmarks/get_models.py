@@ -5,7 +5,9 @@ build/export/bin/python benchmarks/get_models.py build/models [NAME ...]
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -102,10 +104,78 @@ def smollm2(path: Path) -> Inputs:
     return inputs
 
 
+class Calling(torch.nn.Module):
+    """A module whose output is a function of another module and the inputs."""
+
+    def __init__(self, model: torch.nn.Module, function: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.model, self.function = model, function
+
+    def forward(self, x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        return self.function(self.model, x, *others)
+
+
+def resnet50_any_batch(path: Path) -> Inputs:
+    """Writes ResNet-50 with the open dimension `batch`."""
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    scores, images = Calling(model, lambda m, x: m(x).logits).eval(), torch.randn(2, 3, 224, 224)
+    torch.onnx.export(scores, (images,), path, dynamic_shapes=({0: "batch"},))
+    return {"x": images.numpy()}
+
+
+def resnet50_train(path: Path) -> Inputs:
+    """Writes ResNet-50 and its loss in training mode, with the open dimension `batch`."""
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    inputs = {"x": torch.randn(2, 3, 224, 224), "labels": torch.tensor([1, 2])}
+    torch.onnx.export(
+        Calling(model, lambda m, x, labels: m(x, labels).loss).train(),
+        tuple(inputs.values()),
+        path,
+        input_names=[*inputs],
+        output_names=["loss"],
+        dynamic_axes={name: {0: "batch"} for name in inputs},
+        training=torch.onnx.TrainingMode.TRAINING,
+        do_constant_folding=False,
+        dynamo=False,
+    )
+    return {name: value.numpy() for name, value in inputs.items()}
+
+
+def _untrained(model: torch.nn.Module, function: Callable[..., Any], x: Any, path: Path) -> Inputs:
+    """Writes a model with random weights, of which no two are equal, or they would be merged."""
+    for weight in model.parameters():
+        weight.data += 0.02 * torch.randn_like(weight)
+    return export(Calling(model, function), {"x": x}, path)
+
+
+def swin(path: Path) -> Inputs:
+    """Writes Swin-Tiny with random weights, for a batch of 24."""
+    config = transformers.SwinConfig(num_labels=1000, attn_implementation="eager")
+    model, images = transformers.SwinForImageClassification(config), torch.randn(24, 3, 224, 224)
+    return _untrained(model, lambda m, x: m(x).logits, images.numpy(), path)
+
+
+def _half_of_bert_large() -> torch.nn.Module:
+    sizes = {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
+    config = transformers.BertConfig(num_hidden_layers=12, attn_implementation="eager", **sizes)
+    return transformers.BertModel(config, add_pooling_layer=False)
+
+
+def bert_large_start(path: Path) -> Inputs:
+    """Writes BERT-Large's embeddings and 12 layers with random weights, for 128 tokens."""
+    return _untrained(_half_of_bert_large(), lambda m, x: m(x)[0], np.arange(128)[None], path)
+
+
+def bert_large_end(path: Path) -> Inputs:
+    """Writes 12 layers of BERT-Large with random weights, for 128 tokens."""
+    hidden = torch.randn(1, 128, 1024).numpy()
+    return _untrained(_half_of_bert_large(), lambda m, x: m.encoder(x)[0], hidden, path)
+
+
 def main() -> None:
-    writers = {
-        writer.__name__: writer for writer in (resnet50, minilm, distilgpt2, mobilenet, smollm2)
-    }
+    timed = resnet50, minilm, distilgpt2, mobilenet, smollm2
+    published = resnet50_any_batch, resnet50_train, swin, bert_large_start, bert_large_end
+    writers = {writer.__name__.replace("_", "-"): writer for writer in (*timed, *published)}
     parser = argparse.ArgumentParser(description="Writes the benchmarks' models.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"of {', '.join(writers)}; by default all")

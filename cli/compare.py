@@ -89,7 +89,7 @@ def compare(
     if kind(actual.dtype) != "f":
         wrong = np.count_nonzero(actual != expected)
         return Comparison(not wrong, f"{wrong} of {actual.size} differ" if wrong else "equal")
-    narrowest = min(actual.itemsize, np.dtype(precision).itemsize)
+    narrowest = min(actual.itemsize, int(precision.removeprefix("float")) // 8)
     allowed = _TOLERANCES.get(narrowest, 1e-4) if tolerance is None else tolerance
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)

@@ -9,7 +9,7 @@ from ..driver.options import Options
 from ..errors import InvalidInputError, OutOfMemoryError
 from ..frontend.generation.programs import CHUNK, CONTEXT, Programs, load_decoder, with_generation
 from ..report import tables, text
-from .report import show
+from .report import Views, show, title_of
 from .watch import Watch
 
 
@@ -20,8 +20,7 @@ def show_decoder(
     context: int | None,
     batch: int | None,
     sweep: tuple[str, list[int]] | None,
-    as_json: bool,
-    page: Path | None,
+    views: Views,
 ) -> None:
     """Prints the report of a step, or with `sweep` a row for each context or batch."""
     sizes = {"context": context or CONTEXT, "batch": batch or 1}
@@ -37,8 +36,8 @@ def show_decoder(
                 return with_generation(error.report, None, context, batch)
 
     if sweep is None:
-        show(report(**sizes), as_json, page)
+        show(report(**sizes), views, f"{title_of(model, options)}, context={sizes['context']}")
         return
     name, values = sweep
     rows = [tables.generation_row(report(**sizes | {name: value})) for value in values]
-    click.echo(json.dumps(rows, indent=2) if as_json else tables.generation_sweep(rows))
+    click.echo(json.dumps(rows, indent=2) if views.as_json else tables.generation_sweep(rows))

@@ -261,6 +261,8 @@ def _read_sweep(
 @_input_option
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
 @click.option("--html", type=_PATH, metavar="FILE", help="Write the report as one web page.")
+@click.option("--trace", type=_PATH, metavar="FILE.json", help="Write the timeline, for Perfetto.")
+@click.option("--largest", metavar="NAME", help="Find the largest value of a dimension that fits.")
 @click.option(
     "--sweep",
     metavar="NAME=1,2,4",
@@ -281,6 +283,8 @@ def report_command(
     input_files: tuple[str, ...],
     as_json: bool,
     html: Path | None,
+    trace: Path | None,
+    largest: str | None,
     sweep: tuple[str, list[int]] | None,
     against: str | None,
     context: int | None,
@@ -292,22 +296,25 @@ def report_command(
 
     With --context, --batch or a sweep of the context, MODEL is a decoder that keeps its cache.
     """
-    if (context or batch) and (against is not None or input_files or _is_saved(model)):
-        raise click.UsageError("--context and --batch take no --against, -i or .ipux file")
-    if sum(choice is not None for choice in (html, sweep, against)) > 1:
-        raise click.UsageError("give only one of --html, --sweep and --against")
+    if (context or batch) and (against is not None or largest or input_files or _is_saved(model)):
+        raise click.UsageError("--context and --batch take no --against, --largest, -i or .ipux")
+    if sum(choice is not None for choice in (html or trace, sweep, against, largest)) > 1:
+        raise click.UsageError(
+            "give only one of --html or --trace, --sweep, --against and --largest"
+        )
+    from . import report
+
+    views = report.Views(as_json, html, trace)
     if _is_saved(model):
         from .saved import show_report
 
-        show_report(model, input_files, as_json, html)
+        show_report(model, input_files, views)
         return
-    from . import report
-
     sweeps_context = sweep is not None and sweep[0] == "context"
     if context or batch or (sweeps_context and not report.has_dimension(model, "context")):
         from .decoder_report import show_decoder
 
-        show_decoder(model, Options.of(flags), watch, context, batch, sweep, as_json, html)
+        show_decoder(model, Options.of(flags), watch, context, batch, sweep, views)
         return
     if input_files:
         flags = report.with_inputs(model, flags, input_files)
@@ -315,8 +322,10 @@ def report_command(
         report.show_against(model, flags, watch, as_json, against)
     elif sweep is not None:
         report.show_sweep(model, Options.of(flags), watch, as_json, *sweep)
+    elif largest is not None:
+        report.show_largest(model, Options.of(flags), watch, as_json, largest)
     else:
-        report.show_one(model, Options.of(flags), watch, as_json, html)
+        report.show_one(model, Options.of(flags), watch, views)
 
 
 @main.command("passes", cls=Command)

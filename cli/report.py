@@ -1,11 +1,12 @@
 """`ipuc report`: one report, a sweep over a dimension, or two programs side by side."""
 
 import json
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import click
 from xdsl.dialects.builtin import ModuleOp
@@ -22,8 +23,13 @@ from ..errors import InvalidInputError, OutOfMemoryError
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..passes.onnx.support.dimensions import parts_of
 from ..report import tables, text
+from ..report.plain import plain
+from ..report.timeline import trace
+from ..target import Target
+from .command import note
 from .flags import compile_flags
 from .ir_output import write_text
+from .largest import largest_fitting
 from .run import read_inputs_of
 from .sweep import input_dimensions, with_dimension
 from .watch import Watch
@@ -55,24 +61,50 @@ def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch)
             return error.report
 
 
-def show_one(model: Path, options: Options, watch: Watch, as_json: bool, page: Path | None) -> None:
-    """Prints a model's report, and writes it as HTML to `page` if that is given."""
+class Views(NamedTuple):
+    """The forms in which one report is wanted."""
+
+    as_json: bool = False
+    page: Path | None = None
+    trace: Path | None = None
+
+
+def show_one(model: Path, options: Options, watch: Watch, views: Views) -> None:
+    """Shows a model's report."""
     try:
         report = _report(model, model.name, options, watch)
     except InvalidInputError as error:
         if "input 'past_key_values" in str(error):
             error.args = (f"{error}\nFor a decoder's fit and rate, give --context N instead",)
         raise
-    show(report, as_json, page)
+    show(report, views, title_of(model, options))
 
 
-def show(report: text.Report, as_json: bool, page: Path | None) -> None:
-    """Prints a report as text or as JSON, and writes it as HTML to `page` if that is given."""
-    if page is not None:
+def title_of(model: Path, options: Options) -> str:
+    """The model's name, and the options that are not at their default."""
+    words = [model.name]
+    for option in options.changed():
+        match value := getattr(options, option.name):
+            case Target():
+                words.append(value.name)
+            case dict() if option.name == "dims":
+                words += [f"{name}={size}" for name, size in cast(dict[str, int], value).items()]
+            case dict() | tuple() | True:
+                words.append(option.name)
+            case _:
+                words.append(f"{option.name}={value}")
+    return ", ".join(words)
+
+
+def show(report: text.Report, views: Views, title: str) -> None:
+    """Prints a report as text or as JSON, and writes the files that `views` names."""
+    if views.page is not None:
         from ..report.html import render
 
-        write_text(render(dict(report)), page)
-    if as_json:
+        write_text(render(dict(report), title), views.page)
+    if views.trace is not None:
+        write_text(json.dumps(trace(report)), views.trace)
+    if views.as_json:
         click.echo(json.dumps(report, indent=2))
         return
     click.echo(text.overview(report))
@@ -96,6 +128,36 @@ def show_sweep(
         report = _report(module, f"{model.name} {name}={value}", fixed, watch)
         rows.append(tables.sweep_row(name, value, report))
     click.echo(json.dumps(rows, indent=2) if as_json else tables.sweep(rows))
+
+
+def show_largest(model: Path, options: Options, watch: Watch, as_json: bool, name: str) -> None:
+    """Prints the largest value of the dimension `name` that fits, and each value that was tried."""
+    module = load_module(model, options)
+    rows: dict[int, dict[str, Any]] = {}
+
+    def fullness(value: int) -> float:
+        fixed = with_dimension(module, options, name, value)
+        try:
+            report = _report(module, f"{model.name} {name}={value}", fixed, watch)
+        except InvalidInputError as error:
+            if not rows:
+                raise
+            note(f"the model does not take {name}={value}: {error}")
+            return math.inf
+        rows[value] = tables.sweep_row(name, value, report)
+        return rows[value]["peak_tile_bytes"] / rows[value]["tile_bytes"]
+
+    largest = largest_fitting(fullness)
+    tried = [rows[value] for value in sorted(rows)]
+    if as_json:
+        click.echo(json.dumps({"dimension": name, "largest": largest, "tried": tried}, indent=2))
+        return
+    click.echo(tables.sweep(tried))
+    if largest is None:
+        click.echo(f"\nNot even {plain(name)}=1 fits.")
+    else:
+        doubt = ", but it is tight" if rows[largest]["verdict"] == "tight" else ""
+        click.echo(f"\nThe largest {plain(name)} found to fit is {largest}{doubt}.")
 
 
 @click.command(add_help_option=False)

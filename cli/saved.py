@@ -1,6 +1,5 @@
 """`ipuc run` and `ipuc report` on a saved program, an .ipux file."""
 
-import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,8 @@ from ..driver.executable import Executable
 from ..driver.inputs import check_names
 from ..driver.loading import load
 from ..errors import InvalidInputError
-from ..report import text
 from .input_files import read_inputs
-from .ir_output import write_text
+from .report import Views, show
 from .run import complete_inputs
 
 
@@ -44,17 +42,9 @@ def gather_inputs(
     return complete_inputs(executable, given, stream_items, seed)
 
 
-def show_report(path: Path, input_files: Sequence[str], as_json: bool, page: Path | None) -> None:
-    """Prints the report of a saved program, and writes it as HTML to `page` if that is given."""
-    executable = load_saved(path, ("input_files", "as_json", "html"))
+def show_report(path: Path, input_files: Sequence[str], views: Views) -> None:
+    """Shows the report of a saved program."""
+    executable = load_saved(path, ("input_files", "as_json", "html", "trace"))
     if input_files:  # they can set nothing, but must suit the program
         gather_inputs(executable, input_files, draw=True, stream_items=1, seed=0)
-    report = executable.report()
-    if page is not None:
-        from ..report.html import render
-
-        write_text(render(report), page)
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-    else:
-        click.echo(text.overview(report))
+    show(executable.report(), views, path.name)

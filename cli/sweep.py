@@ -44,7 +44,7 @@ def with_dimension(module: ModuleOp, options: Options, name: str, value: int) ->
         first_names = set(first.values()).difference(UNNAMED)
         if name != "batch" or not first or len(first_names) > 1:
             raise InvalidInputError(
-                f"--sweep: the model has no open dimension {name!r}; "
+                f"the model has no open dimension {name!r}; "
                 f"it has {', '.join(map(repr, named)) or 'no named ones'}"
             )
         if first_names:

@@ -86,6 +86,10 @@ class Codelet(ABC):
     TEMPLATE: ClassVar[tuple[str, ...]] = ()
     """The fields that appear in the name, in angle brackets."""
 
+    CODE_BYTES: ClassVar[int] = 500
+    STATE_BYTES: ClassVar[int] = 0
+    """The estimated state of one vertex beyond its pointers and sizes, such as worklists."""
+
     WIDENS: ClassVar[bool] = False
     """Whether the float16 result equals the float32 result, rounded once."""
     ONLY_MOVES: ClassVar[bool] = False
@@ -95,6 +99,11 @@ class Codelet(ABC):
     def is_exact(self) -> bool:
         """Whether each result is one of the operands' values, up to its sign."""
         return self.ONLY_MOVES
+
+    @property
+    def code_bytes(self) -> int:
+        """The estimated size of its code, of which a tile holds one copy."""
+        return self.CODE_BYTES
 
     def in_float32(self) -> "Codelet | None":
         """Returns the codelet that does this work on float16 values in float32 arrays, or None."""
@@ -118,6 +127,10 @@ class Codelet(ABC):
     @abstractmethod
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         """Returns the estimated cycles of one tile that holds blocks of these shapes."""
+
+    def launch_cycles(self, target: Target) -> int:
+        """Returns the fixed cost of a compute set of such vertices."""
+        return target.launch_cycles
 
     def check(self, target: Target, blocks: Sequence[Shape]) -> None:  # noqa: B027
         """Raises ValueError if the vertex cannot work on these blocks of its operands."""

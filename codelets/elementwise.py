@@ -44,6 +44,7 @@ def broadcast_signature(
 class Elementwise(Codelet):
     """A vertex that streams through its operands once, and can be a term of an `Expression`."""
 
+    CODE_BYTES = 250
     WIDENS = True
 
     @property

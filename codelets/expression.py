@@ -10,6 +10,8 @@ from .base import Codelet, Signature, Site, expect, register, stream_cycles
 from .elementwise import Cast, Elementwise, Map, broadcast_signature
 
 CAST = "cast"
+_TERM_BYTES = 64
+"""The code that one more term is taken to add to a loop."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class Expression(Codelet):
             expect(codelets[-1].operand_dtypes == given, f"{term.function} cannot take {types}")
             dtypes.append(codelets[-1].result_dtype)
         return tuple(codelets)
+
+    @property
+    def code_bytes(self) -> int:
+        return Elementwise.CODE_BYTES + _TERM_BYTES * (len(self.terms) - 1)
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         used = {len(self.operands) + len(self.terms) - 1}

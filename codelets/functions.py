@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..target.dtypes import BOOL, Array, DType, kind, widen
+from ..target.dtypes import BOOL, BY_IR_NAME, Array, DType, kind, widen
 
 # erf(x) = tanh(x * P(x * x)) on [-4, 4]: a minimax fit with a relative error under 1e-7.
 ERF_POLYNOMIAL = (
@@ -23,6 +23,7 @@ ERF_POLYNOMIAL = (
 )
 _ERF_SATURATES = 5.0
 """Here the fit is exactly 1, as it must be: a GELU multiplies what is missing by any large x."""
+FLOAT8_MAX = 240.0
 _ZEROS = np.zeros(1 << 25, np.uint8)
 """Zeros for `_relu`. They are never written, so they all map to one page, which stays cached."""
 
@@ -106,6 +107,10 @@ def _rsqrt(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
 
+def _to_float8(x: Array, factor: Array) -> Array:
+    return np.clip(x * factor, -FLOAT8_MAX, FLOAT8_MAX)
+
+
 class Function(NamedTuple):
     """An elementwise function: what it accepts, its numpy body and its cost."""
 
@@ -118,9 +123,11 @@ class Function(NamedTuple):
     """The tile cycles for one element of float32, of float16 and of int32."""
     is_predicate: bool = False
     """Whether the result is bool, whatever the operands are."""
+    result: str | None = None
+    """The IR's name for the type of the result, if it is neither bool nor that of the operands."""
 
     def result_dtype(self, dtype: DType) -> DType:
-        return BOOL if self.is_predicate else dtype
+        return BOOL if self.is_predicate else BY_IR_NAME[self.result] if self.result else dtype
 
     def operand_dtypes(self, dtype: DType) -> tuple[DType, ...]:
         return (BOOL, dtype, dtype) if self.name == "where" else (dtype,) * self.arity
@@ -190,6 +197,8 @@ FUNCTIONS = {
         Function("div", 2, _NUMBER, _divide, (5, 5.25, 277)),
         # A quantiser's division. No pass merges it with its neighbours, which would move a tie.
         Function("strict_div", 2, "f", np.divide, (5, 5.25, 0)),
+        # The chip's cast to float8, which scales on the way, and saturates.
+        Function("to_float8", 2, "f", _to_float8, (0.5, 0.5, 0), result="f8E4M3FNUZ"),
         Function("pow", 2, _NUMBER, _power, (312, 325, 32)),
         Function("fmod", 2, _NUMBER, np.fmod, (66.5, 75, 292)),
         Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292)),

@@ -235,6 +235,7 @@ class Softmax(RowCodelet):
     """exp(x) / sum(exp(x)) for each row, which a tile holds whole."""
 
     NAME = "popnn::Softmax"
+    CODE_BYTES = 1600
     ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
 
     def map_rows(self, x: Array) -> Array:
@@ -250,6 +251,7 @@ class Normalise(RowCodelet):
     """(x - mean) / sqrt(variance + epsilon) for each row, which a tile holds whole."""
 
     NAME = "popnn::Normalise"
+    CODE_BYTES = 2000
     ELEMENT_CYCLES = (3, 1.5)  # sum, subtract, sum of squares and scale
 
     epsilon: float
@@ -268,6 +270,7 @@ class RmsNormalise(RowCodelet):
     """x / sqrt(mean(x * x) + epsilon) for each row, which a tile holds whole."""
 
     NAME = "popnn::RmsNormalise"
+    CODE_BYTES = 2000
     ELEMENT_CYCLES = (1.5, 0.75)  # the last two of the four passes of `Normalise`
 
     epsilon: float

@@ -174,6 +174,7 @@ class SummariseRows(_SplitRowCodelet):
     """Summarises each tile's piece of each row, for a softmax or a norm of the whole row."""
 
     NAME = "popnn::SummariseRows"
+    CODE_BYTES = 1000
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         rows = self._rows(shapes)
@@ -201,6 +202,7 @@ class FinishRows(_SplitRowCodelet):
     """Computes each tile's piece of a softmax or a norm, from the summaries of all the pieces."""
 
     NAME = "popnn::FinishRows"
+    CODE_BYTES = 1000
 
     epsilon: float = 0.0
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, cast
 
 from ..target import Target
 from .target_file import find_target
@@ -168,6 +168,18 @@ def by_name(entry: Kind[_T], example: str) -> Kind[Mapping[str, _T]]:
     return Kind(check, f"NAME={entry.metavar}", entry.parse, "mapping", for_pass, example)
 
 
+Sample: TypeAlias = Mapping[str, Any] | tuple[Any, ...] | Path
+Samples: TypeAlias = "Sample | str | Iterable[Sample | str]"
+
+
+def _samples(value: Any) -> tuple[Sample, ...]:
+    one: tuple[type, ...] = Mapping, str, os.PathLike
+    samples: list[Any] = [value] if isinstance(value, one) else _items(value, '[{"x": x}]')
+    if not all(isinstance(sample, (*one, tuple)) for sample in samples):
+        raise ValueError("a sample is a dict of inputs by name, a tuple of them, or an .npz file")
+    return tuple(Path(x) if isinstance(x, str) else x for x in samples)
+
+
 def _optimizer(value: Any) -> "Optimizer":
     from ..passes.optimizers import Optimizer, parse_optimizer  # `ipuc --help` must not load xDSL
 
@@ -194,6 +206,7 @@ NAME = Kind(_name, "NAME")
 NAME_OR_NONE = Kind(lambda x: None if x is None else _name(x), "OUTPUT", lambda text: text or None)
 SHAPE = Kind(_shape, "1x3x8x8", _parse_shape, for_pass=_format_shape)
 VALUE = Kind(_value, "VALUE", _parse_value)
+SAMPLES = Kind(_samples, "FILE.npz", repeats="list", example='{"x": x}, or a list of such')
 TARGET: Kind[Target] = Kind(find_target, "CHIP", example='"bow" or ipuc.Target(tiles=64)')
 OPTIMIZER = Kind(_optimizer, "sgd:0.01,momentum=0.9", for_pass=str, example="ipuc.SGD(0.01)")
 PIPELINE = Kind(_pipeline, example='ipuc.pipeline().without("ipu-cse")')

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from ..errors import InvalidInputError
 from ..target import TARGETS, Target
 from ..target.chip import MAX_REPLICAS
 from . import option_kinds as kinds
@@ -107,10 +108,19 @@ class Options(OptionSet):
     )
     precision: Option[str] = Option(
         "--precision",
-        "With float16, a float32 model is converted. Its inputs and outputs keep their types.",
-        kinds.choice("float32", "float16"),
+        "With float16, a float32 model is converted. With float8, its products are narrowed "
+        "further. Its inputs and outputs keep their types.",
+        kinds.choice("float32", "float16", "float8"),
         default="float32",
         phase="ipu",
+    )
+    sample_inputs: Option[tuple[kinds.Sample, ...], kinds.Samples] = Option(
+        "--sample-inputs",
+        "Typical inputs for a run, from which float8 takes the scales of the activations.",
+        kinds.SAMPLES,
+        default=(),
+        phase="ipu",
+        also_needs_passes=("ipu-convert-to-float8",),
     )
     partials: Option[str] = Option(
         "--partials",
@@ -287,6 +297,11 @@ class Options(OptionSet):
         kinds.PIPELINE,
         default=None,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sample_inputs and self.precision != "float8":
+            raise InvalidInputError(f"{DECLARATIONS['sample_inputs']} needs the precision float8")
 
     @property
     def of_parameters(self) -> bool:

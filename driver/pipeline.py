@@ -79,6 +79,7 @@ PHASES = (
             "ipu-rebatch",
             "ipu-convert-precision",
             "ipu-chunk-attention",
+            "ipu-convert-to-float8",
             "ipu-differentiate",
             "ipu-apply-optimizer",
             "ipu-narrow-products",

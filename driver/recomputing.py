@@ -27,7 +27,8 @@ class Recomputing:
         self, tasks: Sequence[Task], start: ModuleOp, options: Options, weight_bytes: int
     ) -> None:
         target = target_of(start)
-        self._tasks = tasks
+        self._tasks, self._start, self._loss = tasks, start, options.loss or ""
+        self._lowest: int | None = None
         self._room = options.ipus * target.tiles * target.data_bytes - weight_bytes
         self._budgets: list[int] = []
         self._is_open = (
@@ -38,7 +39,7 @@ class Recomputing:
             and any(map(_is_standard_recompute, tasks))
         )
         if self._is_open and options.loss and _keeps_more_than(self._room, start, options.loss):
-            self._budgets.append(int(_FIRST_BUDGET * self._room))
+            self._add(int(_FIRST_BUDGET * self._room))
 
     @property
     def tasks(self) -> Sequence[Task]:
@@ -55,15 +56,16 @@ class Recomputing:
             for task in self._tasks
         ]
 
-    def tighten(self, usage: MemoryUsage, is_last: bool) -> bool:
+    def tighten(self, usage: MemoryUsage, is_last: bool, is_hopeless: bool = False) -> bool:
         """Lowers the budget after an overflow that a smaller memory share will not cure.
 
-        `is_last` says that no smaller share is left to try. Returns whether the budget changed.
+        `is_last` says that no smaller share is left to try, and `is_hopeless` that none could help.
+        Returns whether the budget changed.
         """
         if not self._is_open or self._budgets[-1:] == [0]:
             return False
         excess = usage.peak_tile_bytes - usage.target.tile_bytes
-        if not is_last and excess < _most_bytes_of_one_node(usage):
+        if not (is_last or is_hopeless) and excess < _most_bytes_of_one_node(usage):
             return False
         if is_last or len(self._budgets) > _MAX_TIGHTENINGS:
             budget = 0
@@ -71,8 +73,16 @@ class Recomputing:
             budget = self._budgets[-1] - excess * len(usage.tile_bytes)
         else:
             budget = int(_FIRST_BUDGET * self._room)
-        self._budgets.append(max(budget, 0))
+        self._add(budget)
         return True
+
+    def _add(self, budget: int) -> None:
+        """Adds a budget. One that no plan can meet is as good as 0, after which there is none."""
+        from ..passes.ipu.recompute import lowest_peak
+
+        if budget > 0 and self._lowest is None:
+            self._lowest = lowest_peak(self._start, self._loss)
+        self._budgets.append(budget if budget > (self._lowest or 0) else 0)
 
 
 def _is_standard_recompute(task: Task) -> bool:

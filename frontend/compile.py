@@ -72,6 +72,7 @@ def compile(
     `OutOfMemoryError`.
 
     A `Module` needs `example_inputs`: a tuple of arguments for `forward`, or a dict of keywords.
+    With the precision float8, they are the default `sample_inputs` of any model.
 
     The options are keywords, and None stands for an option's default.
     """
@@ -83,11 +84,20 @@ def compile(
                 f"a PyTorch model needs {error.name}: install ipuc's extra 'torch'"
             ) from None
         model, options = export(model, example_inputs, options)
+    elif options.get("precision") == "float8" and options.get("sample_inputs") is None:
+        options["sample_inputs"] = None if example_inputs is None else _as_sample(example_inputs)
     elif example_inputs is not None:
         raise InvalidInputError(
             f"example_inputs are for a torch.nn.Module, not for a {type(model).__name__}"
         )
     return compiler.compile(cast(Source, model), **options)
+
+
+def _as_sample(example_inputs: Any) -> Any:
+    """Returns example inputs as `sample_inputs` takes them, where a tuple is one run's inputs."""
+    if isinstance(example_inputs, tuple):
+        return [example_inputs]
+    return [(example_inputs,)] if hasattr(example_inputs, "shape") else example_inputs
 
 
 def _is_pytorch(model: object) -> bool:

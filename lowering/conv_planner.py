@@ -6,7 +6,7 @@ arrays.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
@@ -26,6 +26,8 @@ from ..target.dtypes import Array, Shape
 from .tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
 
 _SERIAL_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+_NEARLY = 1.1
+"""If no plan fits, one with this many times the least memory will do."""
 _FEW_CHANNELS = 16
 """Fewer input channels than this leave the matrix engine idle, unless the kernel is expanded."""
 
@@ -136,24 +138,55 @@ def best_plan(problem: Problem, memory_share: float) -> Plan:
         return min((c.cycles for _, c in found if c.temporary_bytes <= limit), default=math.inf)
 
     def attempt(scheme: Plan) -> bool:
-        splits, (cycles, memory) = candidates(problem, scheme)
+        splits, (cycles, memory) = _frontier(problem, scheme)
         best = cheapest(cycles, memory, limit)
         found.append((with_splits(scheme, splits[:, best]), Cost(cycles[best], memory[best])))
         return memory[best] <= limit
 
+    def search(enough: Callable[[], float]) -> None:
+        """Tries each scheme, and those of its serial forms that might take only `enough` bytes."""
+        for bound, scheme in bounds:
+            if bound >= fastest() or attempt(scheme):
+                continue
+            whole = found[-1][1].temporary_bytes
+            for axis in get_args(SerialAxis):
+                total = whole  # n iterations take no less than an nth of the memory
+                for serial in _serial_schemes(problem, scheme, axis):
+                    if max(total / serial.serial / _NEARLY, _min_bytes(problem, serial)) > enough():
+                        continue
+                    if attempt(serial) or found[-1][1].cycles >= fastest():
+                        break
+                    total = found[-1][1].temporary_bytes * serial.serial
+
     bounds = sorted(((_min_cycles(problem, s), s) for s in schemes(problem)), key=lambda b: b[0])
-    for bound, scheme in bounds:
-        if bound >= fastest() or attempt(scheme):
-            continue
-        for axis in get_args(SerialAxis):
-            for serial in _serial_schemes(problem, scheme, axis):
-                if attempt(serial) or found[-1][1].cycles >= fastest():
-                    break
+    search(lambda: limit)
+    if fastest() == math.inf:
+        search(lambda: _NEARLY * min(cost.temporary_bytes for _, cost in found))
     cycles, memory = np.array([cost for _, cost in found]).T
     # When nothing fits, a few more bytes are better than many more iterations.
     return found[
-        cheapest(cycles, memory, max(limit, 0 if fastest() < math.inf else 1.1 * memory.min()))
+        cheapest(cycles, memory, max(limit, 0 if fastest() < math.inf else _NEARLY * memory.min()))
     ][0]
+
+
+@lru_cache(maxsize=16384)
+def _frontier(problem: Problem, scheme: Plan) -> tuple[Array, Cost]:
+    """The `candidates` that are the best for some memory share, so that a retry costs none anew."""
+    splits, (cycles, memory) = candidates(problem, scheme)
+    near = np.flatnonzero((memory <= memory[cycles.argmin()]) & (cycles <= cycles[memory.argmin()]))
+    order = near[np.argsort(cycles[near], kind="stable")]
+    is_smaller = np.diff(np.minimum.accumulate(memory[order]), prepend=np.inf) < 0
+    return splits[:, (kept := order[is_smaller])], Cost(cycles[kept], memory[kept])
+
+
+def _min_bytes(problem: Problem, scheme: Plan) -> float:
+    """A lower bound for the temporaries of any split of a serial scheme."""
+    step, tiles = problem.product.serial_part(scheme), problem.target.tiles
+    results = step.groups * step.batch * math.prod(step.field) * step.outputs
+    x_bytes = math.prod(step.window.input_field(step.field)) * step.batch * step.groups
+    x_bytes *= step.inputs * step.dtype.itemsize
+    copies = 0 if scheme.serial_axis == "outputs" else scheme.serial
+    return (results * step.dtype.itemsize + x_bytes * (1 + copies)) / tiles
 
 
 def _serial_schemes(problem: Problem, scheme: Plan, axis: SerialAxis) -> Iterator[Plan]:
@@ -204,14 +237,14 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     w_stays = (rows_split == 1) & held_is_weight
     streams_weight = scheme.swap and (problem.rhs_is_weight or problem.rhs_is_table)
     x_stays = (outputs_split == 1) & (streams_weight and scheme.serial == 1)
-    w_paired = (outputs_split == 1) & (inputs_split == 1) & (rows_split > 1)
-    x_cycles = transfer_cycles(target, x_bytes, x_run, outputs_split > 1)
-    w_cycles = transfer_cycles(target, w_bytes, w_run, w_paired)
+    paired = outputs_split % 2 == 0
+    x_cycles = transfer_cycles(target, x_bytes, x_run, paired)
+    w_cycles = transfer_cycles(target, w_bytes, w_run)
     if scheme.swap and not held_is_weight:
         columns = np.minimum(work.outputs, step.outputs)
-        w_cycles = _transposing_cycles(problem, work.groups, work.inputs, columns, w_paired)
+        w_cycles = _transposing_cycles(problem, work.groups, work.inputs, columns)
         if not streams_weight:
-            x_cycles = transfer_cycles(target, x_bytes, size, outputs_split > 1)
+            x_cycles = transfer_cycles(target, x_bytes, size, paired)
     cycles = target.sync_cycles + select(x_stays, 0, x_cycles) + select(w_stays, 0, w_cycles)
     if streams_weight and step.outputs > 1:
         cycles = cycles + _transposed_result_cycles(problem)
@@ -225,14 +258,15 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
         elements = work.positions * work.groups * work.inputs
         cycles = cycles + target.launch_cycles + ExpandKernel.estimate(elements)
         operand_bytes = operand_bytes + elements * size
-    cycles = cycles + target.launch_cycles + vertex.estimate(target, work)
+    cycles = cycles + vertex.launch_cycles(target) + vertex.estimate(target, work)
 
     results = work.positions * work.groups * work.outputs
+    result_bytes = results * step.result_dtype.itemsize
     partial_bytes = results * vertex.partials.itemsize
     reduction = _reduction(target, step, vertex, work, inputs_split)
     cast = (vertex.partials != step.result_dtype) * (272 + results / 2)
     cycles = cycles + select(inputs_split > 1, reduction.cycles, cast)
-    after = select(inputs_split > 1, reduction.temporary_bytes, results * size * (cast > 0))
+    after = select(inputs_split > 1, reduction.temporary_bytes, result_bytes * (cast > 0))
     memory = partial_bytes + np.maximum(operand_bytes, after)
     if scheme.serial == 1:
         return Cost(cycles, memory)
@@ -244,20 +278,20 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     )
     sliced = fair_share if scheme.serial_axis == "outputs" else x_share * size / target.tiles
     copies = slices[scheme.serial_axis] * sliced
-    stored = results * size / inputs_split
+    stored = result_bytes / inputs_split
     cycles = cycles + 1500 + (sliced + stored + copies) / 4
     weight_slice_bytes = select(w_stays & (scheme.serial_axis != "rows"), w_bytes, 0)
     return Cost(cycles * scheme.serial, memory + weight_slice_bytes + copies * scheme.serial)
 
 
-def _transposing_cycles(problem: Problem, groups: Any, rows: Any, columns: Any, paired: Any) -> Any:
+def _transposing_cycles(problem: Problem, groups: Any, rows: Any, columns: Any) -> Any:
     """The cycles to bring each tile matrices that lie transposed, by the faster of the two ways."""
     target, dtype = problem.target, problem.product.dtype
     block_bytes = groups * rows * columns * dtype.itemsize
     on_tile = target.launch_cycles + Transpose.estimate(target, dtype, groups, rows, columns)
     return np.minimum(
-        transfer_cycles(target, block_bytes, dtype.itemsize, paired),
-        transfer_cycles(target, block_bytes, rows * dtype.itemsize, paired) + on_tile,
+        transfer_cycles(target, block_bytes, dtype.itemsize),
+        transfer_cycles(target, block_bytes, rows * dtype.itemsize) + on_tile,
     )
 
 

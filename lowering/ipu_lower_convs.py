@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.context import Context
@@ -63,6 +63,8 @@ class _ProductLowering:
         self.tiles = VertexBuilder(graph.inserter, op.location, target, ipu_of(op))
         self.product, self.step = op.product, op.product.serial_part(plan)
         self.vertex = op.product.vertex(plan, target)
+        if op.log2_scale is not None:
+            self.vertex = replace(self.vertex, log2_scale=op.log2_scale.data)
         self.holds_weight = is_weight(op.lhs if plan.swap else op.rhs)
         self.axes, self.grid = grid_axes(self.step.extents, blocks_of(self.step, plan, self.vertex))
 

@@ -13,7 +13,7 @@ from ..dialects.ipu.state import writes_state_in_place
 from ..dialects.module import node_of, target_of
 from ..dialects.types import spec_of
 from ..dialects.views import Transpose
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, UnsupportedError
 from ..target.dtypes import FLOAT16
 from ..utils.xdsl_internals import ops_under
 from .conv_planner import Problem, best_plan
@@ -79,6 +79,11 @@ class IpuPlanConvs(ModulePass):
             if is_half and asked and product.partials is None and product.plan is None:
                 product.set(partials=FLOAT16)
             if product.plan is None and min(product.product.extents) > 0:
+                if product.log2_scale is not None and not target_of(op).float8_units:
+                    raise UnsupportedError(
+                        f"{node_of(product)} multiplies float8, which the matrix engine of "
+                        f"{target_of(op).name} does not take"
+                    )
                 own = product.memory_share
                 share = self.memory_share if own is None else own.data
                 product.set(plan=best_plan(problem_of(product), share))

@@ -15,6 +15,7 @@ PASSES = {
     "ipu-approximate-gelu": ".ipu.approximate_gelu:IpuApproximateGelu",
     "ipu-chunk-attention": ".ipu.chunk_attention:IpuChunkAttention",
     "ipu-convert-precision": ".ipu.convert_precision:IpuConvertPrecision",
+    "ipu-convert-to-float8": ".ipu.convert_to_float8:IpuConvertToFloat8",
     "ipu-cse": ".ipu.cse:IpuCse",
     "ipu-decompose": ".ipu.decompose:IpuDecompose",
     "ipu-differentiate": ".ipu.differentiate:IpuDifferentiate",

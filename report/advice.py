@@ -24,7 +24,7 @@ def advice(module: ModuleOp, usage: MemoryUsage, batch: int) -> list[str]:
         *(_for_training(usage, module) if trains else _for_inference(usage)),
         *_narrower_types(usage, trains),
         *_less_work(usage, batch, trains),
-        _larger_chip(usage),
+        *_larger_chip(usage),
     ]
 
 
@@ -72,9 +72,7 @@ def _narrower_types(usage: MemoryUsage, trains: bool) -> Iterator[str]:
         singles = [variable for variable in singles if not variable.permanent]
     size = sum(variable.total_bytes for variable in singles)
     if size > _MIN_SHARE * peak:
-        after = peak - size / 2
-        verdict = "" if after <= _largest_fitting_peak(usage) else ", which alone may not be enough"
-        yield f"Use {remedy}: the peak would fall to about {_size(after)}{verdict}."
+        yield f"Use {remedy}: {_size(size)} of the peak is in float32."
 
 
 def _for_inference(usage: MemoryUsage) -> Iterator[str]:
@@ -111,31 +109,18 @@ def _less_work(usage: MemoryUsage, batch: int, trains: bool) -> Iterator[str]:
         if batch == 1:
             yield "Use smaller inputs, such as a shorter sequence or a smaller image."
             return
-        likely = int(batch * (_largest_fitting_peak(usage) - weights) / (peak - weights))
-        yield f"Use a batch below {batch}: " + (
-            f"in proportion, {likely} would fit." if likely >= 1 else "even 1 may need more help."
-        )
+        yield "Use a smaller batch: `ipuc report --largest batch` finds the largest that fits."
         if trains:
             yield "A step can still cover as many samples, with accumulation (--accumulation)."
 
 
-def _largest_fitting_peak(usage: MemoryUsage) -> float:
-    """Returns the total bytes that would just fit, if the fullest tile kept its share of them."""
-    return usage.peak_total_bytes * usage.target.data_bytes / _fullest_data_bytes(usage)
-
-
-def _fullest_data_bytes(usage: MemoryUsage) -> int:
-    return usage.peak_tile_bytes - usage.target.reserved_bytes
-
-
-def _larger_chip(usage: MemoryUsage) -> str:
-    capacity = _capacity(usage.target) * usage.ipus
-    needed = _fullest_data_bytes(usage) * len(usage.tile_bytes)
-    larger = [chip for chip in TARGETS.values() if _capacity(chip) >= needed]
-    if larger:
-        chip = min(larger, key=_capacity)
-        return f"Use a larger chip: a whole {chip.name} has {_size(_capacity(chip))}."
-    return (
-        f"As it is laid out, it needs {needed / capacity:,.2f} times this chip's memory, "
-        "which no known chip has: the model could be cut into parts, one for each chip."
-    )
+def _larger_chip(usage: MemoryUsage) -> Iterator[str]:
+    target = usage.target
+    whole = TARGETS.get(target.name, target)
+    if target.tiles < whole.tiles:
+        yield f"Use more of the chip (--tiles): this is {target.tiles:,} of {whole.tiles:,} tiles."
+    elif _capacity(largest := max(TARGETS.values(), key=_capacity)) > _capacity(target):
+        yield (
+            f"Use a larger chip (--target): {largest.name} has {_size(_capacity(largest))} for "
+            "variables."
+        )

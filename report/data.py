@@ -1,14 +1,16 @@
 """The figures of a vertex program, as plain JSON data. All cycle counts are estimates."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import asdict
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 
+from ..analysis.code import CodeBytes, estimate_code
 from ..analysis.cycles import StepCost, estimate_cycles
 from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
+from ..analysis.verdict import MARGIN, cautious_tile_bytes, verdict_of
 from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
@@ -19,9 +21,11 @@ from ..dialects.training import RECOMPUTED_NODES, UNTRAINED, recorded_names
 from ..dialects.vertex import layout_of
 from ..passes.optimizers import STATE_PREFIX
 from ..target import Target
+from ..target.dtypes import Array
 from .advice import advice
-from .host import host_ops, host_transfers
+from .host import host_ops, host_transfers, transfer_seconds
 from .ipus import ipu_figures
+from .timeline import pipeline, timeline
 
 _MAX_LARGEST_LIVE = 10
 _MAX_LIVE_AT_PEAK = 30
@@ -36,7 +40,10 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         by_node[step.node].append(step)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
     samples = batch * replicas_of(module) * (micro_batches_of(module) or 1)
-    ipus = ipu_figures(steps, usage, samples)
+    code, on_host = estimate_code(module), host_ops(module)
+    cautious = cautious_tile_bytes(usage, code.total)
+    ipus = ipu_figures(steps, usage, samples, cautious)
+    numbers = {node: number for number, node in enumerate(by_node)}
     nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
     return {
         "target": asdict(target),
@@ -45,24 +52,33 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "rebatched_inputs": batched_inputs(module),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
         "trained": _trained(module),
-        "memory": _memory(usage) | {"state_bytes": _state_bytes(module)},
+        "memory": _memory(usage, code, cautious) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
-        "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers),
+        "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers, module, on_host),
         "ipus": ipus,
         "work": _work(steps, target, len(ipus["each"])),
         "nodes": nodes,
         "ops": _ops(nodes),
-        "timeline": _timeline(steps, {node: number for number, node in enumerate(by_node)}),
+        "timeline": timeline(steps, numbers, target),
+        "pipeline": pipeline(steps),
         "copies": _copies(steps),
-        "host_ops": host_ops(module),
+        "host_ops": on_host,
         "host_transfers": transfers,
         "advice": advice(module, usage, batch),
     }
 
 
-def _memory(usage: MemoryUsage) -> dict[str, Any]:
+def _memory(usage: MemoryUsage, code: CodeBytes, cautious: Array) -> dict[str, Any]:
+    capacity, fullest = usage.target.tile_bytes, usage.fullest_tile
     return {
         "fits": bool(usage.fits),
+        "verdict": verdict_of(usage.tile_bytes, cautious, capacity),
+        "excess_bytes": max(usage.peak_tile_bytes - capacity, 0),
+        "tiles_over": int((usage.tile_bytes > capacity).sum()),
+        "code_bytes": int(code.total[fullest]),
+        "code": {kind: int(each[fullest]) for kind, each in code._asdict().items()},
+        "margin": MARGIN,
+        "cautious_tile_bytes": int(cautious.max()),
         "fullest_tile": int(usage.fullest_tile),
         "peak_tile_bytes": int(usage.peak_tile_bytes),
         "mean_tile_bytes": float(usage.tile_bytes.mean()),
@@ -122,31 +138,24 @@ def _batch(module: ModuleOp) -> int:
     return max(extents.pop(), 1) if len(extents) == 1 else 1
 
 
-def _time(seconds: float, batch: int, transfers: dict[str, Any]) -> dict[str, Any]:
-    """Returns the report's `time`. The latency leaves out the host's work and its link."""
+def _time(
+    seconds: float, batch: int, transfers: dict[str, Any], module: ModuleOp, on_host: Sized
+) -> dict[str, Any]:
+    """Returns the report's `time`. Nothing in it counts the host's own work."""
+    link, remote = transfer_seconds(module)
+    waits = {"chip": seconds, "host link": link, "remote memory": remote}
+    total, is_all_on_host = sum(waits.values()), bool(on_host) and not seconds
     return {
         "latency_seconds": seconds,
         "batch": batch,
         "samples_per_second": batch / seconds if seconds else None,
+        "host_link_seconds": link,
+        "remote_memory_seconds": remote,
+        "samples_per_second_with_transfers": None if is_all_on_host or not total else batch / total,
+        "bound_by": "host" if is_all_on_host else max(waits, key=waits.__getitem__),
         "bytes_to_device": sum(transfers[kind]["bytes"] for kind in ("inputs", "to_device")),
         "bytes_to_host": sum(transfers[kind]["bytes"] for kind in ("outputs", "to_host")),
     }
-
-
-def _timeline(steps: Sequence[StepCost], numbers: dict[Node, int]) -> list[dict[str, Any]]:
-    """Returns the steps that take cycles, in order. `node` is an index into the report's nodes."""
-    return [
-        {
-            "node": numbers[step.node],
-            "kind": step.kind,
-            "compute": int(step.compute),
-            "exchange": int(step.exchange),
-            "sync": int(step.sync),
-            "tiles": int(step.tiles),
-        }
-        for step in steps
-        if step.cycles
-    ]
 
 
 def _copies(steps: Sequence[StepCost]) -> dict[str, Any]:

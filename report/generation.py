@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..analysis.verdict import VERDICTS
 from .text import Report
 
 
@@ -19,13 +20,16 @@ def generation_figures(
     seconds = step["time"]["latency_seconds"]
     chunk_seconds = prefill["time"]["latency_seconds"] if prefill else 0.0
     chunks, steps = math.ceil(chunked_tokens / chunk), prompt_tokens - chunked_tokens
+    transfers = step["time"]["host_link_seconds"] + step["time"]["remote_memory_seconds"]
     reports = (step, prefill) if prefill else (step,)
     return {
         "context": context,
         "batch": batch,
         "fits": all(report["memory"]["fits"] for report in reports),
+        "verdict": max((report["memory"]["verdict"] for report in reports), key=VERDICTS.index),
         "peak_tile_bytes": max(report["memory"]["peak_tile_bytes"] for report in reports),
         "tokens_per_second": batch * step["replicas"] / seconds,
+        "tokens_per_second_with_transfers": batch * step["replicas"] / (seconds + transfers),
         "seconds_per_token": seconds,
         "bytes_to_device": step["time"]["bytes_to_device"],
         "bytes_to_host": step["time"]["bytes_to_host"],

@@ -9,7 +9,7 @@ from xdsl.ir import Block
 
 from ..dialects import host, onnx, vertex
 from ..dialects.attributes import Text
-from ..dialects.module import node_of
+from ..dialects.module import node_of, target_of
 from ..dialects.vertex import layout_of
 
 
@@ -73,3 +73,26 @@ def host_transfers(module: ModuleOp) -> dict[str, Any]:
         "remote_loads": _total(transfers, vertex.RemoteLoadOp),
         "remote_stores": _total(transfers, vertex.RemoteStoreOp),
     }
+
+
+def transfer_seconds(module: ModuleOp) -> tuple[float, float]:
+    """Returns the estimated time of one run on the link to the host, and on remote memory.
+
+    The inputs go as one copy, and so do the outputs.
+    """
+    target, transfers = target_of(module), list(_transfers(module.body.block, 1))
+    ports = [_total(transfers, kind) for kind in (vertex.InputOp, vertex.OutputOp)]
+    others = vertex.SendOp, vertex.ReceiveOp, vertex.HostLoadOp, vertex.HostStoreOp
+    link = [
+        *(port | {"copies": min(port["copies"], 1)} for port in ports),
+        _total(transfers, *others),
+    ]
+    remote = [_total(transfers, vertex.RemoteLoadOp, vertex.RemoteStoreOp)]
+
+    def seconds(totals: list[dict[str, int]], rate: int) -> float:
+        return sum(x["copies"] * target.host_latency_ns / 1e9 + x["bytes"] / rate for x in totals)
+
+    return (
+        seconds(link, target.host_bytes_per_second),
+        seconds(remote, target.remote_bytes_per_second),
+    )

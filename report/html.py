@@ -5,13 +5,13 @@ from importlib.resources import files
 from typing import Any
 
 
-def render(report: dict[str, Any]) -> str:
+def render(report: dict[str, Any], title: str = "") -> str:
     """Returns the report as an HTML page, in ASCII.
 
     The page's script turns the data into text nodes and never into markup.
     """
     # With no "<" in it, no name can end the element that holds the data.
-    data = json.dumps(report, separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(report | {"title": title}, separators=(",", ":")).replace("<", "\\u003c")
     page = _read("page.html")
     # The data comes last, so that no name is taken for a marker.
     parts = {"/*STYLE*/": _read("page.css"), "/*SCRIPT*/": _read("page.js"), "/*DATA*/": data}

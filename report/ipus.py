@@ -6,11 +6,15 @@ from typing import Any
 
 from ..analysis.cycles import WAIT, StepCost
 from ..analysis.memory import MemoryUsage
+from ..analysis.verdict import verdict_of
 from ..dialects import vertex
 from ..dialects.vertex import layout_of
+from ..target.dtypes import Array
 
 
-def ipu_figures(steps: Sequence[StepCost], usage: MemoryUsage, batch: int) -> dict[str, Any]:
+def ipu_figures(
+    steps: Sequence[StepCost], usage: MemoryUsage, batch: int, cautious_bytes: Array | None = None
+) -> dict[str, Any]:
     """Returns the memory and cycles of each IPU, the bytes on each link, and the pipelined rate.
 
     That rate assumes that all IPUs work at once, each on another batch, at the pace of the slowest.
@@ -22,12 +26,18 @@ def ipu_figures(steps: Sequence[StepCost], usage: MemoryUsage, batch: int) -> di
         if isinstance(step.op, vertex.IpuCopyOp):
             source = layout_of(step.op.source).tile_span[0] // tiles
             crossed[source, step.ipu(tiles)] += step.link_bytes
-    peaks = usage.tile_bytes.reshape(-1, tiles).max(axis=1).tolist()
+    used = usage.tile_bytes.reshape(-1, tiles)
+    cautious = used if cautious_bytes is None else cautious_bytes.reshape(-1, tiles)
     slowest = max(cycles.values(), default=0)
     return {
         "each": [
-            {"ipu": number, "peak_tile_bytes": peak, "cycles": int(cycles[number])}
-            for number, peak in enumerate(peaks)
+            {
+                "ipu": number,
+                "peak_tile_bytes": int(sizes.max()),
+                "verdict": verdict_of(sizes, cautious[number], usage.target.tile_bytes),
+                "cycles": int(cycles[number]),
+            }
+            for number, sizes in enumerate(used)
         ],
         "links": [
             {"source": source, "destination": destination, "bytes": int(size)}

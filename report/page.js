@@ -4,6 +4,7 @@ const $ = (id) => document.getElementById(id);
 const report = JSON.parse($("data").textContent);
 const { target, memory, cycles, time, nodes } = report;
 const PARTS = ["compute", "exchange", "sync"];
+const VERDICTS = { fits: "Fits", tight: "Tight", overflows: "Does not fit" };
 
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -19,6 +20,9 @@ function swatch(colour, width = "") {
 
 const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 }).format;
+const rate = (value) => (value === null ? "n/a" : value < 100 ? digits(value) : count(value));
+const several = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 const spell = (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
 const plain = (text) => text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, spell);
@@ -35,16 +39,31 @@ const seconds = (value) => scaled(value * 1e9, ["ns", "\u00b5s", "ms", "s"]);
 
 // Charts
 
-/** Draws a bar chart. A bar is {from, to, low, high, colour, tip()}; `limit` is a dashed line. */
-function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
-  const canvas = make("canvas", { role: "img", ariaLabel: `Chart by ${unit}` });
+function showTip(text, { clientX, clientY }) {
+  const tip = Object.assign($("tip"), { hidden: !text, textContent: text });
+  const { clientWidth, clientHeight } = document.documentElement;
+  const fitsBelow = clientY + 16 + tip.offsetHeight <= clientHeight;
+  tip.style.left = `${Math.max(Math.min(clientX + 12, clientWidth - tip.offsetWidth), 0)}px`;
+  tip.style.top = `${fitsBelow ? clientY + 16 : Math.max(clientY - 8 - tip.offsetHeight, 0)}px`;
+}
+
+/**
+ * Draws a bar chart. A bar is {from, to, low, high, colour, tip()}. `limit` is a dashed line,
+ * `parts` cuts the chart into named stretches, and `lanes` names rows that are one unit high.
+ */
+function chart(id, bars, { end, top, unit, formatY, legend, limit, parts = [], lanes }) {
+  const canvas = make("canvas", { role: "img" });
   const keys = Object.entries(legend).flatMap(([colour, text]) => [swatch(colour), text]);
   $(id).append(canvas, make("div", { className: "legend" }, ...keys));
   const left = 58, above = 8, below = 20, whole = [0, Math.max(end, 1)];
   let view = whole, dragFrom = null;
   const width = () => canvas.width / devicePixelRatio - left;
   const toX = (at) => left + (width() * (at - view[0])) / (view[1] - view[0]);
-  const toAt = (event) => view[0] + (Math.max(event.offsetX - left, 0) / width()) * (view[1] - view[0]);
+  const toAt = (event) => {
+    const share = (event.clientX - canvas.getBoundingClientRect().left - left) / width();
+    return view[0] + Math.min(Math.max(share, 0), 1) * (view[1] - view[0]);
+  };
+  const toValue = (event) => top * (1 - (event.offsetY - above) / (canvas.clientHeight - above - below));
 
   function draw(dragTo) {
     const height = canvas.clientHeight, pen = canvas.getContext("2d"), ratio = devicePixelRatio;
@@ -53,16 +72,23 @@ function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
     Object.assign(canvas, { width: canvas.clientWidth * ratio, height: height * ratio });
     pen.scale(ratio, ratio);
     pen.font = "11px system-ui, sans-serif";
-    for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    const rows = lanes?.map((name, n) => [name, top - n - 0.5]) ??
+      [0, 0.25, 0.5, 0.75, 1].map((share) => [formatY(share * top), share * top]);
+    pen.textAlign = "right";
+    for (const [name, value] of rows) {
       pen.fillStyle = paint("rule");
-      pen.fillRect(left, Math.round(toY(share * top)), width(), 1);
+      pen.fillRect(left, Math.round(toY(value)), width(), 1);
       pen.fillStyle = paint("faint");
-      pen.textAlign = "right";
-      pen.fillText(formatY(share * top), left - 6, toY(share * top) + 4);
-      const at = Math.round(view[0] + share * (view[1] - view[0]));
-      pen.textAlign = share === 0 ? "left" : share === 1 ? "right" : "center";
-      pen.fillText(share ? count(at) : `${unit} ${count(at)}`, toX(at), height - 5);
+      pen.fillText(name, left - 6, toY(value) + 4);
     }
+    const isNarrow = width() < 400, isWide = view[1] - view[0] > view[1] / 100;
+    for (const share of isNarrow ? (isWide ? [0, 0.5, 1] : [0, 1]) : [0, 0.25, 0.5, 0.75, 1]) {
+      const at = Math.round(view[0] + share * (view[1] - view[0]));
+      const shown = isNarrow && isWide && at > 1e5 ? compact(at) : count(at);
+      pen.textAlign = share === 0 ? "left" : share === 1 ? "right" : "center";
+      pen.fillText(share ? shown : `${unit} ${shown}`, toX(at), height - 5);
+    }
+    canvas.ariaLabel = `Chart from ${unit} ${count(view[0])} to ${count(view[1])}`;
     pen.beginPath();
     pen.rect(left, 0, width(), height - below);
     pen.clip();
@@ -78,13 +104,22 @@ function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
     }
     pen.fillStyle = paint("ink");
     if (limit) for (let x = left; x < left + width(); x += 9) pen.fillRect(x, toY(limit), 5, 1);
+    pen.textAlign = "left";
+    for (const { name, from, to } of parts) {
+      if (from) pen.fillRect(toX(from), 0, 1, height);
+      if (toX(to) - toX(from) > 40) pen.fillText(name, toX(from) + 4, above + 12);
+    }
     if (dragFrom !== null && dragTo !== undefined) {
       pen.globalAlpha = 0.2;
       pen.fillRect(toX(dragFrom), 0, toX(dragTo) - toX(dragFrom), height);
     }
   }
 
-  canvas.onpointerdown = (event) => (dragFrom = toAt(event));
+  canvas.onpointerdown = (event) => {
+    dragFrom = toAt(event);
+    canvas.setPointerCapture(event.pointerId); // so that the drag may leave the chart
+    event.preventDefault();
+  };
   canvas.onpointerup = (event) => {
     const at = toAt(event);
     if (dragFrom !== null && Math.abs(toX(at) - toX(dragFrom)) > 4) {
@@ -96,11 +131,10 @@ function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
   canvas.ondblclick = () => { view = whole; draw(); };
   canvas.onpointerleave = () => { dragFrom = null; $("tip").hidden = true; draw(); };
   canvas.onpointermove = (event) => {
-    const at = toAt(event), bar = bars.find((each) => each.from <= at && at < each.to);
+    const at = toAt(event), value = toValue(event);
+    const isUnder = (bar) => bar.from <= at && at < bar.to && (!lanes || (bar.low <= value && value <= bar.high));
     if (dragFrom !== null) draw(at);
-    const tip = Object.assign($("tip"), { hidden: !bar, textContent: bar ? bar.tip() : "" });
-    tip.style.left = `${Math.max(Math.min(event.clientX + 12, innerWidth - 440), 0)}px`;
-    tip.style.top = `${event.clientY + 16}px`;
+    showTip(bars.find(isUnder)?.tip() ?? "", event);
   };
   new ResizeObserver(() => draw()).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
@@ -111,7 +145,10 @@ function chart(id, bars, { end, top, unit, formatY, legend, limit }) {
 
 const text = (title, key) => ({ title, key, show: (value) => plain(value) });
 const number = (title, key, show = count) => ({ title, key, show, numeric: true });
-const SOURCE = [text("Node", "name"), text("Op", "op")];
+const path = (title, key) => ({ ...text(title, key), kind: "name" });
+/** A column that a narrow screen leaves out. */
+const minor = (column) => ({ ...column, kind: `${column.kind ?? ""} minor` });
+const SOURCE = [path("Node", "name"), text("Op", "op")];
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 
 /**
@@ -121,7 +158,7 @@ const collate = new Intl.Collator("en", { numeric: true }).compare;
 function table(id, columns, rows, sortTitle) {
   let sorted = columns.find((column) => column.title === sortTitle), descending = true;
   let limit = 250; // thousands of rows take seconds to lay out
-  const className = (column) => (column.numeric ? "number" : "");
+  const className = (column) => `${column.numeric ? "number" : ""} ${column.kind ?? ""}`;
   const heads = columns.map((column) => {
     const onclick = () => {
       descending = column === sorted ? !descending : Boolean(column.numeric);
@@ -143,12 +180,13 @@ function table(id, columns, rows, sortTitle) {
   function line(row, kind) {
     const cells = columns.map((column) => {
       const shown = row[column.key] == null ? "" : column.show(row[column.key], row);
-      return make("td", { className: className(column), title: column.numeric ? "" : shown }, shown);
+      const properties = { className: className(column), title: column.numeric ? "" : shown };
+      return make("td", properties, column.numeric ? shown : make("bdi", { dir: "ltr" }, shown));
     });
     if (row.members) {
       const onclick = () => { row.open = !row.open; draw(); };
       const properties = { onclick, ariaExpanded: String(Boolean(row.open)) };
-      cells[0].replaceChildren(make("button", properties, plain(row.name)));
+      cells[0].firstChild.replaceChildren(make("button", properties, plain(row.name)));
     }
     return make("tr", { className: kind }, ...cells);
   }
@@ -173,57 +211,103 @@ function table(id, columns, rows, sortTitle) {
 
 // Sections
 
+function card(title, figure, note, kind = "") {
+  const parts = [make("small", {}, title), make("b", {}, figure), make("small", {}, note)];
+  $("cards").append(make("div", { className: `card ${kind}` }, ...parts));
+}
+
+function verdictNote() {
+  const share = (size) => percent(size, target.tile_bytes);
+  if (!memory.fits) return `${several(memory.tiles_over, "tile")} over, by up to ${bytes(memory.excess_bytes)}`;
+  const real = `${share(memory.cautious_tile_bytes)} with code and a margin`;
+  return `the fullest tile is at ${share(memory.peak_tile_bytes)}, or ${real}`;
+}
+
 function showSummary() {
+  if (report.title) document.title = $("title").textContent = plain(report.title);
   $("target").textContent = `${plain(target.name)}: ${count(target.tiles)} tiles of ` +
-    `${count(target.tile_bytes)} bytes at ${target.clock_hz / 1e9} GHz`;
-  const card = (title, figure, note, kind = "") => make("div", { className: `card ${kind}` },
-    make("small", {}, title), make("b", {}, figure), make("small", {}, note));
-  const full = percent(memory.peak_tile_bytes, target.tile_bytes);
-  const rate = time.samples_per_second;
-  $("cards").append(
-    card("Memory", memory.fits ? "Fits" : "Does not fit",
-      `tile ${memory.fullest_tile} needs ${bytes(memory.peak_tile_bytes)}, ${full}`, memory.fits ? "good" : "bad"),
-    card("Estimated cycles", count(cycles.total),
-      PARTS.map((part) => `${percent(cycles[part], cycles.total)} ${part}`).join(", ")),
-    card("Estimated latency", seconds(time.latency_seconds), "on the tiles, without the host"),
-    card("Estimated samples a second", rate === null ? "n/a" : rate < 100 ? digits(rate) : count(rate),
-      `at batch ${time.batch}`),
-    card("Estimated share of the peak rate", report.work.peak_share === null ? "n/a" : percent(report.work.peak_share, 1),
-      `${count(report.work.macs)} multiply-adds`),
-    card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`),
-  );
-  if (memory.state_bytes) $("cards").append(card("State", bytes(memory.state_bytes), "stays on the chip from run to run"));
-  const generation = report.generation;
+    `${count(target.tile_bytes)} bytes at ${target.clock_hz / 1e9} GHz. Speeds and code are estimates.`;
+  const { work, generation, replicas, host_ops: onHost } = report;
+  const caveats = (onHost.length ? `, without ${several(onHost.length, "node")} on the host` : "") +
+    (memory.fits ? "" : ", if it fitted");
+  card("Memory", VERDICTS[memory.verdict], verdictNote(), memory.verdict);
+  if (time.bound_by === "host") {
+    card("Speed", "Unknown", "all the work is on the host, which is not timed");
+  } else {
+    card("Cycles", (cycles.total < 1e7 ? count : compact)(cycles.total), PARTS.map((part) => `${percent(cycles[part], cycles.total)} ${part}`).join(", "));
+    card("Latency", seconds(time.latency_seconds), `on the chip${caveats}`);
+    card("Samples a second", rate(time.samples_per_second), `at batch ${count(time.batch)} on the chip${caveats}`);
+    card("With transfers", rate(time.samples_per_second_with_transfers), `bound by the ${time.bound_by}${caveats}`);
+  }
+  if (work.peak_share !== null) card("Share of the peak rate", percent(work.peak_share, 1), `${compact(work.macs)} multiply-adds`);
+  card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`);
+  if (replicas > 1) card("Replicas", count(replicas), "the rates are their sum, and all else is for one");
+  if (memory.state_bytes) card("State", bytes(memory.state_bytes), "stays on the chip from run to run");
   if (generation) {
-    $("cards").append(
-      card("Estimated tokens a second", count(generation.tokens_per_second),
-        `in a context of ${count(generation.context)}, without the host`),
-      card("Estimated time to the first token", seconds(generation.first_token_seconds),
-        `after a prompt of ${count(generation.prompt_tokens)}`),
-    );
+    card("Tokens a second", rate(generation.tokens_per_second),
+      `in a context of ${count(generation.context)}, or ${rate(generation.tokens_per_second_with_transfers)} with transfers${caveats}`);
+    card("Time to the first token", seconds(generation.first_token_seconds), `after a prompt of ${count(generation.prompt_tokens)}`);
   }
   $("advice").hidden = !report.advice.length;
   $("advice").lastChild.append(...report.advice.map((line) => make("li", {}, plain(line))));
 }
 
+function showIpus() {
+  const { each, links } = report.ipus;
+  $("ipus").hidden = each.length === 1 && !report.pipeline.length;
+  const verdict = { title: "Memory", key: "verdict", show: (value) => VERDICTS[value] };
+  table("each-ipu", [
+    number("IPU", "ipu"), verdict, number("Fullest tile", "peak_tile_bytes", bytes), number("Cycles", "cycles"),
+  ], each);
+  if (links.length) {
+    table("links", [number("From IPU", "source"), number("To IPU", "destination"), number("Bytes", "bytes")], links);
+  }
+  if (report.pipeline.length) showPipeline(each.length);
+}
+
+function showPipeline(ipus) {
+  const bars = report.pipeline.flatMap(({ start, first_turn: first, turns, cycles: length, busy }) => {
+    const group = Math.ceil(turns / 256); // more bars than this could not be told apart
+    return Array.from({ length: Math.ceil(turns / group) }, (_, n) => busy.flatMap((work, ipu) => {
+      const from = start + n * group * length, many = Math.min(group, turns - n * group);
+      const tip = () => `IPU ${ipu}, turn ${first + n * group}\n${count(work)} of ${count(length)} cycles at work`;
+      const colour = (first + n) % 2 ? "odd" : "compute", low = ipus - ipu - 0.9;
+      return work ? [{ from, to: from + many * work, low, high: low + 0.8, colour, tip }] : [];
+    })).flat();
+  });
+  $("pipeline").hidden = false;
+  chart("pipeline-chart", bars, {
+    end: cycles.total, top: ipus, unit: "cycle", legend: { compute: "even turns", odd: "odd turns" },
+    lanes: Array.from({ length: ipus }, (_, ipu) => `IPU ${ipu}`),
+  });
+}
+
 function variables(id, rows, key) {
   const life = { title: "Live", key: "permanent", show: (always) => (always ? "always" : "") };
-  table(id, [...SOURCE, text("Type", "type"), life, number("Bytes", key)], rows, "Bytes");
+  table(id, [...SOURCE, minor(text("Type", "type")), minor(life), number("Bytes", key)], rows, "Bytes");
+}
+
+function tileName(tile) {
+  const onIpu = report.ipus.each.length > 1 ? ` of IPU ${Math.floor(tile / target.tiles)}` : "";
+  return `Tile ${tile % target.tiles}${onIpu}`;
 }
 
 function showMemory() {
   const room = target.tile_bytes, reserved = target.reserved_bytes;
   const bars = memory.bytes_by_tile.flatMap((size, tile) => {
-    const tip = () => `Tile ${tile}\n${count(size)} bytes, ${percent(size, room)}`;
+    const tip = () => `${tileName(tile)}\n${count(size)} bytes, ${percent(size, room)}`;
     const bar = (low, high, colour) => ({ from: tile, to: tile + 1, low, high, colour, tip });
     const within = [bar(0, reserved, "fixed"), bar(reserved, Math.min(size, room), "compute")];
     return size > room ? [...within, bar(room, size, "bad")] : within;
   });
+  const parts = report.ipus.each.map(({ ipu }) => ({ name: `IPU ${ipu}`, from: ipu * target.tiles, to: (ipu + 1) * target.tiles }));
   chart("tile-chart", bars, {
-    end: target.tiles, top: Math.max(room, memory.peak_tile_bytes), limit: room, unit: "tile", formatY: bytes,
-    legend: { fixed: "code and stacks", compute: "variables", bad: "over the dashed limit" },
+    end: memory.bytes_by_tile.length, top: Math.max(room, memory.peak_tile_bytes), limit: room,
+    unit: "tile", formatY: bytes, parts: parts.length > 1 ? parts : [],
+    legend: { fixed: "allowance", compute: "variables", bad: "over the dashed limit" },
   });
-  $("fullest-title").textContent = `Largest on tile ${memory.fullest_tile}, the fullest, at its peak`;
+  $("fullest-title").textContent = `${tileName(memory.fullest_tile)} is the fullest, with an estimated ` +
+    `${bytes(memory.code_bytes)} of code. At its peak it holds`;
   variables("fullest", memory.largest_live, "tile_bytes");
 }
 
@@ -294,23 +378,29 @@ function groupsOf(rows, by) {
 }
 
 function showNodes() {
-  const all = nodes.map((node) => ({ ...node, plan: node.plan && describePlan(node.plan), modules: modulesOf(node) }));
+  const all = nodes.map((node) => {
+    const modules = modulesOf(node), module = modules.at(-1) ?? "";
+    const searched = [node.name, node.op, module].join(" ").toLowerCase();
+    return { ...node, plan: node.plan && describePlan(node.plan), modules, module, searched };
+  });
   const depth = largest(all.map((node) => node.modules.length));
   for (let n = 1; n <= depth; n++) $("group").append(make("option", { value: n }, `module, depth ${n}`));
   let most = 1;
   const bar = (_, row) => make("div", { className: "bar" },
     ...PARTS.map((part) => swatch(part, percent(row[part], most))));
   const setRows = table("nodes", [
-    ...SOURCE, number("Cycles", "cycles"), number("Share", "cycles", (n) => percent(n, cycles.total)),
-    number("Parts", "cycles", bar), number("Compute", "compute"), number("Exchange", "exchange"),
-    number("Sync", "sync"), number("Exchanged", "exchanged_bytes", bytes), number("Tiles", "tiles"),
-    text("Plan", "plan"), text("Vertex", "vertex"),
+    ...SOURCE, ...(depth ? [minor(path("Module", "module"))] : []),
+    number("Cycles", "cycles"), number("Share", "cycles", (n) => percent(n, cycles.total)),
+    ...[
+      number("Parts", "cycles", bar), number("Compute", "compute"), number("Exchange", "exchange"),
+      number("Sync", "sync"), number("Exchanged", "exchanged_bytes", bytes), number("Tiles", "tiles"),
+      text("Plan", "plan"), text("Vertex", "vertex"),
+    ].map(minor),
   ], [], "Cycles");
 
   function update() {
-    const wanted = $("filter").value.toLowerCase(), by = $("group").value;
-    const found = all.filter((node) =>
-      [node.name, node.op, node.scope, node.vertex].some((field) => field?.toLowerCase().includes(wanted)));
+    const words = $("filter").value.toLowerCase().split(/\s+/), by = $("group").value;
+    const found = all.filter((node) => words.every((word) => node.searched.includes(word)));
     const rows = by ? groupsOf(found, by) : found;
     most = largest(rows.map((row) => row.cycles));
     $("node-count").textContent = `${count(found.length)} of ${count(all.length)} nodes, ` +
@@ -318,6 +408,7 @@ function showNodes() {
     setRows(rows);
   }
   $("filter").oninput = $("group").onchange = update;
+  addEventListener("pageshow", () => setTimeout(update)); // after Back, a browser may restore the controls
   update();
 }
 
@@ -326,7 +417,8 @@ function showCopies() {
   $("copy-count").textContent = `${count(copies.count)} exchanges deliver ${bytes(work.exchanged_bytes)}, ` +
     "counting each tile that receives a copy. The largest:";
   table("largest-copies", [
-    ...SOURCE, text("Type", "type"), number("Bytes", "bytes"), number("Estimated cycles", "cycles"), number("Tiles", "tiles"),
+    ...SOURCE, minor(text("Type", "type")), number("Bytes", "bytes"), minor(number("Cycles", "cycles")),
+    minor(number("Tiles", "tiles")),
   ], copies.largest, "Bytes");
 }
 
@@ -338,7 +430,7 @@ function showHost() {
   };
   const rows = Object.entries(names).map(([key, name]) => ({ name, ...report.host_transfers[key] }));
   table("transfers", [
-    text("Transfer", "name"), number("Tensors", "tensors"), number("Copies", "copies"), number("Bytes", "bytes"),
+    text("Transfer", "name"), minor(number("Tensors", "tensors")), number("Copies", "copies"), number("Bytes", "bytes"),
   ], rows.filter((row) => row.copies));
   if (report.host_ops.length) {
     table("host-ops", [text("Node on the host", "name"), text("Op", "op"), text("Why", "reason")], report.host_ops);
@@ -346,6 +438,7 @@ function showHost() {
 }
 
 showSummary();
+showIpus();
 showMemory();
 showLiveness();
 showTimeline();

@@ -6,6 +6,9 @@ from typing import Any
 from .plain import plain
 from .text import Report, duration, rate
 
+_SPEEDS = ("latency_seconds", "samples_per_second", "samples_per_second_with_transfers")
+_FITS = {"fits": "yes", "tight": "tight", "overflows": "no"}
+
 
 def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
     """Returns the figures for one value of a swept dimension, without speeds if it does not fit."""
@@ -13,12 +16,9 @@ def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
     return {
         "dimension": dimension,
         "value": value,
-        **{key: memory[key] for key in ("fits", "fullest_tile", "peak_tile_bytes")},
+        **{key: memory[key] for key in ("fits", "verdict", "fullest_tile", "peak_tile_bytes")},
         "tile_bytes": report["target"]["tile_bytes"],
-        **{
-            k: time[k] if memory["fits"] else None
-            for k in ("latency_seconds", "samples_per_second")
-        },
+        **{k: time[k] if memory["fits"] else None for k in _SPEEDS},
     }
 
 
@@ -32,16 +32,18 @@ def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         "full",
         "latency",
         "samples/s",
+        "with transfers",
     ]
     cells = [
         [
             str(row["value"]),
-            _yes_or_no(row["fits"]),
+            _FITS[row["verdict"]],
             str(row["fullest_tile"]),
             f"{row['peak_tile_bytes']:,}",
             f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
             duration(row["latency_seconds"]),
             rate(row["samples_per_second"]),
+            rate(row["samples_per_second_with_transfers"]),
         ]
         for row in rows
     ]
@@ -52,6 +54,7 @@ def generation_row(report: Report) -> dict[str, Any]:
     """Returns a decoder's figures for one context and batch, without speeds if it does not fit."""
     figures = report["generation"]
     speeds = ("tokens_per_second", "seconds_per_token", "chunk_seconds", "first_token_seconds")
+    speeds += ("tokens_per_second_with_transfers",)
     unknown = dict.fromkeys(() if figures["fits"] else speeds)
     sizes = {"cache_bytes": report["memory"]["state_bytes"]}
     return figures | unknown | sizes | {"tile_bytes": report["target"]["tile_bytes"]}
@@ -73,7 +76,7 @@ def generation_sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         [
             str(row["context"]),
             str(row["batch"]),
-            _yes_or_no(row["fits"]),
+            _FITS[row["verdict"]],
             f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
             f"{row['cache_bytes']:,}",
             str(row["prompt_tokens"]),
@@ -91,7 +94,7 @@ def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
     rows = [
         ["", *labels, "ratio"],
         ["target", *(report["target"]["name"] for report in pair), ""],
-        ["fits", *(_yes_or_no(report["memory"]["fits"]) for report in pair), ""],
+        ["fits", *(_FITS[report["memory"]["verdict"]] for report in pair), ""],
     ]
     ours, theirs = map(_figures, pair)
     for name, (before, shown) in ours.items():
@@ -115,17 +118,12 @@ def _figures(report: Report) -> dict[str, tuple[float | None, str]]:
         "bytes to the host": time["bytes_to_host"],
         "batch": time["batch"],
     }
-    latency, speed = (
-        time[key] if memory["fits"] else None for key in ("latency_seconds", "samples_per_second")
-    )
+    latency, speed, with_transfers = (time[key] if memory["fits"] else None for key in _SPEEDS)
     return {name: (count, f"{count:,.0f}") for name, count in counts.items()} | {
         "latency": (latency, duration(latency)),
         "samples/s": (speed, rate(speed)),
+        "  with transfers": (with_transfers, rate(with_transfers)),
     }
-
-
-def _yes_or_no(value: bool) -> str:
-    return "yes" if value else "no"
 
 
 def _aligned(rows: Sequence[Sequence[str]], labelled: bool = False) -> str:

@@ -1,6 +1,6 @@
 """A report as text for a terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from ..utils.grouping import Finding, grouped_lines
@@ -9,6 +9,7 @@ from .plain import plain
 Report: TypeAlias = Mapping[str, Any]
 
 _MAX_LISTED = 5
+_VERDICTS = {"fits": "fits", "tight": "tight", "overflows": "does not fit"}
 
 
 def summary(report: Report) -> str:
@@ -19,13 +20,12 @@ def summary(report: Report) -> str:
     lines = [
         f"target  {plain(target['name'])}: {target['tiles']:,} tiles of {capacity:,} bytes "
         f"at {target['clock_hz'] / 1e9:g} GHz",
-        f"memory  {'fits' if memory['fits'] else 'does not fit'}: {peak:,} bytes on the fullest "
-        f"tile ({peak / capacity:.0%}), {memory['mean_tile_bytes']:,.0f} on average",
+        f"memory  {_VERDICTS[memory['verdict']]}: {peak:,} bytes on the fullest tile "
+        f"({peak / capacity:.0%}), {memory['mean_tile_bytes']:,.0f} on average",
+        *_doubts(memory, capacity),
         f"cycles  {cycles['total']:,} estimated: "
         + ", ".join(f"{cycles[part]:,} {part}" for part in ("compute", "exchange", "sync")),
-        f"time    {duration(time['latency_seconds'])} for a batch of {time['batch']:,}: "
-        f"{rate(time['samples_per_second'])} samples per second"
-        + ("" if memory["fits"] else ", if it fitted"),
+        *_speed(report),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
     if state := memory["state_bytes"]:
@@ -39,7 +39,8 @@ def summary(report: Report) -> str:
         lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:
         lines += [
-            f"ipu {each['ipu']:<3} {each['peak_tile_bytes']:,} bytes on its fullest tile, "
+            f"ipu {each['ipu']:<3} {_VERDICTS[each['verdict']]}: "
+            f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
             f"{each['cycles']:,} estimated cycles"
             for each in ipus["each"]
         ]
@@ -50,6 +51,8 @@ def summary(report: Report) -> str:
         if not report["micro_batches"]:
             most = rate(ipus["pipelined_samples_per_second"])
             lines.append(f"        pipelined, {most} samples per second")
+    if (count := report["replicas"]) > 1:
+        lines.append(f"copies  {count:,} replicas: the rates are their sum")
     if count := report["micro_batches"]:
         lines.append(f"run     {count:,} micro-batches in a pipeline")
     if count := len(report["recomputed_nodes"]):
@@ -63,6 +66,41 @@ def summary(report: Report) -> str:
     return "\n".join(lines)
 
 
+def _doubts(memory: Report, capacity: int) -> Iterator[str]:
+    """Yields a line on why the verdict is not "fits", if it is not."""
+    if memory["verdict"] == "overflows":
+        count = memory["tiles_over"]
+        yield (
+            f"        {count:,} {'tile is' if count == 1 else 'tiles are'} over, by up to "
+            f"{memory['excess_bytes']:,} bytes"
+        )
+    elif memory["verdict"] == "tight":
+        yield (
+            f"        a real chip may overflow: with an estimated {memory['code_bytes']:,} bytes "
+            f"of code and a margin of {memory['margin']:.0%}, it is "
+            f"{memory['cautious_tile_bytes'] / capacity:.0%}"
+        )
+
+
+def _speed(report: Report) -> Iterator[str]:
+    """Yields the lines on the rates, each with what it leaves out."""
+    time, count = report["time"], len(report["host_ops"])
+    on_host = f"{count:,} {'node' if count == 1 else 'nodes'} on the host"
+    if time["bound_by"] == "host":
+        yield f"time    unknown: the chip does no work, and ipuc does not time the {on_host}"
+        return
+    caveats = f", without the {on_host}" if count else ""
+    caveats += "" if report["memory"]["fits"] else ", if it fitted"
+    yield (
+        f"time    {duration(time['latency_seconds'])} for a batch of {time['batch']:,}: "
+        f"{rate(time['samples_per_second'])} samples per second on the chip{caveats}"
+    )
+    yield (
+        f"        {'at most ' if count else ''}{rate(time['samples_per_second_with_transfers'])} "
+        f"with transfers, bound by the {time['bound_by']}"
+    )
+
+
 def generation_summary(report: Report) -> str:
     """Returns a few lines on the fit and the rates of generation."""
     figures, capacity = report["generation"], report["target"]["tile_bytes"]
@@ -70,14 +108,16 @@ def generation_summary(report: Report) -> str:
     return "\n".join(
         [
             f"context {figures['context']:,} tokens for a batch of {figures['batch']:,} "
-            f"{'fits' if figures['fits'] else 'does not fit'}: {peak:,} bytes on the fullest tile "
+            f"{'is ' * (figures['verdict'] == 'tight')}{_VERDICTS[figures['verdict']]}: "
+            f"{peak:,} bytes on the fullest tile "
             f"({peak / capacity:.0%})",
             f"first   {duration(figures['first_token_seconds'])} estimated to the first token, "
             f"after {figures['prompt_tokens']:,} in chunks of {figures['chunk']}",
             f"rate    {rate(figures['tokens_per_second'])} tokens per second estimated on the "
             f"chip{unless}",
-            f"        That leaves out the host, which sends {figures['bytes_to_device']:,} bytes "
-            f"and takes {figures['bytes_to_host']:,} a step.",
+            f"        {rate(figures['tokens_per_second_with_transfers'])} with transfers: the host "
+            f"sends {figures['bytes_to_device']:,} bytes and takes {figures['bytes_to_host']:,} a "
+            "step.",
         ]
     )
 

@@ -32,6 +32,11 @@ class Target:
     launch_cycles: int = _figure(38, "starting one compute set", 0)
     link_bytes_per_cycle: int = _figure(24, "what the link between two IPUs carries")
     link_cycles: int = _figure(840, "the latency of a copy between two IPUs", 0)
+    product_cycles: int = _figure(1000, "the fixed cost of a product, beyond its vertices", 0)
+    float8_units: int = _figure(0, "units of the matrix engine that take float8", 0)
+    host_bytes_per_second: int = _figure(5_500_000_000, "what the link to the host carries")
+    remote_bytes_per_second: int = _figure(5_500_000_000, "what remote memory delivers")
+    host_latency_ns: int = _figure(8810, "the latency of a copy to the host or remote memory", 0)
 
     def __post_init__(self) -> None:
         if type(self.name) is not str:
@@ -44,6 +49,8 @@ class Target:
             self._reject(f"tiles must be at most {_MAX_TILES}, not {self.tiles}")
         if self.conv_units not in (8, 16):
             self._reject(f"conv_units must be 8 or 16, not {self.conv_units}")
+        if self.float8_units not in (0, 8, 16):
+            self._reject(f"float8_units must be 0, 8 or 16, not {self.float8_units}")
         if self.reserved_bytes >= self.tile_bytes:
             self._reject("reserved_bytes must be less than tile_bytes")
 
@@ -63,5 +70,5 @@ TARGETS = {
     ),
     "mk2": _MK2,
     "bow": replace(_MK2, name="bow", clock_hz=1_850_000_000),
-    "c600": replace(_MK2, name="c600", clock_hz=1_500_000_000),
+    "c600": replace(_MK2, name="c600", clock_hz=1_500_000_000, float8_units=16),
 }

@@ -121,6 +121,11 @@ def on_tiles(dtype: DType) -> bool:
     return dtype in ELEMENTS and ELEMENTS[dtype].poplar_name is not None
 
 
+def is_quarter(dtype: DType) -> bool:
+    """Returns whether `dtype` is one of the two formats of float8 that a matrix engine takes."""
+    return dtype.itemsize == 1 and dtype.type.__name__.endswith("fnuz")
+
+
 def compute_dtype(dtype: DType) -> DType:
     """Returns the type in which arithmetic on `dtype` is done: float32 for narrower floats."""
     return FLOAT32 if dtype.itemsize < 4 and kind(dtype) == "f" else dtype

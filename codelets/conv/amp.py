@@ -11,25 +11,28 @@ from typing import Any, Self
 import numpy as np
 
 from ...target import Target
-from ...target.dtypes import FLOAT16, DType, Shape, kind
+from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, is_quarter, kind
 from ..base import expect, register
 from .base import ConvPartial, Grains, Work, ceil_div, select, share_rows
 from .strides import transformed_in_stride, transformed_out_stride, worklists
 
 
-def load_elements(dtype: DType) -> int:
+def load_elements(dtype: DType, partials: DType = FLOAT32) -> int:
     """Returns the elements in one 64-bit load. Types without hardware support count as float32."""
-    return 4 if dtype == FLOAT16 else 2
+    return 8 if is_quarter(dtype) and partials == FLOAT16 else 4 if dtype == FLOAT16 else 2
 
 
 def max_units(target: Target, dtype: DType, partials: DType) -> int:
     """Returns how many units of the matrix engine can work on these types at once."""
+    if is_quarter(dtype) and partials == FLOAT16:
+        return target.float8_units
     return 8 if dtype == FLOAT16 and partials != FLOAT16 else target.conv_units
 
 
 def peak_macs(target: Target, dtype: DType, partials: DType) -> int:
     """Returns the most multiply-adds that a tile's matrix engine does in a cycle on these types."""
-    return max_units(target, dtype, partials) * (4 if dtype == FLOAT16 else 1)
+    load = load_elements(dtype, partials)
+    return max_units(target, dtype, partials) * (load if load > 2 else 1)
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,17 @@ class AmpPartial(ConvPartial):
         super().__post_init__()
         expect(kind(self.dtype) == "f", f"the matrix engine cannot take {self.dtype}")
         expect(self.units in (8, 16), f"it has 8 or 16 units, not {self.units}")
-        load = load_elements(self.dtype)
+        load = load_elements(self.dtype, self.partials)
         expect(self.load == load, f"a load of {self.dtype} is {load} elements, not {self.load}")
 
     @property
     def grains(self) -> Grains:
         return Grains(inputs=4 * self.load, outputs=self.units)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a row takes four cycles, as half and float8 do, and not the eight of float."""
+        return self.load > 2
 
     def weight_load_cycles(self, target: Target) -> int:
         """Returns the cycles to load one set of weights into the engine."""
@@ -144,7 +152,7 @@ class ConvPartial1x1Out(AmpPartial):
 
     def _worker_cycles(self, rows: Any, first: int) -> Any:
         """Returns a worker's cycles for `rows`. The `first` input group writes; the rest add."""
-        if not self.is_half:
+        if not self.is_narrow:
             q = self.units // 2
             few = (24, 47 + first * (2 + q), 46 + first * (2 + 2 * q))
             many = 46 + first * (2 + q * rows) + 8 * (rows - 3)
@@ -166,7 +174,7 @@ class ConvPartial1x1Out(AmpPartial):
         in_groups, out_groups = work.inputs // self.grains.inputs, work.outputs // self.out_group
         passes = self.out_group // self.units
         c = int(self.float_partials or self.units == 16)
-        retained = 6 * (7 + 3 * (work.groups * in_groups - 1)) if self.is_half and c else 0
+        retained = 6 * (7 + 3 * (work.groups * in_groups - 1)) if self.is_narrow and c else 0
         first_group = 23 + c + out_groups * (19 - c + passes * (7 + load + first))
         later_group = 16 - c + out_groups * (19 + passes * (6 + load + later))
         return 50 + retained + work.groups * (first_group + (in_groups - 1) * later_group)
@@ -182,7 +190,7 @@ class ConvPartialnx1(AmpPartial):
     def estimate(self, target: Target, work: Work) -> Any:
         segments, length = share_rows(work, target.workers)
         half_partials = int(not self.float_partials)
-        if self.is_half:
+        if self.is_narrow:
             segment = select(length <= 1, 29, 34 + 4 * np.maximum(length - 3, 0))
         else:
             segment = select(length <= 1, 33, 45 + 8 * np.maximum(length - 3, 0))

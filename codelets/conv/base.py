@@ -15,11 +15,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ...target import Target
-from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, kind, widen
+from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, is_quarter, kind, widen
 from ..base import Codelet, Field, Partial, Signature, Site, Slide, expect, labels
 from ..window import Window
 from . import winograd
 from .arithmetic import accumulate_in_half, convolve
+
+MAX_LOG2_SCALE = 64
 
 
 class Work(NamedTuple):
@@ -83,12 +85,18 @@ class ConvPartial(Codelet):
     data that was placed by hand. A shard of rank 1 has no N, or no O.
     """
 
+    CODE_BYTES, STATE_BYTES = 1600, 36
+
     dtype: DType
     partials: DType
     window: Window = field(default=Window(), kw_only=True)
     shard_ranks: Shape = field(default=(), kw_only=True)
+    log2_scale: int = field(default=0, kw_only=True)
+    """Each product of float8 operands is multiplied by two to this power."""
 
     def __post_init__(self) -> None:
+        expect(self.takes_float8 or not self.log2_scale, "only products of float8 have a scale")
+        expect(abs(self.log2_scale) <= MAX_LOG2_SCALE, "log2_scale is out of range")
         if ranks := self.shard_ranks:
             expect(len(ranks) == 2 and set(ranks) <= {1, 2}, "shard_ranks must be two of 1 and 2")
             expect(not self.window.rank, "a product of shards has no window")
@@ -100,11 +108,16 @@ class ConvPartial(Codelet):
         """Returns the types in which products of `dtype` can be summed."""
         if kind(dtype) != "f":
             return (dtype,)
-        return (FLOAT32, FLOAT16) if dtype == FLOAT16 else (FLOAT32,)
+        return (FLOAT32, FLOAT16) if dtype == FLOAT16 or is_quarter(dtype) else (FLOAT32,)
 
     @property
     def is_half(self) -> bool:
         return self.dtype == FLOAT16
+
+    @property
+    def takes_float8(self) -> bool:
+        """Whether the hardware multiplies float8. With float32 partials, it is widened first."""
+        return is_quarter(self.dtype) and not self.float_partials
 
     @property
     def float_partials(self) -> bool:
@@ -213,10 +226,16 @@ class ConvPartial(Codelet):
         """Returns the convolution, rounded as on tiles that each hold `held` input channels."""
         if self.float_partials:
             return convolve(x, weights, self.window, field)
+        if self.log2_scale:
+            weights = np.ldexp(widen(weights), self.log2_scale)
         return accumulate_in_half(x, weights, self.window, field, self.rounding_group(held))
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.ceil(self.estimate(target, self.work(operands)))
+
+    def launch_cycles(self, target: Target) -> int:
+        # What was placed by hand is the bare vertex, without the library around it.
+        return target.launch_cycles + (0 if self.shard_ranks else target.product_cycles)
 
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         if self.shard_ranks:

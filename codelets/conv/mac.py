@@ -27,6 +27,10 @@ class ConvPartialHorizontalMac(ConvPartial):
 
     limited: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        expect(not self.takes_float8, "only the matrix engine takes float8")
+
     @property
     def grains(self) -> Grains:
         return Grains(inputs=2 if self.is_half else 1, outputs=1 if self.float_partials else 2)

@@ -42,7 +42,7 @@ class GraphBuilder:
     ) -> None:
         self.inserter = at if isinstance(at, Builder) else Builder(at)
         self.location = location
-        self.attributes = attributes or {}
+        self.attributes: dict[str, Attribute] = attributes or {}
 
     @classmethod
     def before(cls, op: Operation) -> Self:

@@ -6,8 +6,9 @@ from abc import abstractmethod
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, traits_def
 from xdsl.utils.exceptions import VerifyException
 
+from ...codelets.conv.base import MAX_LOG2_SCALE
 from ...codelets.window import Window
-from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype, kind
+from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype, is_quarter, kind
 from ...utils.memo import memoised
 from ..attributes import DTypeAttr, Int, Ints, Real, Text
 from ..base import require
@@ -55,13 +56,15 @@ class ProductOp(PureOp):
 
     `partials` is the type that float16 operands accumulate in, float32 by default. `memory_share`
     bounds the temporaries, as a share of each tile. With `to = f32`, the float32 sums of float16
-    operands are the result, and are not rounded.
+    operands are the result, and are not rounded. With `log2_scale`, the matrix engine multiplies
+    float8 operands, and each product by two to that power. Partials and result are then float16.
     """
 
     lhs = operand_def()
     rhs = operand_def()
     partials = opt_prop_def(DTypeAttr)
     to = opt_prop_def(DTypeAttr)
+    log2_scale = opt_prop_def(Int)
     memory_share = opt_prop_def(Real)
     plan = opt_prop_def(PlanAttr)
     traits = traits_def(SupportsFloat16())
@@ -75,11 +78,18 @@ class ProductOp(PureOp):
     def accumulator(self) -> DType:
         """The type in which the products are summed."""
         dtype = spec_of(self.lhs).dtype
+        if self.log2_scale is not None:
+            return FLOAT16
         return self.partials.data if self.partials and dtype == FLOAT16 else compute_dtype(dtype)
 
     @property
+    def keeps_partials(self) -> bool:
+        """Whether the result has the partials' type, and not the operands'."""
+        return self.to is not None or self.log2_scale is not None
+
+    @property
     def result_dtype(self) -> DType:
-        return spec_of(self.lhs).dtype if self.to is None else self.to.data
+        return self.accumulator if self.keeps_partials else spec_of(self.lhs).dtype
 
     def verify_(self) -> None:
         super().verify_()
@@ -99,6 +109,10 @@ class ProductOp(PureOp):
             is_wide = self.partials is not None and self.partials.data == self.to.data == FLOAT32
             valid = is_wide and spec_of(self.lhs).dtype == FLOAT16
             require(valid, "to must be f32, and needs f16 operands and partials = f32")
+        if self.log2_scale is not None:
+            is_float8 = is_quarter(spec_of(self.lhs).dtype) and self.partials is None
+            require(is_float8, "log2_scale needs f8E4M3FNUZ or f8E5M2FNUZ operands and no partials")
+            require(abs(self.log2_scale.data) <= MAX_LOG2_SCALE, "log2_scale is out of range")
         if self.memory_share is not None:
             require(0 <= self.memory_share.data <= 1, "memory_share must be between 0 and 1")
 
@@ -120,7 +134,7 @@ class MatMulOp(ProductOp):
         shape, dtype = spec_of(self.result).shape, spec_of(self.lhs).dtype
         groups, rows, columns = (math.prod(shape[a] for a in axes) for axes in self.batch_axes)
         sizes = groups, rows * shape[-2], (), spec_of(self.lhs).shape[-1], columns * shape[-1]
-        return Product(dtype, self.accumulator, *sizes, Window(), self.to is not None)
+        return Product(dtype, self.accumulator, *sizes, Window(), self.keeps_partials)
 
     def infer(self) -> list[Spec]:
         self.check_product()
@@ -154,7 +168,7 @@ class ConvOp(ProductOp):
         (batch, channels, *field), dtype = spec_of(self.result).shape, spec_of(self.lhs).dtype
         groups, inputs = self.groups.data, spec_of(self.rhs).shape[1]
         sizes = groups, batch, tuple(field), inputs, channels // groups
-        return Product(dtype, self.accumulator, *sizes, self.window, self.to is not None)
+        return Product(dtype, self.accumulator, *sizes, self.window, self.keeps_partials)
 
     def infer(self) -> list[Spec]:
         self.check_product()

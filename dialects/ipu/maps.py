@@ -54,6 +54,7 @@ SubOp = _map_op("sub")
 MulOp = _map_op("mul", Commutative())
 DivOp = _map_op("div")
 StrictDivOp = _map_op("strict_div")
+ToFloat8Op = _map_op("to_float8")
 PowOp = _map_op("pow")
 FmodOp = _map_op("fmod")
 ModOp = _map_op("mod")
@@ -133,6 +134,7 @@ __all__ = [
     "SubOp",
     "TanOp",
     "TanhOp",
+    "ToFloat8Op",
     "WhereOp",
     "XorOp",
 ]

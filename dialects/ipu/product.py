@@ -82,6 +82,7 @@ class Product:
     def _vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
         types, window = (self.dtype, self.partials), self.window
         available = max_units(target, *types)
+        expect(available, f"the matrix engine of {target.name} does not take float8")
         units = plan.units or available
         expect(
             units <= available, f"{target.name} has {available} units for these types, not {units}"
@@ -90,7 +91,7 @@ class Product:
         match plan.vertex:
             case "1x1" | "nx1":
                 kind = conv.ConvPartial1x1Out if plan.vertex == "1x1" else conv.ConvPartialnx1
-                return kind(*types, units=units, load=load_elements(self.dtype), window=window)
+                return kind(*types, units=units, load=load_elements(*types), window=window)
             case "hmac":
                 return conv.ConvPartialHorizontalMac(*types, window=window)
             case "slic":

@@ -188,7 +188,7 @@ def _items(what: str, given: Any) -> list[Any]:
     is_one_thing = getattr(given, "ndim", 1) == 0 or isinstance(given, str | bytes)
     if is_one_thing or not isinstance(given, Iterable):
         raise InvalidInputError(f"{what} must be a list of token ids, not {given!r}")
-    array: Any = given
+    array = cast(Any, given)
     return list(array.tolist() if hasattr(array, "tolist") else array)
 
 

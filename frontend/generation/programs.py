@@ -27,7 +27,7 @@ CONTEXT, CHUNK = 2048, 32
 """The default tokens in a cache, and of a prompt that go at once if they fit."""
 _LEAST_CHUNK = 2
 _TYPICAL_PROMPT = 128
-_OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches")
+_OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
 
 
 def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:

@@ -57,6 +57,10 @@ def export(
             raise InvalidInputError(f"the model returns {outputs}: name one of them in loss")
         options["loss"] = "loss" if "loss" in outputs else outputs[0]
 
+    if options.get("precision") == "float8" and options.get("sample_inputs") is None:
+        tensors = [x for x in pytree.tree_leaves(program.example_inputs) if torch.is_tensor(x)]
+        if len(tensors) == len(inputs) and not {"replicas", "micro_batches"} & options.keys():
+            options["sample_inputs"] = dict(zip(inputs, tensors, strict=True))
     if differentiated:
         warn_of_lost_no_grad(program)
     exported = translate(program, inputs, outputs, differentiated)

@@ -35,10 +35,10 @@ class IpuConvertPrecision(ModulePass):
 
     name = "ipu-convert-precision"
 
-    precision: Literal["float32", "float16"] = "float32"
+    precision: Literal["float32", "float16", "float8"] = "float32"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.precision == "float16":
+        if self.precision != "float32":
             erase_dead_ops(op)
             in_half = plan_precision(op)
             _warn_of_wide_products(op, in_half)

@@ -61,6 +61,12 @@ def bytes_kept_for_backward(module: ModuleOp, loss: str) -> int:
     return kept_bytes(steps_of(ops, target_of(module)), turn_of(ops, loss))
 
 
+def lowest_peak(module: ModuleOp, loss: str) -> int:
+    """Returns the fewest bytes that the planner can keep live at once, weights apart."""
+    ops = [op for op in module.ops if not is_alias(op)]
+    return plan_recomputation(steps_of(ops, target_of(module)), turn_of(ops, loss)).peak_bytes
+
+
 def _producers(values: Sequence[SSAValue], position: Mapping[Operation, int]) -> tuple[int, ...]:
     """The positions of the ops whose storage `values` stand for."""
     owners = list(dict.fromkeys(value.owner for value in values))

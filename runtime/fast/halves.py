@@ -1,11 +1,11 @@
-"""float16 for the fast run, which stores it in float32 arrays as numpy converts it slowly."""
+"""float16 and the chip's float8, which the fast run stores as float32: numpy is slow with them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...target.dtypes import FLOAT16, FLOAT32, UINT32, Array, DType
+from ...target.dtypes import FLOAT16, FLOAT32, UINT32, Array, DType, is_quarter
 from ..common import as_results
 
 _PIECE = 1 << 15
@@ -18,7 +18,7 @@ _SHIFT = UINT32.type((13 << 23) | (1 << 22))
 
 def storage_dtype(dtype: DType) -> DType:
     """Returns the type of the arrays in which the fast run stores values of `dtype`."""
-    return FLOAT32 if dtype == FLOAT16 else dtype
+    return FLOAT32 if dtype == FLOAT16 or is_quarter(dtype) else dtype
 
 
 def to_storage_dtype(array: Array) -> Array:

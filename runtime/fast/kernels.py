@@ -112,9 +112,10 @@ def _stored_kernel(
     overwritable: Sequence[int],
 ) -> FastKernel:
     """The kernel for operands and results of these types, each in its `storage_dtype`."""
-    if FLOAT16 not in (*operands, *results):
+    narrow = {dtype for dtype in (*operands, *results) if storage_dtype(dtype) != dtype}
+    if not narrow:
         return _kernel(codelet, site, constants, overwritable)
-    if (single := codelet.in_float32()) is None:
+    if narrow != {FLOAT16} or (single := codelet.in_float32()) is None:
         function = with_float16_operands(partial(codelet.run, site), operands)
         return FastKernel(function, range(len(operands)))
     kernel = _kernel(single, site, constants, overwritable)

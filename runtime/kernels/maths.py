@@ -8,7 +8,7 @@ place. `pow` is the C library's.
 import math
 from collections.abc import Callable, Sequence
 
-from ...codelets.functions import ERF_POLYNOMIAL
+from ...codelets.functions import ERF_POLYNOMIAL, FLOAT8_MAX
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType
 from .builder import Value
 
@@ -21,6 +21,7 @@ _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(7, -1, -1))
 _TANH_SERIES = (21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3)
 _TANH_SERIES_LIMIT = 0.45
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_FLOAT8_LEAST_NORMAL = 2.0**-7
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -113,6 +114,14 @@ def _minimum(x: Value, y: Value) -> Value:
     return _is_nan(x).select(x, (x < y).select(x, y))
 
 
+def _to_float8(x: Value, factor: Value) -> Value:
+    x = _minimum(_maximum(x * factor, x.like(-FLOAT8_MAX)), x.like(FLOAT8_MAX))
+    # Adding a number whose last place matches that of x in float8 rounds off the extra bits.
+    binade = (x.bits_as(INT32) & (0xFF << _MANTISSA_BITS)).bits_as(FLOAT32)
+    magic = _maximum(binade, x.like(_FLOAT8_LEAST_NORMAL)) * (1.5 * 2.0 ** (_MANTISSA_BITS - 3))
+    return (x + magic) - magic
+
+
 def _shift(x: Value, count: Value, left: bool) -> Value:
     """Shifts as numpy does, where a count that is out of range shifts every bit out."""
     last = 8 * x.dtype.itemsize - 1
@@ -151,6 +160,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "mul": lambda x, y: x * y,
     "div": lambda x, y: x / y,
     "strict_div": lambda x, y: x / y,
+    "to_float8": _to_float8,
     "pow": lambda x, y: x.intrinsic("pow", y),
     "max": _maximum,
     "min": _minimum,

@@ -65,7 +65,8 @@ def convolve(
     require(fits and (weights.shape[0], weights.shape[-1]) == shape[-2:], "the operands disagree")
     w = plan.reshape(weights, groups, depth, columns)
 
-    dtype, sums_dtype = codelet.dtype, compute_dtype(codelet.partials)
+    sums_dtype = compute_dtype(codelet.partials)
+    dtype = sums_dtype if codelet.takes_float8 else codelet.dtype
     group = rounding and _taps_per_rounding(rounding, depth)
     if rounding is None:
         is_thin = columns <= _THIN or (rows <= _THIN and (w.is_constant or w.strides[1] == 1))

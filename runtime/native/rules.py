@@ -20,7 +20,7 @@ from ...codelets.transposed import Transpose
 from ...dialects import vertex
 from ...dialects.vertex import layout_of
 from ...dialects.views import chain_shape
-from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, widen
+from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, is_quarter, widen
 from ..kernels.maths import has_vector_form
 from ..work import is_alias
 from .plan import Plan, apply, cast, rounded
@@ -29,6 +29,8 @@ from .steps import Apply, Expression, Rounding, Scalar, Update
 from .tensors import Tensor, require
 
 _MAX_TERMS = 128
+_WITH_FLOAT8 = Map | expression.Expression | ConvPartial | Transpose
+"""The codelets whose kernels may meet float8, which they hold as float32."""
 _ROW_FUNCTIONS: dict[type[Codelet], RowFunction] = {
     Softmax: "softmax",
     Normalise: "normalise",
@@ -83,7 +85,8 @@ def _has_rule(op: vertex.RunOp) -> bool:
             combines = combiner in ("max", "min") or (combiner == "add" and source.kind != "b")
             return combines and _has_term(Cast(source, dtype)) and not has_parts(op.results[0])
         case ConvPartial():
-            return codelet.dtype in (FLOAT16, FLOAT32, INT32) and not codelet.shard_ranks
+            is_plain = codelet.dtype in (FLOAT16, FLOAT32, INT32)
+            return (is_plain or codelet.takes_float8) and not codelet.shard_ranks
         case MultiUpdate(combiner):
             return combiner == "replace"
         case Unpack(codes):
@@ -101,8 +104,11 @@ def has_kernel(op: Operation) -> bool:
     if not isinstance(op, vertex.RunOp | vertex.ExchangeOp | vertex.IpuCopyOp | vertex.ConstantOp):
         return False
     layouts = [layout_of(value) for value in (*op.operands, *op.results)]
-    if not all(_is_plain(layout.dtype) and all(layout.shape) for layout in layouts):
-        return False
+    may_be_float8 = not isinstance(op, vertex.RunOp) or isinstance(op.codelet.data, _WITH_FLOAT8)
+    for layout in layouts:
+        is_held = _is_plain(layout.dtype) or (may_be_float8 and is_quarter(layout.dtype))
+        if not (is_held and all(layout.shape)):
+            return False
     if isinstance(op, vertex.ExchangeOp):
         return all(all(ranges) for _, _, ranges in op.placed_pieces())
     return not isinstance(op, vertex.RunOp) or is_alias(op) or _has_rule(op)
@@ -155,7 +161,8 @@ class Translator:
         given = [y for y in op.results if y in self.tensors]
         operands = [self.tensors[value] for value in (*given, *op.operands[len(given) :])]
         if isinstance(op, vertex.ConstantOp):
-            results = Tensor.of(op.value.array)
+            array = op.value.array
+            results = Tensor.of(widen(array) if is_quarter(array.dtype) else array)
         elif isinstance(op, vertex.ExchangeOp):
             results = self._exchange(op, operands)
         elif is_alias(op):
@@ -329,6 +336,8 @@ class Translator:
         rounding = None
         if not codelet.float_partials:
             rounding = Rounding(x.shape[-1], held, codelet.rounding_group(held))
+        if codelet.log2_scale:
+            w = self.plan.compute(apply("mul", w, 2.0**codelet.log2_scale))
         is_pointwise = math.prod(codelet.window.kernel + codelet.window.strides) == 1
         (windows,) = (is_pointwise and self._parts.get(x)) or [None]
         return convolve(self.plan, codelet, x, w, shape[1:], rounding, windows).expand(0)

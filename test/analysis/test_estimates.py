@@ -8,8 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 import ipuc
+from ipuc.analysis.rings import ring
 from ipuc.codelets.conv import ConvPartial1x1Out
-from ipuc.dialects.ipu import GraphBuilder, IpuCopyOp, Serialisation
+from ipuc.dialects.ipu import GraphBuilder, Plan, Serialisation
 from ipuc.target import TARGETS
 
 from support import check_model, make_model, node, normal
@@ -63,7 +64,7 @@ def test_the_1x1_vertex_is_within_3_percent_of_a_bow():
 def test_a_whole_chip_matmul_is_near_a_bow(dtype, size, columns, tflops):
     module = product(np.eye(size, dtype=dtype), columns)
     cycles = ipuc.compile(module, target=BOW, partials="float16").report()["cycles"]["total"]
-    assert cycles == pytest.approx(2 * size**2 * columns * BOW.clock_hz / (tflops * 1e12), rel=0.4)
+    assert cycles == pytest.approx(2 * size**2 * columns * BOW.clock_hz / (tflops * 1e12), rel=0.2)
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
@@ -79,16 +80,18 @@ def test_no_estimate_beats_the_peak(target, dtype, partials):
 @pytest.mark.parametrize("name", [field.name for field in fields(ipuc.Target)[1:]])
 def test_each_field_of_a_target_moves_the_estimate(name):
     def figures(target):
-        module = product(np.eye(256, dtype=FLOAT), 512)
-        output = module.body.block.last_op
-        graph = GraphBuilder.before(output)
-        copy = graph.op(IpuCopyOp, graph.tensor(output.value), source=0, destination=1)
-        output.operands[0] = copy.value
-        report = ipuc.compile(module, target=target, ipus=2).report()
-        return report["cycles"]["total"] / target.clock_hz, report["memory"]["peak_tile_bytes"]
+        nodes = [node("MatMul", "x w", "a"), node("MatMul", "a few", "b")]
+        nodes += [node("MatMul", "b v", "y")]
+        weights = {"w": np.eye(256, dtype=FLOAT), "few": np.ones((256, 16), FLOAT)}
+        model = make_model(nodes, {"x": (512, 256)}, weights=weights, v=np.ones((16, 64), FLOAT))
+        options = {"precision": "float8", "sample_inputs": {"x": np.ones((512, 256), FLOAT)}}
+        options = options if name == "float8_units" else {}
+        options["remote_weights"] = name.startswith("remote")
+        report = ipuc.compile(model, target=target, ipus=2, **options).report()
+        return report["time"], report["memory"]["peak_tile_bytes"]
 
-    target = ipuc.Target(tiles=16, tile_bytes=180_000)
-    less = 8 if name == "conv_units" else getattr(target, name) * 3 // 4
+    target = ipuc.Target(tiles=16, tile_bytes=220_000, float8_units=16)
+    less = 8 if name.endswith("_units") else getattr(target, name) * 3 // 4
     assert figures(replace(target, **{name: less})) != figures(target)
 
 
@@ -109,3 +112,33 @@ def test_partials_can_be_set_for_one_node():
     assert ['partials = "f16"' in line for line in lines if "ipu.matmul" in line] == [False, True]
     with pytest.raises(ipuc.Error, match="no matrix product or convolution is named 'third'"):
         ipuc.compile(model, half_partials=["third"])
+
+
+@pytest.mark.parametrize(
+    ("replicas", "total_bytes", "ipus", "reduces", "steps", "share"),
+    [
+        (2, 8e6, 1, True, 1, 1 / 2),
+        (4, 8e6, 2, True, 3, 1 / 4),
+        (4, 1e6, 1, True, 2, 1 / 4),
+        (4, 1e6, 1, False, 3, 1 / 8),
+        (8, 8e6, 1, True, 7, 1 / 16),
+        (16, 8e6, 1, True, 8, 1 / 16),
+        (32, 8e8, 1, True, 16, 1 / 32),
+    ],
+)
+def test_a_collective_takes_the_ring_that_poplibs_would(
+    replicas, total_bytes, ipus, reduces, steps, share
+):
+    assert ring(replicas, total_bytes / replicas, ipus, reduces) == (steps, share * total_bytes)
+
+
+@pytest.mark.parametrize(("outputs", "rate"), [(2, 8), (3, 4)])
+def test_only_an_even_split_of_the_outputs_doubles_the_receive_rate(outputs, rate):
+    module = ModuleOp([])
+    graph = GraphBuilder(InsertPoint.at_end(module.body.block))
+    x = graph.input("x", (1024, 64)).map("relu")
+    graph.output("other", x.sum(1))
+    plan = Plan("1x1", outputs=outputs)
+    graph.output("y", graph.matmul(x, graph.constant(normal(64, 96)), plan=plan))
+    largest = ipuc.compile(module, tiles=64).report()["copies"]["largest"][0]
+    assert largest["cycles"] == pytest.approx(1024 * 64 * 4 / rate, rel=0.06)

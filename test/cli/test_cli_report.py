@@ -240,3 +240,24 @@ def test_progress_shows_on_a_terminal_only():
     text = shown.decode()
     assert "slow-pass" in text and r"[red]\x1b[2J.onnx" in text and SHOWN in text
     assert "\x1b[2J" not in text and done.stdout.startswith(b"target")
+
+
+def test_the_largest_batch_fits_and_the_next_does_not():
+    model = relu(("batch", 1000))
+    found = report(model, "--tiles", "2", "--largest", "batch")
+    assert found["largest"] == 2 * (638_976 - 16_384) // 4000
+    fits = {row["value"]: row["fits"] for row in found["tried"]}
+    assert fits[found["largest"]] and not fits[found["largest"] + 1] and len(fits) < 16
+    text = ipuc("report", model, "--tiles", "2", "--largest", "batch").stdout
+    assert f"is {found['largest']}, but it is tight" in text
+    huge = relu(("batch", 10**6))
+    assert "Not even batch=1" in ipuc("report", huge, "--tiles", "2", "--largest", "batch").stdout
+    assert "no open dimension 'depth'" in refusal("report", huge, "--largest", "depth")
+
+
+def test_a_trace_and_a_titled_page_are_written():
+    flags = "--tiles", "4", "--dim", "n=5", "--trace", "t.json", "--html", "a.html"
+    ipuc("report", relu(("n", 100)), *flags)
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["Relu_y"]
+    assert ".onnx, n=5, tiles=4" in Path("a.html").read_text()

@@ -121,7 +121,7 @@ def test_the_memory_share_is_tightened_until_the_model_fits():
 
 def test_the_memory_share_is_tightened_only_while_there_is_hope():
     wide = make_model([node("Relu", "x", "y")], {"x": (1024, 1024)})
-    assert shares_tried(wide, tiles=2, memory_share=0.8) == [0.8, 0.4, 0.2]
+    assert shares_tried(wide, tiles=2, memory_share=0.8) == [0.8]
     heavy = make_model([node("MatMul", "x w", "y")], {"x": (1, 1024)}, w=normal(1024, 1024))
     assert shares_tried(heavy, tiles=2) == [0.6]
 

@@ -1,12 +1,11 @@
-import html
 import json
 import os
 import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import ipuc
 from ipuc.report.html import render
@@ -15,33 +14,6 @@ from ipuc.target import Target
 from support import make_model, node, normal
 
 HOSTILE = "</script><script>document.title='run'</script><img src=x><!--<script>/*DATA*/"
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --dump-dom""".split()  # noqa: SIM905
-
-# Uses the page as a reader would, and leaves what it saw in the document.
-VISITOR = """<script>
-const all = (query) => [...document.querySelectorAll(query)];
-const rows = () => all("#nodes tbody tr").map((row) => [...row.cells].map((c) => c.textContent));
-const click = (title) => all("#nodes th button").find((b) => b.textContent === title).click();
-const set = (id, value, event) =>
-  Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event(event));
-const isPainted = (canvas) => {
-  const { width, height } = canvas;
-  const pixels = canvas.getContext("2d").getImageData(0, 0, width, height).data;
-  return pixels.filter((value, n) => n % 4 === 3 && value).length > 0.1 * width * height;
-};
-const seen = { loaded: rows(), painted: all("canvas").map(isPainted) };
-seen.advice = all("#advice:not([hidden]) li").map((item) => item.textContent);
-seen.verdict = all(".card b")[0].textContent;
-click("Cycles"); seen.ascending = rows();
-click("Op"); seen.byOp = rows();
-set("group", "1", "change"); click("Node"); seen.grouped = rows();
-all("#nodes td button")[1].click(); seen.opened = rows();
-set("group", "", "change"); set("filter", "softm", "input"); seen.filtered = rows();
-Object.assign(seen, { title: document.title, elements: all("script, img").length });
-document.body.replaceChildren(Object.assign(document.createElement("pre"), {
-  id: "seen", textContent: JSON.stringify(seen) }));
-</script>"""
 
 
 def report_of(batch=8, width=64, **options):
@@ -67,10 +39,15 @@ def small_chip(data_bytes):
 def test_the_time_follows_from_the_cycles_and_the_tensors():
     report = report_of()
     seconds = report["cycles"]["total"] / 1.33e9
+    link = 2 * 8.81e-6 + 8 * (64 + 32) * 4 / 5.5e9
     assert report["time"] == {
         "latency_seconds": pytest.approx(seconds),
         "batch": 8,
         "samples_per_second": pytest.approx(8 / seconds),
+        "host_link_seconds": pytest.approx(link),
+        "remote_memory_seconds": 0,
+        "samples_per_second_with_transfers": pytest.approx(8 / (seconds + link)),
+        "bound_by": "host link",
         "bytes_to_device": 8 * 64 * 4,
         "bytes_to_host": 8 * 32 * 4,
     }
@@ -109,11 +86,12 @@ def test_the_advice_tells_weights_from_activations():
     heavy = " ".join(report_of(batch=2, width=512, target=small_chip(12_000))["advice"])
     assert "weights alone do not fit" in heavy
     assert "--precision float16" in heavy
-    assert "Use a batch" not in heavy
+    assert "smaller batch:" not in heavy
     assert "larger chip" in heavy
     wide = " ".join(report_of(batch=1024, target=small_chip(32_000))["advice"])
-    likely = int(re.search(r"(\d+) would fit", wide)[1])
-    assert report_of(batch=likely // 2, target=small_chip(32_000))["memory"]["fits"]
+    assert "--largest batch" in wide
+    part = " ".join(report_of(batch=2, width=8192, tiles=1)["advice"])
+    assert "1 of 1,472 tiles" in part and "mk1" not in part
 
 
 def test_the_page_stands_alone():
@@ -123,38 +101,131 @@ def test_the_page_stands_alone():
     assert not re.search(r"https?:|<link|<img|url\(|@import", page)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     names = filter(None, [os.environ.get("IPUC_BROWSER")])
     names = list(names) or ["chromium", "chromium-browser", "google-chrome"]
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    give_up = pytest.fail if os.environ.get("IPUC_BROWSER") else pytest.skip
-    give_up(f"found none of {names}: install Chromium, or name it in IPUC_BROWSER")
+    if not (found := next(filter(None, map(shutil.which, names)), None)):
+        give_up = pytest.fail if os.environ.get("IPUC_BROWSER") else pytest.skip
+        give_up(f"found none of {names}: install Chromium, or name it in IPUC_BROWSER")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found)
 
 
-def test_the_page_in_a_browser(browser, tmp_path):
-    report, page = report_of(batch=1024, target=small_chip(32_000)), tmp_path / "report.html"
-    page.write_text(render(report).replace("</body>", f"{VISITOR}</body>"))
-    # Chromium refuses to start its sandbox as root.
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [browser, *FLAGS, *as_root, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search(r'<pre id="seen">(.*)</pre>', dom)[1]))
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens the page of a report. An error in its script fails the test."""
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
 
-    def column(view, number=0):
-        return [row[number] for row in seen[view]]
+    def open_page(report, title="", width=1400):
+        (tmp_path / "report.html").write_text(render(report, title))
+        page.set_viewport_size({"width": width, "height": 700})
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
 
+    yield open_page
+    page.close()
+    assert errors == []
+
+
+def column(page, number, table="nodes"):
+    return page.locator(f"#{table} td:nth-child({number + 1})").all_text_contents()
+
+
+def cards(page):
+    return {
+        title: rest
+        for title, *rest in (
+            c.locator("*").all_text_contents() for c in page.locator(".card").all()
+        )
+    }
+
+
+def test_the_table_of_nodes(visit):
+    report = report_of()
+    page = visit(report, HOSTILE)
     nodes = sorted(report["nodes"], key=lambda each: -each["cycles"])
     cycles = {each["name"]: each["cycles"] for each in nodes}
-    assert column("loaded") == list(cycles)
-    assert column("loaded", 2) == [f"{count:,}" for count in cycles.values()]
-    assert column("ascending", 2) == column("loaded", 2)[::-1]
-    assert column("byOp", 1) == sorted(each["op"] for each in nodes)
-    assert column("grouped") == ["(top level)", "body"]
-    assert column("grouped", 2)[1] == f"{cycles['layer'] + cycles[HOSTILE]:,}"
-    assert set(column("opened")[2:]) == {"layer", HOSTILE}
-    assert column("filtered") == ["last"]
-    assert seen["painted"] == [True] * 3
-    assert (seen["verdict"], seen["advice"]) == ("Does not fit", report["advice"])
-    assert (seen["title"], seen["elements"]) == ("ipuc report", 3)
+    assert (page.title(), page.locator("script, img").count()) == (HOSTILE, 2)
+    assert column(page, 0) == list(cycles)
+    assert dict(zip(cycles, column(page, 2), strict=True))["layer"] == "body.fc"
+    assert column(page, 3) == [f"{count:,}" for count in cycles.values()]
+    page.click("#nodes th button:text-is('Cycles')")
+    assert column(page, 3) == [f"{count:,}" for count in sorted(cycles.values())]
+    for words, found in {"softm ": ["last"], "matmul FC": ["layer"], "conv": []}.items():
+        page.fill("#filter", words)
+        assert column(page, 0) == found
+    page.fill("#filter", "")
+    page.select_option("#group", "1")
+    assert sorted(column(page, 0)) == ["(top level)", "body"]
+    assert f"{cycles['layer'] + cycles[HOSTILE]:,}" in column(page, 3)
+    page.click("#nodes td button:text-is('body')")
+    assert {"layer", HOSTILE} < set(column(page, 0))
+
+
+def test_the_controls_agree_with_the_table_after_back(visit):
+    page = visit(report_of())
+    page.fill("#filter", "last")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#nodes tbody tr")).to_have_count(1 if page.input_value("#filter") else 3)
+
+
+RED_SPAN = """(canvas) => {
+  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const xs = [];
+  for (let n = 0; n < data.length; n += 4) {
+    if (data[n] > 200 && data[n + 1] < 70 && data[n + 3] > 200) xs.push(((n / 4) % width) / width);
+  }
+  return [xs.reduce((a, b) => Math.min(a, b), 1), xs.reduce((a, b) => Math.max(a, b), 0)];
+}"""
+
+
+def overflow_on_the_second_ipu(**options):
+    nodes = [node("MatMul", "x w", "a", name="a/long/path/" * 8), node("MatMul", "a v", "y")]
+    model = make_model(nodes, {"x": (4, 64)}, w=normal(64, 64), v=normal(64, 1024))
+    with pytest.raises(ipuc.OutOfMemoryError) as refusal:
+        ipuc.compile(model, target=small_chip(40_000), ipus=2, **options)
+    return refusal.value.report
+
+
+def test_an_overflow_on_a_later_ipu_shows(visit):
+    report = overflow_on_the_second_ipu(replicas=2, micro_batches=4)
+    page = visit(report)
+    shown = cards(page)
+    assert shown["Memory"][0] == "Does not fit" and "4 tiles over" in shown["Memory"][1]
+    assert "if it fitted" in shown["Samples a second"][1]
+    assert shown["Replicas"][0] == "2"
+    assert column(page, 1, "each-ipu") == ["Fits", "Does not fit"]
+    assert column(page, 2, "links") == [f"{report['ipus']['links'][0]['bytes']:,}"]
+    assert page.locator("#advice li").all_text_contents() == report["advice"]
+    assert page.is_visible("#pipeline-chart canvas")
+    first, last = page.locator("#tile-chart canvas").evaluate(RED_SPAN)
+    assert 0.5 < first < 0.6 < 0.95 < last
+
+
+def test_a_drag_past_the_edge_zooms_and_a_tip_stays_on_the_screen(visit):
+    report = report_of()
+    page = visit(report)
+    chart, end = page.locator("#timeline-chart canvas"), report["cycles"]["total"]
+    chart.evaluate("(canvas) => canvas.scrollIntoView(false)")
+    box = chart.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, 695)
+    tip = page.locator("#tip").bounding_box()
+    assert tip["y"] + tip["height"] <= 700
+    page.mouse.down()
+    page.mouse.move(1399, box["y"] - 50, steps=4)
+    page.mouse.up()
+    start, stop = re.findall(r"\d+", chart.get_attribute("aria-label").replace(",", ""))
+    assert (int(start), int(stop)) == (pytest.approx(end / 2, rel=0.1), end)
+    chart.dblclick()
+    assert chart.get_attribute("aria-label") == f"Chart from cycle 0 to {end:,}"
+
+
+def test_a_phone_shows_the_figures_without_scrolling_sideways(visit):
+    page = visit(overflow_on_the_second_ipu(replicas=2), "a_long_name_" * 8, width=375)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    for table in ("nodes", "fullest", "peak", "largest-copies", "transfers", "each-ipu"):
+        box = page.locator(f"#{table}").bounding_box()
+        assert box["x"] + box["width"] <= 375, table

@@ -157,8 +157,9 @@ def test_one_program_serves_all_and_a_ring_is_charged():
     two, eight = summed_loads(2), summed_loads(8)
     assert len(two.ir().splitlines()) == len(eight.ir().splitlines())
     report = eight.report()
-    hop = report["target"]["link_cycles"] + 1
-    assert report["cycles"]["total"] - two.report()["cycles"]["total"] == 2 * (7 - 1) * hop
+    # So little data goes both ways round, to meet in the middle: 4 steps a half, against 1.
+    hops = 2 * (4 - 1) * report["target"]["link_cycles"]
+    assert report["cycles"]["sync"] - two.report()["cycles"]["sync"] == hops
     time = report["time"]
     assert time["samples_per_second"] == pytest.approx(8 / time["latency_seconds"])
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from ....dialects import ipu
 from ....dialects.effects import is_pure
@@ -161,7 +161,8 @@ def place_optimizer(
                 homes[source.tensor.data] = min(homes.get(source.tensor.data, stage), stage)
     placed = dict(model)
     for op in steps:
-        known = [(_bytes(x), placed[x.owner]) for x in values_read_by(op) if x.owner in placed]
+        results = (x for x in values_read_by(op) if isinstance(x, OpResult))
+        known = [(_bytes(x), placed[x.op]) for x in results if x.op in placed]
         placed[op] = homes.get(node_of(op).name, max(known, default=(0, 0))[1])
     return placed
 

@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fnuz
 from xdsl.utils.exceptions import VerifyException
 
 from ipuc.dialects import ipu
@@ -51,6 +52,7 @@ ON_FLOATS = {
     "gelu_erf": lambda x: x / 2 * (1 + math.erf(x / math.sqrt(2))),
     "round": round,
     "strict_div": lambda x, y: x / y,
+    "to_float8": lambda x, factor: min(max(x * factor, -240), 240),
     "is_nan": math.isnan,
     "is_inf": math.isinf,
 }
@@ -103,9 +105,8 @@ def test_a_function_follows_its_formula(dtype, name):
     columns = [x.reshape(-1).tolist() for x in np.broadcast_arrays(*arrays)]
     expected = np.reshape(list(map(FORMULAS[dtype][name], *columns)), shapes[0])
     tolerance = 1e-3 if dtype == "float16" else 1e-6
-    check_ipu_op(
-        op_class, arrays, expected.astype(bool if name in TESTS else dtype), tolerance=tolerance
-    )
+    result = bool if name in TESTS else float8_e4m3fnuz if name == "to_float8" else dtype
+    check_ipu_op(op_class, arrays, expected.astype(result), tolerance=tolerance)
 
 
 @pytest.mark.parametrize("name", ipu.MAP_OPS)

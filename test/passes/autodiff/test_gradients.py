@@ -74,7 +74,7 @@ POSITIVE = ("log", "log1p", "sqrt", "rsqrt", "pow", "acosh")
     [
         f.name
         for f in FUNCTIONS.values()
-        if "f" in f.kinds and not f.is_predicate and f.name != "where"
+        if "f" in f.kinds and f.result_dtype(F32) == F32 and f.name != "where"
     ],
 )
 def test_elementwise(name):

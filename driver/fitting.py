@@ -1,0 +1,151 @@
+"""Retries a compilation that overflows, for as long as that may help."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..analysis.memory import MemoryUsage, least_tile_bytes, memory_usage
+from ..dialects.ipu import ConstantOp, ParameterOp
+from ..dialects.module import ipu_of
+from ..errors import OutOfMemoryError
+from ..report.data import report_data
+from ..report.text import explain_overflow
+from .options import MAX_IPUS, Options
+from .pipeline import Hook, Stage, no_hook
+from .recomputing import Recomputing
+from .running import Task, options_taken, run_tasks
+
+RETRIED_OPTIONS = frozenset({"memory_share", "ipus"})
+_MAX_RETRIES = 4
+_SHARE_FACTOR = 0.5
+"""Each retry multiplies the memory share by this."""
+_ATTEMPTS_FOR_ADVICE = 3
+"""Attempts on more IPUs end when a refusal has taken this many in all."""
+_UNEVENNESS = 1.15
+"""How much more than its share the fullest IPU of a cut is taken to hold."""
+
+
+class _Attempt(NamedTuple):
+    """A compiled module, its snapshots by phase, and the memory that it takes."""
+
+    module: ModuleOp
+    snapshots: dict[str, ModuleOp]
+    usage: MemoryUsage
+
+
+def fit(
+    tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook
+) -> dict[str, ModuleOp]:
+    """Runs the tasks on copies of `start` until a result fits, and returns its snapshots.
+
+    If none does, it raises `OutOfMemoryError` with the report of the nearest.
+    """
+    failures: list[_Attempt] = []
+    for attempt in _attempts(tasks, start, options, hook):
+        if attempt.usage.fits:
+            return attempt.snapshots
+        failures.append(attempt)
+    nearest = min(failures, key=lambda failure: failure.usage.peak_tile_bytes)
+    report, left = report_data(nearest.module), _ATTEMPTS_FOR_ADVICE - len(failures)
+    if more := _with_more_ipus(tasks, start, options, nearest.usage, left):
+        report["ipus_needed"] = more.ipus
+        report["advice"].insert(
+            0,
+            f"It fits on {more.ipus} IPUs: use ipus={more.ipus} (--ipus). That was tried with "
+            f"memory_share={more.memory_share:g}.",
+        )
+    raise OutOfMemoryError(explain_overflow(report), report)
+
+
+def _attempts(
+    tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook
+) -> Iterator[_Attempt]:
+    """Yields compilations with an ever smaller memory share, for a caller that none has suited.
+
+    A training step also recomputes more, if the options leave that open.
+    """
+    peaks: list[int] = []
+    share = options.memory_share
+    moderate_share = options.memory_share * _SHARE_FACTOR**2  # below it, plans get much slower
+    recomputing = Recomputing(tasks, start, options, _weight_bytes(start, options))
+    # The share also decides the pieces of remote weights, and whatever a user's pass makes of it.
+    has_bound = not options.remote_weights and not any(map(_is_own_use_of_share, tasks))
+    while True:
+        module = start.clone()
+        snapshots = run_tasks(recomputing.tasks, module, options, hook)
+        yield _Attempt(module, snapshots, usage := memory_usage(module))
+        peaks.append(usage.peak_tile_bytes)
+        # One halving may leave every plan as it was, so only two show that it does not help.
+        has_stalled = len(peaks) > 2 and min(peaks[-2:]) >= min(peaks[:-2])
+        # Halving the share again frees at most half of what it allows.
+        is_spent = len(peaks) > 2 and peaks[-1] > (1 + share / 2) * usage.target.tile_bytes
+        is_last = not tasks or has_stalled or is_spent or len(peaks) > _MAX_RETRIES
+        is_hopeless = has_bound and least_tile_bytes(module) > usage.target.data_bytes
+        share *= _SHARE_FACTOR
+        if recomputing.tighten(usage, is_last, is_hopeless):
+            peaks.clear()
+            share = max(share, moderate_share)
+        elif is_last or is_hopeless:
+            return
+        options = replace(options, memory_share=share)
+        if options.explain_inplace:
+            print("inplace: that did not fit; the lines below replace those above", file=sys.stderr)
+
+
+def _is_own_use_of_share(task: Task) -> bool:
+    is_given = isinstance(task, Stage) and task.given is not None
+    return is_given and "memory_share" in options_taken(task)
+
+
+def _with_more_ipus(
+    tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage, attempts: int
+) -> Options | None:
+    """Options with more IPUs, with which a model has been compiled to fit in so many `attempts`."""
+    if not any("ipus" in options_taken(task) for task in tasks) or any(map(ipu_of, start.walk())):
+        return None
+    if (likely := _likely_ipus(usage, trains=options.loss is not None)) is None:
+        return None
+    counts = range(max(likely, options.ipus + 1), MAX_IPUS + 1)
+    for number, count in enumerate(counts[: max(attempts, 0)], 1):
+        share = options.memory_share * _SHARE_FACTOR**number
+        more = replace(options, ipus=count, memory_share=share, explain_inplace=False)
+        if next(_attempts(tasks, start, more, no_hook)).usage.fits:
+            return more
+    return None
+
+
+def _likely_ipus(usage: MemoryUsage, trains: bool) -> int | None:
+    """How many IPUs should hold what overflowed, or None if a cut between nodes cannot help.
+
+    A cut divides the weights. It divides the activations only if a backward pass keeps them.
+    """
+    capacity = usage.target.tiles * usage.target.data_bytes
+    if any(variable.total_bytes > capacity for variable in usage.live_at_peak):
+        return None
+    fullest = (usage.peak_tile_bytes - usage.target.reserved_bytes) * usage.target.tiles
+    passing = usage.peak_total_bytes - usage.always_live_bytes
+    if trains:
+        return math.ceil(_UNEVENNESS * fullest * usage.ipus / capacity)
+    if passing >= capacity:
+        return None
+    return math.ceil(_UNEVENNESS * usage.always_live_bytes / (capacity - passing))
+
+
+def _weight_bytes(module: ModuleOp, options: Options) -> int:
+    """The bytes that the weights take on the tiles.
+
+    A constant splat takes none. A parameter takes its full size, even if it starts as a splat.
+    """
+    if options.remote_weights:
+        return 0
+    specs = (
+        op.value.data.spec
+        for op in module.walk()
+        if isinstance(op, ParameterOp)
+        or (isinstance(op, ConstantOp) and not op.value.data.is_splat)
+    )
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in specs)
