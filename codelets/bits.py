@@ -14,8 +14,11 @@ from .elementwise import Cast, broadcast_signature
 
 Distribution: TypeAlias = Literal["uniform", "normal"]
 SEED: DType = np.dtype(np.uint64)
+SEED_WORD: DType = np.dtype(np.uint32)
+SEED_WORDS = 24
+"""The size of a tile's generator state: four words for each of six workers."""
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_FRACTION_BITS = 24
+FRACTION_BITS = 24
 
 
 def _mix(state: Array) -> Array:
@@ -29,8 +32,26 @@ def _mix(state: Array) -> Array:
 
 def _fraction(bits: Array) -> Array:
     """Returns the top bits as a float that is uniform in [0, 1)."""
-    top = (bits >> np.uint64(64 - _FRACTION_BITS)).astype(np.int32)
-    return top.astype(FLOAT32) * np.float32(2.0**-_FRACTION_BITS)
+    top = (bits >> np.uint64(64 - FRACTION_BITS)).astype(np.int32)
+    return top.astype(FLOAT32) * np.float32(2.0**-FRACTION_BITS)
+
+
+def _outputs(seed: Array, counter: Array) -> Array:
+    """Returns the outputs number `counter` of SplitMix64, started from a hash of each seed."""
+    return _mix(_mix(seed[..., None] + _GOLDEN_RATIO) + counter.astype(SEED) * _GOLDEN_RATIO)
+
+
+def _distributed(distribution: Distribution, bits: Array) -> Array:
+    if distribution == "uniform":
+        return _fraction(bits)
+    # Box and Muller's transform, of two fractions from one hash.
+    radius = np.sqrt(-2 * np.log(1 - _fraction(bits)))
+    return radius * np.cos(np.float32(2 * np.pi) * _fraction(bits << np.uint64(32)))
+
+
+def _generator_cycles(target: Target, block: Shape) -> int:
+    """Returns the cycles of the chip's hardware generator, for which the hash stands in."""
+    return stream_cycles(target, block, FLOAT32, 1.5, 200)
 
 
 @register
@@ -53,17 +74,39 @@ class Random(Codelet):
 
     def run(self, site: Site, *operands: Array) -> Array:
         counter = site.origin(1, 0)[..., None] + np.arange(1, site.shapes[0][0] + 1)
-        start = _mix(operands[0][..., None] + _GOLDEN_RATIO)
-        bits = _mix(start + counter.astype(SEED) * _GOLDEN_RATIO)
-        if self.distribution == "uniform":
-            return _fraction(bits)
-        # Box and Muller's transform, of two fractions from one hash.
-        radius = np.sqrt(-2 * np.log(1 - _fraction(bits)))
-        return radius * np.cos(np.float32(2 * np.pi) * _fraction(bits << np.uint64(32)))
+        return _distributed(self.distribution, _outputs(operands[0], counter))
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """Returns the cycles of the chip's hardware generator, for which the hash stands in."""
-        return stream_cycles(target, results[0], FLOAT32, 1.5, 200)
+        return _generator_cycles(target, results[0])
+
+
+@register
+@dataclass(frozen=True)
+class SeededRandom(Codelet):
+    """Draws `size` numbers from each row of seed words, and also gives the words that follow."""
+
+    NAME = "poprand::SeededRandom"
+    TEMPLATE = ("distribution",)
+
+    distribution: Distribution
+    size: int
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(self.size > 0, "the size must be positive")
+        words = Field(SEED_WORD, ("tile", "word"))
+        extents = {"i": self.size, "word": SEED_WORDS}
+        return Signature((words,), (Field(FLOAT32, ("tile", "i")), words), extents=extents)
+
+    def run(self, site: Site, *operands: Array) -> tuple[Array, Array]:
+        seed = np.zeros(operands[0].shape[:-1], SEED)
+        for word in np.moveaxis(operands[0], -1, 0):
+            seed = _mix(seed + _GOLDEN_RATIO + word)
+        bits = _outputs(seed, np.arange(SEED_WORDS + self.size))
+        drawn = _distributed(self.distribution, bits[..., SEED_WORDS:])
+        return drawn, bits[..., :SEED_WORDS].astype(SEED_WORD)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        return _generator_cycles(target, results[0])
 
 
 def reinterpret(x: Array, dtype: DType) -> Array:

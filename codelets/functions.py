@@ -107,6 +107,11 @@ def _rsqrt(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
 
+def _population_count(x: Array) -> Array:
+    # numpy would count the bits of a negative number's magnitude.
+    return np.bitwise_count(x.view(f"u{x.itemsize}"))
+
+
 def _to_float8(x: Array, factor: Array) -> Array:
     return np.clip(x * factor, -FLOAT8_MAX, FLOAT8_MAX)
 
@@ -168,6 +173,7 @@ FUNCTIONS = {
         Function("log1p", 1, "f", np.log1p, (7, 1.5, 0)),
         Function("sqrt", 1, "f", np.sqrt, (5, 5.75, 0)),
         Function("rsqrt", 1, "f", _rsqrt, (4, 4.75, 0)),
+        Function("cbrt", 1, "f", np.cbrt, (312, 325, 0)),  # costed as a power
         Function("reciprocal", 1, "f", np.reciprocal, (3, 3.75, 0)),
         Function("sigmoid", 1, "f", _sigmoid, (6, 1.5, 0)),
         Function("tanh", 1, "f", np.tanh, (6, 1, 0)),
@@ -191,6 +197,7 @@ FUNCTIONS = {
         Function("is_nan", 1, "f", np.isnan, _COMPARE, is_predicate=True),
         Function("is_inf", 1, "f", np.isinf, _COMPARE, is_predicate=True),
         Function("not", 1, "iub", np.invert, (0, 0, 7)),
+        Function("population_count", 1, "iu", _population_count, (0, 0, 7)),
         Function("add", 2, _NUMBER, np.add, (1.5, 0.75, 7)),
         Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7)),
         Function("mul", 2, _NUMBER, np.multiply, (1.5, 0.75, 7)),

@@ -7,9 +7,11 @@ from types import MethodType
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+from xdsl.ir import Block
+from xdsl.rewriter import Rewriter
 
-from ..dialects import host
-from ..dialects.types import Spec, tensor_type
+from ..dialects import host, onnx, tile
+from ..dialects.types import Spec, spec_of, tensor_type
 from ..driver.compiler import compile_module
 from ..driver.executable import Executable
 from ..driver.ir_text import format_module
@@ -18,7 +20,7 @@ from ..driver.source import load_module
 from ..errors import InvalidInputError
 from ..runtime import evaluator
 from ..runtime.mpi import job_for
-from ..target.dtypes import Array
+from ..target.dtypes import FLOAT32, Array
 from ..utils.collector import IrOwner, collector_paused
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
@@ -39,6 +41,21 @@ class _Signature(NamedTuple):
     device: int
 
 
+def _narrow_arguments(block: Block) -> None:
+    """Makes each float64 argument of a tile program float32, if it is only ever cast to that.
+
+    The call then converts it, and the program needs no work on the host.
+    """
+    if not any(isinstance(op, tile.TileOp) for op in block.walk()):
+        return
+    for argument in block.args:
+        (shape, dtype), users = spec_of(argument), [use.operation for use in argument.uses]
+        narrow = tensor_type(shape, FLOAT32)
+        casts = [op for op in users if isinstance(op, onnx.CastOp) and op.output.type == narrow]
+        if dtype == np.float64 and users and casts == users:
+            Rewriter.replace_value_with_new_type(argument, narrow)
+
+
 class _TracedFunction:
     """The trace of a function for one signature, and the program that is compiled from it."""
 
@@ -57,6 +74,7 @@ class _TracedFunction:
         if jitted.backend == "ipu":
             for scope in trace.host_scopes:
                 outline(scope)
+            _narrow_arguments(body.block)
         self._block, self._owner = body.block, IrOwner([body.block])
         self._inputs = [f"arg{index}" for index in range(len(types))]
         self._outputs = [f"result{index}" for index in range(len(results))]
@@ -86,7 +104,8 @@ class _TracedFunction:
         return self._results.fill(map(np.array, evaluator.run_block(self._block, list(arrays))))
 
     def _run(self, executable: Executable, checked: bool, arrays: Sequence[Array]) -> Any:
-        outputs = executable.run(dict(zip(self._inputs, arrays, strict=True)), checked)
+        given = map(as_array, arrays, (spec_of(argument).dtype for argument in self._block.args))
+        outputs = executable.run(dict(zip(self._inputs, given, strict=True)), checked)
         return self._results.fill(outputs[name] for name in self._outputs)
 
 
@@ -203,6 +222,7 @@ def jit(
     backend: str = "ipu",
     *,
     static_argnums: int | Sequence[int] = (),
+    donate_argnums: int | Sequence[int] = (),
     checked: bool = False,
     **options: Any,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
@@ -210,6 +230,8 @@ def jit(
 
     backend: "ipu" compiles for the tiles; "cpu" evaluates the same ops on the host.
     static_argnums: the positions of arguments that stay Python values. Each new value compiles.
+    donate_argnums: JAX's leave to overwrite arguments. The tiles' copies may always be overwritten,
+        and the caller's never are, so it changes nothing.
     checked: whether calls use the checked run.
 
     The other options are those of `ipuc.compile`.

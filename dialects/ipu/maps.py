@@ -26,6 +26,7 @@ LogOp = _map_op("log")
 Log1pOp = _map_op("log1p")
 SqrtOp = _map_op("sqrt")
 RsqrtOp = _map_op("rsqrt")
+CbrtOp = _map_op("cbrt")
 ReciprocalOp = _map_op("reciprocal")
 SigmoidOp = _map_op("sigmoid")
 TanhOp = _map_op("tanh")
@@ -49,6 +50,7 @@ AtanhOp = _map_op("atanh")
 IsNanOp = _map_op("is_nan")
 IsInfOp = _map_op("is_inf")
 NotOp = _map_op("not")
+PopulationCountOp = _map_op("population_count")
 AddOp = _map_op("add", Commutative())
 SubOp = _map_op("sub")
 MulOp = _map_op("mul", Commutative())
@@ -88,6 +90,7 @@ __all__ = [
     "Atan2Op",
     "AtanOp",
     "AtanhOp",
+    "CbrtOp",
     "CeilOp",
     "ClipOp",
     "CosOp",
@@ -117,6 +120,7 @@ __all__ = [
     "NotEqualOp",
     "NotOp",
     "OrOp",
+    "PopulationCountOp",
     "PowOp",
     "ReciprocalOp",
     "ReluOp",

@@ -40,6 +40,11 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
 
     The body is traced once, and must keep the shapes and types. `n` may be a traced integer.
     """
+    return counted_loop(n, lambda _, *values: body(*values), inputs)
+
+
+def counted_loop(n: Any, body: Callable[..., Any], inputs: Any) -> Any:
+    """As `repeat`, for a body whose first argument is the number of the iteration, as int64."""
     trace, count = active_trace(), as_tracer(n)
     if kind(count.dtype) not in "iu" or count.shape:
         raise InvalidInputError(f"repeat: the count must be one integer, not a {count.spec}")
@@ -49,8 +54,8 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
     types = [value.type for value in initial]
     control = [tensor_type((), dtype) for dtype in (INT64, BOOL)]
     with trace.body("the body of ops.repeat", [*control, *types]) as inner:
-        _, again, *carried = inner.block.args
-        result = body(*tree.fill(map(trace.wrap, carried)))
+        iteration, again, *carried = inner.block.args
+        result = body(trace.wrap(iteration), *tree.fill(map(trace.wrap, carried)))
         if len(tree.children) == 1 and tree.children[0].leaves_of(result) is not None:
             tree = tree.children[0]
         elif result is None and not tree.children:

@@ -10,11 +10,12 @@ import numpy as np
 
 from ...dialects.types import Spec
 from ...errors import InvalidInputError
-from ...target.dtypes import Array, DType, Shape
+from ...target.dtypes import FLOAT32, Array, DType, Shape
 from .. import ops
 from ..trace import Tracer
 from ..trees import register_container
 from ..values import as_array
+from .device import Device, current_device
 from .errors import TileIndexError, TileTypeError, tile_assert
 from .primitive import Tiles
 
@@ -37,10 +38,21 @@ def as_tiles(tiles: Iterable[Any]) -> Tiles:
     return numbers
 
 
+def as_shape(shape: Iterable[Any]) -> Shape:
+    """Returns the shape of a shard as a tuple, checked to have positive extents."""
+    extents = as_integers("the shape", shape)
+    tile_assert(min(extents, default=1) > 0, f"the extents of {extents} must be positive")
+    return extents
+
+
 def as_data(value: Any) -> Any:
-    """Returns `value`, or a sharded array's data, as a tracer or a numpy array."""
+    """Returns `value`, or a sharded array's data, as a tracer or a numpy array.
+
+    The tiles have no float64, so it is narrowed to float32, as JAX does.
+    """
     value = value.array if isinstance(value, TileShardedArray) else value
-    return value if isinstance(value, Tracer) else as_array(value)
+    data = value if isinstance(value, Tracer) else as_array(value)
+    return data.astype(FLOAT32) if data.dtype == np.float64 else data
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +109,10 @@ class TileShardedArray:
     def device_array(self) -> Any:
         """TessellateIPU's other name for `array`."""
         return self.array
+
+    def device(self) -> Device:
+        """Returns the device that the current trace is for. Outside a trace, it is an mk2."""
+        return current_device()
 
     def __len__(self) -> int:
         return self.num_tiles

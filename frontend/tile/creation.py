@@ -1,36 +1,29 @@
-"""Functions and primitives that create sharded arrays: fills, copies, ranges and random numbers."""
+"""Functions and primitives that create sharded arrays: fills, copies and ranges."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...codelets.bits import Distribution
 from ...codelets.elementwise import Cast, Iota
-from ...dialects import tile
 from ...dialects.types import Spec
-from ...target.dtypes import FLOAT32, INT32, kind
+from ...target.dtypes import INT32, Array
 from .. import ops
-from ..values import as_array, as_dtype
-from .array import TileShardedArray, as_integers, as_tiles
+from ..trace import current_trace
+from ..values import as_array, as_dtype, as_tracer
+from .array import TileShardedArray, as_shape, as_tiles
 from .elementwise import apply, cast, expect_operands
-from .errors import TileTypeError, tile_assert
+from .errors import tile_assert
 from .mapping import tile_map
 from .placing import tile_constant_sharded, tile_put_sharded
-from .primitive import Primitive, Tiles, add_op, run_codelet, tracing_for_tiles
-
-
-def _as_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    extents = as_integers("the shape", shape)
-    tile_assert(min(extents, default=1) > 0, f"the extents of {extents} must be positive")
-    return extents
+from .primitive import Primitive, Tiles, run_codelet, tracing_for_tiles
 
 
 def _iota(
     tiles: Tiles, operands: Sequence[Any], dtype: Any, shape: Sequence[int], dimension: int = 0
 ) -> list[Any]:
     expect_operands("iota", operands, 0)
-    shape = _as_shape(shape)
+    shape = as_shape(shape)
     tile_assert(
         0 <= dimension < len(shape), f"iota: the shape {shape} has no dimension {dimension}"
     )
@@ -53,41 +46,36 @@ def _identity(tiles: Tiles, operands: Sequence[Any], dtype: Any, size: int) -> l
     return [cast(tiles, apply("equal", tiles, columns, *operands), dtype)]
 
 
-def _random(
-    tiles: Tiles,
-    operands: Sequence[Any],
-    distribution: Distribution,
-    size: int,
-    dtype: Any,
-    offset: float,
-    scale: float,
+def _fill(
+    tiles: Tiles, operands: Sequence[Any], shape: Sequence[int], fill_value: Any, dtype: Any
 ) -> list[Any]:
-    if kind(dtype := as_dtype(dtype)) != "f":
-        raise TileTypeError(f"random numbers must be floats, not {dtype}")
-    shape = len(tiles), *_as_shape([size])
-    if tracing_for_tiles():
-        (x,) = add_op(tile.RandomOp, tiles=tiles, size=shape[1], distribution=distribution)
-    else:
-        generator = np.random.default_rng()
-        draw = generator.random if distribution == "uniform" else generator.standard_normal
-        x = draw(shape, np.float32)
-    x = x if scale == 1 else apply("mul", tiles, x, float(scale), inplace=0)
-    x = x if offset == 0 else apply("add", tiles, x, float(offset), inplace=0)
-    return [cast(tiles, x, dtype)]
+    expect_operands("fill", operands, 0)
+    return [tile_fill(shape, fill_value, dtype, tiles).array]
 
 
 iota_p = Primitive("iota", _iota)
 copy_p = Primitive("copy", _copy)
-_RANDOM = Primitive("random", _random)
+fill_p = Primitive("fill", _fill)
+
+
+def _filled(shape: Sequence[int], fill_value: Any, dtype: Any) -> Array:
+    value = as_array(fill_value, as_dtype(dtype))
+    tile_assert(not value.shape, f"a fill takes one value, not an array of shape {value.shape}")
+    return np.broadcast_to(value, as_shape(shape))
+
+
+def fill(shape: Sequence[int], fill_value: Any, dtype: Any) -> Any:
+    """Returns an ordinary array of `shape`, filled with `fill_value`."""
+    filled = _filled(shape, fill_value, dtype)
+    return np.array(filled) if current_trace() is None else as_tracer(filled)
 
 
 def tile_fill(
     shape: Sequence[int], fill_value: Any, dtype: Any, tiles: Sequence[int]
 ) -> TileShardedArray:
     """Returns an array with a shard of `shape` on each tile, filled with `fill_value`."""
-    tiles, value = as_tiles(tiles), as_array(fill_value, as_dtype(dtype))
-    tile_assert(not value.shape, f"tile_fill takes one value, not an array of shape {value.shape}")
-    return tile_put_sharded(np.broadcast_to(value, (len(tiles), *_as_shape(shape))), tiles)
+    tiles, shard = as_tiles(tiles), _filled(shape, fill_value, dtype)
+    return tile_put_sharded(np.broadcast_to(shard, (len(tiles), *shard.shape)), tiles)
 
 
 def tile_copy(x: TileShardedArray) -> TileShardedArray:
@@ -100,19 +88,3 @@ def tile_sharded_identity(dtype: Any, tiles: Sequence[int]) -> TileShardedArray:
     tiles = as_tiles(tiles)
     rows = tile_constant_sharded(np.arange(len(tiles), dtype=INT32)[:, None], tiles)
     return tile_map(Primitive("identity", _identity), rows, dtype=dtype, size=len(tiles))
-
-
-def tile_random_uniform(
-    tiles: Sequence[int], size: int, dtype: Any = FLOAT32, offset: float = 0, scale: float = 1
-) -> TileShardedArray:
-    """Returns `size` random numbers on each tile, uniform from `offset` to `offset + scale`."""
-    settings = {"size": size, "dtype": dtype, "offset": offset, "scale": scale}
-    return tile_map(_RANDOM, tiles=tiles, sync=False, distribution="uniform", **settings)
-
-
-def tile_random_normal(
-    tiles: Sequence[int], size: int, dtype: Any = FLOAT32, mean: float = 0, stddev: float = 1
-) -> TileShardedArray:
-    """Returns `size` normally distributed random numbers on each tile."""
-    settings = {"size": size, "dtype": dtype, "offset": mean, "scale": stddev}
-    return tile_map(_RANDOM, tiles=tiles, sync=False, distribution="normal", **settings)

@@ -1,6 +1,7 @@
 """Custom vertices: primitives that a user declares with a numpy body and a cycle cost."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -55,18 +56,21 @@ class _CustomPrimitive(Primitive):
     """A primitive that runs a user's numpy body, which it registers under its name."""
 
     def __init__(
-        self, name: str, vertex: str, inputs: Sequence[str], describe: _Describe, body: Body
+        self, name: str, vertex: str, inputs: Sequence[str], describe: _Describe, body: Body | None
     ) -> None:
         super().__init__(name)
         if unknown := set(re.findall(r"{(\w+)}", vertex)) - set(inputs):
             raise InvalidInputError(f"{name}: {vertex!r} names {min(unknown)!r}, which is no input")
         if name in BODIES:
             raise TileKeyError(f"a tile primitive named {name!r} is already declared")
-        BODIES[name] = body
+        BODIES[name] = body or Body(self._run_reference)
+        self._has_body = body is not None
         self._vertex, self._inputs, self._describe = vertex, list(inputs), describe
 
     def lower(self, tiles: Tiles, operands: list[Any], /, **attributes: Any) -> Sequence[Any]:
         codelet, constants, inplace = self._instantiate(operands, attributes)
+        if not self._has_body:
+            self._reference()
         results = [Spec((len(tiles), *s.shape), s.dtype) for s in codelet.outputs + codelet.scratch]
         if tracing_for_tiles():
             placed = [tile_constant_replicated(x, tiles).array for x in constants]
@@ -77,6 +81,19 @@ class _CustomPrimitive(Primitive):
             return [np.zeros(*spec) for spec in results[: len(codelet.outputs)]]
         made = run_codelet(codelet, tiles, [*operands, *placed], inplace, results=results)
         return made[: len(codelet.outputs)]
+
+    def _reference(self) -> Callable[..., Any]:
+        if self._evaluate is None:
+            raise UnsupportedError(
+                f"{self._vertex}: ipuc cannot compile or run C++ source; give the vertex a numpy "
+                "function, as `body` or through `def_impl`"
+            )
+        return self._evaluate
+
+    def _run_reference(self, *shards: Array, **keywords: Any) -> Any:
+        """Runs the reference in place of a body. It takes the attributes, but no constants."""
+        attributes = {key: x for key, x in keywords.items() if not isinstance(x, np.ndarray)}
+        return self._reference()(*shards, **attributes)
 
     def _instantiate(
         self, operands: Sequence[Any], attributes: Mapping[str, Any]
@@ -128,12 +145,9 @@ class _CustomPrimitive(Primitive):
             ) from None
 
 
-def _body(vertex: str, gp_filename: Any, function: Any, batched: bool) -> Body:
-    if gp_filename is not None:
-        raise UnsupportedError(
-            f"{vertex}: ipuc cannot compile or run the C++ source {str(gp_filename)!r}; "
-            "in place of gp_filename, give the vertex a numpy function as `body`"
-        )
+def _body(vertex: str, gp_filename: Any, function: Any, batched: bool) -> Body | None:
+    if gp_filename is not None and function is None:
+        return None
     if not callable(function):
         raise TileTypeError(f"{vertex}: `body` must be a numpy function, not {function!r}")
     return Body(function, batched)
@@ -159,6 +173,7 @@ def create_ipu_tile_primitive(
     outputs: each is the index of an input, or a shape and a dtype. An input's name makes an InOut.
     constants: arrays, or functions of the inputs' types, the outputs' types and the attributes.
     tmp_space: memory that the vertex takes while it runs, described as an output is.
+    gp_filename: C++ source, which is never read. Without a `body`, the primitive's `def_impl` runs.
     perf_estimate: the cycles on one tile, or a function of the inputs' types that gives them.
     batched: whether the body takes and gives a leading axis of tiles, which is faster.
     """
@@ -242,3 +257,16 @@ def declare_ipu_tile_primitive(
         return _CustomPrimitive(name, vname, inputs, describe, function)
 
     return declare
+
+
+def make_ipu_vector1d_worker_offsets(
+    size: int, vector_size: int = 2, num_workers: int = 6, wdtype: Any = np.uint16
+) -> Array:
+    """Returns where each worker's share of `size` elements starts, in vectors, and then the end."""
+    tile_assert(
+        size >= 0 and vector_size > 0 and num_workers > 0 and size % vector_size == 0,
+        f"{size} elements are no whole vectors of {vector_size} for {num_workers} workers",
+    )
+    vectors = size // vector_size
+    starts = np.arange(num_workers + 1) * math.ceil(vectors / num_workers)
+    return as_array(np.minimum(starts, vectors), np.dtype(wdtype))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...codelets.bits import BitCast
 from ...codelets.elementwise import Cast, Map
+from ...codelets.expression import Expression, Term
 from ...codelets.functions import FUNCTIONS
 from ...errors import InvalidInputError
 from ...target.dtypes import BOOL, kind
@@ -135,6 +136,23 @@ def select_n(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
     for number, case in enumerate(cases, 1):
         chosen = apply("where", tiles, apply("greater_equal", tiles, which, number), case, chosen)
     return [chosen]
+
+
+def rotation2d(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
+    """Returns `c·x - s·y` and `s·x + c·y` for the operands `(c, s)`, `x` and `y`."""
+    angle, x, y = expect_operands("rotation2d", operands, 3)
+    tile_assert(
+        angle.shape[1:] == (2,) and x.shape == y.shape,
+        "rotation2d takes a cosine and a sine in one shard, and two shards of one shape",
+    )
+    if (dtype := x.dtype) != y.dtype or dtype != angle.dtype or kind(dtype) != "f":
+        raise TileTypeError("rotation2d needs floats of one type")
+    c, s = (angle[:, n].reshape((len(tiles), *(1,) * (x.ndim - 1))) for n in range(2))
+    products = Term("mul", dtype, (0, 1)), Term("mul", dtype, (2, 3))
+    return [
+        run_codelet(Expression((dtype,) * 4, (*products, Term(join, dtype, (4, 5)))), tiles, xs)[0]
+        for join, xs in (("sub", (c, x, s, y)), ("add", (s, x, c, y)))
+    ]
 
 
 def elementwise_primitive(

@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import ExecutionError, InvalidInputError
 from ...target.dtypes import INT32, Array
 from .. import ops
+from ..ops.control import counted_loop
 from ..trace import Tracer, current_trace
 from ..values import as_tracer, convert
 from .array import TileShardedArray, as_integers, as_tiles, require_sharded
@@ -105,7 +106,8 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     else:
         count = len(range(lower, upper))
 
-    def step(index: Tracer, value: Any) -> tuple[Tracer, Any]:
-        return index + 1, body(index, value)
+    def step(iteration: Tracer, value: Any) -> tuple[Any]:
+        index = convert(iteration, INT32)
+        return (body(index if isinstance(lower, int) and not lower else index + start, value),)
 
-    return ops.repeat(count, step, (start, init))[1]
+    return counted_loop(count, step, (init,))[0]

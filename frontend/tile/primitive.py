@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
@@ -19,6 +19,7 @@ from ..values import as_tracer
 from .errors import TileTypeError
 
 Tiles: TypeAlias = tuple[int, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def tracing_for_tiles() -> bool:
@@ -129,6 +130,17 @@ class Primitive:
         assert self._lower is not None
         check_arguments(self.name, self._lower, tiles, operands, **attributes)
         return self._lower(tiles, operands, **attributes)
+
+    def def_impl(self, function: _Function) -> _Function:
+        """Makes `function(*shards, **attributes)` the reference that `evaluate` calls."""
+        self._evaluate = function
+        return function
+
+    def impl(self, *shards: Array, **attributes: Any) -> Any:
+        """JAX's name for `evaluate`. A single result is not put in a sequence."""
+        made = self.evaluate(*map(np.asarray, shards), **attributes)
+        several = cast(Sequence[Any], made) if isinstance(made, list) else ()
+        return several[0] if len(several) == 1 else cast(Any, made)
 
     def evaluate(self, *shards: Array, **attributes: Any) -> Any:
         """Returns one tile's result, or a sequence of results, computed on numpy."""

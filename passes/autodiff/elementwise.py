@@ -46,6 +46,7 @@ _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.Log1pOp: lambda g, y, x: g / (x + 1),
     ipu.SqrtOp: lambda g, y, x: _at_norm_of_zero(g / (y * 2), x),
     ipu.RsqrtOp: lambda g, y, x: g * y / x * -0.5,
+    ipu.CbrtOp: lambda g, y, x: g / (y * y * 3),
     ipu.ReciprocalOp: lambda g, y, x: -g * y * y,
     ipu.SigmoidOp: lambda g, y, x: g * y * (1 - y),
     ipu.TanhOp: lambda g, y, x: g * (1 - y * y),
@@ -127,7 +128,7 @@ _STEEP_UNLESS_POSITIVE: dict[type[ipu.MapOp], int] = {
 }
 """The ops whose slope is finite where one operand is positive, and the number of that operand."""
 _STEEP = (
-    *(ipu.ExpOp, ipu.Expm1Op, ipu.PowOp, ipu.SinhOp, ipu.CoshOp),
+    *(ipu.ExpOp, ipu.Expm1Op, ipu.PowOp, ipu.SinhOp, ipu.CoshOp, ipu.CbrtOp),
     *(ipu.AsinOp, ipu.AcosOp, ipu.AcoshOp, ipu.AtanhOp),
 )
 """The other ops whose slope may be infinite or NaN for finite operands."""

@@ -12,7 +12,7 @@ from .sensitivity import upstream
 _ALL, _LAST = slice(None), slice(-1, None)
 _EDGES = {
     **dict.fromkeys(("log", "log1p", "sqrt", "rsqrt", "reciprocal", "pow", "sign"), _ALL),
-    **dict.fromkeys(("asin", "acos", "acosh", "atanh", "atan2", "strict_div"), _ALL),
+    **dict.fromkeys(("asin", "acos", "acosh", "atanh", "atan2", "strict_div", "cbrt"), _ALL),
     "div": _LAST,
 }
 """For each function with a jump, a pole or a bounded domain, the operands in which it has that."""

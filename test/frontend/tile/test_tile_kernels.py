@@ -102,8 +102,6 @@ def test_ir_names_the_body(tmp_path, monkeypatch):
 
 
 def test_bad_declarations():
-    with pytest.raises(ipuc.Error, match=r"C\+\+ source 'mine.cpp'"):
-        tile.declare_ipu_tile_primitive("Mine", gp_filename="mine.cpp")
     with pytest.raises(KeyError, match="already declared"):
         tile.create_ipu_tile_primitive(SLOW.name, "Mine", ["x"], {"y": 0}, body=abs)
     with pytest.raises(ValueError, match="index of an input"):

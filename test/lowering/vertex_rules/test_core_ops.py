@@ -43,7 +43,7 @@ ON_ALL_NUMBERS = {
 IN_MATH = "exp expm1 log log1p sqrt tanh erf floor ceil sin cos tan asin acos atan atan2 sinh cosh"
 ON_FLOATS = {
     **ON_ALL_NUMBERS,
-    **{name: getattr(math, name) for name in f"{IN_MATH} asinh acosh atanh pow".split()},
+    **{name: getattr(math, name) for name in f"{IN_MATH} asinh acosh atanh pow cbrt".split()},
     "div": operator.truediv,
     "rsqrt": lambda x: x**-0.5,
     "reciprocal": lambda x: 1 / x,
@@ -63,6 +63,7 @@ ON_INTEGERS = {
     "div": lambda x, y: math.trunc(x / y),
     "pow": lambda x, y: math.trunc(x**y),
     "not": operator.invert,
+    "population_count": lambda x: (x % 2**32).bit_count(),
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
 }
