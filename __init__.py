@@ -28,12 +28,14 @@ if TYPE_CHECKING:
         outside_compilation_scope_if_needed,
     )
     from .frontend.trees import register_container
-    from .passes.optimizers import SGD, Adam, AdamW, Lamb
+    from .passes.optimizers import SGD, AdaDelta, AdaGrad, Adam, AdamW, Lamb, RMSProp
     from .runtime.evaluator.functions import register_op
     from .target import Target
 
 __all__ = [
     "SGD",
+    "AdaDelta",
+    "AdaGrad",
     "Adam",
     "AdamW",
     "CompileWarning",
@@ -45,6 +47,7 @@ __all__ = [
     "Lamb",
     "OutOfMemoryError",
     "Pipeline",
+    "RMSProp",
     "Target",
     "UnsupportedError",
     "UnsupportedOnTilesError",
@@ -82,7 +85,10 @@ _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
     ".frontend.trees:register_container",
     ".passes.optimizers:Adam",
     ".passes.optimizers:AdamW",
+    ".passes.optimizers:AdaDelta",
+    ".passes.optimizers:AdaGrad",
     ".passes.optimizers:Lamb",
+    ".passes.optimizers:RMSProp",
     ".passes.optimizers:SGD",
     ".runtime.evaluator.functions:register_op",
     ".target:Target",

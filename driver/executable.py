@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -301,14 +301,32 @@ class Executable:
             values = conform_weights(weights, self._program.parameters)
         self._program.set_weights(values)
 
-    def set_seed(self, seed: int) -> None:
+    def replica_weights(self) -> list[dict[str, Array]]:
+        """For each local replica, a copy of its parameters, with the optimizer's."""
+        each = self._program.replica_weights()
+        return [{name: value.copy() for name, value in own.items()} for own in each]
+
+    def set_replica_weights(self, weights: Sequence[Mapping[str, Any]]) -> None:
+        """As `set_weights`, with values of its own for each local replica."""
+        with self._program.job.together("setting weights"):
+            if len(weights) != len(self.local_replicas):
+                raise InvalidInputError(f"expected weights for {len(self.local_replicas)} replicas")
+            values = [conform_weights(own, self._program.parameters) for own in weights]
+        self._program.set_replica_weights(values)
+
+    @property
+    def random_state(self) -> tuple[int, int]:
+        """The arguments of `set_seed` that resume the random ops from where they are."""
+        return self._program.random_state
+
+    def set_seed(self, seed: int, drawn: int = 0) -> None:
         """Restarts the random ops, as if the program had been compiled with this seed."""
         with self._program.job.together("setting the seed"):
             try:
-                checked = SEED.check(seed)
+                checked = SEED.check(seed), SEED.check(drawn)
             except ValueError as error:
                 raise InvalidInputError(f"seed: {error}") from None
-        self._program.set_seed(checked)
+        self._program.set_seed(*checked)
 
     def ir(self, phase: str = "vertex") -> str:
         """The IR at the end of a phase: "onnx", "ipu" or "vertex". Large constants are digests."""

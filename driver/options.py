@@ -226,7 +226,7 @@ class Options(OptionSet):
     )
     optimizer: Option["Optimizer | None", "Optimizer | str"] = Option(
         "--optimizer",
-        "Make each run a training step of sgd, adam, adamw or lamb.",
+        "Make each run a training step of sgd, adam, adamw, lamb, adagrad, rmsprop or adadelta.",
         kinds.OPTIMIZER,
         default=None,
         phase="ipu",

@@ -215,8 +215,9 @@ def _asymmetric_resize(node: DecodedNode) -> _Results:
 def _placeholder_inputs(node: DecodedNode) -> None:
     if node.attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
         node.inputs[1] = None
-    if node.input(3) is not None:
-        node.inputs[2] = None
+    if (sizes := node.input(3)) is not None:
+        known = constant_of(sizes)
+        node.inputs[2 if known is None or known.size else 3] = None
 
 
 @_before(13, "Softmax LogSoftmax Hardmax")

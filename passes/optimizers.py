@@ -25,6 +25,8 @@ STATE_PREFIX = "Optimizer___"
 
 ClipGroup: TypeAlias = tuple[Sequence[str] | None, float]
 """The weights (None for all) whose gradients are clipped together, and their largest norm."""
+ReplicaGroup: TypeAlias = tuple[str, int]
+"""A collective's `group` and `group_size`."""
 
 
 def state_name(what: str, weight: str | None = None) -> str:
@@ -32,6 +34,8 @@ def state_name(what: str, weight: str | None = None) -> str:
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
+_RARE = ("half_state", "sums_replicas", "replica_groups")
+"""The settings that an optimizer's text leaves out unless they are used."""
 LOSS_SCALE = state_name("loss_scaling")
 """The parameter that holds a loss scaling which is dynamic."""
 
@@ -49,10 +53,10 @@ class OptimizerInputs(NamedTuple):
 
 
 def _checked_number(name: str, value: Any) -> float:
-    below = 1 if name.startswith("beta") else math.inf
+    below = 1 if name.startswith("beta") else math.nextafter(1, 2) if name == "alpha" else math.inf
     is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
     if not is_real or not 0 <= float(value) < below:
-        raise InvalidInputError(f"{name} must be a number in [0, {below}), not {value!r}")
+        raise InvalidInputError(f"{name} must be a number in [0, {below:g}), not {value!r}")
     return float(value)
 
 
@@ -77,6 +81,12 @@ class Optimizer(ABC):
     _: KW_ONLY
     overrides: Mapping[str, Mapping[str, float]] = field(default_factory=dict[str, Any])
     clip_norm: Sequence[ClipGroup] = ()
+    half_state: Sequence[str] = ()
+    """The names, from `state`, of what is kept in float16."""
+    sums_replicas: bool = False
+    """Whether a step takes the sum of the replicas' gradients, and not their mean."""
+    replica_groups: Mapping[str, ReplicaGroup] = field(default_factory=dict[str, Any])
+    """For a weight that not all replicas share, the groups of those that do."""
 
     def __post_init__(self) -> None:
         validated: dict[str, Any] = {n: _checked_number(n, getattr(self, n)) for n in self.NUMBERS}
@@ -93,10 +103,13 @@ class Optimizer(ABC):
         given: Any = self.clip_norm
         groups: Iterable[Any] = [(None, given)] if isinstance(given, numbers.Real) else given
         validated["clip_norm"] = tuple(map(_clip_group, groups))
+        validated["half_state"] = tuple(self.half_state)
+        validated["replica_groups"] = {w: tuple(g) for w, g in self.replica_groups.items()}
         vars(self).update(validated)
 
     def __str__(self) -> str:
-        settings = ",".join(f"{f.name}={getattr(self, f.name)!r}" for f in fields(self))
+        names = (f.name for f in fields(self) if f.name not in _RARE or getattr(self, f.name))
+        settings = ",".join(f"{name}={getattr(self, name)!r}" for name in names)
         return f"{type(self).__name__.lower()}:{settings}"
 
     def number(self, name: str, weight: str | None = None) -> float:
@@ -113,9 +126,14 @@ class Optimizer(ABC):
         limits = enumerate(limit for _, limit in self.clip_norm)
         return values | {state_name(f"clip_norm_{index}"): limit for index, limit in limits}
 
+    @property
+    def _family(self) -> type["Optimizer"]:
+        """The class of the optimizers that take the same steps, given the same settings."""
+        return type(self)
+
     def obstacle(self, new: "Optimizer", weights: Iterable[str]) -> str | None:
         """Returns why a program compiled with this optimizer cannot switch to `new`, or None."""
-        if new.NUMBERS != self.NUMBERS:
+        if new.NUMBERS != self.NUMBERS or not issubclass(type(new), self._family):
             return f"{type(new).__name__} takes other steps than {type(self).__name__}"
         for name in (f.name for f in fields(self)):
             is_switch = name not in (*self.NUMBERS, "overrides", "clip_norm")
@@ -133,7 +151,11 @@ class Optimizer(ABC):
 
     @abstractmethod
     def state(self, weight: str) -> tuple[str, ...]:
-        """The names of the tensors that are kept for a weight. Each starts as zeros."""
+        """The names of the tensors that are kept for a weight."""
+
+    def initial(self, what: str) -> float:
+        """The value with which the state of this name starts."""
+        return 0
 
     @abstractmethod
     def step(self, given: OptimizerInputs) -> list[Tensor]:
@@ -200,6 +222,10 @@ class Adam(Optimizer):
             raise InvalidInputError(f"mode must be {' or '.join(self.MODES)}, not {self.mode!r}")
         super().__post_init__()
 
+    @property
+    def _family(self) -> type[Optimizer]:
+        return Adam
+
     def state(self, weight: str) -> tuple[str, ...]:
         return ("first_moment", "second_moment")
 
@@ -249,7 +275,116 @@ class Lamb(Adam):
         return [*squares, given.number("max_weight_norm")]
 
 
-OPTIMIZERS = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Lamb)}
+@dataclass(frozen=True)
+class Adaptive(Optimizer):
+    """The base class of the optimizers that divide a gradient by the root of its past squares.
+
+    Weight decay is added to the gradient, or if `decoupled`, to the step.
+    """
+
+    NUMBERS = ("learning_rate", "alpha", "momentum", "epsilon", "weight_decay")
+
+    learning_rate: float = 0.01
+    alpha: float = 0.99
+    momentum: float = 0
+    epsilon: float = 1e-8
+    weight_decay: float = 0
+    decoupled: bool = False
+
+    @property
+    def _averages(self) -> tuple[str, ...]:
+        """The names of the state that `_scaled` keeps."""
+        return ("squares",)
+
+    @property
+    def _momentum_holds_rate(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _scaled(self, gradient: Tensor, given: OptimizerInputs) -> list[Tensor]:
+        """Returns the scaled gradient, and then the next `_averages`."""
+
+    def state(self, weight: str) -> tuple[str, ...]:
+        return (*self._averages, *(["velocity"] if self.number("momentum", weight) else []))
+
+    def step(self, given: OptimizerInputs) -> list[Tensor]:
+        weight, gradient, state, _, number = given
+        rate, decay = number("learning_rate"), weight * number("weight_decay")
+        direction, *kept = self._scaled(gradient if self.decoupled else gradient + decay, given)
+        if has_momentum := len(state) > len(kept):
+            added = direction * rate if self._momentum_holds_rate else direction
+            kept.append(direction := state[-1] * number("momentum") + added)
+        direction = direction + decay if self.decoupled else direction
+        is_scaled = has_momentum and self._momentum_holds_rate
+        return [weight - (direction if is_scaled else direction * rate), *kept]
+
+
+@dataclass(frozen=True)
+class AdaGrad(Adaptive):
+    """AdaGrad, which sums all past squares, and so has no use for `alpha`."""
+
+    epsilon: float = 1e-10
+
+    def _scaled(self, gradient: Tensor, given: OptimizerInputs) -> list[Tensor]:
+        squares = given.state[0] + gradient.map("square")
+        return [gradient / (squares.map("sqrt") + given.number("epsilon")), squares]
+
+
+@dataclass(frozen=True)
+class RMSProp(Adaptive):
+    """RMSProp, which averages the squares. If `centered`, it takes their variance.
+
+    In the `tensorflow` form the average starts at one, epsilon lies under the root, and the
+    momentum includes the learning rate.
+    """
+
+    centered: bool = False
+    tensorflow: bool = False
+
+    @property
+    def _averages(self) -> tuple[str, ...]:
+        return ("squares", "mean") if self.centered else ("squares",)
+
+    @property
+    def _momentum_holds_rate(self) -> bool:
+        return self.tensorflow
+
+    def initial(self, what: str) -> float:
+        return float(self.tensorflow and what == "squares")
+
+    def _scaled(self, gradient: Tensor, given: OptimizerInputs) -> list[Tensor]:
+        alpha, epsilon = given.number("alpha"), given.number("epsilon")
+        kept = [spread := _accumulate("moving_average_square", given.state[0], gradient, alpha)]
+        if self.centered:
+            kept.append(mean := _accumulate("moving_average", given.state[1], gradient, alpha))
+            spread = (spread - mean.map("square")).maximum(0)  # rounding may take it below
+        root = (spread + epsilon).map("sqrt") if self.tensorflow else spread.map("sqrt") + epsilon
+        return [gradient / root, *kept]
+
+
+@dataclass(frozen=True)
+class AdaDelta(Adaptive):
+    """AdaDelta, which also averages the squares of its steps. `alpha` is PyTorch's `rho`."""
+
+    learning_rate: float = 1.0
+    alpha: float = 0.9
+    epsilon: float = 1e-6
+
+    @property
+    def _averages(self) -> tuple[str, ...]:
+        return ("squares", "step_squares")
+
+    def _scaled(self, gradient: Tensor, given: OptimizerInputs) -> list[Tensor]:
+        alpha, epsilon = given.number("alpha"), given.number("epsilon")
+        squares, steps = given.state[:2]
+        squares = _accumulate("moving_average_square", squares, gradient, alpha)
+        step = gradient * (steps + epsilon).map("sqrt") / (squares + epsilon).map("sqrt")
+        return [step, squares, _accumulate("moving_average_square", steps, step, alpha)]
+
+
+OPTIMIZERS = {
+    kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Lamb, AdaGrad, RMSProp, AdaDelta)
+}
 
 
 def parse_optimizer(text: str) -> Optimizer:

@@ -220,6 +220,14 @@ class Program:
         """Returns a copy of the current value of each parameter, on the first local replica."""
         return {name: x.copy() for name, x in self._read(self._states[0], self.parameters).items()}
 
+    def replica_weights(self) -> list[dict[str, Array]]:
+        """Returns the parameters of each local replica. The caller must not change the arrays."""
+        return [self._read(state, self.parameters) for state in self._states]
+
+    def set_replica_weights(self, weights: Sequence[Mapping[str, Array]]) -> None:
+        """Replaces the named parameters of each local replica by its own values."""
+        self._replace([self._to_tile_order(own, copy=True) for own in weights])
+
     def _read(self, state: State, names: Iterable[str]) -> dict[str, Array]:
         """Returns parameters in the model's own shapes, as views where that is possible."""
         return {n: from_tile_order(self._parameters[n], state.parameters[n]) for n in names}
@@ -287,7 +295,12 @@ class Program:
                 raise InvalidInputError(f"the state does not match the remote buffer {name!r}")
         return State(self._to_tile_order(weights), slots, seed, seeds_drawn)
 
-    def set_seed(self, seed: int) -> None:
-        """Restarts the random ops from `seed`."""
+    @property
+    def random_state(self) -> tuple[int, int]:
+        """The seed, and how many seeds the first local replica has derived from it."""
+        return self._states[0].seed, self._states[0].seeds_drawn
+
+    def set_seed(self, seed: int, drawn: int = 0) -> None:
+        """Restarts the random ops from `seed`, as if so many seeds had been `drawn` from it."""
         with self._lock:
-            self._states = [replace(state, seed=seed, seeds_drawn=0) for state in self._states]
+            self._states = [replace(state, seed=seed, seeds_drawn=drawn) for state in self._states]

@@ -39,7 +39,7 @@ class GraphcoreOp(SchemalessOp):
     OP_TYPES: ClassVar[frozenset[str]] = frozenset(
         """
         Atan2 BatchNormalization BitwiseAnd BitwiseNot BitwiseOr BitwiseXnor BitwiseXor Bucketize
-        Conv CopyVarUpdate Detach DynamicAdd DynamicSlice DynamicUpdate DynamicZero Expm1 Fmod
+        Conv CopyVarUpdate Ctc Detach DynamicAdd DynamicSlice DynamicUpdate DynamicZero Expm1 Fmod
         Gelu GeluErf GroupNormalization GroupedGather IdentityLoss IncrementMod Init L1 LSTM Log1p
         MatMul MultiConv NearbyInt Nll Nop NormalizeImage ReduceMedian Remainder
         ReplicatedAllReduce ReplicatedReduceScatter Reshape Reverse Round Scale ScaledAdd

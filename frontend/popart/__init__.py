@@ -5,9 +5,14 @@ from .builder import Builder
 from .dataflow import AnchorReturnType, DataFlow
 from .devices import DeviceInfo, DeviceManager
 from .enums import (
+    AccumulateOuterFragmentSchedule,
     AdamMode,
     AdaptiveMode,
     AnchorReturnTypeId,
+    AutodiffStitchStrategy,
+    BatchSerializationBatchSchedule,
+    BatchSerializationMethod,
+    BatchSerializationTransformContext,
     CollectiveOperator,
     CommGroupType,
     DataType,
@@ -15,8 +20,14 @@ from .enums import (
     DeviceSelectionCriterion,
     DeviceType,
     ExchangeStrategy,
+    ExecutionPhaseIOSchedule,
+    ExecutionPhaseSchedule,
+    GradientTensorTrackingMethod,
     InitType,
+    Instrumentation,
     IrSerializationFormat,
+    MeanReductionStrategy,
+    MergeVarUpdateType,
     PatternsLevel,
     RecomputationType,
     RecomputeType,
@@ -54,33 +65,56 @@ from .library import (
     getLogger,
     getSupportedOperations,
     getSupportedOperationsDefinition,
+    getUnsupportedOperations,
+    versionNumber,
     versionString,
 )
 from .opsets import defaultAiGraphcoreOpset, defaultAiOnnxOpset
-from .optimizers import SGD, Adam, ClipNormSettings, ConstSGD, Optimizer, OptimizerValue
+from .optimizers import SGD, Adam, Adaptive, ClipNormSettings, ConstSGD, Optimizer, OptimizerValue
 from .options import SessionOptions
 from .patterns import Patterns
 from .prefixes import *  # noqa: F403
 from .session import InferenceSession, InputShapeInfo, Session, TrainingSession
+from .settings import (
+    AccumulateOuterFragmentSettings,
+    AutodiffSettings,
+    AutomaticLossScalingSettings,
+    BatchSerializationSettings,
+    ExecutionPhaseSettings,
+    ExperimentalSettings,
+    ReplicatedCollectivesSettings,
+    TensorLocationSettings,
+)
 from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
+from .transformer import GraphTransformer
 from .types import (
     CommGroup,
     DebugContext,
     InputSettings,
     TensorInfo,
     TensorLocation,
-    VariableSettings,
 )
+from .variables import VariableSettings
 
 __version__ = versionString()
 
 __all__ = [
     "SGD",
+    "AccumulateOuterFragmentSchedule",
+    "AccumulateOuterFragmentSettings",
     "Adam",
     "AdamMode",
+    "Adaptive",
     "AdaptiveMode",
     "AnchorReturnType",
     "AnchorReturnTypeId",
+    "AutodiffSettings",
+    "AutodiffStitchStrategy",
+    "AutomaticLossScalingSettings",
+    "BatchSerializationBatchSchedule",
+    "BatchSerializationMethod",
+    "BatchSerializationSettings",
+    "BatchSerializationTransformContext",
     "Builder",
     "ClipNormSettings",
     "CollectiveOperator",
@@ -96,11 +130,20 @@ __all__ = [
     "DeviceSelectionCriterion",
     "DeviceType",
     "ExchangeStrategy",
+    "ExecutionPhaseIOSchedule",
+    "ExecutionPhaseSchedule",
+    "ExecutionPhaseSettings",
+    "ExperimentalSettings",
+    "GradientTensorTrackingMethod",
+    "GraphTransformer",
     "InferenceSession",
     "InitType",
     "InputSettings",
     "InputShapeInfo",
+    "Instrumentation",
     "IrSerializationFormat",
+    "MeanReductionStrategy",
+    "MergeVarUpdateType",
     "OperatorIdentifier",
     "Optimizer",
     "OptimizerValue",
@@ -113,6 +156,7 @@ __all__ = [
     "RecomputationType",
     "RecomputeType",
     "ReductionType",
+    "ReplicatedCollectivesSettings",
     "ReplicatedStreamMode",
     "ReplicatedTensorSharding",
     "SGDAccumulatorAndMomentum",
@@ -124,6 +168,7 @@ __all__ = [
     "SyntheticDataMode",
     "TensorInfo",
     "TensorLocation",
+    "TensorLocationSettings",
     "TensorRemapType",
     "TensorStorage",
     "TileSet",
@@ -137,6 +182,7 @@ __all__ = [
     "getLogger",
     "getSupportedOperations",
     "getSupportedOperationsDefinition",
+    "getUnsupportedOperations",
     "popart_exception",
     "popart_internal_exception",
     "popart_runtime_error",
@@ -148,6 +194,7 @@ __all__ = [
     "poplar_unknown_runtime_error",
     "poplar_unrecoverable_runtime_error",
     "poplibs_exception",
+    "versionNumber",
     "versionString",
 ]
 __all__ += prefixes.__all__

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, external_data_helper, helper, numpy_helper
+from onnx import TypeProto, helper
 
 from ...errors import CompileWarning, InvalidInputError
 from ...utils.files import writing
 from .builder_attributes import NodeTagger
-from .enums import CommGroupType, ExchangeStrategy, ReplicatedStreamMode, TileSet
+from .enums import DataType, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from .errors import popart_exception
 from .graph import GRAPHCORE, Graph, as_ids, as_tensor_proto
 from .graphcore_builder import AiGraphcore
 from .methods import infer_attribute
-from .models import load_model
+from .models import load_model, save_externally, with_float_data
 from .opsets import ONNX_OPSETS, AiOnnx, defaultAiGraphcoreOpset, defaultAiOnnxOpset
-from .types import DebugContext, InputSettings, TensorInfo, VariableSettings, debug_name, onnx_type
+from .types import DebugContext, InputSettings, TensorInfo, data_type_of, debug_name, onnx_type
+from .variables import VariableSettings
 
 # The key, in an input's metadata, that says that every replica gets the same data.
 STREAM_MODE = "__replicated_stream_mode"
@@ -113,10 +114,15 @@ class Builder(NodeTagger):
         """Adds a weight with the initial value `initVal`, and returns its id."""
         if isinstance(variableSettings, str | DebugContext):
             debugContext = variableSettings
-        elif variableSettings and variableSettings.sharedVariableDomain.type != CommGroupType.All:
-            raise popart_exception("Weights that differ between replicas are not supported")
         tensor = as_tensor_proto(initVal, self._new_id(debugContext, "init_input"))
-        return self.graph.add_initializer(tensor)
+        id = self.graph.add_initializer(with_float_data(tensor))
+        if isinstance(variableSettings, VariableSettings):
+            self.graph.declare_variable(id, variableSettings)
+        return id
+
+    def embedReplicationFactor(self, replicationFactor: int) -> None:
+        """Records how many replicas will run, so that weights of groups get one replica's shape."""
+        self.graph.replicas = replicationFactor
 
     def addUntypedInputTensor(self, debugContext: str | DebugContext = "") -> str:
         """Adds an input without a type to a subgraph, and returns its id."""
@@ -152,6 +158,9 @@ class Builder(NodeTagger):
         if not (code := self.graph.type_of(id).tensor_type.elem_type):
             raise popart_exception(f"The data type of {id!r} is not known")
         return helper.tensor_dtype_to_np_dtype(code).name
+
+    def getTensorDataType(self, id: str) -> DataType:
+        return data_type_of(np.dtype(self.getTensorDtypeString(id)))
 
     def isInitializer(self, id: str) -> bool:
         return id in self.getTrainableTensorIds()
@@ -215,22 +224,4 @@ class Builder(NodeTagger):
 
     def saveInitializersExternally(self, ids: list[str], filename: str | os.PathLike[str]) -> None:
         """Appends the initializers `ids` to a file, and leaves references to it in the model."""
-        initializers = {tensor.name: tensor for tensor in self.graph.proto.initializer}
-        unique = dict.fromkeys(as_ids(ids))
-        for id in unique:
-            if id not in initializers:
-                raise popart_exception(f"Tensor {id!r} is not an initializer")
-            if initializers[id].data_location == TensorProto.EXTERNAL:
-                raise popart_exception(f"Tensor {id!r} already has an external data location")
-        moved = [as_tensor_proto(numpy_helper.to_array(initializers[id]), id) for id in unique]
-        try:
-            with open(filename, "ab") as file:
-                for tensor in moved:
-                    offset = file.tell()
-                    length = file.write(tensor.raw_data)
-                    external_data_helper.set_external_data(tensor, str(filename), offset, length)
-                    tensor.ClearField("raw_data")
-        except OSError as error:
-            raise popart_exception(f"Failed to open file {filename}: {error.strerror}") from None
-        for tensor in moved:  # only now is their data safe in the file
-            initializers[tensor.name].CopyFrom(tensor)
+        save_externally(self.graph.proto, as_ids(ids), filename)

@@ -2,12 +2,11 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import astuple
 from functools import partialmethod
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto, defs, helper
 
 from ...onnx_io.popart_attributes import IPU_NUMBER
 from .enums import RecomputeType
@@ -19,15 +18,25 @@ from .types import TensorLocation
 Outputs: TypeAlias = str | Iterable[str]
 Scope: TypeAlias = AbstractContextManager[None]
 
-_STAGE = "__pipeline_stage"
-_PHASE = "__execution_phase"
-_RECOMPUTE = "__recompute_output_in_backward_pass"
+STAGE = "__pipeline_stage"
+PHASE = "__execution_phase"
+RECOMPUTE = "__recompute_output_in_backward_pass"
 _PARTIALS = "__partials_type"
 _SERIALISATION_MODES = ("none", "input_channels", "reducing_dim", "output_channels")
 
 
 def _find(node: NodeProto, name: str) -> AttributeProto | None:
     return next((attribute for attribute in node.attribute if attribute.name == name), None)
+
+
+def _is_default(attribute: AttributeProto, node: NodeProto, opset: int) -> bool:
+    """Whether the attribute has the value that a standard op would take without it."""
+    if node.domain or not defs.has(node.op_type, opset):
+        return False
+    declared = defs.get_schema(node.op_type, opset).attributes.get(attribute.name)
+    value_of = helper.get_attribute_value
+    has_default = declared is not None and bool(declared.default_value.type)
+    return has_default and value_of(cast(Any, declared).default_value) == value_of(attribute)
 
 
 def _decoded(value: Any) -> Any:
@@ -46,9 +55,12 @@ class NodeTagger:
         self, attributeName: str, attributeValue: Any, nodeOutputNames: Outputs
     ) -> None:
         node = self.graph.node_of(nodeOutputNames)
-        if _find(node, attributeName) is not None:
-            raise popart_exception(f"Node already has attribute {attributeName}.")
-        node.attribute.append(infer_attribute(attributeName, attributeValue))
+        added = infer_attribute(attributeName, attributeValue)
+        if (present := _find(node, attributeName)) is not None:
+            if not _is_default(present, node, self.graph.opsets.get("", 1)):
+                raise popart_exception(f"Node already has attribute {attributeName}.")
+            node.attribute.remove(present)
+        node.attribute.append(added)
         self.graph.reinfer(node)
 
     def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Outputs) -> None:
@@ -95,16 +107,16 @@ class NodeTagger:
         """Sets an attribute of one node or, given only a value, returns a scope for new nodes."""
         if isinstance(nodeOutputNames, Integral | TensorLocation):
             nodeOutputNames, value = None, nodeOutputNames
-        value = [*map(int, astuple(value))] if isinstance(value, TensorLocation) else int(value)
+        value = value.serialize() if isinstance(value, TensorLocation) else int(value)
         if nodeOutputNames is None:
             return self._scope(name, value)
         self.addNodeAttribute(name, value, nodeOutputNames)
         return None
 
     virtualGraph = partialmethod(_tag_or_scope, IPU_NUMBER)
-    pipelineStage = partialmethod(_tag_or_scope, _STAGE)
-    executionPhase = partialmethod(_tag_or_scope, _PHASE)
-    recomputeOutput = partialmethod(_tag_or_scope, _RECOMPUTE)
+    pipelineStage = partialmethod(_tag_or_scope, STAGE)
+    executionPhase = partialmethod(_tag_or_scope, PHASE)
+    recomputeOutput = partialmethod(_tag_or_scope, RECOMPUTE)
     outputTensorLocation = partialmethod(_tag_or_scope, "__output_tensor_location")
 
     def _in_scope(self, name: str) -> bool:
@@ -119,11 +131,11 @@ class NodeTagger:
         return self.graph.scoped_attributes[name]
 
     hasVirtualGraph = partialmethod(_in_scope, IPU_NUMBER)
-    hasPipelineStage = partialmethod(_in_scope, _STAGE)
-    hasExecutionPhase = partialmethod(_in_scope, _PHASE)
+    hasPipelineStage = partialmethod(_in_scope, STAGE)
+    hasExecutionPhase = partialmethod(_in_scope, PHASE)
     getVirtualGraph = partialmethod(_scoped_value, IPU_NUMBER)
-    getPipelineStage = partialmethod(_scoped_value, _STAGE)
-    getExecutionPhase = partialmethod(_scoped_value, _PHASE)
+    getPipelineStage = partialmethod(_scoped_value, STAGE)
+    getExecutionPhase = partialmethod(_scoped_value, PHASE)
 
     def schedulePriority(self, value: float) -> Scope:
         return self._scope("__schedule_priority", float(value))
@@ -211,12 +223,12 @@ class NodeTagger:
     def recomputeOutputInBackwardPass(
         self, nodeOutputName: Outputs, value: RecomputeType = RecomputeType.Recompute
     ) -> None:
-        self.addNodeAttribute(_RECOMPUTE, int(value), nodeOutputName)
+        self.addNodeAttribute(RECOMPUTE, int(value), nodeOutputName)
 
     def getRecomputeOutputInBackwardPass(self, nodeOutputName: Outputs) -> bool:
-        return self.getInt64NodeAttribute(_RECOMPUTE, nodeOutputName) == RecomputeType.Recompute
+        return self.getInt64NodeAttribute(RECOMPUTE, nodeOutputName) == RecomputeType.Recompute
 
     def checkpointOutput(self, nodeOutputNames: Sequence[str]) -> list[str]:
         """Adds an Identity, marked as a checkpoint, for each tensor, and returns the new ids."""
-        with self._scope(_RECOMPUTE, int(RecomputeType.Checkpoint)):
+        with self._scope(RECOMPUTE, int(RecomputeType.Checkpoint)):
             return [self.graph.add_node("", "Identity", [id], 1)[0] for id in nodeOutputNames]

@@ -45,6 +45,39 @@ _DEFINITIONS = (
     """SwitchedDropout (x, ratio, training) => (y, mask) {
         y, mask = Dropout (x, ratio, training)
     }""",
+    """Corner (x, like) => (y) {
+        ends = Shape (like)
+        starts = Sub (ends, ends)
+        y = Slice (x, starts, ends)
+    }""",
+    """ScaledHalf (x, factor) => (y) {
+        one = Constant <value_ints = [1]> ()
+        element = Reshape (factor, one)
+        shape = Shape (factor)
+        scale = Reshape (element, shape)
+        wide = Cast <to = 1> (x)
+        product = Mul (wide, scale)
+        y = Cast <to = 10> (product)
+    }""",
+    """NearestResize <rounding> (x, scales) => (y) {
+        wide = Cast <to = 1> (scales)
+        y = Resize <
+            coordinate_transformation_mode = "asymmetric", nearest_mode: string = @rounding
+        > (x, , wide)
+    }""",
+    """WithAxis <axis> (x) => (y) {
+        number = Constant <value_int: int = @axis> ()
+        one = Constant <value_ints = [1]> ()
+        axes = Reshape (number, one)
+        y = Unsqueeze (x, axes)
+    }""",
+    """JoinedAxes <axis, rest> (x) => (y) {
+        before = Shape <end: int = @axis> (x)
+        joined = Constant <value_ints = [-1]> ()
+        after = Shape <start: int = @rest> (x)
+        shape = Concat <axis = 0> (before, joined, after)
+        y = Reshape (x, shape)
+    }""",
     """BatchMoments (x, like) => (mean, variance) {
         batch = Shape <end = 1> (x)
         count = Size (like)

@@ -1,24 +1,44 @@
-"""Where PopART departs from ONNX: rewrites a model so that ONNX's rules give PopART's results."""
+"""Where PopART departs from ONNX: one table for the rewriter, the type inference and the manual."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper
 
 from ...errors import InvalidInputError
+from . import departure_types as types
 from .departure_functions import DOMAIN, FUNCTIONS
 from .rewriter import GraphRewriter, nested_graphs, set_attribute, subgraphs, take_attribute
 
 _RewriteRule: TypeAlias = Callable[[GraphRewriter, NodeProto], None]
 """A function that emits the nodes that replace one node, perhaps including that node."""
 
-_REWRITE_RULES: dict[str, _RewriteRule] = {}
+
+class Departure(NamedTuple):
+    """How PopART's meaning of some ops differs from ONNX's."""
+
+    domain: str
+    op_types: tuple[str, ...]
+    meaning: str
+    """The sentences for the manual."""
+    rewrite: _RewriteRule
+    retype: types.Retype | None
+    """What changes the result types that ONNX infers, if they differ."""
+
+
+DEPARTURES: dict[tuple[str, str], Departure] = {}
+"""The departure of each op that has one, by its domain and its type."""
 _GRAPHCORE = "ai.graphcore"
 _MAX_FINITE: dict[int, float] = {
     TensorProto.FLOAT16: float(np.finfo(np.float16).max),
     TensorProto.FLOAT: float(np.finfo(np.float32).max),
 }
+_BEYOND_ALL_AXES = 2**31
+
+
+def departure_of(node: NodeProto) -> Departure | None:
+    return DEPARTURES.get(("" if node.domain == "ai.onnx" else node.domain, node.op_type))
 
 
 def with_popart_meaning(model: ModelProto, training: bool = False) -> ModelProto:
@@ -45,12 +65,12 @@ def _rewrite(rewriter: GraphRewriter) -> None:
         for body in subgraphs(node):
             _capture_parent_inputs(rewriter, node, body)
             _rewrite(rewriter.inside(body))
-        if node.domain in ("", "ai.onnx") and defs.has(node.op_type, rewriter.opset):
+        is_standard = node.domain in ("", "ai.onnx") and defs.has(node.op_type, rewriter.opset)
+        if is_standard:
             rewriter.convert_operands(node)
-            _REWRITE_RULES.get(node.op_type, GraphRewriter.keep)(rewriter, node)
+        if (is_standard or node.domain == _GRAPHCORE) and (departure := departure_of(node)):
+            departure.rewrite(rewriter, node)
         else:
-            if node.op_type == "ShapedDropout" and not rewriter.training:
-                set_attribute(node, "ratio", 0.0)
             rewriter.keep(node)
     rewriter.finish()
     _forget_result_types(graph)
@@ -81,11 +101,14 @@ def _forget_result_types(graph: GraphProto) -> None:
     graph.value_info.extend(needed)
 
 
-def _rewrites(op_types: str) -> Callable[[_RewriteRule], _RewriteRule]:
-    """Returns a decorator that registers a rewrite rule for these space-separated op types."""
+def _departs(
+    op_types: str, meaning: str, retype: types.Retype | None = None, domain: str = ""
+) -> Callable[[_RewriteRule], _RewriteRule]:
+    """Returns a decorator that adds a rewrite rule to the table, for space-separated op types."""
 
     def register(rule: _RewriteRule) -> _RewriteRule:
-        _REWRITE_RULES.update(dict.fromkeys(op_types.split(), rule))
+        departure = Departure(domain, tuple(op_types.split()), meaning, rule, retype)
+        DEPARTURES.update({(domain, op_type): departure for op_type in departure.op_types})
         return rule
 
     return register
@@ -95,7 +118,11 @@ def _node_error(node: NodeProto, cause: str) -> InvalidInputError:
     return InvalidInputError(f"node {node.name or node.output[0]!r} ({node.op_type}): {cause}")
 
 
-@_rewrites("ArgMax ArgMin TopK")
+@_departs(
+    "ArgMax ArgMin TopK",
+    "The indices are int32.",
+    types.int32_indices,
+)
 def _int32_indices(rewriter: GraphRewriter, node: NodeProto) -> None:
     indices = node.output[-1]
     node.output[-1] = wide = rewriter.fresh_name(indices)
@@ -103,14 +130,21 @@ def _int32_indices(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "Cast", [wide], [indices], to=TensorProto.INT32)
 
 
-@_rewrites("Round")
+@_departs(
+    "Round",
+    "Ties go away from zero.",
+)
 def _ties_away_from_zero(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "RoundHalfAway", node.input, node.output)
 
 
-@_rewrites("Clip")
+@_departs(
+    "Clip",
+    "The bounds may have any type. For float16 and float32 they are limited to the finite "
+    "range, which is also their default, so an infinity is clipped. An element that lies on a "
+    "bound gets no gradient.",
+)
 def _clip(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Lets the bounds have any type, and limits them to the finite range of the data's type."""
     x, *operands = [*node.input, "", ""]
     largest = _MAX_FINITE.get(rewriter.dtypes.get(x, 0))
     bounds: list[str] = []
@@ -130,29 +164,45 @@ def _clip(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "Identity", [x], node.output)
 
 
-@_rewrites("Pad")
+@_departs(
+    "Pad",
+    "The fill value may have another type than the data.",
+)
 def _fill_value_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
     if len(node.input) > 2 and node.input[2]:
         node.input[2] = rewriter.emit(node, "ScalarLike", [node.input[2], node.input[0]])
     rewriter.keep(node)
 
 
-@_rewrites("OneHot")
+@_departs(
+    "OneHot",
+    "The depth may have any numeric type.",
+)
 def _depth_of_any_type(rewriter: GraphRewriter, node: NodeProto) -> None:
     node.input[1] = rewriter.emit(node, "Cast", [node.input[1]], to=TensorProto.INT64)
     rewriter.keep(node)
 
 
-@_rewrites("Scatter")
+@_departs(
+    "Scatter",
+    "It still exists after opset 10. Of updates that are larger than the indices, the leading "
+    "corner is used.",
+)
 def _scatter_after_opset_10(rewriter: GraphRewriter, node: NodeProto) -> None:
     if rewriter.opset > 10:
         node.op_type = "ScatterElements"
+    node.input[2] = rewriter.emit(node, "Corner", [node.input[2], node.input[1]])
     rewriter.keep(node)
 
 
-@_rewrites("ConvTranspose")
+@_departs(
+    "ConvTranspose",
+    "`output_shape` may include the batch and channel extents, and the odd padding that it "
+    "implies is split as in opset 10. `auto_pad` has no effect without `output_shape`, and "
+    "`VALID` with it is an error.",
+    types.conv_transpose,
+)
 def _conv_transpose(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Splits an odd padding as PopART and opset 10 do, which is the reverse of later opsets."""
     mode = take_attribute(node, "auto_pad", b"NOTSET")
     shape: list[int] = take_attribute(node, "output_shape", [])
     pads: list[int] = take_attribute(node, "pads", [])
@@ -168,19 +218,40 @@ def _conv_transpose(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.keep(node)
 
 
-@_rewrites("BatchNormalization")
+@_departs(
+    "BatchNormalization",
+    "The fourth and fifth results are the batch's mean and variance. The variance may be "
+    "float32 beside float16 data.",
+    types.statistics,
+)
 def _saved_statistics(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Computes the fourth and fifth results, which ONNX dropped: the batch's mean and variance."""
     saved = node.output[3:]
     if any(saved) and any(node.output[1:3]):
         del node.output[3:]
         rewriter.emit(node, "BatchMoments", [node.input[0], node.input[3]], saved)
+    half, single = TensorProto.FLOAT16, TensorProto.FLOAT
+    if [rewriter.dtypes.get(id) for id in node.input[3:]] == [half, single]:
+        if any(node.output[1:]):
+            _keep_up_mean(rewriter, node)
+        node.input[3] = rewriter.emit(node, "Cast", [node.input[3]], to=single)
     rewriter.keep(node)
 
 
-@_rewrites("Dropout")
+def _keep_up_mean(rewriter: GraphRewriter, norm: NodeProto) -> None:
+    """Leaves the running mean to a second node, as ONNX gives both statistics one type."""
+    (second := NodeProto()).CopyFrom(norm)
+    second.input[4] = rewriter.emit(norm, "Cast", [norm.input[4]], to=TensorProto.FLOAT16)
+    second.output[:] = [rewriter.fresh_name(norm.output[0]) for _ in range(3)]
+    second.output[1], norm.output[1] = norm.output[1], second.output[1]
+    rewriter.keep(second)
+
+
+@_departs(
+    "Dropout",
+    "Before opset 12, it drops only in a `TrainingSession`, and its mask is boolean.",
+    types.boolean_mask,
+)
 def _dropout(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Makes a Dropout before opset 12 drop only in training, and gives it a boolean mask."""
     if rewriter.opset >= 12:
         rewriter.keep(node)
         return
@@ -191,7 +262,10 @@ def _dropout(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.emit(node, "SwitchedDropout", operands, node.output)
 
 
-@_rewrites("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+@_departs(
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    "The attribute `seed` is an error. Use the session's `setRandomSeed`.",
+)
 def _reject_seed(rewriter: GraphRewriter, node: NodeProto) -> None:
     if take_attribute(node, "seed", None) is not None:
         raise _node_error(
@@ -200,15 +274,98 @@ def _reject_seed(rewriter: GraphRewriter, node: NodeProto) -> None:
     rewriter.keep(node)
 
 
-@_rewrites(
+@_departs(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum ReduceSumSquare"
+    "ReduceSum ReduceSumSquare",
+    "Before opset 13, an empty `axes` reduces each element by itself. Only an absent `axes` means "
+    "all axes.",
 )
 def _empty_axes(rewriter: GraphRewriter, node: NodeProto) -> None:
-    """Makes an empty list of axes reduce each element by itself. Only absent axes mean all axes."""
     empty = any(a.name == "axes" and not a.ints for a in node.attribute)
     if empty and rewriter.opset < 13:
         node.input[0] = rewriter.emit(node, "Unsqueeze", node.input[:1], axes=[0])
         set_attribute(node, "axes", [0])
         set_attribute(node, "keepdims", 0)
+    rewriter.keep(node)
+
+
+@_departs(
+    "Mul",
+    "float16 may be multiplied by a float32 of one element. The result is float16.",
+    types.narrower_product,
+)
+def _half_by_single(rewriter: GraphRewriter, node: NodeProto) -> None:
+    by_type = {rewriter.dtypes.get(id): id for id in node.input}
+    if by_type.keys() == {TensorProto.FLOAT16, TensorProto.FLOAT}:
+        operands = by_type[TensorProto.FLOAT16], by_type[TensorProto.FLOAT]
+        rewriter.emit(node, "ScaledHalf", operands, node.output)
+    else:
+        rewriter.keep(node)
+
+
+@_departs(
+    "Resize",
+    "At opset 10, and with `nearest_mode` set to `pytorch`, the nearest element of i is floor(i"
+    " / scale), also when shrinking. Opset 10 takes a `nearest_mode` too. `roi` and "
+    "`scales` may be left out.",
+)
+def _nearest_below(rewriter: GraphRewriter, node: NodeProto) -> None:
+    if (mode := take_attribute(node, "mode", b"nearest")) != b"nearest":
+        set_attribute(node, "mode", mode)
+    rounding = take_attribute(node, "nearest_mode", b"pytorch" if rewriter.opset < 11 else None)
+    is_pytorch = rounding == b"pytorch"
+    rounding = b"floor" if is_pytorch else rounding
+    if mode == b"nearest" and rewriter.opset < 11:
+        rewriter.emit(node, "NearestResize", node.input, node.output, rounding=rounding)
+        return
+    for index in range(1, min(len(node.input), 3) if rewriter.opset > 10 else 0):
+        node.input[index] = node.input[index] or rewriter.constant(node, np.zeros(0, np.float32))
+    if mode == b"nearest" and rounding is not None:
+        set_attribute(node, "nearest_mode", rounding)
+        if is_pytorch:
+            set_attribute(node, "coordinate_transformation_mode", "asymmetric")
+    rewriter.keep(node)
+
+
+@_departs(
+    "Scan",
+    "The body takes slices that keep the scanned axis, with extent 1, and its scan outputs are "
+    "concatenated, not stacked. A body that declares its slices without that axis has ONNX's "
+    "meaning.",
+    types.concatenated_scan,
+)
+def _scan_keeps_its_axis(rewriter: GraphRewriter, node: NodeProto) -> None:
+    ranks = [rewriter.ranks.get(id) or None for id in node.input]
+    if rewriter.opset < 9 or not types.keeps_scanned_axes(node, ranks):
+        rewriter.keep(node)
+        return
+    (body,), (states, input_axes, output_axes) = subgraphs(node), types.scan_axes(node)
+    inside = rewriter.inside(body)
+    for info, axis in zip(body.input[states:], input_axes, strict=False):
+        whole, info.name = info.name, rewriter.fresh_name(info.name)
+        info.ClearField("type")
+        inside.emit(node, "WithAxis", [info.name], [whole], axis=axis)
+    inside.nodes += body.node
+    inside.finish()
+    # An axis that counts from the end is one further from it in the stack.
+    stacked = [axis - (axis < 0) for axis in output_axes]
+    if stacked:
+        set_attribute(node, "scan_output_axes", stacked)
+    results = node.output[states:]
+    node.output[states:] = stacks = [rewriter.fresh_name(id) for id in results]
+    rewriter.keep(node)
+    for stack, result, axis in zip(stacks, results, stacked, strict=False):
+        rest = axis + 2 or _BEYOND_ALL_AXES
+        rewriter.emit(node, "JoinedAxes", [stack], [result], axis=axis, rest=rest)
+
+
+@_departs("Loop", "The carried results have the types of the initial values.", types.carried_values)
+def _loop(rewriter: GraphRewriter, node: NodeProto) -> None:
+    rewriter.keep(node)
+
+
+@_departs("ShapedDropout", "It drops only in a `TrainingSession`.", domain=_GRAPHCORE)
+def _shaped_dropout(rewriter: GraphRewriter, node: NodeProto) -> None:
+    if not rewriter.training:
+        set_attribute(node, "ratio", 0.0)
     rewriter.keep(node)

@@ -146,3 +146,5 @@ class DeviceManager:
     ) -> DeviceInfo:
         """Returns a simulated mk2, whatever the id."""
         return self.acquireAvailableDevice()
+
+    tryAcquireDeviceById = acquireDeviceById

@@ -206,3 +206,70 @@ class DeviceType(_Enum):
     Ipu = 2
     OfflineIpu = 3
     Sim = 4
+
+
+class MergeVarUpdateType(_Enum):
+    Off = 0
+    locals()["None"] = 0  # PopART's own name for it, which is no identifier in Python
+    All = 1
+    AutoLoose = 2
+    AutoTight = 3
+
+
+class Instrumentation(_Enum):
+    Outer = 0
+    Inner = 1
+
+
+class MeanReductionStrategy(_Enum):
+    Running = 0
+    Post = 1
+
+
+class ExecutionPhaseIOSchedule(_Enum):
+    Preload = 0
+    OnDemand = 1
+
+
+class ExecutionPhaseSchedule(_Enum):
+    Interleaving = 0
+    Batch = 1
+    BatchClusteredIO = 2
+
+
+class BatchSerializationTransformContext(_Enum):
+    Fwd = 0
+    Bwd = 1
+
+
+class BatchSerializationMethod(_Enum):
+    UnrollDynamic = 0
+    UnrollStatic = 1
+    Loop = 2
+
+
+class BatchSerializationBatchSchedule(_Enum):
+    Scheduler = 0
+    Isomorphic = 1
+    OverlapOnIo = 2
+    OverlapOnCompute = 3
+
+
+class AccumulateOuterFragmentSchedule(_Enum):
+    Scheduler = 0
+    Serial = 1
+    OverlapCycleOptimized = 2
+    OverlapMemoryOptimized = 3
+
+
+class GradientTensorTrackingMethod(_Enum):
+    AllNonViewChangingGradientTensors = 0
+    ConvAndMatmulGradients = 1
+    GradientsOfUserSpecifiedTensors = 2
+
+
+class AutodiffStitchStrategy(_Enum):
+    RecomputeMinimal = 0
+    RecomputeAllNonInputs = 1
+    AddFwdOutputs = 2
+    SafeAddFwdOutputs = 3

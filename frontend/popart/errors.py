@@ -53,3 +53,7 @@ class poplar_unrecoverable_runtime_error(poplar_system_runtime_error): ...
 
 
 class poplar_unknown_runtime_error(poplar_system_runtime_error): ...
+
+
+class FloatingPointTrap(poplar_application_runtime_error, popart_runtime_error):
+    """A run under `enableFloatingPointChecks` made an infinity or a NaN."""

@@ -18,9 +18,11 @@ from onnx import (
     numpy_helper,
 )
 
+from .enums import CommGroupType
 from .errors import popart_exception
 from .inference import infer_outputs
 from .types import debug_name
+from .variables import VariableSettings, record_settings
 
 GRAPHCORE = "ai.graphcore"
 _IR_VERSION = 6
@@ -54,6 +56,7 @@ class Graph:
         self.model = ModelProto(ir_version=_IR_VERSION, producer_name="ipuc")
         self.model.graph.name = "BuilderGraph"
         self.opsets: dict[str, int] = {}
+        self.replicas: int | None = None
         self.name_scopes: list[str] = []
         self.scoped_attributes: dict[str, Any] = {}
         self._children: list[Graph] = []
@@ -143,6 +146,18 @@ class Graph:
         self.proto.initializer.append(tensor)
         self._declare_constant(tensor)
         return self.add_input(tensor.name, self._types[tensor.name])
+
+    def declare_variable(self, id: str, settings: VariableSettings) -> None:
+        """Records which replicas share the initializer that was added last."""
+        info, shape = self.proto.input[-1], list(self.proto.initializer[-1].dims)
+        # Without the number of replicas, an axis of groups is assumed unless all share the weight.
+        has_groups = settings.sharedVariableDomain.type != CommGroupType.All
+        own = shape[has_groups:]
+        if self.replicas is not None:
+            own = settings.shapeOnReplica(shape, self.replicas, id)
+        self._types[id] = helper.make_tensor_type_proto(info.type.tensor_type.elem_type, own)
+        self._values.pop(id, None)
+        record_settings(info, settings)
 
     def _declare_constant(self, tensor: TensorProto) -> None:
         self._types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)

@@ -109,6 +109,16 @@ GRAPHCORE_OPS = {
         _TWO,
         {"reduction": _LOSS_REDUCTION, "ignoreIndex": _int(None), "inputIsLogProbability": _int(0)},
     ),
+    "ctcloss": _Row(
+        "Ctc",
+        (4, 4),
+        {
+            "reduction": _LOSS_REDUCTION,
+            "blank": _int(0),
+            "outDataType": _text("UNDEFINED"),
+            "zeroInfinity": _int(0),
+        },
+    ),
     "normalize_image": _Row("NormalizeImage", _THREE, {"scale": _float(1.0)}),
     "groupedscatterreduce": _Row(
         "ScatterReduce", (2, 3), {**_SCATTER, "group_size": _int(1), **_BROADCAST}
@@ -132,7 +142,6 @@ GRAPHCORE_OPS = {
     ),
 }
 _UNSUPPORTED = (
-    "ctcloss",
     "ctcbeamsearchdecoder",
     "splinebasis",
     "splineweighting",

@@ -1,7 +1,6 @@
 """Infers the types of a new node's results, as PopART gives them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from onnx import (
@@ -15,8 +14,9 @@ from onnx import (
 )
 
 from ...errors import Error
+from .departure_types import shape_of
+from .departures import departure_of
 
-_INDEX_RESULTS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}
 # PopART takes any integer type for these operands, where ONNX's inference reads only int64.
 _INT64_OPERANDS = {
     "ConstantOfShape": (0,),
@@ -29,14 +29,6 @@ _INT64_OPERANDS = {
 }
 # Before opset 11, ONNX infers nothing from these ops' negative axes. PopART accepts them.
 _NEGATIVE_AXES_FROM_11 = ("Concat", "Flatten", "Split", "Squeeze", "Unsqueeze", "ArgMax", "ArgMin")
-
-
-def shape_of(type: TypeProto) -> list[int] | None:
-    """Returns the shape of a tensor type, or None unless every extent is known."""
-    tensor = type.tensor_type
-    if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-        return [dim.dim_value for dim in tensor.shape.dim]
-    return None
 
 
 def infer_outputs(
@@ -62,8 +54,9 @@ def infer_outputs(
             results = _infer_graphcore(node, operands)
         else:
             results = _infer_standard(node, types, values, opsets)
-            _apply_departures(node, operands, results)
-    except (Error, shape_inference.InferenceError, checker.ValidationError, ValueError):
+            if (departure := departure_of(node)) and departure.retype:
+                departure.retype(node, operands, results)
+    except (Error, shape_inference.InferenceError, checker.ValidationError, ValueError, IndexError):
         results = []
     return [*results, *(TypeProto() for _ in node.output)][: len(node.output)]
 
@@ -118,55 +111,3 @@ def _infer_standard(
     )
     found = {info.name: info.type for info in shape_inference.infer_shapes(model).graph.value_info}
     return [found.get(id, TypeProto()) for id in node.output]
-
-
-def _apply_departures(
-    node: NodeProto, operands: Sequence[TypeProto], results: list[TypeProto]
-) -> None:
-    """Changes the types in `results` where PopART's differ from ONNX's."""
-    attributes: dict[str, Any] = {
-        a.name: helper.get_attribute_value(a) for a in node.attribute if not a.HasField("g")
-    }
-    if (index := _INDEX_RESULTS.get(node.op_type)) is not None:
-        results[index].tensor_type.elem_type = TensorProto.INT32
-    elif node.op_type == "ConvTranspose":
-        if (shape := _conv_transpose_shape(attributes, operands)) is not None:
-            results[0] = helper.make_tensor_type_proto(operands[0].tensor_type.elem_type, shape)
-    elif node.op_type == "Loop":
-        carried = operands[2 : 2 + len(results)]
-        results[: len(carried)] = carried
-    elif node.op_type == "BatchNormalization" and len(operands) == 5:
-        results[1:] = [operands[3] for _ in results[1:]]
-    elif node.op_type == "Dropout" and len(results) == 2:
-        results[1] = helper.make_tensor_type_proto(TensorProto.BOOL, shape_of(operands[0]))
-
-
-def _conv_transpose_shape(
-    attributes: Mapping[str, Any], operands: Sequence[TypeProto]
-) -> list[int] | None:
-    """Returns PopART's result shape for a ConvTranspose, or None if it cannot be known.
-
-    `output_shape` may include the batch and channel axes. `auto_pad` does not affect the shape.
-    """
-    data, weights = shape_of(operands[0]), shape_of(operands[1])
-    if data is None or weights is None or not 3 <= len(data) == len(weights):
-        return None
-    rank = len(data) - 2
-    leading = [data[0], weights[1] * attributes.get("group", 1)]
-    if stated := attributes.get("output_shape"):
-        return list(stated) if len(stated) == len(data) else [*leading, *stated]
-    pads = attributes.get("pads", [0] * 2 * rank)
-    axes = zip(
-        data[2:],
-        weights[2:],
-        attributes.get("strides", [1] * rank),
-        attributes.get("dilations", [1] * rank),
-        attributes.get("output_padding", [0] * rank),
-        pads[:rank],
-        pads[rank:],
-        strict=True,
-    )
-    return leading + [
-        (size - 1) * stride + (kernel - 1) * dilation + 1 + extra - before - after
-        for size, kernel, stride, dilation, extra, before, after in axes
-    ]

@@ -24,6 +24,17 @@ def versionString() -> str:
     return "3.4.0"
 
 
+class Version(NamedTuple):
+    major: int
+    minor: int
+    point: int
+
+
+def versionNumber() -> Version:
+    """Returns `versionString` as numbers."""
+    return Version(*map(int, versionString().split(".")))
+
+
 class Logger:
     """One of Python's loggers, with PopART's names for the levels."""
 
@@ -86,3 +97,11 @@ def getSupportedOperationsDefinition(includeInternal: bool) -> dict[OperatorIden
 def getSupportedOperations(includeInternal: bool) -> list[OperatorIdentifier]:
     """Returns the identifier of each op that `Builder` offers."""
     return list(getSupportedOperationsDefinition(includeInternal))
+
+
+def getUnsupportedOperations(opsetVersion: int) -> list[OperatorIdentifier]:
+    """Returns the identifier of each standard op of that opset that `Builder` does not offer."""
+    offered = set(getSupportedOperations(False))
+    schemas = schemas_at(opsetVersion).values()
+    known = (OperatorIdentifier("ai.onnx", each.name, each.since_version) for each in schemas)
+    return [identifier for identifier in known if identifier not in offered]

@@ -1,7 +1,7 @@
-"""Loads the ONNX model that a PopART script gives as bytes or as a path."""
+"""Reads and writes ONNX models as PopART scripts give and expect them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
@@ -10,16 +10,24 @@ from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, help
 from ...onnx_io.tensors import packed_by_popart
 from .errors import popart_exception
 
+_FLOAT_DATA_TAG = b"\x22"
 
-def load_model(source: str | os.PathLike[str] | bytes) -> ModelProto:
-    """Returns the model with its external data read in, and its tensors in ONNX's encodings."""
+
+def load_model(
+    source: str | os.PathLike[str] | bytes, locations: dict[str, Path] | None = None
+) -> ModelProto:
+    """Returns the model with its external data read in, and its tensors in ONNX's encodings.
+
+    It adds the file of each tensor that had one to `locations`.
+    """
     path = None if isinstance(source, bytes) else Path(source).resolve()
     try:
         model = onnx.load_model_from_string(
             source if isinstance(source, bytes) else Path(source).read_bytes()
         )
-        for tensor in _tensors(model.graph):
-            _read_external(tensor, path)
+        for tensor in tensors_of(model.graph):
+            if (file := _read_external(tensor, path)) and locations is not None:
+                locations[tensor.name] = file
             _unpack(tensor)
     except Exception as error:  # The file system, protobuf and onnx each have their own.
         name = path or "the bytes given"
@@ -29,31 +37,66 @@ def load_model(source: str | os.PathLike[str] | bytes) -> ModelProto:
     return model
 
 
-def _read_external(tensor: TensorProto, model_path: Path | None) -> None:
-    """Reads a tensor's external data into it.
+def _read_external(tensor: TensorProto, model_path: Path | None) -> Path | None:
+    """Reads a tensor's external data into it, and returns the file, if it has any.
 
     PopART stores the location as the script gave it, so it may be absolute. For a model that comes
     from a file, it must lie in that file's folder.
     """
     entry = next((entry for entry in tensor.external_data if entry.key == "location"), None)
     if entry is None:
-        return
+        return None
     location = Path(entry.value)
     folder = model_path.parent if model_path else location.resolve().parent
     if location.is_absolute() or model_path is None:
         entry.value = str(location.resolve().relative_to(folder))
+    file = (folder / entry.value).resolve()
     external_data_helper.load_external_data_for_tensor(tensor, str(folder))
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+    return file
 
 
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+def with_float_data(tensor: TensorProto) -> TensorProto:
+    """Returns `tensor`, with any float32 elements moved to `float_data`, which scripts read."""
+    if tensor.data_type == TensorProto.FLOAT and (data := tensor.raw_data):
+        # Packed floats are encoded as bytes are, so only the tag in the first byte differs.
+        encoded = TensorProto(raw_data=data).SerializeToString()
+        tensor.ClearField("raw_data")
+        tensor.MergeFromString(_FLOAT_DATA_TAG + encoded[1:])
+    return tensor
+
+
+def save_externally(graph: GraphProto, ids: Iterable[str], file: str | os.PathLike[str]) -> None:
+    """Appends the initializers `ids` to a file, and leaves references to it in the graph."""
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
+    unique = dict.fromkeys(ids)
+    for id in unique:
+        if id not in initializers:
+            raise popart_exception(f"Tensor {id!r} is not an initializer")
+        if initializers[id].data_location == TensorProto.EXTERNAL:
+            raise popart_exception(f"Tensor {id!r} already has an external data location")
+    moved = [numpy_helper.from_array(numpy_helper.to_array(initializers[id]), id) for id in unique]
+    try:
+        with open(file, "ab") as stream:
+            for tensor in moved:
+                offset = stream.tell()
+                length = stream.write(tensor.raw_data)
+                external_data_helper.set_external_data(tensor, str(file), offset, length)
+                tensor.ClearField("raw_data")
+    except OSError as error:
+        raise popart_exception(f"Failed to open file {file}: {error.strerror}") from None
+    for tensor in moved:  # only now is their data safe in the file
+        initializers[tensor.name].CopyFrom(tensor)
+
+
+def tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
-            yield from _tensors(attribute.g)
+            yield from tensors_of(attribute.g)
 
 
 def _unpack(tensor: TensorProto) -> None:

@@ -7,9 +7,9 @@ from typing import Any, cast
 from onnx import AttributeProto, defs, helper
 from onnx.defs import OpSchema
 
+from .departure_types import shape_of
 from .errors import popart_exception
 from .graph import Graph, as_ids
-from .inference import shape_of
 from .methods import REQUIRED, Opset, make_attribute, make_method
 from .types import onnx_code
 

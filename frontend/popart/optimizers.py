@@ -1,12 +1,12 @@
 """PopART's optimizer classes, which translate to those of `ipuc.compile`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, cast
 
 from ...passes import optimizers as native
-from .enums import AdamMode, SGDAccumulatorAndMomentum, WeightDecayMode
+from .enums import AdamMode, AdaptiveMode, SGDAccumulatorAndMomentum, WeightDecayMode
 from .errors import popart_exception
 from .options import warn_ignored
 from .types import DataType
@@ -71,12 +71,17 @@ def _parse_values(values: _Values, keys: Mapping[str, str]) -> dict[str, Optimiz
     return read
 
 
-def _check_state_types(**types: DataType) -> None:
-    for name, type in types.items():
-        if type not in (DataType.UNDEFINED, DataType.FLOAT):
-            raise popart_exception(
-                f"ipuc does not support {name} = {type.name}, which changes results"
-            )
+def _half_state(**types: DataType) -> list[str]:
+    """Returns the names of the state whose type is FLOAT16. Any other is kept in float32."""
+    for type in types.values():
+        if type not in (DataType.UNDEFINED, DataType.FLOAT, DataType.FLOAT16):
+            raise popart_exception(f"An optimizer's state is FLOAT or FLOAT16, not {type.name}")
+    if types.pop("accumulator") == DataType.FLOAT16:
+        warn_ignored("a FLOAT16 accumulator of gradients")
+    return [name for name, type in types.items() if type == DataType.FLOAT16]
+
+
+_Formula = Callable[[Mapping[str, float]], float]
 
 
 class Optimizer(ABC):
@@ -84,8 +89,14 @@ class Optimizer(ABC):
 
     _FIELDS: ClassVar[Mapping[str, tuple[str | None, float]]]
     """For each key, the field of our optimizer, if it has one, and PopART's default."""
+    SCALARS: ClassVar[Mapping[str, str | _Formula]]
+    """The hyperparameters that can be anchors: each is a key, or follows from the keys' values."""
+    state_prefixes: dict[str, str]
+    """For each state of our optimizer, the prefix of PopART's id for it."""
 
-    def __init__(self, values: _Values, clipping: Iterable[ClipNormSettings]) -> None:
+    def __init__(
+        self, values: _Values, clipping: Iterable[ClipNormSettings], half_state: Iterable[str] = ()
+    ) -> None:
         keys = {
             key if key in _UNPREFIXED else f"default{key[0].upper()}{key[1:]}": key
             for key in self._FIELDS
@@ -93,7 +104,7 @@ class Optimizer(ABC):
         self._values = {key: OptimizerValue(default) for key, (_, default) in self._FIELDS.items()}
         self._values |= _parse_values(values, keys)
         self._specific: dict[str, dict[str, OptimizerValue]] = {}
-        self._clipping = list(clipping)
+        self._clipping, self._half_state = list(clipping), list(half_state)
 
     def insertSpecific(self, id: str, values: _Values, /) -> None:
         """Gives the weight `id` hyperparameters of its own."""
@@ -116,13 +127,21 @@ class Optimizer(ABC):
         specific = {id: values[key] for id, values in self._specific.items() if key in values}
         return OptimizerValueMap(self._values[key], specific)
 
+    def scalar(self, name: str, weight: str = "") -> float:
+        """Returns one of `SCALARS`, for a weight or by default."""
+        values = {key: self._map(key).get(weight).val() for key in self._FIELDS}
+        formula = self.SCALARS[name]
+        return values[formula] if isinstance(formula, str) else formula(values)
+
+    def state_scaling(self, weight: str) -> float:
+        """Returns how many times larger PopART's state of a weight is than ours."""
+        return 1
+
     def check_replacement(self, new: "Optimizer") -> None:
         """Raises an error unless `new` can replace this optimizer in a compiled session."""
         cannot = "Can not replace the optimizer:"
         if new._FIELDS is not self._FIELDS:
             raise popart_exception(f"{cannot} {type(new).__name__} is not {type(self).__name__}")
-        if new.getLossScalingVal() != self.getLossScalingVal():
-            raise popart_exception(f"{cannot} ipuc fixes lossScaling when it compiles")
         for key in self._FIELDS:
             before, after = self._map(key), new._map(key)
             for id in ("", *before.specific, *after.specific):
@@ -143,6 +162,7 @@ class Optimizer(ABC):
         return numbers(self._values) | {
             "overrides": {id: numbers(values) for id, values in self._specific.items()},
             "clip_norm": [(clip.weightIds, clip.maxNorm) for clip in self._clipping],
+            "half_state": self._half_state,
         }
 
 
@@ -150,6 +170,23 @@ _COMMON: dict[str, tuple[str | None, float]] = {
     "learningRate": ("learning_rate", 0.1),
     "weightDecay": ("weight_decay", 0.0),
     "lossScaling": (None, 1.0),
+}
+_COMMON_SCALARS: dict[str, str | _Formula] = {key: key for key in _COMMON}
+
+
+def _share(values: Mapping[str, float]) -> float:
+    return 1 - values["dampening"]
+
+
+def _unscaling(values: Mapping[str, float]) -> float:
+    return 1 / values["lossScaling"]
+
+
+_VELOCITY_SCALARS: dict[str, str | _Formula] = {
+    "scaledWeightDecay": lambda v: _share(v) * v["weightDecay"] * v["velocityScaling"],
+    "scaledLearningRate": lambda v: v["learningRate"] / v["velocityScaling"],
+    "dampeningScaleFactor": lambda v: _share(v) * v["velocityScaling"] / v["lossScaling"],
+    "scaledMomentum": "momentum",
 }
 
 
@@ -165,6 +202,11 @@ class SGD(Optimizer):
         "nesterov": ("nesterov", 0.0),
         "velocityScaling": (None, 1.0),  # it cancels out of the update
     }
+    SCALARS = _COMMON_SCALARS | {
+        "weightDecayScaleFactor0": lambda v: 1 - v["learningRate"] * _share(v) * v["weightDecay"],
+        "scaledLearningRate0": lambda v: v["learningRate"] * _share(v) / v["lossScaling"],
+        **{f"{name}{form}": each for name, each in _VELOCITY_SCALARS.items() for form in (1, 2)},
+    }
 
     def __init__(
         self,
@@ -175,8 +217,13 @@ class SGD(Optimizer):
         accl1Type: DataType = DataType.UNDEFINED,
         debugContext: str = "sgd",
     ) -> None:
-        super().__init__(pyd or {}, clip_norm_settings)
-        _check_state_types(accumType=accumType, accl1Type=accl1Type)
+        half_state = _half_state(accumulator=accumType, velocity=accl1Type)
+        super().__init__(pyd or {}, clip_norm_settings, half_state)
+        is_separate = accumulatorAndMomentum == SGDAccumulatorAndMomentum.Separate
+        self.state_prefixes = {"velocity": "Accl1___" if is_separate else "Accl___"}
+
+    def state_scaling(self, weight: str) -> float:
+        return self.velocityScalings().get(weight).val()
 
     def momentums(self) -> OptimizerValueMap:
         return self._map("momentum")
@@ -237,6 +284,10 @@ class Adam(Optimizer):
         "eps": ("epsilon", 1e-6),
         "maxWeightNorm": ("max_weight_norm", 10.0),
     }
+    SCALARS = _COMMON_SCALARS | {
+        **{"adamBeta1": "beta1", "adamBeta2": "beta2", "adamEps": "eps"},
+        **{"maxWeightNorm": "maxWeightNorm", "adamGradientScaling": _unscaling},
+    }
 
     def __init__(
         self,
@@ -250,8 +301,12 @@ class Adam(Optimizer):
         scaled_optimizer_state: bool = False,
         debugContext: str = "adam",
     ) -> None:
-        super().__init__(values, clip_norm_settings)
-        _check_state_types(accum_type=accum_type, accl1_type=accl1_type, accl2_type=accl2_type)
+        half_state = _half_state(
+            accumulator=accum_type, first_moment=accl1_type, second_moment=accl2_type
+        )
+        super().__init__(values, clip_norm_settings, half_state)
+        self.state_prefixes = {"first_moment": "Accl1___", "second_moment": "Accl2___"}
+        self.state_prefixes["steps"] = "Step___"
         if scaled_optimizer_state:
             warn_ignored("scaled_optimizer_state")
         self._mode, self._decoupled = mode, weight_decay_mode is WeightDecayMode.Decay
@@ -271,3 +326,67 @@ class Adam(Optimizer):
     def translated(self) -> native.Adam:
         kind, mode = _ADAM_MODES[self._mode]
         return kind(**self._arguments(kind), mode=mode, decoupled=self._decoupled)
+
+
+_ADAPTIVE_MODES: dict[AdaptiveMode, type[native.Adaptive]] = {
+    AdaptiveMode.AdaGrad: native.AdaGrad,
+    AdaptiveMode.RMSProp: native.RMSProp,
+    AdaptiveMode.CenteredRMSProp: native.RMSProp,
+    AdaptiveMode.AdaDelta: native.AdaDelta,
+}
+
+
+class Adaptive(Optimizer):
+    """AdaGrad, RMSProp, centered RMSProp or AdaDelta, as `mode` selects.
+
+    `values` maps keys such as "defaultAlpha" to pairs of a value and whether it is constant.
+    """
+
+    _FIELDS = _COMMON | {
+        "learningRate": ("learning_rate", 0.01),
+        "alpha": ("alpha", 0.99),
+        "momentum": ("momentum", 0.0),
+        "eps": ("epsilon", 1e-6),
+    }
+    SCALARS = _COMMON_SCALARS | {
+        **{"adaptiveAlpha": "alpha", "adaptiveMomentum": "momentum", "adaptiveEps": "eps"},
+        "adaptiveGradientScaling": _unscaling,
+    }
+
+    def __init__(
+        self,
+        values: _Values,
+        mode: AdaptiveMode = AdaptiveMode.RMSProp,
+        weight_decay_mode: WeightDecayMode = WeightDecayMode.Decay,
+        accum_type: DataType = DataType.UNDEFINED,
+        accl1_type: DataType = DataType.FLOAT,
+        accl2_type: DataType = DataType.FLOAT,
+        accl3_type: DataType = DataType.UNDEFINED,
+        rmsprop_tf_variant: bool = False,
+        debugContext: str = "adaptive",
+    ) -> None:
+        second = "step_squares" if mode == AdaptiveMode.AdaDelta else "mean"
+        types = {"squares": accl1_type, second: accl2_type, "velocity": accl3_type}
+        super().__init__(values, (), _half_state(accumulator=accum_type, **types))
+        self.state_prefixes = {name: f"Accl{n}___" for n, name in enumerate(types, 1)}
+        self._kind = _ADAPTIVE_MODES[mode]
+        self._settings = {"decoupled": weight_decay_mode is WeightDecayMode.Decay}
+        if self._kind is native.RMSProp:
+            is_centered = mode == AdaptiveMode.CenteredRMSProp
+            self._settings |= {"centered": is_centered, "tensorflow": rmsprop_tf_variant}
+        elif rmsprop_tf_variant:
+            raise popart_exception(
+                "The rmsprop_tf_variant parameter is only valid with RMSProp and CenteredRMSProp"
+            )
+
+    def alphas(self) -> OptimizerValueMap:
+        return self._map("alpha")
+
+    def momentums(self) -> OptimizerValueMap:
+        return self._map("momentum")
+
+    def epss(self) -> OptimizerValueMap:
+        return self._map("eps")
+
+    def translated(self) -> native.Adaptive:
+        return self._kind(**self._arguments(self._kind) | self._settings)

@@ -1,94 +1,146 @@
-"""`SessionOptions`, with tables of the fields that are honoured, unsupported and ignored."""
+"""`SessionOptions`, from one table of its fields and of what a session does with each."""
 
 import copy
 import warnings
+from enum import Enum
 from typing import Any
 
 from ...errors import CompileWarning
+from . import enums, settings
 from .devices import DeviceInfo
-from .enums import (
-    RecomputationType,
-    ReductionType,
-    SubgraphCopyingStrategy,
-    SyntheticDataMode,
-    VirtualGraphMode,
-)
+from .enums import VirtualGraphMode
 from .errors import popart_exception
 
-_HONOURED: dict[str, Any] = {
-    "accumulationAndReplicationReductionType": ReductionType.Sum,
-    "accumulationFactor": 1,
-    "compileEngine": True,
-    "constantWeights": True,
-    "convolutionOptions": {},
-    "enableGradientAccumulation": False,
-    "enableReplicatedGraphs": False,
-    "matmulOptions": {},
-    # Both values are honoured: the mean is always subtracted before a variance is taken.
-    "enableStableNorm": False,
-    "partialsTypeMatMuls": "",
-    "replicatedGraphCount": 1,
-    "virtualGraphMode": VirtualGraphMode.Off,
+
+class Treatment(Enum):
+    """What a session does with a field that is not at its default."""
+
+    HONOURED = "Honoured"
+    IGNORED = "Ignored with a `CompileWarning`, as they change only memory, cycles or diagnostics"
+    REFUSED = "Refused, as ignoring them would change results"
+
+
+def _all(names: str, default: Any) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), default)
+
+
+FIELDS: dict[Treatment, dict[str, Any]] = {
+    Treatment.HONOURED: {
+        **_all("compileEngine constantWeights", True),
+        **_all("accumulationFactor replicatedGraphCount", 1),
+        **_all("convolutionOptions matmulOptions", {}),
+        **_all(
+            """enableFloatingPointChecks enableGradientAccumulation enablePipelining
+            enableReplicatedGraphs enableStochasticRounding groupNormStridedChannelGrouping""",
+            False,
+        ),
+        # What these ask for always holds, to rounding.
+        **_all(
+            """enableLoadAndOffloadRNGState enableStableNorm ensureFp32LossScaleTensor
+            explicitRecomputation instrumentWithHardwareCycleCounter""",
+            False,
+        ),
+        "meanAccumulationAndReplicationReductionStrategy": enums.MeanReductionStrategy.Running,
+        "accumulationAndReplicationReductionType": enums.ReductionType.Sum,
+        "automaticLossScalingSettings": settings.AutomaticLossScalingSettings(),
+        "autoRecomputation": enums.RecomputationType.NoRecompute,
+        "partialsTypeMatMuls": "",
+        "syntheticDataMode": enums.SyntheticDataMode.Off,
+        "virtualGraphMode": VirtualGraphMode.Off,
+    },
+    Treatment.IGNORED: {
+        **_all(
+            """aliasZeroCopy createImplicitPipeliningFwdOnlyProgram decomposeGradSum
+            disableGradAccumulationTensorStreams disableOptimizerStateTensorStreams
+            enableEfficientOverlapIOTopoCons enableEngineCaching enableExplicitMainLoops
+            enableInplaceAmbiguityChecking enableNonStableSoftmax exportPoplarComputationGraph
+            exportPoplarVertexGraph groupHostSync opxAliasChecking opxModifyChecking
+            rearrangeStreamsOnHost scheduleNonWeightUpdateGradientConsumersEarly
+            stashAllTensorsInferencePipeline useHostCopyOps useLoopCandidateCreator""",
+            False,
+        ),
+        **_all(
+            """delayVarUpdates dotOpNames enableConstantFoldingOfMultipleConsumers
+            enableFullyConnectedPass enableMergeExchange enableOutlining
+            enableOutliningCopyCostPruning enablePrefetchDatastreams enableSupportedDataTypeCasting
+            enableVariablesCaching rearrangeAnchorsOnHost separateCallOpPdfs strictOpVersions
+            throwIfLog2ScaleTensorNotInRange""",
+            True,
+        ),
+        **_all(
+            """bufferingDepthMap engineOptions gclOptions lstmOptions reportOptions
+            tensorLocationSettingsOverride""",
+            {},
+        ),
+        **_all(
+            """customCodeletCompileFlags logDir serializedPoprithmsAnnealGraphsDir
+            serializedPoprithmsShiftGraphsDir""",
+            "",
+        ),
+        **_all("customCodelets updatableNamedBuffers virtualGraphSplitRatios", []),
+        **_all("firstDotOp numIOTiles", 0),
+        **_all("swapLimitScheduler timeLimitScheduler", 10**9),
+        **_all(
+            """accumulatorTensorLocationSettings activationTensorLocationSettings
+            optimizerStateTensorLocationSettings weightTensorLocationSettings""",
+            settings.TensorLocationSettings(),
+        ),
+        "accumulateOuterFragmentSettings": settings.AccumulateOuterFragmentSettings(),
+        "autodiffSettings": settings.AutodiffSettings(),
+        "batchSerializationSettings": settings.BatchSerializationSettings(),
+        "cachePath": "session_cache",
+        "defaultBufferingDepth": 1,
+        "dotChecks": set[str](),
+        "executionPhaseSettings": settings.ExecutionPhaseSettings(),
+        "experimentalSettings": settings.ExperimentalSettings(),
+        "finalDotOp": 10_000,
+        "hardwareInstrumentations": {enums.Instrumentation.Outer},
+        "kahnTieBreaker": "greedy",
+        "mergeVarUpdate": enums.MergeVarUpdateType.Off,
+        "mergeVarUpdateMemThreshold": 1_000_000,
+        "outlineSequenceBreakCost": 10_000.0,
+        "outlineThreshold": 1.0,
+        "replicatedCollectivesSettings": settings.ReplicatedCollectivesSettings(),
+        "subgraphCopyingStrategy": enums.SubgraphCopyingStrategy.OnEnterAndExit,
+        "transitiveClosureOptimizationThreshold": 100_000,
+    },
+    Treatment.REFUSED: {
+        "enableDistributedReplicatedGraphs": False,
+        "globalReplicaOffset": 0,
+        "globalReplicationFactor": 1,
+    },
 }
-_CHANGES_RESULTS: dict[str, Any] = {
-    "enableDistributedReplicatedGraphs": False,
-    "enableFloatingPointChecks": False,
-    "enablePipelining": False,
-    "enableStochasticRounding": False,
-    "globalReplicaOffset": 0,
-    "globalReplicationFactor": 1,
-    "groupNormStridedChannelGrouping": False,
-    "syntheticDataMode": SyntheticDataMode.Off,
+"""The default of each field."""
+_OLD_NAMES = {
+    "defaultPrefetchBufferingDepth": "defaultBufferingDepth",
+    "prefetchBufferingDepthMap": "bufferingDepthMap",
 }
-_CHANGES_COSTS: dict[str, Any] = {
-    "accumulatorTensorLocationSettings": None,
-    "activationTensorLocationSettings": None,
-    "aliasZeroCopy": False,
-    "autoRecomputation": RecomputationType.NoRecompute,
-    "cachePath": "session_cache",
-    "decomposeGradSum": False,
-    "enableEngineCaching": False,
-    "enableExplicitMainLoops": False,
-    "enableNonStableSoftmax": False,
-    "enableOutlining": True,
-    "enableOutliningCopyCostPruning": True,
-    "enablePrefetchDatastreams": True,
-    "enableSupportedDataTypeCasting": True,
-    "engineOptions": {},
-    "explicitRecomputation": False,
-    "gclOptions": {},
-    "logDir": "",
-    "lstmOptions": {},
-    "numIOTiles": 0,
-    "optimizerStateTensorLocationSettings": None,
-    "opxAliasChecking": False,
-    "opxModifyChecking": False,
-    "outlineThreshold": 1.0,
-    "rearrangeAnchorsOnHost": True,
-    "reportOptions": {},
-    "subgraphCopyingStrategy": SubgraphCopyingStrategy.OnEnterAndExit,
-    "tensorLocationSettingsOverride": {},
-    "useHostCopyOps": False,
-    "weightTensorLocationSettings": None,
-}
-_DEFAULTS = _HONOURED | _CHANGES_RESULTS | _CHANGES_COSTS
 
 
 class SessionOptions:
     """The options of a session, as attributes. Setting an unknown one is an error."""
 
     def __init__(self) -> None:
-        vars(self).update(copy.deepcopy(_DEFAULTS))
+        for defaults in FIELDS.values():
+            vars(self).update({name: copy.deepcopy(value) for name, value in defaults.items()})
 
     def __getattr__(self, name: str) -> Any:
+        if name in _OLD_NAMES:
+            return getattr(self, _OLD_NAMES[name])
         raise AttributeError(f"SessionOptions has no field {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         getattr(self, name)
-        vars(self)[name] = value
+        vars(self)[_OLD_NAMES.get(name, name)] = value
 
     def enableExplicitIR(self, enable: bool, /) -> None:
         self.explicitRecomputation = self.enableExplicitMainLoops = self.useHostCopyOps = enable
+
+    def getGlobalReplicationFactor(self) -> int:
+        return self.replicatedGraphCount if self.enableReplicatedGraphs else 1
+
+    def getAccumulationFactor(self) -> int:
+        return self.accumulationFactor if self.enableGradientAccumulation else 1
 
 
 def warn_ignored(what: str) -> None:
@@ -102,13 +154,13 @@ def warn_ignored(what: str) -> None:
 
 def check_supported(options: SessionOptions) -> None:
     """Raises an error for an unsupported option that changes results, and warns of the others."""
-    for name, default in _CHANGES_RESULTS.items():
+    for name, default in FIELDS[Treatment.REFUSED].items():
         if (value := getattr(options, name)) != default:
             raise popart_exception(
                 f"ipuc does not support SessionOptions.{name} = {value}, which changes results"
             )
-    for name, default in _CHANGES_COSTS.items():
-        if getattr(options, name) != default:
+    for name, default in FIELDS[Treatment.IGNORED].items():
+        if getattr(options, name) not in (default, None):
             warn_ignored(f"SessionOptions.{name}")
     for name in ("convolutionOptions", "matmulOptions"):
         for key in getattr(options, name).keys() - {"partialsType"}:
@@ -117,7 +169,7 @@ def check_supported(options: SessionOptions) -> None:
 
 def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
     """Returns the number of replicas, after checking that the device's IPUs divide among them."""
-    replicas = options.replicatedGraphCount if options.enableReplicatedGraphs else 1
+    replicas = options.getGlobalReplicationFactor()
     if replicas < 1:
         raise popart_exception(f"replicatedGraphCount must be at least 1, not {replicas}")
     if device.numIpus % replicas:
@@ -129,10 +181,9 @@ def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
 
 
 def ipus_per_replica(options: SessionOptions, device: DeviceInfo) -> int:
-    mode = options.virtualGraphMode
-    if mode not in (VirtualGraphMode.Off, VirtualGraphMode.Manual, VirtualGraphMode.Auto):
-        raise popart_exception(f"virtualGraphMode must be Off, Manual or Auto, not {mode}")
-    if mode == VirtualGraphMode.Off:
+    if (mode := options.virtualGraphMode) not in list(VirtualGraphMode):
+        raise popart_exception(f"virtualGraphMode must be a VirtualGraphMode, not {mode}")
+    if mode in (VirtualGraphMode.Off, VirtualGraphMode.ExecutionPhases):
         return 1
     return device.numIpus // replication_factor(options, device)
 
@@ -161,4 +212,6 @@ def node_attributes(options: SessionOptions) -> dict[str, dict[str, Any]]:
             raise popart_exception(f"Bad partials type {partials!r}; expected 'half' or 'float'")
         if partials:
             attributes |= {op_type: {"__partials_type": partials.upper()} for op_type in op_types}
+    if options.groupNormStridedChannelGrouping:
+        attributes["GroupNormalization"] = {"strided": 1}
     return attributes

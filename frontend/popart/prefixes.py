@@ -6,11 +6,9 @@ __all__ = [
     "reservedAccl1Prefix", "reservedAccl2Prefix", "reservedAccl3Prefix",
     "reservedAcclFinalOutPrefix", "reservedAcclPrefix", "reservedAcclToReducePrefix",
     "reservedAcclToUpdatePrefix", "reservedAccumPrefix", "reservedAdamUpdaterPrefix",
-    "reservedDefaultLearningRatePrefix", "reservedDefaultWeightDecayPrefix",
     "reservedFinalReducedGradPrefix", "reservedGradientPrefix", "reservedLambR1SqPrefix",
     "reservedLambR2SqPrefix", "reservedLossScalingPrefix", "reservedRandomSeedPrefix",
     "reservedRemoteArgPrefix", "reservedRestoredPrefix", "reservedSeedModifierPrefix",
-    "reservedSpecificLearningRatePrefix", "reservedSpecificWeightDecayPrefix",
     "reservedStashedPrefix", "reservedStepPrefix", "reservedUpdatedVarPrefix",
 ]  # fmt: skip
 
@@ -40,7 +38,25 @@ reservedFinalReducedGradPrefix = _returning("FinalReducedGradient___")
 reservedLossScalingPrefix = _returning("lossScaling_")
 reservedRandomSeedPrefix = _returning("randomSeed___")
 reservedSeedModifierPrefix = _returning("randomSeedModifier___")
-reservedDefaultLearningRatePrefix = _returning("learningRate___default___")
-reservedDefaultWeightDecayPrefix = _returning("weightDecay___default___")
-reservedSpecificLearningRatePrefix = _returning("learningRate___specific___")
-reservedSpecificWeightDecayPrefix = _returning("weightDecay___specific___")
+
+
+def hyperparameter_prefix(name: str, is_specific: bool) -> str:
+    """Returns the prefix of a hyperparameter's id, which a type's name or a weight's id follows."""
+    return f"{name}___{'specific' if is_specific else 'default'}___"
+
+
+_HYPERPARAMETERS = """
+    learningRate weightDecay lossScaling maxWeightNorm weightDecayScaleFactor0 scaledLearningRate0
+    scaledWeightDecay1 scaledLearningRate1 dampeningScaleFactor1 scaledMomentum1 scaledLearningRate2
+    dampeningScaleFactor2 scaledMomentum2 adamBeta1 adamBeta2 adamEps adamGradientScaling
+    adaptiveAlpha adaptiveMomentum adaptiveEps adaptiveGradientScaling
+""".split()  # noqa: SIM905
+_FUNCTIONS = {
+    f"reserved{scope}{name[0].upper()}{name[1:]}Prefix": _returning(
+        hyperparameter_prefix(name, scope == "Specific")
+    )
+    for name in _HYPERPARAMETERS
+    for scope in ("Default", "Specific")
+}
+globals().update(_FUNCTIONS)
+__all__ += _FUNCTIONS  # pyright: ignore[reportUnsupportedDunderAll]

@@ -4,51 +4,46 @@ import copy
 import os
 import time
 import warnings
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from onnx import ModelProto
+from onnx import GraphProto
 
 from ...dialects.types import Spec
-from ...driver import compiler
 from ...driver.executable import Executable
 from ...driver.loading import load
-from ...errors import (
-    Error,
-    ExecutionError,
-    InvalidInputError,
-    NothingToTrainError,
-    OutOfMemoryError,
-)
-from ...passes.ipu.differentiate import GRADIENT_PREFIX
+from ...errors import Error, ExecutionError, InvalidInputError, OutOfMemoryError
+from ...passes.optimizers import LOSS_SCALE
 from ...report.text import summary
 from ...target.dtypes import Array
 from ...utils.files import writing
 from . import session_model
 from .dataflow import DataFlow
-from .departures import with_popart_meaning
 from .devices import DeviceInfo
-from .enums import DeviceType, ExchangeStrategy, ReductionType, TileSet, VirtualGraphMode
+from .enums import DeviceType, ExchangeStrategy, SyntheticDataMode, TileSet
 from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
-from .models import load_model
+from .host_weights import HostWeights
+from .models import load_model, save_externally, with_float_data
 from .optimizers import Optimizer
 from .options import (
     SessionOptions,
     accumulation_factor,
     check_supported,
-    ipus_per_replica,
-    node_attributes,
     replication_factor,
     warn_ignored,
 )
 from .patterns import Patterns
 from .session_model import ModelSource
-from .session_step import SessionStep, check_count, check_dtype, copy_into
+from .session_program import SessionProgram, Training
+from .session_step import SessionStep
 from .stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
 from .types import TensorInfo, numpy_dtype
+
+_WORD = 2**32
 
 
 @contextmanager
@@ -63,30 +58,9 @@ def _popart_errors() -> Generator[None]:
         raise kind(str(error)) from error
 
 
-def _compile_model(model: ModelProto, **options: Any) -> Executable:
-    """Compiles `model`, without the optimizer if the loss depends on no weight."""
-    try:
-        return compiler.compile(model, **options)
-    except NothingToTrainError:
-        # PopART allows training without weights: scripts use it to get the gradients of inputs.
-        stepping = dict.fromkeys(("optimizer", "accumulation", "accumulation_reduction"))
-        return compiler.compile(model, **options | stepping)
-
-
-def _sum_over_replicas(
-    model: ModelProto, training: Mapping[str, Any], count: int
-) -> dict[str, Any]:
-    """Scales the loss in `model` so that replicas sum their gradients, and returns new options.
-
-    The compiler takes the mean over replicas, which for `count` times the loss is the sum. The loss
-    scaling shrinks to match, so that the backward pass keeps its values.
-    """
-    loss = session_model.add_scaled(model.graph, training["loss"], count)
-    return {**training, "loss": loss, "loss_scaling": training["loss_scaling"] / count}
-
-
-def _spec(array: Array) -> Spec:
-    return Spec(array.shape, array.dtype)
+def _file_for(path: str | os.PathLike[str], name: str) -> Path:
+    """Returns `path`, or if that is a folder, the file of this name in it."""
+    return Path(path, name) if os.path.isdir(path) else Path(path)
 
 
 class InputShapeInfo:
@@ -106,7 +80,7 @@ class InputShapeInfo:
 
 
 class Session:
-    """The base class of inference and training sessions. Only the constructor compiles."""
+    """The base class of inference and training sessions. The constructor compiles."""
 
     def __init__(
         self,
@@ -116,115 +90,47 @@ class Session:
         shapes: InputShapeInfo | None,
         patterns: Patterns | None,
         options: SessionOptions | None,
-        training: Mapping[str, Any],
+        training: Training | None,
     ) -> None:
         if not isinstance(cast(object, device), DeviceInfo):
             raise popart_exception(f"A session needs a device from DeviceManager, not {device!r}")
-        options = options or SessionOptions()
+        self._options = options = copy.deepcopy(options or SessionOptions())
         check_supported(options)
         self.dataFlow = copy.copy(flow)
         self.replicationFactor = replication_factor(options, device)
         self.accumulationFactor = accumulation_factor(options, bool(training))
-        self._device = device
-        self._may_run = bool(options.compileEngine)
+        self._device, self._patterns = device, (patterns or Patterns()).compile_options()
         self._constant_weights = bool(options.constantWeights) and not training
         self._prepared = False
         self._seed = time.time_ns()
-        self._model = load_model(source)
+        self._read_files: dict[str, Path] = {}
+        self._written_files: dict[str, Path] = {}
+        """The external file of each weight that `modelToHost` is to write to one."""
+        self._model = load_model(source, self._read_files)
         infos = shapes.infos if shapes else {}
         session_model.declare_inputs(
             self._model.graph,
             {n: Spec(tuple(i.shape()), numpy_dtype(i.dataType())) for n, i in infos.items()},
         )
-        self._host_weights = session_model.initial_weights(self._model)
-        self._needs_weights_from_host = bool(training and self._host_weights)
-        self._specs = session_model.declared_specs(self._model.graph)
-        self._specs |= {name: _spec(array) for name, array in self._host_weights.items()}
-        self._compiled: Executable | OutOfMemoryError
-        with _popart_errors():
-            self._compile(options, (patterns or Patterns()).compile_options(), training)
-
-    def _compile(
-        self,
-        options: SessionOptions,
-        pattern_options: Mapping[str, Any],
-        training: Mapping[str, Any],
-    ) -> None:
-        graph, anchors = self._model.graph, self.dataFlow.anchors()
-        ids = session_model.tensor_ids(graph)
-        self._check_anchors(ids, bool(training))
-        gradients = [name.removeprefix(GRADIENT_PREFIX) for name in anchors if name not in ids]
-        streamed = [info.name for info in graph.input if info.name not in self._host_weights]
-        self._anchored_weights = [name for name in anchors if name in self._host_weights]
-        roots = [name for name in anchors if name in ids]
-        if training:
-            roots.append(training["loss"])
-            if training["loss"] not in ids:
-                raise popart_exception(f"Could not find loss tensor '{training['loss']}'")
-            training = {**training, "gradients": gradients, "accumulation": self.accumulationFactor}
-        needed = session_model.needed_tensors(graph, roots)
-        self._inputs = [name for name in streamed if name in needed]
-        self._unused_inputs = [name for name in streamed if name not in needed]
-
-        model = session_model.with_weights(self._model, self._host_weights)
-        session_model.add_default_attributes(model.graph, node_attributes(options))
-        if self.replicationFactor > 1 and training.get("accumulation_reduction") == "sum":
-            training = _sum_over_replicas(model, training, self.replicationFactor)
-        # The compiler takes the loss scaling out of the gradients that it returns. PopART does not.
-        self._gradient_scales = {
-            GRADIENT_PREFIX + name: training["loss_scaling"] for name in gradients
-        }
-        session_model.set_outputs(model.graph, roots)
-        if options.virtualGraphMode == VirtualGraphMode.Manual:
-            session_model.complete_placement(model.graph)
-        else:
-            session_model.forget_placement(model.graph)
-        try:
-            self._compiled = executable = _compile_model(
-                with_popart_meaning(model, bool(training)),
-                target=self._device.target,
-                ipus=ipus_per_replica(options, self._device),
-                replicas=self.replicationFactor,
-                seed=self._seed,
-                constant_weights=self._constant_weights,
-                **pattern_options,
-                **training,
-            )
-        except OutOfMemoryError as error:
-            self._compiled = error  # scripts expect it from prepareDevice
-            self._specs |= {
-                GRADIENT_PREFIX + n: self._specs[n] for n in gradients if n in self._specs
-            }
-            return
-        for name, (shape, dtype) in (executable.inputs | executable.outputs).items():
-            self._specs[name] = Spec(shape[len(executable.replica_axis) :], dtype)
-        for name in gradients:
-            if name in executable.unreached_gradients:
-                raise popart_exception(
-                    f"Anchor tensor `{GRADIENT_PREFIX}{name}' not in Ir Tensors: "
-                    f"the loss has no gradient for {name!r}"
-                )
-
-    def _check_anchors(self, ids: list[str], training: bool) -> None:
-        if not training and not self.dataFlow.nAnchors():
-            raise popart_exception("An inference session needs at least one anchor")
-        for name in self.dataFlow.anchors():
-            if name not in ids and not (training and name.removeprefix(GRADIENT_PREFIX) in ids):
-                hint = "; only training has gradients" if name.startswith(GRADIENT_PREFIX) else ""
-                raise popart_exception(f"Anchor tensor `{name}' not in Ir Tensors{hint}")
-            how = self.dataFlow.art(name)
-            if how.tileSet() != TileSet.Compute or (
-                how.exchangeStrategy() != ExchangeStrategy.JustInTime
-            ):
+        self._host = HostWeights(self._model, self.replicationFactor)
+        self._needs_weights_from_host = bool(training and self._host.values)
+        for name in flow.anchors():
+            how, usual = flow.art(name), (TileSet.Compute, ExchangeStrategy.JustInTime)
+            if (how.tileSet(), how.exchangeStrategy()) != usual:
                 warn_ignored(f"the tile set and exchange strategy of the anchor {name!r}")
+        self._program = self._compile(training)
+
+    def _compile(self, training: Training | None) -> SessionProgram:
+        given = self._model, self._host, self.dataFlow, self._device, self._options
+        with _popart_errors():
+            return SessionProgram(*given, training, self._patterns | {"seed": self._seed})
 
     @property
     def executable(self) -> Executable:
         """The compiled program, for `report()` and `ir()`."""
-        if isinstance(self._compiled, OutOfMemoryError):
-            error = self._compiled
-            raise OutOfMemoryException(str(error), summary(error.report)) from error
-        return self._compiled
+        if isinstance(compiled := self._program.compiled, OutOfMemoryError):
+            raise OutOfMemoryException(str(compiled), summary(compiled.report)) from compiled
+        return compiled
 
     def _prepared_executable(self, caller: str) -> Executable:
         """Returns the program, or raises an error that names `caller` before `prepareDevice`."""
@@ -233,21 +139,25 @@ class Session:
         return self.executable
 
     def _spec_of(self, id: str) -> Spec:
-        if id not in self._specs:
+        if id not in self._program.specs:
+            _ = self.executable  # a lack of memory is the cause, if there is one
             raise popart_exception(f"The type of tensor {id!r} is not known; make it an anchor")
-        return self._specs[id]
+        return self._program.specs[id]
 
     def _new_step(self) -> SessionStep:
-        inputs = {name: self._spec_of(name) for name in self._inputs}
-        anchors = {name: self._spec_of(name) for name in self.dataFlow.anchors()}
+        program = self._program
+        is_synthetic = self._options.syntheticDataMode != SyntheticDataMode.Off
         return SessionStep(
             self.dataFlow,
             self.accumulationFactor,
-            inputs,
-            self._unused_inputs,
-            anchors,
+            {} if is_synthetic else {name: self._spec_of(name) for name in program.inputs},
+            program.unused_inputs,
+            {name: self._spec_of(name) for name in self.dataFlow.anchors()},
             self.replicationFactor,
             session_model.broadcast_inputs(self._model.graph),
+            program.depth,
+            [*self._host.weight_ids, *program.inputs],
+            is_synthetic,
         )
 
     def getInfo(self, id: str) -> TensorInfo:
@@ -256,7 +166,8 @@ class Session:
         return TensorInfo(dtype, list(shape))
 
     def getAllTensorIds(self) -> set[str]:
-        return {*session_model.tensor_ids(self._model.graph), *self.dataFlow.anchors()}
+        ids = session_model.tensor_ids(self._model.graph)
+        return {*ids, *self._host.values, *self.dataFlow.anchors()}
 
     getTensorIds = getAllTensorIds
 
@@ -270,134 +181,161 @@ class Session:
 
     def prepareDevice(self, loadEngine: bool = True) -> None:
         """Makes the session ready to run. Raises `OutOfMemoryException` if it does not fit."""
-        inputs = self.executable.inputs
+        _ = self.executable
         self._step = self._new_step()
-        self._unused_input_zeros = {
-            n: np.zeros(*inputs[n]) for n in self._unused_inputs if n in inputs
-        }
-        if loadEngine and self._device.type is not DeviceType.OfflineIpu:
-            self._device.attach()
         self._prepared = True
+        if loadEngine:
+            self.loadEngineAndConnectStreams()
+
+    def loadEngineAndConnectStreams(self) -> None:
+        """Attaches the device, which is all that a simulated one needs."""
+        self._prepared_executable("loadEngineAndConnectStreams")
+        if self._device.type is not DeviceType.OfflineIpu:
+            self._device.attach()
 
     def compileAndExport(self, filename: str | os.PathLike[str]) -> None:
         """Writes the program and its present state as an .ipux file."""
         with _popart_errors():
             self.executable.save(filename)
 
+    def saveExecutable(
+        self,
+        path: str | os.PathLike[str],
+        savePopartMetadata: bool = True,
+        saveVariables: bool = True,
+    ) -> None:
+        """As `compileAndExport`, to a file or into a folder. The file always holds everything."""
+        self._prepared_executable("saveExecutable")
+        self.compileAndExport(_file_for(path, "executable.ipux"))
+
+    def saveVariables(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file from which `loadExecutable` takes the weights and the optimizer's state."""
+        self._prepared_executable("saveVariables")
+        self.compileAndExport(_file_for(path, "variables.ipux"))
+
+    def getSerializedGraph(self) -> bytes:
+        """Returns the vertex program as text, where PopART returns Poplar's graph."""
+        return self._prepared_executable("getSerializedGraph").ir().encode()
+
     def loadExecutable(self, filename: str | os.PathLike[str]) -> None:
         """Resumes from a file that a session of the same model and options exported."""
         with _popart_errors():
-            loaded = load(filename)
+            loaded = load(_file_for(filename, "executable.ipux"))
         if loaded.ir() != self.executable.ir():
             raise popart_exception(
                 f"{filename} was compiled from another model, or with other options or anchors"
             )
-        self._compiled = loaded
-        weights = loaded.weights()
-        self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
+        self._program.compiled = loaded
+        self._host.from_device(loaded)
 
     def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
         """Runs all the batches of one session step, and fills the anchor arrays of `stepio`."""
         self._prepared_executable("run")
         if self._device.type is DeviceType.OfflineIpu:
             raise popart_runtime_error("Executing on an offline-ipu device is not allowed")
-        if not self._may_run:
+        if not self._options.compileEngine:
             raise popart_runtime_error("Cannot run a session whose compileEngine option is False")
         if self._needs_weights_from_host:
             raise popart_runtime_error(
                 "Must call weightsFromHost before run as the model has initializers "
                 "and the session has been created in training mode"
             )
-        self._step.run(stepio, self._run_micro_batch)
-
-    def _run_micro_batch(self, inputs: dict[str, Array]) -> dict[str, Array]:
         with _popart_errors():
-            results = self.executable.run(self._unused_input_zeros | inputs)
-        results |= {
-            name: np.asarray(results[name] * by) for name, by in self._gradient_scales.items()
-        }
-        if self._anchored_weights:  # an anchored weight shows its value after the update
-            weights, axis = self.executable.weights(), self.executable.replica_axis
-            for name in weights.keys() & self._anchored_weights:
-                results[name] = np.broadcast_to(weights[name], (*axis, *weights[name].shape))
-        return results
+            self._step.run(stepio, partial(self._program.run, self.executable))
 
     def weightsFromHost(self) -> None:
-        """Copies the host's weights to the device."""
-        executable = self._prepared_executable("weightsFromHost")
-        on_device = self._host_weights.keys() & executable.weights().keys()
-        executable.set_weights({name: self._host_weights[name] for name in on_device})
+        """Copies the host's weights and optimizer state to the device."""
+        self._host.to_device(self._prepared_executable("weightsFromHost"))
         self._needs_weights_from_host = False
 
     def weightsToHost(self) -> None:
-        """Copies the device's weights to the host."""
-        weights = self._prepared_executable("weightsToHost").weights()
-        self._host_weights |= {n: weights[n] for n in self._host_weights if n in weights}
+        """Copies the device's weights and optimizer state to the host."""
+        self._host.from_device(self._prepared_executable("weightsToHost"))
 
     def readWeights(self, weightsIo: PyWeightsIO, /) -> None:
         """Copies the host's weights into the arrays of `weightsIo`."""
-        for name, array in weightsIo.weights.items():
-            if name in self._host_weights:
-                check_dtype(f"weight {name!r}", array, self._specs[name])
-                copy_into(f"weight {name!r}", array, self._host_weights[name])
+        self._host.read(weightsIo.weights)
 
     def writeWeights(self, weightsIo: PyWeightsIO, /) -> None:
         """Copies the arrays of `weightsIo` to the host's weights. `weightsFromHost` must follow."""
-        self._set_host_weights(weightsIo.weights)
+        if self._constant_weights and self._host.values.keys() & weightsIo.weights.keys():
+            raise popart_runtime_error("Cannot call writeWeights when constantWeights is set")
+        self._host.write(weightsIo.weights)
 
     def resetHostWeights(
         self,
         modelProtoOrFilename: ModelSource,
         ignoreWeightsInModelWithoutCorrespondingHostWeight: bool = False,
     ) -> None:
-        """Replaces the host's weights by those of a model. `weightsFromHost` must follow."""
+        """Takes the weights and optimizer state of a model. `weightsFromHost` must follow."""
         if self._constant_weights:
             raise popart_runtime_error("Cannot call resetHostWeights when constantWeights is set")
-        weights = session_model.initial_weights(load_model(modelProtoOrFilename))
-        for name, array in weights.items():
-            if name not in self._host_weights:
-                if not ignoreWeightsInModelWithoutCorrespondingHostWeight:
-                    raise popart_runtime_error(f"resetWeights, no tensor '{name}' in tensors")
-            elif _spec(array) != self._specs[name]:
-                raise popart_runtime_error(
-                    f"Trying to reset weights using tensor with non matching tensor info: {name!r} "
-                    f"is {self._specs[name]}, not {_spec(array)}"
-                )
-        self._set_host_weights(weights)
+        ignores_others = ignoreWeightsInModelWithoutCorrespondingHostWeight
+        self._host.reset(load_model(modelProtoOrFilename), ignores_others)
         self._needs_weights_from_host = True
 
-    def _set_host_weights(self, given: Mapping[str, Array]) -> None:
-        weights = {name: array for name, array in given.items() if name in self._host_weights}
-        if weights and self._constant_weights:
-            warnings.warn("no weight is written, as constantWeights is set", stacklevel=3)
-            return
-        for name, array in weights.items():
-            check_dtype(f"weight {name!r}", array, self._specs[name])
-            check_count(f"weight {name!r}", array, self._specs[name].shape)
-            changes = not np.array_equal(array.ravel(), self._host_weights[name].ravel())
-            if changes and array.dtype.kind != "f" and name not in self.executable.weights():
-                raise popart_runtime_error(
-                    f"{name!r} was compiled as a constant, and cannot change"
-                )
-        self._host_weights |= {
-            n: a.reshape(self._specs[n].shape).copy() for n, a in weights.items()
-        }
-
     def modelToHost(self, path: str | os.PathLike[str], /) -> None:
-        """Writes the model as ONNX, with the weights that the device holds now."""
+        """Writes the model as ONNX, with the weights and optimizer state that the device holds."""
         self.weightsToHost()
-        model = session_model.with_weights(self._model, self._host_weights)
+        model = session_model.with_weights(self._model, self._host.values)
         try:
+            self._write_external_files(model.graph)
+            for tensor in model.graph.initializer:
+                with_float_data(tensor)
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             with writing(Path(path)) as file:
                 file.write(model.SerializeToString())
         except (OSError, InvalidInputError) as error:
             raise popart_exception(f"Failed to write the model: {error}") from None
 
+    def _write_external_files(self, graph: GraphProto) -> None:
+        for path in set(self._written_files.values()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"")
+            save_externally(
+                graph, [id for id, to in self._written_files.items() if to == path], path
+            )
+
+    def updateExternallySavedTensorLocations(
+        self, fromLocation: str | os.PathLike[str], toLocation: str | os.PathLike[str]
+    ) -> None:
+        """Moves the weights of one external file to a new one, which `modelToHost` updates."""
+        source, target = Path(fromLocation).resolve(), Path(toLocation).resolve()
+        ids = [
+            id for id, file in (self._read_files | self._written_files).items() if file == source
+        ]
+        if not ids:
+            raise popart_exception(
+                f"No ONNX model initializers have external location set to '{source}'"
+            )
+        if target.exists():
+            raise popart_exception(f"New location '{toLocation}' already exists")
+        self._written_files |= dict.fromkeys(ids, target)
+        try:
+            self._write_external_files(
+                session_model.with_weights(self._model, self._host.values).graph
+            )
+        except OSError as error:
+            raise popart_exception(f"Failed to write {toLocation}: {error.strerror}") from None
+
     def setRandomSeed(self, seedValue: int) -> None:
+        if not self._prepared and "vertex.seed" not in self.executable.ir():
+            warnings.warn("the session has no random op, so the seed has no effect", stacklevel=2)
+            return
         with _popart_errors():
             self._prepared_executable("setRandomSeed").set_seed(seedValue)
         self._seed = seedValue
+
+    def getRNGState(self) -> list[int]:
+        """Returns four 32-bit words, from which `setRNGState` resumes the random ops."""
+        numbers = self._prepared_executable("getRNGState").random_state
+        return [word for number in numbers for word in divmod(number, _WORD)]
+
+    def setRNGState(self, stateValue: Sequence[int]) -> None:
+        executable, words = self._prepared_executable("setRNGState"), list(map(int, stateValue))
+        if len(words) != 4 or not all(0 <= word < _WORD for word in words):
+            raise popart_runtime_error("An RNG state is the four 32-bit words of getRNGState")
+        executable.set_seed(words[0] * _WORD + words[1], words[2] * _WORD + words[3])
 
     def getRandomSeed(self) -> int:
         self._prepared_executable("getRandomSeed")
@@ -407,10 +345,8 @@ class Session:
         """Returns the estimated cycles of one session step."""
         if id:
             raise popart_exception(f"ipuc counts the cycles of a whole step, not of {id!r}")
-        return (
-            self._prepared_executable("getCycleCount").report()["cycles"]["total"]
-            * self._step.micro_batches
-        )
+        cycles = self._prepared_executable("getCycleCount").report()["cycles"]["total"]
+        return cycles * self._step.micro_batches // self._step.depth
 
     def getSummaryReport(self, resetProfile: bool = True) -> str:
         """Returns the program's report as text."""
@@ -431,7 +367,7 @@ class InferenceSession(Session):
         name: str = "inference",
     ) -> None:
         self.name = name
-        super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, {})
+        super().__init__(fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, None)
 
 
 class TrainingSession(Session):
@@ -450,25 +386,32 @@ class TrainingSession(Session):
         name: str = "training",
     ) -> None:
         self.name = name
-        self._optimizer = copy.deepcopy(optimizer)
-        reduction = (userOptions or SessionOptions()).accumulationAndReplicationReductionType
-        if reduction not in (ReductionType.Sum, ReductionType.Mean):
-            raise popart_exception(f"Gradients accumulate by Sum or Mean, not by {reduction}")
-        with _popart_errors():
-            training = {
-                "loss": loss,
-                "optimizer": optimizer.translated(),
-                "loss_scaling": optimizer.getLossScalingVal(),
-                "accumulation_reduction": reduction.name.lower(),
-            }
+        training = Training(loss, copy.deepcopy(optimizer))
         super().__init__(
             fnModel, dataFlow, deviceInfo, inputShapeInfo, patterns, userOptions, training
         )
 
     def updateOptimizerFromHost(self, optimizer: Optimizer, /) -> None:
         """Takes the hyperparameters of `optimizer`, and keeps the state, such as momentum."""
-        self._optimizer.check_replacement(optimizer)
+        program, executable = self._program, self.executable
+        assert program.training is not None
+        current, training = (
+            program.training.optimizer,
+            program.training._replace(optimizer=copy.deepcopy(optimizer)),
+        )
+        current.check_replacement(optimizer)
         with _popart_errors():
-            if self.executable.optimizer_state():
-                self.executable.set_optimizer(optimizer.translated())
-        self._optimizer = copy.deepcopy(optimizer)
+            if executable.optimizer_state():
+                executable.set_optimizer(program.native_optimizer(optimizer))
+        program.training = training
+        if (scale := optimizer.getLossScalingVal()) == current.getLossScalingVal():
+            return
+        if self._options.automaticLossScalingSettings.enabled:
+            executable.set_weights({LOSS_SCALE: np.float32(scale)})
+            return
+        # The program holds the loss scaling as a constant, so another takes over its state.
+        self._program = self._compile(training)
+        kept = self.executable.replica_weights()[0].keys()
+        held = executable.replica_weights()
+        self.executable.set_replica_weights([{n: x[n] for n in kept & x.keys()} for x in held])
+        self.executable.set_seed(*executable.random_state)

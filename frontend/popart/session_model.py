@@ -1,8 +1,7 @@
 """Functions that query a session's ONNX model, and edit it before it is compiled."""
 
 import os
-from collections.abc import Iterable, Mapping
-from itertools import count
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from onnx import GraphProto, ModelProto, helper, numpy_helper
@@ -12,24 +11,25 @@ from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...target.dtypes import Array
 from .builder import STREAM_MODE
 from .errors import popart_exception
-from .graph import GRAPHCORE
 from .rewriter import nested_graphs, subgraphs, take_attribute
 
 ModelSource = bytes | str | os.PathLike[str]
 
 _HAS_EFFECTS = ("Abort", "CopyVarUpdate", "PrintTensor")
-
-
-def initial_weights(model: ModelProto) -> dict[str, Array]:
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+_DIFFERENTIATED_OPERANDS = {
+    **dict.fromkeys(("ArgMax", "ArgMin", "Detach", "Equal", "Greater", "Less", "Shape"), 0),
+    **dict.fromkeys(("Ctc", "DynamicSlice", "Expand", "Gather", "Nll", "Reshape", "Slice"), 1),
+    "BatchNormalization": 3,
+}
+"""How many operands of an op, from the first, take a gradient. The default is all."""
 
 
 def with_weights(model: ModelProto, weights: Mapping[str, Array]) -> ModelProto:
-    """Returns a copy of `model` whose initializers hold `weights`."""
+    """Returns a copy of `model` whose initializers are `weights`."""
     updated = ModelProto()
     updated.CopyFrom(model)
-    for tensor in updated.graph.initializer:
-        tensor.CopyFrom(numpy_helper.from_array(weights[tensor.name], tensor.name))
+    del updated.graph.initializer[:]
+    updated.graph.initializer.extend(numpy_helper.from_array(x, id) for id, x in weights.items())
     return updated
 
 
@@ -72,23 +72,23 @@ def set_outputs(graph: GraphProto, names: Iterable[str]) -> None:
         graph.output.add(name=name)
 
 
+def constants_to_initializers(graph: GraphProto, ids: Container[str]) -> list[str]:
+    """Makes an initializer of each of `ids` that a Constant node gives, and returns those ids."""
+    constants = [n for n in graph.node if n.op_type == "Constant" and n.output[0] in ids]
+    moved = [node for node in constants if node.attribute[0].HasField("t")]
+    for node in moved:
+        graph.initializer.append(node.attribute[0].t)
+        graph.initializer[-1].name = node.output[0]
+        graph.node.remove(node)
+    return [node.output[0] for node in moved]
+
+
 def add_default_attributes(graph: GraphProto, by_op: Mapping[str, Mapping[str, Any]]) -> None:
     """Gives each node the attributes that `by_op` lists for its type, unless it has them."""
     for node in (node for nested in nested_graphs(graph) for node in nested.node):
         for name, value in by_op.get(node.op_type, {}).items():
             if all(attribute.name != name for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute(name, value))
-
-
-def add_scaled(graph: GraphProto, name: str, factor: int) -> str:
-    """Adds a node for `factor` times a tensor, on that tensor's IPU, and returns the new id."""
-    taken = set(tensor_ids(graph))
-    multiple = next(id for n in count() if (id := f"{name}__{n}") not in taken)
-    node = helper.make_node("Scale", [name], [multiple], domain=GRAPHCORE, scale=float(factor))
-    producers = (producer for producer in graph.node if name in producer.output)
-    node.attribute.extend(a for p in producers for a in p.attribute if a.name == IPU_NUMBER)
-    graph.node.append(node)
-    return multiple
 
 
 def complete_placement(graph: GraphProto) -> None:
@@ -111,6 +111,15 @@ def broadcast_inputs(graph: GraphProto) -> set[str]:
         for info in graph.input
         if any((e.key, e.value) == (STREAM_MODE, "Broadcast") for e in info.metadata_props)
     }
+
+
+def differentiated_tensors(graph: GraphProto, loss: str) -> set[str]:
+    """Returns the tensors that the loss depends on through operands that take a gradient."""
+    reached = {loss}
+    for node in reversed(graph.node):
+        if reached.intersection(node.output):
+            reached.update(node.input[: _DIFFERENTIATED_OPERANDS.get(node.op_type)])
+    return reached
 
 
 def needed_tensors(graph: GraphProto, roots: Iterable[str]) -> set[str]:

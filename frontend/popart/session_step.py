@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -58,6 +59,12 @@ class SessionStep:
     replicas: int
     broadcast: Collection[str]
     """The inputs that have one stream for all replicas."""
+    depth: int = 1
+    """How many micro-batches the program takes at once."""
+    ignored: Collection[str] = ()
+    """The ids among the inputs that are not read: weights, and inputs of synthetic data."""
+    is_synthetic: bool = False
+    """Whether nothing need be streamed, so that the anchors' arrays are optional too."""
     _narrowed: set[str] = field(default_factory=set[str])
 
     @property
@@ -83,19 +90,23 @@ class SessionStep:
     def run(
         self,
         io: PyStepIO | PyStepIOCallback,
-        compute: Callable[[dict[str, Array]], Mapping[str, Array]],
+        compute: Callable[[list[dict[str, Array]]], Sequence[Mapping[str, Array]]],
     ) -> None:
-        """Calls `compute` on each micro-batch of the inputs in `io`, and writes the anchors."""
+        """Calls `compute` on each `depth` micro-batches of the inputs, and writes the anchors."""
         read, write = self._array_io(io) if isinstance(io, PyStepIO) else self._callback_io(io)
+
+        def micro_batch(index: int) -> dict[str, Array]:
+            return {name: self._for_replicas(read(name, index)) for name in self.inputs}
+
+        starts = range(0, self.micro_batches, self.depth)
+        runs = (compute([micro_batch(start + n) for n in range(self.depth)]) for start in starts)
         totals: dict[str, Array] = {}
-        for index in range(self.micro_batches):
-            results = compute({name: self._for_replicas(read(name, index)) for name in self.inputs})
-            batch, within = divmod(index, self.accumulation)
+        for index, results in enumerate(chain.from_iterable(runs)):
             for name in self.anchors:
                 value = results[name]
                 if period := self._period(name):
-                    if (batch + 1) % period == 0:
-                        write(name, batch // period * self.accumulation + within, value)
+                    if (index + 1) % period == 0:
+                        write(name, index // period, value)
                     continue
                 if index and self.flow.art(name).id() is AnchorReturnTypeId.Sum:
                     value = np.asarray(totals[name] + value)
@@ -104,7 +115,7 @@ class SessionStep:
             write(name, 0, value)
 
     def _period(self, name: str) -> int | None:
-        """Returns the number of batches between an anchor's values, or None if it has just one."""
+        """Returns the micro-batches between an anchor's values, or None if it has just one."""
         how = self.flow.art(name)
         if how.id() is AnchorReturnTypeId.EveryN:
             return how.rp()
@@ -128,14 +139,15 @@ class SessionStep:
                 array = np.resize(array, shape)
             check_count(f"input {name!r}", array, shape)
             batches[name] = array.reshape(self.micro_batches, streams, *spec.shape)
-        for name, spec in self.anchors.items():
-            check_count(f"anchor {name!r}", io.outputs[name], self.anchor_shape(name))
-            if io.outputs[name].itemsize != spec.dtype.itemsize:
-                check_dtype(f"anchor {name!r}", io.outputs[name], spec)
+        for name, array in io.outputs.items():
+            check_count(f"anchor {name!r}", array, self.anchor_shape(name))
+            if array.itemsize != self.anchors[name].dtype.itemsize:
+                check_dtype(f"anchor {name!r}", array, self.anchors[name])
 
         def write(name: str, index: int, value: Array) -> None:
             start = index * value.size
-            copy_into(name, io.outputs[name].reshape(-1)[start : start + value.size], value)
+            if name in io.outputs:
+                copy_into(name, io.outputs[name].reshape(-1)[start : start + value.size], value)
 
         return lambda name, index: batches[name][index, ...], write
 
@@ -143,13 +155,14 @@ class SessionStep:
         for name in io.inputs:
             if name in self.unused_inputs:
                 warnings.warn(f"no anchor depends on the input {name!r}", stacklevel=5)
-            elif name not in self.inputs:
+            elif name not in self.inputs and name not in self.ignored:
                 raise popart_runtime_error(
                     f"The model has no input {name!r}; it takes {list(self.inputs)}"
                 )
         if absent := [name for name in self.inputs if name not in io.inputs]:
             raise popart_runtime_error(f"No input tensor {absent[0]!r} provided in PyStepIO")
-        if absent := [name for name in self.anchors if name not in io.outputs]:
+        absent = [name for name in self.anchors if name not in io.outputs]
+        if absent and not self.is_synthetic:
             raise popart_runtime_error(f"No output tensor {absent[0]!r} provided in PyStepIO")
         if extra := [name for name in io.outputs if name not in self.anchors]:
             raise popart_runtime_error(f"The output {extra[0]!r} in PyStepIO is not an anchor")

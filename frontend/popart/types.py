@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import ml_dtypes
@@ -18,7 +18,6 @@ from .enums import (
     ReplicatedTensorSharding,
     TensorStorage,
     TileSet,
-    VariableRetrievalMode,
 )
 from .errors import popart_exception
 
@@ -157,14 +156,6 @@ class CommGroup:
     replicaGroupSize: int = 0
 
 
-@dataclass
-class VariableSettings:
-    """Which replicas share a weight. Only sharing among all of them is supported."""
-
-    sharedVariableDomain: CommGroup = field(default_factory=CommGroup)
-    retrievalMode: VariableRetrievalMode = VariableRetrievalMode.OnePerGroup
-
-
 class InputSettings:
     """How an input is streamed: a `TileSet`, an `ExchangeStrategy` and a `ReplicatedStreamMode`."""
 
@@ -192,11 +183,28 @@ class InputSettings:
         return self._settings[ReplicatedStreamMode]
 
 
-@dataclass
+@dataclass(init=False)
 class TensorLocation:
-    """Where PopART would store a tensor. It is recorded in the model, and has no effect."""
+    """Where PopART would store a tensor. It is recorded in the model, and has no effect.
+
+    The tile sets may be left out from the arguments by position.
+    """
 
     storage: TensorStorage = TensorStorage.OnChip
     loadTileSet: TileSet = TileSet.Compute
     storageTileSet: TileSet = TileSet.Compute
     replicatedTensorSharding: ReplicatedTensorSharding = ReplicatedTensorSharding.Off
+    shardingDomain: CommGroup = field(default_factory=CommGroup)
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        names = [each.name for each in fields(self)]
+        if given[1:] and isinstance(given[1], ReplicatedTensorSharding):
+            del names[1:3]
+        if len(given) > len(names) or named.keys() - names[len(given) :]:
+            raise TypeError(f"TensorLocation takes {', '.join(names)}")
+        vars(self).update(shardingDomain=CommGroup())
+        vars(self).update(zip(names, given, strict=False), **named)
+
+    def serialize(self) -> list[int]:
+        """Returns the numbers that stand for it in a node's attribute."""
+        return [int(getattr(self, each.name)) for each in fields(self)[:4]]

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -19,7 +20,7 @@ from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
 from ...dialects.types import Spec, spec_of
 from ...errors import InvalidInputError, NothingToTrainError
-from ...target.dtypes import FLOAT32, INT32
+from ...target.dtypes import FLOAT16, FLOAT32, INT32
 from ..optimizers import (
     LOSS_SCALE,
     OPTIMIZER_OP,
@@ -178,7 +179,7 @@ class _OptimizerStep:
                 "the loss depends on no weight that the optimizer could train"
             )
         clipped = (name for names, _ in optimizer.clip_norm for name in names or ())
-        if unknown := {*optimizer.overrides, *clipped}.difference(known):
+        if unknown := {*optimizer.overrides, *optimizer.replica_groups, *clipped}.difference(known):
             raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")
         self._graph, self._optimizer, self._weights = graph, optimizer, weights
         self._replicas = replicas
@@ -188,15 +189,18 @@ class _OptimizerStep:
         }
         self._count = graph.parameter(state_name("steps"), np.zeros((), INT32))
         self._state = {
-            name: [
-                _zero_parameter(weight, state_name(what, name)) for what in optimizer.state(name)
-            ]
-            for name, weight in weights.items()
+            name: [self._declare(what, name) for what in optimizer.state(name)] for name in weights
         }
+
+    def _declare(self, what: str, weight: str) -> Tensor:
+        dtype = FLOAT16 if what in self._optimizer.half_state else FLOAT32
+        initial = np.asarray(self._optimizer.initial(what), dtype)
+        value = np.broadcast_to(initial, self._weights[weight].shape)
+        return self._graph.parameter(state_name(what, weight), value)
 
     def step(self, gradients: dict[str, Tensor]) -> None:
         """Assigns each weight and its state their values after a step."""
-        gradients = {name: self._averaged(gradient) for name, gradient in gradients.items()}
+        gradients = {name: self._reduced(name, gradient) for name, gradient in gradients.items()}
         factors = self._clip_factors(gradients)
         for name, gradient in gradients.items():
             with self.at(name):
@@ -214,17 +218,17 @@ class _OptimizerStep:
         """
         graph, zeroed = self._graph, dict[str, Tensor]()
 
-        def reduced(total: Tensor) -> Tensor:
-            return self._averaged(total / period if is_mean and period > 1 else total)
+        def reduced(name: str, total: Tensor) -> Tensor:
+            return self._reduced(name, total / period if is_mean and period > 1 else total)
 
         def clip() -> list[Tensor]:
-            return self._clip_factors({name: reduced(total) for name, total in totals.items()})
+            return self._clip_factors({name: reduced(name, x) for name, x in totals.items()})
 
         ones = [graph.constant(1, FLOAT32)] * len(self._optimizer.clip_norm)
         factors = graph.branch(condition, clip, lambda: ones) if ones else []
 
         def step(name: str, _: Tensor, __: Tensor, total: Tensor, *values: Tensor) -> list[Tensor]:
-            stepped = self._next_values(name, values, reduced(total), factors)
+            stepped = self._next_values(name, values, reduced(name, total), factors)
             left = graph.op(AccumulatorZeroOp, total) if period > 1 else total
             return [graph.constant(False), left, *stepped]
 
@@ -246,7 +250,7 @@ class _OptimizerStep:
         """Whether every gradient is finite, on every replica."""
         largest = [gradient.map("abs").max() for gradient in gradients.values() if gradient.size]
         faults = [(size < np.inf).where(self._graph.constant(0, FLOAT32), 1) for size in largest]
-        return self._averaged(reduce(Tensor.__add__, faults)).equal(0)
+        return _mean_over_replicas(reduce(Tensor.__add__, faults), self._replicas).equal(0)
 
     def _variables(self, name: str) -> list[Tensor]:
         """The parameters that a step changes for one weight: itself, and its state."""
@@ -263,8 +267,16 @@ class _OptimizerStep:
         yield
         self._graph.location = around
 
-    def _averaged(self, gradient: Tensor) -> Tensor:
-        return _mean_over_replicas(gradient, self._replicas)
+    def _reduced(self, name: str, gradient: Tensor) -> Tensor:
+        """The gradient of a weight, combined over the replicas that share it."""
+        group, size = self._optimizer.replica_groups.get(name, ("all", self._replicas))
+        if size == 1:
+            return gradient
+        settings: dict[str, Any] = {} if group == "all" else {"group": group, "group_size": size}
+        settings["operator"] = "add" if self._optimizer.sums_replicas else "mean"
+        return self._graph.op(
+            ipu.ReplicatedAllReduceOp, gradient, replicas=self._replicas, **settings
+        )
 
     def _clipped(self, name: str, gradient: Tensor, factors: Sequence[Tensor]) -> Tensor:
         for (names, _), factor in zip(self._optimizer.clip_norm, factors, strict=False):
@@ -290,11 +302,11 @@ class _OptimizerStep:
         self, name: str, values: Sequence[Tensor], gradient: Tensor, factors: Sequence[Tensor]
     ) -> list[Tensor]:
         """The `_variables` of a weight after a step, given their `values` before it."""
-        weight, *state = values
+        weight, *state = (value.widen() for value in values)
         gradient, number = self._clipped(name, gradient, factors), partial(self._number, name)
-        given = OptimizerInputs(weight.widen(), gradient, state, self._count, number)
-        stepped, *state = self._optimizer.step(given)
-        return [stepped.astype(weight.dtype), *state]
+        given = OptimizerInputs(weight, gradient, state, self._count, number)
+        stepped = zip(self._optimizer.step(given), values, strict=True)
+        return [new.astype(old.dtype) for new, old in stepped]
 
     def _number(self, weight: str, what: str) -> Tensor:
         return self._numbers.get(state_name(what, weight), self._numbers[state_name(what)])

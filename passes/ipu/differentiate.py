@@ -14,7 +14,7 @@ from ...dialects.ipu import GraphBuilder
 from ...dialects.module import Node
 from ...dialects.training import HAS_BACKWARD_PASS, UNTRAINED, recorded_names, warn_untrained
 from ...dialects.types import spec_of
-from ...errors import InvalidInputError
+from ...errors import InvalidInputError, NotDifferentiableError
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
 from ..autodiff.reach import reached_from
@@ -41,7 +41,9 @@ def _find_float_tensor(named: dict[str, SSAValue], name: str, role: str) -> SSAV
     if name not in named:
         raise InvalidInputError(f"the {role} {name!r} is no tensor on the tiles")
     if not is_differentiable(named[name]):
-        raise InvalidInputError(f"the {role} {name!r} must hold floats, not {spec_of(named[name])}")
+        raise NotDifferentiableError(
+            f"the {role} {name!r} must hold floats, not {spec_of(named[name])}"
+        )
     return named[name]
 
 

@@ -18,7 +18,7 @@ from ...dialects.effects import is_pure
 from ...dialects.module import node_of, target_of
 from ...dialects.overwrites import is_alias, reads_of, reordered_source
 from ...dialects.training import RECOMPUTED_NODES, record_names, second_run
-from ...errors import InvalidInputError
+from ...errors import InvalidInputError, UnknownCheckpointError
 from ...target import Target
 from ..rewriting import erase_dead_ops
 from .support.checkpoints import Step, kept_bytes, plan_recomputation
@@ -119,10 +119,12 @@ def _outputs_of_nodes(
     """The forward steps of the named nodes whose results another node reads."""
     nodes = [node_of(op).name for op in ops[: len(forward)]]
     if unknown := set(names).difference(nodes):
-        raise InvalidInputError(
+        error = UnknownCheckpointError(
             f"the checkpoint {min(unknown)!r} is no node that computes a tensor on the way to the "
             "loss. A node that only rearranges a tensor, or that was folded away, cannot be one"
         )
+        error.name = min(unknown)
+        raise error
     return {
         source
         for step, node in zip(forward, nodes, strict=True)

@@ -97,3 +97,37 @@ def instance_norm(x, scale, bias, upstream, epsilon):
     dx = g - g.mean(field, keepdims=True) - unit * (g * unit).mean(field, keepdims=True)
     others = (0, *field)
     return unit * scale + bias, dx / deviation, (upstream * unit).sum(others), upstream.sum(others)
+
+
+def options(**fields):
+    made = popart.SessionOptions()
+    for name, value in fields.items():
+        setattr(made, name, value)
+    return made
+
+
+def session_of(model, anchors, loss=None, optimizer=None, batches=1, ipus=1, **fields):
+    """A session that is ready to run. `fields` are those of its `SessionOptions`."""
+    model = model.getModelProto() if hasattr(model, "getModelProto") else model
+    flow = popart.DataFlow(batches, anchors)
+    device = popart.DeviceManager().createIpuModelDevice({"numIPUs": ipus})
+    make, training = (
+        (popart.TrainingSession, (loss, optimizer)) if loss else (popart.InferenceSession, ())
+    )
+    session = make(model, flow, *training, device, userOptions=options(**fields))
+    session.prepareDevice()
+    session.weightsFromHost()
+    return session
+
+
+def step(session, inputs):
+    anchors = session.initAnchorArrays()
+    session.run(popart.PyStepIO(inputs, anchors))
+    return anchors
+
+
+def weights_of(session, **shapes):
+    arrays = {id: np.empty(shape, F32) for id, shape in shapes.items()}
+    session.weightsToHost()
+    session.readWeights(popart.PyWeightsIO(arrays))
+    return arrays

@@ -110,22 +110,23 @@ def scatter_reduce(
 ) -> Tensor:
     """The elements of `x`, combined into the slots along `axis` that `index` names.
 
-    Without initial values, a slot that no index names is 0, or 1 in a product.
+    Without initial values, a slot that no index names is 0, or 1 in a product. With them,
+    the result has their shape.
     """
     names = dict(enumerate(_COMBINERS))
     name = reduction.lower() if isinstance(reduction, str) else names.get(reduction, "")
     require(name in _COMBINERS, f"the reduction {reduction!r} is unknown")
     require(axis_size > 0, f"axis_size must be positive, not {axis_size}")
     graph, axis, combiner = x.builder, x.axis(axis), _COMBINERS[name]
-    shape = (*x.shape[:axis], axis_size, *x.shape[axis + 1 :])
     index = _aligned(index, x.rank, axis, int(group_size > 1))
     if enable_index_broadcast:
         wide = (m if n == 1 else n for n, m in zip(index.shape, x.shape, strict=True))
         index = index.broadcast_to(tuple(wide))
+    spanned = x.shape if enable_index_broadcast else index.shape
     x = x[tuple(slice(n) for n in index.shape)]
     if initial is not None:
-        require(initial.shape == shape, f"the initial values must have the shape {list(shape)}")
         return scatter_elements(initial, index, x, axis, combiner)
+    shape = (*spanned[:axis], axis_size, *spanned[axis + 1 :])
     start = graph.full(shape, int(name == "mul"), x.dtype)
     if name in ("max", "min"):
         lowest, highest = (-np.inf, np.inf) if kind(x.dtype) == "f" else finite_range(x.dtype)
@@ -150,8 +151,11 @@ def ordered(x: Tensor, *, axis: int = -1, descending: int = 0, stable: int = 0) 
 
 
 @graphcore_rule("ReduceMedian")
-def median(x: Tensor, *, axes: Sequence[int] = (), keepdims: int = 1) -> list[Tensor]:
-    return x.builder.ops(ipu.ReduceMedianOp, x, axes=x.axes(axes or None), keepdims=bool(keepdims))
+def median(x: Tensor, *, axes: Sequence[int] | None = None, keepdims: int = 1) -> list[Tensor]:
+    """Without `axes` it reduces them all, and with an empty list none."""
+    if axes is not None and not axes:
+        return [x, x.builder.full(x.shape, 0, INT32)]
+    return x.builder.ops(ipu.ReduceMedianOp, x, axes=x.axes(axes), keepdims=bool(keepdims))
 
 
 @graphcore_rule("Bucketize")

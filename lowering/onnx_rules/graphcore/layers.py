@@ -112,9 +112,26 @@ def multi_conv(
 
 @graphcore_rule("GroupNormalization")
 def group_norm(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    strided: int = 0,
 ) -> list[Tensor]:
-    return x.builder.ops(ipu.GroupNormOp, x, scale, bias, groups=num_groups, epsilon=epsilon)
+    """With `strided`, channel c is in group c mod `num_groups`."""
+    settings = {"groups": num_groups, "epsilon": epsilon}
+    if not strided or num_groups < 1 or scale.size % num_groups or x.shape[1:2] != scale.shape:
+        return x.builder.ops(ipu.GroupNormOp, x, scale, bias, **settings)
+
+    def dealt(y: Tensor, axis: int, hands: int) -> Tensor:
+        cut = y.reshape(*y.shape[:axis], y.shape[axis] // hands, hands, *y.shape[axis + 1 :])
+        return cut.moveaxis(axis + 1, axis).reshape(*y.shape)
+
+    grouped = dealt(x, 1, num_groups), dealt(scale, 0, num_groups), dealt(bias, 0, num_groups)
+    y, *statistics = x.builder.ops(ipu.GroupNormOp, *grouped, **settings)
+    return [dealt(y, 1, scale.size // num_groups), *statistics]
 
 
 @graphcore_rule("BatchNormalization")

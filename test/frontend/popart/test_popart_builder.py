@@ -180,7 +180,7 @@ def test_attributes_and_scopes():
         (lambda b, x: b.aiOnnx.conv([x, x], strides=[1]), "Length of strides"),
         (lambda b, x: b.aiOnnx.averagepool([x], [9, 9]), "negative extent"),
         (lambda b, x: b.aiOnnx.constant(np.zeros(2)), "float64"),
-        (lambda b, x: b.aiGraphcore.ctcloss([x]), "ctcloss is not supported"),
+        (lambda b, x: b.aiGraphcore.splinebasis([x]), "splinebasis is not supported"),
         (lambda b, x: b.addUntypedInputTensor(), "subgraphs"),
     ],
 )

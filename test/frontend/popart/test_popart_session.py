@@ -231,8 +231,8 @@ def test_no_option_is_ignored(model):
         options(enableOutlinning=False)
     with pytest.warns(ipuc.CompileWarning, match="enableOutlining"):
         model.inference(userOptions=options(enableOutlining=False))
-    with pytest.raises(popart.popart_exception, match="enableStochasticRounding"):
-        model.inference(userOptions=options(enableStochasticRounding=True))
+    with pytest.raises(popart.popart_exception, match="globalReplicaOffset"):
+        model.inference(userOptions=options(globalReplicaOffset=1))
     with pytest.raises(popart.popart_exception, match="numIPUs is a multiple of 2"):
         model.inference(userOptions=options(enableReplicatedGraphs=True, replicatedGraphCount=2))
 
