@@ -28,6 +28,7 @@ gradients: $(INSTALLED)
 
 reference: $(INSTALLED)
 	$(BIN)/python tools/generate_reference.py
+	$(BIN)/python tools/generate_popart_tables.py
 
 install: $(INSTALLED)
 

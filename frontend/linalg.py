@@ -138,7 +138,7 @@ def ipu_hessenberg(x: Any) -> tuple[Sharded, Sharded]:
 
 def _element(rows: Sharded, columns: range) -> Sharded:
     """Returns, on each tile, the element of its row in its own one of `columns`."""
-    index = tile.tile_constant_sharded(np.int32(columns).reshape(-1, 1, 1), rows.tiles)
+    index = tile.tile_constant_sharded(np.array(columns, np.int32).reshape(-1, 1, 1), rows.tiles)
     numbers = tile.GatherDimensionNumbers((), (0,), (0,))
     picked = tile_map(tile.gather_p, rows, index, dimension_numbers=numbers, slice_sizes=(1,))
     return picked.squeeze()

@@ -16,6 +16,8 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 import ipuc
 import ipuc.lowering.vertex_rules  # Its rules must be registered before `sandbox` notes them.
@@ -28,7 +30,7 @@ from ipuc.lowering import emitter, onnx_rules
 from ipuc.passes.autodiff import tape
 from ipuc.runtime.evaluator import functions as host_functions
 
-from support import DEMO, check_op, make_model, node, normal
+from support import DEMO, check_op, decoders, make_model, node, normal
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -37,18 +39,15 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 LOCATION = re.compile(r" loc\(.*\)$", re.MULTILINE)
 COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
 
-WITH_COMMANDS = ["tour", "python-api", "extending"]
-"""Their shell blocks run too. Those of other pages name the reader's own files."""
-NOT_RUN = {
-    "pytorch": "test_pytorch.py runs it",
-    "writing-a-pass": "test_pass_api.py runs it",
-    "remote-weights": "it needs distilgpt2, which the repository does not hold",
-    "replicas": "its second block is a fragment of a script for mpiexec; the first runs below",
-}
+WITH_OUTPUT = ["README", "tour", "python-api", "extending"]
+"""They are whole scripts, and their other blocks show what the last command printed."""
+TESTED_ELSEWHERE = {"pytorch": "test_pytorch.py", "writing-a-pass": "test_pass_api.py"}
+NOT_RUN = re.compile(r"#|make |source |pip |mpiexec |optimum-cli |\S*python (benchmarks/|-m onnx)")
+"""The commands that install, download, measure speed or start these tests."""
 
 
 def blocks(page):
-    return BLOCK.findall((DOCS / f"{page}.md").read_text())
+    return BLOCK.findall(((ROOT if page == "README" else DOCS) / f"{page}.md").read_text())
 
 
 def python_blocks(page):
@@ -85,9 +84,14 @@ def run_command(line):
 
 
 def shows(shown, printed):
-    """Whether they agree but for spacing and locations. `…` stands for a part of one line."""
-    parts = (r"\s+".join(map(re.escape, part.split())) for part in shown.split("…"))
-    return re.fullmatch(".*".join(parts), LOCATION.sub("", printed).strip()) is not None
+    """Whether they agree but for spacing and locations.
+
+    `…` stands for a part of one line, or as the last line, for all the rest.
+    """
+    start = shown.removesuffix("\n…\n")
+    parts = (r"\s+".join(map(re.escape, part.split())) for part in start.split("…"))
+    pattern = ".*".join(parts) + r"\n[\s\S]+" * (start != shown)
+    return re.fullmatch(pattern, LOCATION.sub("", printed).strip()) is not None
 
 
 def run_page(page, **given):
@@ -96,9 +100,10 @@ def run_page(page, **given):
     for language, text in blocks(page):
         if language == "python":
             exec(compile(text, f"{page}.md", "exec"), names)
-        elif page in WITH_COMMANDS and language == "sh":
-            printed = "".join(map(run_command, text.splitlines()))
-        elif page in WITH_COMMANDS and language != "py":  # a "py" block is an edit of the source
+        elif language in ("sh", "console"):
+            lines = text.splitlines() if language == "sh" else re.findall(r"^\$ (.*)", text, re.M)
+            printed = "".join(run_command(line) for line in lines if not NOT_RUN.match(line))
+        elif page in WITH_OUTPUT and language != "py":  # a "py" block is an edit of the source
             assert shows(text, printed), f"{page}.md is out of date. The tool prints:\n{printed}"
     return names
 
@@ -106,15 +111,42 @@ def run_page(page, **given):
 def classifier():
     """Writes the model.onnx that pages assume, and returns inputs for it."""
     nodes = [
-        node("MatMul", "x w", "hidden"),
-        node("SoftmaxCrossEntropyLoss", "hidden label", "loss"),
+        node("MatMul", "x v", "hidden"),
+        node("MatMul", "hidden w", "scores"),
+        node("SoftmaxCrossEntropyLoss", "scores label", "loss"),
     ]
     inputs = {"x": normal(64, 4), "label": np.arange(64) % 3}
-    model = make_model(nodes, inputs, w=normal(4, 3))
+    model = make_model(nodes, inputs, v=normal(4, 99), w=normal(99, 3))
     for info in model.graph.input:
         info.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.save(model, "model.onnx")
     return inputs
+
+
+def small_cnn():
+    shutil.copy(DEMO, "model.onnx")
+    np.savez("inputs.npz", image=normal(1, 3, 32, 32))
+    return {"exe": ipuc.compile(DEMO, dims={"batch": 1}, tiles=4)}
+
+
+def fixed_and_rebatched():
+    pytest.importorskip("onnxscript")
+    flag, image = {"use_cache_branch": np.array([True])}, {"x": normal(1, 3, 224, 224)}
+    choice = make_model([node("Where", "use_cache_branch x w", "y")], flag | image, w=normal(1))
+    onnx.save(choice, "decoder_model_merged.onnx")
+    np.savez("step.npz", **image)
+    onnx.save(make_model([node("GlobalMaxPool", "x", "y")], image), "model.onnx")
+    np.save("images.npy", normal(8, 3, 224, 224))
+    return {}
+
+
+def generation():
+    Path("smollm2").mkdir()
+    with patch.multiple(decoders, VOCABULARY=4096, POSITIONS=256):
+        onnx.save(decoders.optimum(), "smollm2/model.onnx")
+    words = WordLevel({f"w{n}": n for n in range(4096)}, unk_token="w0")
+    Tokenizer(words).save("smollm2/tokenizer.json")
+    return {}
 
 
 def training():
@@ -122,10 +154,6 @@ def training():
     nodes = [node("MatMul", "x w", "hidden"), node("ReduceSumSquare", "hidden", "loss", keepdims=0)]
     onnx.save(make_model(nodes, {"x": x}, w=normal(4, 3)), "model.onnx")
     return {"x": x, "batches": [{"x": x}] * 2}
-
-
-def saved_programs():
-    return {"exe": ipuc.compile("examples/small_cnn.onnx", dims={"batch": 1}, tiles=4)}
 
 
 def tile_programming():
@@ -138,24 +166,24 @@ def tile_programming():
 
 
 ASSUMED = {
-    "training": training,
-    "saved-programs": saved_programs,
+    "generation": generation,
+    "inputs": fixed_and_rebatched,
+    "replicas": classifier,
+    "report": small_cnn,
+    "saved-programs": small_cnn,
+    "several-ipus": classifier,
     "tile-programming": tile_programming,
+    "training": training,
 }
 """For each page that takes files or variables for granted, what makes them."""
-WITH_PYTHON = [page.stem for page in PAGES[1:] if python_blocks(page.stem)]
 
 
-@pytest.mark.parametrize("page", [page for page in WITH_PYTHON if page not in NOT_RUN])
+@pytest.mark.parametrize(
+    "page", [page.stem for page in PAGES if blocks(page.stem) and page.stem not in TESTED_ELSEWHERE]
+)
 def test_the_examples_run(page, sandbox):
-    implied = {} if page in WITH_COMMANDS else {"ipuc": ipuc}
+    implied = {} if page in WITH_OUTPUT else {"ipuc": ipuc}
     run_page(page, **implied, **ASSUMED.get(page, dict)())
-
-
-def test_the_first_example_of_replicas_runs(sandbox):
-    names = {"ipuc": ipuc, **classifier()}
-    exec(python_blocks("replicas")[0], names)
-    assert names["losses"].shape == (4,)
 
 
 def test_the_example_rule_agrees_with_onnxruntime(sandbox):
@@ -194,6 +222,11 @@ def test_shown_output_must_match():
 def test_the_api_page_names_every_option():
     text = (DOCS / "python-api.md").read_text()
     assert [o.name for o in fields(Options) if not re.search(f"`{o.name}[`=]", text)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    index = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in index] == []
 
 
 def prose(page):

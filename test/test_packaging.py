@@ -1,4 +1,3 @@
-import re
 import shutil
 import subprocess
 import sys
@@ -72,10 +71,3 @@ def test_the_commands_import_little(code, unwanted):
     command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not unwanted.intersection(loaded)
-
-
-def test_the_python_example_of_the_readme_runs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    example, *_ = re.findall(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert "True" in capsys.readouterr().out

@@ -9,7 +9,7 @@ from ...dialects import onnx
 from ...dialects.types import spec_of, tensor_type
 from ...errors import InvalidInputError
 from ...target.dtypes import BOOL, INT64, kind
-from ..trace import active_trace
+from ..trace import Tracer, active_trace
 from ..trees import Tree, flatten
 from ..values import as_tracer, common_dtype, convert, is_weak
 from .dispatch import operation
@@ -40,7 +40,11 @@ def repeat(n: Any, body: Callable[..., Any], inputs: Any = ()) -> Any:
 
     The body is traced once, and must keep the shapes and types. `n` may be a traced integer.
     """
-    return counted_loop(n, lambda _, *values: body(*values), inputs)
+
+    def step(_: Tracer, *values: Any) -> Any:
+        return body(*values)
+
+    return counted_loop(n, step, inputs)
 
 
 def counted_loop(n: Any, body: Callable[..., Any], inputs: Any) -> Any:

@@ -5,6 +5,7 @@ value, and takes the twin's gradient.
 """
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
@@ -30,7 +31,7 @@ def add_twins(model: ModelProto, wanted: Collection[str]) -> dict[str, tuple[str
     def type_of(id: str) -> int:
         return typed.type_of(id).tensor_type.elem_type
 
-    def emit(like: NodeProto, op_type: str, inputs: Sequence[str], id: str, **more: object) -> str:
+    def emit(like: NodeProto, op_type: str, inputs: Sequence[str], id: str, **more: Any) -> str:
         domain = GRAPHCORE if op_type == "Detach" else None
         nodes.append(helper.make_node(op_type, inputs, [id], like.name, domain=domain, **more))
         return id

@@ -188,6 +188,12 @@ _VELOCITY_SCALARS: dict[str, str | _Formula] = {
     "dampeningScaleFactor": lambda v: _share(v) * v["velocityScaling"] / v["lossScaling"],
     "scaledMomentum": "momentum",
 }
+_SGD_SCALARS: dict[str, str | _Formula] = {
+    **_COMMON_SCALARS,
+    "weightDecayScaleFactor0": lambda v: 1 - v["learningRate"] * _share(v) * v["weightDecay"],
+    "scaledLearningRate0": lambda v: v["learningRate"] * _share(v) / v["lossScaling"],
+    **{f"{name}{form}": each for name, each in _VELOCITY_SCALARS.items() for form in (1, 2)},
+}
 
 
 class SGD(Optimizer):
@@ -202,11 +208,7 @@ class SGD(Optimizer):
         "nesterov": ("nesterov", 0.0),
         "velocityScaling": (None, 1.0),  # it cancels out of the update
     }
-    SCALARS = _COMMON_SCALARS | {
-        "weightDecayScaleFactor0": lambda v: 1 - v["learningRate"] * _share(v) * v["weightDecay"],
-        "scaledLearningRate0": lambda v: v["learningRate"] * _share(v) / v["lossScaling"],
-        **{f"{name}{form}": each for name, each in _VELOCITY_SCALARS.items() for form in (1, 2)},
-    }
+    SCALARS = _SGD_SCALARS
 
     def __init__(
         self,
@@ -370,7 +372,7 @@ class Adaptive(Optimizer):
         super().__init__(values, (), _half_state(accumulator=accum_type, **types))
         self.state_prefixes = {name: f"Accl{n}___" for n, name in enumerate(types, 1)}
         self._kind = _ADAPTIVE_MODES[mode]
-        self._settings = {"decoupled": weight_decay_mode is WeightDecayMode.Decay}
+        self._settings: dict[str, Any] = {"decoupled": weight_decay_mode is WeightDecayMode.Decay}
         if self._kind is native.RMSProp:
             is_centered = mode == AdaptiveMode.CenteredRMSProp
             self._settings |= {"centered": is_centered, "tensorflow": rmsprop_tf_variant}

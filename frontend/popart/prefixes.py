@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-__all__ = [
+__all__: list[str] = [
     "reservedAccl1Prefix", "reservedAccl2Prefix", "reservedAccl3Prefix",
     "reservedAcclFinalOutPrefix", "reservedAcclPrefix", "reservedAcclToReducePrefix",
     "reservedAcclToUpdatePrefix", "reservedAccumPrefix", "reservedAdamUpdaterPrefix",

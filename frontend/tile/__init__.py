@@ -47,7 +47,7 @@ from .randomness import (
     tile_set_hw_seeds,
 )
 
-__all__ = [
+__all__: list[str] = [
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "IpuConvPartial1x1Args",

@@ -84,7 +84,8 @@ class _Pipeline:
                 self._segments.setdefault((plan.stages[copy] + 1, ipu_of(copy)), [])
 
     def _on(self, number: int) -> GraphBuilder:
-        self._graph.attributes, self._graph.location = {DEVICE: Int(number)}, self._location
+        self._graph.attributes = {DEVICE: Int(number)}
+        self._graph.location = self._location
         return self._graph
 
     def _initial(self, key: _Key) -> Tensor:

@@ -121,7 +121,7 @@ def group_norm(
     strided: int = 0,
 ) -> list[Tensor]:
     """With `strided`, channel c is in group c mod `num_groups`."""
-    settings = {"groups": num_groups, "epsilon": epsilon}
+    settings: dict[str, Any] = {"groups": num_groups, "epsilon": epsilon}
     if not strided or num_groups < 1 or scale.size % num_groups or x.shape[1:2] != scale.shape:
         return x.builder.ops(ipu.GroupNormOp, x, scale, bias, **settings)
 

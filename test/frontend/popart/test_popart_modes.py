@@ -1,5 +1,6 @@
 """The session options that change how a model runs, and weights for groups of replicas."""
 
+import runpy
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ import ipuc
 from ipuc import popart
 from ipuc.frontend.popart.options import FIELDS
 
-from support import normal
+from support import ROOT, normal
 from support.popart import F32, options, session_of, step, weights_of
 
 MANUAL = {"virtualGraphMode": popart.VirtualGraphMode.Manual}
@@ -228,3 +229,12 @@ def test_each_group_of_replicas_trains_its_own_weight(type, groups, tmp_path):
     step(session := session_of(tmp_path / "m.onnx", [y], loss, optimizer, **fields), {"x": x})
     expected = w - 2.5 * np.array([x[members].sum(0) for members in groups])
     np.testing.assert_allclose(weights_of(session, w=(4, 3))["w"], expected[own], atol=1e-5)
+
+
+def test_the_example_that_pipelines_gives_the_weights_of_one_ipu():
+    example = runpy.run_path(str(ROOT / "examples" / "pipeline_popart.py"))
+    (expected, _), (found, report) = map(example["train"], (False, True))
+    assert len(report["ipus"]["each"]) == 3 and report["recomputed_nodes"]
+    for id, initial in example["network"]()[-1].items():
+        assert abs(expected[id] - initial).max() > 1e-3
+        np.testing.assert_allclose(found[id], expected[id], atol=1e-6)
