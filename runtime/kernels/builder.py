@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ...target.dtypes import BOOL, INT64, UINT8, DType
+from ...target.dtypes import BOOL, INT32, INT64, UINT8, DType
 
 Operand: TypeAlias = "Value | float"
 """A value, or a Python number, which takes the type of the values beside it."""
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 _ALIGNMENT = 64
+TABLE_LANES = 16
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
@@ -182,6 +183,11 @@ class Value:
         text = f"shufflevector {self}, {self.type} poison, {mask}"
         return self.b.value(text, self.dtype, len(lanes))
 
+    def look_up(self, index: "Value") -> "Value":
+        """Returns the lanes of this table of 16 words that the low four bits of `index` name."""
+        text = f"call {index.type} @llvm.x86.avx512.permvar.si.512({self.bits_as(INT32)}, {index})"
+        return self.b.value(text, INT32, TABLE_LANES).bits_as(self.dtype)
+
     def splat(self, lanes: int) -> "Value":
         """Returns a vector with this scalar in each lane."""
         if lanes == self.lanes:
@@ -270,8 +276,10 @@ class Variable:
 class Builder:
     """Writes one function, `void (i64* arguments, i64 task)`."""
 
-    def __init__(self, architecture: Literal["x86", "arm"]) -> None:
+    def __init__(self, architecture: Literal["x86", "arm"], lanes: int) -> None:
         self.architecture = architecture
+        self.has_look_up = (architecture, lanes) == ("x86", TABLE_LANES)
+        """Whether `Value.look_up` can be used."""
         self.task = Value(self, "%task", INT64)
         """The number of the piece of work that this call is to do."""
         self.parameters: list[str] = []

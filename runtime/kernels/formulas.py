@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ...codelets.expression import CAST, Term
-from ...target.dtypes import DType
-from .builder import Builder, Pointer, Value
+from ...target.dtypes import FLOAT32, INT32, DType
+from .builder import TABLE_LANES, Builder, Pointer, Value
 from .maths import VECTOR_FUNCTIONS, cast, widen
+
+NIBBLE = "nibble"
+"""The function of a term that gives four bits of an int32, from the bit that another names."""
 
 
 class Access(NamedTuple):
@@ -95,15 +98,37 @@ class Evaluator:
         return Evaluator(self.terms, tuple(cursor.at(index) for cursor in self.cursors))
 
     def values(self, column: Value, lanes: int, own: Value | None = None) -> list[Value]:
-        """Returns all the formula's values, for `lanes` columns from `column` on."""
+        """Returns all the formula's values, for `lanes` columns from `column` on.
+
+        A term that depends on one nibble and on scalars has only 16 values. Where the CPU can look
+        them up, it is computed for those, which LLVM then does outside the loops.
+        """
+        b = column.b
         values = [column if own is None else own, *(x.load(column, lanes) for x in self.cursors)]
-        for term in self.terms:
-            operands = [values[number] for number in term.reads]
-            if term.function == CAST:
-                values.append(cast(operands[0], term.dtype))
-            else:
-                values.append(VECTOR_FUNCTIONS[term.function](*operands))
+        scalars = {number for number, x in enumerate(self.cursors, 1) if x.held is not None}
+        tables: dict[int, tuple[Value, Value]] = {}
+        for number, term in enumerate(self.terms, len(values)):
+            operands, varying = [values[n] for n in term.reads], set(term.reads) - scalars
+            if term.function == NIBBLE and b.has_look_up and lanes == TABLE_LANES:
+                nibbles = b.vector([b.constant(n, INT32) for n in range(lanes)])
+                tables[number] = nibbles, operands[0] >> operands[1]
+            elif len(varying) == 1 and varying <= tables.keys():
+                table, index = tables[min(varying)]
+                table = _apply(term, [table if n in varying else values[n] for n in term.reads])
+                if table.dtype in (INT32, FLOAT32):
+                    tables[number] = table, index
+                    values.append(table.look_up(index))
+                    continue
+            values.append(_apply(term, operands))
         return values
+
+
+def _apply(term: Term, operands: list[Value]) -> Value:
+    if term.function == NIBBLE:
+        return operands[0] >> operands[1] & 15
+    if term.function == CAST:
+        return cast(operands[0], term.dtype)
+    return VECTOR_FUNCTIONS[term.function](*operands)
 
 
 class Epilogue(NamedTuple):

@@ -91,7 +91,7 @@ class _Compiler:
 
     def module(self, kernel: Kernel, name: str) -> tuple[Any, tuple[str, ...]]:
         """Returns an optimised module with `kernel` as its one function, and the parameters."""
-        llvm, b = _llvm(), Builder(self._machine.architecture)
+        llvm, b = _llvm(), Builder(self._machine.architecture, self._machine.lanes)
         kernel.emit(b)
         module = llvm.parse_assembly(b.function(name))
         module.triple, module.data_layout = self._machine.triple, str(self.generator.target_data)

@@ -14,6 +14,8 @@ from .formulas import Epilogue, Evaluator, Formula, block, vectors
 from .machine import Kernel
 from .maths import VECTOR_FUNCTIONS, cast
 
+_PREFETCH_BYTES = 8192
+
 
 class Fold(NamedTuple):
     """The formula whose values a kernel combines, and the type in which it does so."""
@@ -83,23 +85,38 @@ class RowFold(Kernel):
     has_tail: bool
     """Whether the columns end in a part of a vector."""
     is_one_vector: bool
+    together: int = 1
+    """How many rows go at once. They share loads, and hide the latency of each other's sums."""
 
     def emit(self, b: Builder) -> None:
         fold, lanes, zero = self.fold, self.lanes, b.constant(0)
         output, terms = self.epilogue.start(b), Evaluator.start(b, "x", fold.formula)
         taps, columns = b.integer("taps"), b.integer("columns")
-        for row in b.range(*block(b, "rows", b.task)):
-            total, terms_row = Variable(fold.start(b, lanes)), terms.at(row)
+        start, stop = block(b, "rows", b.task)
+        for first in b.range(start, stop, self.together):
+            rows = [first, *((first + n).at_most(stop - 1) for n in range(1, self.together))]
+            sums = [(Variable(fold.start(b, lanes)), terms.at(row)) for row in rows]
             for tap in b.range(0, taps):
-                run = terms_row.at(tap)
+                runs = [(total, terms_row.at(tap)) for total, terms_row in sums]
+                for _, run in runs if self.together > 1 else ():
+                    self._prefetch(run)
                 for column in [zero] if self.is_one_vector else b.range(0, columns & -lanes, lanes):
-                    total.value = fold.include(total.value, run.values(column, lanes))
+                    for total, run in runs:
+                        total.value = fold.include(total.value, run.values(column, lanes))
                 if self.has_tail:
                     numbers = b.vector([b.constant(lanes - lane, INT32) for lane in range(lanes)])
                     is_new = numbers <= (columns & lanes - 1).to(INT32)
-                    included = fold.include(total.value, run.values(columns - lanes, lanes))
-                    total.value = is_new.select(included, total.value)
-            output.at(row).store(zero, 1, fold.finish(self._across_lanes(total.value)))
+                    for total, run in runs:
+                        included = fold.include(total.value, run.values(columns - lanes, lanes))
+                        total.value = is_new.select(included, total.value)
+            for row, (total, _) in zip(rows, sums, strict=True):
+                output.at(row).store(zero, 1, fold.finish(self._across_lanes(total.value)))
+
+    def _prefetch(self, run: Evaluator) -> None:
+        """Asks for later rows. The CPU does not foresee the reads of several short rows at once."""
+        for cursor, access in zip(run.cursors, self.fold.formula.operands, strict=True):
+            if access.varies[0] and access.step == 1:
+                (cursor.pointer + _PREFETCH_BYTES // access.dtype.itemsize).prefetch()
 
     def _across_lanes(self, total: Value) -> Value:
         while (half := total.lanes // 2) > 0:

@@ -21,6 +21,7 @@ from ...dialects import vertex
 from ...dialects.vertex import layout_of
 from ...dialects.views import chain_shape
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, is_quarter, widen
+from ..kernels.formulas import NIBBLE
 from ..kernels.maths import has_vector_form
 from ..work import is_alias
 from .plan import Plan, apply, cast, rounded
@@ -226,8 +227,9 @@ class Translator:
             return Apply(function, (a, other), INT32)
 
         shifts = Tensor.of(np.arange(0, 8, 8 // count, dtype=INT32))
-        shifted = integers("shift_right", cast(x.expand(len(x.shape)), INT32), shifts)
-        code = integers("and", shifted, len(values) - 1)
+        code = Apply(NIBBLE, (cast(x.expand(len(x.shape)), INT32), shifts), INT32)
+        if count > 2:
+            code = integers("and", code, len(values) - 1)
         if sign := -int(min(values)):
             code = integers("sub", integers("xor", code, sign), sign)
         return self._stored(op, cast(code, FLOAT32))

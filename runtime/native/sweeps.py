@@ -28,6 +28,7 @@ _COSTLY = {
 """The cycles that a function takes for a vector, where that is more than one."""
 _ROW_WORK = 8
 _SHORT_ROW = 4
+_MANY_ROWS = 32
 _STRIDED_COLUMNS = 64
 """How many columns of a strided operand stay in the cache while their rows are read."""
 _LONG_SUM = 512
@@ -97,9 +98,11 @@ def reduction_call(step: Step, core: Reduction, register: int) -> Call:
     if not core.folds_columns:
         tasks = _blocks(arguments, rows, columns, work, columns)
         return Call(Sweep(lanes, epilogue, fold, core.group is not None), arguments, tasks, work)
-    height = block_size(rows, work)
+    # A row of several taps of one register each is bound by the latency of its one sum.
+    together = _ACCUMULATORS if lanes <= register and taps > 1 and rows >= _MANY_ROWS else 1
+    height = ceil_div(block_size(rows, work), together) * together
     arguments |= {"rows": rows, "rows.block": height, "columns": columns}
-    kernel = RowFold(lanes, epilogue, fold, columns % lanes > 0, columns < 2 * lanes)
+    kernel = RowFold(lanes, epilogue, fold, columns % lanes > 0, columns < 2 * lanes, together)
     return Call(kernel, arguments, ceil_div(rows, height), work)
 
 

@@ -273,7 +273,8 @@ def program(case):
 def test_every_codelet_has_a_case():
     # These two only work as a pair, and lowering/vertex_rules/test_cliffs.py runs them so.
     paired = {"popnn::SummariseRows", "popnn::FinishRows"}
-    of_two_results = {"popops::Extremes"}  # see passes/ipu/test_pair_extremes.py
+    # See passes/ipu/test_pair_extremes.py and frontend/tile/test_tile_primitives.py.
+    of_two_results = {"popops::Extremes", "poprand::SeededRandom"}
     assert {case.codelet.NAME for case in CASES} == set(CODELETS) - paired - of_two_results
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from ipuc import popart
 
+from support.popart import step
+
 W = np.array([1.0, -2.0, 3.0], np.float32)
 OPERATORS, GROUPS = popart.CollectiveOperator, popart.CommGroupType
 
@@ -25,12 +27,6 @@ def session_of(builder, flow, replicas, training=None, ipus=1, **fields):
     session.prepareDevice()
     session.weightsFromHost()
     return session
-
-
-def step(session, inputs):
-    anchors = session.initAnchorArrays()
-    session.run(popart.PyStepIO(inputs, anchors))
-    return anchors
 
 
 def check(found, expected):

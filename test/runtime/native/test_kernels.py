@@ -293,6 +293,15 @@ def test_unpack(codes):
     program.check(program.run(Unpack(codes), values((3, extent()), UINT8)))
 
 
+@pytest.mark.parametrize("codes", ["uint2", "int2", "uint4", "int4"])
+@pytest.mark.parametrize("rows", [1, 33, 70])
+def test_a_sum_of_decoded_rows(codes, rows):
+    program = Vertices()
+    decoded = program.run(Unpack(codes), values((rows, 3, 16), UINT8))
+    shifted = program.run(Map("sub", FLOAT32, (None, 2.5)), decoded)
+    program.check(program.run(Reduce("add", FLOAT32, FLOAT32, (-3, -2, -1)), shifted))
+
+
 @pytest.mark.parametrize("special", [1.0, 1e4, np.inf, np.nan])
 @pytest.mark.parametrize(("positions", "side"), [((1, 15, 18), 4), ((2, 5, 7), 2)])
 def test_winograd(positions, side, special):
