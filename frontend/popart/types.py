@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -183,7 +183,7 @@ class InputSettings:
         return self._settings[ReplicatedStreamMode]
 
 
-@dataclass(init=False)
+@dataclass
 class TensorLocation:
     """Where PopART would store a tensor. It is recorded in the model, and has no effect.
 
@@ -196,14 +196,12 @@ class TensorLocation:
     replicatedTensorSharding: ReplicatedTensorSharding = ReplicatedTensorSharding.Off
     shardingDomain: CommGroup = field(default_factory=CommGroup)
 
-    def __init__(self, *given: Any, **named: Any) -> None:
-        names = [each.name for each in fields(self)]
-        if given[1:] and isinstance(given[1], ReplicatedTensorSharding):
-            del names[1:3]
-        if len(given) > len(names) or named.keys() - names[len(given) :]:
-            raise TypeError(f"TensorLocation takes {', '.join(names)}")
-        vars(self).update(shardingDomain=CommGroup())
-        vars(self).update(zip(names, given, strict=False), **named)
+    def __post_init__(self) -> None:
+        second, third = cast(object, self.loadTileSet), cast(object, self.storageTileSet)
+        if isinstance(second, ReplicatedTensorSharding):
+            self.replicatedTensorSharding, self.loadTileSet = second, TileSet.Compute
+        if isinstance(third, CommGroup):
+            self.shardingDomain, self.storageTileSet = third, TileSet.Compute
 
     def serialize(self) -> list[int]:
         """Returns the numbers that stand for it in a node's attribute."""
