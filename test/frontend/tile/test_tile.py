@@ -208,3 +208,16 @@ def test_errors(function, kind, message):
     with pytest.raises(kind, match=message) as caught:
         ipuc.jit(function)(X)
     assert isinstance(caught.value, ipuc.Error)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x,), lambda x: [(x,)], lambda x: {0: x}])
+def test_fori_loop_keeps_the_containers_of_its_value(jit, wrap):
+    def inner(value):
+        return value if hasattr(value, "shape") else inner(value[0])
+
+    def function(x):
+        return tile.fori_loop(2, 5, lambda index, value: wrap(inner(value) + index), wrap(x))
+
+    found = jit(function)(INTS)
+    assert type(found) is type(wrap(INTS))
+    assert_same([inner(found)], [INTS + 9])
