@@ -16,6 +16,13 @@ GROUPS = ("all", "consecutive", "orthogonal", "none")
 """The ways to group replicas. These and `OPERATORS` are in the order of PopART's enums."""
 
 
+def groups_of(replicas: int, group: str, size: int) -> list[range]:
+    """Returns the replicas of each group of `size`. Only orthogonal groups are not consecutive."""
+    if group == "orthogonal":
+        return [range(first, replicas, replicas // size) for first in range(replicas // size)]
+    return [range(first, first + size) for first in range(0, replicas, size)]
+
+
 class Collective(BaseOp):
     """An op to which each member of a group of replicas gives one tensor, and which returns one."""
 
@@ -36,10 +43,7 @@ class Collective(BaseOp):
 
     def groups(self) -> list[range]:
         """Returns the replicas of each group."""
-        replicas, size = self.replicas.data, self.member_count
-        if self.group.data == "orthogonal":
-            return [range(first, replicas, replicas // size) for first in range(replicas // size)]
-        return [range(first, first + size) for first in range(0, replicas, size)]
+        return groups_of(self.replicas.data, self.group.data, self.member_count)
 
     def result_spec(self, given: Spec) -> Spec:
         """Verifies the properties, and returns the result type for an operand of type `given`."""

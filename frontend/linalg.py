@@ -30,8 +30,9 @@ def _number(value: float, like: Sharded) -> Sharded:
     return tile.tile_fill((), value, like.dtype, like.tiles)
 
 
-def _where(condition: Sharded, x: Sharded, otherwise: float = 0) -> Sharded:
-    return _select(condition, _number(otherwise, x), x)
+def _where(condition: Sharded, x: Sharded) -> Sharded:
+    """Returns `x` where `condition` holds, and zero elsewhere."""
+    return _select(condition, _number(0, x), x)
 
 
 def _nonzero(x: Sharded) -> Sharded:

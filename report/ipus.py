@@ -13,7 +13,7 @@ from ..target.dtypes import Array
 
 
 def ipu_figures(
-    steps: Sequence[StepCost], usage: MemoryUsage, batch: int, cautious_bytes: Array | None = None
+    steps: Sequence[StepCost], usage: MemoryUsage, batch: int, cautious_bytes: Array
 ) -> dict[str, Any]:
     """Returns the memory and cycles of each IPU, the bytes on each link, and the pipelined rate.
 
@@ -27,7 +27,7 @@ def ipu_figures(
             source = layout_of(step.op.source).tile_span[0] // tiles
             crossed[source, step.ipu(tiles)] += step.link_bytes
     used = usage.tile_bytes.reshape(-1, tiles)
-    cautious = used if cautious_bytes is None else cautious_bytes.reshape(-1, tiles)
+    cautious = cautious_bytes.reshape(-1, tiles)
     slowest = max(cycles.values(), default=0)
     return {
         "each": [

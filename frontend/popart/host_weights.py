@@ -12,12 +12,13 @@ from ...passes.optimizers import STATE_PREFIX, ReplicaGroup, state_name
 from ...target.dtypes import FLOAT32, Array
 from .errors import popart_runtime_error
 from .optimizers import Optimizer
+from .prefixes import reservedAccumPrefix
 from .session_step import check_count, check_dtype, copy_into
 from .variables import VariableSettings, recorded_settings
 
 _STATE_PREFIXES = ("Accl___", "Accl1___", "Accl2___", "Accl3___", "Step___", STATE_PREFIX)
 _LOSS_SCALING_STATE = state_name("loss_scaling"), state_name("finite_steps")
-ACCUMULATOR_PREFIX = "Accum___"
+ACCUMULATOR_PREFIX = reservedAccumPrefix()
 
 
 def initializers(model: ModelProto) -> dict[str, Array]:

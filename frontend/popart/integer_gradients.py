@@ -41,18 +41,22 @@ def add_twins(model: ModelProto, wanted: Collection[str]) -> dict[str, tuple[str
             twins[id] = emit(like, "Cast", [id], f"{id}__float", to=TensorProto.FLOAT)
         return twins[id]
 
-    def with_gradient(like: NodeProto, value: str, of: str, id: str) -> str:
-        zero = emit(like, "Sub", [of, emit(like, "Detach", [of], f"{id}__fixed")], f"{id}__zero")
-        return emit(like, "Add", [value, zero], id)
+    def pair(like: NodeProto, id: str, of: str) -> None:
+        """Gives the integer `id` a twin with its exact value, and the gradient of `of`."""
+        exact = emit(like, "Cast", [id], f"{id}__exact", to=TensorProto.FLOAT)
+        name = f"{id}__float"
+        zero = emit(
+            like, "Sub", [of, emit(like, "Detach", [of], f"{name}__fixed")], f"{name}__zero"
+        )
+        twins[id] = emit(like, "Add", [exact, zero], name)
 
     for node in model.graph.node:
-        nodes.append(copy := NodeProto.FromString(node.SerializeToString()))
+        nodes.append(node)
         if not node.output or not node.input:
             continue
         source, result = node.input[0], node.output[0]
         if node.op_type == "Cast" and type_of(result) in _INTEGERS:
-            exact = emit(node, "Cast", [result], f"{result}__exact", to=TensorProto.FLOAT)
-            twins[result] = with_gradient(node, exact, twin(node, source), f"{result}__float")
+            pair(node, result, twin(node, source))
         elif node.op_type == "Cast" and type_of(source) in _INTEGERS and type_of(result) in _FLOATS:
             nodes.pop()
             emit(node, "Cast", [twin(node, source)], result, to=type_of(result))
@@ -63,8 +67,7 @@ def add_twins(model: ModelProto, wanted: Collection[str]) -> dict[str, tuple[str
             copy.output[:] = [f"{id}__alike" for id in node.output]
             nodes.append(copy)
             for id, alike in zip(node.output, copy.output, strict=True):
-                exact = emit(node, "Cast", [id], f"{id}__exact", to=TensorProto.FLOAT)
-                twins[id] = with_gradient(node, exact, alike, f"{id}__float")
+                pair(node, id, alike)
     found = {
         id: (twins[id], type_of(id)) for id in wanted if type_of(id) in _INTEGERS and id in twins
     }

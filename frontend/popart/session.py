@@ -401,7 +401,7 @@ class TrainingSession(Session):
         )
         current.check_replacement(optimizer)
         with _popart_errors():
-            if executable.optimizer_state():
+            if program.has_optimizer:
                 executable.set_optimizer(program.native_optimizer(optimizer))
         program.training = training
         if (scale := optimizer.getLossScalingVal()) == current.getLossScalingVal():

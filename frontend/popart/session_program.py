@@ -31,7 +31,7 @@ from .host_weights import ACCUMULATOR_PREFIX, HostWeights, spec_of
 from .integer_gradients import add_twins
 from .optimizers import Optimizer
 from .options import SessionOptions, ipus_per_replica, node_attributes, warn_ignored
-from .prefixes import hyperparameter_prefix
+from .prefixes import hyperparameter_prefix, reservedLossScalingPrefix
 
 _SCALAR_TYPES = {"FLOAT": np.float32, "FLOAT16": np.float16}
 
@@ -84,6 +84,7 @@ class SessionProgram:
         session_model.set_outputs(model.graph, roots)
         settings = self._settings(model, flow, device) | dict(compile_options)
         self.depth: int = settings.get("micro_batches", 1)
+        self.has_optimizer = training is not None
         self.compiled: Executable | OutOfMemoryError
         try:
             self.compiled = self._compile(model, settings)
@@ -164,6 +165,7 @@ class SessionProgram:
             executable = compiler.compile(meant, **settings, gradients=gradients)
         except NothingToTrainError:
             # Scripts train without weights to get the gradients of inputs.
+            self.has_optimizer = False
             stepping = "optimizer", "accumulation", "accumulation_reduction", "dynamic_loss_scaling"
             return self._compile(model, settings | dict.fromkeys((*stepping, "frozen")), has_twins)
         except UnsupportedError as error:
@@ -242,7 +244,7 @@ class SessionProgram:
         if self.training is None:
             return None
         optimizer = self.training.optimizer
-        if (type := id.removeprefix("lossScaling_")) in _SCALAR_TYPES and type != id:
+        if (type := id.removeprefix(reservedLossScalingPrefix())) in _SCALAR_TYPES and type != id:
             return np.asarray(self._loss_scale(executable), _SCALAR_TYPES[type])
         for name in optimizer.SCALARS:
             for type, dtype in _SCALAR_TYPES.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onnx import GraphProto, ValueInfoProto
 
+from ...dialects.replicas import groups_of
 from ...passes.optimizers import ReplicaGroup
 from .enums import CommGroupType, VariableRetrievalMode
 from .errors import popart_exception
@@ -49,10 +50,7 @@ class VariableSettings:
 
     def groups(self, replicaCount: int) -> list[list[int]]:
         """Returns the replicas of each group."""
-        size, count = self.getRealGroupSize(replicaCount), self.getGroupCount(replicaCount)
-        if self.sharedVariableDomain.type == CommGroupType.Orthogonal:
-            return [list(range(first, replicaCount, count)) for first in range(count)]
-        return [list(range(first, first + size)) for first in range(0, replicaCount, size)]
+        return list(map(list, groups_of(replicaCount, *self.collective_group(replicaCount))))
 
     def shapeOnHost(self, replica_shape: Sequence[int], replicaCount: int) -> list[int]:
         count = self.getGroupCount(replicaCount)

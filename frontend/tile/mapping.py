@@ -107,7 +107,6 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
         count = len(range(lower, upper))
 
     def step(iteration: Tracer, value: Any) -> tuple[Any]:
-        index = convert(iteration, INT32)
-        return (body(index if isinstance(lower, int) and not lower else index + start, value),)
+        return (body(convert(iteration, INT32) + start, value),)
 
     return counted_loop(count, step, (init,))[0]
