@@ -1,15 +1,18 @@
 """What a module and its ops record beside the program: the target, the phase, the source node."""
 
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Operation
 
 from ..target import Target
+from ..utils.patterns import select
 from ..utils.xdsl_internals import name_location
 from .attributes import Int, TargetAttr
 
+_Op = TypeVar("_Op", bound=Operation)
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
 _REPLICAS = "ipu.replicas"
 DEVICE = "ipu.device"
@@ -87,6 +90,11 @@ class Node(NamedTuple):
     scope: str = ""
     """The path of modules around the node, where the exporter recorded one."""
 
+    @property
+    def modules(self) -> list[str]:
+        """The names of the modules around the node, from the outermost to the innermost."""
+        return self.scope.split("/")[:-1]  # the exporter ends the path with the node itself
+
     def location(self) -> LocationAttr:
         """Returns the xDSL location that records this node."""
         return name_location(self.name, _op_location(self.op, self.scope))
@@ -110,6 +118,21 @@ def node_of(op: Operation) -> Node:
         names.append(location.desc.data)
         location = location.location
     return Node(*names[:3]) if len(names) > 1 else Node(names[0] if names else "", op.name)
+
+
+def select_ops(
+    ops: Iterable[_Op], patterns: Iterable[str], option: str, what: str = "node or module"
+) -> list[_Op]:
+    """Returns those of `ops` whose node, or a module around it, matches one of `patterns`.
+
+    A pattern that matches nothing is an error, which names the `option`.
+    """
+    if not (patterns := list(patterns)):
+        return []
+    nodes = {op: node_of(op) for op in ops}
+    names = {op: {node.name, *node.modules} - {""} for op, node in nodes.items()}
+    selected = select(patterns, set[str]().union(*names.values()), option, what)
+    return [op for op, own in names.items() if own & selected]
 
 
 def describe_op(op: Operation) -> str:
