@@ -9,7 +9,7 @@ neither types nor operators.
 """
 
 import struct
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -276,9 +276,9 @@ class Variable:
 class Builder:
     """Writes one function, `void (i64* arguments, i64 task)`."""
 
-    def __init__(self, architecture: Literal["x86", "arm"], lanes: int) -> None:
+    def __init__(self, architecture: Literal["x86", "arm"], features: Collection[str]) -> None:
         self.architecture = architecture
-        self.has_look_up = (architecture, lanes) == ("x86", TABLE_LANES)
+        self.has_look_up = "+avx512f" in features
         """Whether `Value.look_up` can be used."""
         self.task = Value(self, "%task", INT64)
         """The number of the piece of work that this call is to do."""

@@ -4,12 +4,15 @@ import ctypes
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from .builder import Builder
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_KERNELS_PER_ENGINE = 512
+"""After so many, a new engine takes over, and the old one lasts only while programs use it."""
 
 
 class CompilerError(Exception):
@@ -23,6 +26,7 @@ class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str
+    """LLVM's list, such as "+avx2,-avx512f". A kernel names only instructions that are in it."""
     lanes: int
     """How many float32 a register holds."""
     registers: int
@@ -37,15 +41,16 @@ class Kernel(ABC):
 
 
 class Compiled(NamedTuple):
-    """A kernel in this process's memory, where it stays."""
+    """A kernel in this process's memory. Whoever uses its address must keep this object."""
 
     address: int
     parameters: tuple[str, ...]
+    engine: object
+    """LLVM's owner of the code, which frees it when the last of its kernels is dropped."""
 
-    @property
-    def function(self) -> Callable[[int, int], None]:
-        """The kernel for Python to call, which releases the global interpreter lock."""
-        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.address)
+    def __call__(self, arguments: int, task: int) -> None:
+        """Runs the kernel on the arguments at an address, without the global interpreter lock."""
+        _SIGNATURE(self.address)(arguments, task)
 
 
 @cache
@@ -82,6 +87,11 @@ class _Compiler:
         self._machine = machine
         self._target = _llvm().Target.from_triple(machine.triple)
         self.generator = self._new_generator()
+        # The kernels are vectorised and unrolled by hand, so a few passes do.
+        self._passes = _llvm().create_new_module_pass_manager()
+        self._passes.add_sroa_pass()
+        self._passes.add_instruction_combine_pass()
+        self._passes.add_simplify_cfg_pass()
         self._engine: Any = None
         self.loaded: dict[Kernel, Compiled] = {}
 
@@ -91,21 +101,18 @@ class _Compiler:
 
     def module(self, kernel: Kernel, name: str) -> tuple[Any, tuple[str, ...]]:
         """Returns an optimised module with `kernel` as its one function, and the parameters."""
-        llvm, b = _llvm(), Builder(self._machine.architecture, self._machine.lanes)
+        llvm, b = _llvm(), Builder(self._machine.architecture, self._machine.features.split(","))
         kernel.emit(b)
         module = llvm.parse_assembly(b.function(name))
         module.triple, module.data_layout = self._machine.triple, str(self.generator.target_data)
         module.verify()
-        # The kernels are vectorised and unrolled by hand, so a few passes do.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
         options = llvm.create_pipeline_tuning_options()
-        passes.run(module, llvm.create_pass_builder(self.generator, options))
+        self._passes.run(module, llvm.create_pass_builder(self.generator, options))
         return module, tuple(b.parameters)
 
     def load(self, kernel: Kernel) -> Compiled:
+        if len(self.loaded) >= _KERNELS_PER_ENGINE:
+            self._engine, self.loaded = None, {}
         name = f"{type(kernel).__name__}{len(self.loaded)}"
         module, parameters = self.module(kernel, name)
         if self._engine is None:
@@ -113,7 +120,8 @@ class _Compiler:
         else:
             self._engine.add_module(module)
         self._engine.finalize_object()
-        self.loaded[kernel] = Compiled(self._engine.get_function_address(name), parameters)
+        address = self._engine.get_function_address(name)
+        self.loaded[kernel] = Compiled(address, parameters, self._engine)
         return self.loaded[kernel]
 
 
@@ -126,7 +134,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def compile_kernel(kernel: Kernel, machine: Machine) -> Compiled:
-    """Returns `kernel` as machine code, which is compiled once for each process."""
+    """Returns `kernel` as machine code, which is compiled again only if it has been forgotten."""
     with _LOCK:
         try:
             compiler = _compiler(machine)

@@ -13,7 +13,7 @@ import numpy as np
 from ..._launcher import ranks_on_this_host
 from ...errors import InvalidInputError
 from ...target.dtypes import INT64
-from ..kernels.machine import Machine, compile_kernel
+from ..kernels.machine import Compiled, Machine, compile_kernel
 from ..kernels.threads import LINE, Board, Help, Lead
 
 _SETTING = "IPUC_NUM_THREADS"
@@ -52,10 +52,10 @@ class _Board:
 class _Helper(threading.Thread):
     """A thread that takes tasks while there is a leader, and otherwise waits to be woken."""
 
-    def __init__(self, board: _Board, number: int, machine: Machine) -> None:
+    def __init__(self, board: _Board, number: int, help: Compiled) -> None:
         super().__init__(name=f"ipuc-kernels-{number}", daemon=True)
         self._board, self._number = board, number
-        self._help = compile_kernel(Help(), machine).function
+        self._help = help
         self._alarm, self._is_asleep = SimpleQueue[None](), False
 
     def run(self) -> None:
@@ -77,8 +77,7 @@ class Pool:
     """Makes tables of calls. While one run has the helpers, any other works alone."""
 
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._lead = machine, compile_kernel(Lead(), machine).function
-        compile_kernel(Help(), machine)
+        self._lead, self._help = (compile_kernel(kernel, machine) for kernel in (Lead(), Help()))
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
@@ -104,7 +103,7 @@ class Pool:
 
     def _wake(self, count: int) -> None:
         while len(self._helpers) < count:
-            helper = _Helper(self._board, len(self._helpers) + 1, self._machine)
+            helper = _Helper(self._board, len(self._helpers) + 1, self._help)
             try:
                 helper.start()
             except RuntimeError:  # The system allows no more threads, so the others do its tasks.

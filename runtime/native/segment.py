@@ -101,8 +101,8 @@ class Segment:
             words.append(start + x.offset * x.dtype.itemsize)
 
         self._batches, work = [0], 0
-        for call in calls:
-            compiled = compile_kernel(call.kernel, machine)
+        self._kernels = [compile_kernel(call.kernel, machine) for call in calls]
+        for call, compiled in zip(calls, self._kernels, strict=True):
             arguments = [call.arguments[name] for name in compiled.parameters]
             share = ceil_div(call.tasks, ceil_div(call.work + 1, _BATCH_WORK))
             for first in range(0, call.tasks, share):

@@ -1,6 +1,7 @@
 """Each compiled kernel against its codelet's numpy body, on seeded sizes, strides and values."""
 
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -16,13 +17,13 @@ from ipuc.codelets.split_rows import FinishRows, SummariseRows
 from ipuc.codelets.transposed import Transpose
 from ipuc.codelets.window import Window
 from ipuc.dialects.vertex.layout import Axis, Layout
-from ipuc.runtime.kernels.machine import Machine, assembly
+from ipuc.runtime.kernels.machine import Kernel, Machine, assembly, compile_kernel
 from ipuc.runtime.kernels.maths import VECTOR_FUNCTIONS, has_vector_form
 from ipuc.runtime.kernels.threads import Help, Lead
 from ipuc.target.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT8
 
 from support import RANDOM
-from support.kernels import MACHINES, Vertices, extent, pick, values
+from support.kernels import HOST, MACHINES, Vertices, extent, pick, values
 
 DTYPES = [
     np.dtype(name) for name in ["f4", "f2", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
@@ -318,29 +319,60 @@ def test_winograd(positions, side, special):
     assert (call.kernel.side, call.condition.buffer.data[0]) == (side, special == 1)
 
 
-@pytest.mark.parametrize(
-    ("machine", "instructions"),
-    [
-        (Machine("x86", "x86_64-linux-gnu", "znver4", "", 16, 32), ("vfmadd", "zmm")),
-        (Machine("x86", "x86_64-linux-gnu", "haswell", "", 8, 16), ("vfmadd", "ymm")),
-        (Machine("arm", "aarch64-linux-gnu", "generic", "+neon", 4, 32), ("fmla", ".4s")),
-    ],
-    ids=["avx512", "avx2", "neon"],
-)
-def test_every_kernel_compiles_for_each_instruction_set(machine, instructions):
+AVX512 = "+avx512f,+avx512vl,+avx512bw,+avx512dq"
+FEATURE_SETS = {
+    "avx512": (Machine("x86", "x86_64-linux-gnu", "haswell", AVX512, 16, 32), "vfmadd zmm vperm"),
+    "avx2": (Machine("x86", "x86_64-linux-gnu", "haswell", "", 8, 16), "vfmadd ymm"),
+    "avx2 in pairs": (Machine("x86", "x86_64-linux-gnu", "haswell", "", 16, 32), "vfmadd ymm"),
+    "neon": (Machine("arm", "aarch64-linux-gnu", "generic", "+neon", 4, 32), "fmla .4s"),
+}
+"""Each machine that the kernels are written for, with words that its assembly must have."""
+
+
+def program_with_every_kernel():
     program, window = Vertices(), Window((3, 3), (1, 1), (1, 1))
     w = program.operand(values((1, 3, 3, 32, 48), FLOAT16), True)
-    codelet = ConvPartialHorizontalMac(FLOAT16, FLOAT32, window=window)
-    y = program.run(codelet, values((1, 18, 18, 1, 32), FLOAT16), w)
-    y = program.run(Softmax(FLOAT16, -1), program.run(Cast(FLOAT32, FLOAT16), y))
-    rows = values((1, 2, 3, 16), BOOL)
-    z = program.run(MultiUpdate("replace", BOOL), rows, np.zeros((1, 3), INT32), rows)
+    image = values((1, 18, 18, 1, 32), FLOAT16)
+    y = program.run(ConvPartialHorizontalMac(FLOAT16, FLOAT32, window=window), image, w)
+    results = [program.run(Softmax(FLOAT16, -1), program.run(Cast(FLOAT32, FLOAT16), y))]
+    results.append(program.run(Grouped(FLOAT16, FLOAT16, window=window), image, w))
+    codes = program.run(Cast(UINT8, FLOAT32), values((9, 1, 32), UINT8))
+    weights = program.run(Cast(UINT8, FLOAT32), program.operand(values((1, 32, 48), UINT8), True))
+    results.append(program.run(ConvPartialHorizontalMac(FLOAT32, FLOAT32), codes, weights))
+    decoded = program.run(Unpack("int4"), program.operand(values((33, 3, 16), UINT8)))
+    shifted = program.run(Map("sub", FLOAT32, (None, 2.5)), decoded)
+    results.append(program.run(Reduce("add", FLOAT32, FLOAT32, (-3, -2, -1)), shifted))
+    rows, first = values((1, 2, 3, 16), BOOL), np.zeros((1, 3), INT32)
+    results.append(program.run(MultiUpdate("replace", BOOL), rows, first, rows))
+    for name in VECTOR_FUNCTIONS:
+        dtype = FLOAT16 if FUNCTIONS[name].accepts(FLOAT16) else INT32
+        operands = (values((64,), d) for d in FUNCTIONS[name].operand_dtypes(dtype))
+        results.append(program.run(Map(name, dtype), *operands))
+    return program, results
+
+
+@pytest.mark.parametrize(("machine", "words"), FEATURE_SETS.values(), ids=FEATURE_SETS)
+def test_every_kernel_compiles_for_each_set_of_features(machine, words):
+    program, results = program_with_every_kernel()
     (alike,) = [each for each in MACHINES if each.lanes == machine.lanes]
-    program.compute(y, z, machine=alike)
-    assert len(set(program.kernels())) == 6
-    for kernel in {Lead(), Help(), *(call.kernel for call in program.calls)}:
-        text = assembly(kernel, machine)
-        # A call to a library would stop the process if the library lacked the function.
-        assert "hfsf" not in text and "sfhf" not in text
-        if type(kernel).__name__ == "TileProduct":
-            assert all(instruction in text for instruction in instructions)
+    program.compute(*results, machine=alike)
+    kernels = {Lead(), Help(), *(call.kernel for call in program.calls)}
+    assert set(map(type, kernels)) == {
+        kind for kind in Kernel.__subclasses__() if kind.__module__.startswith("ipuc.")
+    }
+    text = "".join(assembly(kernel, machine) for kernel in kernels)
+    # A call to a library would stop the process if the library lacked the function.
+    assert "hfsf" not in text and "sfhf" not in text
+    assert all(word in text for word in words.split())
+    assert ("zmm" in text) == ("zmm" in words)
+
+
+def test_code_is_freed_with_the_last_program_that_uses_it(monkeypatch):
+    monkeypatch.setattr("ipuc.runtime.kernels.machine._KERNELS_PER_ENGINE", 1)
+    machine = HOST._replace(registers=31)  # which has a compiler of its own
+    kept = compile_kernel(Lead(), machine)
+    engine = weakref.ref(kept.engine)
+    compile_kernel(Help(), machine)
+    assert engine() is not None
+    del kept
+    assert engine() is None
