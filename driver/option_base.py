@@ -30,6 +30,8 @@ class Option(Generic[_Checked, _Given]):
     kind: Kind[_Checked]
     _: KW_ONLY
     default: _Checked
+    inert: _Checked | None = None
+    """A value that asks for no work, and only overrules what the compiler would choose or ask."""
     phase: str | None = None
     """The last phase that reads the option. IR that is past that phase cannot honour it."""
     needs: str | None = None
@@ -113,6 +115,10 @@ class OptionSet:
                 raise InvalidInputError(f"{option} needs {needed}")
 
     def changed(self) -> list[Option[Any, Any]]:
+        """The options that ask for something: they are neither at their default nor inert."""
+        return [option for option in self.given() if getattr(self, option.name) != option.inert]
+
+    def given(self) -> list[Option[Any, Any]]:
         """The options that are not at their default."""
         declared = self.declarations().values()
         return [option for option in declared if getattr(self, option.name) != option.default]

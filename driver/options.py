@@ -9,7 +9,7 @@ help and a flag of each command. Every pass that has a field of the same name re
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
 
 from ..errors import InvalidInputError
 from ..target import TARGETS, Target
@@ -138,7 +138,8 @@ class Options(OptionSet):
     )
     stochastic_rounding: Option[bool] = Option(
         "--stochastic-rounding/--no-stochastic-rounding",
-        "Round each cast from float32 to float16 by chance, from the seed.",
+        "Round each cast from float32 to float16 or bfloat16 by chance, from the seed. "
+        "Such weights then have no float32 masters.",
         kinds.SWITCH,
         default=False,
         phase="ipu",
@@ -256,19 +257,20 @@ class Options(OptionSet):
         phase="ipu",
         needs="optimizer",
     )
-    loss_scaling: Real = Option(
+    loss_scaling: Option[float | None, SupportsFloat] = Option(
         "--loss-scaling",
         "Scale the backward pass by this, so that small float16 gradients survive it. "
-        "The gradients are then scaled back.",
+        "The gradients are then scaled back. Without it, float16 training adapts its own scale.",
         kinds.FACTOR,
-        default=1.0,
+        default=None,
+        inert=1.0,
         phase="ipu",
         needs="loss",
     )
     dynamic_loss_scaling: Option[int | None, SupportsIndex] = Option(
         "--dynamic-loss-scaling",
         "Skip a step whose gradients overflow and halve the loss scaling; double it after this "
-        "many steps without.",
+        "many steps without. Float16 training with no loss scaling does so by default.",
         kinds.integer(1, 2**31 - 1, "STEPS"),
         default=None,
         phase="ipu",

@@ -95,6 +95,7 @@ PHASES = (
             "ipu-recompute",
             "ipu-shard",
             "ipu-pipeline",
+            "ipu-undo-skipped-steps",
             "ipu-plan-convs",
             "ipu-merge-products",
             "ipu-schedule",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -11,6 +11,7 @@ from ..dialects.module import set_phase
 from ..dialects.verify import verify_module
 from ..errors import Error, InvalidInputError
 from . import registry
+from .option_base import Option
 from .options import PASS_FIELDS, Options
 from .pipeline import PHASES, Hook, Phase, Stage, check_legal, pipeline
 
@@ -97,16 +98,15 @@ def _end_phase(phase: Phase, module: ModuleOp) -> ModuleOp:
 def _configure(stage: Stage, options: Options) -> ModulePass:
     """The stage's pass with the options filled in. An option at its default leaves the pass's."""
     definition = stage.definition
-    wanted = [*_changed_fields(options), *_required_fields(definition)]
+    wanted = [*_fields_of(options.given()), *_required_fields(definition)]
     values = {name: options.for_pass(name) for name in _options_given(stage) if name in wanted}
     if isinstance(definition, type):
         return definition(**values)
     return replace(definition, **values) if values else definition
 
 
-def _changed_fields(options: Options) -> list[str]:
-    changed = options.changed()
-    return [name for name, option in PASS_FIELDS.items() if option in changed]
+def _fields_of(options: Sequence[Option[Any, Any]]) -> list[str]:
+    return [name for name, option in PASS_FIELDS.items() if option in options]
 
 
 def _required_fields(definition: ModulePass | type[ModulePass]) -> list[str]:
@@ -137,7 +137,7 @@ def check_pipeline(options: Options) -> None:
             )
     problems = dict.fromkeys(
         f"{PASS_FIELDS[field]} needs the pass {name}, or a replacement that takes the option"
-        for field in _changed_fields(options)
+        for field in _fields_of(options.changed())
         for name in _missing_passes(field, stages, options)
     )
     if problems:

@@ -34,10 +34,14 @@ def state_name(what: str, weight: str | None = None) -> str:
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
-_RARE = ("half_state", "sums_replicas", "replica_groups")
+_RARE = ("half_state", "sums_replicas", "replica_groups", "as_popart")
 """The settings that an optimizer's text leaves out unless they are used."""
 LOSS_SCALE = state_name("loss_scaling")
 """The parameter that holds a loss scaling which is dynamic."""
+OVERFLOWED = state_name("overflowed")
+"""The parameter that is 1 if the gradients of the last run's step were not finite, and else 0."""
+ACCUMULATED = state_name("micro_batches")
+"""The parameter that counts the runs whose gradients wait for the next step."""
 
 
 class OptimizerInputs(NamedTuple):
@@ -87,6 +91,8 @@ class Optimizer(ABC):
     """Whether a step takes the sum of the replicas' gradients, and not their mean."""
     replica_groups: Mapping[str, ReplicaGroup] = field(default_factory=dict[str, Any])
     """For a weight that not all replicas share, the groups of those that do."""
+    as_popart: bool = False
+    """Whether PopART's rules hold, as in its sessions: there, no weight has a master."""
 
     def __post_init__(self) -> None:
         validated: dict[str, Any] = {n: _checked_number(n, getattr(self, n)) for n in self.NUMBERS}

@@ -163,6 +163,7 @@ class Optimizer(ABC):
             "overrides": {id: numbers(values) for id, values in self._specific.items()},
             "clip_norm": [(clip.weightIds, clip.maxNorm) for clip in self._clipping],
             "half_state": self._half_state,
+            "as_popart": True,
         }
 
 

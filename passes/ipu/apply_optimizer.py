@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -14,16 +14,20 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu
+from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
 from ...dialects.module import Node, node_of, replicas_of
-from ...dialects.training import UNREACHED, UNTRAINED, record_names, recorded_names
+from ...dialects.state import state_of
+from ...dialects.training import UNDONE, UNREACHED, UNTRAINED, record_names, recorded_names
 from ...dialects.types import Spec, spec_of
 from ...errors import InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32
 from ..optimizers import (
+    ACCUMULATED,
     LOSS_SCALE,
     OPTIMIZER_OP,
+    OVERFLOWED,
     Optimizer,
     OptimizerInputs,
     parse_optimizer,
@@ -32,8 +36,8 @@ from ..optimizers import (
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
 from .differentiate import GRADIENT_PREFIX
-
-_SCALE_RANGE = 2.0**-24, 2.0**40
+from .round_stochastically import rounds_stochastically
+from .support.loss_scale import adapt_scale
 
 
 @dataclass(frozen=True)
@@ -43,23 +47,27 @@ class IpuApplyOptimizer(ModulePass):
     Of those outputs only `gradients` stay, divided by `loss_scaling`. `optimizer` is text such as
     "sgd:0.01,momentum=0.9". Its hyperparameters and its state become parameters named
     "Optimizer___…". Replicas step with the mean of their gradients, and keep the mean of their
-    running statistics.
+    running statistics. A weight that is narrower than float32 gets a float32 master, unless
+    `stochastic_rounding` will keep its small updates. If `ipu-differentiate` has made the loss
+    scale a parameter, a step that overflows is skipped, and the scale adapts.
     """
 
     name = "ipu-apply-optimizer"
+    consults: ClassVar[tuple[str, ...]] = ("stochastic_rounding",)
 
     optimizer: str | None = None
     gradients: tuple[str, ...] = ()
-    loss_scaling: float = 1.0
+    loss_scaling: float | None = None
     dynamic_loss_scaling: int | None = None
     accumulation: int = 1
     accumulation_reduction: str = "mean"
+    stochastic_rounding: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = replicas_of(op)
         for assign in filter(_assigns_running_statistics, list(op.ops)):
             value = GraphBuilder.before(assign).tensor(assign.operands[1])
-            assign.operands[1] = _mean_over_replicas(value, replicas).value
+            assign.operands[1] = _over_replicas("mean", value, replicas).value
         if self.optimizer is None and not self.gradients:
             return
         outputs = {o.tensor.data: o for o in op.ops if isinstance(o, ipu.OutputOp)}
@@ -72,9 +80,9 @@ class IpuApplyOptimizer(ModulePass):
         unreached = {name for name, output in found.items() if _is_unreached(output)}
         record_names(op, UNREACHED, unreached)
         graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
-        dynamic = graph.tensor(parameters[LOSS_SCALE]) if self.dynamic_loss_scaling else None
-        scale = self.loss_scaling if dynamic is None else dynamic
-        is_scaled = dynamic is not None or self.loss_scaling != 1
+        dynamic = graph.tensor(parameters[LOSS_SCALE]) if LOSS_SCALE in parameters else None
+        scale = self.loss_scaling or 1 if dynamic is None else dynamic
+        is_scaled = dynamic is not None or self.loss_scaling not in (None, 1)
         gradients = {name: graph.tensor(o.value).widen() for name, o in found.items()}
         gradients = {name: g / scale if is_scaled else g for name, g in gradients.items()}
         for name, output in found.items():
@@ -87,12 +95,18 @@ class IpuApplyOptimizer(ModulePass):
             skipped = unreached | recorded_names(op, UNTRAINED)
             trained = [name for name in parameters if name in found and name not in skipped]
             weights = {name: graph.tensor(parameters[name]) for name in trained}
-            update = _OptimizerStep(
-                graph, parse_optimizer(self.optimizer), weights, parameters, replicas
-            )
+            if dynamic is not None:
+                record_names(op, UNDONE, _changed_by_forward_pass(op))
+            optimizer = parse_optimizer(self.optimizer)
+            mastered = [name for name, x in weights.items() if self._has_master(x, optimizer)]
+            update = _OptimizerStep(graph, optimizer, weights, mastered, parameters, replicas)
             self._train(graph, update, {name: gradients[name] for name in trained}, dynamic)
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
+
+    def _has_master(self, weight: Tensor, optimizer: Optimizer) -> bool:
+        is_rounded = self.stochastic_rounding and rounds_stochastically(weight.dtype)
+        return weight.dtype != FLOAT32 and not is_rounded and not optimizer.as_popart
 
     def _train(
         self,
@@ -110,7 +124,7 @@ class IpuApplyOptimizer(ModulePass):
             return
         is_last, held = graph.constant(True), dict[str, Tensor]()
         if self.accumulation > 1:
-            count = graph.parameter(state_name("micro_batches"), np.zeros((), INT32))
+            count = graph.parameter(ACCUMULATED, np.zeros((), INT32))
             is_last = count.equal(self.accumulation - 1)
             graph.assign(count, is_last.where(0, count + 1))
             for name, gradient in gradients.items():
@@ -119,34 +133,33 @@ class IpuApplyOptimizer(ModulePass):
                     gradients[name] = graph.op(AccumulateOp, held[name], gradient)
         steps = is_last
         if scale is not None:
-            steps = is_last.map("and", update.are_finite(gradients))
-            self._rescale(graph, scale, is_last, steps)
+            largest = update.largest(gradients)
+            overflowed = graph.parameter(OVERFLOWED, np.zeros((), INT32))
+            graph.assign(overflowed, (~(is_finite := largest < np.inf)).astype(INT32))
+            steps = is_last.map("and", is_finite)
+            adapt_scale(scale, largest, is_last, update.count, self.dynamic_loss_scaling)
         is_mean = self.accumulation_reduction == "mean"
         zeroed = update.step_if(steps, gradients, self.accumulation, is_mean)
         for name, total in zeroed.items():
             with update.at(name):
                 graph.assign(held[name], total if scale is None else is_last.where(0, total))
 
-    def _rescale(self, graph: GraphBuilder, scale: Tensor, is_due: Tensor, steps: Tensor) -> None:
-        """Halves `scale` if a step is due and is skipped, and doubles it after a run of steps."""
-        assert self.dynamic_loss_scaling is not None
-        held = graph.parameter(state_name("finite_steps"), np.zeros((), INT32))
-        skips = is_due.map("and", ~steps)
-        run = skips.where(0, held + steps.astype(INT32))
-        grows = run.equal(self.dynamic_loss_scaling)
-        graph.assign(held, grows.where(0, run))
-        changed = skips.where(scale / 2, grows.where(scale * 2, scale))
-        graph.assign(scale, changed.map("clip", *_SCALE_RANGE))
+
+def _changed_by_forward_pass(module: ModuleOp) -> set[str]:
+    """The names of the parameters that are assigned so far, and of the state that will be."""
+    held = (op.parameter.owner for op in module.ops if isinstance(op, ipu.AssignOp))
+    assigned = {op.tensor.data for op in held if isinstance(op, ipu.ParameterOp)}
+    return assigned | {name for name, output in state_of(module).items() if output}
 
 
 def _assigns_running_statistics(op: Operation) -> bool:
     return isinstance(op, ipu.AssignOp) and node_of(op).op == "BatchNormalization"
 
 
-def _mean_over_replicas(x: Tensor, replicas: int) -> Tensor:
+def _over_replicas(operator: str, x: Tensor, replicas: int) -> Tensor:
     if replicas == 1:
         return x
-    return x.builder.op(ipu.ReplicatedAllReduceOp, x, operator="mean", replicas=replicas)
+    return x.builder.op(ipu.ReplicatedAllReduceOp, x, operator=operator, replicas=replicas)
 
 
 def _is_unreached(output: ipu.OutputOp) -> bool:
@@ -171,6 +184,7 @@ class _OptimizerStep:
         graph: GraphBuilder,
         optimizer: Optimizer,
         weights: dict[str, Tensor],
+        mastered: Iterable[str],
         known: Iterable[str],
         replicas: int,
     ) -> None:
@@ -187,10 +201,18 @@ class _OptimizerStep:
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
         }
-        self._count = graph.parameter(state_name("steps"), np.zeros((), INT32))
+        self.count = graph.parameter(state_name("steps"), np.zeros((), INT32))
         self._state = {
             name: [self._declare(what, name) for what in optimizer.state(name)] for name in weights
         }
+        self._masters = {name: self._declare_master(name) for name in mastered}
+
+    def _declare_master(self, name: str) -> Tensor:
+        weight = self._weights[name].value.owner
+        assert isinstance(weight, ipu.ParameterOp)
+        array = weight.value.array
+        wide = np.broadcast_to(compact(array).astype(FLOAT32), array.shape)
+        return self._graph.parameter(state_name("master", name), wide)
 
     def _declare(self, what: str, weight: str) -> Tensor:
         dtype = FLOAT16 if what in self._optimizer.half_state else FLOAT32
@@ -207,7 +229,7 @@ class _OptimizerStep:
                 self._assign(
                     name, self._next_values(name, self._variables(name), gradient, factors)
                 )
-        self._graph.assign(self._count, self._count + 1)
+        self._graph.assign(self.count, self.count + 1)
 
     def step_if(
         self, condition: Tensor, totals: dict[str, Tensor], period: int, is_mean: bool
@@ -243,18 +265,19 @@ class _OptimizerStep:
                     ipu.LoopOp, *initial, regions=[body], **settings
                 )
                 self._assign(name, values)
-        graph.assign(self._count, self._count + condition.astype(INT32))
+        graph.assign(self.count, self.count + condition.astype(INT32))
         return zeroed if period > 1 else {}
 
-    def are_finite(self, gradients: dict[str, Tensor]) -> Tensor:
-        """Whether every gradient is finite, on every replica."""
-        largest = [gradient.map("abs").max() for gradient in gradients.values() if gradient.size]
-        faults = [(size < np.inf).where(self._graph.constant(0, FLOAT32), 1) for size in largest]
-        return _mean_over_replicas(reduce(Tensor.__add__, faults), self._replicas).equal(0)
+    def largest(self, gradients: dict[str, Tensor]) -> Tensor:
+        """The largest magnitude in any gradient on any replica. A NaN counts as infinite."""
+        sizes = [gradient.map("abs").max() for gradient in gradients.values() if gradient.size]
+        size = reduce(Tensor.maximum, sizes or [self._graph.constant(0, FLOAT32)])
+        return _over_replicas("max", (size < np.inf).where(size, np.inf), self._replicas)
 
     def _variables(self, name: str) -> list[Tensor]:
-        """The parameters that a step changes for one weight: itself, and its state."""
-        return [self._weights[name], *self._state[name]]
+        """The parameters that a step changes for one weight: itself, its master, its state."""
+        master = [self._masters[name]] if name in self._masters else []
+        return [self._weights[name], *master, *self._state[name]]
 
     def _assign(self, name: str, values: Sequence[Tensor]) -> None:
         for variable, value in zip(self._variables(name), values, strict=True):
@@ -303,9 +326,14 @@ class _OptimizerStep:
     ) -> list[Tensor]:
         """The `_variables` of a weight after a step, given their `values` before it."""
         weight, *state = (value.widen() for value in values)
+        if has_master := name in self._masters:
+            # The weight has the last word: an element that was set no longer follows its master.
+            master = state.pop(0)
+            weight = master.astype(values[0].dtype).equal(values[0]).where(master, weight)
         gradient, number = self._clipped(name, gradient, factors), partial(self._number, name)
-        given = OptimizerInputs(weight, gradient, state, self._count, number)
-        stepped = zip(self._optimizer.step(given), values, strict=True)
+        given = OptimizerInputs(weight, gradient, state, self.count, number)
+        weight, *state = self._optimizer.step(given)
+        stepped = zip([*[weight] * (1 + has_master), *state], values, strict=True)
         return [new.astype(old.dtype) for new, old in stepped]
 
     def _number(self, weight: str, what: str) -> Tensor:

@@ -1,6 +1,7 @@
 """The `ipu-differentiate` pass."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -10,11 +11,13 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu
-from ...dialects.ipu import GraphBuilder
+from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.ipu.constants import float_limits
 from ...dialects.module import Node
 from ...dialects.training import HAS_BACKWARD_PASS, UNTRAINED, recorded_names, warn_untrained
-from ...dialects.types import spec_of
+from ...dialects.types import is_static, spec_of
 from ...errors import InvalidInputError, NotDifferentiableError
+from ...target.dtypes import FLOAT16
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
 from ..autodiff.reach import reached_from
@@ -22,6 +25,7 @@ from ..autodiff.tape import is_differentiable
 from ..optimizers import LOSS_SCALE
 from ..rewriting import erase_dead_ops
 from .drop_markers import IpuDropMarkers
+from .support.loss_scale import FIRST_HALF_SCALE
 
 GRADIENT_PREFIX = "Gradient___"
 
@@ -53,19 +57,23 @@ class IpuDifferentiate(ModulePass):
 
     Each output is named "Gradient___" + the tensor's name. With `of_parameters`, there is also one
     for each parameter that the loss depends on and that the program does not assign. The backward
-    pass starts from `loss_scaling`, so every gradient is that many times too large. It warns of
-    each parameter to train that no gradient reaches.
+    pass starts from `loss_scaling`, so every gradient is that many times too large. The scale is
+    the parameter "Optimizer___loss_scaling" if it is to adapt: with `dynamic_loss_scaling`, and for
+    training in float16 without `loss_scaling`. It warns of each parameter to train that no gradient
+    reaches.
 
     `ipu-decompose` must run first. It removes all markers, even without a loss.
     """
 
     name = "ipu-differentiate"
+    consults: ClassVar[tuple[str, ...]] = ("precision",)
 
     loss: str | None = None
     gradients: tuple[str, ...] = ()
     of_parameters: bool = False
-    loss_scaling: float = 1.0
+    loss_scaling: float | None = None
     dynamic_loss_scaling: int | None = None
+    precision: str = "float32"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
@@ -95,18 +103,33 @@ class IpuDifferentiate(ModulePass):
         trained = _trainable_parameters(module) if self.of_parameters else {}
 
         tape = Tape(graph, list(module.ops), [*asked.values(), *trained.values()])
-        scale = graph.full(loss.shape, self.loss_scaling, loss.dtype)
-        if self.dynamic_loss_scaling is not None:
-            held = graph.parameter(LOSS_SCALE, np.float32(self.loss_scaling))
-            scale = held.astype(loss.dtype).reshape(*loss.shape)
-        tape.backpropagate([(loss.value, scale)])
+        reached = reached_from(loss.value)
+        is_half = self.precision != "float32" or any(map(_is_half, reached & tape.active))
+        tape.backpropagate([(loss.value, self._scale(loss, is_half))])
         for name, value in (asked | trained).items():
             if name in asked or tape.get(value) is not None:
                 graph.location = Node(GRADIENT_PREFIX + name, "Output").location()
                 graph.output(GRADIENT_PREFIX + name, tape.total(value))
-        reached = reached_from(loss.value)
         unreached = {name for name, value in trained.items() if value not in reached}
         warn_untrained(unreached - recorded_names(module, UNTRAINED), "no gradient reaches")
+
+    def _scale(self, loss: Tensor, is_half: bool) -> Tensor:
+        """The gradient of the loss itself, from which the backward pass starts."""
+        graph, given = loss.builder, self.loss_scaling
+        if self.dynamic_loss_scaling or (is_half and self.of_parameters and given is None):
+            first = given or (FIRST_HALF_SCALE if is_half else 1)
+            held = graph.parameter(LOSS_SCALE, np.float32(first))
+            return held.astype(loss.dtype).reshape(*loss.shape)
+        if (scale := given or 1) > (largest := float_limits(loss.dtype).largest):
+            raise InvalidInputError(
+                f"loss_scaling is {scale:g}, but the loss {self.loss!r} is {loss.dtype}, "
+                f"which holds at most {largest:g}"
+            )
+        return graph.full(loss.shape, scale, loss.dtype)
+
+
+def _is_half(value: SSAValue) -> bool:
+    return is_static(value.type) and spec_of(value).dtype == FLOAT16
 
 
 def _trainable_parameters(module: ModuleOp) -> dict[str, SSAValue]:
