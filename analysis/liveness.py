@@ -80,10 +80,13 @@ class Buffer:
 class Liveness:
     """The buffers of a vertex program, and the steps during which each is live.
 
-    `steps` lists the ops in order, with a loop's body once and a function's body at each call.
+    `steps` lists the ops in order, with a loop's body once and a function's body at each call. If
+    the program `is_allocated`, variables share a buffer only where their addresses are equal too,
+    which those written by hand need not be.
     """
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, is_allocated: bool = True) -> None:
+        self._is_allocated = is_allocated
         self.steps: list[Operation] = []
         self.buffers: list[Buffer] = []
         self.illegal_inplace: list[RunOp] = []
@@ -142,6 +145,8 @@ class Liveness:
     def _define(self, value: SSAValue, after: SSAValue | None) -> None:
         """Starts the live range of `value`, in the buffer of `after` or else in a new one."""
         step = len(self.steps) - 1
+        if after is not None and self._is_allocated and address_of(after) != address_of(value):
+            after = None
         if value in self._buffer_of:
             if after is None:
                 self._buffer_of[value].spans.append([step, step])

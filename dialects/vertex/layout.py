@@ -84,6 +84,8 @@ class Layout:
             )
             used = axis.grid is None or (self.grid[axis.grid] - 1) * axis.step < extent
             require(used, f"axis {number} leaves a tile with nothing but padding")
+            advances = axis.grid is None or axis.step > 0 or covered == extent
+            require(advances, f"axis {number} has a step of 0, so it cannot be padded")
         has_partials = any(axis.partial for axis in self.axes)
         require(has_partials == (self.combiner is not None), "partial axes go with a combiner")
         if isinstance(self.tiles, tuple):

@@ -32,6 +32,7 @@ from ..types import Spec, spec_of
 from ..views import Transpose, chain_shape
 from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType, layout_of
 from .layout import ALIGNMENT, Layout
+from .overlap import overlapping_pair
 from .signatures import check_field, result_layouts, signature_of
 
 HAND_PLACED = "tile.placed"
@@ -180,9 +181,14 @@ class ExchangeOp(VertexOp):
             require(self.fill.data.spec == ((), layout.dtype), "the fill must be one element")
             require_complete(layout)
             return
-        filled = sum(math.prod(map(len, ranges)) for _, _, ranges in self.placed_pieces())
-        size = math.prod(layout.shape)
+        boxes = tuple(ranges for _, _, ranges in self.placed_pieces())
+        filled, size = sum(math.prod(map(len, box)) for box in boxes), math.prod(layout.shape)
         require(filled == size, f"with no fill, the pieces must hold {size} elements, not {filled}")
+        if len(boxes) > 1 and (pair := overlapping_pair(boxes)):
+            raise VerifyException(
+                f"pieces {pair[0]} and {pair[1]} overlap, and so leave part of the result "
+                "unwritten: move one with `at`, or give a fill"
+            )
 
     def print(self, printer: Printer) -> None:
         for number, (source, piece) in enumerate(

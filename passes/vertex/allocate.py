@@ -78,7 +78,7 @@ class VertexAllocate(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         _resolve_aliases(op)
-        liveness = Liveness(op)
+        liveness = Liveness(op, is_allocated=False)
         for run in liveness.illegal_inplace:
             run.set(inplace=None)
             if self.explain_inplace:

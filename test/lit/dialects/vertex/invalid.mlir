@@ -87,6 +87,12 @@ vertex.output %x {tensor = "y", views = [slice [0] [2] [1]]}
 
 // -----
 
+%x = vertex.input {tensor = "x", shape = [2]} : !vertex.var<2xf32, [g0:1], grid [2] from 0>
+%y = vertex.exchange %x stride [3], %x at [1], %x at [3] stride [2] : !vertex.var<6xf32, [whole], grid [] from 0>
+// CHECK: pieces 0 and 2 overlap, and so leave part of the result unwritten
+
+// -----
+
 %x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [g0:2], grid [2] from 0>
 %y = vertex.run "popops::Map<add,float>"(%x) : !vertex.var<4xf32, [g0:2], grid [2] from 0>
 // CHECK: expected 2 operands, not 1
