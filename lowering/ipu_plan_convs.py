@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 
 from ..dialects import ipu
 from ..dialects.ipu.state import writes_state_in_place
-from ..dialects.module import node_of, target_of
+from ..dialects.module import node_of, select_ops, target_of
 from ..dialects.types import spec_of
 from ..dialects.views import Transpose
-from ..errors import InvalidInputError, UnsupportedError
+from ..errors import UnsupportedError
 from ..target.dtypes import FLOAT16
 from ..utils.xdsl_internals import ops_under
 from .conv_planner import Problem, best_plan
@@ -64,18 +64,16 @@ class IpuPlanConvs(ModulePass):
 
     partials: Literal["float32", "float16"] = "float32"
     half_partials: tuple[str, ...] = ()
-    """Nodes that take half partials, whatever `partials` says."""
+    """Patterns for the nodes and modules that take half partials, whatever `partials` says."""
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         products = [inner for inner in ops_under(op) if isinstance(inner, ipu.ProductOp)]
-        if unknown := set(self.half_partials) - {node_of(product).name for product in products}:
-            raise InvalidInputError(
-                f"half_partials: no matrix product or convolution is named {min(unknown)!r}"
-            )
+        what = "product in a node or module"
+        named = set(select_ops(products, self.half_partials, "half_partials", what))
         for product in products:
             is_half = spec_of(product.lhs).dtype == FLOAT16
-            asked = self.partials == "float16" or node_of(product).name in self.half_partials
+            asked = self.partials == "float16" or product in named
             if is_half and asked and product.partials is None and product.plan is None:
                 product.set(partials=FLOAT16)
             if product.plan is None and min(product.product.extents) > 0:

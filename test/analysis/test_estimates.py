@@ -104,13 +104,17 @@ def test_a_serialised_matmul_runs_in_pieces(mode, checked):
     np.testing.assert_allclose(executable.run({"x": x}, checked)["y"], weight @ x, atol=1e-5)
 
 
-def test_partials_can_be_set_for_one_node():
+@pytest.mark.parametrize("pattern", ["second", "sec*", "layers.1", "*.1"])
+def test_partials_can_be_set_for_a_node_or_a_module(pattern):
     x, w = normal(64, 64, dtype=HALF), normal(64, 64, dtype=HALF)
     nodes = [node("MatMul", "x w", "a", name="first"), node("MatMul", "a x", "y", name="second")]
+    for number, each in enumerate(nodes):
+        scopes = str(["", f"layers.{number}", each.name])
+        each.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
     model = make_model(nodes, {"x": x}, w=w)
-    lines = check_model(model, {"x": x}, half_partials=["second"]).ir("ipu").splitlines()
+    lines = check_model(model, {"x": x}, half_partials=[pattern]).ir("ipu").splitlines()
     assert ['partials = "f16"' in line for line in lines if "ipu.matmul" in line] == [False, True]
-    with pytest.raises(ipuc.Error, match="no matrix product or convolution is named 'third'"):
+    with pytest.raises(ipuc.Error, match="has no product in a node or module 'third'"):
         ipuc.compile(model, half_partials=["third"])
 
 

@@ -58,6 +58,6 @@ builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
 // HALF:       %y = ipu.matmul %a, %b {plan = {{.*}} : tensor<8x32xf32>
 // HALF:       %first = ipu.matmul %h, %h {partials = "f16", plan =
 // HALF-NEXT:  %second = ipu.matmul %first, %h {partials = "f16", plan =
-// NAMED:      half_partials: no matrix product or convolution is named 'second'
+// NAMED:      half_partials: the model has no product in a node or module 'second'
 // NAMED:      %first = ipu.matmul %h, %h {plan =
 // NAMED-NEXT: %second = ipu.matmul %first, %h {partials = "f16", plan =
