@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +15,10 @@ from xdsl.utils.exceptions import VerifyException
 from ..dialects import onnx
 from ..dialects.base import require
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
+from ..dialects.onnx.einsum import parse_equation
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import is_static, spec_of, type_key
-from ..target.dtypes import INT64, Array
+from ..target.dtypes import INT64, Array, Shape
 from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
 
@@ -24,6 +26,12 @@ SMALL_ELEMENTS = 1024
 """The size of the largest constant whose values inference reads, or that folding usually makes."""
 
 _Types: TypeAlias = list[Attribute]
+
+_ABSENT_IF_EMPTY: dict[type[OnnxOp], tuple[int, ...]] = {
+    onnx.ResizeOp: (2, 3),
+    onnx.SqueezeOp: (1,),
+}
+"""The positions of the lists that onnxruntime takes to be absent if they are empty."""
 
 
 class Inference:
@@ -45,7 +53,7 @@ class Inference:
             tuple(None if array is None else array.tobytes() for array in constants),
         )
         if (types := self._known.get(key)) is None:
-            types = _of_empty_form(op) or _infer_by_schema(op)
+            types = _of_empty_form(op) or _of_broadcast(op) or _infer_by_schema(op)
             if isinstance(op, onnx.ResizeOp):
                 types = _resize(op, types)
             elif (correct := _CORRECTIONS.get(type(op))) and is_static(op.operands[0].type):
@@ -77,9 +85,16 @@ def _shape_data(value: Any) -> Any:
     return array if array is not None and _may_decide_shape(array) else None
 
 
-def _infer_by_schema(op: OnnxOp) -> _Types:
+def _infer_by_schema(op: OnnxOp, with_shapes: bool = True) -> _Types:
     node = export_node(op, names := Names())
-    types = {names[operand]: export_type(operand.type) for operand in op.operands}
+    for position, operand in enumerate(op.positional_operands):
+        is_empty = operand is not None and shape_of(operand.type) == (0,)
+        if is_empty and position in _ABSENT_IF_EMPTY.get(type(op), ()):
+            node.input[position] = ""
+    types = {
+        names[x]: export_type(x.type if with_shapes else tensor_of(None, dtype_of(x.type)))
+        for x in op.operands
+    }
     data = {
         names[operand]: numpy_helper.from_array(array)
         for operand in op.operands
@@ -127,6 +142,32 @@ def _of_empty_form(op: OnnxOp) -> _Types | None:
     # Any extent would do. This one is right when the empty axis is a batch.
     rest, left = divmod(math.prod(filter(None, shape)), -math.prod(filter(None, wanted)))
     return None if left else [tensor_of(tuple(rest if n == -1 else n for n in wanted), dtype)]
+
+
+def _of_broadcast(op: OnnxOp) -> _Types | None:
+    """The type of an Einsum or a PRelu. ONNX's inference never broadcasts their first operand."""
+    if not isinstance(op, onnx.EinsumOp | onnx.PReluOp):
+        return None
+    dtype = dtype_of(_infer_by_schema(op, with_shapes=False)[0])
+    shapes = [shape for type in op.operand_types if (shape := shape_of(type)) is not None]
+    if len(shapes) < len(op.operands):
+        return [tensor_of(None, dtype)]
+    equation = op.equation.data if isinstance(op, onnx.EinsumOp) else "...,..."
+    return [tensor_of(_einsum_shape(equation, shapes), dtype)]
+
+
+def _einsum_shape(equation: str, shapes: Sequence[Shape]) -> Shape:
+    """The shape of an Einsum of operands of `shapes`, which may have open extents."""
+    inputs, output = parse_equation(equation, list(map(len, shapes)))
+    extents: dict[str, int] = {}
+    for label, extent in zip(chain(*inputs), chain(*shapes), strict=True):
+        known = extents.get(label, 1)
+        if known == 1 or (known == DYNAMIC_INDEX and extent != 1):
+            extents[label] = extent
+        elif extent not in (1, known, DYNAMIC_INDEX):
+            axes = f"the axes {label!r}" if label.isalpha() else "the axes that broadcast"
+            require(False, f"{axes} differ in size: {known} and {extent}")
+    return tuple(extents[label] for label in output)
 
 
 def _like_first_operand(op: OnnxOp, types: _Types) -> _Types:
@@ -182,7 +223,7 @@ def _resize(op: onnx.ResizeOp, types: _Types) -> _Types:
     if before is None or after is None or scales is None or not scales.size:
         return types
     extents = list(after)
-    for axis, scale in zip(op.axes.data if op.axes else range(len(before)), scales, strict=True):
+    for axis, scale in zip(op.settings().get("axes") or range(len(before)), scales, strict=True):
         if before[axis] != DYNAMIC_INDEX:
             extents[axis] = int(scale * np.float32(before[axis]))
     return [tensor_of(tuple(extents), dtype_of(types[0]))]

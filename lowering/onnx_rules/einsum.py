@@ -2,15 +2,13 @@
 
 import itertools
 import math
-import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
+from ...dialects.onnx.einsum import parse_equation
 from .registry import rule
-
-_TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 
 class _Factor(NamedTuple):
@@ -18,7 +16,6 @@ class _Factor(NamedTuple):
 
     tensor: Tensor
     labels: list[str]
-    """The label of each axis. The axes of an ellipsis are numbered from its end."""
 
     @property
     def extents(self) -> dict[str, int]:
@@ -33,30 +30,6 @@ class _Factor(NamedTuple):
     def summed_to(self, needed: Collection[str]) -> "_Factor":
         axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
         return _Factor(self.tensor.sum(axes), [label for label in self.labels if label in needed])
-
-
-def _labels(term: str, ellipsis_rank: int) -> list[str]:
-    before, dots, after = term.partition("...")
-    return [*before, *map(str, reversed(range(ellipsis_rank if dots else 0))), *after]
-
-
-def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
-    """The labels of each operand, and of the result."""
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    require(all(map(_TERM.fullmatch, [*terms, right])), f"{equation!r} is no einsum equation")
-    require(len(terms) == len(ranks), f"{equation!r} does not have {len(ranks)} operands")
-    ellipsis_ranks = [
-        rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)
-    ]
-    inputs = list(map(_labels, terms, ellipsis_ranks))
-    require(list(map(len, inputs)) == list(ranks), f"{equation!r} does not suit the ranks {ranks}")
-    if not arrow:
-        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    output = _labels(right, max(ellipsis_ranks))
-    known = {label for labels in inputs for label in labels}
-    require(len(known & {*output}) == len(output), f"{right!r} repeats a label or has a new one")
-    return inputs, output
 
 
 def _factor(x: Tensor, labels: list[str]) -> _Factor:
@@ -108,7 +81,7 @@ def _contract_cheapest(factors: list[_Factor], output: list[str]) -> list[_Facto
 
 @rule("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
-    inputs, output = _parse(equation, [x.rank for x in operands])
+    inputs, output = parse_equation(equation, [x.rank for x in operands])
     factors = list(map(_factor, operands, inputs))
     extents: dict[str, int] = {}
     for label, extent in (item for factor in factors for item in factor.extents.items()):

@@ -78,6 +78,17 @@ def _reduced_axes(op: onnx.OnnxOp, x: Array, axes: Array | None) -> tuple[int, .
     return chosen if chosen or op.settings()["noop_with_empty_axes"] else tuple(range(x.ndim))
 
 
+@computes(onnx.CumSumOp, onnx.CumProdOp)
+def _cumulate(op: onnx.CumSumOp | onnx.CumProdOp, x: Array, axis: Array) -> Array:
+    """Makes running totals. As in onnxruntime, `axis` may be a vector of one."""
+    combine = np.add if isinstance(op, onnx.CumSumOp) else np.multiply
+    order = slice(None, None, -1 if op.reverse.data else 1)
+    totals = combine.accumulate(np.moveaxis(x, axis.item(), 0)[order], dtype=x.dtype)
+    if op.exclusive.data:
+        totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])
+    return np.moveaxis(totals[order], 0, axis.item())
+
+
 @computes(onnx.ReduceMeanOp)
 def _mean(op: onnx.ReduceMeanOp, x: Array, axes: Array | None = None) -> Any:
     """Averages. The mean of nothing, which ONNX leaves undefined, is 0 as in onnxruntime."""

@@ -6,6 +6,7 @@ The ops from which exporters build shapes are here too, as the reference is slow
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ...dialects import onnx
 from ...target.dtypes import Array
@@ -31,6 +32,14 @@ def _expand(op: onnx.ExpandOp, data: Array, shape: Array) -> Array:
 @computes(onnx.UnsqueezeOp)
 def _unsqueeze(op: onnx.UnsqueezeOp, data: Array, axes: Array) -> Array:
     return np.expand_dims(data, axes.tolist())
+
+
+@computes(onnx.SqueezeOp)
+def _squeeze(op: onnx.SqueezeOp, data: Array, axes: Array | None = None) -> Array:
+    """Squeezes. As in onnxruntime, empty `axes` are none, and an axis may be named twice."""
+    if axes is None or not axes.size:
+        return data.squeeze()
+    return data.squeeze(tuple({normalize_axis_index(int(axis), data.ndim) for axis in axes.flat}))
 
 
 @computes(onnx.ConcatOp)

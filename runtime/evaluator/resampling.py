@@ -56,7 +56,7 @@ def stretches(
     op: onnx.ResizeOp, shape: Shape, scales: Array | None, sizes: Array | None
 ) -> list[Stretch]:
     """Returns how `op` resizes each of its axes, from either `scales` or `sizes`."""
-    axes = [axis % len(shape) for axis in (op.axes.data if op.axes else range(len(shape)))]
+    axes = [axis % len(shape) for axis in op.settings().get("axes") or range(len(shape))]
     extents = np.array([shape[axis] for axis in axes])
     if sizes is not None and sizes.size:
         if sizes[extents == 0].any():

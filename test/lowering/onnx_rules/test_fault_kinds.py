@@ -4,7 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from support import RANDOM, check_model, check_op, make_model, node, normal
+import ipuc
+
+from support import RANDOM, assert_same, check_model, check_op, make_model, node, normal, reference
 
 cases = pytest.mark.parametrize
 
@@ -215,3 +217,66 @@ def test_a_cheaper_power_keeps_the_edge_values(exponent, dtype):
     found = check_model(model, {"x": x}, expected={"y": wanted}).run({"x": x})["y"]
     numbers = ~np.isnan(wanted)
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(wanted[numbers]))
+
+
+def check_everywhere(one_node, inputs, opset=21, **lists):
+    """Checks a node on the tiles, on the host, folded, and with its lists known only to the run."""
+    one_node.name = "only"
+    model = make_model([one_node], inputs, opset=opset, weights=lists)
+    model.graph.output[0].ClearField("type")  # ONNX's own inference gets these wrong
+    expected = reference(model, inputs)
+    check_model(model, inputs, tiles=4)
+    check_model(model, inputs, tiles=4, host_nodes=["only"])
+    for fed, weights in (({}, inputs | lists), (inputs | lists, {})):
+        model = make_model([one_node], fed, opset=opset, weights=weights)
+        model.graph.output[0].ClearField("type")
+        options = {"host_nodes": ["only"]} if fed else {}
+        assert_same(ipuc.compile(model, tiles=4, **options).run(fed), expected)
+
+
+def with_empty_axes(one_node):
+    one_node.attribute.add(name="axes", type=onnx.AttributeProto.INTS)
+    return one_node
+
+
+def test_an_empty_list_counts_as_absent():
+    inputs, nothing = {"x": normal(2, 1, 3, 1)}, np.zeros(0, np.float32)
+    check_everywhere(node("Squeeze", "x axes", "y"), inputs, axes=ints())
+    check_everywhere(with_empty_axes(node("Squeeze", "x", "y")), inputs, opset=11)
+    resize = with_empty_axes(node("Resize", ["x", "", "scales"], "y"))
+    check_everywhere(resize, inputs, scales=np.float32([1, 1, 2, 2]))
+    resize = node("Resize", "x roi scales sizes", "y")
+    check_everywhere(resize, inputs, roi=nothing, scales=nothing, sizes=ints(2, 1, 6, 2))
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_the_axis_of_a_running_sum_may_be_a_vector(exclusive, reverse):
+    running = node("CumSum", "x axis", "y", exclusive=exclusive, reverse=reverse)
+    check_everywhere(running, {"x": normal(2, 4, 3)}, axis=ints(-2))
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bqd,bkd->bqk", [(1, 2, 6), (3, 5, 6)]),
+        ("...ij,...jk", [(1, 3, 2, 1), (4, 1, 5, 2)]),
+        ("ii,i,ij->ij", [(1, 1), (1,), (3, 2)]),
+        (None, [(3, 1), (2, 1, 4)]),
+    ],
+)
+def test_any_operand_broadcasts(equation, shapes):
+    inputs = {f"x{number}": normal(*shape) for number, shape in enumerate(shapes)}
+    op, attributes = ("Einsum", {"equation": equation}) if equation else ("PRelu", {})
+    check_everywhere(node(op, list(inputs), "y", **attributes), inputs)
+
+
+def test_an_einsum_broadcasts_against_an_extent_that_only_the_run_knows():
+    inputs = {"a": normal(1, 3), "b": normal(4, 3), "keep": np.array([True, False, True, True])}
+    nodes = [
+        node("Compress", "b keep", "kept", axis=0),
+        node("Einsum", "a kept", "y", equation="ij,ij->i"),
+    ]
+    model = make_model(nodes, inputs)
+    model.graph.output[0].ClearField("type")
+    with pytest.warns(ipuc.CompileWarning, match="on the host"):
+        check_model(model, inputs, tiles=4, host_fallback=True)
