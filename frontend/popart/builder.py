@@ -3,21 +3,20 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import TypeProto, helper
 
-from ...errors import CompileWarning, InvalidInputError
-from ...utils.files import writing
+from ...errors import CompileWarning
+from ...utils.files import as_path
 from .builder_attributes import NodeTagger
 from .enums import DataType, ExchangeStrategy, ReplicatedStreamMode, TileSet
 from .errors import popart_exception
 from .graph import GRAPHCORE, Graph, as_ids, as_tensor_proto
 from .graphcore_builder import AiGraphcore
 from .methods import infer_attribute
-from .models import load_model, save_externally, with_float_data
+from .models import load_model, save_externally, saving, with_float_data, write_model
 from .opsets import ONNX_OPSETS, AiOnnx, defaultAiGraphcoreOpset, defaultAiOnnxOpset
 from .types import DebugContext, InputSettings, TensorInfo, data_type_of, debug_name, onnx_type
 from .variables import VariableSettings
@@ -215,12 +214,10 @@ class Builder(NodeTagger):
         return self.graph.finished_model(defaultAiOnnxOpset).SerializeToString()
 
     def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
-        data = self.getModelProto()
-        try:
-            with writing(Path(filename)) as file:
-                file.write(data)
-        except InvalidInputError as error:
-            raise popart_exception(f"Failed to open file {filename}: {error}") from None
+        with saving() as transaction:
+            write_model(
+                self.graph.finished_model(defaultAiOnnxOpset), as_path(filename), transaction
+            )
 
     def saveInitializersExternally(self, ids: list[str], filename: str | os.PathLike[str]) -> None:
         """Appends the initializers `ids` to a file, and leaves references to it in the model."""

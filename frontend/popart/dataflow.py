@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import cast
 
+from .counts import MAX_BATCHES, checked_count
 from .enums import AnchorReturnTypeId, ExchangeStrategy, TileSet
 from .errors import popart_exception
 
@@ -30,8 +31,8 @@ class AnchorReturnType:
             )
         if kind is not AnchorReturnTypeId.EveryN and returnPeriod is not None:
             raise popart_exception(f"A return period goes with EveryN only, not with {kind.name}")
-        if kind is AnchorReturnTypeId.EveryN and (returnPeriod is None or returnPeriod <= 0):
-            raise popart_exception(f"EveryN needs a return period above 0, not {returnPeriod}")
+        if kind is AnchorReturnTypeId.EveryN:
+            returnPeriod = checked_count("The return period of EveryN", returnPeriod, MAX_BATCHES)
         self._id, self._period = kind, returnPeriod
         self._tile_set, self._exchange_strategy = cast(TileSet, tileSet), exchangeStrategy
 
@@ -93,8 +94,9 @@ class DataFlow:
         return self._batches
 
     def setBatchesPerStep(self, n: int) -> None:
-        if n <= 0:
+        if isinstance(cast(object, n), int) and n <= 0:  # in PopART's words
             raise popart_exception(f"'Batches per step' must be greater than zero, not {n}")
+        n = checked_count("batchesPerStep", n, MAX_BATCHES)
         for name, how in self._anchors.items():
             if how.id() is AnchorReturnTypeId.EveryN and n % how.rp():
                 raise popart_exception(

@@ -46,16 +46,26 @@ def with_popart_meaning(model: ModelProto, training: bool = False) -> ModelProto
 
     Every tensor keeps its name. With `training`, Dropout drops, and Clip has PopART's gradient.
     """
-    result = ModelProto()
-    result.CopyFrom(model)
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=10)
-    _rewrite(GraphRewriter.of(result.graph, opset, training))
+    result, _ = _rewritten(model, training)
     nodes = (node for graph in nested_graphs(result.graph) for node in graph.node)
     called = {node.op_type for node in nodes if node.domain == DOMAIN}
     if called := called - {f.name for f in model.functions if f.domain == DOMAIN}:
         result.functions.extend(FUNCTIONS[name] for name in sorted(called))
         result.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     return result
+
+
+def narrowed_tensors(model: ModelProto) -> set[str]:
+    """Returns the int64 tensors of `model` whose elements a session goes on to use as int32."""
+    return _rewritten(model, training=False)[1].narrowed
+
+
+def _rewritten(model: ModelProto, training: bool) -> tuple[ModelProto, GraphRewriter]:
+    result = ModelProto()
+    result.CopyFrom(model)
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=10)
+    _rewrite(rewriter := GraphRewriter.of(result.graph, opset, training))
+    return result, rewriter
 
 
 def _rewrite(rewriter: GraphRewriter) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import ClassVar, Self
 
 from ...target import TARGETS, Target
+from .counts import MAX_DEVICE_IPUS, checked_count
 from .enums import DeviceConnectionType, DeviceSelectionCriterion, DeviceType, SyncPattern
 from .errors import popart_exception
 
@@ -81,7 +82,8 @@ def _device(type: DeviceType, options: Mapping[str, object], tiles: int | None) 
     tiles = _count(options, "tilesPerIPU", tiles or chip.tiles)
     if tiles > chip.tiles:
         raise popart_exception(f"An {version} has {chip.tiles} tiles, not {tiles}")
-    return DeviceInfo(type, replace(chip, tiles=tiles), version, _count(options, "numIPUs", 1))
+    ipus = checked_count("numIPUs", _count(options, "numIPUs", 1), MAX_DEVICE_IPUS)
+    return DeviceInfo(type, replace(chip, tiles=tiles), version, ipus)
 
 
 class DeviceManager:

@@ -136,7 +136,6 @@ class HostWeights:
                 count = self._settings_of(id).numReplicasReturningVariable(self._replicas)
                 if count > len(self._groups(id)):
                     value = np.stack([self.on_replica(id, replica) for replica in range(count)])
-                check_dtype(f"weight {id!r}", array, spec_of(value))
                 copy_into(f"weight {id!r}", array, value)
 
     def write(self, arrays: Mapping[str, Array]) -> None:

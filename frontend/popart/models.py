@@ -1,13 +1,19 @@
 """Reads and writes ONNX models as PopART scripts give and expect them."""
 
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper, numpy_helper
 
+from ...errors import InvalidInputError
 from ...onnx_io.tensors import packed_by_popart
+from ...utils.file_guard import identity
+from ...utils.files import Transaction, as_path
 from .errors import popart_exception
 
 _FLOAT_DATA_TAG = b"\x22"
@@ -67,6 +73,30 @@ def with_float_data(tensor: TensorProto) -> TensorProto:
     return tensor
 
 
+@contextmanager
+def saving() -> Generator[Transaction]:
+    """A transaction whose failure is the exception that PopART scripts catch."""
+    try:
+        with Transaction() as transaction:
+            yield transaction
+    except (OSError, InvalidInputError) as error:
+        raise popart_exception(f"Failed to open file: {error}") from None
+
+
+def write_model(model: ModelProto, path: Path, transaction: Transaction) -> None:
+    """Writes a model, unless `path` holds its external data."""
+    entries = (entry for tensor in tensors_of(model.graph) for entry in tensor.external_data)
+    check_holds_no_data(path, {Path(entry.value) for entry in entries if entry.key == "location"})
+    with transaction.writing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def check_holds_no_data(path: Path, data_files: Iterable[Path]) -> None:
+    """Raises if `path`, where a model is to go, is one of the files of external data."""
+    if identity(path) in {identity(file) for file in data_files} - {None}:
+        raise popart_exception(f"Cannot write the model to {path}, which holds its external data")
+
+
 def save_externally(graph: GraphProto, ids: Iterable[str], file: str | os.PathLike[str]) -> None:
     """Appends the initializers `ids` to a file, and leaves references to it in the graph."""
     initializers = {tensor.name: tensor for tensor in graph.initializer}
@@ -77,17 +107,22 @@ def save_externally(graph: GraphProto, ids: Iterable[str], file: str | os.PathLi
         if initializers[id].data_location == TensorProto.EXTERNAL:
             raise popart_exception(f"Tensor {id!r} already has an external data location")
     moved = [numpy_helper.from_array(numpy_helper.to_array(initializers[id]), id) for id in unique]
-    try:
-        with open(file, "ab") as stream:
-            for tensor in moved:
-                offset = stream.tell()
-                length = stream.write(tensor.raw_data)
-                external_data_helper.set_external_data(tensor, str(file), offset, length)
-                tensor.ClearField("raw_data")
-    except OSError as error:
-        raise popart_exception(f"Failed to open file {file}: {error.strerror}") from None
+    with saving() as transaction, transaction.writing(path := as_path(file)) as stream:
+        if path.is_file():
+            with path.open("rb") as earlier:
+                shutil.copyfileobj(earlier, stream)
+        move_data(moved, stream, os.fspath(file))
     for tensor in moved:  # only now is their data safe in the file
         initializers[tensor.name].CopyFrom(tensor)
+
+
+def move_data(tensors: Iterable[TensorProto], stream: BinaryIO, location: str) -> None:
+    """Writes the raw data of `tensors` to the open file `location`, and has them refer to it."""
+    for tensor in tensors:
+        offset = stream.tell()
+        length = stream.write(tensor.raw_data)
+        external_data_helper.set_external_data(tensor, location, offset, length)
+        tensor.ClearField("raw_data")
 
 
 def tensors_of(graph: GraphProto) -> Iterator[TensorProto]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import CompileWarning
 from . import enums, settings
+from .counts import MAX_BATCHES, MAX_REPLICAS, checked_count
 from .devices import DeviceInfo
 from .enums import VirtualGraphMode
 from .errors import popart_exception
@@ -162,6 +163,8 @@ def check_supported(options: SessionOptions) -> None:
     for name, default in FIELDS[Treatment.IGNORED].items():
         if getattr(options, name) not in (default, None):
             warn_ignored(f"SessionOptions.{name}")
+    if (scaling := options.automaticLossScalingSettings).enabled:
+        checked_count("updatePeriod", scaling.updatePeriod, MAX_BATCHES)
     for name in ("convolutionOptions", "matmulOptions"):
         for key in getattr(options, name).keys() - {"partialsType"}:
             warn_ignored(f"SessionOptions.{name}[{key!r}]")
@@ -169,9 +172,8 @@ def check_supported(options: SessionOptions) -> None:
 
 def replication_factor(options: SessionOptions, device: DeviceInfo) -> int:
     """Returns the number of replicas, after checking that the device's IPUs divide among them."""
-    replicas = options.getGlobalReplicationFactor()
-    if replicas < 1:
-        raise popart_exception(f"replicatedGraphCount must be at least 1, not {replicas}")
+    count = options.getGlobalReplicationFactor()
+    replicas = checked_count("replicatedGraphCount", count, MAX_REPLICAS)
     if device.numIpus % replicas:
         raise popart_exception(
             f"{replicas} replicas need a device whose numIPUs is a multiple of {replicas}, "
@@ -190,9 +192,7 @@ def ipus_per_replica(options: SessionOptions, device: DeviceInfo) -> int:
 
 def accumulation_factor(options: SessionOptions, training: bool) -> int:
     """Returns the number of micro-batches whose gradients make one weight update."""
-    factor = options.accumulationFactor
-    if factor < 1:
-        raise popart_exception(f"accumulationFactor must be at least 1, not {factor}")
+    factor = checked_count("accumulationFactor", options.accumulationFactor, MAX_BATCHES)
     if factor > 1 and not options.enableGradientAccumulation:
         raise popart_exception(
             f"enableGradientAccumulation is false, but accumulationFactor is {factor}"

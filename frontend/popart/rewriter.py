@@ -80,6 +80,10 @@ class GraphRewriter:
     ranks: dict[str, int]
     """The rank of each tensor for which the model declares one."""
     nodes: list[NodeProto] = field(default_factory=lambda: [])
+    narrowed: set[str] = field(default_factory=set[str])
+    """The int64 tensors that meet int32 ones, and the int64 tensors that those are made of."""
+    made_of: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
+    """For each int64 result, the operands that must have its type."""
 
     @classmethod
     def of(cls, graph: GraphProto, opset: int, training: bool) -> "GraphRewriter":
@@ -161,11 +165,19 @@ class GraphRewriter:
             elif found == {_INT32, _INT64}:
                 # PopART narrows every int64 tensor.
                 wanted = _INT32
+                self._note_narrowed([node.input[index] for index in indices])
             else:
                 continue
             for index in indices:
                 if self.dtypes.get(node.input[index]) != wanted:
                     node.input[index] = self.emit(node, "Cast", [node.input[index]], to=wanted)
+
+    def _note_narrowed(self, operands: list[str]) -> None:
+        pending = [name for name in operands if self.dtypes.get(name) == _INT64]
+        while pending:
+            if (name := pending.pop()) not in self.narrowed:
+                self.narrowed.add(name)
+                pending += self.made_of.get(name, ())
 
     def _with_formals(
         self, node: NodeProto, role: str, names: Sequence[str]
@@ -191,4 +203,9 @@ class GraphRewriter:
         for index, formal in self._with_formals(node, "outputs", node.output):
             sole = min(formal.allowed) if len(formal.allowed) == 1 else _UNKNOWN
             dtypes[node.output[index]] = given.get(formal.variable) or sole or next(stated, 0)
+            if given.get(formal.variable) == _INT64:
+                operands = self._with_formals(node, "inputs", node.input)
+                self.made_of[node.output[index]] = [
+                    node.input[at] for at, each in operands if each.variable == formal.variable
+                ]
         return dtypes

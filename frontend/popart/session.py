@@ -4,7 +4,7 @@ import copy
 import os
 import time
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,18 +16,20 @@ from onnx import GraphProto
 from ...dialects.types import Spec
 from ...driver.executable import Executable
 from ...driver.loading import load
-from ...errors import Error, ExecutionError, InvalidInputError, OutOfMemoryError
+from ...errors import Error, ExecutionError, OutOfMemoryError
 from ...passes.optimizers import LOSS_SCALE
 from ...report.text import summary
 from ...target.dtypes import Array
-from ...utils.files import writing
+from ...utils.files import Transaction, as_path
 from . import session_model
 from .dataflow import DataFlow
+from .departures import narrowed_tensors
 from .devices import DeviceInfo
 from .enums import DeviceType, ExchangeStrategy, SyntheticDataMode, TileSet
 from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
 from .host_weights import HostWeights
-from .models import load_model, save_externally, with_float_data
+from .models import check_holds_no_data, load_model, move_data, saving, with_float_data, write_model
+from .narrowing import check_constants
 from .optimizers import Optimizer
 from .options import (
     SessionOptions,
@@ -61,6 +63,18 @@ def _popart_errors() -> Generator[None]:
 def _file_for(path: str | os.PathLike[str], name: str) -> Path:
     """Returns `path`, or if that is a folder, the file of this name in it."""
     return Path(path, name) if os.path.isdir(path) else Path(path)
+
+
+def _write_external_files(
+    graph: GraphProto, files: Mapping[str, Path], transaction: Transaction
+) -> None:
+    """Moves the data of each initializer that `files` names to its file, which is made anew."""
+    for path in dict.fromkeys(files.values()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with transaction.writing(path) as stream:
+            move_data(
+                (x for x in graph.initializer if files.get(x.name) == path), stream, str(path)
+            )
 
 
 class InputShapeInfo:
@@ -119,6 +133,8 @@ class Session:
             if (how.tileSet(), how.exchangeStrategy()) != usual:
                 warn_ignored(f"the tile set and exchange strategy of the anchor {name!r}")
         self._program = self._compile(training)
+        self._narrowed = narrowed_tensors(self._model)
+        check_constants(self._model, self._narrowed)
 
     def _compile(self, training: Training | None) -> SessionProgram:
         given = self._model, self._host, self.dataFlow, self._device, self._options
@@ -158,6 +174,7 @@ class Session:
             program.depth,
             [*self._host.weight_ids, *program.inputs],
             is_synthetic,
+            self._narrowed,
         )
 
     def getInfo(self, id: str) -> TensorInfo:
@@ -278,23 +295,13 @@ class Session:
         """Writes the model as ONNX, with the weights and optimizer state that the device holds."""
         self.weightsToHost()
         model = session_model.with_weights(self._model, self._host.values)
-        try:
-            self._write_external_files(model.graph)
+        with saving() as transaction:
+            check_holds_no_data(target := as_path(path), self._read_files.values())
+            _write_external_files(model.graph, self._written_files, transaction)
             for tensor in model.graph.initializer:
                 with_float_data(tensor)
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            with writing(Path(path)) as file:
-                file.write(model.SerializeToString())
-        except (OSError, InvalidInputError) as error:
-            raise popart_exception(f"Failed to write the model: {error}") from None
-
-    def _write_external_files(self, graph: GraphProto) -> None:
-        for path in set(self._written_files.values()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")
-            save_externally(
-                graph, [id for id, to in self._written_files.items() if to == path], path
-            )
+            target.parent.mkdir(parents=True, exist_ok=True)
+            write_model(model, target, transaction)
 
     def updateExternallySavedTensorLocations(
         self, fromLocation: str | os.PathLike[str], toLocation: str | os.PathLike[str]
@@ -310,13 +317,11 @@ class Session:
             )
         if target.exists():
             raise popart_exception(f"New location '{toLocation}' already exists")
-        self._written_files |= dict.fromkeys(ids, target)
-        try:
-            self._write_external_files(
-                session_model.with_weights(self._model, self._host.values).graph
-            )
-        except OSError as error:
-            raise popart_exception(f"Failed to write {toLocation}: {error.strerror}") from None
+        moved = dict.fromkeys(ids, target)
+        with saving() as transaction:
+            model = session_model.with_weights(self._model, self._host.values)
+            _write_external_files(model.graph, moved, transaction)
+        self._written_files |= moved
 
     def setRandomSeed(self, seedValue: int) -> None:
         if not self._prepared and "vertex.seed" not in self.executable.ir():

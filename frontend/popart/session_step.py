@@ -3,16 +3,19 @@
 import math
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import numpy as np
 
+from ...dialects.limits import MAX_ELEMENTS
 from ...dialects.types import Spec
 from ...target.dtypes import Array, Shape
 from .dataflow import DataFlow
 from .enums import AnchorReturnTypeId
 from .errors import popart_runtime_error
+from .narrowing import narrowed
 from .stepio import PyStepIO, PyStepIOCallback
 
 _Reader = Callable[[str, int], Array]
@@ -38,12 +41,27 @@ def check_dtype(what: str, array: Array, spec: Spec) -> None:
         )
 
 
+def check_destination(what: str, array: object, spec: Spec) -> None:
+    """Checks that `array` can take the elements of a tensor of the type `spec`."""
+    if not isinstance(array, np.ndarray) or not array.flags.writeable:
+        raise popart_runtime_error(f"The array for {what} must be a writable numpy array")
+    check_dtype(what, cast(Array, array), spec)
+    check_count(what, cast(Array, array), spec.shape)
+
+
 def copy_into(what: str, array: Array, value: Array) -> None:
-    """Copies the bytes of `value` into `array`, as PopART does, after checking their sizes."""
-    check_count(what, array, value.shape)
-    if array.itemsize != value.itemsize:
-        check_dtype(what, array, Spec(value.shape, value.dtype))
-    array[...] = value.view(array.dtype).reshape(array.shape)
+    """Copies the elements of `value` into `array`, which may have other axes."""
+    check_destination(what, array, Spec(value.shape, value.dtype))
+    array[...] = value.reshape(array.shape)
+
+
+def _within_limit(what: str, shape: Shape) -> Shape:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise popart_runtime_error(
+            f"A step's {what} would have the shape {list(shape)}, and the limit is "
+            f"{MAX_ELEMENTS:,} elements: lower batchesPerStep"
+        )
+    return shape
 
 
 @dataclass
@@ -65,7 +83,8 @@ class SessionStep:
     """The ids among the inputs that are not read: weights, and inputs of synthetic data."""
     is_synthetic: bool = False
     """Whether nothing need be streamed, so that the anchors' arrays are optional too."""
-    _narrowed: set[str] = field(default_factory=set[str])
+    used_as_int32: Collection[str] = ()
+    """The int64 tensors that the program narrows."""
 
     @property
     def micro_batches(self) -> int:
@@ -76,7 +95,7 @@ class SessionStep:
         period = self._period(name)
         leading = (self.flow.batchesPerStep() // period, self.accumulation) if period else ()
         kept = (extent for extent in (*leading, self.replicas) if extent != 1)
-        return (*kept, *self.anchors[name].shape)
+        return _within_limit(f"anchor {name!r}", (*kept, *self.anchors[name].shape))
 
     def _stream_count(self, name: str) -> int:
         return 1 if name in self.broadcast else self.replicas
@@ -136,13 +155,12 @@ class SessionStep:
             shape = (self.micro_batches, *([streams] if streams > 1 else []), *spec.shape)
             size = math.prod(spec.shape)
             if not io.checks_sizes and size and array.size and array.size % size == 0:
-                array = np.resize(array, shape)
+                array = np.resize(array, _within_limit(f"input {name!r}", shape))
             check_count(f"input {name!r}", array, shape)
             batches[name] = array.reshape(self.micro_batches, streams, *spec.shape)
         for name, array in io.outputs.items():
-            check_count(f"anchor {name!r}", array, self.anchor_shape(name))
-            if array.itemsize != self.anchors[name].dtype.itemsize:
-                check_dtype(f"anchor {name!r}", array, self.anchors[name])
+            spec = Spec(self.anchor_shape(name), self.anchors[name].dtype)
+            check_destination(f"anchor {name!r}", array, spec)
 
         def write(name: str, index: int, value: Array) -> None:
             start = index * value.size
@@ -193,11 +211,10 @@ class SessionStep:
         return read, write
 
     def _as_declared_dtype(self, name: str, array: Array) -> Array:
-        """Checks the dtype of an input, and returns it. int64 is truncated for an int32 input."""
+        """Checks the dtype of an input, and returns it. int64 is narrowed for an int32 input."""
         if array.dtype == np.int64 and self.inputs[name].dtype == np.int32:
-            if name not in self._narrowed:
-                self._narrowed.add(name)
-                warnings.warn(f"the int64 input {name!r} is truncated to int32", stacklevel=5)
-            return array.astype(np.int32)
+            return narrowed(f"input {name!r}", array)
         check_dtype(f"tensor {name}", array, self.inputs[name])
+        if name in self.used_as_int32:
+            narrowed(f"input {name!r}", array)
         return array

@@ -27,6 +27,9 @@ class PyStepIO:
 
     def __init__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         self.inputs = _by_reference("PyStepIO", inputs)
+        for name, array in outputs.items():
+            if not isinstance(cast(object, array), np.ndarray):
+                raise popart_exception(f"PyStepIO needs a numpy array to fill for {name!r}")
         self.outputs = _by_reference("PyStepIO", outputs)
         self.checks_sizes = True
 
