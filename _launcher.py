@@ -3,11 +3,14 @@
 import os
 import signal
 import sys
+from functools import partial
 from types import TracebackType
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 """The environment variables in which MPICH and Open MPI give the number of ranks."""
 _LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_SECONDS_TO_EXIT = 30
+"""How long a rank may take to exit after an uncaught exception."""
 
 
 def stated_sizes() -> dict[str, str]:
@@ -38,19 +41,37 @@ def size_contradiction(size: int) -> str | None:
 
 
 def end_job_on_exception() -> None:
-    """Under MPI, makes an uncaught exception kill this process, so that the launcher ends the job.
-
-    Until a rank has initialised MPI, the launcher notices only its death by a signal. A rank that
-    merely exited, say because its data is missing, would leave the others waiting for it.
-    """
-    if not is_one_of_several_ranks():
+    """Under MPI, makes an uncaught exception end the whole job, after Python's usual clean-up."""
+    if not is_one_of_several_ranks() or not hasattr(signal, "alarm"):
         return
     print_exception = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         print_exception(kind, error, trace)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
+        # Leaving MPI waits for the other ranks, which may be waiting for a message from this one.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_EXIT)
+        if (mpi := sys.modules.get("mpi4py.MPI")) is None or not mpi.Is_initialized():
+            # Python clears `sys` after the user's modules, whose files are closed by then.
+            sys.__dict__["_ipuc_last_act"] = _DeathBySignal()
 
     sys.excepthook = hook
+
+
+class _DeathBySignal:
+    """Kills this process when it is dropped.
+
+    Until a rank has started MPI, the launcher notices only its death by a signal. A rank that
+    merely exited, say because its data is missing, would leave the others waiting for it.
+    """
+
+    def __init__(self) -> None:
+        self._streams = sys.stdout, sys.stderr
+        self._kill = partial(signal.raise_signal, signal.SIGKILL)
+
+    def __del__(self) -> None:
+        try:
+            for stream in self._streams:
+                stream.flush()
+        finally:
+            self._kill()

@@ -1,8 +1,10 @@
 """The `ipuc` command. Each subcommand imports what it needs itself, so that --help is quick."""
 
+import math
+import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,7 +17,27 @@ from ..utils.collector import leave_garbage_to_exit
 from ..utils.engines import ENGINES, Engine
 from .command import Command, Program
 from .flags import compile_flags
+from .output_paths import OUTPUT_PATH
+from .ranks import is_left_to_another_rank, share_outputs
 from .watch import Watch, watch_flags
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+_MAX_COUNT = 2**24
+_MAX_EXTENT = 2**32
+_MAX_REAL = 10**9
+_MAX_SWEPT_VALUES = 1000
+
+
+class _RealRange(click.FloatRange):
+    """A range that refuses NaN, which is neither below nor above its bounds."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
 
 _PATH = click.Path(path_type=Path, readable=False)
 _model_argument = click.argument("model", type=_PATH)
@@ -37,7 +59,7 @@ _engine_option = click.option(
 )
 _context_option = click.option(
     "--context",
-    type=click.IntRange(2),
+    type=click.IntRange(2, _MAX_COUNT),
     metavar="N",
     help="The tokens that a decoder's cache holds. Default: 2048.",
 )
@@ -68,7 +90,9 @@ def main() -> None:
 @main.command("compile", cls=Command)
 @_model_argument
 @click.option("--emit", type=click.Choice(["onnx", "ipu", "vertex"]), help="Print this level's IR.")
-@click.option("-o", "--output", type=_PATH, help="Save to this .ipux file, or write --emit's IR.")
+@click.option(
+    "-o", "--output", type=OUTPUT_PATH, help="Save to this .ipux file, or write --emit's IR."
+)
 @watch_flags
 @compile_flags
 def compile_command(
@@ -81,18 +105,25 @@ def compile_command(
         raise InvalidInputError(f"{model} is already compiled: give it to `run` or `report`")
     if main.owns_process:
         leave_garbage_to_exit()
+    from ..dialects.module import replicas_of
     from ..driver.compiler import compile_module, lower
     from ..driver.source import load_module
     from .ir_output import write_module
 
     options = Options.of(flags)
-    load = partial(load_module, model, options, mapped=main.owns_process)
+
+    def load() -> "ModuleOp":
+        module = load_module(model, options, mapped=main.owns_process)
+        share_outputs(replicas_of(module))
+        return module
+
     if emit is None:
         with watch.compiling(model.name, options) as hook:
             executable = compile_module(load(), options, hook)
         summary = text.summary(executable.report())
         if output is not None:
-            executable.save(output)
+            # Saving is a step that all ranks take together.
+            executable.save(os.devnull if is_left_to_another_rank(output) else output)
         click.echo(summary)
         return
     with watch.compiling(model.name, options) as hook:
@@ -108,20 +139,24 @@ def compile_command(
 @click.option("--random-inputs", is_flag=True, help="Draw the inputs that no file gives.")
 @click.option(
     "--stream-items",
-    type=click.IntRange(0),
+    type=click.IntRange(0, _MAX_COUNT),
     default=1,
     metavar="N",
     help="How many items --random-inputs draws for each stream. Default: 1.",
 )
-@click.option("-o", "--output", type=_PATH, help="Write the outputs to this .npz file.")
+@click.option("-o", "--output", type=OUTPUT_PATH, help="Write the outputs to this .npz file.")
 @_checked_option
-@click.option("--check-overflow", is_flag=True, help="Stop at the first node that overflows.")
+@click.option(
+    "--check-overflow/--no-check-overflow",
+    default=None,
+    help="Stop at any new infinity or NaN, or at none. Default: at one that --precision causes.",
+)
 @_engine_option
 @click.option("--compare", is_flag=True, help="Compare with onnxruntime, or ONNX's evaluator.")
 @click.option("--reference", type=_PATH, help="Compare with this ONNX model, if MODEL is not one.")
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0),
+    type=_RealRange(0, _MAX_REAL),
     help="For --compare, as a share of the largest value. Default: 1e-4, or 2e-2 in float16.",
 )
 @watch_flags
@@ -133,7 +168,7 @@ def run_command(
     stream_items: int,
     output: Path | None,
     checked: bool,
-    check_overflow: bool,
+    check_overflow: bool | None,
     engine: Engine | None,
     compare: bool,
     reference: Path | None,
@@ -151,6 +186,10 @@ def run_command(
         raise click.UsageError("to compare IR, name its ONNX model with --reference")
     if reference is not None and _is_saved(reference):
         raise click.UsageError("to compare a saved program, name its ONNX model with --reference")
+    if reference not in (None, model):
+        from ..onnx_io.files import read_model
+
+        read_model(reference)  # now, so that no output replaces its external data
     options = Options.of(flags)
     if _is_saved(model):
         from .saved import gather_inputs, load_saved
@@ -166,15 +205,17 @@ def run_command(
             )
     executable.set_state({name: inputs.pop(name) for name in executable.state() if name in inputs})
     state, outputs = executable.state(), executable.run(inputs, checked, check_overflow, engine)
-    inputs |= state  # for the reference
-    if output is not None:
+    outputs = run.of_all_replicas(outputs, executable)
+    if reference is not None:
+        inputs = run.of_all_replicas(inputs | state, executable)
+    if output is not None and not is_left_to_another_rank(output):
         write_outputs(outputs, output)
     run.show(outputs, values=output is None and reference is None)
-    if reference is None:
+    if reference is None or is_left_to_another_rank(None):
         return
     if executable.replicas > 1:
         if run.replicas_differ(
-            executable, reference, inputs, outputs, tolerance, options.precision
+            executable.replicas, reference, inputs, outputs, tolerance, options.precision
         ):
             click.echo("to find the first node to differ, run one replica")
             raise SystemExit(1)
@@ -200,13 +241,22 @@ def run_command(
 @click.option("--tokenizer", type=_PATH, help="Default: the tokenizer.json beside MODEL.")
 @_context_option
 @click.option(
-    "--max-tokens", type=click.IntRange(0), default=64, metavar="N", help="Default: 64 new tokens."
+    "--max-tokens",
+    type=click.IntRange(0, _MAX_EXTENT),
+    default=64,
+    metavar="N",
+    help="Default: 64 new tokens.",
 )
-@click.option("--temperature", type=click.FloatRange(0), help="Sample at this temperature.")
-@click.option("--top-k", type=click.IntRange(1), metavar="N", help="Sample among the N likeliest.")
+@click.option("--temperature", type=_RealRange(0, _MAX_REAL), help="Sample at this temperature.")
+@click.option(
+    "--top-k",
+    type=click.IntRange(1, _MAX_EXTENT),
+    metavar="N",
+    help="Sample among the N likeliest.",
+)
 @click.option(
     "--top-p",
-    type=click.FloatRange(0, 1, min_open=True),
+    type=_RealRange(0, 1, min_open=True),
     help="Sample among the likeliest that have this probability together.",
 )
 @click.option(
@@ -253,15 +303,22 @@ def _read_sweep(
     values = [part.strip() for part in listed.split(",")]
     if not name or not all(v.isdecimal() and len(v) < 19 and int(v) > 0 for v in values):
         raise click.BadParameter(f"expected positive sizes, as in batch=1,2,4, not {given!r}")
-    return name, list(dict.fromkeys(map(int, values)))
+    sizes = list(dict.fromkeys(map(int, values)))
+    if len(sizes) > _MAX_SWEPT_VALUES or max(sizes) > _MAX_EXTENT:
+        raise click.BadParameter(
+            f"expected at most {_MAX_SWEPT_VALUES:,} sizes, each at most {_MAX_EXTENT:,}"
+        )
+    return name, sizes
 
 
 @main.command("report", cls=Command)
 @_model_argument
 @_input_option
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
-@click.option("--html", type=_PATH, metavar="FILE", help="Write the report as one web page.")
-@click.option("--trace", type=_PATH, metavar="FILE.json", help="Write the timeline, for Perfetto.")
+@click.option("--html", type=OUTPUT_PATH, metavar="FILE", help="Write the report as one web page.")
+@click.option(
+    "--trace", type=OUTPUT_PATH, metavar="FILE.json", help="Write the timeline, for Perfetto."
+)
 @click.option("--largest", metavar="NAME", help="Find the largest value of a dimension that fits.")
 @click.option(
     "--sweep",
@@ -275,7 +332,9 @@ def _read_sweep(
     help='Compare with another program: a model, flags such as "--tiles 64", or both.',
 )
 @_context_option
-@click.option("--batch", type=click.IntRange(1), metavar="N", help="A decoder's prompts at once.")
+@click.option(
+    "--batch", type=click.IntRange(1, _MAX_COUNT), metavar="N", help="A decoder's prompts at once."
+)
 @watch_flags
 @compile_flags
 def report_command(

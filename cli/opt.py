@@ -15,10 +15,12 @@ from ..driver import registry
 from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
 from ..driver.pass_files import load_passes
 from ..errors import Error, InvalidInputError
+from ..utils.file_guard import note_input
 from ..utils.text_files import decode, read_text
 from .command import Command, note
 from .flags import load_flag
 from .ir_output import write_ir
+from .output_paths import OUTPUT_PATH
 
 _SEPARATOR = "// -----"
 _MLIR = click.Choice(["mlir"])
@@ -46,6 +48,7 @@ class _Invocation:
 
     def run(self) -> None:
         """Reads the input, transforms each part of it, and writes the results."""
+        note_input(self.file or Path("/dev/stdin"))  # which a shell may have tied to a file
         text = read_text(self.file) if self.file else decode(sys.stdin.buffer.read(), "the input")
         results: list[Parsed | str] = []
         first_line = 0
@@ -103,9 +106,9 @@ class _Invocation:
         )
 
 
-def _path_or_stream(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
+def _path_or_stream(_: click.Context, __: click.Parameter, value: str | Path | None) -> Path | None:
     """The path in an argument, or None for standard input or output."""
-    return None if value in (None, "-") else Path(value)
+    return None if value is None or str(value) == "-" else Path(value)
 
 
 _PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes()])
@@ -119,7 +122,13 @@ _PASS_LIST = "\n  ".join(["\b\nThe passes, beside xDSL's own:", *registry.passes
 @click.argument("file", required=False, callback=_path_or_stream)
 @click.option("-p", "--passes", default="", help="As in a,b{option=value other=1}.")
 @load_flag
-@click.option("-o", "--output-file", callback=_path_or_stream, help="Default: standard output.")
+@click.option(
+    "-o",
+    "--output-file",
+    type=OUTPUT_PATH,
+    callback=_path_or_stream,
+    help="Default: standard output.",
+)
 @click.option("--split-input-file", is_flag=True, help=f"Split the input at each {_SEPARATOR}.")
 @click.option("--verify-diagnostics", is_flag=True, help="Print errors as output, and exit 0.")
 @click.option(

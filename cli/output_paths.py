@@ -5,11 +5,31 @@ import os
 import tempfile
 from pathlib import Path
 
+import click
+
 from ..errors import InvalidInputError
+from ..utils.file_guard import note_output
+
+OUTPUT_PATH = click.Path(path_type=Path, readable=False)
+"""The type of each parameter that names a file to write. Any other path is taken as an input."""
+OUTPUT_FOLDER = click.Path(path_type=Path, readable=False)
+"""The type of each parameter that names a folder to write files in."""
 
 
-def check_writable(path: Path) -> None:
-    """Raises if a file could not be written at `path`. It leaves no file behind."""
+def claim_output(path: Path) -> None:
+    """Raises if the command could not write a file at `path`, or would destroy one that way."""
+    from ..driver import side_file
+
+    _check_writable(path)
+    note_output(path)
+    if side_file.digests_in(path):
+        raise InvalidInputError(
+            f"cannot write {path}: it is a side file, with the weights of some IR. "
+            "Name another file"
+        )
+
+
+def _check_writable(path: Path) -> None:
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -26,10 +26,12 @@ from ..report import tables, text
 from ..report.plain import plain
 from ..report.timeline import trace
 from ..target import Target
+from ..utils.file_guard import note_input
 from .command import note
 from .flags import compile_flags
-from .ir_output import write_text
+from .ir_output import write_texts
 from .largest import largest_fitting
+from .ranks import share_outputs
 from .run import read_inputs_of
 from .sweep import input_dimensions, with_dimension
 from .watch import Watch
@@ -55,6 +57,7 @@ def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch)
     """Compiles a model and returns its report, even if it does not fit."""
     with watch.compiling(label, options) as hook:
         module = load_module(source, options) if isinstance(source, Path) else source.clone()
+        share_outputs(replicas_of(module))
         try:
             return compile_module(module, options, hook).report()
         except OutOfMemoryError as error:
@@ -98,12 +101,14 @@ def title_of(model: Path, options: Options) -> str:
 
 def show(report: text.Report, views: Views, title: str) -> None:
     """Prints a report as text or as JSON, and writes the files that `views` names."""
+    files: dict[Path, str] = {}
     if views.page is not None:
         from ..report.html import render
 
-        write_text(render(dict(report), title), views.page)
+        files[views.page] = render(dict(report), title)
     if views.trace is not None:
-        write_text(json.dumps(trace(report)), views.trace)
+        files[views.trace] = json.dumps(trace(report))
+    write_texts(files)
     if views.as_json:
         click.echo(json.dumps(report, indent=2))
         return
@@ -172,6 +177,8 @@ def show_against(
 ) -> None:
     """Prints the model's figures beside those of `other`, the argument of `--against`."""
     other_model, changes = _parse_other(other)
+    if other_model is not None:
+        note_input(other_model)
     first = _report(model, model.name, Options.of(flags), watch)
     rebatch = bool(first["rebatched_inputs"])
     merged = dict(flags) if other_model is None else _flags_that_apply(flags, other_model, rebatch)

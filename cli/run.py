@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.module import replicas_of
 from ..dialects.presets import presets_of
 from ..dialects.state import state_of
 from ..dialects.traits import InputPort, InputStream
@@ -23,8 +24,10 @@ from ..driver.source import load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError
 from ..report.plain import plain
-from ..runtime.replicas import split
+from ..runtime.mpi import job_for
+from ..runtime.replicas import join, split
 from .input_files import read_inputs
+from .ranks import share_outputs
 from .tensor_files import flatten, from_file, random_inputs, random_value
 from .watch import Watch
 
@@ -44,6 +47,7 @@ def prepare(
     With `draw`, inputs that no file gives are random.
     """
     module = load_module(model, options)
+    share_outputs(replicas_of(module))
     names = port_names(module, InputPort) + port_names(module, InputStream)
     required = [name for name in names if name not in (*presets_of(module), *state_of(module))]
     if required and not input_files and not draw:
@@ -51,7 +55,7 @@ def prepare(
             f"the model takes {', '.join(map(repr, required))}: "
             "give -i NAME=FILE.npy, -i FILE.npz, -i test_data_set_0 or --random-inputs"
         )
-    given = read_inputs_of(module, input_files, complete=not draw)
+    given = local_slices(read_inputs_of(module, input_files, not draw), replicas_of(module))
     executable = Specialiser(module, options, hook).executable_for(given)
     return executable, complete_inputs(executable, given, stream_items, options.seed)
 
@@ -66,6 +70,25 @@ def read_inputs_of(module: ModuleOp, input_files: Sequence[str], complete: bool)
     return given
 
 
+def local_slices(values: Mapping[str, Any], replicas: int) -> dict[str, Any]:
+    """The values, with each that is for all the replicas cut down to those of this MPI rank."""
+    local = job_for(replicas).local_replicas(replicas)
+
+    def is_for_all(value: Any) -> bool:
+        has_axis = isinstance(cast(object, value), list) or getattr(value, "ndim", 0) > 0
+        return has_axis and len(local) < replicas == len(value)
+
+    return {n: x[local.start : local.stop] if is_for_all(x) else x for n, x in values.items()}
+
+
+def of_all_replicas(values: Mapping[str, Any], executable: Executable) -> dict[str, Any]:
+    """The values of this MPI rank's replicas, joined with those of the other ranks."""
+    if (count := len(executable.local_replicas)) == executable.replicas:
+        return dict(values)
+    ranks = job_for(executable.replicas).all_gather("gathering results", split(values, count))
+    return join([replica for rank in ranks for replica in rank])
+
+
 def complete_inputs(
     executable: Executable, given: Mapping[str, Any], stream_items: int, seed: int
 ) -> dict[str, Any]:
@@ -78,11 +101,18 @@ def complete_inputs(
     taken = {*executable.inputs, *executable.host_inputs}
     apart = (*presets, *executable.state())
     compiled_in = {name: given[name] for name in apart if name in given and name not in taken}
-    specs = executable.inputs | {
-        name: Spec((*axis, stream_items, *shape), dtype)
+    # Each MPI rank draws for all the replicas, so that the values do not depend on the ranks.
+    replicas = executable.replicas
+    whole = (replicas,) if axis else ()
+    specs = {
+        name: Spec((*whole, *shape[len(axis) :]), dtype)
+        for name, (shape, dtype) in executable.inputs.items()
+    } | {
+        name: Spec((*whole, stream_items, *shape), dtype)
         for name, (shape, dtype) in executable.streams.items()
     }
     drawn = random_inputs({n: spec for n, spec in specs.items() if n not in given}, seed)
+    drawn = local_slices(drawn, replicas)
     on_host = executable.host_inputs
     for_tiles = {
         name: array for name, array in given.items() if name not in (*on_host, *compiled_in)
@@ -93,7 +123,8 @@ def complete_inputs(
         if name in given:
             value = from_file(given[name], type)
         elif axis:
-            value = [random_value(type, random) for _ in executable.local_replicas]
+            each = [random_value(type, random) for _ in range(replicas)]
+            value = [each[replica] for replica in executable.local_replicas]
         else:
             value = random_value(type, random)
         inputs[name] = conform_host(name, value, type, axis)
@@ -136,7 +167,7 @@ def differing_outputs(
 
 
 def replicas_differ(
-    executable: Executable,
+    replicas: int,
     reference: Path,
     inputs: Mapping[str, Any],
     outputs: Mapping[str, Any],
@@ -144,9 +175,9 @@ def replicas_differ(
     precision: str,
 ) -> bool:
     """Prints how each replica compares with the reference, and returns whether any differs."""
-    local, differing = executable.local_replicas, list[str]()
-    slices = zip(local, split(inputs, len(local)), split(outputs, len(local)), strict=True)
-    for replica, given, found in slices:
+    differing = list[str]()
+    slices = zip(split(inputs, replicas), split(outputs, replicas), strict=True)
+    for replica, (given, found) in enumerate(slices):
         click.echo(f"replica {replica}:")
         differing += differing_outputs(reference, given, found, tolerance, precision)
     return bool(differing)

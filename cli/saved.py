@@ -12,8 +12,9 @@ from ..driver.inputs import check_names
 from ..driver.loading import load
 from ..errors import InvalidInputError
 from .input_files import read_inputs
+from .ranks import share_outputs
 from .report import Views, show
-from .run import complete_inputs
+from .run import complete_inputs, local_slices
 
 
 def load_saved(path: Path, applicable: Collection[str]) -> Executable:
@@ -27,7 +28,9 @@ def load_saved(path: Path, applicable: Collection[str]) -> Executable:
     ]
     if given:
         raise InvalidInputError(f"{path} is already compiled, so {', '.join(given)} cannot apply")
-    return load(path)
+    executable = load(path)
+    share_outputs(executable.replicas)
+    return executable
 
 
 def gather_inputs(
@@ -39,6 +42,7 @@ def gather_inputs(
     names = list(dict.fromkeys([*executable.inputs, *on_host, *executable.streams, *optional]))
     given = read_inputs(input_files, names, on_host, optional=optional)
     check_names(given, names, complete=not draw, optional=optional)
+    given = local_slices(given, executable.replicas)
     return complete_inputs(executable, given, stream_items, seed)
 
 

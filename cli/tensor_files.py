@@ -1,5 +1,6 @@
 """Draws random inputs for `ipuc run`, and writes its outputs to .npy and .npz files."""
 
+import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute
 
+from ..dialects.limits import MAX_ELEMENTS
 from ..dialects.onnx import MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import dtype_of, shape_of
 from ..dialects.types import Spec, numpy_dtype
@@ -48,6 +50,10 @@ def random_value(type: Attribute, random: np.random.Generator) -> Any:
 
 def _random_tensor(shape: Shape, dtype: DType, random: np.random.Generator) -> Array:
     """A random array: standard normal floats, or 0s and 1s, which are valid indices and masks."""
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise InvalidInputError(
+            f"cannot draw an input of shape {list(shape)}: the limit is {MAX_ELEMENTS:,} elements"
+        )
     if kind(dtype) == "f":
         return np.asarray(random.standard_normal(shape)).astype(dtype)
     values = np.asarray(random.integers(0, 2, shape))

@@ -14,6 +14,8 @@ import click
 
 from ..errors import InvalidInputError
 from .command import note
+from .output_paths import OUTPUT_FOLDER
+from .ranks import is_left_to_another_rank
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -69,7 +71,7 @@ class Watch:
 
         if self.print_ir:
             click.echo(f"// IR after {name}\n{format_module(module)}", err=True)
-        if self.dump_folder is not None:
+        if self.dump_folder is not None and not is_left_to_another_rank(self.dump_folder):
             try:
                 self.dump_folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -97,7 +99,7 @@ def watch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--print-ir-after-all", is_flag=True, help="Print the IR after each pass.")
     @click.option(
         "--dump-ir",
-        type=click.Path(path_type=Path, readable=False),
+        type=OUTPUT_FOLDER,
         metavar="DIR",
         help="Write the IR after each pass to a numbered file in this folder.",
     )

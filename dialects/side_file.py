@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 from xdsl.context import Context
 from xdsl.parser import AttrParser, Parser
+from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
 from ..errors import InvalidInputError
 from ..target.dtypes import Array
+from ..utils.file_guard import note_input
 from ..utils.files import link_target
 from ..utils.xdsl_internals import cached_on, input_of
 
@@ -23,16 +25,24 @@ ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"
 
 
-def locate(name: str, ir_file: Path) -> list[Path]:
+def candidates(name: str, ir_file: Path) -> list[Path]:
     """Returns the files that may be the side file `name` of `ir_file`, also if both were moved.
 
     If `ir_file` is a symbolic link, the side file may lie beside the link or beside its target.
     """
     folders = ir_file.parent, link_target(ir_file).parent
     paths = dict.fromkeys(folder / end for folder in folders for end in (name, Path(name).name))
-    if found := [path.absolute() for path in paths if path.is_file()]:
-        return found
-    raise InvalidInputError(f"the side file with the weights is missing: {folders[0] / name}")
+    return [path.absolute() for path in paths if os.path.isfile(path)]
+
+
+def locate(name: str, ir_file: Path) -> list[Path]:
+    """Returns the `candidates` of IR that is being read. Raises if there are none."""
+    if not (found := candidates(name, ir_file)):
+        missing = ir_file.parent / name
+        raise InvalidInputError(f"the side file with the weights is missing: {missing}")
+    for path in found:
+        note_input(path)
+    return found
 
 
 def find_data(parser: AttrParser, digest: str) -> Array | None:
@@ -49,8 +59,8 @@ def find_data(parser: AttrParser, digest: str) -> Array | None:
 
 
 def _paths(parser: AttrParser) -> list[Path]:
-    name = _named_file(parser)
-    return [] if name is None else locate(name, Path(input_of(parser).name))
+    source = input_of(parser)
+    return [] if (name := name_in(source)) is None else locate(name, Path(source.name))
 
 
 def _load(path: Path) -> dict[str, Array]:
@@ -65,14 +75,14 @@ def _load(path: Path) -> dict[str, Array]:
     return data
 
 
-def _named_file(parser: AttrParser) -> str | None:
-    """Returns the value of `ATTRIBUTE` by scanning the text, as the module is not yet parsed."""
-    lexer = MLIRLexer(input_of(parser))
+def name_in(source: Input) -> str | None:
+    """Returns the value of `ATTRIBUTE` by scanning some IR, which need not have been parsed."""
+    lexer = MLIRLexer(source)
     while (token := lexer.lex()).kind is not MLIRTokenKind.EOF:
         if token.text.strip('"') == ATTRIBUTE and lexer.lex().kind is MLIRTokenKind.EQUAL:
             value = Parser(Context(), lexer.lex().text)
             name = value.parse_optional_bytes_literal() or value.parse_optional_str_literal()
             if name is None:
-                raise InvalidInputError(f"{input_of(parser).name}: {ATTRIBUTE} must be a path")
+                raise InvalidInputError(f"{source.name}: {ATTRIBUTE} must be a path")
             return os.fsdecode(name)
     return None

@@ -14,7 +14,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from ..target.dtypes import Array, kind
-from ..utils.file_maps import map_file
+from ..utils.file_guard import note_input
+from ..utils.file_maps import map_copy
 
 RangeReader: TypeAlias = Callable[[Path, int, int], Array]
 """A function of a file, an offset and a length, which returns those bytes."""
@@ -28,19 +29,20 @@ def read_range(path: Path, offset: int, length: int) -> Array:
 
 
 class FileMaps:
-    """Files that are mapped into memory, so that their bytes need no copy."""
+    """Maps of copies of files, whose bytes take memory only while they are in use."""
 
     def __init__(self) -> None:
-        self._maps: dict[Path, mmap.mmap] = {}
+        self._maps: dict[Path, mmap.mmap | None] = {}
 
     def read(self, path: Path, offset: int, length: int) -> Array:
         """A read-only view of some bytes of a file, or a copy if the file cannot be mapped."""
         if path not in self._maps and len(self._maps) < _MAX_MAPS:
+            self._maps[path] = None
             with suppress(OSError, ValueError):
-                self._maps[path] = map_file(path)
-        if path not in self._maps:
+                self._maps[path] = map_copy(path)
+        if (mapped := self._maps.get(path)) is None:
             return read_range(path, offset, length)
-        return np.frombuffer(self._maps[path], np.uint8, length, offset)
+        return np.frombuffer(mapped, np.uint8)[offset : offset + length]
 
 
 def read_external(
@@ -56,12 +58,23 @@ def read_external(
         needed = f"bytes {offset} to {offset + length}"
         raise ValueError(f"it needs {needed} of {location!r}, which has only {status.st_size}")
     data = read(path, offset, length)
+    note_input(path)  # after reading, so that it notices a change up to now
+    if len(data) < length:
+        raise ValueError(f"{location!r} was cut short while it was being read")
     if stated := entries.get("checksum", "").lower():
         found = _file_digest(path, (status.st_ino, status.st_size, status.st_ctime_ns))
         # ONNX asks for the digest of the file. That of the tensor's own bytes proves as much.
         if stated != found and stated != hashlib.sha1(data.data).hexdigest():
             raise ValueError(f"the SHA-1 checksum of {location!r} is {found}, not {stated}")
     return data
+
+
+def note_data_files(model: ModelProto, model_path: Path) -> None:
+    """Records each file of the model's external data as an input, whether it is read or not."""
+    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
+    for location in {entry.value for entry in entries if entry.key == "location"}:
+        with suppress(ValueError, TypeError, OSError):  # reading the tensor says what is wrong
+            note_input(_data_file(location, model_path))
 
 
 def inline_external_data(model: ModelProto, model_path: Path) -> None:

@@ -1,6 +1,5 @@
 """Reads a model's protobuf, and says what is wrong with one that cannot be read."""
 
-import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,9 @@ import onnx
 from onnx import ModelProto, parser, serialization
 
 from ..errors import InvalidInputError
+from ..utils.file_guard import is_guarding, note_input
 from ..utils.text_files import decode, read_bytes
-from .external_data import inline_external_data
+from .external_data import inline_external_data, note_data_files
 from .wire import without_weights
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -26,11 +26,14 @@ def read_model(source: ModelSource) -> tuple[ModelProto, Path | None]:
     else:
         path = Path(source)
         format = _format_of(path)
+        note_input(path)
         try:
             data = _read_binary(path) if format == "protobuf" else path.read_bytes()
         except OSError as error:
             raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
         model, name = _parse(data, str(path), format), str(path)
+        if is_guarding():
+            note_data_files(model, path)
     if not model.HasField("graph"):
         raise InvalidInputError(f"{name} is cut short or is not an ONNX model: it has no graph")
     if not model.opset_import and model.ir_version >= 3:
@@ -54,12 +57,11 @@ def _format_of(path: Path) -> str:
 
 def _read_binary(path: Path) -> bytes:
     with path.open("rb") as file:
-        # What cannot be mapped or scanned is read whole, and the parser says what is wrong with it.
-        with (
-            suppress(OSError, ValueError, IndexError),
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            return without_weights(data, path.name)
+        # What cannot be scanned is read whole, and the parser says what is wrong with it.
+        if file.seekable():
+            with suppress(ValueError):
+                return without_weights(file, path.name)
+            file.seek(0)
         return file.read()
 
 

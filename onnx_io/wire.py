@@ -3,8 +3,9 @@
 Parsing them with the rest would copy every weight three times, and hold two copies at once.
 """
 
+import os
 from collections.abc import Iterator
-from mmap import mmap
+from typing import BinaryIO
 
 from onnx import GraphProto, ModelProto, TensorProto
 
@@ -18,17 +19,18 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def without_weights(data: mmap, file_name: str) -> bytes:
-    """The model in `data`, with its large initializers turned into external data in that file.
+def without_weights(file: BinaryIO, file_name: str) -> bytes:
+    """The model in `file`, with its large initializers turned into external data in that file.
 
-    Raises ValueError or IndexError if `data` is not protobuf.
+    Raises ValueError if it is not protobuf.
     """
 
     def rewrite(start: int, end: int, depth: int) -> bytes:
         parts: list[bytes] = []
-        for number, first, body, last in _fields(data, start, end):
+        for number, first, body, last in _fields(file, start, end):
             if number != _PATH[depth] or last - body < _LARGE_BYTES:
-                parts.append(data[first:last])
+                file.seek(first)
+                parts.append(file.read(last - first))
             elif depth + 1 < len(_PATH):
                 inner = rewrite(body, last, depth + 1)
                 parts += [_varint(number << 3 | _DELIMITED), _varint(len(inner)), inner]
@@ -44,18 +46,18 @@ def without_weights(data: mmap, file_name: str) -> bytes:
         return b"".join(parts)
 
     reference: list[bytes] = []
-    return rewrite(0, len(data), 0)
+    return rewrite(0, file.seek(0, os.SEEK_END), 0)
 
 
-def _fields(data: mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def _fields(file: BinaryIO, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Each field's number, and where it starts, where its content starts, and where it ends."""
     while position < end:
         first = position
-        key, body = _read_varint(data, position)
+        key, body = _read_varint(file, position)
         if key & 7 == _VARINT:
-            position = _read_varint(data, body)[1]
+            position = _read_varint(file, body)[1]
         elif key & 7 == _DELIMITED:
-            length, body = _read_varint(data, body)
+            length, body = _read_varint(file, body)
             position = body + length
         else:
             position = body + _FIXED_BYTES.get(key & 7, end)
@@ -64,13 +66,14 @@ def _fields(data: mmap, position: int, end: int) -> Iterator[tuple[int, int, int
         yield key >> 3, first, body, position
 
 
-def _read_varint(data: mmap, position: int) -> tuple[int, int]:
+def _read_varint(file: BinaryIO, position: int) -> tuple[int, int]:
     value = 0
-    for index in range(10):
-        value |= (data[position + index] & 0x7F) << 7 * index
-        if data[position + index] < 0x80:
+    file.seek(position)
+    for index, byte in enumerate(file.read(10)):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
             return value, position + index + 1
-    raise ValueError("an integer is too long")
+    raise ValueError("an integer is too long or cut short")
 
 
 def _varint(value: int) -> bytes:

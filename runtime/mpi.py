@@ -1,6 +1,9 @@
 """The processes of a job: this one alone, or the ranks that `mpiexec` started."""
 
 import atexit
+import os
+import subprocess
+import sys
 import threading
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,6 +15,17 @@ from .._launcher import is_one_of_several_ranks, size_contradiction
 from ..errors import Error, ExecutionError, InvalidInputError, UnsupportedError
 
 _T = TypeVar("_T")
+_START_SECONDS = 600
+_WATCH = """
+import os, signal, sys, threading
+seconds, message, rank = sys.argv[1:]
+until_rank_ends = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+until_rank_ends.start()
+until_rank_ends.join(int(seconds))
+if until_rank_ends.is_alive():
+    print(message, file=sys.stderr, flush=True)
+    os.kill(int(rank), getattr(signal, "SIGKILL", signal.SIGTERM))
+"""
 
 
 class Job:
@@ -84,19 +98,10 @@ class _MpiJob(Job):
     """
 
     def __init__(self) -> None:
-        try:
-            self._mpi: Any = import_module("mpi4py.MPI")
-        except (ImportError, RuntimeError) as error:
-            raise UnsupportedError(
-                f"replicas under mpiexec need mpi4py ({error}): pip install 'ipuc[mpi]'"
-            ) from None
-        if variable := size_contradiction(size := self._mpi.COMM_WORLD.size):
-            raise UnsupportedError(
-                f"the launcher set {variable}, but MPI's own size is {size}: start the job with "
-                "the mpiexec of the MPI library that mpi4py uses"
-            )
+        with _start_deadline():
+            self._mpi = _start_mpi()
+            self._communicator = self._mpi.COMM_WORLD.Dup()  # apart from the user's own messages
         self.turn = threading.RLock()
-        self._communicator = self._mpi.COMM_WORLD.Dup()  # apart from the user's own messages
         self.rank, self.size = self._communicator.rank, self._communicator.size
         self._ended_rank: int | None = None
         atexit.register(self._announce_exit)
@@ -133,6 +138,46 @@ class _MpiJob(Job):
     def _announce_exit(self) -> None:
         if not self._mpi.Is_finalized():
             self._exchange(_Ended(self.rank))
+
+
+def _start_mpi() -> Any:
+    """Returns mpi4py's module, once every rank has started MPI."""
+    try:
+        mpi = import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        raise UnsupportedError(
+            f"replicas under mpiexec need mpi4py ({error}): pip install 'ipuc[mpi]'"
+        ) from None
+    if variable := size_contradiction(size := mpi.COMM_WORLD.size):
+        raise UnsupportedError(
+            f"the launcher set {variable}, but MPI's own size is {size}: start the job with "
+            "the mpiexec of the MPI library that mpi4py uses"
+        )
+    return mpi
+
+
+@contextmanager
+def _start_deadline() -> Generator[None]:
+    """Ends the job with a message if the block waits too long for the other ranks.
+
+    A launcher may not notice a rank that exits before it starts MPI. The watch is a process of its
+    own, as no thread of this one runs while MPI starts.
+    """
+    seconds = os.environ.get("IPUC_MPI_TIMEOUT") or str(_START_SECONDS)
+    if not (seconds.isdecimal() and len(seconds) < 8 and int(seconds)):
+        raise InvalidInputError(
+            f"IPUC_MPI_TIMEOUT must be from 1 to 9999999 seconds, not {seconds!r:.40}"
+        )
+    message = (
+        f"error: not every MPI rank has reached a program with replicas after {seconds} s. "
+        "One may have exited before that; if it is only slow, raise IPUC_MPI_TIMEOUT"
+    )
+    command = [sys.executable, "-I", "-S", "-c", _WATCH, seconds, message, str(os.getpid())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as watch:
+        try:
+            yield
+        finally:
+            watch.kill()
 
 
 def job_for(replicas: int) -> Job:

@@ -1,6 +1,10 @@
 """Read-only maps of files, whose pages can be given back once their data has been copied."""
 
+import errno
 import mmap
+import os
+import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,19 +13,29 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+_MAX_DISK_SHARE = 0.25
+"""How much of the temporary folder's free space one copy may take."""
+
 
 class _FileMap(mmap.mmap):
     """A map that is known to be of a file. Any other would lose its data with its pages."""
 
 
-def map_file(path: Path) -> mmap.mmap:
-    """A read-only map of a whole file. Raises OSError, or ValueError for an empty file."""
-    with path.open("rb") as file:
-        return _FileMap(file.fileno(), 0, access=mmap.ACCESS_READ)
+def map_copy(path: Path) -> mmap.mmap:
+    """A read-only map of a nameless copy of a file. Raises OSError, or ValueError if it is empty.
+
+    A map of the file itself would change with it, and end the process if it were cut short.
+    """
+    if path.stat().st_size > shutil.disk_usage(tempfile.gettempdir()).free * _MAX_DISK_SHARE:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with path.open("rb") as file, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy, 1 << 20)
+        copy.flush()
+        return _FileMap(copy.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def release_pages(array: NDArray[Any]) -> None:
-    """Takes `array` out of the process's memory if it views a `map_file`. It can still be read."""
+    """Takes `array` out of the process's memory if it views a `map_copy`. It can still be read."""
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base

@@ -4,13 +4,14 @@ import os
 import secrets
 import shutil
 import stat
-import sys
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from ..errors import InvalidInputError
+from .file_guard import check_not_input
 
 _BATCH_BYTES = 1 << 22
 
@@ -44,7 +45,7 @@ def write_behind(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
     for chunk in chunks:
         for start in range(0, len(chunk), _BATCH_BYTES):
             file.write(chunk[start : start + _BATCH_BYTES])
-            if sys.platform == "linux" and (end := file.tell()) >= advised + _BATCH_BYTES:
+            if hasattr(os, "posix_fadvise") and (end := file.tell()) >= advised + _BATCH_BYTES:
                 with suppress(OSError):  # It is only advice, on which Linux starts the write-back.
                     os.posix_fadvise(file.fileno(), 0, end, os.POSIX_FADV_DONTNEED)
                 advised = end
@@ -80,6 +81,7 @@ class Transaction:
     @contextmanager
     def writing(self, path: Path) -> Generator[BinaryIO]:
         """Opens a file to write. A device or a pipe cannot be replaced, and is written at once."""
+        check_not_input(path)
         with _blamed_on(path):
             try:
                 old = path.stat()
@@ -91,14 +93,14 @@ class Transaction:
                 return
             temporary = _temporary_beside(link_target(path))
             mode = 0o666 if old is None else 0o600
-            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            created = open(temporary, "xb", opener=partial(os.open, mode=mode))  # noqa: SIM115
             try:
-                with open(descriptor, "wb") as file:
+                with created as file:
                     if old is not None:
                         _copy_permissions(path, temporary)
                     yield file
                     file.flush()
-                    os.fsync(descriptor)  # or a crash could leave the name without the data
+                    os.fsync(file.fileno())  # or a crash could leave the name without the data
             except BaseException:
                 temporary.unlink(missing_ok=True)
                 raise
@@ -113,9 +115,10 @@ class Transaction:
                 with _blamed_on(draft.path):
                     if draft is not self._drafts[-1]:
                         if final.exists():
-                            backups.append(final.rename(_temporary_beside(final)))
-                            undo.callback(os.rename, backups[-1], final)
-                        undo.callback(final.unlink, missing_ok=True)
+                            backups.append(_back_up(final))
+                            undo.callback(_restore, backups[-1], final)
+                        else:
+                            undo.callback(final.unlink, missing_ok=True)
                     os.replace(draft.temporary, final)
             undo.pop_all()
         for backup in backups:
@@ -126,12 +129,28 @@ def _temporary_beside(path: Path) -> Path:
     return path.with_name(f".ipuc-{secrets.token_hex(4)}.partial")
 
 
+def _back_up(path: Path) -> Path:
+    """Gives a file a temporary name, and keeps its own too if the file system allows."""
+    backup = _temporary_beside(path)
+    try:
+        backup.hardlink_to(path)
+    except (OSError, NotImplementedError):
+        path.rename(backup)
+    return backup
+
+
+def _restore(backup: Path, path: Path) -> None:
+    backup.replace(path)
+    backup.unlink(missing_ok=True)  # Renaming does nothing if both are names of one file.
+
+
 def _copy_permissions(source: Path, target: Path) -> None:
     """Gives `target` the owner, group, mode and access list of `source`, as far as is allowed."""
     old = source.stat()
-    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
-        with suppress(OSError):
-            os.chown(target, owner, group)
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(target, owner, group)
     with suppress(OSError):  # some file systems have no permissions
         shutil.copystat(source, target)
         if target.stat().st_gid != old.st_gid:  # the old group's rights are not for another

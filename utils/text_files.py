@@ -4,6 +4,7 @@ import codecs
 from pathlib import Path
 
 from ..errors import InvalidInputError
+from .file_guard import note_input
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKED_ENCODINGS = {
@@ -29,6 +30,7 @@ def decode(data: bytes, name: object) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """The contents of a file. An `OSError` becomes an `InvalidInputError`."""
+    note_input(path)
     try:
         return path.read_bytes()
     except OSError as error:

@@ -205,3 +205,24 @@ def test_ipuc_opt_has_short_diagnostics():
     assert "<stdin>:3:" in ipuc_opt(*flags, stdin=both, status=1).stderr
     assert "no pass 'absent'" in ipuc_opt("-p", "absent", status=2).stderr
     assert "ipu-cse" in ipuc_opt("--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("run", f"--stream-items={10**12}"),
+        ("run", "--tolerance=nan"),
+        ("run", "--tolerance=inf"),
+        ("report", f"--context={10**12}"),
+        ("report", f"--batch={10**12}"),
+        ("report", f"--sweep=batch=1,{10**12}"),
+        pytest.param("report", "--sweep=batch=" + ",".join(map(str, range(1, 2000))), id="long"),
+        ("generate", f"--max-tokens={10**30}"),
+        ("generate", f"--top-k={10**30}"),
+        ("generate", "--temperature=inf"),
+        ("generate", "--top-p=nan"),
+    ],
+)
+def test_a_number_past_its_bound_is_wrong_usage(command, flag):
+    message = ipuc(command, "absent.onnx", flag, status=2).stderr
+    assert f"Invalid value for '{flag.partition('=')[0]}'" in message

@@ -46,3 +46,25 @@ def test_mapped_weights_are_saved_as_read_ones_are(tmp_path, storage):
     assert mapped.read_bytes() == read.read_bytes()
     x = normal(WIDTH, WIDTH)
     np.testing.assert_allclose(api.load(mapped).run({"x": x})["y"], x + weights.sum(0), atol=1e-4)
+
+
+TRUNCATES = """
+import os
+from xdsl.passes import ModulePass
+class Truncate(ModulePass):
+    name = "truncate"
+    def apply(self, ctx, op): os.truncate("model.onnx", 0)
+"""
+
+
+def test_a_model_may_be_cut_short_once_it_is_read(tmp_path):
+    weights = normal(WIDTH, 2 * WIDTH)
+    model = make_model([node("Add", "x w", "y")], {"x": weights.shape}, w=weights)
+    onnx.save(model, tmp_path / "model.onnx")
+    (tmp_path / "cut.py").write_text(TRUNCATES)
+    flags = "--tiles=4", "--load=cut.py", "--insert-after=onnx-fold=truncate", "-o", "p.ipux"
+    command = [sys.executable, "-m", "ipuc", "compile", "model.onnx", *flags]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=tmp_path)
+    assert not (tmp_path / "model.onnx").stat().st_size
+    found = api.load(tmp_path / "p.ipux").run({"x": np.zeros_like(weights)})["y"]
+    np.testing.assert_array_equal(found, weights)

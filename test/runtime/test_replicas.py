@@ -14,6 +14,7 @@ import ipuc
 from ipuc.dialects import ipu
 from ipuc.runtime import mpi
 
+from support import cli
 from support import replicas as replica_support
 from support.replicas import BATCHES, model_of, new_graph, seeds, summed_loads, train, trainer
 
@@ -173,16 +174,31 @@ def test_the_command_compares_each_replica(tmp_path):
     assert printed.count(b"y agrees with") == 4
 
 
-def mpiexec(*arguments, flags=()):
+def mpiexec(*arguments, flags=(), program=(replica_support.__file__,)):
     launcher = [Path(sys.executable).with_name("mpiexec"), *flags, "-n", "2"]
     return subprocess.run(
-        [*launcher, sys.executable, replica_support.__file__, *arguments],
+        [*launcher, sys.executable, *program, *arguments],
         env=os.environ | {"MPIEXEC_TIMEOUT": "80", "OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=90,
     )
+
+
+def test_the_command_gives_all_replicas_once_under_mpiexec(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", BATCHES)
+    model = model_of(
+        "g (float[n,3] x, float[2] r) => (float[n,3] y, float[2] s) { y = Neg(x) s = Neg(r) }"
+    )
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    command = ["run", "m.onnx", "-i", "x=x.npy", "--random-inputs", "--replicas=4", "--tiles=4"]
+    alone = cli.ipuc(*command, "--compare", "-o", "alone.npz")
+    job = mpiexec(*command, "--compare", "-o", "ranks.npz", program=["-m", "ipuc"])
+    assert (job.returncode, job.stdout) == (0, alone.stdout), job.stderr
+    np.testing.assert_array_equal(np.load("ranks.npz")["y"], -BATCHES)
+    np.testing.assert_array_equal(np.load("ranks.npz")["s"], np.load("alone.npz")["s"])
 
 
 def test_ranks_train_as_one_replica_does(tmp_path):
@@ -232,9 +248,12 @@ def test_a_launcher_of_another_mpi_library_is_an_error(variables, monkeypatch):
         ("starts", "the model is missing"),
         ("raises", "the data set is missing"),
         ("exits", "MPI rank 1 has ended"),
+        ("never starts", "One may have exited"),
     ],
 )
-def test_a_failing_rank_ends_the_job(how, message):
-    job = mpiexec(how)
+def test_a_failing_rank_ends_the_job(how, message, tmp_path):
+    job = mpiexec(how, tmp_path)
     assert job.returncode != 0
     assert message in job.stderr
+    if how != "never starts":  # there, rank 0 may give up before a slow rank 1 has begun
+        assert (tmp_path / "log").read_text() == "handled"

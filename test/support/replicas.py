@@ -1,5 +1,6 @@
 """Programs with replicas. As a script, it is one rank of a job: `replicas.py CASE DIR`."""
 
+import atexit
 import json
 import os
 import sys
@@ -80,9 +81,20 @@ def _rank_trains(folder):
     np.save(folder / f"seeds{drawing.local_replicas[0]}.npy", drawing.run()["seed"])
 
 
-def _rank_fails(how):
-    if how == "starts" and os.environ["PMI_RANK"] == "1":
-        raise ValueError("the model is missing")
+_logs = []
+
+
+def _rank_fails(how, folder):
+    """Rank 1 ends early. Its log is whole only if Python runs its handlers and closes its files."""
+    if os.environ["PMI_RANK"] == "1":
+        _logs.append(open(Path(folder, "log"), "w"))  # noqa: SIM115
+        atexit.register(_logs[0].write, "handled")
+        if how == "starts":
+            raise ValueError("the model is missing")
+        if how == "never starts":
+            sys.exit(0)
+    if how == "never starts":
+        os.environ["IPUC_MPI_TIMEOUT"] = "1"
     executable = summed_loads(2)
     fails = 1 in executable.local_replicas
     if fails and how == "raises":
@@ -129,4 +141,4 @@ if __name__ == "__main__":
     if scenario := {"trains": _rank_trains, "refused": _rank_is_refused}.get(sys.argv[1]):
         scenario(Path(sys.argv[2]))
     else:
-        _rank_fails(sys.argv[1])
+        _rank_fails(*sys.argv[1:])

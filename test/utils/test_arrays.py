@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ipuc.utils.arrays import concatenated
-from ipuc.utils.file_maps import map_file, release_pages
+from ipuc.utils.file_maps import map_copy, release_pages
 from ipuc.utils.files import write_behind
 
 
@@ -33,7 +33,7 @@ def test_released_pages_keep_their_data(tmp_path):
     data.tofile(path := tmp_path / "weights")
     private = mmap.mmap(-1, data.nbytes, access=mmap.ACCESS_COPY)
     private[:] = data.tobytes()
-    for source in (map_file(path), private, data.tobytes()):
+    for source in (map_copy(path), private, data.tobytes()):
         array = np.frombuffer(source, np.int32)
         release_pages(array[:1500:-1])
         np.testing.assert_array_equal(array, data)
