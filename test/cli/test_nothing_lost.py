@@ -12,6 +12,7 @@ import ipuc as api
 
 from support import make_model, node
 from support.cli import ipuc, ipuc_opt, refusal
+from support.files import contents
 
 WIDTH = 20_000
 PASS = """
@@ -35,10 +36,6 @@ def emit(weight, path):
 
 def weight_of(ir_file):
     return api.compile(ir_file, tiles=4).run({"x": np.zeros(WIDTH, np.float32)})["y"][0]
-
-
-def contents():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 """Each file that ipuc writes is replaced whole or not at all, and keeps its mode and its links."""
 
-import errno
 import os
 import stat
 from contextlib import suppress
@@ -14,6 +13,7 @@ from ipuc import popart
 
 from support import node
 from support.cli import ipuc, ipuc_opt, save
+from support.files import contents, fail
 
 TILES = ("--tiles", "4")
 
@@ -42,22 +42,6 @@ def emit(weight, path, status=0):
 
 def optimise(weight, path, status=0):
     ipuc_opt(f"source{weight}.mlir", "-o", path, status=status)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-
-
-def fail(monkeypatch, function, call):
-    """Makes one call of a function of `os` fail, as on a full disk."""
-    original, calls = getattr(os, function), iter(range(100))
-
-    def failing(*arguments):
-        if next(calls) == call:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return original(*arguments)
-
-    monkeypatch.setattr(os, function, failing)
 
 
 @pytest.mark.parametrize("write", [emit, optimise])

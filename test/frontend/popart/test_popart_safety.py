@@ -1,14 +1,11 @@
 """A session refuses what would give a wrong number, and a failed save loses nothing."""
 
-import errno
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from ipuc import popart
 
+from support.files import contents, fail
 from support.popart import F32, Script, session_of, step, weights_of
 
 ONES = np.ones(4, F32)
@@ -23,21 +20,6 @@ def trainer(external=None):
     for name, file in (external or {}).items():
         builder.saveInitializersExternally([name], file)
     return builder, session_of(builder, [y], loss, popart.ConstSGD(1)), y
-
-
-def contents():
-    return {path.name: path.read_bytes() for path in Path().iterdir()}
-
-
-def fail(patch, function, call):
-    original, calls = getattr(os, function), iter(range(100))
-
-    def failing(*arguments):
-        if next(calls) == call:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return original(*arguments)
-
-    patch.setattr(os, function, failing)
 
 
 @pytest.fixture(autouse=True)
