@@ -186,7 +186,7 @@ def run_command(
         raise click.UsageError("to compare IR, name its ONNX model with --reference")
     if reference is not None and _is_saved(reference):
         raise click.UsageError("to compare a saved program, name its ONNX model with --reference")
-    if reference not in (None, model):
+    if reference not in (None, model) and os.path.isfile(reference):  # a pipe can be read only once
         from ..onnx_io.files import read_model
 
         read_model(reference)  # now, so that no output replaces its external data

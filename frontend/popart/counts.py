@@ -7,7 +7,6 @@ from .errors import popart_exception
 
 MAX_BATCHES = 2**24
 """The most batches in a step, and the most micro-batches in a batch."""
-MAX_REPLICAS = 1024
 MAX_DEVICE_IPUS = 2**18
 
 

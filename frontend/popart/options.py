@@ -6,8 +6,9 @@ from enum import Enum
 from typing import Any
 
 from ...errors import CompileWarning
+from ...target.chip import MAX_REPLICAS
 from . import enums, settings
-from .counts import MAX_BATCHES, MAX_REPLICAS, checked_count
+from .counts import MAX_BATCHES, checked_count
 from .devices import DeviceInfo
 from .enums import VirtualGraphMode
 from .errors import popart_exception
