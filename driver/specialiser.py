@@ -1,31 +1,30 @@
 """Compiles a model on demand, for the shapes of the inputs that it is run on."""
 
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import host
 from ..dialects.batch import pending_batches
 from ..dialects.module import replicas_of
-from ..dialects.onnx import ConstantOp, InputOp
+from ..dialects.onnx import InputOp
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.traits import InputPort
 from ..errors import InvalidInputError
 from ..passes.onnx.support.batch_request import requested_batches
 from ..target.dtypes import Array, Shape, kind
 from ..utils.collector import IrOwner, collector_paused
+from ..utils.memo import RecentCache
 from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
 from .executable import Executable
 from .inputs import conform_host
 from .options import Options
 from .pipeline import Hook, no_hook, phases_done
-from .presets import closed_defaults, open_defaults
+from .presets import closed_defaults, fix_values, open_defaults
 from .source import port_names
 
 CACHED_PROGRAMS = 8
@@ -59,23 +58,18 @@ class Specialiser:
         self._defaults = closed_defaults(module)
         self._opened: tuple[list[str], Specialiser] | None = None
         """The defaults that were last fed, and the specialiser in which they are inputs."""
-        self._programs: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._programs = RecentCache[Executable](CACHED_PROGRAMS)
 
     def executable_for(self, inputs: Mapping[str, Any]) -> Executable:
         """The program for the shapes of these inputs, and the values of those that decide a shape.
 
-        It still takes every input, but must be given the same values for the deciding ones.
+        The deciding inputs are fixed, as by the option `values`: a run refuses other values.
         """
         if (opened := self._with_defaults_opened(inputs)) is not self:
             return opened.executable_for(inputs)
         shapes, values = self.settled_by(inputs)
         key = (*shapes.items(), *((name, _cache_key(array)) for name, array in values.items()))
-        if key not in self._programs:
-            self._programs[key] = self._compile(shapes, values)
-            if len(self._programs) > CACHED_PROGRAMS:
-                self._programs.popitem(last=False)
-        self._programs.move_to_end(key)
-        return self._programs[key]
+        return self._programs.get(key, lambda: self._compile(shapes, values))
 
     def settled_by(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Shape], dict[str, Array]]:
         """The shapes of these inputs, and the values of those that decide a shape."""
@@ -112,13 +106,7 @@ class Specialiser:
     @collector_paused()
     def _compile(self, shapes: dict[str, Shape], values: Mapping[str, Array]) -> Executable:
         """Compiles a copy of the module for `shapes`, with `values` in place of those inputs."""
-        module = self._module.clone()
-        for op in list(module.ops):
-            if isinstance(op, InputOp) and op.tensor.data in values:
-                constant = ConstantOp.of(values[op.tensor.data].copy())
-                constant.location = op.location
-                Rewriter.insert_op(constant, InsertPoint.after(op))
-                op.result.replace_all_uses_with(constant.output)
+        fix_values(module := self._module.clone(), values)
         options = replace(self._options, shapes=shapes | dict(self._options.shapes))
         return compile_module(module, options, self._hook)
 

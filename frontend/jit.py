@@ -22,6 +22,7 @@ from ..runtime import evaluator
 from ..runtime.mpi import job_for
 from ..target.dtypes import FLOAT32, Array
 from ..utils.collector import IrOwner, collector_paused
+from ..utils.memo import RecentCache
 from .outline import as_module, outline
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, current_device, current_trace
@@ -29,6 +30,8 @@ from .trees import Tree, flatten
 from .values import as_array, as_tracer, is_number
 
 BACKENDS = ("ipu", "cpu")
+CACHED_TRACES = 64
+"""How many traces, each with its program, a jitted function keeps."""
 
 
 class _Signature(NamedTuple):
@@ -127,7 +130,7 @@ class Jitted:
         self._function = function
         self._static_argnums = static_argnums
         self._checked = checked
-        self._cache: dict[_Signature, _TracedFunction] = {}
+        self._cache = RecentCache[_TracedFunction](CACHED_TRACES)
         self._last: _TracedFunction | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -204,13 +207,11 @@ class Jitted:
             current_device.get(),
         )
         try:
-            traced = self._cache.get(signature)
+            hash(signature)
         except TypeError as error:
             raise InvalidInputError(f"a static argument must be hashable: {error}") from None
-        if traced is None:
-            call = functools.partial(self._call, tree, static)
-            traced = self._cache[signature] = _TracedFunction(call, signature, self)
-        return traced, arrays
+        call = functools.partial(self._call, tree, static)
+        return self._cache.get(signature, lambda: _TracedFunction(call, signature, self)), arrays
 
 
 @overload

@@ -54,6 +54,9 @@ class IrOwner:
     The IR is then unusable, so no one may keep a part of it for longer. Its attributes are safe.
     """
 
+    # At exit, Python may clear this module's globals before the last owner is dropped.
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, roots: "Iterable[Operation | Block]") -> None:
         # Imported late, so that a process can stop the collector before it loads xDSL.
         from .xdsl_internals import dismantle
@@ -61,5 +64,5 @@ class IrOwner:
         self._dismantle = partial(dismantle, list(roots))
 
     def __del__(self) -> None:
-        if not (sys.is_finalizing() or _is_left_to_exit.get()):
+        if not (self._is_finalizing() or _is_left_to_exit.get()):
             self._dismantle()

@@ -1,10 +1,12 @@
-"""A cache for the pure functions that a model's repeated layers call with equal arguments."""
+"""Bounded caches: for pure functions, and for programs that are compiled on demand."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_T = TypeVar("_T")
 
 
 def memoised(function: _Function) -> _Function:
@@ -23,3 +25,28 @@ def memoised(function: _Function) -> _Function:
         return function(*arguments)
 
     return cast(_Function, call)
+
+
+class RecentCache(Generic[_T]):
+    """Keeps the `size` values that were used last. Threads may share it.
+
+    Unlike `lru_cache`, it keeps nothing of what a value was made from, such as a call's tensors.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: dict[Hashable, _T] = {}
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Returns the value for `key`, which `make` gives if the cache lacks it."""
+        if (value := self._values.get(key)) is None:
+            value = make()
+        with self._lock:
+            value = self._values[key] = self._values.pop(key, value)
+            if len(self._values) > self._size:
+                del self._values[next(iter(self._values))]
+        return value

@@ -102,7 +102,7 @@ def execution_mode(mode: int | str | None) -> Generator[None]:
         yield
         scoped.async_wait()
     finally:
-        scoped.async_clear_error()
+        scoped.executor.clear_error(silently=False)
         scoped.execution_mode = old
 
 

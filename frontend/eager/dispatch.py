@@ -8,17 +8,20 @@ from ...errors import Error
 from ...target.dtypes import INT32, Array
 from .current import context
 from .devices import HOST, IPU
+from .executor import EXITING
 from .invocation import split_arguments
 from .placement import check_copy, place, unsupported_dtype
 from .state import Context
 from .tensor import Tensor
-from .traced_op import trace_op
+from .traced_op import TracedOp, trace_op
 
 
 def schedule(active: Context, task: Callable[[], list[Array]]) -> Future[list[Array]]:
     """Returns the future results of `task`, which is queued in async mode and else runs now."""
     if active.is_async():
-        return active.executor.submit(task)
+        if not EXITING.is_set():
+            return active.executor.submit(task)
+        active.async_wait()
     results: Future[list[Array]] = Future()
     results.set_result(task())
     return results
@@ -32,7 +35,7 @@ def run_op(
     active.ensure_initialized()
     try:
         invocation, operands = split_arguments(name, function, args, kwargs)
-        traced = trace_op(invocation)
+        traced = TracedOp(invocation) if invocation.key is None else trace_op(invocation)
     except Error as error:
         return _failed_tensor(active, error)
 

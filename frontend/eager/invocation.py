@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Any, cast
 
 import numpy as np
@@ -46,6 +47,7 @@ class Invocation:
     name: str
     specs: tuple[Spec, ...]
     key: Hashable
+    """The other arguments, or None if one is a function or another object that may change."""
     function: Callable[..., Any] = field(compare=False)
     arguments: Any = field(compare=False)
 
@@ -93,7 +95,11 @@ def split_arguments(
         args = [_scalar_as_array(arg, dtypes[0]) for arg in args]
     arguments = map_leaves(split, (args, dict(kwargs)))
     specs = tuple(Spec(operand.shape, operand.dtype) for operand in operands)
-    return Invocation(name, specs, _cache_key(arguments), function, arguments), operands
+    try:
+        key = _cache_key(arguments)
+    except TypeError:
+        key = None
+    return Invocation(name, specs, key, function, arguments), operands
 
 
 def _scalar_as_array(value: Any, dtype: DType) -> Any:
@@ -106,7 +112,10 @@ def _scalar_as_array(value: Any, dtype: DType) -> Any:
 
 
 def _cache_key(value: Any) -> Hashable:
-    """Returns a hashable key that is equal only for arguments that trace alike."""
+    """Returns a hashable key that is equal only for arguments that trace alike.
+
+    Raises TypeError where there is none: a function, for one, may read variables that have changed.
+    """
     match value:
         case dict():
             return dict, _cache_key(list(cast(dict[Any, Any], value).items()))
@@ -118,10 +127,9 @@ def _cache_key(value: Any) -> Hashable:
         case np.ndarray() | np.generic():
             array = np.asarray(cast(Any, value))
             return array.dtype, array.shape, array.tobytes()
-        case _OperandSlot() | type():
+        case _OperandSlot() | type() | EllipsisType():
             return value
         case None | int() | float() | str() | range() | np.dtype():
             return repr(cast(object, value))  # unlike ==, it tells 1 from 1.0 and 0.0 from -0.0
         case _:
-            # A function may read variables that have changed, so it never matches a cached op.
-            return value if value is Ellipsis else object()
+            raise TypeError(type(value))

@@ -16,6 +16,7 @@ from ...dialects.types import tensor_type
 from ...driver.compiler import compile
 from ...runtime import evaluator
 from ...target.dtypes import Array
+from ...utils.collector import IrOwner
 from ..outline import as_module
 from ..trace import Trace
 from ..trees import flatten
@@ -50,7 +51,7 @@ class TracedOp:
             leaves, self._tree = flatten(invocation.apply(*map(trace.wrap, body.block.args)))
             results = list(map(as_tracer, leaves))
             body.block.add_op(host.YieldOp.make([result.value for result in results]))
-        self._block = body.block
+        self._block, self._owner = body.block, IrOwner([body.block])
         self.specs = [result.spec for result in results]
         self.host_reason = "it holds host code" if trace.host_scopes or not results else None
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...dialects import host
 from ...dialects.types import tensor_type
 from ...errors import InvalidInputError
-from ...runtime.evaluator.functions import register_function
+from ...runtime.evaluator.functions import register_callback
 from ..scopes import outside_compilation_scope_if_needed
 from ..trace import Tracer, active_trace
 from ..trees import flatten
@@ -16,7 +16,6 @@ from ..values import as_dtype, as_tracer
 from .dispatch import operation
 
 _PLACEHOLDER = "\0"
-_callbacks = itertools.count()
 
 
 class _Placeholder:
@@ -68,7 +67,7 @@ def callback(
             f"callback: `returns` must have a shape and a dtype, and {returns!r} does not"
         ) from None
     label = getattr(function, "__name__", "callback")
-    register_function(name := f"{label}#{next(_callbacks)}", function)
+    name = register_callback(label, function)
     with outside_compilation_scope_if_needed(label):
         op = host.PythonOp.make([as_tracer(x).value for x in args], types, function=name)
         results = tuple(map(trace.wrap, trace.add(op).results))

@@ -15,9 +15,12 @@ from torch.export.graph_signature import OutputKind
 from ...driver.compiler import compile
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array
+from ...utils.memo import RecentCache
 from .export import exporting, trace, translate
 
 _NOT_FOR_A_CALL = ("optimizer", "loss", "replicas", "micro_batches", "state", "values")
+CACHED_PROGRAMS = 32
+"""How many compiled programs are kept for one graph."""
 
 
 def backend(
@@ -25,18 +28,17 @@ def backend(
 ) -> Callable[..., Sequence[Any]]:
     """A function that runs one of TorchDynamo's graphs. `options` are those of `ipuc.compile`.
 
-    It compiles the graph for each set of shapes that it meets. The weights are among the graph's
-    inputs, so a change to them needs no new compilation.
+    It compiles the graph for each set of shapes that it meets, and keeps the programs that it used
+    last. The weights are among the graph's inputs, so a change to them needs no new compilation.
     """
     if refused := [name for name in _NOT_FOR_A_CALL if options.get(name) is not None]:
         raise InvalidInputError(f"torch.compile cannot take {refused[0]}: use ipuc.compile")
-    programs: dict[tuple[Any, ...], _Program] = {}
+    programs = RecentCache[_Program](CACHED_PROGRAMS)
 
     def call(*args: Any) -> Sequence[Any]:
-        key = tuple((x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in args)
-        if key not in programs:
-            programs[key] = _Program(graph, args, options)
-        return _Inference.apply(programs[key], *args)
+        # Unlike ==, repr tells 1 from 1.0 and 0.0 from -0.0.
+        key = tuple((x.shape, x.dtype) if isinstance(x, torch.Tensor) else repr(x) for x in args)
+        return _Inference.apply(programs.get(key, lambda: _Program(graph, args, options)), *args)
 
     return call
 

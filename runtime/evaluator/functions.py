@@ -1,11 +1,13 @@
 """The registries of the user's Python code: custom operators, and functions for `host.python`."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from xdsl.ir import Operation
 
-from ...dialects.attributes import PlainAttr
+from ...dialects.attributes import PlainAttr, Text
 from ...dialects.dense import Dense
 from ...dialects.onnx import OPERATORS, CustomOp
 from ...errors import InvalidInputError
@@ -18,8 +20,16 @@ class RegisteredOp(NamedTuple):
     infer: Callable[..., Any] | None
 
 
+class _CallbackName(str):
+    """The name of a callback, which holds the function for as long as any IR holds the name."""
+
+    function: Callable[..., Any]
+
+
 _OPS: dict[tuple[str, str], RegisteredOp] = {}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_CALLBACKS = WeakValueDictionary[str, _CallbackName]()
+_callback_numbers = itertools.count()
 
 
 def register_op(
@@ -67,8 +77,21 @@ def register_function(name: str, function: Callable[..., Any]) -> None:
     _FUNCTIONS[name] = function
 
 
+def register_callback(label: str, function: Callable[..., Any]) -> Text:
+    """Returns a new name for `function`, such as "label#7", for a `host.python` op to call it by.
+
+    The registration ends when the last op with this attribute is freed, and so with its program.
+    """
+    _require_callable(function, f"the callback {label!r}")
+    name = _CallbackName(f"{label}#{next(_callback_numbers)}")
+    name.function = function
+    _CALLBACKS[str(name)] = name
+    return Text(name)
+
+
 def lookup_function(name: str) -> Callable[..., Any] | None:
-    return _FUNCTIONS.get(name)
+    callback = _CALLBACKS.get(name)
+    return _FUNCTIONS.get(name) if callback is None else callback.function
 
 
 def _require_callable(function: object, what: str) -> None:

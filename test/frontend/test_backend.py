@@ -112,3 +112,13 @@ def test_is_compatible_says_whether_the_model_runs(body, options, expected, exte
     assert backend.is_compatible(source, **options) == expected
     with nullcontext() if expected else pytest.raises(ipuc.Error):
         backend.run_model(source, [X], tiles=4, **options)
+
+
+def test_a_specialised_program_refuses_other_deciding_values(tmp_path):
+    program = backend.prepare(RESHAPE, tiles=4).executable([X, [3, 4]])
+    program.save(tmp_path / "p.ipux")
+    for each in (program, ipuc.load(tmp_path / "p.ipux")):
+        for inputs, checked in [({"x": X, "s": [3, 4]}, False), ({"x": X}, True)]:
+            np.testing.assert_array_equal(each.run(inputs, checked)["y"], X.clip(0).reshape(3, 4))
+        with pytest.raises(ipuc.InvalidInputError, match=r"'s' was fixed at \[3, 4\]"):
+            each.run({"x": X, "s": [4, 3]})
