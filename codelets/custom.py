@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..errors import ExecutionError
 from ..target import Target
-from ..target.dtypes import Array, DType, Shape
+from ..target.dtypes import Array, DType, Shape, kind
 from .base import Codelet, Field, Signature, Site, expect, labels, register
+
+_FEW_ROWS = 8
+"""Up to this many rows, a call for each costs no more than testing a batched body."""
 
 
 class Body(NamedTuple):
@@ -47,6 +51,19 @@ class Setting:
 
     name: str
     value: bool | int | float | str | tuple[int, ...] | tuple[float, ...] | None
+
+
+def _agree(first: Array, second: Array, loosely: bool = False) -> bool:
+    """Whether two results are equal but for rounding, which may depend on the size of a batch.
+
+    Floats may differ by a millionth of their row's largest or, `loosely`, by 1% of any row's.
+    """
+    if (is_equal := np.array_equal(first, second)) or kind(first.dtype) != "f":
+        return is_equal
+    a, b = (x.reshape(len(x), -1).astype(np.float32) for x in (first, second))
+    largest = abs(b).max(1, keepdims=True, where=np.isfinite(b), initial=0)
+    slack = 1e-2 * largest.max() if loosely else 1e-6 * largest
+    return bool(np.isclose(a, b, rtol=0, atol=slack, equal_nan=True).all())
 
 
 @register
@@ -87,17 +104,44 @@ class Custom(Codelet):
         grid = site.origin(0, 0).shape
         count = math.prod(leading := (*grid, site.shapes[0][0]))
         rows = [x.reshape(count, *s.shape) for x, s in zip(operands, self.inputs, strict=True)]
-        made = [np.zeros((count, *s.shape), s.dtype) for s in (*self.outputs, *self.scratch)]
-        body = self._body()
-        parts: Sequence[int | slice] = range(count)
-        if body.batched:
-            # On a grid, each tile gets a call of its own, so that a body which mixes tiles shows.
-            parts = [slice(row, row + 1) for row in range(count)] if grid else [slice(None)]
-        for part in parts:
-            places = [result[part, ...] for result in made[: len(self.outputs)]]
-            self._store(self._call(body, [x[part, ...] for x in rows]), places)
+        made = self._outputs(rows, count, is_checked=bool(grid))
+        made += [np.zeros((count, *s.shape), s.dtype) for s in self.scratch]
         results = tuple(x.reshape(*leading, *x.shape[1:]) for x in made)
         return results if results[1:] else results[0]
+
+    def _outputs(self, rows: Sequence[Array], count: int, is_checked: bool) -> list[Array]:
+        """Returns what the body makes of each of `count` rows alone, as a tile sees no other."""
+        if not self._body().batched:
+            return self._in_parts(rows, count, range(count))
+        together = self._all_at_once(rows, count) if count > _FEW_ROWS else None
+        if together is not None and not is_checked:
+            return together
+        alone = self._in_parts(rows, count, [slice(row, row + 1) for row in range(count)])
+        # The fast run must not give another answer unnoticed.
+        if together is not None and not all(map(partial(_agree, loosely=True), together, alone)):
+            raise self._failure("mixes the rows of different tiles: declare it without `batched`")
+        return alone
+
+    def _all_at_once(self, rows: Sequence[Array], count: int) -> list[Array] | None:
+        """Returns the outputs of one call of a batched body, or None if it is seen to mix rows.
+
+        To see that, each row is computed again: the first and the last alone, and the rest in
+        groups that part all neighbours. Of 9 rows, those are 1, 3, 5 and 7, then 2 and 6, then 4.
+        """
+        whole = self._in_parts(rows, count, [slice(None)])
+        inner = (slice(2**bit, -1, 2 ** (bit + 1)) for bit in range((count - 2).bit_length()))
+        again = self._in_parts(rows, count, [slice(1), *inner, slice(-1, None)])
+        return whole if all(map(_agree, whole, again)) else None
+
+    def _in_parts(
+        self, rows: Sequence[Array], count: int, parts: Sequence[int | slice]
+    ) -> list[Array]:
+        """Returns the outputs of one call of the body for each part of the rows."""
+        body, made = self._body(), [np.zeros((count, *s.shape), s.dtype) for s in self.outputs]
+        for part in parts:
+            returned = self._call(body, [x[part, ...] for x in rows])
+            self._store(returned, [result[part, ...] for result in made])
+        return made
 
     def _body(self) -> Body:
         if self.primitive not in BODIES:

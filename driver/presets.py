@@ -123,8 +123,8 @@ def without_fixed(
             if not all(_is_equal(each, preset.value) for each in fed):
                 shown = np.array2string(preset.value, threshold=8, separator=", ")
                 raise InvalidInputError(
-                    f"input {name!r} was fixed at {shown} by {DECLARATIONS['values']} or because it "
-                    "decides a shape, and is given another value: leave it out, or compile again"
+                    f"input {name!r} was fixed at {shown} by {DECLARATIONS['values']} or because "
+                    "it decides a shape, and is given another value: leave it out, or compile again"
                 )
     return rest
 

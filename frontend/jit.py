@@ -24,14 +24,16 @@ from ..target.dtypes import FLOAT32, Array
 from ..utils.collector import IrOwner, collector_paused
 from ..utils.memo import RecentCache
 from .outline import as_module, outline
+from .python_numbers import finish_numbers
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, current_device, current_trace
 from .trees import Tree, flatten
-from .values import as_array, as_tracer, is_number
+from .values import Number, as_array, as_tracer, exact_array, is_number, read_integers
 
 BACKENDS = ("ipu", "cpu")
 CACHED_TRACES = 64
 """How many traces, each with its program, a jitted function keeps."""
+_MAX_STATIC = 1024
 
 
 class _Signature(NamedTuple):
@@ -41,7 +43,7 @@ class _Signature(NamedTuple):
     specs: tuple[Spec, ...]
     weak: tuple[bool, ...]
     static: Hashable
-    device: int
+    device: int | None
 
 
 def _narrow_arguments(block: Block) -> None:
@@ -65,15 +67,17 @@ class _TracedFunction:
     def __init__(
         self, call: Callable[[Sequence[Any]], Any], signature: _Signature, jitted: "Jitted"
     ) -> None:
-        self._backend, self._options = jitted.backend, jitted.options
+        self._name, self._backend, self._options = jitted.name, jitted.backend, jitted.options
         trace = Trace(jitted.backend, jitted.options.target)
         types = [tensor_type(*spec) for spec in signature.specs]
         with trace.body(f"the trace of {jitted.name}", types) as body:
-            arguments = list(map(trace.wrap, body.block.args, signature.weak))
+            pairs = zip(map(trace.wrap, body.block.args), signature.weak, strict=True)
+            arguments = [Number(x, body) if is_weak else x for x, is_weak in pairs]
             leaves, self._results = flatten(call(arguments))
             # A program needs an output, even if it only prints.
             results = [as_tracer(leaf).value for leaf in leaves or [np.True_]]
             body.block.add_op(host.YieldOp.make(results))
+            finish_numbers(body.block, [x for x in arguments if isinstance(x, Number)])
         if jitted.backend == "ipu":
             for scope in trace.host_scopes:
                 outline(scope)
@@ -104,12 +108,22 @@ class _TracedFunction:
         return functools.partial(self._run, self.executable, checked)
 
     def _evaluate(self, arrays: Sequence[Array]) -> Any:
-        return self._results.fill(map(np.array, evaluator.run_block(self._block, list(arrays))))
+        results = evaluator.run_block(self._block, list(self._conform(arrays).values()))
+        return self._results.fill(map(np.array, results))
 
     def _run(self, executable: Executable, checked: bool, arrays: Sequence[Array]) -> Any:
-        given = map(as_array, arrays, (spec_of(argument).dtype for argument in self._block.args))
-        outputs = executable.run(dict(zip(self._inputs, given, strict=True)), checked)
+        outputs = executable.run(self._conform(arrays), checked)
         return self._results.fill(outputs[name] for name in self._outputs)
+
+    def _conform(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        """Returns the arguments by name, in the types in which the function uses them."""
+        inputs: dict[str, Array] = {}
+        for name, array, argument in zip(self._inputs, arrays, self._block.args, strict=True):
+            try:
+                inputs[name] = as_array(array, spec_of(argument).dtype)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{name} of {self._name}: {error}") from None
+        return inputs
 
 
 class Jitted:
@@ -192,7 +206,7 @@ class Jitted:
     ) -> tuple[_TracedFunction, list[Array]]:
         """Returns the trace for these arguments, made on first use, and the arguments' arrays."""
         leaves, tree, static = self._split_arguments(args, kwargs)
-        arrays = list(map(as_array, leaves))
+        arrays = [exact_array(x) if is_number(x) else as_array(x) for x in leaves]
         axes = int(self.options.replicas > 1)  # the function sees one replica's slice
         if axes and (self.backend == "cpu" or any(array.ndim == 0 for array in arrays)):
             raise InvalidInputError(
@@ -212,6 +226,15 @@ class Jitted:
             raise InvalidInputError(f"a static argument must be hashable: {error}") from None
         call = functools.partial(self._call, tree, static)
         return self._cache.get(signature, lambda: _TracedFunction(call, signature, self)), arrays
+
+
+def _positions(given: Any) -> tuple[int, ...]:
+    """Returns `static_argnums` as a tuple of integers."""
+    try:
+        items = () if given is None else given if np.iterable(given) else [given]
+        return read_integers("static_argnums", items, _MAX_STATIC)
+    except TypeError:
+        raise InvalidInputError(f"static_argnums must be integers, not {given!r}") from None
 
 
 @overload
@@ -239,7 +262,7 @@ def jit(
     """
     if backend not in BACKENDS:
         raise InvalidInputError(f"the backend must be 'ipu' or 'cpu', not {backend!r}")
-    static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+    static = _positions(static_argnums)
     settings = Options.of(options)
 
     def decorate(function: Callable[..., Any]) -> Jitted:

@@ -1,6 +1,6 @@
-"""QR, Hessenberg and symmetric eigendecompositions, written with the public `ipuc.tile` alone."""
+"""QR, Hessenberg and symmetric eigendecompositions, written with the primitives of `ipuc.tile`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,13 +8,17 @@ import numpy as np
 
 from . import ops, tile
 from .jit import jit
+from .ops.control import counted_loop
 from .tile import TileShardedArray as Sharded
 from .tile import tile_map, tile_put_replicated, tile_put_sharded
+from .tile.array import as_integers
 from .tile.errors import tile_assert
 
 __all__ = ["ipu_eigh", "ipu_hessenberg", "ipu_qr"]
 
 _MAX_SIZE = 1024
+_MAX_SWEEPS = 1000
+_EPSILON = float(np.finfo(np.float32).eps)
 
 _add, _sub, _mul, _div, _abs, _max, _sqrt, _less, _equal, _select = (
     partial(tile_map, primitive)
@@ -184,8 +188,31 @@ def _ascending_order(values: Any) -> Any:
     return ops.argmax(ops.cast(rank == position[:, None], np.int32), axis=1)
 
 
+def _off_diagonal_share(a: Any) -> Any:
+    """Returns the norm of what lies off the diagonal of `a`, as a share of the whole norm."""
+    # Scaled first, so that the squares neither overflow nor vanish.
+    largest = abs(a).max()
+    squares = ops.square(a / ops.where(largest == 0, 1, largest))
+    off = ops.where(np.eye(len(a), dtype=bool), 0, squares)
+    return ops.sqrt(off.sum() / ops.maximum(squares.sum(), 1))
+
+
+def _converged(sweep: Callable[..., list[Sharded]], start: list[Sharded]) -> list[Sharded]:
+    """Repeats `sweep` until the first matrix is diagonal, to within rounding.
+
+    In exact arithmetic each sweep shrinks what is off the diagonal. Once one does not, only
+    rounding errors are left.
+    """
+
+    def step(index: Any, matrices: list[Sharded], before: Any, _: Any) -> tuple[Any, ...]:
+        share = _off_diagonal_share((matrices := sweep(index, matrices))[0].array)
+        return matrices, share, (share > _EPSILON) & (share < before)
+
+    return counted_loop(_MAX_SWEEPS, step, (start, np.inf, True), lambda state: state[2])[0]
+
+
 @jit(static_argnums=(1, 2, 3, 4))
-def _eigh(x: Any, lower: bool, symmetrize: bool, sort: bool, sweeps: int) -> tuple[Any, Any]:
+def _eigh(x: Any, lower: bool, symmetrize: bool, sort: bool, sweeps: int | None) -> tuple[Any, Any]:
     size = len(x := _square_matrix(x))
     tile_assert(size % 2 == 0, f"the matrix must have an even number of rows, not {size}")
     is_read = np.tri(size, dtype=bool)
@@ -200,7 +227,7 @@ def _eigh(x: Any, lower: bool, symmetrize: bool, sort: bool, sweeps: int) -> tup
         return tile.fori_loop(0, size - 1, _jacobi_round, start)
 
     start = [tile_put_sharded(x, tiles), tile.tile_sharded_identity(x.dtype, tiles)]
-    a, vt = tile.fori_loop(0, sweeps, sweep, start)
+    a, vt = _converged(sweep, start) if sweeps is None else tile.fori_loop(0, sweeps, sweep, start)
     values, vectors = _element(a, range(size)).array, vt.array
     if sort:
         order = _ascending_order(values)
@@ -214,13 +241,15 @@ def ipu_eigh(
     lower: bool = True,
     symmetrize_input: bool = False,
     sort_eigenvalues: bool = True,
-    num_iters: int = 1,
+    num_iters: int | None = None,
 ) -> tuple[Any, Any]:
     """Returns the eigenvectors of a symmetric matrix, as columns, and its eigenvalues.
 
     lower: whether the lower triangle is read, or the upper.
     symmetrize_input: whether the mean of both triangles is read instead.
-    num_iters: the number of Jacobi sweeps. One is only a first approximation: float32's accuracy
-        takes about 7 for 32 rows, and 8 for 128.
+    num_iters: the number of Jacobi sweeps. By default they go on until float32's accuracy.
     """
+    if num_iters is not None:
+        (num_iters,) = as_integers("num_iters", [num_iters])
+        tile_assert(0 <= num_iters <= _MAX_SWEEPS, f"num_iters must be from 0 to {_MAX_SWEEPS:,}")
     return _eigh(x, lower, symmetrize_input, sort_eigenvalues, num_iters)

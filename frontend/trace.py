@@ -15,6 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
 from ..dialects.attributes import Int
+from ..dialects.limits import check_shape
 from ..dialects.module import DEVICE, Node, node_of
 from ..dialects.types import Spec, spec_of
 from ..errors import InvalidInputError
@@ -23,9 +24,11 @@ from ..target import Target
 from ..target.dtypes import DType, Shape
 from .operators import Operators
 
-current_device: ContextVar[int] = ContextVar("device", default=0)
+current_device: ContextVar[int | None] = ContextVar("device", default=None)
+"""The IPU that an `ipu_scope` names. Outside any, ops run on IPU 0."""
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
-_FRONTEND = os.path.dirname(__file__) + os.sep
+_ROOT = os.path.dirname(os.path.dirname(__file__))
+_OWN_CODE = tuple(os.path.join(_ROOT, folder, "") for folder in ("frontend", "utils"))
 _Op = TypeVar("_Op", bound=Operation)
 
 
@@ -44,11 +47,13 @@ class Body:
 class Tracer(Operators):
     """A placeholder for a tensor while a function is traced: a shape and a dtype, but no data."""
 
-    def __init__(self, value: SSAValue, body: Body, weak: bool = False) -> None:
-        self.value = value
+    def __init__(self, value: SSAValue, body: Body) -> None:
+        self._value = value
         self.body = body
-        self.weak = weak
-        """Whether it comes from Python numbers alone, and so takes the type of another operand."""
+
+    @property
+    def value(self) -> SSAValue:
+        return self._value
 
     @property
     def spec(self) -> Spec:
@@ -128,6 +133,8 @@ class Trace:
         self.target = target or Target()
         self.host_scopes: list[HostScope] = []
         self.host_scope: HostScope | None = None
+        self.prologue = HostScope("number_arguments", Block(), [])
+        """The host's work on number arguments, which is to come before all other ops."""
         self._bodies: list[Body] = []
         self._inference = Inference()
 
@@ -157,18 +164,37 @@ class Trace:
         finally:
             self.host_scope = None
 
-    def wrap(self, value: SSAValue, weak: bool = False) -> Tracer:
+    @contextmanager
+    def in_prologue(self) -> Generator[None]:
+        """Sends ops to the `prologue`, whatever loops, branches and scopes are open."""
+        outer = self._bodies, self.host_scope
+        self.prologue.block = self._bodies[0].block
+        self._bodies, self.host_scope = self._bodies[:1], self.prologue
+        try:
+            yield
+        finally:
+            self._bodies, self.host_scope = outer
+
+    @property
+    def innermost(self) -> Body:
+        return self._bodies[-1]
+
+    def wrap(self, value: SSAValue) -> Tracer:
         """Returns a tracer for a value of the innermost open body."""
-        return Tracer(value, self._bodies[-1], weak)
+        return Tracer(value, self.innermost)
 
     def use(self, tracer: Tracer) -> SSAValue:
         """Returns the SSA value of `tracer`, after checking that it is still in scope."""
+        self.check_scope(tracer)
+        return tracer.value
+
+    def check_scope(self, tracer: Tracer) -> None:
+        """Raises an error unless `tracer` belongs to a body that is open in this trace."""
         tracer.check_alive()
         if tracer.body not in self._bodies:
             raise InvalidInputError(
                 f"a traced {tracer.spec} escaped from {tracer.body.description}"
             )
-        return tracer.value
 
     def add(self, op: _Op) -> _Op:
         """Appends an op whose results have types, with its source line and its placement."""
@@ -188,7 +214,7 @@ class Trace:
         op = onnx.OPERATORS[op_type].make(values, [onnx.UNKNOWN], **properties)
         try:
             (type,) = self._inference.result_types(op)
-            spec_of(type)
+            check_shape(spec_of(type).shape, is_held=self.backend == "cpu")
         except VerifyException as error:
             op.drop_all_references()
             raise InvalidInputError(f"{_node_for(op)}: {error}") from None
@@ -210,7 +236,7 @@ def active_trace() -> Trace:
 def user_line() -> str:
     """Returns "file:line" of the innermost stack frame outside the frontends."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_FRONTEND):
+    while frame is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
 

@@ -9,6 +9,8 @@ from ...errors import InvalidInputError
 from .devices import CPU, IPU
 
 SYNC, ASYNC = 0, 1
+MAX_DEVICES = 1024
+"""The most devices of one type in a context."""
 
 DEVICE_PLACEMENT_EXPLICIT = 0
 DEVICE_PLACEMENT_WARN = 1
@@ -59,6 +61,8 @@ def check_count(device_type: str, count: Any) -> int:
         raise InvalidInputError(
             f"the number of {device_type}s must be an integer of at least {least}, not {count!r}"
         )
+    if int(count) > MAX_DEVICES:
+        raise InvalidInputError(f"the number of {device_type}s must be at most {MAX_DEVICES:,}")
     return int(count)
 
 

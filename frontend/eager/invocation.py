@@ -132,4 +132,4 @@ def _cache_key(value: Any) -> Hashable:
         case None | int() | float() | str() | range() | np.dtype():
             return repr(cast(object, value))  # unlike ==, it tells 1 from 1.0 and 0.0 from -0.0
         case _:
-            raise TypeError(type(value))
+            raise TypeError("it may change between calls")

@@ -1,6 +1,5 @@
 """Eager ops that draw random tensors from the context's seed."""
 
-import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,6 +17,7 @@ from ...driver.compiler import compile
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import ELEMENTS, FLOAT32, Array, DType, Shape, compute_dtype, kind
 from .. import ops
+from ..values import as_array, check_size, check_spread, read_integers
 from .current import context, device
 from .devices import IPU
 from .dispatch import schedule
@@ -33,8 +33,9 @@ def random_uniform(
     if not minval < maxval:
         raise InvalidInputError(f"random_uniform: minval {minval} must be below maxval {maxval}")
     drawn = _draw("uniform", shape, dtype, maxval - minval, minval)
+    low, high = as_array([minval, maxval], drawn.dtype)
     # Rounding could reach the bound.
-    highest = np.nextafter(np.array(maxval, drawn.dtype), np.array(minval, drawn.dtype))
+    highest = np.nextafter(high, low)
     with device(drawn.device):
         return ops.minimum(drawn, np.asarray(highest))
 
@@ -56,6 +57,7 @@ def _draw(
             f"{name} would be drawn only once in a traced function: pass its result as an argument"
         )
     extents, wanted = _check_shape_and_dtype(name, shape, dtype)
+    check_spread(name, scale, offset, wanted)
     chosen = place(active, active.device_spec, name, unsupported_dtype([wanted]))
     spec, seed = Spec(extents, compute_dtype(wanted)), active.next_op_seed()
 
@@ -75,11 +77,12 @@ def _check_shape_and_dtype(
     name: str, shape: Sequence[int], dtype: DTypeLike
 ) -> tuple[Shape, DType]:
     try:
-        extents, wanted = tuple(map(operator.index, shape)), np.dtype(dtype)
+        extents, wanted = read_integers(f"the shape of {name}", shape), np.dtype(dtype)
     except TypeError as error:
         raise InvalidInputError(f"{name}: expected a shape and a type: {error}") from None
     if min(extents, default=0) < 0:
         raise InvalidInputError(f"{name}: the shape {extents} has a negative extent")
+    check_size(name, extents)
     if wanted not in ELEMENTS or kind(wanted) != "f":
         raise InvalidInputError(f"{name}: expected a floating-point type, not {wanted}")
     return extents, wanted

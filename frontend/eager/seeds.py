@@ -1,14 +1,15 @@
 """The stream from which random ops take their seeds."""
 
-import operator
 import random
 from typing import Any
 
 import numpy as np
 
 from ...errors import InvalidInputError
+from ..values import read_integers
 
 _MAX_SEED = 2**31 - 1
+_MAX_PARTS = 1024
 
 
 def seed_stream(seed: Any) -> random.Random:
@@ -16,7 +17,10 @@ def seed_stream(seed: Any) -> random.Random:
     if seed is None:
         return random.Random()
     try:
-        parts = [operator.index(part) for part in np.asarray(seed, object).flat]
+        items = seed if isinstance(seed, range) else np.asarray(seed, object).flat
+        parts = list(read_integers("a seed", items, _MAX_PARTS))
+    except InvalidInputError:
+        raise
     except (TypeError, ValueError):
         parts = []
     if not parts:

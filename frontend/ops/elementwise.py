@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from ...target.dtypes import BOOL, INT32, kind
+from ..python_numbers import compute_exactly
 from ..trace import Tracer
 from ..values import as_dtype, as_float, as_tracer, convert, is_weak, unify
 from .dispatch import apply, named_operation, operation
@@ -54,8 +55,9 @@ def _rounding(op_type: str) -> Callable[[Tracer], Tracer]:
 
 def _apply_promoted(name: str, definition: _Definition, *operands: Any) -> Tracer:
     """Traces `definition` on operands of their common dtype. The result is weak if they all are."""
-    result = definition(*unify(name, operands))
-    return Tracer(result.value, result.body, all(map(is_weak, operands)))
+    if all(map(is_weak, operands)):
+        return compute_exactly(name, definition, operands)
+    return definition(*unify(name, operands))
 
 
 def _unary(name: str, definition: Callable[[Tracer], Tracer]) -> UnaryFunction:

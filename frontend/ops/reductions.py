@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from ...errors import InvalidInputError
-from ...target.dtypes import BOOL, INT32, kind
+from ...target.dtypes import BOOL, INT32, INT64, kind
 from ..trace import Tracer
-from ..values import as_float, as_tracer, convert, int64_constant, unify
+from ..values import as_dtype, as_float, as_tracer, convert, int64_constant, unify
 from .dispatch import apply, named_operation, operation
 from .elementwise import sqrt, square
 from .shapes import Ints, normalise_axes, reshape
@@ -28,6 +28,13 @@ class IndexReduction(Protocol):
 def _widen(x: Tracer) -> Tracer:
     """Returns booleans and integers under 32 bits as int32, and other tensors unchanged."""
     return convert(x, INT32) if kind(x.dtype) != "f" and x.dtype.itemsize < 4 else x
+
+
+def _as_total(x: Tracer) -> Tracer:
+    """Returns `x` in the type of numpy's sums: floats as they are, and the rest with 64 bits."""
+    if kind(x.dtype) == "f":
+        return x
+    return convert(x, as_dtype("uint64") if kind(x.dtype) == "u" else INT64)
 
 
 def _reduction(
@@ -57,25 +64,26 @@ def _index_reduction(name: str, op_type: str) -> IndexReduction:
     return named_operation(name, doc, function)
 
 
-sum = _reduction("sum", "ReduceSum", _widen)
-prod = _reduction("prod", "ReduceProd", _widen)
+sum = _reduction("sum", "ReduceSum", _as_total)
+prod = _reduction("prod", "ReduceProd", _as_total)
 mean = _reduction("mean", "ReduceMean", as_float)
 max = _reduction("max", "ReduceMax", _widen, keeps_dtype=True)
 min = _reduction("min", "ReduceMin", _widen, keeps_dtype=True)
 argmax = _index_reduction("argmax", "ArgMax")
 argmin = _index_reduction("argmin", "ArgMin")
+_count = _reduction("count", "ReduceSum", _widen)  # The tiles are slow at 64 bits.
 
 
 @operation
 def any(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
     """Returns whether any element along `axis`, or in all of `x`, is nonzero."""
-    return sum(convert(x, BOOL), axis, keepdims) > 0
+    return _count(convert(x, BOOL), axis, keepdims) != 0
 
 
 @operation
 def all(x: Any, axis: Ints | None = None, keepdims: bool = False) -> Tracer:
     """Returns whether every element along `axis`, or in all of `x`, is nonzero."""
-    return sum(~convert(x, BOOL), axis, keepdims) == 0
+    return _count(~convert(x, BOOL), axis, keepdims) == 0
 
 
 @operation
@@ -98,14 +106,15 @@ def std(x: Any, axis: Ints | None = None, keepdims: bool = False, ddof: int = 0)
 @operation
 def cumsum(x: Any, axis: int | None = None) -> Tracer:
     """Returns the running sums of `x` along `axis`, or of the flattened `x`."""
-    x = _widen(as_tracer(x) if axis is not None else reshape(x, -1))
+    x = _as_total(as_tracer(x) if axis is not None else reshape(x, -1))
     return apply("CumSum", x, int64_constant(normalise_axes("cumsum", axis, x.ndim)[0]))
 
 
 @operation
 def softmax(x: Any, axis: int = -1) -> Tracer:
     """Returns `exp(x)`, scaled to sum to 1 along `axis`."""
-    return apply("Softmax", as_float(as_tracer(x)), axis=axis)
+    x = as_float(as_tracer(x))
+    return apply("Softmax", x, axis=normalise_axes("softmax", [axis], x.ndim)[0])
 
 
 @operation

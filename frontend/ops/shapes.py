@@ -1,7 +1,6 @@
 """Ops that make tensors, or rearrange their elements."""
 
-import operator
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -11,7 +10,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ...errors import Error, InvalidInputError
 from ...target.dtypes import Array, Shape
 from ..trace import Tracer
-from ..values import add_constant, as_array, as_dtype, as_tracer, int64_constant, unify
+from ..values import (
+    add_constant,
+    as_array,
+    as_dtype,
+    as_tracer,
+    int64_constant,
+    read_integers,
+    unify,
+)
 from .dispatch import apply, operation
 
 Ints: TypeAlias = int | Sequence[int]
@@ -24,13 +31,12 @@ def numpy_errors(name: str) -> Generator[None]:
         yield
     except Error:
         raise
-    except (ValueError, IndexError, TypeError) as error:
+    except (ValueError, IndexError, OverflowError, TypeError) as error:
         raise InvalidInputError(f"{name}: {error}") from None
 
 
 def _as_shape(shape: Any) -> Shape:
-    extents: Iterable[Any] = shape if np.ndim(shape) else [shape]
-    return tuple(map(operator.index, extents))
+    return read_integers("a shape or a list of axes", shape if np.iterable(shape) else [shape])
 
 
 def _shape_proxy(x: Tracer) -> Array:
@@ -124,7 +130,8 @@ def concatenate(tensors: Sequence[Any], axis: int = 0) -> Tracer:
     """Joins tensors along an existing axis."""
     if not len(tensors):
         raise InvalidInputError("concatenate: there must be at least one tensor")
-    return apply("Concat", *unify("concatenate", list(tensors)), axis=axis)
+    parts = unify("concatenate", list(tensors))
+    return apply("Concat", *parts, axis=normalise_axes("concatenate", [axis], parts[0].ndim)[0])
 
 
 @operation

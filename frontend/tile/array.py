@@ -1,7 +1,6 @@
 """`TileShardedArray`, and the checks of the arguments that describe one."""
 
 import math
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -14,16 +13,19 @@ from ...target.dtypes import FLOAT32, Array, DType, Shape
 from .. import ops
 from ..trace import Tracer
 from ..trees import register_container
-from ..values import as_array
+from ..values import as_array, check_size, read_integers
 from .device import Device, current_device
 from .errors import TileIndexError, TileTypeError, tile_assert
 from .primitive import Tiles
+
+MAX_SHARDS = 2**20
+"""The longest list of tiles, and the bound on a tile's number."""
 
 
 def as_integers(what: str, values: Iterable[Any]) -> tuple[int, ...]:
     """Returns `values` as a tuple of ints. The error for other values calls them `what`."""
     try:
-        return tuple(map(operator.index, values))
+        return read_integers(what, values, MAX_SHARDS)
     except TypeError:
         raise TileTypeError(f"{what} must be a sequence of integers, not {values!r}") from None
 
@@ -35,13 +37,16 @@ def as_tiles(tiles: Iterable[Any]) -> Tiles:
         raise InvalidInputError("the list of tiles is empty")
     if min(numbers) < 0:
         raise InvalidInputError(f"tile {min(numbers)} is out of range: the first tile is 0")
+    if max(numbers) >= MAX_SHARDS:
+        raise InvalidInputError(f"a tile's number is out of range: it must be below {MAX_SHARDS:,}")
     return numbers
 
 
-def as_shape(shape: Iterable[Any]) -> Shape:
-    """Returns the shape of a shard as a tuple, checked to have positive extents."""
+def as_shape(shape: Iterable[Any], shards: int = 1) -> Shape:
+    """Returns the shape of a shard as a tuple, checked to be positive and within the limits."""
     extents = as_integers("the shape", shape)
     tile_assert(min(extents, default=1) > 0, f"the extents of {extents} must be positive")
+    check_size("the shards", (shards, *extents))
     return extents
 
 
@@ -52,7 +57,9 @@ def as_data(value: Any) -> Any:
     """
     value = value.array if isinstance(value, TileShardedArray) else value
     data = value if isinstance(value, Tracer) else as_array(value)
-    return data.astype(FLOAT32) if data.dtype == np.float64 else data
+    if data.dtype != np.float64:
+        return data
+    return data.astype(FLOAT32) if isinstance(data, Tracer) else as_array(data, FLOAT32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from ...dialects.types import Spec
 from ...target.dtypes import INT32, Array
 from .. import ops
 from ..trace import current_trace
-from ..values import as_array, as_dtype, as_tracer
+from ..values import as_array, as_dtype, as_tracer, check_size
 from .array import TileShardedArray, as_shape, as_tiles
 from .elementwise import apply, cast, expect_operands
 from .errors import tile_assert
@@ -23,7 +23,7 @@ def _iota(
     tiles: Tiles, operands: Sequence[Any], dtype: Any, shape: Sequence[int], dimension: int = 0
 ) -> list[Any]:
     expect_operands("iota", operands, 0)
-    shape = as_shape(shape)
+    shape = as_shape(shape, len(tiles))
     tile_assert(
         0 <= dimension < len(shape), f"iota: the shape {shape} has no dimension {dimension}"
     )
@@ -74,7 +74,8 @@ def tile_fill(
     shape: Sequence[int], fill_value: Any, dtype: Any, tiles: Sequence[int]
 ) -> TileShardedArray:
     """Returns an array with a shard of `shape` on each tile, filled with `fill_value`."""
-    tiles, shard = as_tiles(tiles), _filled(shape, fill_value, dtype)
+    tiles = as_tiles(tiles)
+    shard = _filled(as_shape(shape, len(tiles)), fill_value, dtype)
     return tile_put_sharded(np.broadcast_to(shard, (len(tiles), *shard.shape)), tiles)
 
 
@@ -86,5 +87,6 @@ def tile_copy(x: TileShardedArray) -> TileShardedArray:
 def tile_sharded_identity(dtype: Any, tiles: Sequence[int]) -> TileShardedArray:
     """Returns the identity matrix, with row i on `tiles[i]`."""
     tiles = as_tiles(tiles)
+    check_size("the identity matrix", (len(tiles), len(tiles)))
     rows = tile_constant_sharded(np.arange(len(tiles), dtype=INT32)[:, None], tiles)
     return tile_map(Primitive("identity", _identity), rows, dtype=dtype, size=len(tiles))

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from ...codelets.custom import BODIES, Body, Custom, Setting, Shard
+from ...dialects.limits import MAX_ELEMENTS
 from ...dialects.literals import from_literal
 from ...dialects.types import Spec
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import ELEMENTS, Array, on_tiles
 from ..trace import current_trace
-from ..values import as_array
+from ..values import as_array, check_size
 from .errors import TileIndexError, TileKeyError, TileTypeError, tile_assert
 from .placing import tile_constant_replicated
 from .primitive import Primitive, Tiles, check_arguments, run_codelet, tracing_for_tiles
+
+_MAX_CYCLES = 2**40
+_MAX_WORKERS = 1024
 
 
 class _VertexDescription(NamedTuple):
@@ -49,6 +53,7 @@ def _as_shard(what: str, descriptor: Any, inputs: Sequence[Shard]) -> Shard:
         ) from None
     if min(shard.shape, default=1) < 1 or not on_tiles(shard.dtype):
         raise InvalidInputError(f"{what}: a tile cannot hold {shard.dtype} of shape {shard.shape}")
+    check_size(what, shard.shape)
     return shard
 
 
@@ -133,6 +138,8 @@ class _CustomPrimitive(Primitive):
     def _cost(self, cost: Any) -> int:
         if not isinstance(cost, int | float | np.integer | np.floating) or not 0 <= cost < np.inf:
             raise InvalidInputError(f"{self.name}: the estimate {cost!r} is no number of cycles")
+        if cost > _MAX_CYCLES:
+            raise InvalidInputError(f"{self.name}: an estimate is at most {_MAX_CYCLES:,} cycles")
         return int(np.ceil(cast(Any, cost)))
 
     def _setting(self, key: str, value: Any) -> Setting:
@@ -266,6 +273,10 @@ def make_ipu_vector1d_worker_offsets(
     tile_assert(
         size >= 0 and vector_size > 0 and num_workers > 0 and size % vector_size == 0,
         f"{size} elements are no whole vectors of {vector_size} for {num_workers} workers",
+    )
+    tile_assert(
+        size <= MAX_ELEMENTS and num_workers <= _MAX_WORKERS,
+        f"the limits are {MAX_ELEMENTS:,} elements and {_MAX_WORKERS:,} workers",
     )
     vectors = size // vector_size
     starts = np.arange(num_workers + 1) * math.ceil(vectors / num_workers)

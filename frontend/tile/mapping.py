@@ -6,9 +6,10 @@ from typing import Any, cast
 import numpy as np
 
 from ...errors import ExecutionError, InvalidInputError
-from ...target.dtypes import INT32, Array
+from ...target.dtypes import INT32, INT64, Array
 from .. import ops
 from ..ops.control import counted_loop
+from ..python_numbers import checked_convert
 from ..trace import Tracer, current_trace
 from ..values import as_tracer, convert
 from .array import TileShardedArray, as_integers, as_tiles, require_sharded
@@ -85,24 +86,31 @@ def tile_map(
     return results[0] if len(results) == 1 else results
 
 
+def _loop_bound(bound: Any) -> Any:
+    """Returns a bound of `fori_loop` as an int or a tracer. It must be int32, like the index."""
+    if not isinstance(bound, Tracer):
+        (number,) = as_integers("the bounds of fori_loop", [bound])
+        tile_assert(-(2**31) <= number < 2**31, f"fori_loop: the bound {number} is no int32")
+        return number
+    if bound.shape or bound.dtype.kind not in "iu":
+        raise InvalidInputError(f"fori_loop: a bound must be one integer, not a {bound.spec}")
+    return checked_convert(bound, INT32)
+
+
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
     """Runs `value = body(index, value)` for each int32 index from `lower` up to `upper`.
 
     Under a trace the loop stays in the program, and the bounds may be traced. The body must keep
     the value's containers, types and tiles.
     """
-    for bound in (lower, upper):
-        if not isinstance(bound, Tracer):
-            as_integers("the bounds of fori_loop", [bound])
-        elif bound.shape or bound.dtype.kind not in "iu":
-            raise InvalidInputError(f"fori_loop: a bound must be one integer, not a {bound.spec}")
+    lower, upper = _loop_bound(lower), _loop_bound(upper)
     if current_trace() is None:
         for index in range(lower, upper):
             init = body(np.int32(index), init)
         return init
     start = convert(lower, INT32)
     if isinstance(lower, Tracer) or isinstance(upper, Tracer):
-        count = convert(upper, INT32) - start
+        count = convert(upper, INT64) - convert(lower, INT64)
     else:
         count = len(range(lower, upper))
 

@@ -9,7 +9,7 @@ from ...analysis.cycles import COUNTER_READ_CYCLES
 from ...dialects import tile
 from .. import ops
 from ..trace import Tracer
-from ..values import as_array
+from ..values import as_array, check_size
 from .array import TileShardedArray, as_data, as_integers, as_tiles, require_sharded
 from .errors import TileTypeError, tile_assert
 from .primitive import add_op, tracing_for_tiles
@@ -30,6 +30,7 @@ def tile_put_sharded(array: Any, tiles: Sequence[int]) -> TileShardedArray:
 def tile_put_replicated(array: Any, tiles: Sequence[int]) -> TileShardedArray:
     """Returns a copy of `array` on each tile, stacked along a new first axis."""
     data, tiles = as_data(array), as_tiles(tiles)
+    check_size("the copies", (len(tiles), *data.shape))
     if tracing_for_tiles():
         (data,) = add_op(tile.ReplicateOp, [data], tiles=tiles)
     elif isinstance(data, Tracer):
@@ -46,8 +47,9 @@ def tile_constant_sharded(data: Any, tiles: Sequence[int]) -> TileShardedArray:
 
 def tile_constant_replicated(data: Any, tiles: Sequence[int]) -> TileShardedArray:
     """Returns a constant of the program, with a copy of `data` stored on each tile."""
-    tiles = as_tiles(tiles)
-    return tile_put_sharded(np.repeat(as_array(data)[None], len(tiles), 0), tiles)
+    array, tiles = as_array(data), as_tiles(tiles)
+    check_size("the copies", (len(tiles), *array.shape))
+    return tile_put_sharded(np.repeat(array[None], len(tiles), 0), tiles)
 
 
 def tile_gather(

@@ -14,7 +14,7 @@ from ...codelets.bits import FRACTION_BITS, SEED_WORD, SEED_WORDS, Distribution,
 from ...dialects import tile
 from ...target.dtypes import FLOAT32, INT32, INT64, kind
 from ..trace import Trace, Tracer, current_trace
-from ..values import as_dtype, as_tracer
+from ..values import as_dtype, as_tracer, check_spread
 from .array import TileShardedArray, as_shape, as_tiles, require_sharded
 from .elementwise import apply, cast
 from .errors import TileNotImplementedError, TileTypeError, tile_assert
@@ -93,7 +93,8 @@ def _load(tiles: Tiles) -> TileShardedArray:
 
 
 def _draw(tiles: Tiles, size: int, distribution: Distribution) -> TileShardedArray:
-    settings: dict[str, Any] = {"distribution": distribution, "size": as_shape([size])[0]}
+    (size,) = as_shape([size], len(tiles))
+    settings: dict[str, Any] = {"distribution": distribution, "size": size}
     if _seeds().keys().isdisjoint(tiles):
         return tile_map(_UNSEEDED, tiles=tiles, **settings)
     # A tile that is listed again goes on from the seeds that its earlier draw left.
@@ -117,6 +118,7 @@ def _floats(
 ) -> TileShardedArray:
     if kind(dtype := as_dtype(dtype)) != "f":
         raise TileTypeError(f"{kind_of} random numbers cannot be {dtype}")
+    check_spread(f"{kind_of} random numbers", scale, low, dtype)
     drawn = _draw(as_tiles(tiles), size, kind_of)
     return tile_map(_SCALED, drawn, dtype=dtype, low=low, scale=scale)
 

@@ -11,6 +11,7 @@ from ...dialects.attributes import PlainAttr, Text
 from ...dialects.dense import Dense
 from ...dialects.onnx import OPERATORS, CustomOp
 from ...errors import InvalidInputError
+from .number_checks import CHECK_CAST, CHECK_INTEGER, check_cast, check_integer
 
 
 class RegisteredOp(NamedTuple):
@@ -27,7 +28,7 @@ class _CallbackName(str):
 
 
 _OPS: dict[tuple[str, str], RegisteredOp] = {}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {CHECK_CAST: check_cast, CHECK_INTEGER: check_integer}
 _CALLBACKS = WeakValueDictionary[str, _CallbackName]()
 _callback_numbers = itertools.count()
 

@@ -85,7 +85,8 @@ def test_the_error_of_a_thread_that_ended_is_raised_or_printed(is_read, capsys):
     thread.start()
     thread.join()
     if is_read:
-        pytest.raises(ZeroDivisionError, results[0].result)
+        with pytest.raises(ZeroDivisionError):
+            results[0].result()
     results.clear()
     for worker in threading.enumerate():
         if worker.name == "ipuc-eager":

@@ -70,9 +70,27 @@ def test_a_body_sees_only_real_shards(way):
     np.testing.assert_allclose(ipuc.jit(mapped(inverse), **way)(x), np.linalg.inv(x))
 
 
-def test_the_checked_run_keeps_a_batched_body_to_its_tile():
-    total = vertex(lambda x: np.cumsum(x, axis=0), batched=True)
-    np.testing.assert_array_equal(ipuc.jit(mapped(total), checked=True)(X), X)
+@every_way
+@pytest.mark.parametrize(
+    "body", [lambda x: np.cumsum(x, axis=0), lambda x: x - x.mean(), lambda x: x[::-1]]
+)
+def test_a_batched_body_is_kept_to_its_tile(way, body):
+    for x in (X, np.arange(22, dtype=np.float32).reshape(11, 2)):
+        found = ipuc.jit(mapped(vertex(body, batched=True), range(len(x))), **way)(x)
+        np.testing.assert_array_equal(found, [body(row[None])[0] for row in x])
+
+
+def test_a_batched_body_gets_few_calls():
+    calls, x = [], np.ones((64, 4), np.float32)
+    double = vertex(lambda x: calls.append(len(x)) or x + x, batched=True)
+    np.testing.assert_array_equal(ipuc.jit(mapped(double, range(64)))(x), x + x)
+    assert len(calls) < 10
+
+
+def test_the_checked_run_refuses_mixing_that_the_fast_run_would_miss():
+    peak = vertex(lambda x: x / x.max(), batched=True)
+    with pytest.raises(ipuc.Error, match="mixes the rows"):
+        ipuc.jit(mapped(peak, range(9)), checked=True)(np.float32([2, 1, *[2] * 7])[:, None])
 
 
 @every_way

@@ -49,10 +49,22 @@ def test_hessenberg(size, checked):
 @RUNS
 def test_eigh(size, checked):
     x = symmetric(size)
-    vectors, values = ipuc.jit(lambda x: ipu_eigh(x, num_iters=9), checked=checked)(x)
+    vectors, values = ipuc.jit(ipu_eigh, checked=checked)(x)
     expected_values, expected_vectors = np.linalg.eigh(x.astype(float))
     assert_close(values, expected_values)
     assert_close(vectors * np.sign((vectors * expected_vectors).sum(0)), expected_vectors)
+
+
+@pytest.mark.parametrize(
+    "spectrum", [np.logspace(-12, 0, 32), np.repeat([-1, 0, 1, 1 + 1e-5], 8)], ids=["ill", "ties"]
+)
+def test_eigh_converges_unless_it_is_given_a_count(spectrum):
+    q = np.linalg.qr(symmetric(32).astype(float))[0]
+    x = (q * spectrum @ q.T).astype(np.float32)
+    vectors, values = ipu_eigh(x)
+    np.testing.assert_allclose(values, spectrum, rtol=0, atol=3e-6)
+    np.testing.assert_allclose(x @ vectors, vectors * values, rtol=0, atol=3e-6)
+    assert abs(ipu_eigh(x, num_iters=1)[1] - spectrum).max() > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -78,7 +90,7 @@ def test_singular_repeated_and_extreme_values(x):
     assert_close(q @ rt.T / scale, x / scale)
     q, h = map(np.asarray, ipu_hessenberg(x))
     assert_close(q @ h @ q.T / scale, x / scale)
-    vectors, values = ipu_eigh(x, num_iters=5)
+    vectors, values = ipu_eigh(x)
     assert_close(values / scale, np.linalg.eigvalsh(x) / scale)
     assert_close(vectors.T @ vectors, np.eye(4))
 
@@ -87,7 +99,7 @@ def test_singular_repeated_and_extreme_values(x):
 def test_on_the_host_and_on_fewer_tiles_than_rows(options):
     x = symmetric(6)
     (q, rt), (_, values) = ipuc.jit(
-        lambda x: (ipu_qr(x, np.ones(6, np.float32)), ipu_eigh(x, num_iters=6)), **options
+        lambda x: (ipu_qr(x, np.ones(6, np.float32)), ipu_eigh(x)), **options
     )(x)
     assert_close(q.array @ rt.array.T, x)
     assert_close(values, np.linalg.eigvalsh(x))
