@@ -94,7 +94,7 @@ def _edit_pipeline(
 
 def _read_flag(kind: Kind[Any], _: click.Context, __: click.Parameter, given: Any) -> Any:
     """The checked value of a flag. It is click's callback, so a bad value is a usage error."""
-    if given is None:
+    if given in (None, ()):
         return None
     try:
         value = _parse_flag(kind, given)

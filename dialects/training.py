@@ -1,18 +1,24 @@
 """What a module records about its training, as lists of tensors' names."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
 
 from ..errors import CompileWarning
+from ..utils import patterns
 from .attributes import Texts
 
 GRADIENT_MARKER = "ipu.tap"
 """The attribute that makes an `onnx.Sum` of one operand a gradient marker for the named tensor."""
 UNTRAINED = "ipu.untrained"
 """The module attribute that lists the parameters which the optimizer leaves alone."""
+KNOWN_WEIGHTS = "ipu.known_weights"
+"""The module attribute that lists the initializers which the file shows to be weights."""
+POSSIBLE_BUFFERS = "ipu.possible_buffers"
+"""The module attribute that lists the initializers which may be buffers, for all the file says."""
+_TIED, _TIED_TO = "ipu.tied", "ipu.tied_to"
 UNREACHED = "ipu.unreached"
 """The module attribute that lists the requested gradients which the loss does not depend on."""
 UNDONE = "ipu.undone"
@@ -42,6 +48,32 @@ def recorded_names(module: ModuleOp, key: str) -> set[str]:
     """Returns the names that `record_names` stored under `key`."""
     recorded = module.attributes.get(key)
     return set(recorded.data) if isinstance(recorded, Texts) else set()
+
+
+def record_ties(module: ModuleOp, ties: Mapping[str, str]) -> None:
+    """Records each further name of a tied weight, with the name that the weight has here."""
+    if ties:
+        module.attributes[_TIED] = Texts.of(list(ties))
+        module.attributes[_TIED_TO] = Texts.of(list(ties.values()))
+
+
+class WeightNames:
+    """Some of a module's weights, to be matched by patterns. A tied one has all its names."""
+
+    def __init__(self, module: ModuleOp, weights: Iterable[str]) -> None:
+        self._weights = {name: name for name in weights}
+        tied, to = (module.attributes.get(key) for key in (_TIED, _TIED_TO))
+        if isinstance(tied, Texts) and isinstance(to, Texts):
+            ties = zip(tied.data, to.data, strict=False)
+            self._weights |= {other: name for other, name in ties if name in self._weights}
+
+    def matching(self, pattern: str) -> list[str]:
+        """Returns the weights that `pattern` matches, in order."""
+        return sorted({self._weights[name] for name in patterns.matching(pattern, self._weights)})
+
+    def select(self, given: Iterable[str], option: str, what: str = "weight") -> set[str]:
+        """Returns the weights that any pattern matches, and raises for one that matches none."""
+        return {self._weights[x] for x in patterns.select(given, self._weights, option, what)}
 
 
 def warn_untrained(names: Iterable[str], cause: str) -> None:

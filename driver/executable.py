@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from ..dialects.presets import Preset, presets_of
-from ..dialects.training import UNREACHED, UNTRAINED, recorded_names
+from ..dialects.training import UNREACHED, UNTRAINED, WeightNames, recorded_names
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
 from ..passes.optimizers import STATE_PREFIX, Optimizer
@@ -245,6 +245,8 @@ class Executable:
         parameters = self._program.parameters
         trained = parameters.keys() - recorded_names(self._module, UNTRAINED)
         weights = sorted(name for name in trained if not name.startswith(STATE_PREFIX))
+        matching = WeightNames(self._module, weights).matching
+        compiled, optimizer = compiled.resolved(matching), optimizer.resolved(matching)
         if obstacle := compiled.obstacle(optimizer, weights):
             raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
         numbers = optimizer.numbers(compiled).items()

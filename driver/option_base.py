@@ -77,6 +77,7 @@ class _Strings(Protocol):
 Integer = Option[int, SupportsIndex]
 Real = Option[float, SupportsFloat]
 Names = Option[tuple[str, ...], _Strings | Iterator[str]]
+NamesOrNone = Option[tuple[str, ...] | None, _Strings | Iterator[str]]
 
 
 class OptionSet:

@@ -118,6 +118,10 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_name, _items(value, '["a", "b"]'))))
 
 
+def _weights(value: Any) -> tuple[str, ...]:
+    return tuple(filter(None, _names(value)))  # a flag gives the empty list as ""
+
+
 def _shape(value: Any) -> tuple[int, ...]:
     return tuple(map(_integer, _items(value, "(1, 3, 224, 224)")))
 
@@ -204,6 +208,7 @@ SHARE = Kind(_share, "SHARE", float)
 FACTOR = Kind(_factor, "FACTOR", float)
 NAME = Kind(_name, "NAME")
 NAME_OR_NONE = Kind(lambda x: None if x is None else _name(x), "OUTPUT", lambda text: text or None)
+WEIGHTS = Kind(_weights, "PATTERN", repeats="list", example='["head.bias", "*.lora_*"]')
 SHAPE = Kind(_shape, "1x3x8x8", _parse_shape, for_pass=_format_shape)
 VALUE = Kind(_value, "VALUE", _parse_value)
 SAMPLES = Kind(_samples, "FILE.npz", repeats="list", example='{"x": x}, or a list of such')

@@ -15,7 +15,7 @@ from ..errors import InvalidInputError
 from ..target import TARGETS, Target
 from ..target.chip import MAX_REPLICAS
 from . import option_kinds as kinds
-from .option_base import Integer, Names, Option, OptionSet, Real
+from .option_base import Integer, Names, NamesOrNone, Option, OptionSet, Real
 
 if TYPE_CHECKING:
     from ..passes.optimizers import Optimizer
@@ -219,7 +219,8 @@ class Options(OptionSet):
     )
     gradients: Names = Option(
         "--gradient",
-        "Tensors for which the gradient of the loss is returned, as Gradient___NAME.",
+        "Tensors for which the gradient of the loss is returned, as Gradient___NAME. "
+        "A pattern matches weights.",
         kinds.names(),
         default=(),
         phase="ipu",
@@ -233,11 +234,21 @@ class Options(OptionSet):
         phase="ipu",
         needs="loss",
     )
-    frozen: Names = Option(
+    frozen: NamesOrNone = Option(
         "--freeze",
-        "Weights that the optimizer leaves alone.",
-        kinds.names(),
-        default=(),
+        "Weights that the optimizer leaves alone. Even if it is empty, all the others are trained, "
+        "without a question about those that may be constants.",
+        kinds.WEIGHTS,
+        default=None,
+        inert=(),
+        phase="onnx",
+        needs="optimizer",
+    )
+    trained: NamesOrNone = Option(
+        "--train",
+        "The only weights that the optimizer trains.",
+        kinds.WEIGHTS,
+        default=None,
         phase="onnx",
         needs="optimizer",
     )
@@ -287,7 +298,7 @@ class Options(OptionSet):
     )
     checkpoints: Names = Option(
         "--checkpoint",
-        "Nodes whose outputs recomputation keeps. Naming one turns it on.",
+        "Nodes or modules whose outputs recomputation keeps. Naming one turns it on.",
         kinds.names("NODE"),
         default=(),
         phase="ipu",

@@ -119,10 +119,10 @@ def _import_onnx(
     loss = () if options.loss is None else (options.loss,)
     arguments = source, (*options.outputs, *loss), options.gradients
     shared = not options.host_nodes  # which may name any node
-    frozen = None if options.optimizer is None else options.frozen
+    trains = options.optimizer is not None
     if hold:
-        return import_and_hold(*arguments, shared, frozen)
-    return import_model(*arguments, mapped, shared, frozen), None
+        return import_and_hold(*arguments, shared, trains)
+    return import_model(*arguments, mapped, shared, trains), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

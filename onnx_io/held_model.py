@@ -50,7 +50,7 @@ def import_and_hold(
     outputs: Sequence[str] = (),
     marked: Sequence[str] = (),
     shared: bool = False,
-    frozen: Sequence[str] | None = None,
+    trains: bool = False,
 ) -> tuple[ModuleOp, HeldModel]:
     """What `import_model` returns, and the model itself, which shares its arrays."""
     model, path = read_model(source)
@@ -62,7 +62,7 @@ def import_and_hold(
             imported[id(tensor)] = tensor, import_tensor(tensor, path)
         return imported[id(tensor)][1]
 
-    module = import_proto(model, path, outputs, marked, read_tensor, shared, frozen)
+    module = import_proto(model, path, outputs, marked, read_tensor, shared, trains)
     skeleton = copy.deepcopy(model) if model is source else model
     arrays: dict[int, Array] = {}
     pairs = zip(list(tensors_in(model)), list(tensors_in(skeleton)), strict=True)

@@ -31,7 +31,7 @@ from ..dialects.base import require
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
 from ..dialects.presets import Preset, record_presets
-from ..dialects.training import GRADIENT_MARKER
+from ..dialects.training import GRADIENT_MARKER, record_ties
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
@@ -46,7 +46,7 @@ from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
 from .subgraph_weights import Scope, function_scope, step_into, weight_names
 from .tensors import import_sparse_tensor, import_tensor, import_type
-from .trainable import mark_untrained
+from .trainable import mark_weights, tied_weights
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
@@ -62,7 +62,7 @@ def import_model(
     marked: Sequence[str] = (),
     mapped: bool = False,
     shared: bool = False,
-    frozen: Sequence[str] | None = None,
+    trains: bool = False,
 ) -> ModuleOp:
     """The model as a module of `onnx` ops.
 
@@ -70,10 +70,10 @@ def import_model(
     a gradient marker, so that their gradients can be asked for. With `mapped`, large weights are
     views of the model's files, which must then stay as they are for as long as the module is used.
     With `shared`, equal Constant nodes of a few integers become one op, named after the first.
-    `frozen`, even if empty, says that the model will be trained: see `mark_untrained`.
+    `trains` says that the model will be trained: see `mark_weights`.
     """
     read_tensor = partial(import_tensor, read=FileMaps().read) if mapped else import_tensor
-    return import_proto(*read_model(source), outputs, marked, read_tensor, shared, frozen)
+    return import_proto(*read_model(source), outputs, marked, read_tensor, shared, trains)
 
 
 def import_proto(
@@ -83,7 +83,7 @@ def import_proto(
     marked: Sequence[str],
     read_tensor: _TensorReader = import_tensor,
     shared: bool = False,
-    frozen: Sequence[str] | None = None,
+    trains: bool = False,
 ) -> ModuleOp:
     """`import_model` for a model that has been read. `read_tensor` gives a dense tensor's data."""
     _require_known("IR version", model.ir_version, IR_VERSION)
@@ -117,7 +117,8 @@ def import_proto(
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
     importer.add_nodes(graph.node, values, block, marked)
     inner = {name for names in importer.weight_names.values() for name in names.values()}
-    if absent := [name for name in marked if values.get(name) is None and name not in inner]:
+    literal = (name for name in marked if "*" not in name)  # a pattern is for weights
+    if absent := [name for name in literal if values.get(name) is None and name not in inner]:
         raise InvalidInputError(f"the model has no tensor {absent[0]!r} to differentiate by")
     for info in graph.value_info:
         # Nothing but the model can say what a custom op gives.
@@ -140,8 +141,9 @@ def import_proto(
     if not declared and not outputs:
         raise InvalidInputError("the model has no outputs")
     record_presets(module := ModuleOp(Region(block)), defaults)
-    if frozen is not None:
-        mark_untrained(model, module, frozen)
+    record_ties(module, tied_weights(graph))
+    if trains:
+        mark_weights(model, module)
     return module
 
 

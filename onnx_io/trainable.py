@@ -2,23 +2,25 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from onnx import GraphProto, ModelProto, StringStringEntryProto
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue, Use
 
 from ..dialects import onnx
-from ..dialects.training import UNTRAINED, record_names
+from ..dialects.training import KNOWN_WEIGHTS, POSSIBLE_BUFFERS, UNTRAINED, record_names
 from ..errors import CompileWarning
 from ..target.dtypes import Array, kind
 from ..utils.grouping import Finding, grouped_lines
+from .older_exporter import OlderExport
 
 FROZEN = "ipuc.frozen"
 """The metadata of a PyTorch parameter that does not require a gradient. PyTorch records none."""
 EXACT = "ipuc.exact_parameters"
 """The metadata of a graph that is known to have no parameter merged or folded away."""
+TIED = "ipuc.tied:"
+"""With a further name of a tied weight, the metadata of a graph that gives its initializer."""
 
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
@@ -26,51 +28,43 @@ _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 _FX_NODE = "pkg.torch.onnx.fx_node"
 _SPEC = re.compile(r"^(\w+): (\w+) target='(.*?)'", re.MULTILINE)
 
-_EPSILON, _MASK = 1e-4, -1e4
-_SCALAR_ROLES: Mapping[tuple[type, int], str] = {
-    (onnx.PowOp, 1): "an exponent",
-    (onnx.DivOp, 1): "a divisor",
-    (onnx.ClipOp, 1): "a bound",
-    (onnx.ClipOp, 2): "a bound",
-    (onnx.WhereOp, 1): "a fill value",
-    (onnx.WhereOp, 2): "a fill value",
-}
-"""What a single number most likely is, by the op that reads it and its position there."""
 
+def mark_weights(model: ModelProto, module: ModuleOp) -> None:
+    """Records what the exporter says of the initializers, and warns of parameters that it lost.
 
-def mark_untrained(model: ModelProto, module: ModuleOp, frozen: Collection[str]) -> None:
-    """Records the initializers that are no weights, and warns where training may go astray.
-
-    `module` is the model, just imported. No warning calls one of `frozen` a likely constant.
+    `module` is the model, just imported.
     """
     graph = model.graph
     floats = {
-        op.tensor.data: op
+        op.tensor.data: op.value.data.array
         for op in module.ops
         if isinstance(op, onnx.ParameterOp) and kind(op.value.data.spec.dtype) == "f"
     }
     record = _PyTorchRecord(graph)
-    exported = record.exported()
-    weights = record.weights({name: op.value.data.array for name, op in floats.items()})
-    record_names(module, UNTRAINED, (exported & floats.keys()) - weights)
-    if lost := record.lost_parameters():
+    known, lost = record.exported() & floats.keys(), record.lost_parameters()
+    record_names(module, UNTRAINED, known - record.weights(floats))
+    remedy = "optimize=False"
+    if model.producer_name == "pytorch" and record.is_empty:
+        older = OlderExport(model)
+        buffers = older.possible_buffers() & floats.keys()
+        record_names(module, POSSIBLE_BUFFERS, buffers)
+        known = floats.keys() - buffers
+        lost = {name for name, kept in older.merged.items() if kept in floats}
+        remedy = "training=TrainingMode.TRAINING and do_constant_folding=False"
+    record_names(module, KNOWN_WEIGHTS, known)
+    if lost:
         _warn(
             f"PyTorch's exporter merged or folded away {_listed(lost, 'parameter')}, so training "
-            "this file will not follow PyTorch. Export with optimize=False, or give ipuc.compile "
+            f"this file will not follow PyTorch. Export with {remedy}, or give ipuc.compile "
             "the module itself"
         )
     warn_of_stale_buffers(graph)
-    suspects = [
-        Finding(name, "", role, "initializer")
-        for name, op in floats.items()
-        if name not in exported and name not in frozen
-        if (role := _constant_role(op.result, op.value.data.array))
-    ]
-    if suspects:
-        _warn(
-            "these are trained, but look like constants. If they are, list them in frozen "
-            f"(--freeze): {'; '.join(grouped_lines(suspects))}"
-        )
+
+
+def tied_weights(graph: GraphProto) -> dict[str, str]:
+    """Each further name of a tied weight, with that of its initializer."""
+    entries = _as_dict(graph.metadata_props).items()
+    return {key.removeprefix(TIED): name for key, name in entries if key.startswith(TIED)}
 
 
 def warn_of_stale_buffers(graph: GraphProto) -> None:
@@ -109,9 +103,13 @@ class _PyTorchRecord:
             name for name, entries in self._metadata.items() if entries.get(_KIND) == "PARAMETER"
         }
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._specs and not self._parameters and not self._is_exact
+
     def exported(self) -> set[str]:
         """The initializers that PyTorch wrote, without any that were added to the file later."""
-        if not self._specs and not self._parameters:
+        if self.is_empty:
             return set()
         nodes = (n for n in self._graph.node if _FX_NODE in _as_dict(n.metadata_props))
         read = {name for node in nodes for name in node.input}
@@ -154,29 +152,6 @@ def _signature(graph: GraphProto) -> list[tuple[str, str, str]]:
 
 def _as_dict(entries: Iterable[StringStringEntryProto]) -> Mapping[str, str]:
     return {entry.key: str(entry.value) for entry in entries}
-
-
-def _constant_role(value: SSAValue, array: Array) -> str | None:
-    """The kind of constant that an initializer seems to be, from its data and its uses."""
-    for use in _uses_through_casts(value):
-        is_added = isinstance(use.operation, onnx.AddOp | onnx.MaxOp)
-        if array.size == 1:
-            if role := _SCALAR_ROLES.get((type(use.operation), use.index)):
-                return role
-            if is_added and 0 < float(array.item()) <= _EPSILON:
-                return "an epsilon"
-        if (is_added or array.size == 1) and np.any(array <= _MASK):
-            return "a mask"
-    return None
-
-
-def _uses_through_casts(value: SSAValue) -> Iterator[Use]:
-    for use in value.uses:
-        op = use.operation
-        if isinstance(op, onnx.CastOp | onnx.CastLikeOp | onnx.IdentityOp) and use.index == 0:
-            yield from _uses_through_casts(op.results[0])
-        else:
-            yield use
 
 
 def _listed(names: Iterable[str], noun: str) -> str:

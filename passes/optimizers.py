@@ -1,12 +1,10 @@
 """The optimizers: their settings as plain data, and one weight's step in `ipu` ops."""
 
 import ast
-import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, MISSING, Field, dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 from ..dialects.ipu import Tensor
 from ..dialects.ipu.updates import (
@@ -18,6 +16,9 @@ from ..dialects.ipu.updates import (
     LambSquareOp,
 )
 from ..errors import InvalidInputError
+from . import optimizer_arguments as arguments
+
+_T = TypeVar("_T")
 
 OPTIMIZER_OP = "Optimizer"
 """The kind of node that the ops of a step belong to. One weight's node has that weight's name."""
@@ -34,7 +35,7 @@ def state_name(what: str, weight: str | None = None) -> str:
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
-_RARE = ("half_state", "sums_replicas", "replica_groups", "as_popart")
+_RARE = ("half_state", "sums_replicas", "replica_groups", "as_popart", "velocities")
 """The settings that an optimizer's text leaves out unless they are used."""
 LOSS_SCALE = state_name("loss_scaling")
 """The parameter that holds a loss scaling which is dynamic."""
@@ -54,24 +55,18 @@ class OptimizerInputs(NamedTuple):
     """The number of steps before this one, as an int32."""
     number: Callable[[str], Tensor]
     """Returns this weight's value of the hyperparameter with the given name."""
+    clip: Callable[[Tensor], Tensor]
+    """Scales a tensor by the factors of the weight's groups in `clip_norm`."""
+    loss_scale: Tensor | float
+    """What the gradient has been divided by."""
 
 
-def _checked_number(name: str, value: Any) -> float:
-    below = 1 if name.startswith("beta") else math.nextafter(1, 2) if name == "alpha" else math.inf
-    is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
-    if not is_real or not 0 <= float(value) < below:
-        raise InvalidInputError(f"{name} must be a number in [0, {below:g}), not {value!r}")
-    return float(value)
-
-
-def _clip_group(group: Any) -> ClipGroup:
-    try:
-        names, limit = group
-        if not isinstance(names, str):
-            return None if names is None else tuple(names), _checked_number("a clip norm", limit)
-    except TypeError:
-        pass
-    raise InvalidInputError(f"clip_norm holds pairs of ([names] or None, norm), not {group!r}")
+def _default(argument: Field[Any]) -> Any:
+    if argument.default_factory is not MISSING:
+        return argument.default_factory()
+    if argument.default is MISSING:
+        raise InvalidInputError(f"{argument.name} has no default, so it cannot be None")
+    return argument.default
 
 
 @dataclass(frozen=True)
@@ -92,26 +87,49 @@ class Optimizer(ABC):
     replica_groups: Mapping[str, ReplicaGroup] = field(default_factory=dict[str, Any])
     """For a weight that not all replicas share, the groups of those that do."""
     as_popart: bool = False
-    """Whether PopART's rules hold, as in its sessions: there, no weight has a master."""
+    """Whether PopART's rules hold: no weight has a master, and clipping acts on other tensors."""
+    velocities: Mapping[str, float] = field(default_factory=dict[str, Any])
+    """The weights that keep a velocity even at a momentum of 0, each with PopART's scaling."""
 
     def __post_init__(self) -> None:
-        validated: dict[str, Any] = {n: _checked_number(n, getattr(self, n)) for n in self.NUMBERS}
-        for weight, own in self.overrides.items():
-            if unknown := own.keys() - self.NUMBERS:
-                raise InvalidInputError(
-                    f"{weight!r} cannot have its own {min(unknown)!r}, "
-                    f"only its own {', '.join(self.NUMBERS)}"
-                )
-        validated["overrides"] = {
-            weight: {name: _checked_number(name, value) for name, value in own.items()}
-            for weight, own in self.overrides.items()
-        }
-        given: Any = self.clip_norm
-        groups: Iterable[Any] = [(None, given)] if isinstance(given, numbers.Real) else given
-        validated["clip_norm"] = tuple(map(_clip_group, groups))
-        validated["half_state"] = tuple(self.half_state)
-        validated["replica_groups"] = {w: tuple(g) for w, g in self.replica_groups.items()}
-        vars(self).update(validated)
+        for each in fields(self):
+            if (value := getattr(self, each.name)) is None:
+                value = _default(each)
+            vars(self)[each.name] = self._checked(each.name, value)
+
+    def _checked(self, name: str, value: Any) -> Any:
+        """Returns the argument `name` in its normal form, or raises."""
+        if name in self.NUMBERS:
+            return arguments.number(name, value)
+        if name == "overrides":
+            return arguments.overrides(value, self.NUMBERS)
+        return arguments.OTHERS.get(name, arguments.switch)(name, value)
+
+    @property
+    def patterns(self) -> list[str]:
+        """The names of weights, and the patterns for them, in all the settings."""
+        clipped = (name for names, _ in self.clip_norm for name in names or ())
+        return [*self.overrides, *self.replica_groups, *clipped]
+
+    def resolved(self, matching: Callable[[str], Sequence[str]]) -> Self:
+        """Returns a copy in which each pattern that is `matching` weights is replaced by them.
+
+        Where entries meet at one weight, its own name wins, and otherwise the later pattern.
+        """
+
+        def spread(entries: Mapping[str, _T]) -> list[tuple[str, _T]]:
+            keys = sorted(entries, key=lambda key: "*" not in key)
+            return [(name, entries[key]) for key in keys for name in matching(key) or [key]]
+
+        overrides: dict[str, dict[str, float]] = {}
+        for weight, own in spread(self.overrides):
+            overrides.setdefault(weight, {}).update(own)
+        clip_norm = [
+            (names and sorted(dict(spread(dict.fromkeys(names)))), limit)
+            for names, limit in self.clip_norm
+        ]
+        groups = dict(spread(self.replica_groups))
+        return replace(self, overrides=overrides, clip_norm=clip_norm, replica_groups=groups)
 
     def __str__(self) -> str:
         names = (f.name for f in fields(self) if f.name not in _RARE or getattr(self, f.name))
@@ -129,6 +147,9 @@ class Optimizer(ABC):
         values = {state_name(name): self.number(name) for name in self.NUMBERS}
         for weight, own in (layout or self).overrides.items():
             values |= {state_name(name, weight): self.number(name, weight) for name in own}
+        if self.as_popart and self.clip_norm:
+            values[state_name("velocity_scaling")] = 1
+            values |= {state_name("velocity_scaling", w): x for w, x in self.velocities.items()}
         limits = enumerate(limit for _, limit in self.clip_norm)
         return values | {state_name(f"clip_norm_{index}"): limit for index, limit in limits}
 
@@ -142,7 +163,13 @@ class Optimizer(ABC):
         if new.NUMBERS != self.NUMBERS or not issubclass(type(new), self._family):
             return f"{type(new).__name__} takes other steps than {type(self).__name__}"
         for name in (f.name for f in fields(self)):
-            is_switch = name not in (*self.NUMBERS, "overrides", "clip_norm")
+            is_switch = name not in (
+                *self.NUMBERS,
+                "overrides",
+                "clip_norm",
+                "as_popart",
+                "velocities",
+            )
             if is_switch and getattr(new, name) != getattr(self, name):
                 return f"{name} was {getattr(self, name)!r}"
         if [names for names, _ in new.clip_norm] != [names for names, _ in self.clip_norm]:
@@ -162,6 +189,13 @@ class Optimizer(ABC):
     def initial(self, what: str) -> float:
         """The value with which the state of this name starts."""
         return 0
+
+    def _has_velocity(self, weight: str) -> bool:
+        return weight in self.velocities or self.number("momentum", weight) != 0
+
+    def limited(self, given: OptimizerInputs) -> Tensor:
+        """Builds the tensor whose norm `clip_norm` limits. `step` clips it, or a multiple of it."""
+        return given.gradient
 
     @abstractmethod
     def step(self, given: OptimizerInputs) -> list[Tensor]:
@@ -188,24 +222,41 @@ class SGD(Optimizer):
     dampen_first_step: bool = False
 
     def state(self, weight: str) -> tuple[str, ...]:
-        return ("velocity",) if self.number("momentum", weight) else ()
+        return ("velocity",) if self._has_velocity(weight) else ()
 
-    def step(self, given: OptimizerInputs) -> list[Tensor]:
-        weight, gradient, state, count, number = given
-        graph, momentum, share = weight.builder, number("momentum"), 1 - number("dampening")
+    def limited(self, given: OptimizerInputs) -> Tensor:
+        """PopART limits what its update reads, in the scale that it has there."""
+        if not self.as_popart:
+            return given.gradient
+        if not given.state:
+            return given.gradient * given.loss_scale
+        return self._direction(given, given.gradient)[0] * given.number("velocity_scaling")
+
+    def _direction(self, given: OptimizerInputs, gradient: Tensor) -> list[Tensor]:
+        """Returns what the learning rate multiplies, and then the next state."""
+        weight, _, state, count, number, _, _ = given
+        momentum, share = number("momentum"), 1 - number("dampening")
         gradient = _accumulate("dampened_add", gradient, weight, number("weight_decay"))
-        rate = number("learning_rate")
         if not state:
-            if self.dampen_first_step and not self.nesterov:
-                rate = rate * share
-            return [graph.op(AdamVarUpdateOp, weight, gradient, rate)]
+            return [gradient]
         if not self.dampen_first_step:
             share = (count.equal(0) | momentum.equal(0)).where(1, share)
-        kept = graph.op(AccumulatorScaleOp, state[0], momentum)
+        kept = weight.builder.op(AccumulatorScaleOp, state[0], momentum)
         direction = velocity = _accumulate("dampened_add", kept, gradient, share)
         if self.nesterov:
             direction = _accumulate("dampened_add", gradient, velocity, momentum)
-        return [graph.op(AdamVarUpdateOp, weight, direction, rate), velocity]
+        return [direction, velocity]
+
+    def step(self, given: OptimizerInputs) -> list[Tensor]:
+        if self.as_popart and given.state:
+            direction, *state = self._direction(given, given.gradient)
+            direction = given.clip(direction)
+        else:
+            direction, *state = self._direction(given, given.clip(given.gradient))
+        rate = given.number("learning_rate")
+        if not state and self.dampen_first_step and not self.nesterov:
+            rate = rate * (1 - given.number("dampening"))
+        return [rate.builder.op(AdamVarUpdateOp, given.weight, direction, rate), *state]
 
 
 @dataclass(frozen=True)
@@ -223,10 +274,12 @@ class Adam(Optimizer):
     mode: str = "adam"
     decoupled: bool = False
 
-    def __post_init__(self) -> None:
-        if self.mode not in self.MODES:
-            raise InvalidInputError(f"mode must be {' or '.join(self.MODES)}, not {self.mode!r}")
-        super().__post_init__()
+    def _checked(self, name: str, value: Any) -> Any:
+        if name != "mode":
+            return super()._checked(name, value)
+        if not isinstance(value, str) or value not in self.MODES:
+            raise InvalidInputError(f"mode must be {' or '.join(self.MODES)}, not {value!r}")
+        return value
 
     @property
     def _family(self) -> type[Optimizer]:
@@ -235,12 +288,20 @@ class Adam(Optimizer):
     def state(self, weight: str) -> tuple[str, ...]:
         return ("first_moment", "second_moment")
 
+    def limited(self, given: OptimizerInputs) -> Tensor:
+        return self._decayed(given, given.gradient) if self.as_popart else given.gradient
+
+    def _decayed(self, given: OptimizerInputs, gradient: Tensor) -> Tensor:
+        if self.decoupled:
+            return gradient
+        return _accumulate("dampened_add", gradient, given.weight, given.number("weight_decay"))
+
     def step(self, given: OptimizerInputs) -> list[Tensor]:
-        weight, gradient, (first, second), count, number = given
+        weight, _, (first, second), count, number, clip, _ = given
         graph, decay = weight.builder, number("weight_decay")
         beta1, beta2, epsilon = map(number, ("beta1", "beta2", "epsilon"))
-        if not self.decoupled:
-            gradient = _accumulate("dampened_add", gradient, weight, decay)
+        gradient = clip(self.limited(given))
+        gradient = gradient if self.as_popart else self._decayed(given, gradient)
         first = _accumulate("moving_average", first, gradient, beta1)
         spread = "infinity" if self.mode == "adamax" else "moving_average_square"
         second = _accumulate(spread, second, gradient, beta2)
@@ -311,10 +372,11 @@ class Adaptive(Optimizer):
         """Returns the scaled gradient, and then the next `_averages`."""
 
     def state(self, weight: str) -> tuple[str, ...]:
-        return (*self._averages, *(["velocity"] if self.number("momentum", weight) else []))
+        return (*self._averages, *(["velocity"] if self._has_velocity(weight) else []))
 
     def step(self, given: OptimizerInputs) -> list[Tensor]:
-        weight, gradient, state, _, number = given
+        weight, gradient, state, _, number, clip, _ = given
+        gradient = clip(gradient)
         rate, decay = number("learning_rate"), weight * number("weight_decay")
         direction, *kept = self._scaled(gradient if self.decoupled else gradient + decay, given)
         if has_momentum := len(state) > len(kept):
@@ -388,6 +450,8 @@ class AdaDelta(Adaptive):
         return [step, squares, _accumulate("moving_average_square", steps, step, alpha)]
 
 
+STATE = ("velocity", "first_moment", "second_moment", "squares", "mean", "step_squares")
+"""All that any optimizer keeps for a weight."""
 OPTIMIZERS = {
     kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Lamb, AdaGrad, RMSProp, AdaDelta)
 }
@@ -395,11 +459,11 @@ OPTIMIZERS = {
 
 def parse_optimizer(text: str) -> Optimizer:
     """Reads `sgd:0.01,momentum=0.9`: a name, then the arguments as Python literals."""
-    name, _, arguments = text.partition(":")
+    name, _, given = text.partition(":")
     if name.lower() not in OPTIMIZERS:
         raise ValueError(f"there is no optimizer {name!r}, only {', '.join(OPTIMIZERS)}")
     try:
-        call = ast.parse(f"f({arguments})", mode="eval").body
+        call = ast.parse(f"f({given})", mode="eval").body
         if not isinstance(call, ast.Call):
             raise SyntaxError("expected arguments")
         keywords = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}

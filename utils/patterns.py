@@ -11,11 +11,12 @@ from ..errors import InvalidInputError
 def matching(pattern: str, names: Collection[str]) -> list[str]:
     """Returns the names that `pattern` matches, in their order.
 
-    Only `*` is special, so "w[0]" matches itself, and "*.lora_*" matches "q.lora_a".
+    Only `*` is special, so "w[0]" matches itself, and "*.lora_*" matches "q.lora_a". A
+    pattern that is itself one of the names matches no other.
     """
-    if "*" not in pattern:
-        return [pattern] if pattern in names else []
-    return list(filter(_matcher(pattern), names))
+    if pattern in names:
+        return [pattern]
+    return list(filter(_matcher(pattern), names)) if "*" in pattern else []
 
 
 def _matcher(pattern: str) -> Callable[[str], object]:

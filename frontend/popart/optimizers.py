@@ -41,7 +41,7 @@ class OptimizerValueMap:
 
 @dataclass(frozen=True)
 class ClipNormSettings:
-    """A limit on the joint norm of the gradients of some weights, or of all if that is None."""
+    """A limit on the joint norm of what some weights' updates read, or all's if that is None."""
 
     weightIds: list[str] | None
     maxNorm: float
@@ -137,6 +137,14 @@ class Optimizer(ABC):
         """Returns how many times larger PopART's state of a weight is than ours."""
         return 1
 
+    def velocities(self, weights: Iterable[str]) -> dict[str, float]:
+        """Returns each weight's velocity scaling, unless its momentum is a constant 0."""
+        if "momentum" not in self._FIELDS:
+            return {}
+        momentums = self._map("momentum")
+        moving = (id for id in weights if (m := momentums.get(id)).val() or not m.isConst())
+        return {id: self.state_scaling(id) for id in moving}
+
     def check_replacement(self, new: "Optimizer") -> None:
         """Raises an error unless `new` can replace this optimizer in a compiled session."""
         cannot = "Can not replace the optimizer:"
@@ -160,7 +168,7 @@ class Optimizer(ABC):
             return {field: fields[field] for field in kind.NUMBERS if field in fields}
 
         return numbers(self._values) | {
-            "overrides": {id: numbers(values) for id, values in self._specific.items()},
+            "overrides": {id: numbers(self._values | own) for id, own in self._specific.items()},
             "clip_norm": [(clip.weightIds, clip.maxNorm) for clip in self._clipping],
             "half_state": self._half_state,
             "as_popart": True,

@@ -152,8 +152,15 @@ class SessionProgram:
     def native_optimizer(self, optimizer: Optimizer) -> native.Optimizer:
         """Returns the `optimizer` of `ipuc.compile`, which also knows how replicas combine."""
         sums = self.replicas > 1 and self._reduction == ReductionType.Sum
-        groups = self._weights.replica_groups
-        return replace(optimizer.translated(), sums_replicas=sums, replica_groups=groups)
+        ids, translated = self._weights.weight_ids, optimizer.translated()
+        if unknown := set(translated.patterns).difference(ids):  # PopART has no patterns
+            raise popart_exception(f"the optimizer names {min(unknown)!r}, which is no weight")
+        return replace(
+            translated,
+            sums_replicas=sums,
+            replica_groups=self._weights.replica_groups,
+            velocities=optimizer.velocities(ids),
+        )
 
     def _compile(
         self, model: ModelProto, settings: dict[str, Any], has_twins: bool = False

@@ -22,7 +22,7 @@ from torch.utils import _pytree as pytree
 
 from ...errors import Error, InvalidInputError, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
-from ...onnx_io.trainable import EXACT, FROZEN, warn_of_stale_buffers
+from ...onnx_io.trainable import EXACT, FROZEN, TIED, warn_of_stale_buffers
 from .translations import enable_dropout, pin_detaches, translation_table, warn_of_lost_no_grad
 
 
@@ -68,9 +68,8 @@ def export(
         for value, original in zip(exported.graph.inputs, model.model.graph.inputs, strict=True):
             value.shape = original.shape
     first_names = _restore_parameters(exported.graph, program)
-    for option in ("frozen", "gradients"):
-        if isinstance(names := options.get(option), list | tuple | set):
-            options[option] = list(dict.fromkeys(first_names.get(name, name) for name in names))
+    if isinstance(names := options.get("gradients"), list | tuple | set):
+        options["gradients"] = list(dict.fromkeys(first_names.get(name, name) for name in names))
     proto = ir.to_proto(exported)
     if not trains:  # the importer warns for training
         warn_of_stale_buffers(proto.graph)
@@ -194,6 +193,8 @@ def _restore_parameters(graph: ir.Graph, program: ExportedProgram) -> dict[str, 
         tensor = program.state_dict[name]
         memory = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
         first = first_names[name] = by_memory.setdefault(memory, name)
+        if first != name:
+            graph.metadata_props[TIED + name] = first
         if (value := graph.initializers.get(name)) is None:
             continue
         if not tensor.requires_grad:

@@ -1,7 +1,8 @@
 """The `onnx-keep-parameters` pass, which saves initializers from `onnx-freeze-parameters`."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,15 +14,23 @@ from ...dialects import ipu, onnx
 from ...dialects.module import node_of
 from ...dialects.training import (
     GRADIENT_MARKER,
+    KNOWN_WEIGHTS,
+    POSSIBLE_BUFFERS,
     UNTRAINED,
+    WeightNames,
     record_names,
     recorded_names,
     warn_untrained,
 )
 from ...errors import InvalidInputError, UnsupportedError
+from ...passes.autodiff.tape import values_read_by
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
+from ...utils.patterns import matching
 from ..onnx_rules.registry import rule_for
+from .constant_roles import constant_role
+
+_FROM_EXPORTER = KNOWN_WEIGHTS, POSSIBLE_BUFFERS
 
 
 @dataclass(frozen=True)
@@ -31,15 +40,19 @@ class OnnxKeepParameters(ModulePass):
     That includes the initializers of subgraphs, which move to the top level.
 
     With an optimizer, it also assigns the running statistics of each BatchNormalization in training
-    mode, and records which parameters are not to be trained.
+    mode, and records which parameters are not to be trained. Given neither `frozen` nor `trained`,
+    it refuses to train an initializer that may be no weight.
     """
 
     name = "onnx-keep-parameters"
+    consults: ClassVar[tuple[str, ...]] = ("loss",)
 
     gradients: tuple[str, ...] = ()
     constant_weights: bool = True
     optimizer: str | None = None
-    frozen: tuple[str, ...] = ()
+    frozen: tuple[str, ...] | None = None
+    trained: tuple[str, ...] | None = None
+    loss: str | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         trains = self.optimizer is not None
@@ -47,42 +60,85 @@ class OnnxKeepParameters(ModulePass):
             return
         only = None if trains or not self.constant_weights else self.gradients
         lifted = _lift_subgraph_weights(op, only)
-        named = {p.tensor.data: p for p in op.ops if isinstance(p, onnx.ParameterOp)}
-        own = {p.tensor.data for p in op.ops if isinstance(p, ipu.ParameterOp)}
-        if unknown := set(self.frozen) - named.keys() - own:
-            raise InvalidInputError(f"the model has no weight {min(unknown)!r} to freeze")
-        norms = [inner for inner in op.walk() if isinstance(inner, onnx.BatchNormalizationOp)]
-        statistics = _source_parameters(
-            _independent_of_inputs(op, (v for n in norms for v in n.operands[3:]))
-        )
-        untrained = statistics | _quantiser_scales(op) | set(self.frozen)
-        untrained |= recorded_names(op, UNTRAINED)
+        named = {
+            p.tensor.data: p
+            for p in op.ops
+            if isinstance(p, onnx.ParameterOp) and kind(p.value.data.spec.dtype) == "f"
+        }
+        fixed = _source_parameters(_independent_of_inputs(op, _compile_time_operands(op)))
         wanted = _source_parameters(
             _independent_of_inputs(op, (m.results[0] for m in _gradient_markers(op)))
         )
+        wanted.update(*map(WeightNames(op, named).matching, self.gradients))
         if not self.constant_weights:
             wanted |= named.keys()
         if trains:
-            wanted |= named.keys() - untrained
+            norms = [inner for inner in op.walk() if isinstance(inner, onnx.BatchNormalizationOp)]
+            untrained = self._untrained(op, norms)
+            weights = {name: named[name] for name in named.keys() - untrained - fixed}
+            self._check_weights(op, weights)
             outer = (norm for norm in norms if not lifted.issuperset(norm.operands[3:]))
-            wanted |= _source_parameters(_assign_statistics(op, outer))
+            wanted |= weights.keys() | _source_parameters(_assign_statistics(op, outer))
             record_names(op, UNTRAINED, untrained)
-        wanted -= _source_parameters(_independent_of_inputs(op, _compile_time_operands(op)))
-        too_wide: set[str] = set()
-        for name, parameter in named.items():
-            dtype = parameter.value.data.spec.dtype
-            if kind(dtype) != "f" or not (name in wanted or name in self.gradients):
-                continue
-            if on_tiles(dtype):
+        for name in (wanted - fixed).union(self.gradients) & named.keys():
+            if on_tiles((parameter := named[name]).value.data.spec.dtype):
                 kept = ipu.ParameterOp.of(tensor=name, value=parameter.value)
                 kept.location = parameter.location
                 Rewriter.replace_op(parameter, kept)
-            elif trains and name not in untrained:
-                too_wide.add(name)
-        warn_untrained(too_wide, "the tiles cannot hold the type of")
+
+    def _untrained(self, module: ModuleOp, norms: Iterable[Operation]) -> set[str]:
+        """The parameters that are no weights, and those that the options leave out."""
+        statistics = _independent_of_inputs(module, (v for n in norms for v in n.operands[3:]))
+        untrained = _source_parameters(statistics) | _quantiser_scales(module)
+        untrained |= recorded_names(module, UNTRAINED)
+        held = (p for p in module.ops if isinstance(p, onnx.ParameterOp | ipu.ParameterOp))
+        kinds = {p.tensor.data: kind(p.value.data.spec.dtype) for p in held}
+        if self.trained is not None:
+            weights = {name for name in kinds if kinds[name] == "f"} - untrained
+            chosen = WeightNames(module, weights).select(
+                self.trained, "trained (--train)", "trainable weight"
+            )
+            untrained |= weights - chosen
+        return untrained | WeightNames(module, kinds).select(self.frozen or (), "frozen (--freeze)")
+
+    def _check_weights(self, module: ModuleOp, weights: Mapping[str, onnx.ParameterOp]) -> None:
+        """Raises, unless the options say what is trained, if any of `weights` is in doubt."""
+        known, buffers = (recorded_names(module, key) for key in _FROM_EXPORTER)
+        for key in _FROM_EXPORTER:
+            module.attributes.pop(key, None)
+        outputs = (op for op in module.ops if isinstance(op, onnx.OutputOp))
+        losses = (op.operands[0] for op in outputs if self.loss in (None, op.tensor.data))
+        used = {name: weights[name] for name in _source_parameters(losses) & weights.keys()}
+        too_wide = {name for name, p in used.items() if not on_tiles(p.value.data.spec.dtype)}
+        if self.frozen is not None or self.trained is not None:
+            warn_untrained(too_wide, "the tiles cannot hold the type of")
+            return
+        doubts = dict.fromkeys(buffers & used.keys(), "may be a buffer of the PyTorch module")
+        unknown = {name: p for name, p in used.items() if name not in known}
+        doubts |= {
+            n: f"looks like {role}" for n, p in unknown.items() if (role := constant_role(p))
+        }
+        doubts |= dict.fromkeys(too_wide, "cannot learn, as the tiles lack its type")
+        if doubts:
+            # Whoever answers should see all that may be a constant, such as the 0.5 of a GELU.
+            lone = (name for name, p in unknown.items() if p.value.array.size == 1)
+            raise _question(dict.fromkeys(lone, "is a lone number") | doubts)
 
 
-def _lift_subgraph_weights(module: ModuleOp, only: Container[str] | None) -> set[SSAValue]:
+def _question(doubts: Mapping[str, str]) -> InvalidInputError:
+    """The error that asks about initializers. It names all, as one answer settles them all."""
+    by_cause: dict[str, list[str]] = {}
+    for name in sorted(doubts):
+        by_cause.setdefault(doubts[name], []).append(repr(name))
+    lines = (f"\n  {', '.join(names)}: {cause}" for cause, names in by_cause.items())
+    return InvalidInputError(
+        f"the model does not say whether these initializers are weights to train:{''.join(lines)}\n"
+        "List those that are not in frozen (--freeze), or all that is to learn in trained "
+        "(--train). To train them all, give frozen=[] (--freeze '')"
+    )
+
+
+def _lift_subgraph_weights(module: ModuleOp, only: Sequence[str] | None) -> set[SSAValue]:
     """Makes top-level parameters of the subgraphs' float initializers, or `only` of some.
 
     The importer leaves such an initializer as a constant, whose location names the weight.
@@ -94,7 +150,7 @@ def _lift_subgraph_weights(module: ModuleOp, only: Container[str] | None) -> set
             continue
         name, role = node_of(op).name, node_of(op).op
         is_weight = role == "Parameter" and kind(op.value.data.spec.dtype) == "f"
-        if not is_weight or (only is not None and name not in only):
+        if not is_weight or not (only is None or any(matching(each, [name]) for each in only)):
             continue
         if name not in lifted:  # a function's weight is shared by its calls
             parameter = onnx.ParameterOp.make((), op.result_types, tensor=name, value=op.value)
@@ -136,7 +192,7 @@ def _data_operands(op: Operation) -> list[SSAValue]:
     """The operands whose elements matter, and not their type alone."""
     if isinstance(op, onnx.ShapeOp | onnx.SizeOp):
         return []
-    return list(op.operands[:1] if isinstance(op, onnx.CastLikeOp) else op.operands)
+    return [op.operands[0]] if isinstance(op, onnx.CastLikeOp) else values_read_by(op)
 
 
 def _independent_of_inputs(module: ModuleOp, values: Iterable[SSAValue]) -> list[SSAValue]:

@@ -1,5 +1,6 @@
 """The `ipu-apply-optimizer` pass."""
 
+import warnings
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,15 +20,23 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
 from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.state import state_of
-from ...dialects.training import UNDONE, UNREACHED, UNTRAINED, record_names, recorded_names
+from ...dialects.training import (
+    UNDONE,
+    UNREACHED,
+    UNTRAINED,
+    WeightNames,
+    record_names,
+    recorded_names,
+)
 from ...dialects.types import Spec, spec_of
-from ...errors import InvalidInputError, NothingToTrainError
+from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32
 from ..optimizers import (
     ACCUMULATED,
     LOSS_SCALE,
     OPTIMIZER_OP,
     OVERFLOWED,
+    STATE,
     Optimizer,
     OptimizerInputs,
     parse_optimizer,
@@ -35,7 +44,7 @@ from ..optimizers import (
 )
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
-from .differentiate import GRADIENT_PREFIX
+from .differentiate import GRADIENT_PREFIX, requested_gradients
 from .round_stochastically import rounds_stochastically
 from .support.loss_scale import adapt_scale
 
@@ -53,7 +62,7 @@ class IpuApplyOptimizer(ModulePass):
     """
 
     name = "ipu-apply-optimizer"
-    consults: ClassVar[tuple[str, ...]] = ("stochastic_rounding",)
+    consults: ClassVar[tuple[str, ...]] = ("stochastic_rounding", "trained")
 
     optimizer: str | None = None
     gradients: tuple[str, ...] = ()
@@ -62,6 +71,7 @@ class IpuApplyOptimizer(ModulePass):
     accumulation: int = 1
     accumulation_reduction: str = "mean"
     stochastic_rounding: bool = False
+    trained: tuple[str, ...] | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = replicas_of(op)
@@ -72,9 +82,11 @@ class IpuApplyOptimizer(ModulePass):
             return
         outputs = {o.tensor.data: o for o in op.ops if isinstance(o, ipu.OutputOp)}
         parameters = {p.tensor.data: p.result for p in op.ops if isinstance(p, ipu.ParameterOp)}
+        named = {name.removeprefix(GRADIENT_PREFIX) for name in outputs}
+        asked = requested_gradients(op, self.gradients, named)
         found = {
             name: outputs[GRADIENT_PREFIX + name]
-            for name in (*parameters, *self.gradients)
+            for name in (*parameters, *asked)
             if GRADIENT_PREFIX + name in outputs
         }
         unreached = {name for name, output in found.items() if _is_unreached(output)}
@@ -86,20 +98,22 @@ class IpuApplyOptimizer(ModulePass):
         gradients = {name: graph.tensor(o.value).widen() for name, o in found.items()}
         gradients = {name: g / scale if is_scaled else g for name, g in gradients.items()}
         for name, output in found.items():
-            if name in self.gradients:
+            if name in asked:
                 dtype = graph.tensor(output.value).dtype
                 returned = gradients[name] if is_scaled else graph.tensor(output.value)
                 graph.output(GRADIENT_PREFIX + name, returned.astype(dtype))
             Rewriter.erase_op(output)
-        if self.optimizer is not None:
+        if self.trained == ():
+            warnings.warn("trained is empty, so the optimizer has no effect", CompileWarning, 2)
+        elif self.optimizer is not None:
             skipped = unreached | recorded_names(op, UNTRAINED)
             trained = [name for name in parameters if name in found and name not in skipped]
             weights = {name: graph.tensor(parameters[name]) for name in trained}
             if dynamic is not None:
                 record_names(op, UNDONE, _changed_by_forward_pass(op))
-            optimizer = parse_optimizer(self.optimizer)
+            optimizer = _for_weights(parse_optimizer(self.optimizer), op, parameters, trained)
             mastered = [name for name, x in weights.items() if self._has_master(x, optimizer)]
-            update = _OptimizerStep(graph, optimizer, weights, mastered, parameters, replicas)
+            update = _OptimizerStep(graph, optimizer, weights, mastered, scale, replicas)
             self._train(graph, update, {name: gradients[name] for name in trained}, dynamic)
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
@@ -145,6 +159,20 @@ class IpuApplyOptimizer(ModulePass):
                 graph.assign(held[name], total if scale is None else is_last.where(0, total))
 
 
+def _for_weights(
+    optimizer: Optimizer, module: ModuleOp, parameters: Iterable[str], trained: Sequence[str]
+) -> Optimizer:
+    """Checks the names in `optimizer`, and returns it with `trained` weights for its patterns."""
+    if not trained:
+        raise NothingToTrainError("the loss depends on no weight that the optimizer could train")
+    known = WeightNames(module, {*parameters, *recorded_names(module, UNTRAINED)} - {LOSS_SCALE})
+    if unknown := [name for name in optimizer.patterns if not known.matching(name)]:
+        raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")
+    if unknown := [name for name in optimizer.half_state if name not in STATE]:
+        raise InvalidInputError(f"half_state takes {', '.join(STATE)}, not {unknown[0]!r}")
+    return optimizer.resolved(WeightNames(module, trained).matching)
+
+
 def _changed_by_forward_pass(module: ModuleOp) -> set[str]:
     """The names of the parameters that are assigned so far, and of the state that will be."""
     held = (op.parameter.owner for op in module.ops if isinstance(op, ipu.AssignOp))
@@ -185,18 +213,11 @@ class _OptimizerStep:
         optimizer: Optimizer,
         weights: dict[str, Tensor],
         mastered: Iterable[str],
-        known: Iterable[str],
+        loss_scale: Tensor | float,
         replicas: int,
     ) -> None:
-        if not weights:
-            raise NothingToTrainError(
-                "the loss depends on no weight that the optimizer could train"
-            )
-        clipped = (name for names, _ in optimizer.clip_norm for name in names or ())
-        if unknown := {*optimizer.overrides, *optimizer.replica_groups, *clipped}.difference(known):
-            raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")
         self._graph, self._optimizer, self._weights = graph, optimizer, weights
-        self._replicas = replicas
+        self._loss_scale, self._replicas = loss_scale, replicas
         self._numbers = {
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
@@ -301,18 +322,23 @@ class _OptimizerStep:
             ipu.ReplicatedAllReduceOp, gradient, replicas=self._replicas, **settings
         )
 
-    def _clipped(self, name: str, gradient: Tensor, factors: Sequence[Tensor]) -> Tensor:
+    def _clipped(self, name: str, factors: Sequence[Tensor], x: Tensor) -> Tensor:
         for (names, _), factor in zip(self._optimizer.clip_norm, factors, strict=False):
-            gradient = gradient * factor if names is None or name in names else gradient
-        return gradient
+            x = x * factor if names is None or name in names else x
+        return x
 
     def _clip_factors(self, gradients: dict[str, Tensor]) -> list[Tensor]:
         """What scales each group of gradients down, in turn, to the limit of its joint norm."""
         factors: list[Tensor] = []
+        limited: dict[str, Tensor] = {}
+        for name, gradient in gradients.items() if self._optimizer.clip_norm else ():
+            with self.at(name):
+                given = self._inputs(name, self._variables(name), gradient, ())
+                limited[name] = self._optimizer.limited(given)
         for index, (names, _) in enumerate(self._optimizer.clip_norm):
             limit = self._numbers[state_name(f"clip_norm_{index}")]
             group = [name for name in gradients if names is None or name in names]
-            each = (self._clipped(name, gradients[name], factors) for name in group)
+            each = (self._clipped(name, factors, limited[name]) for name in group)
             squares = [self._graph.op(LambSquareOp, gradient) for gradient in each]
             if squares:
                 norm = reduce(Tensor.__add__, squares).map("sqrt")
@@ -321,20 +347,25 @@ class _OptimizerStep:
                 factors.append(self._graph.constant(1, FLOAT32))
         return factors
 
+    def _inputs(
+        self, name: str, values: Sequence[Tensor], gradient: Tensor, factors: Sequence[Tensor]
+    ) -> OptimizerInputs:
+        """What the step of a weight reads, given the `values` of its `_variables`."""
+        weight, *state = (value.widen() for value in values)
+        if name in self._masters:
+            # The weight has the last word: an element that was set no longer follows its master.
+            master = state.pop(0)
+            weight = master.astype(values[0].dtype).equal(values[0]).where(master, weight)
+        number, clip = partial(self._number, name), partial(self._clipped, name, factors)
+        return OptimizerInputs(weight, gradient, state, self.count, number, clip, self._loss_scale)
+
     def _next_values(
         self, name: str, values: Sequence[Tensor], gradient: Tensor, factors: Sequence[Tensor]
     ) -> list[Tensor]:
         """The `_variables` of a weight after a step, given their `values` before it."""
-        weight, *state = (value.widen() for value in values)
-        if has_master := name in self._masters:
-            # The weight has the last word: an element that was set no longer follows its master.
-            master = state.pop(0)
-            weight = master.astype(values[0].dtype).equal(values[0]).where(master, weight)
-        gradient, number = self._clipped(name, gradient, factors), partial(self._number, name)
-        given = OptimizerInputs(weight, gradient, state, self.count, number)
-        weight, *state = self._optimizer.step(given)
-        stepped = zip([*[weight] * (1 + has_master), *state], values, strict=True)
-        return [new.astype(old.dtype) for new, old in stepped]
+        weight, *state = self._optimizer.step(self._inputs(name, values, gradient, factors))
+        stepped = [weight, weight, *state] if name in self._masters else [weight, *state]
+        return [new.astype(old.dtype) for new, old in zip(stepped, values, strict=True)]
 
     def _number(self, weight: str, what: str) -> Tensor:
         return self._numbers.get(state_name(what, weight), self._numbers[state_name(what)])

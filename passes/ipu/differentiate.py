@@ -1,5 +1,6 @@
 """The `ipu-differentiate` pass."""
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,7 +15,13 @@ from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import float_limits
 from ...dialects.module import Node
-from ...dialects.training import HAS_BACKWARD_PASS, UNTRAINED, recorded_names, warn_untrained
+from ...dialects.training import (
+    HAS_BACKWARD_PASS,
+    UNTRAINED,
+    WeightNames,
+    recorded_names,
+    warn_untrained,
+)
 from ...dialects.types import is_static, spec_of
 from ...errors import InvalidInputError, NotDifferentiableError
 from ...target.dtypes import FLOAT16
@@ -39,6 +46,17 @@ def _tensors_by_name(module: ModuleOp) -> dict[str, SSAValue]:
         if isinstance(op, ipu.InputOp | ipu.ParameterOp | ipu.GradientMarkerOp)
     )
     return outputs | {op.tensor.data: op.result for op in sources}
+
+
+def requested_gradients(module: ModuleOp, given: Iterable[str], named: Container[str]) -> list[str]:
+    """Returns the tensors that the option `gradients` asks for. A pattern matches weights."""
+    held = (op for op in module.ops if isinstance(op, ipu.ParameterOp))
+    floats = {op.tensor.data for op in held if is_differentiable(op.result)}
+    weights, names = WeightNames(module, floats - {LOSS_SCALE}), list[str]()
+    for name in given:
+        is_pattern = "*" in name and name not in named
+        names += sorted(weights.select([name], "gradients (--gradient)")) if is_pattern else [name]
+    return list(dict.fromkeys(names))
 
 
 def _find_float_tensor(named: dict[str, SSAValue], name: str, role: str) -> SSAValue:
@@ -98,7 +116,7 @@ class IpuDifferentiate(ModulePass):
             )
         asked = {
             name: _find_float_tensor(named, name, "tensor to differentiate by")
-            for name in self.gradients
+            for name in requested_gradients(module, self.gradients, named)
         }
         trained = _trainable_parameters(module) if self.of_parameters else {}
 

@@ -20,6 +20,7 @@ from ...dialects.overwrites import is_alias, reads_of, reordered_source
 from ...dialects.training import RECOMPUTED_NODES, record_names, second_run
 from ...errors import InvalidInputError, UnknownCheckpointError
 from ...target import Target
+from ...utils.patterns import matching
 from ..rewriting import erase_dead_ops
 from .support.checkpoints import Step, kept_bytes, plan_recomputation
 
@@ -28,8 +29,8 @@ from .support.checkpoints import Step, kept_bytes, plan_recomputation
 class IpuRecompute(ModulePass):
     """Computes forward values again in the backward pass, in place of keeping them for it.
 
-    It acts if `recompute` is set or there are `checkpoints`: nodes whose outputs must be kept.
-    Only pure ops run again, so dropout reads the same seed and nothing is assigned twice.
+    It acts if `recompute` is set or there are `checkpoints`: nodes or modules whose outputs must be
+    kept. Only pure ops run again, so dropout reads the same seed and nothing is assigned twice.
     """
 
     name = "ipu-recompute"
@@ -114,22 +115,25 @@ def _rough_cycles(op: Operation, target: Target) -> float:
 
 
 def _outputs_of_nodes(
-    names: Collection[str], ops: Sequence[Operation], forward: Sequence[Step]
+    patterns: Collection[str], ops: Sequence[Operation], forward: Sequence[Step]
 ) -> set[int]:
-    """The forward steps of the named nodes whose results another node reads."""
-    nodes = [node_of(op).name for op in ops[: len(forward)]]
-    if unknown := set(names).difference(nodes):
+    """The forward steps of the matching nodes and modules whose results are read outside them."""
+    names = [{node.name, *node.modules} - {""} for node in map(node_of, ops[: len(forward)])]
+    known = set[str]().union(*names)
+    found = {pattern: matching(pattern, known) for pattern in patterns}
+    if unknown := [pattern for pattern in patterns if not found[pattern]]:
         error = UnknownCheckpointError(
             f"the checkpoint {min(unknown)!r} is no node that computes a tensor on the way to the "
             "loss. A node that only rearranges a tensor, or that was folded away, cannot be one"
         )
         error.name = min(unknown)
         raise error
+    chosen = set[str]().union(*found.values())
     return {
         source
-        for step, node in zip(forward, nodes, strict=True)
+        for step, around in zip(forward, names, strict=True)
         for source in step.reads
-        if nodes[source] in names and nodes[source] != node
+        if (names[source] - around) & chosen
     }
 
 

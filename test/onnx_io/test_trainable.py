@@ -1,13 +1,14 @@
 """Which initializers of an ONNX file are trained, and what is said of the rest."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import ipuc
 from ipuc.report.text import summary
 
-from support import make_model, node, normal
+from support import cli, make_model, node, normal
 
 pytestmark = pytest.mark.filterwarnings("error::ipuc.CompileWarning")
 
@@ -40,16 +41,54 @@ def describe(model, name, metadata):
         ("Div", 8, "a divisor"),
         ("Add", 1e-5, "an epsilon"),
         ("Add", [0, -1e9], "a mask"),
+        ("Mul", np.tri(3, 2), "a mask"),
+        ("Min", 6, "a bound"),
     ],
 )
-def test_a_likely_constant_is_named_until_it_is_frozen(op, constant, role):
+def test_a_likely_constant_stops_compiling_until_an_option_settles_it(op, constant, role):
     model = model_with(op, constant)
-    with pytest.warns(ipuc.CompileWarning, match=f"frozen.*initializer 'c': {role}"):
-        assert train(model).report()["trained"] == ["c", "w"]
+    with pytest.raises(ipuc.InvalidInputError, match=f"'c': looks like {role}\n.*frozen.*trained"):
+        train(model)
+    assert train(model, frozen=[]).report()["trained"] == ["c", "w"]
+    assert train(model, trained=["w"]).report()["trained"] == ["w"]
     report = train(model, frozen=["c"]).report()
     assert report["trained"] == ["w"]
     assert "trains  weight 'w'" in summary(report)
     assert ipuc.compile(model, constant_weights=False, tiles=2).report()["trained"] == []
+
+
+def test_the_question_names_each_lone_number_that_the_loss_depends_on():
+    nodes = [
+        node("MatMul", "x w", "scores"),
+        node("Mul", "scores scale", "scaled"),
+        node("Softmax", "scaled", "p"),
+        node("Pow", "p aside", "other"),
+        node("Mul", "p half", "y"),
+        node("ReduceSumSquare", "y", "loss", keepdims=0),
+    ]
+    numbers = dict.fromkeys(["scale", "aside", "half"], np.float32(0.5))
+    with pytest.raises(ipuc.InvalidInputError) as caught:
+        train(make_model(nodes, {"x": X}, ["loss", "other"], w=normal(4, 2), **numbers))
+    assert str(caught.value).splitlines()[1:-1] == [
+        "  'half': is a lone number",
+        "  'scale': looks like the scale of a softmax",
+    ]
+
+
+def test_the_flags_settle_it_too(tmp_path):
+    onnx.save(model_with("Pow", 2), path := tmp_path / "model.onnx")
+    command = "report", path, "--tiles", 2, "--loss", "loss", "--optimizer", "sgd:0.1"
+    assert "'c': looks like an exponent" in cli.refusal(*command)
+    assert "2 weights" in cli.ipuc(*command, "--freeze", "").stdout
+    assert "weight 'w'" in cli.ipuc(*command, "--train", "w*").stdout
+
+
+def test_an_empty_list_needs_no_optimizer_and_an_empty_trained_trains_nothing():
+    model = model_with("Pow", 2)
+    ipuc.compile(model, frozen=[], loss_scaling=1, tiles=2)
+    with pytest.warns(ipuc.CompileWarning, match="trained is empty"):
+        exe = train(model, trained=[])
+    assert exe.run({"x": X}) == exe.run({"x": X}) and exe.report()["trained"] == []
 
 
 @pytest.mark.parametrize(("op", "constant"), [("Add", 0), ("Add", [1e-5, 0]), ("Mul", 0.5)])

@@ -76,10 +76,15 @@ def test_the_calls_of_a_function_share_the_initializer_of_its_loop():
     np.testing.assert_allclose(numpy_helper.to_array(stored), [2.96, 3.96])
 
 
+def test_a_likely_constant_of_a_loop_is_asked_about():
+    with pytest.raises(ipuc.InvalidInputError, match="'w': looks like a mask"):
+        train(model_of(loop("u = Add(v, w)").replace("{3, 4}", "{0, -1e9}")))
+
+
 def test_an_initializer_of_a_loop_can_be_frozen_or_asked_for():
     model = model_of(loop("u = Mul(v, w)"))
     assert train(model, frozen=["w"]).weights().keys() == {"a"}
-    executable = ipuc.compile(model, tiles=4, loss="loss", gradients=["w"])
+    executable = ipuc.compile(model, tiles=4, loss="loss", gradients=["w*"])
     np.testing.assert_allclose(executable.run({"x": X})["Gradient___w"], [6, 32])
 
 
@@ -109,8 +114,11 @@ def test_a_weight_that_reaches_the_loss_only_in_a_later_iteration_is_not_named()
 
 def test_a_weight_of_a_type_that_the_tiles_lack_is_named():
     model = model_of("t = Cast<to=1>(w) y = Mul(h, t)", ", double[2] w = {3, 4}")
-    with pytest.warns(ipuc.CompileWarning, match="cannot hold the type of .*: 'w'"):
+    with pytest.raises(ipuc.InvalidInputError, match="'w': cannot learn"):
         train(model)
+    with pytest.warns(ipuc.CompileWarning, match="cannot hold the type of .*: 'w'"):
+        train(model, frozen=[])
+    assert train(model, frozen=["w"]).weights().keys() == {"a"}
 
 
 def test_a_quantised_weight_learns_and_its_scale_stays():

@@ -1,5 +1,7 @@
 """Gradients and optimizers through `ipuc.compile`, against their formulas in numpy."""
 
+from dataclasses import fields, replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import ipuc
+from ipuc.passes.optimizers import OPTIMIZERS
 
 RNG = np.random.default_rng(0)
 
@@ -161,6 +164,40 @@ def test_numbers_change_without_compiling():
             exe.set_optimizer(other)
 
 
+def test_the_settings_of_an_optimizer_take_patterns(tmp_path):
+    def sgd(rate, limit):
+        overrides = {"b": {"learning_rate": rate}, "*": {"learning_rate": 1, "weight_decay": 0.5}}
+        return ipuc.SGD(9, overrides=overrides, clip_norm=[(["w*"], limit)])
+
+    ipuc.compile(LINEAR, loss="loss", optimizer=sgd(1, 1), gradients=["*"]).save(tmp_path / "p")
+    exe = ipuc.load(tmp_path / "p")
+    exe.set_optimizer(sgd(0.25, 2))
+    found, g = exe.run({"x": X[0]}), linear_gradients(X[0], {"w": W, "b": B})
+    assert found.keys() == {"y", "loss", "Gradient___w", "Gradient___b"}
+    close(exe.weights()["w"], 0.5 * W - 2 * g["w"] / np.linalg.norm(g["w"]))
+    close(exe.weights()["b"], B - 0.25 * (g["b"] + 0.5 * B))
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS.values())
+def test_each_argument_of_an_optimizer_takes_none_and_refuses_nonsense(kind):
+    plain = kind(0.5)
+    for name in (each.name for each in fields(kind)):
+        if name != "learning_rate":
+            assert replace(plain, **{name: None}) == plain
+        for bad in (-1, np.nan, np.inf, 1e39, 10**400, "1", [1], {"w": "1"}, 1j, np.array(2)):
+            with pytest.raises(ipuc.InvalidInputError, match=name):
+                replace(plain, **{name: bad})
+    assert kind(0.5, overrides={"w": {"weight_decay": None}}).overrides == {"w": {}}
+
+
+def test_a_rate_that_is_none_and_a_beta_that_rounds_to_one():
+    assert ipuc.Adam(None) == ipuc.Adam()
+    with pytest.raises(ipuc.InvalidInputError, match="learning_rate has no default"):
+        ipuc.SGD(None)
+    with pytest.raises(ipuc.InvalidInputError, match=r"beta2 must be .* \[0, 1\)"):
+        ipuc.Adam(beta2=1 - 1e-9)
+
+
 def test_the_saved_model_has_the_trained_weights(tmp_path):
     exe = ipuc.compile(LINEAR, loss="loss", optimizer="adam:0.1", frozen=["b"])
     exe.run({"x": X[0]})
@@ -186,6 +223,10 @@ def test_weights_are_settable_but_not_those_that_decide_a_shape():
         ({"loss": "loss", "optimizer": "sgd:-1"}, "learning_rate must be"),
         ({"loss": "loss", "optimizer": "sgd:1", "frozen": ["w", "b"]}, "no weight"),
         ({"loss": "loss", "optimizer": ipuc.SGD(1, clip_norm=[(["q"], 1)])}, "names 'q'"),
+        ({"loss": "loss", "optimizer": ipuc.SGD(1, overrides={"q*": {}})}, r"names 'q\*'"),
+        ({"loss": "loss", "optimizer": ipuc.SGD(1, half_state=["v"])}, "half_state takes"),
+        ({"loss": "loss", "optimizer": "sgd:1", "trained": ["q*"]}, "no trainable weight"),
+        ({"loss": "loss", "gradients": ["q*"]}, "no weight"),
     ],
 )
 def test_refusals(options, message):

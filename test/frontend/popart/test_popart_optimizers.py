@@ -132,3 +132,74 @@ def test_the_loss_scaling_can_change_between_steps():
     session.updateOptimizerFromHost(adam(16))
     np.testing.assert_allclose(step(session, {"x": X[5]})["Gradient___w"], 32 * X[5] ** 2 * w, 1e-5)
     np.testing.assert_allclose(trained(session, X[6:]), trained(training(adam(2)), X), 1e-5)
+
+
+CLIP = [popart.ClipNormSettings.clipAllWeights(2.0)]
+SCALED = RATE | {"lossScaling": (8, True), "defaultWeightDecay": (0.1, True)}
+
+
+def clipped(x):
+    return x * min(1, 2 / np.linalg.norm(x))
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize("momentum", [0, 0.5])
+def test_sgd_clips_its_scaled_velocity_or_else_its_scaled_gradient(momentum, accumulation):
+    values = SCALED | {"defaultMomentum": (momentum, True), "defaultVelocityScaling": (4, True)}
+    fields = {"enableGradientAccumulation": accumulation > 1, "accumulationFactor": accumulation}
+    session = training(popart.SGD(values, CLIP, SEPARATE), **fields)
+    w, v, batches = W.astype(float), 0, X.reshape(-1, accumulation, 3)
+    for x in batches:
+        g = (2 * x * x * w).sum(0)
+        v = momentum * v + g + 0.1 * w
+        w = w - 0.05 * (clipped(4 * v) / 4 if momentum else clipped(8 * g) / 8 + 0.1 * w)
+    np.testing.assert_allclose(trained(session, batches), w, 1e-5)
+
+
+@pytest.mark.parametrize("decay", popart.WeightDecayMode)
+def test_adam_clips_what_its_moments_read(decay):
+    optimizer = popart.Adam(SCALED, popart.AdamMode.AdamNoBias, decay, clip_norm_settings=CLIP)
+    w, m, v, is_decay = W.astype(float), 0, 0, decay == popart.WeightDecayMode.Decay
+    for x in X:
+        g = clipped(2 * x * x * w + (0 if is_decay else 0.1 * w))
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        w = w - 0.05 * (m / (np.sqrt(v) + 1e-6) + is_decay * 0.1 * w)
+    np.testing.assert_allclose(trained(training(optimizer), X), w, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("is_specific", [False, True])
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_variable_hyperparameters_can_rise_from_zero(adaptive, is_specific):
+    def optimizer(momentum, decay, *own):
+        values = {"defaultMomentum": (momentum, False), "defaultWeightDecay": (decay, False)}
+        made = popart.SGD(RATE | values, accumulatorAndMomentum=SEPARATE)
+        if adaptive:
+            mode = MODES.AdaGrad, popart.WeightDecayMode.L2Regularization
+            made = popart.Adaptive(RATE | values, *mode)
+        if is_specific:
+            made.insertSpecific("w", dict(own))
+        return made
+
+    session = training(optimizer(0, 0))
+    trained(session, X[:1])
+    session.updateOptimizerFromHost(optimizer(0.9, 0.1, ("momentum", (0.9, False))))
+    w, v, squares = W.astype(float), 0, 0
+    for x, momentum, decay in zip(X, (0, 0.9, 0.9), (0, 0.1, 0.1), strict=False):
+        g = 2 * x * x * w + decay * w
+        squares += g * g
+        v = momentum * v + (g / (np.sqrt(squares) + 1e-6) if adaptive else g)
+        w = w - 0.05 * v
+    np.testing.assert_allclose(trained(session, X[1:3]), w, 1e-5)
+
+
+def test_a_session_has_no_masters_no_scaling_of_its_own_no_questions_and_no_patterns():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT16", [1], "x")
+    y = builder.aiOnnx.div([x, builder.addInitializedInputTensor(np.float16([2]), "w")])
+    builder.aiOnnx.reducesumsquare([y], keepdims=0)
+    executable = training(optimizer := popart.ConstSGD(0.1), builder).executable
+    assert executable.report()["trained"] == ["w"]
+    assert not [name for name in executable.optimizer_state() if "master" in name or "scal" in name]
+    optimizer.insertSpecific("*", {"learningRate": (1, True)})
+    with pytest.raises(popart.popart_exception, match="which is no weight"):
+        training(optimizer, builder)

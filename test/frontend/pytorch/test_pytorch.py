@@ -1,6 +1,7 @@
 """Modules and their exports, against eager PyTorch."""
 
 import copy
+import io
 import re
 import warnings
 from pathlib import Path
@@ -141,6 +142,55 @@ def test_an_unoptimised_export_warns_only_of_its_batch_norm():
     with pytest.warns(ipuc.CompileWarning, match="norm.running_mean.*as in eval") as caught:
         ipuc.compile(program.model_proto, loss="loss", optimizer=ipuc.SGD(0.1), tiles=4)
     assert len(caught) == 1
+
+
+def test_patterns_match_each_name_of_a_tied_weight():
+    module, batch = Transformer(), Transformer.batch()
+    optimizer = ipuc.SGD(1, overrides={"head.*": {"learning_rate": 0.25}})
+    exe = ipuc.compile(
+        module,
+        example_inputs=batch,
+        optimizer=optimizer,
+        trained=["head.*", "*.linear*"],
+        frozen=["*.bias"],
+        tiles=4,
+    )
+    assert exe.report()["trained"] == ["embedding.weight", "layer.linear2.weight"]
+    exe.set_learning_rate(0.5)
+    exe.run(batch)
+    module(**batch).backward()
+    for name, rate in ("embedding.weight", 0.25), ("layer.linear2.weight", 0.5):
+        weight = module.get_parameter(name)
+        expected = (weight - rate * weight.grad).detach()
+        np.testing.assert_allclose(exe.weights()[name], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("folds", [True, False])
+def test_the_buffers_of_the_older_exporter_are_asked_about_and_its_layers_are_not(folds):
+    class Buffered(nn.Module):
+        def __init__(self):
+            super().__init__()
+            layers = nn.Conv1d(4, 4, 1), nn.GroupNorm(2, 4), nn.PReLU(4), nn.LayerNorm(4)
+            self.layers = nn.Sequential(*layers, nn.Linear(4, 4), nn.Linear(4, 4, bias=False))
+            for name in ("filters", "turned", "bias"):
+                self.register_buffer(name, torch.randn(4, 4))
+            self.register_buffer("shift", torch.zeros(4))  # equal to the layer norm's bias
+
+        def forward(self, x):
+            return (self.layers(x) @ self.filters @ self.turned.T + self.bias - self.shift).sum()
+
+    file, x = io.BytesIO(), torch.ones(1, 4, 4)
+    settings = {"dynamo": False, "do_constant_folding": folds, "output_names": ["loss"]}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Buffered(), (x,), file, **settings)
+    with (
+        pytest.warns(ipuc.CompileWarning, match="merged .*'layers.3.bias'"),
+        pytest.raises(ipuc.InvalidInputError, match="may be a buffer") as caught,
+    ):
+        ipuc.compile(file.getvalue(), loss="loss", optimizer=ipuc.SGD(1), tiles=4)
+    names = re.findall(r"'(\S+?)(?:_\d+)?'", str(caught.value).splitlines()[1])
+    turned = "onnx::MatMul" if folds else "turned"
+    assert names == sorted(["bias", "filters", "shift", turned])
 
 
 def test_gradients_stop_where_pytorch_stops_them():

@@ -51,4 +51,4 @@ onnx.output %y {tensor = "y"}
 // TRAIN:      ipu.assign %mean, %[[MEAN]]
 // TRAIN-NEXT: ipu.assign %variance, %[[VARIANCE]]
 
-// UNKNOWN: the model has no weight 'absent' to freeze
+// UNKNOWN: the model has no weight 'absent'

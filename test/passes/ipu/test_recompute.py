@@ -126,6 +126,7 @@ def test_a_checkpoint_is_kept_and_turns_recomputation_on():
 
     assert repeated(recompute=True) & set(names)
     assert (found := repeated(checkpoints=names)) and found.isdisjoint(names)
+    assert repeated(checkpoints=["relu*"]) == found
     with pytest.raises(ipuc.InvalidInputError, match="checkpoint 'absent' is no node"):
         graph_of(model, checkpoints=["absent"])
     with pytest.raises(ipuc.InvalidInputError, match="turned off"):
