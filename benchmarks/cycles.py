@@ -53,7 +53,7 @@ RESNET_RUNS = {
 """The options, and the samples a second on a C600 for `BATCHES`. The larger ones overflowed."""
 
 TRAINING = HALF | {"target": BOW, "dims": {"batch": 18}}
-TRAINING |= {"loss": "loss", "optimizer": "sgd:0.1,momentum=0.9"}
+TRAINING |= {"loss": "loss", "optimizer": "sgd:0.1,momentum=0.9", "loss_scaling": 1}
 OTHER_RUNS = {
     "Swin-Tiny, batch 24, C600": (
         "swin",

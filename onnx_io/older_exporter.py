@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto
 
 from .subgraph_weights import subgraphs
 
@@ -33,7 +33,7 @@ class OlderExport:
     def __init__(self, model: ModelProto) -> None:
         graphs = [model.graph, *(graph for _, graph in subgraphs(model))]
         nodes = [node for graph in graphs for node in graph.node]
-        self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
         self._producers = {name: node for node in nodes for name in node.output}
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in nodes:
@@ -45,18 +45,21 @@ class OlderExport:
         self.merged = {
             node.output[0]: node.input[0]
             for node in nodes
-            if node.op_type == "Identity" and node.input[0] in self._initializers
+            if node.op_type == "Identity" and node.input[0] in shapes
         }
         """The name of each tensor that the exporter dropped, and of the equal one that it kept."""
+        self._kept = {name: name for name in shapes} | self.merged
+        self._vectors = {
+            name for name, kept in self._kept.items() if sum(n > 1 for n in shapes[kept]) < 2
+        }
 
     def possible_buffers(self) -> set[str]:
         """The initializers that are not plainly a layer's weights or biases."""
-        names = {name: name for name in self._initializers} | self.merged
         return {
             kept
-            for name, kept in names.items()
+            for name, kept in self._kept.items()
             for node, operand in self._reads(name)
-            if not self._is_plain(name, self._initializers[kept], node, operand)
+            if not self._is_plain(name, node, operand)
         }
 
     def _reads(self, name: str) -> Iterator[tuple[NodeProto, str]]:
@@ -70,14 +73,14 @@ class OlderExport:
                 elif node.op_type != "Shape" and self.merged.keys().isdisjoint(node.output):
                     yield node, view
 
-    def _is_plain(self, name: str, tensor: TensorProto, node: NodeProto, operand: str) -> bool:
-        """Whether `node` reads `tensor`, as its `operand`, in the way of a layer with a parameter.
+    def _is_plain(self, name: str, node: NodeProto, operand: str) -> bool:
+        """Whether `node` reads the tensor `name`, as its `operand`, as a layer reads a parameter.
 
         So "fc.weight" in a product is plain, but "filters" is not, nor "loss.weight" in a loss.
         """
         if node.op_type in _LAYERS and operand != node.input[0]:
             return True
-        is_vector = sum(extent > 1 for extent in tensor.dims) < 2
+        is_vector = name in self._vectors
         if _LAYER_KEY.fullmatch(name):
             is_affine = is_vector and node.op_type in ("Add", "Mul")
             return is_affine or node.op_type in (*_PRODUCTS, "Gather")
@@ -92,11 +95,8 @@ class OlderExport:
     def _has_bias(self, product: NodeProto) -> bool:
         sums = (node for node in self._readers[product.output[0]] if node.op_type == "Add")
         terms = [*product.input[2:], *(name for node in sums for name in node.input)]
-        return any(
-            (name in self._initializers or name in self.merged)
-            and (_NAMELESS.fullmatch(name) or _LAYER_KEY.fullmatch(name))
-            for name in terms
-        )
+        biases = (name for name in terms if _NAMELESS.fullmatch(name) or _LAYER_KEY.fullmatch(name))
+        return any(name in self._vectors for name in biases)
 
     def _follows(self, node: NodeProto, *kinds: str) -> bool:
         """Whether `node` reads the end of a chain of nodes, whose `kinds` are given backwards."""
