@@ -9,6 +9,7 @@ from .errors import (
     ExecutionError,
     InvalidInputError,
     OutOfMemoryError,
+    PrecisionOverflowError,
     UnsupportedError,
     UnsupportedOnTilesError,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "Lamb",
     "OutOfMemoryError",
     "Pipeline",
+    "PrecisionOverflowError",
     "RMSProp",
     "Target",
     "UnsupportedError",

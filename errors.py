@@ -37,6 +37,10 @@ class ExecutionError(Error, RuntimeError):
     """A program failed while it ran."""
 
 
+class PrecisionOverflowError(ExecutionError):
+    """A finite value has left the range of the float16 or float8 that `precision=` chose for it."""
+
+
 class OutOfMemoryError(Error):
     """The program does not fit in tile memory. `report` is its full report."""
 

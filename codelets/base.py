@@ -101,6 +101,11 @@ class Codelet(ABC):
         return self.ONLY_MOVES
 
     @property
+    def can_overflow(self) -> bool:
+        """Whether a float16 result may exceed 65504 although no operand does."""
+        return not self.is_exact
+
+    @property
     def code_bytes(self) -> int:
         """The estimated size of its code, of which a tile holds one copy."""
         return self.CODE_BYTES

@@ -18,6 +18,8 @@ from .functions import FUNCTIONS, Function, convert
 
 _INT64_SLOWDOWN = 11 / 7
 _EXACT = ("neg", "abs", "relu", "max", "min", "where", "clip")
+_BOUNDED = ("sigmoid", "tanh", "erf", "gelu", "gelu_erf", "sqrt")
+"""Common functions whose result is no larger than 1 or than their operand."""
 _BOOL_CYCLES = 1.25
 _WIDENING_CYCLES = 1.0
 
@@ -106,6 +108,10 @@ class Map(Elementwise):
     @property
     def is_exact(self) -> bool:
         return self.function in _EXACT
+
+    @property
+    def can_overflow(self) -> bool:
+        return not (self.is_exact or self.function in _BOUNDED)
 
     @property
     def operand_dtypes(self) -> tuple[DType, ...]:

@@ -212,6 +212,10 @@ class RowCodelet(Codelet):
     axis: int
     """The axis along which the rows run, counted from the end."""
 
+    @property
+    def can_overflow(self) -> bool:
+        return False
+
     @abstractmethod
     def map_rows(self, x: Array) -> Array:
         """Returns the new rows. Narrow floats arrive as float32."""

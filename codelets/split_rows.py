@@ -144,6 +144,10 @@ class _SplitRowCodelet(Codelet):
     """The length of a whole row."""
 
     @property
+    def can_overflow(self) -> bool:
+        return False
+
+    @property
     def _method(self) -> _Method:
         return _METHODS[self.function]
 

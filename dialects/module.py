@@ -99,6 +99,10 @@ class Node(NamedTuple):
         """Returns the xDSL location that records this node."""
         return name_location(self.name, _op_location(self.op, self.scope))
 
+    def in_module(self) -> str:
+        """Returns the words that name the node and, if it is known, the module around it."""
+        return f"{self} in module {self.modules[-1]!r}" if self.modules else str(self)
+
     def __str__(self) -> str:
         op = printable(self.op)
         return f"node {self.name!r} ({op})" if self.name else op

@@ -1,64 +1,113 @@
-"""Measures a model's activations on sample inputs, from which float8 takes its scales."""
+"""Measures a model's tensors on sample inputs, for the passes that narrow their types."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.rewriter import InsertPoint
+from xdsl.ir import SSAValue
 
+from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder
-from ..dialects.module import node_of
-from ..errors import CompileWarning, InvalidInputError
+from ..dialects.types import Spec
+from ..errors import CompileWarning, Error, InvalidInputError
+from ..runtime.mpi import job_for
 from .executable import Executable
+from .inputs import as_array
 from .numpy_files import parse_numpy, read_data
-from .option_kinds import Sample
+from .option_kinds import Example, Sample
 from .options import DECLARATIONS, Options
 from .pipeline import PHASES, Stage, no_hook
-from .running import Task, run_tasks, tasks_of
+from .running import Task, configure, run_tasks, tasks_of
 
-PASS = "ipu-convert-to-float8"
-_PROBE = "Largest___"
+_STREAM = "largest {}"
 
 
-def calibrated(stage: Stage, module: ModuleOp, options: Options) -> Task:
-    """Returns the stage of `PASS`, given the largest activations of the module that it is to take.
+@runtime_checkable
+class Calibrated(Protocol):
+    """A pass whose field `largest` takes the largest magnitude of some values on the samples."""
 
-    They come from running a copy of the module in float16, which need not fit the tiles.
+    def measured_values(self, module: ModuleOp) -> Sequence[SSAValue]: ...
+
+
+def wants_samples(task: Task) -> TypeGuard[Stage]:
+    """Returns whether the task is a standard pass that samples can inform."""
+    return (
+        isinstance(task, Stage) and task.given is None and isinstance(task.definition, Calibrated)
+    )
+
+
+def calibrated(stage: Stage, module: ModuleOp, options: Options) -> Stage:
+    """Returns the stage with its pass's `largest` measured, for the module that it is to take.
+
+    The figures come from running a copy of the module as it is, which need not fit the tiles.
     """
-    from ..passes.ipu import convert_to_float8 as float8  # passes are imported at their first use
-
-    float8.check_float8(module, options.loss)
+    configured: Any = configure(stage, options)
     probe = module.clone()
-    if not (activations := float8.activations_of(probe)):
+    if not (values := configured.measured_values(probe)):
         return stage
-    nodes = [node_of(x.op) for x in activations]
-    for number, x in enumerate(activations):
-        graph = GraphBuilder(InsertPoint.at_end(probe.body.block), probe.location)
-        graph.output(f"{_PROBE}{number}", graph.tensor(x).map("abs").max())
+    for number, value in enumerate(values):
+        _store_largest(value, _STREAM.format(number))
+    # Neither training nor a pipeline changes the values, so the copy is compiled without.
+    plain = Options(pipeline=options.pipeline, ipus=options.ipus, outputs=options.outputs)
+    tasks = tasks_of(PHASES, plain)
     with warnings.catch_warnings(action="ignore", category=CompileWarning):
-        tasks, quiet = tasks_of(PHASES, options), replace(options, explain_inplace=False)
-        program = Executable(run_tasks(tasks[tasks.index(stage) + 1 :], probe, quiet, no_hook))
-    largest = np.zeros(len(activations))
+        snapshots = run_tasks(tasks[tasks.index(stage) + 1 :], probe, plain, no_hook)
+    program, found = Executable(snapshots, options.seed), list[list[float]]()
     for sample in options.sample_inputs:
         try:
-            results = program.run(_inputs(sample, list(program.inputs)))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{DECLARATIONS['sample_inputs']}: {error}") from None
-        found = [np.max(results[f"{_PROBE}{number}"]) for number in range(len(nodes))]
-        largest = np.maximum(largest, found)
-    if (bad := np.flatnonzero(~np.isfinite(largest))).size:
-        raise InvalidInputError(
-            f"{DECLARATIONS['sample_inputs']}: {nodes[bad[0]]} is not finite in float16, so it "
-            "cannot be scaled"
-        )
-    return replace(stage, given=float8.IpuConvertToFloat8(largest=tuple(largest.tolist())))
+            for results in _runs(program, sample):
+                streams = (results[_STREAM.format(number)] for number in range(len(values)))
+                found.append([float(np.max(items, initial=-1)) for items in streams])
+        except Error as error:
+            if not isinstance(sample, Example):  # which need only have the right types
+                raise InvalidInputError(f"{DECLARATIONS['sample_inputs']}: {error}") from None
+    ranks = job_for(program.replicas).all_gather("measuring the samples", found)
+    if not (found := [run for of_rank in ranks for run in of_rank]):
+        return stage
+    return replace(stage, given=replace(configured, largest=tuple(np.max(found, 0).tolist())))
 
 
-def _inputs(sample: Sample, names: list[str]) -> Mapping[str, Any]:
+def _store_largest(value: SSAValue, stream: str) -> None:
+    """Sends the host the largest finite magnitude in `value`, or -1 if no element is finite."""
+    graph = GraphBuilder.after(value)
+    sizes = graph.tensor(value).map("abs").widen()
+    graph.ops(ipu.HostStoreOp, (sizes < np.inf).where(sizes, -1).max(), stream=stream)
+
+
+def _runs(program: Executable, sample: Sample) -> Iterator[Mapping[str, Any]]:
+    """Runs the program on a sample, once for each micro-batch or replica in it."""
+    held = {name: Spec(x.shape, x.dtype) for name, x in program.state().items()}
+    given, specs = _by_name(sample, list(program.inputs)), program.inputs | held
+    own_axes = len(program.replica_axis)
+    batches = {name: _batches(x, specs.get(name), own_axes) for name, x in given.items()}
+    for number in range(max(map(len, batches.values()), default=1)):
+        inputs = {name: each[number % len(each)] for name, each in batches.items()}
+        program.set_state({name: inputs.pop(name) for name in held if name in inputs})
+        yield program.run(inputs)
+
+
+def _batches(value: Any, spec: Spec | None, replica_axes: int) -> list[Any]:
+    """Returns `value` as arrays of the shape `spec`, or unchanged for a run to take or refuse.
+
+    For 2 replicas of `[4, 8]`, a `[2, 3, 4, 8]` gives six arrays, each the same for both replicas.
+    A `[1, 8]`, as a rebatched model's example is, gives one.
+    """
+    if spec is None or not hasattr(value, "shape"):
+        return [value]
+    shape = spec.shape[replica_axes:]
+    extra = max(len(value.shape) - len(shape), 0)
+    leading, own = tuple(value.shape[:extra]), tuple(value.shape[extra:])
+    if own not in (shape, (1, *shape[1:])) or 0 in leading:
+        return [value]
+    array = as_array("a sample must hold arrays", value)
+    return [np.broadcast_to(array[index], spec.shape) for index in np.ndindex(leading)]
+
+
+def _by_name(sample: Sample, names: list[str]) -> Mapping[str, Any]:
     if isinstance(sample, tuple):
         if len(sample) != len(names):
             raise InvalidInputError(f"expected the inputs {names}, not {len(sample)} arrays")

@@ -13,12 +13,12 @@ from ..errors import CompileWarning, InvalidInputError
 from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
 from ..utils.grouping import Finding, grouped_lines
-from . import calibration
+from .calibration import calibrated, wants_samples
 from .executable import Executable
 from .fitting import RETRIED_OPTIONS, fit
 from .options import DECLARATIONS, Options
 from .parameter_storage import store_in_tile_order
-from .pipeline import PHASE_NAMES, PHASES, Hook, Stage, check_legal, no_hook, phases_done
+from .pipeline import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import is_edited, options_taken, run_tasks, tasks_of
 from .source import Source, check_shapes, load_module, load_source
 
@@ -94,11 +94,10 @@ def lower(
             _check_addresses(module)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
     tasks = tasks_of(PHASES[done : PHASE_NAMES.index(until) + 1], options)
-    for at, task in enumerate(tasks if options.sample_inputs else ()):
-        if isinstance(task, Stage) and task.name == calibration.PASS and task.given is None:
-            snapshots |= run_tasks(tasks[:at], module, options, hook)
-            tasks = [calibration.calibrated(task, module, options), *tasks[at + 1 :]]
-            break
+    for stage in filter(wants_samples, tasks if options.sample_inputs else ()):
+        at = tasks.index(stage)
+        snapshots |= run_tasks(tasks[:at], module, options, hook)
+        tasks = [calibrated(stage, module, options), *tasks[at + 1 :]]
     if until != PHASE_NAMES[-1]:
         return snapshots | run_tasks(tasks, module, options, hook)
     # A retry for fit starts at the first pass that takes an option that the retry changes.

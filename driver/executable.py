@@ -110,7 +110,7 @@ class Executable:
         self,
         inputs: Mapping[str, Any] | None = None,
         checked: bool = False,
-        check_overflow: bool = False,
+        check_overflow: bool | None = None,
         engine: Engine | None = None,
     ) -> dict[str, Array]:
         """Computes the outputs, as arrays that the caller owns.
@@ -120,8 +120,11 @@ class Executable:
         With replicas, each input and output has `replica_axis` before all its other axes.
 
         A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
-        layout, address or lifetime shows in its result. With `check_overflow`, the first node that
-        makes an infinity or a NaN of finite operands stops the run, and the error names it.
+        layout, address or lifetime shows in its result.
+
+        The run raises, and changes no state, where `precision` has made a finite value infinite.
+        `check_overflow=False` gives the bare arithmetic. `True` also stops at the first node that
+        makes an infinity or a NaN of finite operands for any other reason.
 
         Any other run compiles kernels for this CPU where the work is large. The `engine` "numpy"
         has none, and "native" has them for any size. `IPUC_ENGINE` sets the default.
@@ -132,7 +135,8 @@ class Executable:
         with job.turn:
             with job.together("checking its inputs"):
                 values = self._conform_inputs(inputs)
-            return self._program.run(values, checked, check_overflow, engine)
+            check = "precision" if check_overflow is None else "all" if check_overflow else "none"
+            return self._program.run(values, checked, check, engine)
 
     def _fed_weights(self, inputs: Mapping[str, Any] | None) -> list[str]:
         """The names among `inputs` of defaults that were compiled in as weights."""
@@ -213,10 +217,15 @@ class Executable:
         each = self._program.read_state()
         return join(each) if self.replica_axis else each[0]
 
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        """Copies new values into some of the state. If one value is invalid, none is changed."""
+    def set_state(self, state: Mapping[str, Any], check_overflow: bool = True) -> None:
+        """Copies new values into some of the state. If one value is invalid, none is changed.
+
+        With `check_overflow`, a finite value that `precision` would make infinite is invalid.
+        """
         with self._program.job.together("setting the state"):
             values = conform_state(state, self._with_replica_axis(self._program.state))
+            if check_overflow:
+                self._program.check_range(values)
         axis = self.replica_axis
         self._program.set_state(split(values, *axis) if axis else [values])
 
@@ -297,10 +306,15 @@ class Executable:
         with self._program.job.together("writing the program"):
             write(saved, as_path(path))
 
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Copies new values into some parameters. If one value is invalid, none is changed."""
+    def set_weights(self, weights: Mapping[str, Any], check_overflow: bool = True) -> None:
+        """Copies new values into some parameters. If one value is invalid, none is changed.
+
+        With `check_overflow`, a finite value that `precision` would make infinite is invalid.
+        """
         with self._program.job.together("setting weights"):
             values = conform_weights(weights, self._program.parameters)
+            if check_overflow:
+                self._program.check_range(values)
         self._program.set_weights(values)
 
     def replica_weights(self) -> list[dict[str, Array]]:
@@ -314,6 +328,8 @@ class Executable:
             if len(weights) != len(self.local_replicas):
                 raise InvalidInputError(f"expected weights for {len(self.local_replicas)} replicas")
             values = [conform_weights(own, self._program.parameters) for own in weights]
+            for own in values:
+                self._program.check_range(own)
         self._program.set_replica_weights(values)
 
     @property

@@ -125,6 +125,14 @@ def conform_value(what: str, value: Any, type: Attribute) -> Any:
             return value if dtype is None else _conform_tensor(what, value, shape_of(type), dtype)
 
 
+def as_array(wanted: str, value: Any) -> Array:
+    """`value` as an array. An error starts with `wanted`, which says what it must be."""
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidInputError(f"{wanted}, but it is no array: {error}") from None
+
+
 def _conform_to_spec(what: str, value: Any, spec: Spec, leading_axes: Shape = ()) -> Array:
     return _conform_tensor(what, value, (*leading_axes, *spec.shape), spec.dtype, "items")
 
@@ -139,10 +147,7 @@ def _conform_tensor(
         wanted += f" of shape [{', '.join(extents)}]"
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise InvalidInputError(f"{wanted}, but some of its values are masked: fill them first")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InvalidInputError(f"{wanted}, but it is no array: {error}") from None
+    array = as_array(wanted, value)
     if contradicts(tensor_of(shape, dtype), tensor_of(array.shape, dtype)):
         raise InvalidInputError(f"{wanted}, but its shape is {list(array.shape)}")
     if not array.dtype.isnative:

@@ -172,6 +172,10 @@ def by_name(entry: Kind[_T], example: str) -> Kind[Mapping[str, _T]]:
     return Kind(check, f"NAME={entry.metavar}", entry.parse, "mapping", for_pass, example)
 
 
+class Example(dict[str, Any]):
+    """A module's example inputs as a sample. One on which the model cannot run is passed over."""
+
+
 Sample: TypeAlias = Mapping[str, Any] | tuple[Any, ...] | Path
 Samples: TypeAlias = "Sample | str | Iterable[Sample | str]"
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
 
-from ..errors import InvalidInputError
 from ..target import TARGETS, Target
 from ..target.chip import MAX_REPLICAS
 from . import option_kinds as kinds
@@ -108,19 +107,29 @@ class Options(OptionSet):
     )
     precision: Option[str] = Option(
         "--precision",
-        "With float16, a float32 model is converted. With float8, its products are narrowed "
-        "further. Its inputs and outputs keep their types.",
+        "With float16, a model in float32 or bfloat16 is converted. With float8, its products are "
+        "narrowed further. Its inputs and outputs keep their types.",
         kinds.choice("float32", "float16", "float8"),
         default="float32",
         phase="ipu",
     )
     sample_inputs: Option[tuple[kinds.Sample, ...], kinds.Samples] = Option(
         "--sample-inputs",
-        "Typical inputs for a run, from which float8 takes the scales of the activations.",
+        "Typical inputs for a run. What would overflow float16 on them stays in float32, and "
+        "float8 takes its scales from them.",
         kinds.SAMPLES,
         default=(),
         phase="ipu",
-        also_needs_passes=("ipu-convert-to-float8",),
+        needs="precision",
+        also_needs_passes=("ipu-convert-precision",),
+    )
+    float32_nodes: Names = Option(
+        "--float32-node",
+        "Nodes or modules that stay in float32 under a narrower precision.",
+        kinds.names("NODE"),
+        default=(),
+        phase="ipu",
+        needs="precision",
     )
     partials: Option[str] = Option(
         "--partials",
@@ -310,11 +319,6 @@ class Options(OptionSet):
         kinds.PIPELINE,
         default=None,
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.sample_inputs and self.precision != "float8":
-            raise InvalidInputError(f"{DECLARATIONS['sample_inputs']} needs the precision float8")
 
     @property
     def of_parameters(self) -> bool:

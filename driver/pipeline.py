@@ -92,6 +92,7 @@ PHASES = (
             "ipu-sink-widening",
             "ipu-offload-weights",
             "ipu-keep-state",
+            "ipu-watch-overflow",
             "ipu-recompute",
             "ipu-shard",
             "ipu-pipeline",

@@ -77,7 +77,7 @@ def run_tasks(
 
 
 def _run_pass(stage: Stage, module: ModuleOp, options: Options, hook: Hook) -> None:
-    configured = _configure(stage, options)
+    configured = configure(stage, options)
     with hook(configured, module):
         registry.apply_pass(configured, registry.new_context(), module)
     if stage.given is not None:
@@ -95,7 +95,7 @@ def _end_phase(phase: Phase, module: ModuleOp) -> ModuleOp:
     return module if phase is PHASES[-1] else module.clone()
 
 
-def _configure(stage: Stage, options: Options) -> ModulePass:
+def configure(stage: Stage, options: Options) -> ModulePass:
     """The stage's pass with the options filled in. An option at its default leaves the pass's."""
     definition = stage.definition
     wanted = [*_fields_of(options.given()), *_required_fields(definition)]

@@ -72,7 +72,7 @@ def compile(
     `OutOfMemoryError`.
 
     A `Module` needs `example_inputs`: a tuple of arguments for `forward`, or a dict of keywords.
-    With the precision float8, they are the default `sample_inputs` of any model.
+    With a narrower `precision`, they are the default `sample_inputs` of any model.
 
     The options are keywords, and None stands for an option's default.
     """
@@ -84,8 +84,9 @@ def compile(
                 f"a PyTorch model needs {error.name}: install ipuc's extra 'torch'"
             ) from None
         model, options = export(model, example_inputs, options)
-    elif options.get("precision") == "float8" and options.get("sample_inputs") is None:
-        options["sample_inputs"] = None if example_inputs is None else _as_sample(example_inputs)
+    elif example_inputs is not None and options.get("precision") in ("float16", "float8"):
+        if options.get("sample_inputs") is None:
+            options["sample_inputs"] = _as_sample(example_inputs)
     elif example_inputs is not None:
         raise InvalidInputError(
             f"example_inputs are for a torch.nn.Module, not for a {type(model).__name__}"

@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint
 from ..dialects import ipu, vertex
 from ..dialects.ipu.base import PureOp
 from ..dialects.module import ipu_of, node_of, target_of
+from ..dialects.narrowing import may_overflow
 from ..dialects.types import Spec, spec_of
 from ..dialects.vertex import Layout, Piece, VariableType, layout_of
 from ..dialects.views import (
@@ -103,9 +104,9 @@ class Emitter(VertexBuilder):
 
     def lower_block(self, block: Block) -> None:
         """Emits vertex ops before each op that has a vertex rule, and adds the op to `lowered`."""
-        around = self.location, self.ipu
+        around = self.location, self.ipu, self.may_overflow
         for op in list(block.ops):
-            self.location, self.ipu = op.location, ipu_of(op)
+            self.location, self.ipu, self.may_overflow = op.location, ipu_of(op), may_overflow(op)
             if block is self._top:
                 self._outermost = InsertPoint.before(op)
             vertex_rule = next(filter(None, map(self.VERTEX_RULES.get, type(op).__mro__)), None)
@@ -120,7 +121,7 @@ class Emitter(VertexBuilder):
             tensors = [results] if isinstance(results, LazyTensor) else results
             self._lazy_tensors.update(zip(op.results, tensors, strict=False))
             self.lowered.append(op)
-        self.location, self.ipu = around
+        self.location, self.ipu, self.may_overflow = around
 
     @staticmethod
     def _empty_results(op: Operation) -> list[LazyTensor]:

@@ -15,6 +15,7 @@ from ..dialects import ipu, vertex
 from ..dialects.base import require
 from ..dialects.ipu import GraphBuilder, Plan, Tensor
 from ..dialects.module import ipu_of, target_of
+from ..dialects.narrowing import may_overflow
 from ..dialects.types import Spec, spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import apply_rules
@@ -61,6 +62,7 @@ class _ProductLowering:
         target = target_of(op)
         self.plan, self.graph = plan, graph
         self.tiles = VertexBuilder(graph.inserter, op.location, target, ipu_of(op))
+        self.tiles.may_overflow = may_overflow(op)
         self.product, self.step = op.product, op.product.serial_part(plan)
         self.vertex = op.product.vertex(plan, target)
         if op.log2_scale is not None:

@@ -15,6 +15,7 @@ from ..dialects.attributes import Flag
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.literals import from_literal
 from ..dialects.module import ipu_of, target_of
+from ..dialects.narrowing import WATCHED, is_set
 from ..dialects.types import spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import blamed_on, replace_op
@@ -45,6 +46,7 @@ class _TileOpLowering:
         self.op, self.allows_inplace = op, allows_inplace
         self.graph = GraphBuilder.before(op)
         self.tiles = VertexBuilder(self.graph.inserter, op.location, target_of(op), ipu_of(op))
+        self.tiles.may_overflow = is_set(op, WATCHED)  # the user chose these types
 
     def results(self) -> Sequence[SSAValue]:
         """The variables that hold the op's results."""

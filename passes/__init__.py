@@ -41,6 +41,7 @@ PASSES = {
     "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
     "ipu-skip-integer-casts": ".ipu.skip_integer_casts:IpuSkipIntegerCasts",
     "ipu-undo-skipped-steps": ".ipu.undo_skipped_steps:IpuUndoSkippedSteps",
+    "ipu-watch-overflow": ".ipu.watch_overflow:IpuWatchOverflow",
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
     "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",

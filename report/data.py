@@ -16,6 +16,7 @@ from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, batched_inputs, micro_batches_of
 from ..dialects.module import Node, node_of, replicas_of, target_of
+from ..dialects.narrowing import FLOAT32_NODES
 from ..dialects.state import state_of
 from ..dialects.training import RECOMPUTED_NODES, UNTRAINED, recorded_names
 from ..dialects.vertex import layout_of
@@ -51,6 +52,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": batched_inputs(module),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
+        "float32_nodes": sorted(recorded_names(module, FLOAT32_NODES)),
         "trained": _trained(module),
         "memory": _memory(usage, code, cautious) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},

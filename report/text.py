@@ -35,6 +35,9 @@ def summary(report: Report) -> str:
     if trained := report["trained"]:
         weights = grouped_lines(Finding(name, "", "", "weight") for name in trained)
         lines.append(f"trains  {plain(weights[0])}")
+    if kept := report["float32_nodes"]:
+        nodes = grouped_lines(Finding(name, "", "") for name in kept)
+        lines.append(f"float32 {plain(nodes[0])}")
     if rebatched := report["rebatched_inputs"]:
         lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:

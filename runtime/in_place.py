@@ -41,5 +41,6 @@ class Journal:
 
     def undo(self) -> None:
         while self._entries:
-            table, where, rows = self._entries.pop()
+            table, where, rows = self._entries[-1]
             table[where] = rows
+            self._entries.pop()

@@ -1,10 +1,10 @@
 """An allocated vertex program, ready to run."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,21 +14,23 @@ from ..dialects import vertex
 from ..dialects.batch import micro_batches_of
 from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
+from ..dialects.narrowing import NEEDS_SAMPLES, READ_IN_FLOAT16, SKIPS_OVERFLOW, WATCHED, is_set
 from ..dialects.onnx.base import OnnxOp
 from ..dialects.state import NARROWED, state_of
 from ..dialects.training import recorded_names
 from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
-from ..errors import InvalidInputError
+from ..errors import InvalidInputError, PrecisionOverflowError
 from ..target.chip import MAX_REPLICAS
-from ..target.dtypes import FLOAT32, Array
+from ..target.dtypes import FLOAT32, Array, kind, widen
 from .checked.run import CheckedRun
 from .fast.engines import chosen_engine, fast_program
 from .fast.halves import to_storage_dtype
 from .fast.run import FastProgram
 from .in_place import Journal
 from .mpi import job_for
+from .overflow import HALF_OVERFLOWS_AT, MAX_HALF, OverflowCheck
 from .replicas import Rendezvous, ReplicaHost, join, split
 from .state import Host, State
 
@@ -57,6 +59,11 @@ def from_tile_order(op: vertex.ParameterOp, held: Array) -> Array:
     return apply_chain(held, invert_chain(op.shape.data, op.views.data) or ())
 
 
+def _are_finite(outputs: Iterable[Mapping[str, Array]]) -> bool:
+    arrays = (x for each in outputs for x in each.values() if hasattr(x, "dtype"))
+    return all(np.isfinite(x).all() for x in arrays if kind(x.dtype) == "f")
+
+
 class Program:
     """An allocated vertex program together with its state, ready to run.
 
@@ -71,6 +78,7 @@ class Program:
         self.outputs = self._specs(vertex.OutputOp, "tensor")
         self._held, state = self._specs(vertex.ParameterOp, "tensor"), state_of(module)
         narrowed = recorded_names(module, NARROWED)
+        self._read_in_float16 = narrowed | recorded_names(module, READ_IN_FLOAT16)
         self.parameters = {name: spec for name, spec in self._held.items() if name not in state}
         self.state = {
             name: spec._replace(dtype=FLOAT32) if name in narrowed else spec
@@ -101,7 +109,7 @@ class Program:
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
         self._lock = threading.RLock()
-        self._fast_programs: dict[str, FastProgram] = {}
+        self._fast_programs: dict[tuple[str, OverflowCheck], FastProgram] = {}
         stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
         self.changes_state = any(
             isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM)
@@ -133,22 +141,18 @@ class Program:
                 )
         return specs
 
-    def _fast(self, engine: str) -> FastProgram:
-        if engine not in self._fast_programs:
+    def _fast(self, engine: str, check: OverflowCheck) -> FastProgram:
+        if (key := (engine, check)) not in self._fast_programs:
             with self._lock:
-                if engine not in self._fast_programs:
-                    self._fast_programs[engine] = fast_program(self.module, engine)
-        return self._fast_programs[engine]
-
-    @cached_property
-    def _overflow_checker(self) -> FastProgram:
-        return FastProgram(self.module, check_overflow=True)
+                if key not in self._fast_programs:
+                    self._fast_programs[key] = fast_program(self.module, engine, check)
+        return self._fast_programs[key]
 
     def run(
         self,
         inputs: Mapping[str, Array],
         checked: bool = False,
-        check_overflow: bool = False,
+        check: OverflowCheck = "precision",
         engine: str | None = None,
     ) -> dict[str, Array]:
         """Runs the program once, and returns its outputs by name, in arrays that the caller owns.
@@ -156,32 +160,63 @@ class Program:
         `inputs` must match `self.inputs` and `self.streams`. With replicas, inputs and outputs have
         an extra first axis, over `local_replicas`.
         """
-        # The padding of a checked run holds NaN, so a fast run checks for overflow first.
-        runs_twice = checked and check_overflow
+        if is_set(self.module, NEEDS_SAMPLES):
+            raise InvalidInputError(
+                "this program can report, but cannot run: precision float8 takes its scales from "
+                "typical inputs, so compile it with sample_inputs (--sample-inputs)"
+            )
+        if check == "precision" and not is_set(self.module, WATCHED):
+            check = "none"
         with self.job.turn, self._lock if self.changes_state else nullcontext():
-            with self.job.together("starting two runs" if runs_twice else "starting a run"):
-                each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
-                run = self._runner(checked, check_overflow, chosen_engine(engine))
-            journal = Journal()
             try:
-                if runs_twice:
-                    self._run_replicas(each, lambda host: self._overflow_checker.run(host), journal)
-                hosts = self._run_replicas(each, run, journal)
-                with self.job.together("ending a run"):
-                    outputs = list(map(self._outputs, hosts))
-                    joined = join(outputs) if self.replicas > 1 else outputs[0]
-                if self.changes_state:
-                    self._states = [self._widened(host.state) for host in hosts]
-            except BaseException:
+                return self._run(inputs, checked, check, engine)
+            except PrecisionOverflowError as error:
+                if check != "precision" or not is_set(self.module, SKIPS_OVERFLOW):
+                    raise
+                outputs = self._run(inputs, checked, "none", engine, unless_finite=error)
+                warnings.warn(f"the step is skipped: {error}", RuntimeWarning, stacklevel=3)
+                return outputs
+
+    def _run(
+        self,
+        inputs: Mapping[str, Array],
+        checked: bool,
+        check: OverflowCheck,
+        engine: str | None,
+        unless_finite: PrecisionOverflowError | None = None,
+    ) -> dict[str, Array]:
+        """Makes one run, which changes the state only if it succeeds.
+
+        It raises `unless_finite` if all outputs are finite, as nothing would show that overflow.
+        """
+        # The padding of a checked run holds NaN, so a fast run looks for any new NaN first.
+        runs_twice = checked and check == "all"
+        with self.job.together("starting two runs" if runs_twice else "starting a run"):
+            each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
+            run = self._runner(checked, check, chosen_engine(engine))
+        journal, before = Journal(), self._states
+        try:
+            if runs_twice:
+                self._run_replicas(each, self._fast("numpy", check).run, journal)
+            hosts = self._run_replicas(each, run, journal)
+            with self.job.together("ending a run"):
+                outputs = list(map(self._outputs, hosts))
+                joined = join(outputs) if self.replicas > 1 else outputs[0]
+            if unless_finite and all(self.job.all_gather("skipping a step", _are_finite(outputs))):
+                raise unless_finite
+            if self.changes_state:
+                self._states = [self._widened(host.state) for host in hosts]
+        except BaseException:
+            if self._states is before:
                 journal.undo()
-                raise
+            raise
         return joined
 
-    def _runner(self, checked: bool, check_overflow: bool, engine: str) -> Callable[[Host], None]:
+    def _runner(self, checked: bool, check: OverflowCheck, engine: str) -> Callable[[Host], None]:
         """Returns the function that runs one replica."""
         if checked:
-            return lambda host: CheckedRun(self.module, host).run()
-        return (self._overflow_checker if check_overflow else self._fast(engine)).run
+            return lambda host: CheckedRun(self.module, host, check != "none").run()
+        return self._fast(engine, check).run
 
     def _run_replicas(
         self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None], journal: Journal
@@ -201,7 +236,11 @@ class Program:
             with np.errstate(all="ignore"):
                 run(host)
 
-        rendezvous.run(run_replica)
+        def cancel() -> None:
+            for host in hosts:
+                host.is_cancelled = True
+
+        rendezvous.run(run_replica, cancel)
         return hosts
 
     def _widened(self, state: State) -> State:
@@ -243,6 +282,17 @@ class Program:
                     value = to_storage_dtype(value.astype(self._held[name].dtype, copy=False))
             held[name] = to_tile_order(self._parameters[name], value, name in self.state or copy)
         return held
+
+    def check_range(self, values: Mapping[str, Array]) -> None:
+        """Raises if `precision=` would make an element of these weights or this state infinite."""
+        for name in self._read_in_float16.intersection(values):
+            sizes = np.abs(widen(values[name]))
+            if (largest := sizes.max(where=np.isfinite(sizes), initial=0)) >= HALF_OVERFLOWS_AT:
+                raise PrecisionOverflowError(
+                    f"{'state' if name in self.state else 'weight'} {name!r}: overflow: "
+                    f"the program reads it in float16, and {largest:g} exceeds {MAX_HALF:g}. Name "
+                    "the nodes that read it in float32_nodes (--float32-node)."
+                )
 
     def read_state(self) -> list[dict[str, Array]]:
         """Returns a copy of the model's state on each local replica."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..errors import Error, ExecutionError
 from ..target.dtypes import Array
 from .collectives import results_for_group
 from .mpi import Job
-from .state import Host, State
+from .state import Cancelled, Host, State
 
 
 class _Arrival(NamedTuple):
@@ -44,13 +45,16 @@ class Rendezvous:
         self._arrive(replica, _Arrival(self._numbers[op], value))
         return self._results.pop(replica)
 
-    def run(self, work: Callable[[int], None]) -> None:
-        """Calls `work` with each local replica, and raises the error of the first that failed."""
+    def run(self, work: Callable[[int], None], cancel: Callable[[], None]) -> None:
+        """Calls `work` with each local replica, and raises the error of the first that failed.
+
+        On Ctrl-C it calls `cancel`, which must make the work end soon, and waits for that.
+        """
         try:
             if len(self._local) == 1:
                 self._run_replica(work, self._local[0])
             else:
-                self._on_threads(work)
+                self._on_threads(work, cancel)
             if self._errors:
                 raise self._shared_error or self._announce_first_error()
         finally:
@@ -66,25 +70,38 @@ class Rendezvous:
         self._job.fail(error)
         return error
 
-    def _on_threads(self, work: Callable[[int], None]) -> None:
-        threads = [
-            threading.Thread(target=self._run_replica, args=(work, replica), daemon=True)
-            for replica in self._local
-        ]
+    def _on_threads(self, work: Callable[[int], None], cancel: Callable[[], None]) -> None:
+        # `Thread.join` cannot be trusted once Ctrl-C has interrupted it, so events stand in.
+        ended = {replica: threading.Event() for replica in self._local}
+
+        def run(replica: int) -> None:
+            try:
+                self._run_replica(work, replica)
+            finally:
+                ended[replica].set()
+
+        threads = {n: threading.Thread(target=run, args=(n,), daemon=True) for n in self._local}
         try:
-            for thread in threads:
+            for thread in threads.values():
                 thread.start()
-            for thread in threads:
-                thread.join()
-        finally:
-            self._barrier.abort()  # after Ctrl-C, the rest stop at their next collective
+            for event in ended.values():
+                event.wait()
+        except BaseException:
+            # The caller will restore the state, so no replica may still be writing to it.
+            cancel()
+            self._barrier.abort()
+            for replica, thread in threads.items():
+                while thread.ident is not None and not ended[replica].is_set():
+                    with suppress(KeyboardInterrupt):
+                        ended[replica].wait()
+            raise
 
     def _run_replica(self, work: Callable[[int], None], replica: int) -> None:
         try:
             work(replica)
             self._arrive(replica, _Arrival(None, None))
-        except threading.BrokenBarrierError:
-            pass  # the replica that broke it has the reason
+        except (threading.BrokenBarrierError, Cancelled):
+            pass  # whoever stopped the run has the reason
         except BaseException as error:
             self._errors[replica] = error
             self._barrier.abort()

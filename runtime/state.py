@@ -35,6 +35,10 @@ class State:
     """How many seeds have been derived from `seed`. The two determine all later random numbers."""
 
 
+class Cancelled(BaseException):
+    """Ends the run of a replica whose `Host.is_cancelled` another thread has set."""
+
+
 def _run_function(
     function: host.FunctionOp, arguments: list[Any], random: np.random.Generator
 ) -> list[Any]:
@@ -59,6 +63,7 @@ class Host:
         buffers: Mapping[str, vertex.RemoteBufferOp],
     ) -> None:
         self.journal = Journal()
+        self.is_cancelled = False
         self.outputs: dict[str, Array] = {}
         self.stored: dict[str, list[Array]] = defaultdict(list)
         self._inputs, self._initial_state, self._buffers = inputs, state, buffers

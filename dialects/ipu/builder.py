@@ -49,6 +49,20 @@ class GraphBuilder:
         """Returns a builder that inserts before `op`, with the location and attributes of `op`."""
         return cls(InsertPoint.before(op), op.location, op.attributes)
 
+    @classmethod
+    def after(cls, value: SSAValue, origin: Operation | None = None) -> Self:
+        """Returns a builder that inserts just after the definition of `value`.
+
+        New ops get the location and attributes of `origin`, by default the op that defines it.
+        """
+        owner = value.owner
+        if isinstance(owner, Block):
+            point, origin = InsertPoint.at_start(owner), origin or owner.parent_op()
+        else:
+            point, origin = InsertPoint.after(owner), origin or owner
+        assert origin is not None
+        return cls(point, origin.location, origin.attributes)
+
     def insert(self, op: _Op) -> _Op:
         """Inserts an op that is already built, and returns it."""
         op.location = self.location

@@ -20,6 +20,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from ...driver.option_kinds import Example
 from ...errors import Error, InvalidInputError, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
 from ...onnx_io.trainable import EXACT, FROZEN, TIED, warn_of_stale_buffers
@@ -57,10 +58,14 @@ def export(
             raise InvalidInputError(f"the model returns {outputs}: name one of them in loss")
         options["loss"] = "loss" if "loss" in outputs else outputs[0]
 
-    if options.get("precision") == "float8" and options.get("sample_inputs") is None:
+    if options.get("precision") in ("float16", "float8") and options.get("sample_inputs") is None:
         tensors = [x for x in pytree.tree_leaves(program.example_inputs) if torch.is_tensor(x)]
-        if len(tensors) == len(inputs) and not {"replicas", "micro_batches"} & options.keys():
-            options["sample_inputs"] = dict(zip(inputs, tensors, strict=True))
+        if len(tensors) == len(inputs):
+            # numpy takes no tensor of bfloat16, nor one that needs a gradient.
+            plain = (
+                x.detach().float() if x.dtype == torch.bfloat16 else x.detach() for x in tensors
+            )
+            options["sample_inputs"] = Example(zip(inputs, plain, strict=True))
     if differentiated:
         warn_of_lost_no_grad(program)
     exported = translate(program, inputs, outputs, differentiated)

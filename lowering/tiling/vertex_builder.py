@@ -18,6 +18,7 @@ from ...codelets.indexing import DynamicSlice, DynamicUpdate
 from ...codelets.reduction import Reduce
 from ...dialects import vertex
 from ...dialects.module import set_ipu
+from ...dialects.narrowing import allow_overflow
 from ...dialects.types import Spec
 from ...dialects.vertex import Layout, Piece, VariableType, layout_of
 from ...dialects.vertex.signatures import result_layouts
@@ -39,11 +40,15 @@ class VertexBuilder:
         self.location = location
         self.target = target
         self.ipu = ipu
+        self.may_overflow: bool = False
+        """Whether new vertices are free to overflow, as the op that they compute is."""
 
     def insert(self, op: _Op) -> _Op:
         op.location = self.location
         if self.ipu:
             set_ipu(op, self.ipu)
+        if self.may_overflow and isinstance(op, vertex.RunOp):
+            allow_overflow(op)
         self.inserter.insert(op)
         return op
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import OpResult, SSAValue
 from xdsl.passes import ModulePass
 
@@ -17,7 +17,8 @@ from ...codelets.functions import FLOAT8_MAX, FUNCTIONS
 from ...dialects import ipu
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.module import target_of
+from ...dialects.module import node_of, target_of
+from ...dialects.narrowing import MAY_OVERFLOW, NEEDS_SAMPLES
 from ...dialects.types import spec_of
 from ...errors import CompileWarning, InvalidInputError, UnsupportedError
 from ...target.dtypes import FLOAT16
@@ -48,31 +49,41 @@ class IpuConvertToFloat8(ModulePass):
     precision: Literal["float32", "float16", "float8"] = "float32"
     loss: str | None = None
     largest: tuple[float, ...] = ()
-    """The largest magnitude of each of `activations_of` the module. Without, they are unscaled."""
+    """The largest finite magnitude of each of `measured_values`. Without, nothing can run."""
+
+    def measured_values(self, module: ModuleOp) -> Sequence[OpResult]:
+        """Returns the tensors that the pass narrows while the program runs."""
+        if self.precision != "float8":
+            return []
+        _check_float8(module, self.loss)
+        sources = (_source(x) for op in _products_of(module) for x in op.operands)
+        results = (x for x in dict.fromkeys(sources) if isinstance(x, OpResult))
+        return [x for x in results if ipu.constant_of(x) is None]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.precision != "float8":
             return
-        check_float8(op, self.loss)
-        activations = activations_of(op)
+        activations = self.measured_values(op)
         if not (products := _products_of(op)):
-            _warn(
-                f"no product suits it, as that takes {_LEAST_INPUTS} input channels or more, so "
-                "the model runs as in float16"
+            warnings.warn(
+                f"precision float8: no product suits it, as that takes {_LEAST_INPUTS} input "
+                "channels or more, so the model runs as in float16",
+                CompileWarning,
+                stacklevel=2,
             )
         elif activations and not self.largest:
-            _warn(
-                f"activations are not scaled, so they saturate at {FLOAT8_MAX:g} and vanish below "
-                "0.0005. Give sample_inputs (--sample-inputs) to choose their scales"
-            )
+            op.attributes[NEEDS_SAMPLES] = UnitAttr()
         exponents: dict[SSAValue, int] = dict.fromkeys(activations, 0)
         if self.largest:
             if len(self.largest) != len(activations):
                 raise InvalidInputError(f"largest needs {len(activations)} magnitudes")
-            exponents = dict(zip(activations, map(_activation_exponent, self.largest), strict=True))
+            exponents = dict(
+                zip(activations, map(_activation_exponent, activations, self.largest), strict=True)
+            )
         narrowing = _Narrowing(exponents)
         narrowed: list[SSAValue] = []
         for product in products:
+            product.attributes.pop(MAY_OVERFLOW, None)  # it is no longer the model's own
             graph = GraphBuilder.before(product)
             (lhs, a), (rhs, b) = (narrowing.operand(x, graph) for x in product.operands)
             settings = product.settings() | {"log2_scale": a + b, "partials": None, "plan": None}
@@ -82,7 +93,7 @@ class IpuConvertToFloat8(ModulePass):
         erase_dead_ops(op)
 
 
-def check_float8(module: ModuleOp, loss: str | None) -> None:
+def _check_float8(module: ModuleOp, loss: str | None) -> None:
     """Raises unless the module can be compiled with the precision float8."""
     if not (target := target_of(module)).float8_units:
         raise UnsupportedError(
@@ -91,10 +102,6 @@ def check_float8(module: ModuleOp, loss: str | None) -> None:
         )
     if loss is not None:
         raise UnsupportedError("precision float8 is for inference: train in float16")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"precision float8: {message}", CompileWarning, stacklevel=3)
 
 
 def _products_of(module: ModuleOp) -> list[ipu.ProductOp]:
@@ -127,20 +134,18 @@ def _source(value: SSAValue) -> SSAValue:
     return value
 
 
-def activations_of(module: ModuleOp) -> Sequence[OpResult]:
-    """Returns the tensors that the pass narrows while the program runs."""
-    sources = (_source(x) for op in _products_of(module) for x in op.operands)
-    results = (x for x in dict.fromkeys(sources) if isinstance(x, OpResult))
-    return [x for x in results if ipu.constant_of(x) is None]
-
-
 def _exponent(largest: float) -> int:
     """Returns the least scale at which float8 holds `largest`, as a power of two."""
     exponent = math.ceil(math.log2(largest / FLOAT8_MAX)) if largest else 0
     return min(max(exponent, _EXPONENTS[0]), _EXPONENTS[1])
 
 
-def _activation_exponent(largest: float) -> int:
+def _activation_exponent(activation: OpResult, largest: float) -> int:
+    if largest < 0:
+        raise InvalidInputError(
+            f"sample_inputs (--sample-inputs): {node_of(activation.op)} is not finite in float16, "
+            "so it cannot be scaled"
+        )
     return _exponent(_HEADROOM * largest)
 
 

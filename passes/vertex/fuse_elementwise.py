@@ -12,7 +12,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...codelets.elementwise import Cast, Map
 from ...codelets.expression import Expression, Term, can_be_term
 from ...dialects import vertex
+from ...dialects.attributes import Ints
 from ...dialects.module import node_of, target_of
+from ...dialects.narrowing import MAY_OVERFLOW, may_overflow
 from ...dialects.overwrites import blocks_of
 from ...dialects.vertex import RunOp, layout_of
 from ...utils.xdsl_internals import ops_under
@@ -109,6 +111,9 @@ def _fuse(members: Sequence[RunOp]) -> None:
     costs = expression.term_cycles(target_of(last), layout_of(results[-1]).block)
     fused.location = members[costs.index(max(costs))].location
     fused.attributes.update(last.attributes)
+    free = [number for number, op in enumerate(members) if may_overflow(op)]
+    if 0 < len(free) < len(members):
+        fused.attributes[MAY_OVERFLOW] = Ints.of(free)
     Rewriter.insert_op(fused, InsertPoint.before(last))
     results[-1].replace_all_uses_with(fused.results[0])
     for op in reversed(members):

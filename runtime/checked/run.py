@@ -15,7 +15,8 @@ from ...dialects.host import FunctionOp, HostStepOp
 from ...dialects.vertex import layout_of
 from ...target.dtypes import INT32, Array
 from ..common import ExchangeAssembler, as_results, error_at
-from ..state import Host
+from ..state import Cancelled, Host
+from .overflow import run_watched
 from .tile_memory import TileMemory
 
 
@@ -33,8 +34,9 @@ class CheckedRun:
     are dead. So overlapping addresses and stale reads show as wrong values.
     """
 
-    def __init__(self, module: ModuleOp, host: Host) -> None:
-        self._module, self._host = module, host
+    def __init__(self, module: ModuleOp, host: Host, watches: bool = False) -> None:
+        """With `watches`, the run raises where `precision=` makes a value overflow."""
+        self._module, self._host, self._watches = module, host, watches
         self._cycles = cycles_by_op(module)
         ops = [op for op in module.walk() if isinstance(op, vertex.VertexOp)]
         variables = [variable for op in ops for variable in op.variables]
@@ -65,6 +67,8 @@ class CheckedRun:
     def _run_block(self, block: Block) -> list[Array]:
         """Runs `block`, and returns the tiles' blocks of each value that it yields."""
         for op, dying in dying_values(block).items():
+            if self._host.is_cancelled:
+                raise Cancelled
             self._host.add_cycles(self._cycles.get(op, 0))
             if isinstance(op, vertex.YieldOp):
                 return self._take_blocks(op.operands, dying)
@@ -150,7 +154,10 @@ class CheckedRun:
             for number, (variable, layout) in enumerate(zip(op.operands, operands, strict=True))
         ]
         try:
-            computed = as_results(codelet.run(site, *blocks))
+            if self._watches:
+                computed = run_watched(op, site, blocks)
+            else:
+                computed = as_results(codelet.run(site, *blocks))
         except IndexError as error:
             raise error_at(op, error) from None
         self._poison(dying)

@@ -96,6 +96,13 @@ def _as_blocks(padded: Array, layout: Layout) -> Array:
     )
 
 
+def without_padding(blocks: Array, layout: Layout) -> Array:
+    """Returns a copy of `[*grid, *block]`, or of what broadcasts to it, with zeros as padding."""
+    cleared = np.array(np.broadcast_to(blocks, layout.grid + layout.block))
+    _fill_padding(cleared, layout, np.zeros((), blocks.dtype))
+    return cleared
+
+
 def _fill_padding(blocks: Array, layout: Layout, value: Array) -> None:
     """Writes `value` to the elements of `blocks` that lie beyond the tensor's shape."""
     for number, (axis, extent) in enumerate(zip(layout.axes, layout.shape, strict=True)):

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.vertex import CycleCountOp
 from ...errors import CompileWarning, InvalidInputError
 from ...utils.engines import ENGINES
+from ..overflow import OverflowCheck
 from ..work import work_of
 from .run import FastProgram
 
@@ -33,19 +34,21 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"the run is slower, as it has only numpy: {reason}", CompileWarning, 2)
 
 
-def fast_program(module: ModuleOp, engine: str) -> FastProgram:
+def fast_program(module: ModuleOp, engine: str, check: OverflowCheck) -> FastProgram:
     """Returns the fast run of `module` on one of the `ENGINES`."""
     is_wanted = engine == "native" or (engine == "auto" and work_of(module) >= _LEAST_PROGRAM_WORK)
     # Compiled kernels reorder the ops, and the cycle counter would show it.
-    if not is_wanted or any(isinstance(op, CycleCountOp) for op in module.walk()):
-        return FastProgram(module)
+    if not is_wanted or check == "all" or any(isinstance(op, CycleCountOp) for op in module.walk()):
+        return FastProgram(module, check)
 
     from ..kernels.machine import CompilerError, host_machine
     from ..native.compiler import GroupCompiler
 
     try:
         least_work = _LEAST_OP_WORK if engine == "auto" else 0
-        return FastProgram(module, compiler=GroupCompiler(host_machine(), least_work))
+        return FastProgram(
+            module, check, GroupCompiler(host_machine(), least_work, check != "none")
+        )
     except CompilerError as error:
         _warn_once(str(error))
-        return FastProgram(module)
+        return FastProgram(module, check)

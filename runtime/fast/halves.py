@@ -7,6 +7,14 @@ import numpy as np
 
 from ...target.dtypes import FLOAT16, FLOAT32, UINT32, Array, DType, is_quarter
 from ..common import as_results
+from ..overflow import (
+    HALF_OVERFLOWS_AT,
+    HalfWatch,
+    QuarterWatch,
+    Watch,
+    count_new_faults,
+    count_saturated,
+)
 
 _PIECE = 1 << 15
 _SIGN, _EXPONENT = UINT32.type(0x80000000), UINT32.type(0x7F800000)
@@ -26,22 +34,28 @@ def to_storage_dtype(array: Array) -> Array:
     return array.astype(storage_dtype(array.dtype), copy=False)
 
 
-def round_to_half(x: Array) -> Array:
+def round_to_half(x: Array, watch: HalfWatch | None = None) -> Array:
     """Rounds a float32 array in place to the nearest float16 values, and returns it."""
     flat = x.ravel("K")
     if not np.may_share_memory(flat, x):
-        x[...] = x.astype(FLOAT16)
+        _round_slowly(x, watch)
         return x
     for start in range(0, flat.size, _PIECE):
-        _round_piece(flat[start : start + _PIECE])
+        _round_piece(flat[start : start + _PIECE], watch)
     return x
 
 
-def _round_piece(x: Array) -> None:
+def _round_slowly(x: Array, watch: HalfWatch | None) -> None:
+    if watch is not None:
+        watch.check(int((np.isfinite(x) & (np.abs(x) >= HALF_OVERFLOWS_AT)).sum()))
+    x[...] = x.astype(FLOAT16)
+
+
+def _round_piece(x: Array, watch: HalfWatch | None) -> None:
     bits = x.view(UINT32)
     magic = bits & _EXPONENT
     if magic.max() >= _MAX_EXPONENT:  # it may overflow
-        x[...] = x.astype(FLOAT16)
+        _round_slowly(x, watch)
         return
     # Adding a number whose last place matches that of x in float16 rounds off the extra bits.
     signs = bits & _SIGN
@@ -52,17 +66,19 @@ def _round_piece(x: Array) -> None:
     bits |= signs
 
 
-def with_half_rounding(function: Callable[..., Array]) -> Callable[..., Array]:
+def with_half_rounding(
+    function: Callable[..., Array], watch: HalfWatch | None
+) -> Callable[..., Array]:
     """Wraps `function` so that its float32 result is rounded to float16 values."""
 
     def rounded(*operands: Array) -> Array:
-        return round_to_half(function(*operands))
+        return round_to_half(function(*operands), watch)
 
     return rounded
 
 
 def with_float16_operands(
-    function: Callable[..., Any], dtypes: Sequence[DType]
+    function: Callable[..., Any], dtypes: Sequence[DType], watch: Watch | None
 ) -> Callable[..., Any]:
     """Wraps a function that needs real float16 arrays, so that it takes and returns stored ones.
 
@@ -72,6 +88,10 @@ def with_float16_operands(
     def converted(*operands: Array) -> Array | list[Array]:
         given = (x.astype(dtype, copy=False) for x, dtype in zip(operands, dtypes, strict=True))
         results = list(map(to_storage_dtype, as_results(function(*given))))
+        if isinstance(watch, QuarterWatch):
+            watch.check(count_saturated(results[0]))
+        elif watch is not None:
+            watch.check(count_new_faults(results[0], operands))
         return results[0] if len(results) == 1 else results
 
     return converted

@@ -8,9 +8,12 @@ from xdsl.ir import Operation
 
 from ...target.dtypes import INT32, Array
 from ..common import error_at
+from ..state import Cancelled
 
 Registers: TypeAlias = list[Any]
 """The values of one run, by number. Most are arrays, and a register is None while it is unused."""
+REGISTERS, HOST = 0, 1
+"""Two reserved registers: the list of all registers, which control flow needs, and the host."""
 
 
 class Instruction(NamedTuple):
@@ -27,7 +30,10 @@ class Instruction(NamedTuple):
 
 def execute(instructions: Sequence[Instruction], registers: Registers) -> None:
     """Runs `instructions` in order. An error from bad data is raised with the name of its node."""
+    host = registers[HOST]
     for op, function, reads, writes, frees in instructions:
+        if host.is_cancelled:
+            raise Cancelled
         try:
             result = function(*[registers[register] for register in reads])
         except IndexError as error:

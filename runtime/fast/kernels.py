@@ -11,8 +11,9 @@ from ...codelets.expression import Expression
 from ...dialects.module import Node, node_of
 from ...dialects.vertex import RunOp, layout_of
 from ...target.dtypes import FLOAT16, Array, DType, Shape
+from ..overflow import OverflowCheck, QuarterWatch, Watch, watches_of
+from .faults import with_overflow_check
 from .halves import storage_dtype, with_float16_operands, with_half_rounding
-from .overflow import with_overflow_check
 
 
 class FastKernel(NamedTuple):
@@ -28,7 +29,7 @@ def _origin(field: int, axis: int) -> Array:
 
 
 def kernel_for(
-    op: RunOp, constants: Sequence[Array | None], overwritable: Sequence[int], checks_overflow: bool
+    op: RunOp, constants: Sequence[Array | None], overwritable: Sequence[int], check: OverflowCheck
 ) -> FastKernel:
     """Returns the fastest kernel for `op`.
 
@@ -42,14 +43,15 @@ def kernel_for(
         tile_blocks=tuple(layout.block for layout in operands),
         origin=_origin,
     )
+    watches = [None] * len(op.term_nodes) if check == "none" else watches_of(op)
     if isinstance(codelet, Expression):
-        nodes = op.term_nodes if checks_overflow else None
+        nodes = op.term_nodes if check == "all" else None
         shapes = [layout.whole_shape for layout in operands]
-        function = _ExpressionKernel(codelet, site, shapes, overwritable, nodes)
+        function = _ExpressionKernel(codelet, site, shapes, overwritable, watches, nodes)
         return FastKernel(function, range(len(operands)))
     dtypes = [layout.dtype for layout in operands], [layout.dtype for layout in results]
-    kernel = _stored_kernel(codelet, site, *dtypes, constants, overwritable)
-    if checks_overflow:
+    kernel = _stored_kernel(codelet, site, *dtypes, constants, overwritable, watches[0])
+    if check == "all":
         checked = with_overflow_check(kernel.function, codelet, results[0].dtype, node_of(op))
         return kernel._replace(function=checked)
     return kernel
@@ -58,7 +60,7 @@ def kernel_for(
 class _ExpressionKernel:
     """Computes an expression term by term, each in the array of a value that is read no more.
 
-    With `nodes`, it checks each term for overflow, and overwrites nothing.
+    With `nodes`, it checks each term for any new infinity or NaN, and overwrites nothing.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class _ExpressionKernel:
         site: Site,
         shapes: Sequence[Shape],
         overwritable: Sequence[int],
+        watches: Sequence[Watch | None],
         nodes: Sequence[Node] | None,
     ) -> None:
         shapes, owned = list(shapes), set(overwritable)
@@ -88,7 +91,9 @@ class _ExpressionKernel:
                 if storage_dtype(given[position]) == storage_dtype(result)
             ]
             constants = [None] * len(given)
-            function = _stored_kernel(codelet, site, given, [result], constants, reusable).function
+            function = _stored_kernel(
+                codelet, site, given, [result], constants, reusable, watches[n]
+            ).function
             if nodes is not None:
                 function = with_overflow_check(function, codelet, result, nodes[n])
             self._terms.append((function, term.reads, dying))
@@ -110,17 +115,20 @@ def _stored_kernel(
     results: Sequence[DType],
     constants: Sequence[Array | None],
     overwritable: Sequence[int],
+    watch: Watch | None,
 ) -> FastKernel:
     """The kernel for operands and results of these types, each in its `storage_dtype`."""
     narrow = {dtype for dtype in (*operands, *results) if storage_dtype(dtype) != dtype}
     if not narrow:
         return _kernel(codelet, site, constants, overwritable)
     if narrow != {FLOAT16} or (single := codelet.in_float32()) is None:
-        function = with_float16_operands(partial(codelet.run, site), operands)
+        function = with_float16_operands(partial(codelet.run, site), operands, watch)
         return FastKernel(function, range(len(operands)))
     kernel = _kernel(single, site, constants, overwritable)
-    rounds = results[0] == FLOAT16 and not codelet.is_exact
-    return kernel._replace(function=with_half_rounding(kernel.function)) if rounds else kernel
+    if results[0] != FLOAT16 or codelet.is_exact:
+        return kernel
+    assert not isinstance(watch, QuarterWatch)
+    return kernel._replace(function=with_half_rounding(kernel.function, watch))
 
 
 def _kernel(

@@ -25,10 +25,23 @@ from ...errors import ExecutionError
 from ...target.dtypes import Array
 from ..common import ExchangeAssembler
 from ..in_place import updates_in_place
+from ..overflow import OverflowCheck
 from ..state import Host
 from .fusion import fuse
 from .halves import storage_dtype, to_storage_dtype
-from .instructions import Body, Instruction, Registers, branch, copy, execute, invoke, loop, unwrap
+from .instructions import (
+    HOST,
+    REGISTERS,
+    Body,
+    Instruction,
+    Registers,
+    branch,
+    copy,
+    execute,
+    invoke,
+    loop,
+    unwrap,
+)
 from .kernels import kernel_for
 from .ownership import Ownership
 
@@ -67,22 +80,20 @@ class FastProgram:
     Several threads may run it at once, as each run has its own registers.
     """
 
-    _REGISTERS, _HOST = 0, 1
-    """Two reserved registers: the list of all registers, which control flow needs, and the host."""
-
     def __init__(
         self,
         module: ModuleOp,
-        check_overflow: bool = False,
+        check: OverflowCheck = "none",
         compiler: "GroupCompiler | None" = None,
     ) -> None:
-        self._checks_overflow, self._compiler = check_overflow, compiler
+        self._check: OverflowCheck = check
+        self._compiler = compiler
         self._initial: Registers = [None, None]
         self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
         self._aliased: set[int] = set()
         self._cycles, self._state = cycles_by_op(module), state_of(module)
-        last = None if check_overflow else module.body.block.last_op
+        last = None if check == "all" else module.body.block.last_op
         self._in_place = updates_in_place(last, self._state)
         self._instructions = self._prepare(module.body.block)
         self._finalise_constants()
@@ -90,7 +101,7 @@ class FastProgram:
 
     def run(self, host: Host) -> None:
         registers = self._initial.copy()
-        registers[self._REGISTERS], registers[self._HOST] = registers, host
+        registers[REGISTERS], registers[HOST] = registers, host
         try:
             execute(self._instructions, registers)
         finally:
@@ -128,7 +139,7 @@ class FastProgram:
             if isinstance(op, Operation):
                 if cycles := self._cycles.get(op):
                     count = partial(Host.add_cycles, cycles=cycles)
-                    instructions.append(Instruction(op, count, (self._HOST,), (), []))
+                    instructions.append(Instruction(op, count, (HOST,), (), []))
                 instruction = self._translate(op, ownership)
             elif isinstance(op, tuple):
                 instruction = self._journalled(op.update, _first, op.operands)
@@ -144,7 +155,7 @@ class FastProgram:
             for register in {self._register_of[value] for value in dying} - self._read:
                 self._initial[register] = None
             ownership.release_dead_values()
-        return instructions if self._checks_overflow else fuse(instructions, self._aliased)
+        return instructions if self._check == "all" else fuse(instructions, self._aliased)
 
     def _group(self, group: "Group", ownership: Ownership) -> Instruction:
         """Returns the instruction that runs a group of ops as compiled kernels."""
@@ -173,7 +184,7 @@ class FastProgram:
             host.journal.keep(table, indices, axis)
             return update(table, indices, *rest)
 
-        reads = (self._HOST, *(self._register_of[value] for value in operands))
+        reads = (HOST, *(self._register_of[value] for value in operands))
         return Instruction(op, run, reads, (self._new_register(op.results[0]),), [])
 
     def _try_fold(self, instruction: Instruction) -> bool:
@@ -221,7 +232,7 @@ class FastProgram:
             given = (copier(x) for copier, x in zip(copiers, sent, strict=True))
             return unwrap(list(map(to_storage_dtype, host.serve(op, *given))))
 
-        reads = (self._HOST, *(self._register_of[value] for value in op.sent))
+        reads = (HOST, *(self._register_of[value] for value in op.sent))
         return Instruction(op, transfer, reads, tuple(map(self._new_register, op.variables)), [])
 
     @_translate.register
@@ -231,7 +242,7 @@ class FastProgram:
         def read(host: Host) -> Array:
             return to_storage_dtype(host.parameter(name))
 
-        return self._instruction(op, read, self._HOST)
+        return self._instruction(op, read, HOST)
 
     def _copier(
         self, value: SSAValue, parameter: vertex.ParameterOp | None, ownership: Ownership
@@ -246,7 +257,7 @@ class FastProgram:
 
     @_translate.register
     def _host_step(self, op: HostStepOp, ownership: Ownership) -> Instruction:
-        return Instruction(op, partial(Host.execute, op=op), (self._HOST,), (), [])
+        return Instruction(op, partial(Host.execute, op=op), (HOST,), (), [])
 
     @_translate.register
     def _host_function(self, op: FunctionOp, ownership: Ownership) -> None:
@@ -259,7 +270,7 @@ class FastProgram:
     @_translate.register
     def _cycle_count(self, op: vertex.CycleCountOp, ownership: Ownership) -> Instruction:
         read = partial(Host.read_counter, op=op)
-        return self._owning_results(self._instruction(op, read, self._HOST), ownership)
+        return self._owning_results(self._instruction(op, read, HOST), ownership)
 
     @_translate.register
     def _exchange(self, op: vertex.ExchangeOp, ownership: Ownership) -> Instruction:
@@ -289,7 +300,7 @@ class FastProgram:
             number
             for number, (operand, x) in enumerate(zip(op.operands, operands, strict=True))
             if (x.shape, storage_dtype(x.dtype)) == result
-            if ownership.can_overwrite(operand) and not self._checks_overflow
+            if ownership.can_overwrite(operand) and self._check != "all"
             # A later term might read it through another view.
             if not (isinstance(codelet, Expression) and ownership.has_views(operand))
         ]
@@ -298,7 +309,7 @@ class FastProgram:
             op,
             [self._initial[register] for register in registers],
             overwritable,
-            self._checks_overflow,
+            self._check,
         )
         self._aliased.update(self._register_of[x] for x in op.operands if ownership.has_views(x))
         function, reads = kernel.function, tuple(registers[n] for n in kernel.operands)
@@ -331,7 +342,7 @@ class FastProgram:
     ) -> Instruction:
         for result in op.results:
             ownership.own(result)
-        return self._instruction(op, function, self._REGISTERS)
+        return self._instruction(op, function, REGISTERS)
 
     @_translate.register
     def _loop(self, op: vertex.LoopOp, ownership: Ownership) -> Instruction:

@@ -170,6 +170,12 @@ class Value:
             return self._convert(_by_kind(source, "fptrunc", "trunc"), dtype)
         return self.bits_as(dtype)
 
+    def any(self) -> "Value":
+        """Returns whether this condition holds in any lane."""
+        if self.lanes == 1:
+            return self
+        return self.b.value(f"call i1 @llvm.vector.reduce.or({self})", BOOL)
+
     def lane(self, number: int) -> "Value":
         if self.lanes == 1:
             return self
@@ -287,9 +293,15 @@ class Builder:
         self._stack: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._tallies: dict[tuple[str, int], Variable] = {}
 
     def function(self, name: str) -> str:
-        """Returns the text of the function."""
+        """Ends the function, and returns its text."""
+        for (argument, lanes), tally in self._tallies.items():
+            counts = tally.value
+            total = sum((counts.lane(n) for n in range(1, lanes)), counts.lane(0))
+            with self.when(total > 0):
+                self._argument(argument).add_atomically(total.to(INT64))
         vectors = '"min-legal-vector-width"="512" "no-builtins"'
         head = f"define void @{name}(ptr %arguments, i64 %task) nounwind {vectors} {{"
         return "\n".join((head, *self._stack, *self._lines, "ret void", "}"))
@@ -335,11 +347,22 @@ class Builder:
             for x in operands
         ]
 
-    def integer(self, name: str) -> Value:
-        """Returns the int64 argument of this name."""
+    def _argument(self, name: str) -> Pointer:
         if name not in self.parameters:
             self.parameters.append(name)
-        return Pointer(self, "%arguments", INT64)[self.parameters.index(name)]
+        return Pointer(self, "%arguments", INT64) + self.parameters.index(name)
+
+    def integer(self, name: str) -> Value:
+        """Returns the int64 argument of this name."""
+        return self._argument(name)[0]
+
+    def tally(self, argument: str, condition: Value) -> None:
+        """Counts the lanes in which `condition` holds. Each task adds its count to `argument`."""
+        if (key := (argument, condition.lanes)) not in self._tallies:
+            body, self._lines = self._lines, self._stack  # it starts at 0 outside all loops
+            self._tallies[key] = Variable(self.constant(0, INT32, condition.lanes))
+            self._lines = body
+        self._tallies[key].value += condition.to(INT32)
 
     def pointer(self, address: str | Value, dtype: DType = INT64) -> Pointer:
         """Returns the array at an address, which is a value or the name of an argument."""

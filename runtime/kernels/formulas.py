@@ -4,17 +4,21 @@ All kernels address a tensor alike. Its outer axes are *levels*, such as the row
 of offsets. Its innermost axis is the *columns*, along which vectors lie.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import reduce
 from typing import Literal, NamedTuple
 
 from ...codelets.expression import CAST, Term
-from ...target.dtypes import FLOAT32, INT32, DType
-from .builder import TABLE_LANES, Builder, Pointer, Value
-from .maths import VECTOR_FUNCTIONS, cast, widen
+from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType
+from .builder import TABLE_LANES, Builder, Pointer, Value, Variable
+from .maths import VECTOR_FUNCTIONS, cast, is_saturated, overflows_half, widen
 
 NIBBLE = "nibble"
 """The function of a term that gives four bits of an int32, from the bit that another names."""
+PARTIALS_OVERFLOWS = "partials.overflows"
+_SAFE_HALF = 65000.0
 
 
 class Access(NamedTuple):
@@ -39,6 +43,28 @@ class Formula(NamedTuple):
 
     operands: tuple[Access, ...]
     terms: tuple[Term, ...]
+    watched: tuple[int, ...] = ()
+    """The casts to float16 or float8 that count their overflows, in `<name>.overflows<number>`."""
+
+
+class Partials(Enum):
+    """How a kernel treats sums that are kept in float16."""
+
+    ROUNDED = auto()
+    WATCHED = auto()
+    """They are rounded, and those that overflow are counted in `PARTIALS_OVERFLOWS`."""
+
+    def round(self, totals: Sequence[Variable]) -> None:
+        values = [total.value for total in totals]
+        b = values[0].b
+        if self is Partials.WATCHED:
+            # This is the innermost work but one, so a cheap test of all the sums comes first.
+            squares = reduce(lambda total, x: x.fma(x, total), values, values[0].like(0))
+            with b.when((~(squares < _SAFE_HALF**2)).any()):
+                for x in values:
+                    b.tally(PARTIALS_OVERFLOWS, overflows_half(x))
+        for total, x in zip(totals, values, strict=True):
+            total.value = cast(x, FLOAT16)
 
 
 @dataclass(frozen=True)
@@ -84,18 +110,19 @@ class Cursor:
 class Evaluator:
     """A formula, with a cursor in each of its operands."""
 
-    terms: tuple[Term, ...]
+    name: str
+    formula: Formula
     cursors: tuple[Cursor, ...]
 
     @staticmethod
     def start(b: Builder, name: str, formula: Formula) -> "Evaluator":
         operands = enumerate(formula.operands)
         return Evaluator(
-            formula.terms, tuple(Cursor.start(b, f"{name}{n}", x) for n, x in operands)
+            name, formula, tuple(Cursor.start(b, f"{name}{n}", x) for n, x in operands)
         )
 
     def at(self, index: Value) -> "Evaluator":
-        return Evaluator(self.terms, tuple(cursor.at(index) for cursor in self.cursors))
+        return replace(self, cursors=tuple(cursor.at(index) for cursor in self.cursors))
 
     def values(self, column: Value, lanes: int, own: Value | None = None) -> list[Value]:
         """Returns all the formula's values, for `lanes` columns from `column` on.
@@ -107,20 +134,29 @@ class Evaluator:
         values = [column if own is None else own, *(x.load(column, lanes) for x in self.cursors)]
         scalars = {number for number, x in enumerate(self.cursors, 1) if x.held is not None}
         tables: dict[int, tuple[Value, Value]] = {}
-        for number, term in enumerate(self.terms, len(values)):
+        for number, term in enumerate(self.formula.terms, len(values)):
             operands, varying = [values[n] for n in term.reads], set(term.reads) - scalars
             if term.function == NIBBLE and b.has_look_up and lanes == TABLE_LANES:
                 nibbles = b.vector([b.constant(n, INT32) for n in range(lanes)])
                 tables[number] = nibbles, operands[0] >> operands[1]
             elif len(varying) == 1 and varying <= tables.keys():
                 table, index = tables[min(varying)]
-                table = _apply(term, [table if n in varying else values[n] for n in term.reads])
+                table = self._term(
+                    number, term, [table if n in varying else values[n] for n in term.reads]
+                )
                 if table.dtype in (INT32, FLOAT32):
                     tables[number] = table, index
                     values.append(table.look_up(index))
                     continue
-            values.append(_apply(term, operands))
+            values.append(self._term(number, term, operands))
         return values
+
+    def _term(self, number: int, term: Term, operands: list[Value]) -> Value:
+        value = _apply(term, operands)
+        if number in self.formula.watched:
+            is_lost = overflows_half(operands[0]) if term.function == CAST else is_saturated(value)
+            value.b.tally(f"{self.name}.overflows{number}", is_lost)
+        return value
 
 
 def _apply(term: Term, operands: list[Value]) -> Value:

@@ -23,6 +23,8 @@ _TANH_SERIES_LIMIT = 0.45
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _FLOAT8_LEAST_NORMAL = 2.0**-7
 _SQRT_HALF_BITS = 0x3F3504F3
+_HALF_OVERFLOW_BITS, _INFINITY_BITS = 0x477FF000, 0x7F800000
+"""The float32 65520, from which on a float16 is infinite, and the float32 infinity."""
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -192,6 +194,18 @@ def has_vector_form(function: str, dtype: DType) -> bool:
 def widen(x: Value) -> Value:
     """Returns float16 as float32, and any other type as it is."""
     return x.to(FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def overflows_half(x: Value) -> Value:
+    """Returns whether `x` is finite, and would round to an infinite float16."""
+    # Infinities and NaNs wrap round to negative numbers, so that one comparison is enough.
+    shift = (1 << 31) - _INFINITY_BITS
+    size = x.to(FLOAT32).bits_as(INT32) & (1 << 31) - 1
+    return size + shift >= _HALF_OVERFLOW_BITS + shift
+
+
+def is_saturated(quarter: Value) -> Value:
+    return _abs(quarter).equals(FLOAT8_MAX)
 
 
 def cast(x: Value, dtype: DType) -> Value:

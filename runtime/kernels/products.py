@@ -8,11 +8,11 @@ and another the contiguous runs of the depth, so a convolution needs no copy of 
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ...target.dtypes import FLOAT16, FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
+from ...target.dtypes import FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
 from .builder import Builder, Pointer, Value, Variable
-from .formulas import Epilogue, Output, block
+from .formulas import Epilogue, Output, Partials, block
 from .machine import Kernel
-from .maths import cast, widen
+from .maths import widen
 
 RUN_FIELDS = 4
 """A run has its offset in a row of the input, its offset in a panel, its length and its `End`."""
@@ -53,7 +53,7 @@ class TileProduct(Kernel):
     lanes: int
     weights: DType
     epilogue: Epilogue
-    rounds: bool
+    rounds: Partials | None
     has_parts: bool
 
     @property
@@ -107,8 +107,7 @@ class TileProduct(Kernel):
                 ahead.value += pace
             if self.rounds:
                 with b.when(end >= End.GROUP):
-                    for total in sums:
-                        total.value = cast(total.value, FLOAT16)
+                    self.rounds.round(sums)
             if self.has_parts:
                 with b.when(end >= End.PART):
                     for n, total in enumerate(sums):

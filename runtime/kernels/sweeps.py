@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...codelets.combiners import Combiner, identity
-from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType
+from ...target.dtypes import FLOAT32, INT32, DType
 from .builder import Builder, Value, Variable
-from .formulas import Epilogue, Evaluator, Formula, block, vectors
+from .formulas import Epilogue, Evaluator, Formula, Partials, block, vectors
 from .machine import Kernel
-from .maths import VECTOR_FUNCTIONS, cast
+from .maths import VECTOR_FUNCTIONS
 
 _PREFETCH_BYTES = 8192
 
@@ -48,8 +48,8 @@ class Sweep(Kernel):
     lanes: int
     epilogue: Epilogue
     fold: Fold | None = None
-    rounds: bool = False
-    """Whether the total is rounded to float16 after each block of taps."""
+    rounds: Partials | None = None
+    """How the total is rounded to float16 after each block of taps, if it is."""
 
     def emit(self, b: Builder) -> None:
         row_block, column_block = divmod(b.task, b.integer("column_blocks"))
@@ -71,7 +71,7 @@ class Sweep(Kernel):
             for tap in b.range(first, (first + size).at_most(taps)):
                 total.value = fold.include(total.value, terms.at(tap).values(column, self.lanes))
             if self.rounds:
-                total.value = cast(total.value, FLOAT16)
+                self.rounds.round([total])
         return fold.finish(total.value)
 
 

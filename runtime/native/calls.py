@@ -5,13 +5,17 @@ from typing import NamedTuple, TypeAlias
 
 from ...codelets.expression import Term
 from ...target.dtypes import Array, Shape
-from ..kernels.formulas import Access, Epilogue, Formula
+from ..kernels.formulas import PARTIALS_OVERFLOWS, Access, Epilogue, Formula, Partials
 from ..kernels.machine import Kernel
+from ..overflow import Watch
 from .steps import Apply, Core, Expression, Scalar, Step, nodes
 from .tensors import Tensor, require
 
-Arguments: TypeAlias = dict[str, int | Array | Tensor]
-"""A kernel's arguments by name. For an array or a tensor, it gets the first element's address."""
+Arguments: TypeAlias = dict[str, int | Array | Tensor | Watch]
+"""A kernel's arguments by name. For an array or a tensor, it gets the first element's address.
+
+For a watch it gets a zero, to which it adds the elements that overflow.
+"""
 
 TASK_WORK = 8000
 """The least work that is worth a task of its own. A unit of work is about a cycle."""
@@ -72,12 +76,23 @@ def bind_formula(
         else:
             continue
         numbers[node] = len(accesses)
-    terms: list[Term] = []
+    terms, watched = list[Term](), list[int]()
     for node in parts:
         if isinstance(node, Apply):
             terms.append(Term(node.function, node.dtype, tuple(numbers[x] for x in node.arguments)))
             numbers[node] = len(accesses) + len(terms)
-    return Formula(tuple(accesses), tuple(terms))
+            if node.watch is not None:
+                watched.append(numbers[node])
+                arguments[f"{name}.overflows{numbers[node]}"] = node.watch
+    return Formula(tuple(accesses), tuple(terms), tuple(watched))
+
+
+def bind_rounding(arguments: Arguments, watch: Watch | None) -> Partials:
+    """Adds the argument for a kernel whose sums are half partials, if those are watched."""
+    if watch is None:
+        return Partials.ROUNDED
+    arguments[PARTIALS_OVERFLOWS] = watch
+    return Partials.WATCHED
 
 
 def bind_epilogue(arguments: Arguments, step: Step, rows: int, columns: int) -> Epilogue:

@@ -22,7 +22,9 @@ from .tensors import Tensor
 class GroupCompiler:
     """Compiles groups in the order in which they run, so each knows the layouts of earlier ones."""
 
-    def __init__(self, machine: Machine, least_work: int) -> None:
+    def __init__(self, machine: Machine, least_work: int, watches: bool) -> None:
+        """With `watches`, a segment raises where `precision=` makes a value overflow."""
+        self._watches = watches
         self._machine, self._least_work, self._workspaces = machine, least_work, Workspaces()
         self._orders: dict[SSAValue, Sequence[int]] = {}
 
@@ -47,7 +49,8 @@ class GroupCompiler:
             value: self._expected(value) if constant is None else Tensor.of(constant)
             for value, constant in zip(group.operands, constants, strict=True)
         }
-        inputs, translator = [x for x in tensors.values() if not x.is_constant], Translator(tensors)
+        inputs = [x for x in tensors.values() if not x.is_constant]
+        translator = Translator(tensors, self._watches)
         for op in group.ops:
             try:
                 translator.translate(op)

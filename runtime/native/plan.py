@@ -13,6 +13,7 @@ from ...codelets.combiners import Combiner
 from ...codelets.expression import CAST
 from ...dialects.views import Reshape, View
 from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype
+from ..overflow import Watch
 from .fusion import inline
 from .integers import integer_bound
 from .steps import Apply, Derived, Expression, Reduction, Scalar, Step, lead, leaves, substitute
@@ -29,13 +30,13 @@ def apply(function: str, *arguments: Expression | float) -> Apply:
     return Apply(function, tuple(given), FLOAT32)
 
 
-def cast(value: Expression, dtype: DType) -> Apply:
-    return Apply(CAST, (value,), dtype)
+def cast(value: Expression, dtype: DType, watch: Watch | None = None) -> Apply:
+    return Apply(CAST, (value,), dtype, watch)
 
 
-def rounded(value: Expression, dtype: DType) -> Expression:
+def rounded(value: Expression, dtype: DType, watch: Watch | None = None) -> Expression:
     """Returns `value`, which was computed in float32 if `dtype` is float16, as a `dtype`."""
-    return cast(value, dtype) if dtype == FLOAT16 else value
+    return cast(value, dtype, watch) if dtype == FLOAT16 else value
 
 
 def _broadcast(value: Expression, shape: Shape | None = None) -> tuple[Expression, Tensor]:
@@ -133,7 +134,12 @@ class Plan:
         return result
 
     def reduce_into(
-        self, result: Tensor, combiner: Combiner, value: Expression, group: int | None = None
+        self,
+        result: Tensor,
+        combiner: Combiner,
+        value: Expression,
+        group: int | None = None,
+        watch: Watch | None = None,
     ) -> None:
         """Combines `value` along the axes on which `result` has extent 1.
 
@@ -159,7 +165,7 @@ class Plan:
         rows, folds = [run for run in kept if run != columns], columns in taps
         axes = [*rows, *(run for run in taps if run != columns), columns]
         value = substitute(whole.value, lambda x: self._along_columns(with_axes(x, axes)))
-        core = Reduction(combiner, value, result.dtype, len(rows), folds, group)
+        core = Reduction(combiner, value, result.dtype, len(rows), folds, group, watch)
         self.add(with_axes(whole.result, [*rows, (1, 0) if folds else columns]), core)
 
     def _along_columns(self, x: Tensor) -> Tensor:

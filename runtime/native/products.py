@@ -4,6 +4,7 @@ import math
 
 from ...codelets.conv.base import ConvPartial
 from ...target.dtypes import INT16, INT32, DType, Shape, compute_dtype, finite_range
+from ..overflow import Watch
 from .plan import Plan, cast
 from .steps import Apply, Expression, Product, Rounding
 from .tensors import Tensor, require
@@ -51,6 +52,7 @@ def convolve(
     shape: Shape,
     rounding: Rounding | None,
     windows: Tensor | None = None,
+    watch: Watch | None = None,
 ) -> Tensor:
     """Returns the convolution of `[N, *input field, G, C]` and `[G, *kernel, C, O]`.
 
@@ -78,7 +80,7 @@ def convolve(
         x = x.transpose((*by_group, *range(g + 1, len(x.shape)))).expand(1)
         w = plan.reshape(w.transpose((0, 2, 1)), groups, columns, *[1] * g, *taps)
         sums = y.transpose((g, g + 1, *range(g))).expand(g + 2, len(taps))
-        plan.reduce_into(sums, "add", Apply("mul", (x, w), sums_dtype), group)
+        plan.reduce_into(sums, "add", Apply("mul", (x, w), sums_dtype), group, watch)
         return y
 
     is_expanded = windows is not None and windows.dtype == compute_dtype(dtype)
@@ -93,7 +95,7 @@ def convolve(
         turned = plan.reshape(x.transpose((g, len(x.shape) - 1, *range(g))), groups, depth, rows)
         x = _with_dense_rows(plan, w.transpose((0, 2, 1)), dtype)
         result = plan.reshape(y.transpose((g, g + 1, *range(g))), groups, columns, rows)
-        plan.add(result, _as(Product(x, turned, 1, dtype, rounding), sums_dtype))
+        plan.add(result, _as(Product(x, turned, 1, dtype, rounding, watch=watch), sums_dtype))
         return y
 
     y, source = Tensor.empty(shape, sums_dtype), None
@@ -101,6 +103,6 @@ def convolve(
         source = _with_dense_rows(plan, image, dtype), window
         x = source[0].slide(window, shape[1:-2])
     x = x.transpose((*by_group, *range(g + 1, len(x.shape))))
-    product = Product(x, w, len(x.shape) - g - 1, dtype, rounding, source)
+    product = Product(x, w, len(x.shape) - g - 1, dtype, rounding, source, watch)
     plan.add(y.transpose((*by_group, g + 1)), _as(product, sums_dtype))
     return y

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, singledispatchmethod
 
 import numpy as np
@@ -23,6 +24,7 @@ from ...dialects.views import chain_shape
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, is_quarter, widen
 from ..kernels.formulas import NIBBLE
 from ..kernels.maths import has_vector_form
+from ..overflow import QuarterWatch, Watch, watches_of
 from ..work import is_alias
 from .plan import Plan, apply, cast, rounded
 from .products import convolve
@@ -115,16 +117,18 @@ def has_kernel(op: Operation) -> bool:
     return not isinstance(op, vertex.RunOp) or is_alias(op) or _has_rule(op)
 
 
-def _term(codelet: Map | Cast, operands: Sequence[Expression]) -> Expression:
+def _term(codelet: Map | Cast, operands: Sequence[Expression], watch: Watch | None) -> Expression:
     if isinstance(codelet, Cast):
-        return cast(operands[0], codelet.dtype)
+        return cast(operands[0], codelet.dtype, watch)
     remaining, dtypes = iter(operands), codelet.definition.operand_dtypes(codelet.dtype)
     arguments = [
         next(remaining) if scalar is None else Scalar(widen(np.array(scalar, dtype)))
         for scalar, dtype in zip(codelet.scalars, dtypes, strict=False)
     ]
     value = Apply(codelet.function, tuple(arguments or operands), compute_dtype(codelet.dtype))
-    return value if codelet.is_exact else rounded(value, codelet.result_dtype)
+    if isinstance(watch, QuarterWatch):
+        return replace(value, watch=watch)
+    return value if codelet.is_exact else rounded(value, codelet.result_dtype, watch)
 
 
 def _finished(
@@ -149,8 +153,8 @@ def _centred(x: Tensor, total: Tensor, length: int) -> Expression:
 class Translator:
     """Translates ops, in order, into the steps of `plan`. `tensors` must hold what they read."""
 
-    def __init__(self, tensors: dict[SSAValue, Tensor]) -> None:
-        self.plan, self.tensors = Plan(), tensors
+    def __init__(self, tensors: dict[SSAValue, Tensor], watches: bool = False) -> None:
+        self.plan, self.tensors, self._is_watching = Plan(), tensors, watches
         self._parts: dict[Tensor, list[Tensor]] = {}
         """What the results of `ExpandKernel` and `SummariseRows` are made from.
 
@@ -193,6 +197,10 @@ class Translator:
             plan.store(result.take(ranges), piece)
         return result
 
+    def _watch(self, op: Operation, term: int = 0) -> Watch | None:
+        assert isinstance(op, vertex.RunOp)
+        return watches_of(op)[term] if self._is_watching else None
+
     def _stored(self, op: Operation, value: Expression) -> Tensor:
         return self.plan.compute(value, compute_dtype(layout_of(op.results[0]).dtype))
 
@@ -203,13 +211,13 @@ class Translator:
 
     @_run.register
     def _map(self, codelet: Map | Cast, op: Operation, *operands: Tensor) -> Tensor:
-        return self._stored(op, _term(codelet, operands))
+        return self._stored(op, _term(codelet, operands, self._watch(op)))
 
     @_run.register
     def _expression(self, codelet: expression.Expression, op: Operation, *given: Tensor) -> Tensor:
         values: list[Expression] = list(given)
-        for term, each in zip(codelet.terms, codelet.codelets, strict=True):
-            values.append(_term(each, [values[number] for number in term.reads]))
+        for n, (term, each) in enumerate(zip(codelet.terms, codelet.codelets, strict=True)):
+            values.append(_term(each, [values[x] for x in term.reads], self._watch(op, n)))
         return self._stored(op, values[-1])
 
     @_run.register
@@ -238,7 +246,7 @@ class Translator:
     def _reduce(self, codelet: Reduce, op: Operation, x: Tensor) -> Tensor:
         if any(x.shape[axis] > 1 for axis in codelet.axes):
             x = self.plan.reduce(codelet.combiner, x, codelet.axes, codelet.source)
-        return self._stored(op, x if codelet.is_exact else cast(x, codelet.dtype))
+        return self._stored(op, x if codelet.is_exact else cast(x, codelet.dtype, self._watch(op)))
 
     @_run.register
     def _extremes(self, codelet: Extremes, op: Operation, x: Tensor, y: Tensor) -> list[Tensor]:
@@ -250,7 +258,8 @@ class Translator:
         windows, taps = x.slide(codelet.window, shape[1:-1]), range(-1 - rank, -1)
         pooled = self.plan.reduce(codelet.combiner, windows, taps, codelet.dtype)
         pooled = self.plan.reshape(pooled, *shape)
-        return self._stored(op, pooled if codelet.is_exact else rounded(pooled, codelet.dtype))
+        value = pooled if codelet.is_exact else rounded(pooled, codelet.dtype, self._watch(op))
+        return self._stored(op, value)
 
     def _table(self, op: Operation, table: Tensor) -> Tensor:
         """Returns the table that an update writes to: a copy, unless it works in place."""
@@ -342,7 +351,8 @@ class Translator:
             w = self.plan.compute(apply("mul", w, 2.0**codelet.log2_scale))
         is_pointwise = math.prod(codelet.window.kernel + codelet.window.strides) == 1
         (windows,) = (is_pointwise and self._parts.get(x)) or [None]
-        return convolve(self.plan, codelet, x, w, shape[1:], rounding, windows).expand(0)
+        sums = convolve(self.plan, codelet, x, w, shape[1:], rounding, windows, self._watch(op))
+        return sums.expand(0)
 
 
 def _square(x: Expression) -> Expression:

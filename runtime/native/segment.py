@@ -1,6 +1,7 @@
 """A table of calls with a place for each buffer, which runs as one instruction of the fast run."""
 
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ import numpy as np
 from ...target.dtypes import INT64, UINT8, Array, DType
 from ..kernels.machine import Machine, compile_kernel
 from ..kernels.threads import Record
+from ..overflow import Watch
 from .calls import Call, ceil_div
 from .pool import pool_for
 from .tensors import Buffer, Tensor, require
@@ -91,7 +93,13 @@ class Segment:
         self._arrays: list[Array] = []
         words, relocations = list[int](), list[tuple[int, int]]()
 
-        def append(x: int | Array | Tensor) -> None:
+        self._counters: dict[Watch, list[int]] = defaultdict(list)
+        """For each watch, the words of the table in which kernels count its overflows."""
+
+        def append(x: int | Array | Tensor | Watch) -> None:
+            if isinstance(x, Watch):
+                self._counters[x].append(len(words))
+                x = 0
             if not isinstance(x, Tensor):
                 words.append(x if isinstance(x, int) else self._hold(x))
                 return
@@ -116,6 +124,7 @@ class Segment:
         self._batches.append(len(words))
         self._table = np.array(words, INT64)
         self._relocated, self._bases = np.array(relocations, INT64).reshape(-1, 2).T.copy()
+        self._counts = np.array([at for each in self._counters.values() for at in each], INT64)
         self._is_shared = any(call.tasks > 1 for call in calls)
 
     def _hold(self, array: Array) -> int:
@@ -137,4 +146,7 @@ class Segment:
         batches = [(start + a * word, start + b * word) for a, b in pairwise(self._batches)]
         self._pool.run(batches, self._is_shared)
         self._workspaces.give_back(workspace)
+        if self._counters and table[self._counts].any():
+            for watch, places in self._counters.items():
+                watch.check(int(table[places].sum()))
         return [y.within(data) for y, data in zip(self._outputs, results, strict=True)]

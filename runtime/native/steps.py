@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from ...codelets.combiners import Combiner
 from ...codelets.window import Window
 from ...target.dtypes import Array, DType
+from ..overflow import Watch
 from .tensors import Buffer, Tensor
 
 
@@ -29,6 +30,8 @@ class Apply:
     function: str
     arguments: tuple["Expression", ...]
     dtype: DType
+    watch: Watch | None = None
+    """What is told of the elements that a cast to float16 or float8 pushes out of range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,7 @@ class Reduction:
     """Whether the columns are combined too, which leaves one."""
     group: int | None = None
     """After how many taps at a time the total is rounded to float16, if it is."""
+    watch: Watch | None = None
 
 
 class Rounding(NamedTuple):
@@ -67,6 +71,7 @@ class Product:
     rounding: Rounding | None = None
     image: tuple[Tensor, Window] | None = None
     """For a convolution, `[N, *input field, G, C]` and the window of which `x` is the view."""
+    watch: Watch | None = None
 
     @property
     def rows(self) -> int:
@@ -113,7 +118,9 @@ def substitute(value: Expression, replace: Callable[[Tensor], Expression]) -> Ex
     new: dict[Expression, Expression] = {}
     for node in nodes(value):
         if isinstance(node, Apply):
-            new[node] = Apply(node.function, tuple(new[x] for x in node.arguments), node.dtype)
+            new[node] = Apply(
+                node.function, tuple(new[x] for x in node.arguments), node.dtype, node.watch
+            )
         else:
             new[node] = replace(node) if isinstance(node, Tensor) else node
     return new[value]

@@ -13,6 +13,7 @@ from .calls import (
     Call,
     bind_epilogue,
     bind_formula,
+    bind_rounding,
     bind_tensor,
     block_size,
     ceil_div,
@@ -97,7 +98,8 @@ def reduction_call(step: Step, core: Reduction, register: int) -> Call:
     arguments |= {"taps": taps, "taps.block": core.group or taps}
     if not core.folds_columns:
         tasks = _blocks(arguments, rows, columns, work, columns)
-        return Call(Sweep(lanes, epilogue, fold, core.group is not None), arguments, tasks, work)
+        rounds = None if core.group is None else bind_rounding(arguments, core.watch)
+        return Call(Sweep(lanes, epilogue, fold, rounds), arguments, tasks, work)
     # A row of several taps of one register each is bound by the latency of its one sum.
     together = _ACCUMULATORS if lanes <= register and taps > 1 and rows >= _MANY_ROWS else 1
     height = ceil_div(block_size(rows, work), together) * together

@@ -8,7 +8,16 @@ import numpy as np
 from ...target.dtypes import INT16, INT64, Array, DType, compute_dtype
 from ..kernels.machine import Machine
 from ..kernels.products import End, TileProduct
-from .calls import MIN_TASKS, TASK_WORK, Arguments, Call, bind_epilogue, ceil_div, lanes_for
+from .calls import (
+    MIN_TASKS,
+    TASK_WORK,
+    Arguments,
+    Call,
+    bind_epilogue,
+    bind_rounding,
+    ceil_div,
+    lanes_for,
+)
 from .steps import Product, Rounding, Step
 from .tensors import Tensor, require
 
@@ -157,6 +166,7 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     }
     epilogue = bind_epilogue(arguments, step, groups * rows, columns)
     has_parts = np.count_nonzero(runs[:, -1] == End.PART) > 1
-    kernel = TileProduct(*tile, w.dtype, epilogue, core.rounding is not None, bool(has_parts))
+    rounds = bind_rounding(arguments, core.watch) if core.rounding else None
+    kernel = TileProduct(*tile, w.dtype, epilogue, rounds, bool(has_parts))
     work = groups * tiles * count * depth * tile.height * tile.vectors // 2
     return Call(kernel, arguments, len(tasks), work)

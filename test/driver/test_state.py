@@ -1,9 +1,14 @@
 """`state=`: inputs that stay on the chip, against onnxruntime over the whole sequence."""
 
+import signal
+import threading
+import time
+
 import numpy as np
 import pytest
 
 import ipuc
+from ipuc.runtime.in_place import Journal
 from ipuc.runtime.state import Host
 
 from support import assert_same, make_model, node, normal, reference
@@ -122,6 +127,31 @@ def test_rows_are_written_in_place_and_a_failed_run_changes_nothing(reads_old, h
     np.testing.assert_array_equal(exe.state()["cache"], expected["written"])
     exe.run(inputs | {"new": normal(2, 2, 8)}, **how)
     assert_same(first, expected)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+def test_ctrl_c_waits_for_the_replicas_before_it_restores_the_rows(engine, monkeypatch, request):
+    # A background job starts with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+    model, inputs = cache_model(reads_old=False)
+    inputs = {name: np.stack([x, x]) for name, x in inputs.items() if name != "cache"}
+    exe = ipuc.compile(model, state={"cache": "written"}, replicas=2, tiles=4)
+    keep, replicas, first = Journal.keep, [], threading.Lock()
+
+    def keep_late(*arguments):
+        replicas.append(threading.current_thread())
+        if first.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        keep(*arguments)
+
+    monkeypatch.setattr(Journal, "keep", keep_late)
+    with pytest.raises(KeyboardInterrupt):
+        exe.run(inputs, engine=engine)
+    for thread in replicas:
+        thread.join()
+    assert not exe.state()["cache"].any()
 
 
 def test_state_is_not_trained_and_not_a_weight():

@@ -5,6 +5,7 @@ the readers of each value can bear: its rounding, and its overflow.
 """
 
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +21,7 @@ from .ranges import (
     can_be_exact,
     find_ranges,
     is_near_pole,
-    is_single,
+    is_wide,
     removes_mean,
     summed_terms,
 )
@@ -36,7 +37,7 @@ _BEFORE_PRODUCT = Origin.ROUNDED - 1
 """A demand for digits that even the last product must meet."""
 
 _PERIODIC = (ipu.SinOp, ipu.CosOp, ipu.TanOp)
-_SATURATING = (ipu.TanhOp, ipu.SigmoidOp, ipu.ErfOp, ipu.AtanOp, ipu.SignOp, ipu.ClipOp)
+SATURATING = (ipu.TanhOp, ipu.SigmoidOp, ipu.ErfOp, ipu.AtanOp, ipu.SignOp, ipu.ClipOp)
 """These give for an infinity what they give for a large number."""
 
 
@@ -60,8 +61,8 @@ class _Demand(NamedTuple):
         return value.suits_half and keeps_range and value.origin < self.unrounded_from
 
 
-def plan_precision(root: Operation) -> set[Operation]:
-    """The ops within `root` that are to work in float16 in place of float32."""
+def plan_precision(root: Operation, kept: Container[Operation] = ()) -> set[Operation]:
+    """The ops within `root` that are to work in float16. Those in `kept` are never among them."""
     ranges, discrete = find_ranges(root), discrete_inputs(root)
     demands = dict.fromkeys(ranges, _Demand())
     safe: list[Operation] = []
@@ -78,6 +79,7 @@ def plan_precision(root: Operation) -> set[Operation]:
         if (
             operands
             and op.has_trait(SupportsFloat16)
+            and op not in kept
             and discrete.isdisjoint(values)
             and all(demand.allows_half(ranges[x]) for x, demand in values.items())
             and not any(_must_be_wide(op, ranges[y]) for y in results)
@@ -112,7 +114,7 @@ def _demand(
     for y, later in results.items():
         if ranges[y].origin >= later.unrounded_from:
             demand = demand.joined(_Demand(max(later.unrounded_from, _strictest_passed_on(op))))
-        if not isinstance(op, (ipu.ProductOp, ipu.RowOp, *_SATURATING)):
+        if not isinstance(op, (ipu.ProductOp, ipu.RowOp, *SATURATING)):
             demand = demand.joined(
                 _Demand(trusted_to=min(later.trusted_to, ranges[y].bound.magnitude))
             )
@@ -174,7 +176,7 @@ def _worth_converting(backwards: list[Operation]) -> set[Operation]:
     for op in reversed(backwards):
         if op in chosen or not halves.isdisjoint(op.operands):
             chosen.add(op)
-            halves.update(filter(is_single, op.results))
+            halves.update(filter(is_wide, op.results))
     return chosen
 
 

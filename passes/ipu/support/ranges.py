@@ -1,4 +1,4 @@
-"""Interval analysis of the float32 values of an `ipu` graph.
+"""Interval analysis of the float32 and bfloat16 values of an `ipu` graph.
 
 It rests on one assumption: that activations lie within float16's range. Those are the float inputs,
 the weights, the results of products, and the sums of two activations that are nodes of the model,
@@ -19,7 +19,7 @@ from ....dialects.dense import compact
 from ....dialects.ipu.constants import float_limits, stored_array
 from ....dialects.traits import SupportsFloat16
 from ....dialects.types import is_static, spec_of
-from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind
+from ....target.dtypes import FLOAT16, FLOAT32, Array, finite_range, kind, widen
 from .standardised import standardised
 from .widening import widened_weights
 
@@ -55,6 +55,7 @@ class Interval(NamedTuple):
     @classmethod
     def of(cls, array: Array) -> "Interval":
         """The interval of the finite elements of `array`, or 0 to 0 if it has none."""
+        array = widen(array)
         low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
         return cls(low, high) if math.isfinite(low + high) else cls.of(array[np.isfinite(array)])
 
@@ -116,9 +117,9 @@ class Range(NamedTuple):
 _INPUT = Range(_HALF_RANGE, _UNIT, Origin.RAW)
 
 
-def is_single(value: SSAValue) -> bool:
-    """Whether `value` is a float32 tensor."""
-    return is_static(value.type) and spec_of(value).dtype == FLOAT32
+def is_wide(value: SSAValue) -> bool:
+    """Whether `value` is a tensor of float32, or of bfloat16, which has the same range."""
+    return is_static(value.type) and spec_of(value).dtype.type.__name__ in ("float32", "bfloat16")
 
 
 def find_ranges(root: Operation) -> dict[SSAValue, Range]:
@@ -134,8 +135,8 @@ def find_ranges(root: Operation) -> dict[SSAValue, Range]:
             else:
                 known = _range_of(op, [ranges[x] for x in op.operands if x in ranges], widened)
             arguments = (x for region in op.regions for b in region.blocks for x in b.args)
-            ranges.update(dict.fromkeys(filter(is_single, arguments), _INPUT))
-            ranges.update(dict.fromkeys(filter(is_single, op.results), known))
+            ranges.update(dict.fromkeys(filter(is_wide, arguments), _INPUT))
+            ranges.update(dict.fromkeys(filter(is_wide, op.results), known))
     return ranges
 
 
@@ -184,7 +185,7 @@ def _weights_of(op: Operation) -> list[Array]:
     """The data of the operands that are constants, or parameters as they start."""
     sources = (ipu.viewed_source(x)[0].owner for x in op.operands)
     stored = (x for x in sources if isinstance(x, ipu.ConstantOp | ipu.ParameterOp))
-    return [compact(x.value.array) for x in stored]
+    return [widen(compact(x.value.array)) for x in stored]
 
 
 def _holds_integers(array: Array) -> bool:
@@ -193,7 +194,7 @@ def _holds_integers(array: Array) -> bool:
 
 def _range_of(op: Operation, operands: Sequence[Range], widened: Container[SSAValue]) -> Range:
     """The range of the float32 results of `op`, from those of its float32 operands."""
-    if not any(map(is_single, op.results)):
+    if not any(map(is_wide, op.results)):
         return _INPUT
     match op:
         case ipu.ConstantOp():

@@ -33,11 +33,10 @@ def test_every_half_rounds_alike_in_each_engine_and_saturates():
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     x = np.tile(x[np.isfinite(x)][:, None], 32) * np.eye(32, dtype=np.float16)[0]
     model = make_model([node("MatMul", "x w", "y")], {"x": x}, w=np.eye(32, 1, dtype=np.float16))
-    with pytest.warns(ipuc.CompileWarning, match="saturate at 240"):
-        exe = ipuc.compile(model, **FLOAT8)
+    exe = ipuc.compile(model, sample_inputs={"x": x.clip(-120, 120)}, **FLOAT8)  # a scale of 1
     expected = np.clip(x[:, :1], -240, 240).astype(ml_dtypes.float8_e4m3fnuz).astype(np.float16)
     for how in ENGINES:
-        np.testing.assert_array_equal(exe.run({"x": x}, **how)["y"], expected)
+        np.testing.assert_array_equal(exe.run({"x": x}, check_overflow=False, **how)["y"], expected)
 
 
 def network():
@@ -93,7 +92,7 @@ def test_the_matrix_engine_doubles_its_rate_and_weights_take_half():
     ("options", "cause"),
     [
         ({"target": "bow"}, "bow has none"),
-        ({"precision": "float16", "sample_inputs": {"x": 0}}, "needs the precision float8"),
+        ({"precision": "float32", "sample_inputs": {"x": 0}}, "needs precision"),
         ({"sample_inputs": {"z": 0}}, "sample_inputs.*'z'"),
         ({"sample_inputs": {"x": np.full((2, 32), np.inf, np.float32)}}, "not finite"),
         ({"loss": "y", "gradients": ["x"]}, "for inference"),

@@ -92,7 +92,7 @@ def test_the_first_node_that_overflows_is_named(checked):
     x = np.full(50, 300, np.float32)
     nodes = [node("Relu", "x", "r"), node("Mul", "r x", "s", name="square"), node("Neg", "s", "y")]
     executable = ipuc.compile(make_model(nodes, {"x": x}), precision="float16")
-    assert np.isinf(executable.run({"x": x}, checked)["y"]).all()
+    assert np.isinf(executable.run({"x": x}, checked, check_overflow=False)["y"]).all()
     assert (executable.run({"x": x / 3}, checked, check_overflow=True)["y"] == -1e4).all()
     with pytest.raises(ipuc.Error, match=r"node 'square' \(Mul\): overflow: .* exceeds 65504"):
         executable.run({"x": x}, checked, check_overflow=True)
