@@ -21,6 +21,7 @@ MAX_SPANNED_ELEMENTS = 2**39
 """The most elements in a tensor that a pass may yet cut into chunks, such as attention's scores."""
 MAX_FOLDED_BYTES = 2**31
 """The most bytes that may be computed from a model's constants at compile time."""
+MAX_TILES_OF_A_REPLICA = 2**21
 
 
 def check_shape(shape: Sequence[int], is_held: bool = True) -> None:

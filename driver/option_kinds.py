@@ -1,7 +1,6 @@
 """The kinds of value that an option can have: how each is checked, and read from a flag."""
 
 import json
-import math
 import numbers
 import operator
 import os
@@ -43,13 +42,13 @@ class Kind(Generic[_T_co]):
     """A value in Python's syntax, for `help(ipuc.compile)`."""
 
 
-def integer(minimum: int = 0, maximum: int | None = None, metavar: str = "N") -> Kind[int]:
+def integer(minimum: int, maximum: int, metavar: str = "N") -> Kind[int]:
     """An integer from `minimum` to `maximum`."""
 
     def check(value: Any) -> int:
-        number = _integer(value, minimum)
-        if maximum is not None and number > maximum:
-            raise ValueError(f"expected at most {maximum}, not {number}")
+        if (number := _integer(value, minimum)) > maximum:
+            shown = number if number < 10**30 else "a number of over 30 digits"
+            raise ValueError(f"expected at most {maximum}, not {shown}")
         return number
 
     return Kind(check, metavar, int)
@@ -82,14 +81,14 @@ def _is_real(value: Any) -> bool:
 
 
 def _share(value: Any) -> float:
-    if not _is_real(value) or not 0 <= float(value) <= 1:
+    if not _is_real(value) or not 0 <= value <= 1:
         raise ValueError(f"expected a number from 0 to 1, not {value!r}")
     return float(value)
 
 
 def _factor(value: Any) -> float:
-    if not _is_real(value) or not 0 < float(value) < math.inf:
-        raise ValueError(f"expected a positive number, not {value!r}")
+    if not _is_real(value) or not 2.0**-64 <= value <= 2.0**64:
+        raise ValueError(f"expected a positive number, from 2**-64 to 2**64, not {value!r}")
     return float(value)
 
 
@@ -123,7 +122,7 @@ def _weights(value: Any) -> tuple[str, ...]:
 
 
 def _shape(value: Any) -> tuple[int, ...]:
-    return tuple(map(_integer, _items(value, "(1, 3, 224, 224)")))
+    return tuple(map(EXTENT.check, _items(value, "(1, 3, 224, 224)")))
 
 
 def _parse_shape(text: str) -> tuple[int, ...]:
@@ -206,6 +205,8 @@ def _pipeline(value: Any) -> "Pipeline":
     return value
 
 
+EXTENT = integer(0, 2**39)
+"""No tensor can span more elements."""
 SWITCH = Kind(_one_of(True, False))
 SEED = Kind(_seed, "N", int)
 SHARE = Kind(_share, "SHARE", float)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
 
 from ..target import TARGETS, Target
-from ..target.chip import MAX_REPLICAS
+from ..target.chip import MAX_REPLICAS, MAX_TILES
 from . import option_kinds as kinds
 from .option_base import Integer, Names, NamesOrNone, Option, OptionSet, Real
 
@@ -30,7 +30,7 @@ class Options(OptionSet):
     dims: Option[Mapping[str, int], Mapping[str, SupportsIndex]] = Option(
         "--dim",
         "The value of a named dimension.",
-        kinds.by_name(kinds.integer(), example='{"batch": 1}'),
+        kinds.by_name(kinds.EXTENT, example='{"batch": 1}'),
         default={},
         phase="onnx",
     )
@@ -73,7 +73,7 @@ class Options(OptionSet):
     tiles: Option[int | None, SupportsIndex] = Option(
         "--tiles",
         "Use only this many of the chip's tiles.",
-        kinds.integer(1),
+        kinds.integer(1, MAX_TILES),
         default=None,
     )
     ipus: Integer = Option(
@@ -186,7 +186,7 @@ class Options(OptionSet):
     transfer_cluster_bytes: Integer = Option(
         "--transfer-cluster-bytes",
         "Merge adjacent transfers to or from the host into copies of up to this size.",
-        kinds.integer(metavar="BYTES"),
+        kinds.integer(0, 2**63 - 1, "BYTES"),
         default=0,
         phase="ipu",
     )
@@ -264,7 +264,7 @@ class Options(OptionSet):
     accumulation: Integer = Option(
         "--accumulation",
         "Combine the gradients of this many runs for each step of the optimizer.",
-        kinds.integer(1),
+        kinds.integer(1, 2**24),
         default=1,
         phase="ipu",
         needs="optimizer",

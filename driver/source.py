@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.attributes import Ints
 from ..dialects.batch import batch_of
+from ..dialects.limits import MAX_TILES_OF_A_REPLICA
 from ..dialects.module import set_replicas, set_target, target_of
 from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
@@ -69,7 +70,7 @@ def load_module(source: Source, options: Options, mapped: bool = False) -> Modul
     """A new module for `source`, with the options' target and replicas recorded on it.
 
     With `mapped`, an ONNX model's weights are not copied from its files. That suits a module that
-    is only to be compiled and written: the files must not change, and the arrays may be unaligned.
+    is only to be compiled and written: the arrays may be unaligned.
     """
     return load_source(source, options, hold=False, mapped=mapped)[0]
 
@@ -161,6 +162,11 @@ def _apply_target(module: ModuleOp, options: Options) -> None:
                 f"not {options.tiles}"
             )
         target = replace(target, tiles=options.tiles)
+    if target.tiles * options.ipus > MAX_TILES_OF_A_REPLICA:
+        raise InvalidInputError(
+            f"{DECLARATIONS['ipus']}: {options.ipus} IPUs of {target.tiles:,} tiles are past the "
+            f"limit of {MAX_TILES_OF_A_REPLICA:,} tiles in all"
+        )
     if target != recorded and "ipu" in PHASE_NAMES[: phases_done(module)]:
         raise InvalidInputError(
             f"this IR is already planned for {recorded.name} with {recorded.tiles} tiles. "

@@ -53,5 +53,5 @@ def format_target(target: Target) -> str:
     for figure in fields(Target):
         if meaning := figure.metadata.get("meaning"):
             setting = f"{figure.name} = {getattr(target, figure.name):_}"
-            lines.append(f"{setting:<32} # {meaning}")
+            lines.append(f"{setting:<40} # {meaning}; at most {figure.metadata['bounds'][1]:_}")
     return "\n".join(lines) + "\n"

@@ -1,6 +1,5 @@
 """Saves and restores a program's references to the user's code, which a file holds by name."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,15 +7,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ...codelets.custom import BODIES, Custom
+from ...dialects.attributes import Text
 from ...dialects.host import PythonOp
 from ...dialects.onnx import CustomOp
 from ...dialects.vertex import CodeletAttr
 from ...errors import InvalidInputError
-from ...runtime.evaluator.functions import lookup_function, lookup_op, register_function
+from ...runtime.evaluator.functions import lookup_function, lookup_op, register_callback
 
 _MARK = "#"
 """Separates a callback's label from its number, which means nothing in another process."""
-_loads = itertools.count()
 
 
 def _callbacks(module: ModuleOp) -> list[PythonOp]:
@@ -41,14 +40,16 @@ def bind_functions(module: ModuleOp, callbacks: Mapping[str, Callable[..., Any]]
 
     Raises InvalidInputError if the program names any code that this process lacks.
     """
-    missing, load, ops = _unregistered(module), next(_loads), _callbacks(module)
+    missing, ops = _unregistered(module), _callbacks(module)
     counts = Counter(name.rpartition(_MARK)[0] for name in {op.function.data for op in ops})
+    names: dict[str, Text] = {}
     for op in ops:
-        label, _, number = op.function.data.rpartition(_MARK)
+        label = op.function.data.rpartition(_MARK)[0]
         key = label if counts[label] == 1 else op.function.data
         if key in callbacks:
-            register_function(name := f"{label}{_MARK}{number}.{load}", callbacks[key])
-            op.set(function=name)
+            if key not in names:
+                names[key] = register_callback(label, callbacks[key])
+            op.set(function=names[key])
         else:
             missing.append(f"the callback {key!r} (give it to ipuc.load in `callbacks`)")
     if missing:

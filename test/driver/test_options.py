@@ -13,7 +13,7 @@ from ipuc.driver import registry
 from ipuc.driver.options import DECLARATIONS, Options
 from ipuc.passes import IpuConvertPrecision, IpuDifferentiate, IpuShard
 
-from support import make_model, node, normal
+from support import DEMO, make_model, node, normal
 from support.cli import refusal, save
 
 INPUTS = {"x": normal(4, 8)}
@@ -172,3 +172,31 @@ def test_a_class_with_a_required_field_that_is_no_option_is_refused():
 
     with pytest.raises(ipuc.InvalidInputError, match="needs factor: give an instance"):
         compiled(STANDARD.insert_after("ipu-cse", Unroll))
+
+
+NUMBERS = [name for name, option in DECLARATIONS.items() if option.kind.parse in (int, float)]
+FIGURES = [figure.name for figure in fields(ipuc.Target)[1:]]
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+@pytest.mark.parametrize("value", [10**30, 10**400, float("inf"), float("nan")], ids=range(4))
+def test_every_numeric_option_has_an_upper_bound(name, value):
+    value = {"batch": value} if name == "dims" else value
+    with pytest.raises(ipuc.InvalidInputError, match=rf"^{name} .*: expected"):
+        ipuc.compile(DEMO, **{name: value})
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_every_figure_of_a_target_has_an_upper_bound_and_a_default(name):
+    with pytest.raises(ipuc.InvalidInputError, match=f"{name} must be at most"):
+        ipuc.Target(**{name: 2**63 - 1})
+    assert ipuc.Target(**{name: None}) == ipuc.Target()
+
+
+def test_the_largest_figures_compile_and_too_many_tiles_do_not():
+    most = {figure.name: figure.metadata["bounds"][1] for figure in fields(ipuc.Target)[1:]}
+    target = ipuc.Target(**most | {"reserved_bytes": 0})
+    report = ipuc.compile(DEMO, dims={"batch": 1}, target=target, tiles=64).report()
+    assert report["cycles"]["total"] > target.sync_cycles
+    with pytest.raises(ipuc.InvalidInputError, match="tiles in all"):
+        ipuc.compile(DEMO, dims={"batch": 1}, target=target, ipus=256)

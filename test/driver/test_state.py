@@ -134,8 +134,9 @@ def test_ctrl_c_waits_for_the_replicas_before_it_restores_the_rows(engine, monke
     # A background job starts with Ctrl-C ignored.
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
-    model, inputs = cache_model(reads_old=False)
-    inputs = {name: np.stack([x, x]) for name, x in inputs.items() if name != "cache"}
+    inputs = {"rows": np.array([[1], [3]]), "x": normal(2, 8)}
+    model = make_model([node("ScatterND", "cache rows x", "written")], {"cache": (4, 8), **inputs})
+    inputs = {name: np.stack([x, x]) for name, x in inputs.items()}
     exe = ipuc.compile(model, state={"cache": "written"}, replicas=2, tiles=4)
     keep, replicas, first = Journal.keep, [], threading.Lock()
 

@@ -1,5 +1,6 @@
 """Saved programs: they come back whole, and a bad file is refused as what it is."""
 
+import gc
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import runpy
 import struct
 import subprocess
 import sys
+import weakref
 import zlib
 from pathlib import Path
 
@@ -174,6 +176,13 @@ def test_callbacks_are_given_by_name(path):
     first, second = (ipuc.load(path, callbacks={"bump": f}) for f in (bump, np.negative))
     np.testing.assert_array_equal(*first.run({"arg0": X}).values(), X + 1)
     np.testing.assert_array_equal(*second.run({"arg0": X}).values(), -X)
+    closure = weakref.ref(function := lambda x: x)
+    loaded = ipuc.load(path, callbacks={"bump": function})
+    del function
+    assert closure() is not None
+    del loaded
+    gc.collect()
+    assert closure() is None
 
 
 def test_a_vertex_must_be_declared(path, monkeypatch):
