@@ -17,7 +17,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import host, onnx
 from ..dialects.types import spec_of, tensor_type
 from ..runtime import evaluator
-from ..runtime.evaluator.number_checks import CHECK_CAST, CHECK_INTEGER
+from ..runtime.evaluator.number_checks import CHECK_CAST, CHECK_DIVISOR, CHECK_INTEGER
 from ..target.dtypes import BOOL, INT64, DType, finite_range, kind
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, Tracer, active_trace, current_device
@@ -29,6 +29,7 @@ def _doubled(x: Tracer, times: Tracer) -> Tracer:
 
 
 _EXACT_DTYPES = (BOOL, INT64, FLOAT64)
+_DIVISIONS = ("floor_divide", "remainder")
 _GROWING: dict[str, Callable[..., Any]] = {
     "abs": operator.abs,
     "negative": operator.neg,
@@ -49,6 +50,8 @@ def compute_exactly(
     trace = active_trace()
     exact = [x.exact for x in map(as_tracer, operands) if isinstance(x, Number)]
     dtype = _EXACT_DTYPES[max(promotion_level(x.dtype) for x in exact)]
+    if dtype == INT64 and name in _DIVISIONS and trace.is_nested and isinstance(exact[1], Tracer):
+        exact[1] = _divisor_for_a_branch(exact[1])
 
     def compute() -> Tracer:
         with active_trace().in_prologue():
@@ -69,6 +72,18 @@ def compute_exactly(
     if is_placed:
         result.stand_for(definition(*unify(name, operands)))
     return result
+
+
+def _divisor_for_a_branch(divisor: Tracer) -> Tracer:
+    """Returns a divisor that is never 0, as the prologue also runs for a branch that is not taken.
+
+    The branch itself stops the run if it is.
+    """
+    with outside_compilation_scope_if_needed("check"):
+        _add_check(CHECK_DIVISOR, divisor.value)
+    with active_trace().in_prologue():
+        wide = convert(divisor, INT64)
+        return wide + convert(wide == np.int64(0), INT64)
 
 
 def _add_check(function: str, *values: SSAValue) -> host.PythonOp:

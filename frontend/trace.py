@@ -179,6 +179,11 @@ class Trace:
     def innermost(self) -> Body:
         return self._bodies[-1]
 
+    @property
+    def is_nested(self) -> bool:
+        """Whether ops now go to a loop or a branch."""
+        return len(self._bodies) > 1
+
     def wrap(self, value: SSAValue) -> Tracer:
         """Returns a tracer for a value of the innermost open body."""
         return Tracer(value, self.innermost)

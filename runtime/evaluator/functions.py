@@ -11,7 +11,7 @@ from ...dialects.attributes import PlainAttr, Text
 from ...dialects.dense import Dense
 from ...dialects.onnx import OPERATORS, CustomOp
 from ...errors import InvalidInputError
-from .number_checks import CHECK_CAST, CHECK_INTEGER, check_cast, check_integer
+from .number_checks import CHECKS
 
 
 class RegisteredOp(NamedTuple):
@@ -28,7 +28,7 @@ class _CallbackName(str):
 
 
 _OPS: dict[tuple[str, str], RegisteredOp] = {}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {CHECK_CAST: check_cast, CHECK_INTEGER: check_integer}
+_FUNCTIONS: dict[str, Callable[..., Any]] = dict(CHECKS)
 _CALLBACKS = WeakValueDictionary[str, _CallbackName]()
 _callback_numbers = itertools.count()
 

@@ -179,3 +179,14 @@ HUGE = 10**13
 def test_an_absurd_size_is_refused(call):
     with pytest.raises(ipuc.InvalidInputError):
         call()
+
+
+@pytest.mark.parametrize("backend", ["ipu", "cpu"])
+def test_a_branch_can_guard_a_division_of_numbers(backend):
+    @ipuc.jit(backend=backend, tiles=4)
+    def quotient(a, b, divides):
+        return ipuc.ops.cond(divides, lambda: a // b, lambda: a)
+
+    assert [quotient(-7, 2, True), quotient(7, 0, False)] == [-4, 7]
+    with pytest.raises(ipuc.Error, match="division by zero"):
+        quotient(7, 0, True)
