@@ -18,7 +18,8 @@ _BOUNDS = {"alpha": (1, "1]"), "beta1": (_BELOW_ONE, "1)"), "beta2": (_BELOW_ONE
 def number(name: str, value: Any) -> float:
     """A hyperparameter, which the device holds in float32."""
     largest, shown = _BOUNDS.get(name, (_LARGEST, "3.4e38]"))
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(cast(object, value), np.generic):
+        value = value.item()  # or the bound would be rounded to its type
     is_real = not isinstance(value, bool) and isinstance(value, numbers.Real)
     if not is_real or value < 0 or not value <= largest:
         raise InvalidInputError(f"{name} must be a float32 number in [0, {shown}, not {value!r}")

@@ -54,9 +54,9 @@ def _feeds_softmax(op: Operation) -> bool:
 
 
 def _is_binary_matrix(array: Array) -> bool:
-    ones = np.count_nonzero(array == 1)
+    ones, nonzeros = (int(np.count_nonzero(x)) for x in (array == 1, array))
     is_matrix = sum(extent > 1 for extent in array.shape) > 1
-    return is_matrix and 0 < ones == np.count_nonzero(array) < array.size
+    return is_matrix and 0 < ones == nonzeros < array.size
 
 
 def _uses(value: SSAValue) -> Iterator[Use]:

@@ -93,8 +93,8 @@ class IpuApplyOptimizer(ModulePass):
         record_names(op, UNREACHED, unreached)
         graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
         dynamic = graph.tensor(parameters[LOSS_SCALE]) if LOSS_SCALE in parameters else None
-        scale = self.loss_scaling or 1 if dynamic is None else dynamic
-        is_scaled = dynamic is not None or self.loss_scaling not in (None, 1)
+        scale = (self.loss_scaling or 1) if dynamic is None else dynamic
+        is_scaled = isinstance(scale, Tensor) or scale != 1
         gradients = {name: graph.tensor(o.value).widen() for name, o in found.items()}
         gradients = {name: g / scale if is_scaled else g for name, g in gradients.items()}
         for name, output in found.items():
