@@ -8,6 +8,8 @@ import numpy as np
 
 from ...target.dtypes import UINT32, Array, DType, float_info, widen
 
+MAX_WEIGHT = 2.0**40
+"""The largest weight that is transformed. Sums with larger ones may overflow before they cancel."""
 _SINGLE_MANTISSA_BITS = 23
 _SAMPLE = 4
 """How many weights along each axis are looked at first. For trained weights that is enough."""

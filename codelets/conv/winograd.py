@@ -1,8 +1,8 @@
 """Winograd's minimal filtering, for 3x3 kernels whose weights can be transformed ahead of time.
 
 A square of m x m outputs takes (m + 2)^2 products for each pair of channels, in place of 9 m^2.
-Its error is relative to the largest input of the square, and no result is exact, not even a zero.
-So it serves only the weights and the inputs for which that is mere rounding.
+Its error is relative to the largest result of the square. So it serves only where a direct sum has
+no exact result either, not even a zero or a sign, and where the windows are of like strength.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...target.dtypes import FLOAT32, Array, DType, Shape, widen
 from ..window import Window
-from .exactness import always_rounds
+from .exactness import MAX_WEIGHT, always_rounds
 
 _WINDOW = Window((3, 3), (1, 1), (1, 1))
 # The finite interpolation points for each side of square. Infinity is the last point.
@@ -21,8 +21,8 @@ _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
 _MIN_CHANNELS = 32
 _MIN_SQUARES = 40
 """With fewer squares, loading the larger weights costs more than the products that are saved."""
-_MIN_DENSITY = 0.75
-"""The share of an output's weights that must be nonzero at each tap of its window."""
+_MAX_ZERO_SHARE = 1e-4
+"""The share of the weights that may be 0, as a few trained ones are once rounded to float16."""
 MAX_CONTRAST = 32
 """How many times the strongest window of an image may exceed the weakest, in norm."""
 
@@ -56,10 +56,18 @@ def square_side(
 
 
 def suits_weights(weights: Array, dtype: DType) -> bool:
-    """Returns whether the weights `[1, 3, 3, C, O]` are dense, and round their sums anyway."""
-    used = np.count_nonzero(weights, axis=-2).reshape(9, -1)
-    dense = (used >= _MIN_DENSITY * weights.shape[-2]).all(0) | ~used.any(0)
-    return bool(dense.all()) and always_rounds(weights, -1, dtype)
+    """Returns whether the weights `[1, 3, 3, C, O]` round their sums anyway, as trained ones do.
+
+    They must be dense and of both signs, as a mask may give an exact 0 and a blur no negative
+    result. An output with nothing but zeros stays 0, so it does not count.
+    """
+    columns = widen(weights).reshape(-1, weights.shape[-1])
+    low, high = columns.min(0), columns.max(0)
+    unused = (low == 0) & (high == 0)
+    is_mixed = (low < 0) & (high > 0) & (np.maximum(-low, high) <= MAX_WEIGHT)
+    zeros = np.count_nonzero(columns == 0) - len(columns) * np.count_nonzero(unused)
+    is_dense = zeros <= _MAX_ZERO_SHARE * columns.size
+    return bool(is_dense and (is_mixed | unused).all()) and always_rounds(weights, -1, dtype)
 
 
 def suits_input(x: Array) -> bool:
