@@ -1,11 +1,8 @@
 """The ensembles of decision trees."""
 
-import warnings
-
 import numpy as np
 
 from ....dialects import onnx
-from ....dialects.module import node_of
 from ....target.dtypes import FLOAT32, Array, kind
 from ....utils.xdsl_internals import cached_on
 from ..standard import computes
@@ -54,9 +51,8 @@ def _classifier(op: onnx.TreeEnsembleClassifierOp, x: Array) -> tuple[Array, Arr
     labels, transform, base = class_labels(op), op.post_transform.data, floats(op, "base_values", 0)
     forest = cached_on(op, "_forest", lambda _: of_node_list(op, "class", max(len(labels), 2)))
     scores, scored = _aggregated(forest, x, "SUM"), set(op.settings()["class_ids"])
-    if len(labels) == len(scored) == 2:
-        chosen, scores = _two_scored_classes(op, labels, scores, base)
-        return chosen, transformed(scores, transform).astype(FLOAT32)
+    if len(labels) == len(scored) == 2 and base.size == 1:
+        base = np.append(base, 0 * base)  # onnxruntime gives a lone base value to the first class
     scores += base
     if len(labels) > 2 or len(scored) > 1:
         return labels[scores.argmax(1)], transformed(scores, transform).astype(FLOAT32)
@@ -66,26 +62,3 @@ def _classifier(op: onnx.TreeEnsembleClassifierOp, x: Array) -> tuple[Array, Arr
     if scored == {0}:
         return chosen, both_classes(score, transform, is_probability).astype(FLOAT32)
     return chosen, transformed(scores, transform).astype(FLOAT32)
-
-
-def _two_scored_classes(
-    op: onnx.TreeEnsembleClassifierOp, labels: Array, sums: Array, base: Array
-) -> tuple[Array, Array]:
-    """The labels and scores that onnxruntime gives, with a warning if ONNX's text gives others."""
-    scores = sums.copy()
-    if base.size == 2:
-        scores[:, 1] = sums[:, 0] + base.flat[1]
-        scores[:, 0] = -scores[:, 1]
-    else:
-        scores[:, 0] += base.item()
-    second = (scores[:, 1] > 0).astype(np.intp)
-    chosen = second.astype(labels.dtype) if kind(labels.dtype) == "i" else labels[second]
-    by_text = sums + base
-    if not (np.allclose(scores, by_text) and (chosen == labels[by_text.argmax(1)]).all()):
-        warnings.warn(
-            f"{node_of(op)} has a score for each of two classes. The result is onnxruntime's, "
-            "which differs from ONNX's text, and probably from the library that trained the model",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return chosen, scores

@@ -312,17 +312,24 @@ STUMP = {
 SIDES = np.float32([[-1], [1]])
 
 
-@pytest.mark.parametrize("base", [{}, {"base_values": [0.5]}, {"base_values": [0.5, -0.25]}])
-@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
-def test_two_classes_that_both_have_scores_follow_onnxruntime_and_warn(base, transform):
-    """CatBoost writes this. By ONNX's text the labels would be 4 and 7."""
-    model, feeds = ml_model(
+@pytest.mark.parametrize(
+    ("base", "scores"),
+    [
+        ({}, [[2, -2], [-3, 3]]),
+        ({"base_values": [0.5]}, [[2.5, -2], [-2.5, 3]]),
+        ({"base_values": [0.5, -0.25]}, [[2.5, -2.25], [-2.5, 2.75]]),
+    ],
+)
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC"])
+def test_two_classes_that_both_have_scores_follow_the_text_of_onnx(base, scores, transform):
+    """CatBoost writes this. onnxruntime gives the labels 0 and 1, and mixes up the scores."""
+    model, _ = ml_model(
         "TreeEnsembleClassifier", [SIDES], post_transform=transform, **base, **STUMP
     )
-    with pytest.warns(RuntimeWarning, match="the_node.* differs from ONNX's text"):
-        found = run_on_host(model, [SIDES])
-    expected = reference(model, feeds)
-    assert_same(dict(zip(expected, found, strict=True)), expected)
+    labels, found = run_on_host(model, [SIDES])
+    expected = np.float32(scores) if transform == "NONE" else 1 / (1 + np.exp(-np.float32(scores)))
+    assert labels.tolist() == [4, 7]
+    assert_same({"scores": found}, {"scores": expected})
 
 
 @pytest.mark.parametrize(("child", "message"), [(0, "a tree has a cycle"), (5, "has no node 5")])
