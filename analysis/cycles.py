@@ -52,7 +52,7 @@ class StepCost(NamedTuple):
     """The estimated cost of one step of a vertex program, over a whole run.
 
     The figures of a step in a loop are multiplied by the loop's count. A loop with no count is
-    taken to run once, and a branch to go the costlier way.
+    taken to run once, and a branch with no `odds` to go the costlier way.
     """
 
     op: Operation
@@ -152,10 +152,15 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
             steps = (step.shared_by(op.period.data) for step in steps)
         yield from _overlapped(op, list(steps), target, times) if op.micro_batches else steps
     elif isinstance(op, IfOp):
-        branches = [list(_block_costs(region.block, target, times)) for region in op.regions]
         cycles = _BRANCH_CYCLES + _copy_cycles(yielded(op.then, YieldOp), op.results, target)
         yield _control(op, times * cycles, times * target.sync_cycles)
-        yield from max(branches, key=lambda steps: sum(step.cycles for step in steps))
+        if op.odds is None:
+            branches = (list(_block_costs(region.block, target, times)) for region in op.regions)
+            yield from max(branches, key=lambda steps: sum(step.cycles for step in steps))
+        else:
+            taken = times * op.odds.data[0] // sum(op.odds.data)
+            yield from _block_costs(op.then.block, target, taken)
+            yield from _block_costs(op.otherwise.block, target, times - taken)
     elif isinstance(op, CallOp):
         body = op.callee.body
         cycles = _copy_cycles(op.arguments, body.block.args, target)

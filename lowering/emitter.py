@@ -177,15 +177,20 @@ class Emitter(VertexBuilder):
         return self.run(plan.codelet, self.exchange(plan.arrival, [part.source], [plan.piece]))
 
     def place_invariant(self, lazy: LazyTensor, layout: Layout) -> SSAValue:
-        """As `place`, but hoisted out of the loops in which the sources do not change."""
+        """As `place`, but hoisted out of the loops in which the sources do not change.
+
+        On the way it leaves only branches that have `odds`, as any other may never be taken.
+        """
         point = self.inserter.insertion_point
-        while isinstance(loop := point.block.parent_op(), ipu.LoopOp):
+        while isinstance(around := point.block.parent_op(), ipu.LoopOp | ipu.IfOp):
+            if isinstance(around, ipu.IfOp) and around.odds is None:
+                break
             if any(
-                loop.is_ancestor(part.source.owner) and not _is_constant(part)
+                around.is_ancestor(part.source.owner) and not _is_constant(part)
                 for part in lazy.parts
             ):
                 break
-            point = InsertPoint.before(loop)
+            point = InsertPoint.before(around)
         with self.at(point):
             return self.place(lazy, layout)
 

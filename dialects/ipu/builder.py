@@ -118,11 +118,12 @@ class GraphBuilder:
         region = self.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], body)
         return self.ops(LoopOp, *initial, regions=[region], count=count, conditional=conditional)
 
-    def branch(self, condition: Tensor, then: Body, otherwise: Body) -> list[Tensor]:
+    def branch(
+        self, condition: Tensor, then: Body, otherwise: Body, *, odds: Sequence[int] | None = None
+    ) -> list[Tensor]:
         """Adds an `ipu.if`, and returns the results of whichever body runs."""
-        return self.ops(
-            IfOp, condition, regions=[self.region([], then), self.region([], otherwise)]
-        )
+        regions = [self.region([], then), self.region([], otherwise)]
+        return self.ops(IfOp, condition, regions=regions, odds=odds)
 
     def function(self, arguments: Sequence[Spec], body: Body) -> SSAValue:
         """Adds an `ipu.function`, and returns the value that `call` takes."""

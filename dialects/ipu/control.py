@@ -91,6 +91,8 @@ class IfOp(IpuOp):
     name = "ipu.if"
     condition = operand_def()
     outputs = var_result_def()
+    odds = opt_prop_def(Ints)
+    """Says how often `then` and `otherwise` run, as [3, 1], which the estimate of cycles heeds."""
     then = region_def("single_block")
     otherwise = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect())

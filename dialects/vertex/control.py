@@ -18,7 +18,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ...target.dtypes import BOOL, INT32
-from ..attributes import Flag, Int
+from ..attributes import Flag, Int, Ints
 from ..base import require, yielded
 from ..effects import CalleeEffects
 from ..traits import IsolatedFunction
@@ -129,12 +129,17 @@ class IfOp(VertexOp):
     name = "vertex.if"
     condition = operand_def(VariableType)
     outputs = var_result_def(VariableType)
+    odds = opt_prop_def(Ints)
+    """Says how often `then` and `otherwise` run, as [3, 1], which the estimate of cycles heeds."""
     then = region_def("single_block")
     otherwise = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect(), PureUntilAllocated())
 
     def check(self) -> None:
         _require_condition(self.operands)
+        if self.odds is not None:
+            valid = len(odds := self.odds.data) == 2 and min(odds) >= 0 and any(odds)
+            require(valid, "the odds must be two counts, not both 0")
         branches = (yielded(region, YieldOp) for region in self.regions)
         _require_equal_layouts("yielded values and results", self.results, *branches)
         require(

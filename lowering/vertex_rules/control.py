@@ -105,9 +105,8 @@ def lower_if(emit: Emitter, op: ipu.IfOp) -> list[LazyTensor]:
     condition = emit.scalar(op.condition)
     then, results = _finish_body(emit, op.then, _lower_body(emit, op.then), None)
     otherwise, _ = _finish_body(emit, op.otherwise, _lower_body(emit, op.otherwise), results)
-    return _insert_and_wrap(
-        emit, vertex.IfOp.make([condition], _types(results), [then, otherwise]), results
-    )
+    branch = vertex.IfOp.make([condition], _types(results), [then, otherwise], **op.settings())
+    return _insert_and_wrap(emit, branch, results)
 
 
 @lowers(ipu.FunctionOp)

@@ -73,7 +73,8 @@ def _branch_gradient(op: ipu.IfOp, tape: Tape) -> None:
         return [inner.total(value) for value in captured]
 
     branches = (partial(backwards, region.block) for region in op.regions)
-    for value, g in zip(captured, graph.branch(graph.tensor(op.condition), *branches), strict=True):
+    gradients = graph.branch(graph.tensor(op.condition), *branches, **op.settings())
+    for value, g in zip(captured, gradients, strict=True):
         tape.add(value, g)
 
 

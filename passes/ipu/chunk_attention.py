@@ -1,10 +1,10 @@
 """The `ipu-chunk-attention` pass, which follows the plan of `support/chunk_planner.py`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +18,8 @@ from ...target.dtypes import FLOAT32
 from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.attention import Attention, Term, find_attention, views_to_weights
-from .support.chunk_planner import Band, Run, plan_chunks, plan_rows
+from .support.chunk_planner import Chunks, Run, plan_chunks, plan_rows
+from .support.hidden_blocks import premises_hold
 
 _COPIES = 3
 """The room that whole scores take, in copies: the product's partial sums, the scores, a mask."""
@@ -28,12 +29,21 @@ _BLOCK_SHARE = 1 / 16
 _Blocks = dict[Term, Tensor]
 
 
+class _Skips(NamedTuple):
+    """Which blocks of a run of keys one block of queries needs."""
+
+    needed: Tensor
+    odds: tuple[int, int]
+    """How many blocks are visible and how many hidden, in the whole run of queries."""
+
+
 @dataclass(frozen=True)
 class IpuChunkAttention(ModulePass):
     """Computes attention whose scores would not fit in loops over blocks of queries and keys.
 
-    Masks are computed for each block, and the blocks that they are known to hide are skipped. With
-    a `loss`, the scores of all layers count together, as the backward pass would keep them.
+    Masks are computed for each block, and the blocks that they are known to hide are skipped,
+    unless a run finds a NaN, an infinity or a huge product that they might pass on. With a `loss`,
+    the scores of all layers count together, as the backward pass would keep them.
     """
 
     name = "ipu-chunk-attention"
@@ -90,27 +100,34 @@ class _Chunker:
         self._graph = GraphBuilder.before(op)
         self._result = self._graph.tensor(op.result)
 
-    def attend(self, bands: Sequence[Band]) -> Tensor:
+    def attend(self, chunks: Chunks) -> Tensor:
         """The result of the attention."""
-        attention, views = self._attention, views_to_weights(self._attention)
+        graph, attention, views = self._graph, self._attention, views_to_weights(self._attention)
         sources = [*attention.sources_of(attention.weights), attention.values]
+        needs_all = False if chunks.visible.all() else ~premises_hold(attention, graph)
 
-        def rows(band: Band, blocks: _Blocks) -> Tensor:
-            height, width = band.queries.size, attention.lengths[1]
+        def skips(queries: Run, index: Tensor | None, keys: Run) -> _Skips | None:
+            if (visible := chunks.visible_in(queries, keys)).all():
+                return None
+            row = _cut(graph.constant(visible), 0, Run(0, 1, queries.blocks), index)[0]
+            return _Skips(row | needs_all, (int(visible.sum()), int((~visible).sum())))
+
+        def rows(run: Run, blocks: _Blocks, index: Tensor | None) -> Tensor:
             if views is not None:
-                return self._running_softmax(blocks, height, band.keys, views)
-            weights = self._compute(blocks, attention.weights, height, width)
+                keys = {keys: skips(run, index, keys) for keys in chunks.keys}
+                return self._running_softmax(blocks, run.size, keys, views)
+            weights = self._compute(blocks, attention.weights, run.size, attention.lengths[1])
             return self._apply(self._op, [weights, blocks[attention.values]])
 
         axis = self._result.rank - 2
-        parts = [self._by_rows(band.queries, axis, sources, partial(rows, band)) for band in bands]
-        return self._graph.concat(parts, axis)
+        parts = [self._by_rows(run, axis, sources, partial(rows, run)) for run in chunks.queries]
+        return graph.concat(parts, axis)
 
     def reduce(self, mask: Term, runs: Sequence[Run]) -> Tensor:
         """The result of the reduction of `mask`."""
         sources, width = self._attention.sources_of(mask), self._attention.lengths[1]
 
-        def rows(height: int, blocks: _Blocks) -> Tensor:
+        def rows(height: int, blocks: _Blocks, _: Tensor | None) -> Tensor:
             return self._apply(self._op, [self._compute(blocks, mask, height, width)])
 
         axis = mask.queries
@@ -119,14 +136,22 @@ class _Chunker:
         return self._graph.concat(parts, axis)
 
     def _by_rows(
-        self, run: Run, axis: int, sources: Sequence[Term], body: Callable[[_Blocks], Tensor]
+        self,
+        run: Run,
+        axis: int,
+        sources: Sequence[Term],
+        body: Callable[[_Blocks, Tensor | None], Tensor],
     ) -> Tensor:
-        """The result's part along `axis` for a run of queries. `body` gives that for one block."""
+        """The result's part along `axis` for a run of queries.
+
+        `body` gives that for one block, from the blocks of the sources and the loop's index.
+        """
         graph, shape = self._graph, self._result.shape
         before, after = shape[:axis], shape[axis + 1 :]
 
         def rows(index: Tensor | None) -> Tensor:
-            return body({x: _cut(graph.tensor(x.value), x.queries, run, index) for x in sources})
+            blocks = {x: _cut(graph.tensor(x.value), x.queries, run, index) for x in sources}
+            return body(blocks, index)
 
         def store(index: Tensor, stack: Tensor) -> list[Tensor]:
             return [graph.op(ipu.DynamicUpdateOp, stack, index[None], rows(index)[None], axes=[0])]
@@ -138,7 +163,11 @@ class _Chunker:
         return stack.moveaxis(0, axis).reshape(*before, run.blocks * run.size, *after)
 
     def _running_softmax(
-        self, sources: _Blocks, height: int, keys: Sequence[Run], views: Sequence[Term]
+        self,
+        sources: _Blocks,
+        height: int,
+        keys: Mapping[Run, _Skips | None],
+        views: Sequence[Term],
     ) -> Tensor:
         """The result for one block of queries, from one block of keys after another.
 
@@ -175,11 +204,18 @@ class _Chunker:
             added = self._apply(self._op, [weights, blocks[attention.values]]).widen()
             return [new_peak, new_total, mean * as_weights(earlier * scale, 1) + added]
 
+        def step_if_needed(run: Run, index: Tensor | None, *carried: Tensor) -> list[Tensor]:
+            if (skips := keys[run]) is None:
+                return step(run, index, *carried)
+            needed = _cut(skips.needed, 0, Run(0, 1, run.blocks), index)[0]
+            ways = partial(step, run, index, *carried), lambda: carried
+            return graph.branch(needed, *ways, odds=skips.odds)
+
         *batch, _, depth = self._result.shape
         carried = [graph.full(softmax.shape(height, 1), x, FLOAT32) for x in (-math.inf, 0)]
         carried.append(graph.full((*batch, height, depth), 0, FLOAT32))
         for run in keys:
-            carried = _repeat(graph, run.blocks, carried, partial(step, run))
+            carried = _repeat(graph, run.blocks, carried, partial(step_if_needed, run))
         _, total, mean = carried
         # The guards treat a row's weights alike, so they can work on its sum: 1, or else NaN.
         sums = (total > 0).where(1, math.nan).astype(spec_of(softmax.value).dtype)

@@ -210,7 +210,7 @@ class _Rebatching:
         if op.condition in self.varying:
             raise self._refusal(node_of(op), "each sample would take its own branch")
         branches = [self._region(op, branch, [], graph) for branch in op.regions]
-        return graph.ops(ipu.IfOp, graph.tensor(op.condition), regions=branches)
+        return graph.ops(ipu.IfOp, graph.tensor(op.condition), regions=branches, **op.settings())
 
     def _passed(
         self, values: Sequence[SSAValue], results: Sequence[SSAValue], graph: GraphBuilder

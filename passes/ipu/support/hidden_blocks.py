@@ -1,13 +1,19 @@
-"""Finds the blocks of attention that a mask hides, by interval arithmetic on each block."""
+"""Finds the blocks of attention that a mask hides, by interval arithmetic on each block.
+
+The bounds start from premises about the data, which the program has to check as it runs.
+"""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ....dialects import ipu
+from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.ipu.constants import float_limits
 from ....dialects.types import spec_of
 from ....target.dtypes import Array, DType, kind
@@ -22,7 +28,7 @@ _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 _MONOTONE: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _COMPARISONS},
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},
-    **{"min": np.minimum, "max": np.maximum},
+    **{"min": np.minimum, "max": np.maximum, "exp": np.exp, "tanh": np.tanh},
 }
 """Functions that are monotone in each operand, so that their extremes lie at the corners."""
 _LOGICAL: dict[str, Callable[..., Any]] = {
@@ -34,7 +40,10 @@ _LOGICAL: dict[str, Callable[..., Any]] = {
 
 
 class _Bounds(NamedTuple):
-    """The least and the greatest element of each block, in float64, by queries and then keys."""
+    """The least and the greatest element of each block, in float64, by queries and then keys.
+
+    They are NaN for a block that may hold a NaN.
+    """
 
     low: Array
     high: Array
@@ -47,26 +56,60 @@ def visible_blocks(attention: Attention, queries: Sequence[int], keys: Sequence[
         starts = sorted({*keys, 1})
         scores = _Analysis(attention, queries, starts).bounds(attention.scores)
         low, high = (np.broadcast_to(x, (len(queries), len(starts))) for x in scores)
-        hidden = (high == -np.inf) | (high < low.max(axis=1, keepdims=True) - _UNDERFLOW)
+        hidden = (high == -np.inf) | (high < np.fmax.reduce(low, 1, keepdims=True) - _UNDERFLOW)
     return np.logical_or.reduceat(~hidden, np.searchsorted(starts, keys), axis=1)
+
+
+def premises_hold(attention: Attention, graph: GraphBuilder) -> Tensor:
+    """Builds the test of whether the blocks that `visible_blocks` hides add nothing to the result.
+
+    They add nothing if the products are within their bound, no other term of the scores is NaN or
+    +inf, and the values, which the hidden weights of 0 would multiply, are finite.
+    """
+
+    def data(value: SSAValue) -> Tensor:
+        return graph.tensor(value).detach()
+
+    def longest(vectors: Tensor, axis: int) -> Tensor:
+        wide = vectors.widen()
+        return (wide * wide).sum(axis).max().map("sqrt")
+
+    with np.errstate(all="ignore"):
+        (analysis := _Analysis(attention, [0], [0])).bounds(attention.scores)
+    tensors = [data(attention.values.value).map("abs"), *map(data, analysis.unknown_floats)]
+    tests = [x.max() < math.inf for x in tensors]
+    for product in attention.products:
+        if kind(dtype := spec_of(product.value).dtype) == "f":
+            lhs, rhs = (data(term.value) for term in attention.steps[product])
+            tests.append(longest(lhs, -1) * longest(rhs, -2) < _product_bound(dtype))
+    return reduce(Tensor.__and__, tests)
+
+
+def _product_bound(dtype: DType) -> float:
+    """A bound under which a mask of the type's lowest number hides a product of that type."""
+    return float_limits(dtype).largest / 4
 
 
 class _Analysis:
     """The bounds of terms on a grid of blocks."""
 
     def __init__(self, attention: Attention, queries: Sequence[int], keys: Sequence[int]) -> None:
-        self._starts = queries, keys
+        self.unknown_floats: list[SSAValue] = []
+        """The tensors that are taken to be under +inf, so that -inf hides them."""
+        self._attention, self._starts = attention, (queries, keys)
         self._known: dict[Term, _Bounds] = {}
         for product in attention.products:
-            # So a mask of the type's lowest number hides a score, and one of -10,000 does not.
             if kind(dtype := spec_of(product.value).dtype) == "f":
-                bound = np.array(float_limits(dtype).largest / 4)
+                bound = np.array(_product_bound(dtype))
                 self._known[product] = _Bounds(-bound, bound)
 
     def bounds(self, term: Term, depth: int = 0) -> _Bounds:
         if term not in self._known:
             dtype = spec_of(term.value).dtype
             found = self._derive(term, depth) if depth < _MAX_DEPTH else None
+            if found is None and kind(dtype) == "f" and term not in self._attention.steps:
+                self.unknown_floats.append(term.value)
+                found = _Bounds(np.array(-np.inf), np.array(float_limits(dtype).largest))
             self._known[term] = _unknown(dtype) if found is None else _rounded(found, dtype)
         return self._known[term]
 
@@ -105,26 +148,27 @@ class _Analysis:
 
 
 def _unknown(dtype: DType) -> _Bounds:
-    """The bounds of any tensor. A float is taken to be under +inf, so that -inf hides it."""
+    """The bounds of any tensor."""
     if kind(dtype) == "b":
         return _Bounds(np.array(0.0), np.array(1.0))
-    high = float_limits(dtype).largest if kind(dtype) == "f" else np.inf
-    return _Bounds(np.array(-np.inf), np.array(high))
+    high = np.array(np.nan if kind(dtype) == "f" else np.inf)
+    return _Bounds(-high, high)
 
 
 def _rounded(bounds: _Bounds, dtype: DType) -> _Bounds:
-    """`bounds` as `dtype` holds them. They are infinite after a NaN or an integer's overflow."""
+    """`bounds` as `dtype` holds them. Nothing is known after a NaN or an integer's overflow."""
     low, high = (np.asarray(x, np.float64) for x in bounds)
     if kind(dtype) == "b":
         return _Bounds(low, high)
     if kind(dtype) == "f":
         low, high = (x.astype(dtype).astype(np.float64) for x in (low, high))
-        valid = low <= high
+        valid = (low <= high) & ~(np.isneginf(low) & np.isposinf(high))  # as of 0 times infinity
     else:
         limits = np.iinfo(dtype)
         valid = (low >= limits.min) & (high <= limits.max)
         valid &= np.maximum(-low, high) < _EXACT_INTEGERS
-    return _Bounds(np.where(valid, low, -np.inf), np.where(valid, high, np.inf))
+    unknown = _unknown(dtype)
+    return _Bounds(np.where(valid, low, unknown.low), np.where(valid, high, unknown.high))
 
 
 def _of_function(name: str, operands: Sequence[_Bounds], dtype: DType) -> _Bounds | None:
@@ -136,6 +180,9 @@ def _of_function(name: str, operands: Sequence[_Bounds], dtype: DType) -> _Bound
             np.where(always, then.low, np.where(ever, low, otherwise.low)),
             np.where(always, then.high, np.where(ever, high, otherwise.high)),
         )
+    if name == "abs":
+        ((low, high),) = operands
+        return _Bounds(np.maximum(np.maximum(low, -high), 0), np.maximum(-low, high))
     if name in ("equal", "not_equal"):
         a, b = operands
         always, ever = (a.low == b.high) & (a.high == b.low), (a.low <= b.high) & (b.low <= a.high)

@@ -127,6 +127,39 @@ def test_onnxruntime_attention(options):
     check(model, inputs, reference(model, inputs), **options)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("is_finite", [False, True])
+def test_a_hidden_block_passes_on_what_it_would_without_chunks(is_finite, dtype):
+    largest, random = np.finfo(dtype).max, np.random.default_rng(0)
+    plain = operands(random, 24, 24, dtype) | {"bias": np.zeros(24, dtype)}
+    nodes = [
+        node("Transpose", "k", "kt", perm=[0, 1, 3, 2]),
+        node("MatMul", "q kt", "product"),
+        node("Add", "product mask", "masked"),
+        node("Identity", "masked", "scores") if is_finite else node("Add", "masked bias", "scores"),
+        node("Softmax", "scores", "p"),
+        node("MatMul", "p v", "y"),
+    ]
+    mask = np.where(np.tri(24), 0, -largest if is_finite else -np.inf).astype(dtype)
+    model = make_model(nodes, plain, mask=mask)
+    chunked = ipuc.compile(model, tiles=4, pipeline=FORCED)
+    assert "odds = [" in chunked.ir("vertex")
+    cases = [{name: x.copy() for name, x in plain.items()} for _ in range(5)]
+    cases[0]["v"][0, 0, -1, 0], cases[1]["v"][0, 1, -1, 2] = np.nan, -np.inf
+    cases[2]["k"][0, 0, -1, 0], cases[3]["bias"][-1] = np.nan, np.nan
+    # The last key's score is so high that a finite mask does not hide it.
+    cases[4]["q"][:], cases[4]["k"][:] = (1, 0, 0, 0), (-0.75 * largest, 0, 0, 0)
+    cases[4]["k"][..., -1, :] *= -1
+    for inputs in cases:
+        q, k, v, bias = (np.float64(x) for x in inputs.values())
+        with np.errstate(invalid="ignore"):
+            scores = q @ k.swapaxes(-1, -2) + mask + (0 if is_finite else bias)
+            powers = np.exp(scores - scores.max(-1, keepdims=True))
+            expected = (powers / powers.sum(-1, keepdims=True) @ v).astype(dtype)
+        for checked in (False, True):
+            assert_same(chunked.run(inputs, checked=checked), {"y": expected})
+
+
 def test_large_values_do_not_overflow_in_half():
     inputs = operands(np.random.default_rng(0), 32, 32, np.float16)
     inputs["q"] *= 0

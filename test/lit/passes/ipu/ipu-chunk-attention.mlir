@@ -3,7 +3,7 @@
 
 // FITS-NOT: ipu.loop
 
-// Each band of four queries loops over the keys that the causal mask leaves it.
+// The causal mask hides three of the nine blocks, which run only if the data is not ordinary.
 %q = ipu.input {tensor = "q", shape = [12, 2], dtype = "f32"} : tensor<12x2xf32>
 %k = ipu.input {tensor = "k", shape = [2, 12], dtype = "f32"} : tensor<2x12xf32>
 %v = ipu.input {tensor = "v", shape = [12, 2], dtype = "f32"} : tensor<12x2xf32>
@@ -17,9 +17,10 @@
 %y = ipu.matmul %weights, %v : tensor<12x2xf32>
 ipu.output %y {tensor = "y"}
 // CHECK-NOT: 12x12
-// CHECK:     ipu.less {{.*}} : tensor<4x4xi1>
-// CHECK:     ipu.loop {{.*}}count = 2
 // CHECK:     ipu.loop {{.*}}count = 3
+// CHECK:     ipu.loop {{.*}}count = 3
+// CHECK:     ipu.if {{.*}}odds = [6, 3]
+// CHECK:     ipu.less {{.*}} : tensor<4x4xi1>
 // CHECK-NOT: 12x12
 // CHECK:     ipu.output {{.*}}"y"
 
