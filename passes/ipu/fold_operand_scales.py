@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from ...target.dtypes import FLOAT32, Array
 from ...utils.file_maps import release_pages
 from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
-from .support.sensitivity import discrete_inputs
+from .support.folding import Leeway, may_join, scaled_weights
+from .support.weights import is_rounded_product
 
 _MAX_FACTOR = 64.0
 """A constant this large, or a scale this many times below 1, may be there for the range's sake."""
@@ -85,45 +87,56 @@ def _find_tail(op: ipu.MapOp) -> _NormTail | None:
     readers = list(_dense_layers(last.result, features))
     products = [product for product in readers if product is not None]
     # A shift becomes a bias, which is free only where there is one already.
-    has_biases = all(_constant_operand(_only_reader(p.result), ipu.AddOp) for p in products)
+    has_biases = all(_bias_of(product) is not None for product in products)
     if not products or len(products) < len(readers) or not (shift is None or has_biases):
         return None
     return _NormTail(x, last, scale, shift, products)
 
 
 class _Folded(NamedTuple):
-    """A dense layer's weights with the scale in them, and what the shift adds to its bias."""
+    """A dense layer's weights with the scale in them, and its bias with the shift, if any."""
 
     weights: Array
-    offset: Array | None
+    bias: Array | None
 
 
-def _fold_weights(tail: _NormTail) -> list[_Folded]:
-    """The new constants of each product of `tail`. It leaves the IR as it is.
+def _bias_of(product: ipu.MatMulOp) -> Array | None:
+    biased = _constant_operand(_only_reader(product.result), ipu.AddOp)
+    return None if biased is None else biased[1]
 
-    The weights lie side by side, so that `ipu-merge-products` need not copy them again.
+
+def _fold_weights(tail: _NormTail, leeway: Leeway) -> list[_Folded] | None:
+    """The new constants of each product of `tail`, or None if they would do more than round.
+
+    It leaves the IR as it is. The weights lie side by side, so that `ipu-merge-products` need not
+    copy them again.
     """
     arrays = [array for op in tail.products if (array := constant_of(op.rhs)) is not None]
     edges = [*accumulate(array.shape[1] for array in arrays)]
     whole = np.empty_like(arrays[0], shape=(len(arrays[0]), edges[-1]))
     layers: list[_Folded] = []
-    for weights, scaled in zip(arrays, np.split(whole, edges[:-1], 1), strict=True):
-        np.multiply(weights, tail.scale.reshape(-1, 1), out=scaled)
-        shift = None if tail.shift is None else np.broadcast_to(tail.shift.ravel(), len(weights))
-        layers.append(_Folded(scaled, None if shift is None else shift @ weights))
+    for op, weights, out in zip(tail.products, arrays, np.split(whole, edges[:-1], 1), strict=True):
+        is_rounded, bias = is_rounded_product(op.result), None
+        if not leeway.allows(op.result, is_rounded):
+            return None
+        if (scaled := scaled_weights(weights, tail.scale, -2, out)) is None:
+            return None
+        if tail.shift is not None and (bias := _bias_of(op)) is not None:
+            with np.errstate(all="ignore"):
+                moved = np.broadcast_to(tail.shift.ravel(), len(weights)) @ weights
+            if not may_join(moved, bias, FLOAT32, is_rounded):
+                return None
+            bias = bias + moved
+        layers.append(_Folded(scaled, bias))
         release_pages(weights)
     return layers
 
 
 def _remove_tail(tail: _NormTail, layers: Sequence[_Folded]) -> None:
-    for product, (weights, offset) in zip(tail.products, layers, strict=True):
+    for product, (weights, bias) in zip(tail.products, layers, strict=True):
         product.operands[1] = GraphBuilder.before(product).constant(weights).value
-        if offset is not None:
-            add = _only_reader(product.result)
-            biased = _constant_operand(add, ipu.AddOp)
-            assert add is not None and biased is not None
-            bias = GraphBuilder.before(add).constant(biased[1] + offset)
-            add.operands = [product.result, bias.value]
+        if bias is not None and (add := _only_reader(product.result)):
+            add.operands = [product.result, GraphBuilder.before(add).constant(bias).value]
     replace_op(tail.last, [tail.normalised])
 
 
@@ -146,6 +159,8 @@ def _merge_scalars(product: ipu.MatMulOp) -> None:
     smaller, larger = sorted(product.operands, key=lambda x: np.prod(spec_of(x).shape))
     if (kept := _scalar_scale(smaller)) and (dropped := _scalar_scale(larger)):
         (op, position, factor), (other, other_position, other_factor) = kept, dropped
+        if abs(other_factor) > 1:  # it might make the smaller operand overflow
+            return
         merged = GraphBuilder.before(op).constant(factor * other_factor, FLOAT32)
         op.operands[position] = merged.value
         replace_op(other, [other.operands[1 - other_position]])
@@ -156,24 +171,25 @@ class IpuFoldOperandScales(ModulePass):
     """Removes constant scales and shifts from the operands of float32 matrix products.
 
     Those of a norm go into the weights and biases of the dense layers that read it, and two scalar
-    factors become one. Nothing moves on the way to a floor or an index.
+    factors become one. The guards are those of `ipu-fold-affine`.
     """
 
     name = "ipu-fold-operand-scales"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)
-        exact = discrete_inputs(op)
+        leeway = Leeway(op)
         position = {inner: index for index, inner in enumerate(ops_under(op))}
-        ops = [inner for inner in position if exact.isdisjoint(inner.results)]
-        tails = [tail for x in ops if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
+        tails = [tail for x in position if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
         for tail in tails:
             tail.products.sort(key=position.__getitem__)
         with ThreadPoolExecutor(_THREADS) as pool:
-            folded = list(pool.map(_fold_weights, tails))
+            folded = list(pool.map(partial(_fold_weights, leeway=leeway), tails))
         for tail, layers in zip(tails, folded, strict=True):
-            _remove_tail(tail, layers)
-        for inner in ops:
-            if isinstance(inner, ipu.MatMulOp):
+            if layers is not None:
+                _remove_tail(tail, layers)
+        for inner in position:
+            # Like trained weights, factors such as 1 / sqrt(d) round the products anyway.
+            if isinstance(inner, ipu.MatMulOp) and leeway.allows(inner.result, is_rounded=True):
                 _merge_scalars(inner)
         erase_dead_ops(op)

@@ -1,20 +1,37 @@
 """Each optimising pass, on against off, on graphs whose inner values are awkward."""
 
+from contextlib import contextmanager
+from dataclasses import fields
 from functools import cache
 
 import numpy as np
 import pytest
 
 import ipuc
+from ipuc.driver.compiler import compile_module
+from ipuc.driver.options import Options
+from ipuc.driver.source import load_module
 
-from support import assert_same, make_model, node, reference
+from support import assert_same, make_model, node, normal, reference
 from support.awkward_graphs import awkward_model
+from support.optimisable_graphs import attention_model, layered_model
 
-ROUNDING = ("ipu-simplify", "ipu-fold-affine")
-"""The passes that may round differently. The others get fewer seeds, and no tolerance."""
+PASSES = {stage.name: stage.definition for stage in ipuc.pipeline().stages()}
+REQUIRED = (
+    "onnx-freeze-parameters",
+    "onnx-to-ipu",
+    "ipu-shard",
+    "ipu-plan-convs",
+    "ipu-lower-convs",
+    "ipu-to-vertex",
+    "vertex-allocate",
+)
+"""The passes without which a model does not compile. All others are compared, on against off."""
 EXACT = (
     "ipu-fold-constants",
     "ipu-cse",
+    "ipu-skip-integer-casts",
+    "ipu-pair-extremes",
     "ipu-schedule",
     "ipu-inplace",
     "vertex-fuse-elementwise",
@@ -22,36 +39,102 @@ EXACT = (
     "vertex-share-syncs",
     "vertex-merge-compute-sets",
 )
-SEEDS = range(14)
+"""The passes that change no bit. They get three graphs, and no tolerance."""
+UNUSED = (
+    "onnx-expand-functions",
+    "onnx-lower-taps",
+    "onnx-place",
+    "host-extract",
+    "ipu-decompose",
+    "ipu-serialise-matmuls",
+    "ipu-keep-state",
+    "tile-to-vertex",
+)
+"""The passes that only lower ops, or carry out requests, that these graphs lack."""
+GRAPHS = [
+    *((layered_model, seed, 1 + seed) for seed in range(2)),
+    *((awkward_model, seed, 1) for seed in range(14)),
+    (attention_model, 0, 1),
+]
+"""What builds each graph, its seed, and the number of IPUs that it runs on."""
 
 
-def results(model, inputs, without=None, checked=False):
+def results(model, inputs, without=None, checked=False, **options):
     passes = ipuc.pipeline().without(without) if without else ipuc.pipeline()
-    executable = ipuc.compile(model, tiles=4, host_fallback=False, pipeline=passes)
+    executable = ipuc.compile(model, tiles=4, host_fallback=False, pipeline=passes, **options)
     return executable.run(inputs, checked=checked)
 
 
+def watched(model, **options):
+    """The compiled model, and the names of the passes that changed it."""
+    fired = set()
+
+    def contents(module):
+        return [(op, *op.operands, op.properties | op.attributes) for op in module.walk()]
+
+    @contextmanager
+    def hook(configured, module):
+        before = contents(module)
+        yield
+        if contents(module) != before:
+            fired.add(configured.name)
+
+    chosen = Options.of({"tiles": 4, "host_fallback": False} | options)
+    return compile_module(load_module(model, chosen), chosen, hook), fired
+
+
 @cache
-def optimised(seed):
-    return results(*awkward_model(seed), checked=True)
+def optimised(build, seed, ipus):
+    """The results of a graph's checked and fast run, and the passes that changed it."""
+    model, inputs = build(seed)
+    executable, fired = watched(model, ipus=ipus)
+    return executable.run(inputs, checked=True), executable.run(inputs), fired
 
 
-@pytest.mark.parametrize(
-    ("name", "seed"),
-    [(name, seed) for name in ROUNDING for seed in SEEDS]
-    + [(name, seed) for name in ("onnx-fold", *EXACT) for seed in SEEDS[:2]],
-)
-def test_a_pass_changes_no_more_than_rounding(name, seed):
-    plain = results(*awkward_model(seed), without=name, checked=True)
-    assert_same(optimised(seed), plain, 0 if name in EXACT else None)
+def graphs_changed_by(name):
+    return [graph for graph in GRAPHS if name in optimised(*graph)[2]]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_both_runs_agree_with_onnxruntime(seed):
-    model, inputs = awkward_model(seed)
-    assert_same(optimised(seed), results(model, inputs))
+@cache
+def fired_by_options():
+    """The passes that float16 or training sets to work, which the tests of those features cover."""
+    statistics = {name: normal(4) ** 2 for name in ("scale", "shift", "mean", "variance")}
+    norm = node("BatchNormalization", ["x", *statistics], "n m v", training_mode=1)
+    nodes = [node("MatMul", "n w", "p"), node("ReduceL2", "p", "loss", keepdims=0)]
+    model = make_model([norm, *nodes], {"x": (2, 4, 3)}, w=normal(3, 3), **statistics)
+    training = {"loss": "loss", "optimizer": ipuc.SGD(0.1)}
+    return set().union(*(watched(model, precision="float16", **more)[1] for more in ({}, training)))
+
+
+def waits_for_an_option(name):
+    """Whether the pass is idle by default, as a field of its own or another feature turns it on."""
+    definition = PASSES[name]
+    switches = {field.name for field in fields(definition) if not field.default}
+    return bool(switches - {*getattr(definition, "consults", ())}) or name in fired_by_options()
+
+
+@pytest.mark.parametrize("name", [name for name in PASSES if name not in REQUIRED + UNUSED])
+def test_a_pass_changes_no_more_than_rounding(name):
+    graphs = graphs_changed_by(name)
+    assert graphs or waits_for_an_option(name), f"add a motif that {name} rewrites"
+    for build, seed, ipus in graphs[:3] if name in EXACT else graphs:
+        plain = results(*build(seed), without=name, checked=True, ipus=ipus)
+        assert_same(optimised(build, seed, ipus)[0], plain, 0 if name in EXACT else None)
+
+
+@pytest.mark.parametrize("name", REQUIRED)
+def test_a_required_pass_cannot_be_left_out(name):
+    build, seed, ipus = graphs_changed_by(name)[0]
+    with pytest.raises(ipuc.Error):
+        results(*build(seed), without=name, ipus=ipus)
+
+
+@pytest.mark.parametrize(("build", "seed", "ipus"), GRAPHS)
+def test_both_runs_agree_with_onnxruntime(build, seed, ipus):
+    checked, fast, _ = optimised(build, seed, ipus)
+    assert_same(checked, fast)
     # onnxruntime's own norms lose digits to a large mean.
-    assert_same(optimised(seed), reference(model, inputs), 1e-3)
+    assert_same(checked, reference(*build(seed)), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

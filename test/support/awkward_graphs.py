@@ -217,9 +217,13 @@ MOTIFS = (
 
 
 def awkward_model(seed):
+    return model_of(MOTIFS, seed)
+
+
+def model_of(motifs, seed):
     """A model with one output for each motif, named after it, and the inputs to run it on."""
     graph = Graph(seed)
-    for motif in MOTIFS:
+    for motif in motifs:
         graph.nodes.append(node("Identity", [motif(graph)], [motif.__name__]))
-    outputs = [motif.__name__ for motif in MOTIFS]
+    outputs = [motif.__name__ for motif in motifs]
     return make_model(graph.nodes, graph.inputs, outputs, weights=graph.weights), graph.inputs

@@ -1,6 +1,6 @@
 """Finds the float values whose last digits decide an integer, such as an index."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
@@ -25,11 +25,13 @@ def discrete_inputs(root: Operation) -> set[SSAValue]:
     return upstream(value for op in ops_under(root) if is_discrete(op) for value in op.operands)
 
 
-def upstream(seeds: Iterable[SSAValue]) -> set[SSAValue]:
+def upstream(
+    seeds: Iterable[SSAValue], ends_at: Callable[[SSAValue], bool] = lambda _: False
+) -> set[SSAValue]:
     """The floats among `seeds`, and all the floats that they are computed from.
 
     The walk crosses regions, calls and the host. It ends at integers and bools, which pass on no
-    rounding error.
+    rounding error, and at the values that `ends_at` picks.
     """
     found: set[SSAValue] = set()
     waiting = list(seeds)
@@ -37,7 +39,7 @@ def upstream(seeds: Iterable[SSAValue]) -> set[SSAValue]:
         value = waiting.pop()
         if value not in found and not (is_static(value.type) and kind(spec_of(value).dtype) != "f"):
             found.add(value)
-            waiting += _sources(value)
+            waiting += () if ends_at(value) else _sources(value)
     return found
 
 

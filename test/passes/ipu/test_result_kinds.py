@@ -73,16 +73,61 @@ def test_a_scale_does_not_sink_one_output_of_half_weights():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_batch_norm_joins_trained_weights_ahead_of_a_comparison(dtype):
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Elu"])
+def test_batch_norm_joins_trained_weights_in_a_layer_ahead_of_a_comparison(activation, dtype):
     weights = {name: normal(4, dtype=dtype) for name in ("scale", "shift", "mean")}
     weights |= {"w": normal(4, 3, 3, dtype=dtype), "variance": np.full(4, 2, dtype)}
     nodes = [
         node("Conv", "x w", "c"),
-        node("BatchNormalization", "c scale shift mean variance", "n"),
-        node("Greater", "n zero", "y"),
+        node("BatchNormalization", "c scale shift mean variance", "n", name="norm"),
+        node(activation, "n", "a"),
+        node("MatMul", "a head", "scores"),
+        node("Greater", "scores zero", "y"),
     ]
-    model = make_model(nodes, {"x": normal(1, 3, 6, dtype=dtype)}, weights=weights, zero=dtype(0))
-    assert "ipu.mul" not in ipuc.compile(model, tiles=4).ir("ipu")
+    weights |= {"head": normal(4, 2, dtype=dtype), "zero": dtype(0)}
+    model = make_model(nodes, {"x": normal(1, 3, 6, dtype=dtype)}, weights=weights)
+    lines = ipuc.compile(model, tiles=4).ir("ipu").splitlines()
+    assert not [line for line in lines if "ipu.mul" in line and '"norm"' in line]
+
+
+def test_trained_weights_give_an_exact_zero_that_stays_inside_a_domain():
+    weights, one_hot = normal(4, 64), np.float32([[0, 1, 0, 0]])
+    check_graph(
+        lambda graph, x: ((x @ graph.constant(weights) - weights[1]) / 7).map("sqrt"),
+        [one_hot],
+        np.zeros((1, 64), np.float32),
+    )
+
+
+def test_a_scale_does_not_make_a_sum_overflow_before_it_cancels():
+    check_graph(
+        lambda graph, x: x @ graph.constant(np.ones((2, 1), np.float32)) * 1e30,
+        [np.float32([[1e10, -1e10]])],
+        np.float32([[0]]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("weight", "bias", "function"),
+    [(3e38, 1, "abs"), (1e9, 1, "abs"), (0.7, 1e-8, "abs"), (0.7, 0, "sqrt")],
+)
+def test_the_shift_of_a_norm_still_cancels_exactly(weight, bias, function):
+    scale = np.float32([0.3, 3.1])
+    weights = np.float32(RANDOM.uniform(0.5, 1, (2, 32)) * weight)
+
+    def build(graph, x):
+        zeros = graph.normalise(x, 1, 0.0) * scale + scale * np.float32([1, -1])
+        return (zeros @ graph.constant(weights) + bias).map(function)
+
+    check_graph(build, [np.float32([[-5, 5]])], np.full((1, 32), bias, np.float32))
+
+
+def test_the_factors_of_two_operands_do_not_overflow_as_one():
+    check_graph(
+        lambda graph, a, b: (a * 2) @ (b * 64),
+        [np.float32([[1e38]]), np.float32([[0, 1e-10]])],
+        np.float32([[0, 1.28e30]]),
+    )
 
 
 def test_a_gelu_with_an_epsilon_is_not_fused():
@@ -145,12 +190,12 @@ def test_the_pieces_of_a_serialised_product_do_not_overflow():
     check_graph(build, [a, b], np.float16([[200]]), tolerance=0)
 
 
-def convolved(x, weights):
+def convolved(x, weights, engine=None):
     """The fast run's result, at sizes that suit Winograd's filtering, and the true one."""
     model = make_model([node("Conv", "x w", "y")], {"x": x}, w=np.float32(weights))
     windows = np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (2, 3))
     expected = np.tensordot(windows, np.float32(weights), ([1, 4, 5], [1, 2, 3]))
-    found = ipuc.compile(model, tiles=16).run({"x": x})["y"]
+    found = ipuc.compile(model, tiles=16).run({"x": x}, engine=engine)["y"]
     return found, np.float32(expected.transpose(0, 3, 1, 2))
 
 
@@ -169,8 +214,20 @@ def test_an_outlier_spoils_only_the_windows_that_hold_it(outlier):
 
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_a_convolution_of_zeros_is_zero(is_causal):
-    x, weights = abs(normal(1, 32, 30, 30)), abs(normal(32, 32, 3, 3))
+    x, weights = abs(normal(1, 32, 30, 30)), normal(32, 32, 3, 3)
     x[:, :, : 2 if is_causal else 3] = 0
     weights[:, :, 2] *= not is_causal
     found, _ = convolved(x, weights)
     assert not found[:, :, 0].any()
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+@pytest.mark.parametrize("is_blur", [False, True])
+def test_an_input_that_the_weights_leave_out_makes_no_sum_negative(is_blur, engine):
+    """The first channel makes all windows alike, but the top rows have nothing else."""
+    x, weights = abs(normal(1, 32, 30, 30)), normal(32, 32, 3, 3)
+    x[:, 0], x[:, 1:, :7] = 10, 0
+    weights = abs(weights) if is_blur else weights
+    weights[:, 0] *= 1e-12 if is_blur else 0
+    found, expected = convolved(x, weights, engine)
+    np.testing.assert_allclose(found[:, :, :5], expected[:, :, :5], rtol=1e-5)

@@ -1,0 +1,64 @@
+"""The guards of the passes that fold constant scales and shifts, so that they only round."""
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from ....codelets.conv.exactness import MAX_WEIGHT
+from ....dialects.ipu.constants import float_limits
+from ....target.dtypes import FLOAT32, Array, DType, widen
+from .edges import edge_inputs
+from .sensitivity import discrete_inputs
+
+LARGE_SHIFT = 256.0
+"""A larger shift may be there to cancel, as in (x - 1e6) * s, so it is applied where it stands."""
+_SMALL_SHIFT = 16.0
+"""The same limit where the error would stand out: in narrow floats, and on exact values."""
+_MAX_SUNK_SHARE = 1 / 16
+"""The share of the weights that a scale may make subnormal. A trained layer has a few tiny ones."""
+
+
+class Leeway:
+    """Knows which float values within an op may be rounded otherwise than the program says."""
+
+    def __init__(self, root: Operation) -> None:
+        # Even trained weights give exact products, as of zeros or of a one-hot row.
+        self._fixed = discrete_inputs(root) | edge_inputs(root, only_directly=True)
+        self._before_edges = edge_inputs(root)
+
+    def allows(self, value: SSAValue, is_rounded: bool) -> bool:
+        """Whether `value` may change in its last digits, given whether those are rounded anyway."""
+        return value not in self._fixed and (is_rounded or value not in self._before_edges)
+
+
+def may_join(moved: Array, added: Array, dtype: DType, is_rounded: bool) -> bool:
+    """Whether little is lost if a shift is `moved` past a scale, and joins one that is `added`.
+
+    Where x cancels the first, the plain ops are exact, but the merged ones err by its last digit.
+    """
+    first, second = np.abs(moved).max(initial=0), np.abs(added).max(initial=0)
+    if 0 < second < first * float_limits(dtype).epsilon ** 0.5:
+        return False  # an epsilon
+    return first <= (LARGE_SHIFT if is_rounded and dtype == FLOAT32 else _SMALL_SHIFT)
+
+
+def scaled_weights(
+    weights: Array, scale: Array, axis: int, out: Array | None = None
+) -> Array | None:
+    """Returns `weights` times `scale` along `axis`, which counts from the end, perhaps in `out`.
+
+    It returns None if they would be huge, not finite, or sink into the subnormal numbers.
+    """
+    limits, wide = float_limits(weights.dtype), widen(weights)
+    with np.errstate(all="ignore"):
+        scaled = np.multiply(wide, scale.astype(FLOAT32).reshape(-1, *[1] * (-axis - 1)), out=out)
+    magnitudes = np.abs(scaled)
+    if not magnitudes.max(initial=0) <= min(limits.largest, MAX_WEIGHT):
+        return None
+    if magnitudes.min(initial=np.inf) < limits.smallest_normal:
+        subnormal = magnitudes < limits.smallest_normal
+        sunk = subnormal & (np.abs(wide) >= limits.smallest_normal)
+        others = tuple(other for other in range(-weights.ndim, 0) if other != axis)
+        loses_output = subnormal.all(others) & sunk.any(others) & (scale.reshape(-1) != 0)
+        if loses_output.any() or sunk.mean() > _MAX_SUNK_SHARE:
+            return None
+    return scaled.astype(weights.dtype, copy=False)
