@@ -280,3 +280,17 @@ def test_an_einsum_broadcasts_against_an_extent_that_only_the_run_knows():
     model.graph.output[0].ClearField("type")
     with pytest.warns(ipuc.CompileWarning, match="on the host"):
         check_model(model, inputs, tiles=4, host_fallback=True)
+
+
+def test_the_gradient_of_an_einsum_sums_over_what_broadcasts():
+    inputs = {"a": normal(1, 2, 1), "b": normal(3, 5, 6)}
+    nodes = [
+        node("Einsum", "a b", "y", equation="...qd,...kd->...qk"),
+        node("ReduceSum", "y", "loss", keepdims=0),
+    ]
+    a, b = inputs.values()
+    expected = {"Gradient___a": np.full_like(a, b.sum()), "Gradient___b": np.full_like(b, a.sum())}
+    executable = ipuc.compile(make_model(nodes, inputs), tiles=4, loss="loss", gradients=["a", "b"])
+    for checked in (False, True):
+        found = executable.run(inputs, checked=checked)
+        assert_same({name: found[name] for name in expected}, expected)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
@@ -9,6 +10,9 @@ import ipuc
 from ipuc.analysis.schedule import Dependencies, plan_schedule
 from ipuc.dialects.effects import is_pure
 from ipuc.dialects.ipu import GraphBuilder
+from ipuc.dialects.overwrites import drop_illegal_overwrites
+from ipuc.lowering import IpuToVertex
+from ipuc.passes import IpuCse, IpuInplace
 
 from support import assert_same, normal
 
@@ -180,3 +184,22 @@ def test_an_update_takes_no_copy_of_the_parameter():
     graph.assign(weight, weight * 0.9 - graph.input("step", ()))
     assert copies(module, weight).max() <= 1.15
     assert copies(module, weight, inplace=False).min() >= 2
+
+
+@pytest.mark.parametrize(
+    "mend", [drop_illegal_overwrites, lambda m: IpuToVertex().apply(Context(), m)]
+)
+def test_an_overwrite_that_a_pass_by_hand_makes_unsafe_never_runs(mend):
+    module, graph = new_graph()
+    x = graph.input("x", (SIDE,), np.float32)
+    first, second = (x.map("abs").map(name) for name in ("neg", "exp"))
+    graph.output("y", first + second + x)
+    for by_hand in (IpuInplace(), IpuCse()):
+        by_hand.apply(Context(), module)
+    with pytest.raises(ipuc.Error, match="cannot work in place: the operand is read later"):
+        ipuc.compile(module)
+    mend(module)
+    x = normal(SIDE)
+    for checked in (False, True):
+        found = ipuc.compile(module).run({"x": x}, checked=checked)
+        assert_same(found, {"y": np.exp(abs(x)) - abs(x) + x})
