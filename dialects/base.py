@@ -173,7 +173,9 @@ class BaseOp(QuickOperation):
             if (value := self.properties.get(name)) is not None and name not in shown
             if repr(value) != repr(definitions[name].default_value)
         ]
-        if entries or (self.regions and self.property_classes()):
+        # An empty first region would be read as the properties.
+        is_ambiguous = self.regions and next(self.regions[0].walk(), None) is None
+        if entries or (is_ambiguous and self.property_classes()):
             printer.print_string(" {" + ", ".join(entries) + "}")
         for region in self.regions:
             printer.print_string(" ")
@@ -208,7 +210,7 @@ class BaseOp(QuickOperation):
             return name, holder(holder.parse_bare(parser)) if holder else parser.parse_attribute()
 
         start, classes = parser.pos, cls.property_classes()
-        if classes:
+        if classes and not (cls.get_irdl_definition().regions and _is_at_region(parser)):
             entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry)
             shown.update(entries or ())
         regions = list(iter(parser.parse_optional_region, None))
@@ -236,6 +238,17 @@ def parse_operand_list(parser: Parser, parse_item: Callable[[], _T]) -> list[_T]
     if next_character(parser) not in ("%", "_") or _is_at_results(parser):
         return []
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_item)
+
+
+def _is_at_region(parser: Parser) -> bool:
+    """Whether the next tokens are a `{` that starts ops, and not properties. They stay unread."""
+    start = parser.pos
+    try:
+        if parser.parse_optional_punctuation("{") is None or next_character(parser) == "}":
+            return False
+        return parser.parse_optional_identifier() is None or next_character(parser) != "="
+    finally:
+        rewind(parser, start)
 
 
 def _is_at_results(parser: Parser) -> bool:

@@ -43,9 +43,8 @@ class IpuFoldAffine(ModulePass):
                 if first in taken or (chain := _step(first)) is None:
                     continue
                 is_rounded = is_rounded_product(chain.x)
-                if (is_rounded or chain.dtype == FLOAT32) and leeway.allows(
-                    chain.result, is_rounded
-                ):
+                has_digits = is_rounded or chain.dtype == FLOAT32
+                if has_digits and leeway.allows(chain.result, is_rounded):
                     chain = _extended(chain, is_rounded)
                     taken.update(chain.ops)
                     _rewrite(chain)
