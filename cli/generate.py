@@ -1,6 +1,8 @@
 """`ipuc generate`: text in, a stream of text out, and then the figures."""
 
 import json
+import re
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
@@ -16,6 +18,8 @@ from ..utils.text_files import read_text
 
 _CONFIGURATIONS = ("generation_config.json", "genai_config.json", "config.json")
 _ENDINGS = {"stop": "a stop token", "max_tokens": "--max-tokens", "context": "a full context"}
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""What could steer a terminal: the controls but for tab and newline, and the bidi overrides."""
 
 
 def _beside(model: Path, *names: str) -> Iterator[Path]:
@@ -41,11 +45,18 @@ class Tokenizer:
         text = read_text(path)
         try:
             loaded = tokenizers.Tokenizer.from_str(text)
+            # A file keeps these from its last use, and transformers too sets them aside.
+            loaded.no_padding()
+            loaded.no_truncation()
             self._coder = loaded.compile() if hasattr(loaded, "compile") else loaded  # from 1.0 on
         except Exception as error:  # The package raises plain exceptions.
             raise InvalidInputError(f"{path} is no tokenizer: {error}") from None
 
     def encode(self, text: str, special: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeError:
+            raise InvalidInputError(f"{text!r} has bytes that are not valid text") from None
         return list(self._coder.encode(text, add_special_tokens=special).ids)
 
     def pieces(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
@@ -79,6 +90,13 @@ def stop_tokens(model: Path, tokenizer: Tokenizer, given: Sequence[str]) -> list
     return [ids[0] for ids in encoded]
 
 
+def _print(text: str) -> None:
+    """Prints text that cannot steer the terminal. What its encoding lacks is shown as an escape."""
+    encoding = sys.stdout.encoding
+    shown = _STEERING.sub("", text).encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(shown, nl=False)
+
+
 def stream(
     generator: Generator, tokenizer: Tokenizer, text: str, prompt: list[int], **settings: Any
 ) -> None:
@@ -90,10 +108,9 @@ def stream(
             times.append(time.perf_counter())
             yield token
 
-    click.echo(text, nl=False)
+    _print(text)
     for piece in tokenizer.pieces(prompt, timed()):
-        # A model's text must not steer the terminal.
-        click.echo("".join(c for c in piece if c.isprintable() or c in "\n\t"), nl=False)
+        _print(piece)
     simulated = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else None
     click.echo(f"\n\n{generation_summary(generator.report(len(prompt)))}")
     click.echo(

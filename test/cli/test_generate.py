@@ -5,6 +5,7 @@ import sys
 
 import onnx
 import pytest
+import tokenizers
 
 from support.cli import ipuc, refusal
 from support.decoders import VOCABULARY, genai, greedy, optimum
@@ -47,6 +48,31 @@ def test_it_prints_the_text_and_then_the_figures(tmp_path):
     assert "1 tokens, ended by a stop token" in generate()
     unused = min(set(range(VOCABULARY)) - {*expected})
     assert "21 tokens, ended by a full context" in generate("--stop", f"w{unused}")
+
+
+def edit_tokenizer(folder, change):
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    change(tokenizer)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def test_stored_padding_and_truncation_are_ignored(tmp_path):
+    edit_tokenizer(tmp_path, lambda x: (x.enable_truncation(2), x.enable_padding(length=8)))
+    expected = greedy(genai(), [3, 9, 4], 3)
+    unused = min(set(range(VOCABULARY)) - {*expected})
+    text = generate("--max-tokens", "3", "--stop", f"w{unused}").split("\n\n")[0]
+    assert text == words([3, 9, 4, *expected])
+
+
+def test_only_what_could_steer_a_terminal_is_left_out(tmp_path):
+    # Spaces, joiners, a soft hyphen, a mark of direction, a private and an unassigned character.
+    kept, steering = "\xa0\u3000\u200c\u200d\xad\u200f\ue000\U0001faff\t", "\x1b\r\x9b\u202e\u2067"
+    decoder = tokenizers.decoders.Replace("w", steering + kept)
+    edit_tokenizer(tmp_path, lambda x: setattr(x, "decoder", decoder))
+    arguments = ("generate", "onnx/model.onnx", *SMALL, "--max-tokens", "2", "--prompt")
+    text = ipuc(*arguments, "w3 \a").stdout.split("\n\n")[0]
+    assert text == "w3 " + "".join(f"{kept}{token}" for token in greedy(genai(), [3, 0], 2))
+    assert "not valid text" in refusal(*arguments, "w3 \udcff")
 
 
 def test_what_is_missing_is_named(tmp_path, monkeypatch):
