@@ -6,7 +6,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...errors import UnsupportedError
-from ...target.dtypes import DType, float_info
+from ...target.dtypes import FLOAT32
 from .builder import Builder, Extent, Value, plus
 from .positions import merge_heads, split_heads
 from .table import contrib_op
@@ -47,12 +47,6 @@ def _is_kept(mask: Value, batch: Extent, keys: Extent) -> Value:
     return kept & (places >= has_starts.where(bounds.slice(0, count - batch), 0))
 
 
-def _penalty(b: Builder, value: float, dtype: DType) -> Value:
-    """What a mask adds. In a narrow type it is limited, so that a score plus it stays finite."""
-    least = float(float_info(dtype).min)
-    return b.constant(max(value, least / 2 if dtype.itemsize < 4 else least), dtype)
-
-
 def _attend(
     b: Builder,
     heads: tuple[Value, Value, Value],
@@ -70,12 +64,21 @@ def _attend(
     causal = causal and q.extent(2) != 1
     added = None
     if mask:
-        added = _is_kept(mask, q.extent(0), keys).where(0, _penalty(b, filter_value, q.dtype))
-    if causal and ((added and filter_value <= _LOWEST) or b.wants(3)):
+        added = _is_kept(mask, q.extent(0), keys).where(0, b.constant(filter_value, FLOAT32))
+    is_narrow = q.dtype != FLOAT32
+    if causal and ((added and (is_narrow or filter_value <= _LOWEST)) or b.wants(3)):
         # Here the very number that hides the future shows: a row that is all hidden sees all keys.
         is_past = b.range(keys) <= b.range(q.extent(2)).unsqueeze(1) + before
-        added = is_past.where(added or 0, _penalty(b, _LOWEST, q.dtype))
+        added = is_past.where(added or 0, b.constant(_LOWEST, FLOAT32))
         causal = False
+    if added and is_narrow:
+        # In float16, the penalty would round away the scores of a row that is all hidden.
+        if past:
+            k, v = (b.op("Concat", *pair, axis=2) for pair in zip(past, (k, v), strict=True))
+        products = b.op("MatMul", scaled(q, scale), k.transpose(0, 1, 3, 2))
+        scores = products.widen() + plus(added, bias and bias.widen())
+        y = b.op("MatMul", b.op("Softmax", scores).cast(q.dtype), v)
+        return [merge_heads(y), k, v, scores.cast(q.dtype)]
     y, *rest = b.results(
         4 if b.wants(3) else 3 if past else 1,
         "Attention",

@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 
 from ...dialects.base import require
 from ...dialects.onnx.types import shape_of
+from ...errors import UnsupportedError
 from ...target.dtypes import INT64
 from .attention import scaled
 from .builder import Builder, Extent, Value
@@ -21,7 +22,6 @@ from .table import contrib_op
     "output present_key? present_value? output_qk!",
     only={
         "qk_output": 0,
-        "sliding_window_cache": 0,
         "k_quant_type": "NONE",
         "v_quant_type": "NONE",
         "kv_cache_bit_width": 0,
@@ -49,6 +49,7 @@ def group_query_attention(
     softcap: float = 0.0,
     causal: int = 1,
     local_window_size: int = -1,
+    sliding_window_cache: int = 0,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = -1,
@@ -79,6 +80,19 @@ def group_query_attention(
     stated = None if isinstance(total, int) else _declared_capacity(b)
     capacity = stated or b.maximum(held, total)
     room = capacity if isinstance(capacity, int) else held + k.extent(2)
+    evicted = None
+    if sliding_window_cache and past_key:
+        capacity = past_key.size(2)
+        require(0 < local_window_size <= capacity, "a windowed cache must hold the local window")
+        if not (isinstance(total, int) and total <= capacity):
+            if k.extent(2) == 0:
+                raise UnsupportedError("a windowed cache that evicts needs new keys")
+            # From here on, tokens count from the first that the past still holds.
+            gone = _evicted(starts or ends * 0, capacity, local_window_size)
+            evicted = _evicted(ends, capacity, local_window_size) - gone
+            starts, ends = starts and starts - gone, ends - gone
+            room = total = capacity + length
+            bias = bias and _window(bias, 3, gone, room)
     written = ends if k.extent(2) == 0 else starts
     keys, values = _append(past_key, k, written, room), _append(past_value, v, written, room)
 
@@ -89,7 +103,25 @@ def group_query_attention(
         sinks = b.constant([0] * num_heads, q.dtype)
     window = local_window_size if causal else None
     y = _attend(b, scaled(q, scale), k, v, starts, ends, window, bias, sinks, softcap)
+    if evicted:
+        keys, values = (_window(x, 2, evicted, capacity) for x in (keys, values))
     return [merge_heads(y), _resized(keys, 2, capacity), _resized(values, 2, capacity)]
+
+
+def _evicted(tokens: Value, capacity: int, window: int) -> Value:
+    """How many of so many tokens have left a windowed cache. When full, it keeps only a window."""
+    step = capacity - window + 1
+    return tokens.builder.map("Max", tokens - window, 0) // step * step
+
+
+def _window(x: Value, axis: int, starts: Value, length: Extent) -> Value:
+    """`length` places of an axis of `x`, from each row's start. The last repeats past the end."""
+    b, others = x.builder, [n for n in (1, 2, 3) if n != axis]
+    places = starts.cast(INT64).unsqueeze(1) + b.range(length)
+    places = b.map("Min", places, x.extent(axis) - 1).unsqueeze(*others)
+    x = b.op("Expand", x, b.ints(starts.extent(0), 1, 1, 1))
+    shape = b.ints(*(length if n == axis else x.extent(n) for n in range(4)))
+    return b.op("GatherElements", x, b.op("Expand", places, shape), axis=axis)
 
 
 def _heads(

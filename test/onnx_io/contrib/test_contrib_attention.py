@@ -166,6 +166,38 @@ def test_the_options_of_group_query_attention(step, settings):
     check_model(*grouped(step, **settings), tiles=8)
 
 
+@pytest.mark.parametrize(
+    ("length", "ends", "biased"),
+    [(1, [3, 5], False), (1, [6, 11], True), (3, [9], True), (8, [8], False)],
+)
+def test_a_windowed_cache_evicts_as_onnxruntime_does(length, ends, biased):
+    batch, total = len(ends), max(ends)
+    new, past = normal(3, batch, length, 16), normal(2, batch, 1, 5, 16)
+    operands = [*new, *past, np.int32(ends) - 1, Weight(np.int32(total)), *tables(12, 8)]
+    operands += [None, normal(batch, 1, length, total)] * biased
+    settings = {"local_window_size": 3, "sliding_window_cache": 1, "do_rotary": 1}
+    model, feeds = contrib_model(
+        "GroupQueryAttention", operands, range(3), num_heads=1, kv_num_heads=1, **settings
+    )
+    expected, exe = reference(model, feeds), ipuc.compile(model, tiles=8)
+    held = {3: 3, 5: 5, 6: 3, 8: 5, 9: 3, 11: 5}  # The schema leaves the other slots open.
+    for found in (exe.run(feeds), exe.run(feeds, checked=True)):
+        np.testing.assert_allclose(found["y0"], expected["y0"], atol=1e-5)
+        for name in ("y1", "y2"):
+            assert found[name].shape == expected[name].shape
+            for ours, theirs, end in zip(found[name], expected[name], ends, strict=True):
+                np.testing.assert_allclose(ours[:, : held[end]], theirs[:, : held[end]], atol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [-1e4, -1e9, LOWEST])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_a_row_that_is_all_hidden_in_float16(penalty, causal):
+    new, past = normal(3, 2, 3, 16, dtype=np.float16), normal(2, 2, 2, 2, 8, dtype=np.float16)
+    operands = [*new, None, np.int32([[0, 0, 0, 0, 0], [0, 0, 0, 1, 0]]), None, *past]
+    settings = {"num_heads": 2, "unidirectional": causal, "mask_filter_value": penalty}
+    check_contrib("MultiHeadAttention", operands, range(3), **settings)
+
+
 def test_a_partly_rotated_head():
     q, k, v = normal(3, 1, 3, 32)
     operands = [q, k, v, None, None, np.int32([2]), Weight(np.int32(3)), *tables(4, 8)]
