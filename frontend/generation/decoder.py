@@ -1,19 +1,19 @@
 """What a published decoder's inputs and outputs mean, found from their names and their readers."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, DictionaryAttr, ModuleOp
+from xdsl.ir import Operation
 
 from ...dialects import onnx
-from ...dialects.module import node_of
 from ...dialects.onnx.types import shape_of
 from ...dialects.traits import OutputPort
 from ...errors import UnsupportedError
 from ...target.dtypes import Shape
+from .extents import Sizes, types_at
 
 TOKENS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
 SWITCHES = {"use_cache_branch": True, "num_logits_to_keep": 0}
@@ -21,7 +21,7 @@ SWITCHES = {"use_cache_branch": True, "num_logits_to_keep": 0}
 _PAST = re.compile(r"past(?:_key_values)?(?=[._])")
 _PRESENT = "present", "present_key_values"
 _LENGTH = re.compile("seq|len|past", re.IGNORECASE)
-_GROUP_QUERY_ATTENTION = "GroupQueryAttention"
+GROUP_QUERY_ATTENTION = "GroupQueryAttention"
 
 
 def refuse(reason: str) -> NoReturn:
@@ -46,59 +46,39 @@ class Decoder:
     has_positions: bool
     appends: bool
     """Whether the present is longer than the past. If not, the model writes into its cache."""
+    has_one_row: bool
+    """Whether the file fixes the batch at 1."""
 
     @property
     def state(self) -> dict[str, str | None]:
         return {name: cache.present for name, cache in self.caches.items()}
 
-    def shapes(self, batch: int, tokens: int, context: int) -> dict[str, Shape]:
-        """Returns the inputs' shapes for so many new tokens, in a cache of `context`."""
-        shapes: dict[str, Shape] = {TOKENS: (batch, tokens), MASK: (batch, context)}
-        shapes |= {POSITIONS: (batch, tokens)} if self.has_positions else {}
+    def shapes(self, batch: int, sizes: Sizes) -> dict[str, Shape]:
+        """Returns the shapes of the inputs."""
+        past, new, spare = sizes
+        shapes: dict[str, Shape] = {TOKENS: (batch, new), MASK: (batch, past + new)}
+        shapes |= {POSITIONS: (batch, new)} if self.has_positions else {}
         for name, cache in self.caches.items():
             shape = [batch, *cache.shape[1:]]
-            shape[cache.axis] = context - tokens * self.appends
+            shape[cache.axis] = past + spare
             shapes[name] = tuple(shape)
         return shapes
 
-
-def _downstream(value: SSAValue) -> Iterator[Operation]:
-    """Yields each op that depends on the elements of `value`, and not only on its shape."""
-    seen, waiting = set[Operation](), [value]
-    while waiting:
-        for op in {use.operation for use in waiting.pop().uses} - seen:
-            seen.add(op)
-            if node_of(op).op != "Shape":
-                waiting += op.results
-                yield op
+    def sizes(self, tokens: int, context: int) -> Sizes:
+        """Returns the sizes of a program for so many new tokens, with a cache of `context`."""
+        return Sizes(context - tokens, tokens, 0 if self.appends else tokens)
 
 
-def _width(value: SSAValue) -> int | None:
-    """Returns the last extent of a projection's result, from the types or else the weights."""
-    while not (shape := shape_of(value.type)) or shape[-1] == DYNAMIC_INDEX:
-        op = value.owner
-        if not isinstance(op, onnx.OnnxOp) or not op.operands:
-            return None
-        if node_of(op).op == "MatMulNBits":
-            return (shape_of(op.operands[1].type) or (None,))[0]
-        is_weight = [isinstance(x.owner, onnx.ParameterOp) for x in op.operands]
-        value = op.operands[node_of(op).op == "MatMul" or is_weight[0]]
-    return shape[-1]
-
-
-def _head_size(attention: onnx.CustomOp) -> int | None:
-    """Returns the size of a head of GroupQueryAttention, whose queries may hold the keys too."""
-    settings, (query, key) = attention.node_attributes, attention.node_inputs[:2]
-    heads = settings["num_heads"] + (2 * settings["kv_num_heads"] if key is None else 0)
-    width = query and _width(query)
-    return width // heads if width and heads > 0 else None
+def op_type(op: Operation) -> str:
+    """Returns the name that the op has in an ONNX file."""
+    return op.op_type.data if isinstance(op, onnx.CustomOp) else getattr(op, "OP_TYPE", op.name)
 
 
 def _group_query_attention(past: onnx.InputOp) -> onnx.CustomOp | None:
     readers = [use.operation for use in past.result.uses]
-    for cast in [op for op in readers if node_of(op).op == "Cast"]:
+    for cast in [op for op in readers if isinstance(op, onnx.CastOp)]:
         readers += [use.operation for use in cast.results[0].uses]
-    found = (op for op in readers if node_of(op).op == _GROUP_QUERY_ATTENTION)
+    found = (op for op in readers if op_type(op) == GROUP_QUERY_ATTENTION)
     return next((op for op in found if isinstance(op, onnx.CustomOp)), None)
 
 
@@ -113,11 +93,43 @@ def _cache(past: onnx.InputOp, outputs: Mapping[str, Operation], dims: Mapping[s
     if len(lengths) != 1:
         refuse(f"{name!r} must have one open axis for the past tokens")
     for axis in set(open_axes) - {*lengths}:
-        attention = _group_query_attention(past) if axis == len(shape) - 1 else None
-        if not (extent := dims.get(names[axis]) or (attention and _head_size(attention))):
-            refuse(f"the dimension {names[axis]!r} of {name!r} is open: set it with dims (--dim)")
-        shape[axis] = extent
+        is_head = axis == len(shape) - 1 and _group_query_attention(past) is not None
+        if names[axis] not in dims and not is_head:
+            _refuse_open(past, axis)
+        shape[axis] = dims.get(names[axis], DYNAMIC_INDEX)
     return Cache(present, tuple(shape), lengths[0])
+
+
+def _refuse_open(past: onnx.InputOp, axis: int) -> NoReturn:
+    dim = past.dims.data[axis] if past.dims else ""
+    refuse(f"the dimension {dim!r} of {past.tensor.data!r} is open: set it with dims (--dim)")
+
+
+def _with_head_sizes(decoder: Decoder, module: ModuleOp) -> Decoder:
+    """Fills in each head size that the file leaves open, from the type of the layer's queries."""
+    caches = dict(decoder.caches)
+    unsized = [name for name, x in caches.items() if x.axis != 3 and DYNAMIC_INDEX in x.shape[3:]]
+    types = types_at(module, decoder.shapes(1, Sizes(1, 1))) if unsized else {}
+    for past in (op for op in module.ops if isinstance(op, onnx.InputOp)):
+        if (name := past.tensor.data) in unsized and (attention := _group_query_attention(past)):
+            settings, (query, key) = attention.node_attributes, attention.node_inputs[:2]
+            # Without keys of their own, the queries hold the keys and the values too.
+            heads = settings["num_heads"] + (2 * settings["kv_num_heads"] if key is None else 0)
+            shape = query and shape_of(types[query])
+            if not shape or shape[-1] == DYNAMIC_INDEX:
+                _refuse_open(past, -1)
+            caches[name] = replace(
+                caches[name], shape=(*caches[name].shape[:3], shape[-1] // heads)
+            )
+    return replace(decoder, caches=caches)
+
+
+def drop_windowed_caches(module: ModuleOp) -> None:
+    """Makes each cache hold all tokens, which changes no result. Attention keeps its window."""
+    for op in module.walk():
+        if isinstance(op, onnx.CustomOp) and op_type(op) == GROUP_QUERY_ATTENTION and op.attrs:
+            kept = {k: v for k, v in op.attrs.data.items() if k != "sliding_window_cache"}
+            op.attrs = DictionaryAttr(kept)
 
 
 def find_decoder(module: ModuleOp, dims: Mapping[str, int]) -> Decoder:
@@ -134,12 +146,8 @@ def find_decoder(module: ModuleOp, dims: Mapping[str, int]) -> Decoder:
         refuse(f"it has no {MASK!r}, which must hide the unused part of a cache of fixed capacity")
     attentions = [_group_query_attention(inputs[name]) is not None for name in pasts]
     if any(attentions) and not all(attentions):
-        refuse(f"only some of its layers use {_GROUP_QUERY_ATTENTION}")
-    counts_mask = any(node_of(op).op == "CumSum" for op in _downstream(inputs[MASK].result))
-    if not (POSITIONS in inputs or any(attentions) or counts_mask):
-        refuse(
-            f"it has no {POSITIONS!r}, and does not count its {MASK!r}. So its positions follow "
-            f"from the length of its past, which is fixed here: export it with {POSITIONS!r}"
-        )
+        refuse(f"only some of its layers use {GROUP_QUERY_ATTENTION}")
     caches = {name: _cache(inputs[name], outputs, dims) for name in pasts}
-    return Decoder(caches, POSITIONS in inputs, appends=not any(attentions))
+    has_one_row = (shape_of(inputs[TOKENS].result.type) or ())[:1] == (1,)
+    decoder = Decoder(caches, POSITIONS in inputs, not any(attentions), has_one_row)
+    return _with_head_sizes(decoder, module)

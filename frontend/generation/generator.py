@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from ...driver.executable import Executable
 from ...driver.options import Options
 from ...driver.pipeline import Hook, no_hook
 from ...driver.source import Source
-from ...errors import ExecutionError, InvalidInputError
+from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array
-from ...utils.collector import IrOwner
+from ...utils.collector import IrOwner, collector_paused
 from ...utils.engines import Engine
 from .decoder import LOGITS
-from .probes import check_chunks, check_positions
-from .programs import CHUNK, CONTEXT, Programs, chunked_tokens, load_decoder
+from .feeds import Span
+from .probes import check_chunks
+from .programs import CHUNK, CONTEXT, Programs, check_sizes, chunked_tokens, load_decoder
 from .sampling import Sampling, check_count
+from .turns import Call, Ending, Turns
 
-Ending: TypeAlias = Literal["max_tokens", "stop", "context"]
 _Run: TypeAlias = Callable[[Executable, dict[str, Array]], dict[str, Array]]
 
 
@@ -32,6 +33,7 @@ class Generator:
     The other keywords are the options of `ipuc.compile`.
     """
 
+    @collector_paused()
     def __init__(
         self,
         model: Source,
@@ -42,21 +44,25 @@ class Generator:
         hook: Hook = no_hook,
         **options: Any,
     ) -> None:
-        self.context, batch = check_count("context", context, 2), check_count("batch", batch, 1)
+        self.context, batch = check_sizes(context, batch)
         checked, chunk = Options.of(options), check_count("chunk", chunk, 1)
         module, decoder = load_decoder(model, checked)
+        self._can_run = checked.precision != "float8"
         self._owner = IrOwner([module])
         self._compile = partial(Programs, module, decoder, checked, self.context, chunk=chunk)
         self._programs = self._compiled(batch, hook)
-        self._current: object = None
-        self.endings: list[Ending | None] = []
-        """Why each prompt of the latest `generate` has ended, or None while it has not."""
+        self._turns = Turns()
 
     def _compiled(self, batch: int, hook: Hook = no_hook) -> Programs:
         programs = self._compile(batch=batch, hook=hook)
-        check_positions(programs)
-        check_chunks(programs)
+        if self._can_run:
+            check_chunks(programs)
         return programs
+
+    @property
+    def endings(self) -> list[Ending | None]:
+        """Why each prompt of this thread's latest `generate` has ended, or None if it has not."""
+        return self._turns.latest.endings
 
     @property
     def executable(self) -> Executable:
@@ -81,7 +87,7 @@ class Generator:
         seed: int = 0,
         stop_tokens: Iterable[int] = (),
         checked: bool = False,
-        check_overflow: bool = False,
+        check_overflow: bool | None = None,
         engine: Engine | None = None,
     ) -> Iterator[Any]:
         """Yields the new tokens that follow a prompt: the likeliest, unless it is asked to sample.
@@ -91,24 +97,29 @@ class Generator:
         `stop_tokens`, or when the context is full, which is a warning if `max_tokens` was given.
         The last three keywords are those of `Executable.run`.
         """
+        if not self._can_run:
+            raise UnsupportedError(
+                "the precision float8 needs sample inputs to run, and a generator takes none. "
+                "It can report in float8, and generate in float16"
+            )
         prompts, is_batch = self._prompts(token_ids)
         sampling, seed = Sampling(temperature, top_k, top_p), check_count("seed", seed, 0)
         most = None if max_tokens is None else check_count("max_tokens", max_tokens, 0)
         stops = set(_token_list("stop_tokens", stop_tokens))
-        if len(prompts) > self._programs.rows:
-            self._programs = self._compiled(-(-len(prompts) // len(self.executable.local_replicas)))
+        with self._turns.lock:
+            if len(prompts) > self._programs.rows:
+                replicas = len(self.executable.local_replicas)
+                self._programs = self._compiled(-(-len(prompts) // replicas))
+            programs = self._programs
         # Each prompt has its own numbers, so it draws alike whatever the other rows do.
         randoms = [np.random.default_rng([seed, row]) for row in range(len(prompts))]
         choosers = [partial(sampling.choose, random=random) for random in randoms]
-        self._current = this = object()
 
         def run(program: Executable, inputs: dict[str, Array]) -> dict[str, Array]:
-            if self._current is not this:
-                raise ExecutionError("a later call of generate has taken over the cache")
             return program.run(inputs, checked, check_overflow, engine)
 
-        self.endings = ["max_tokens" if most == 0 else None for _ in prompts]
-        steps = self._steps(prompts, most, stops, choosers, run, self.endings)
+        self._turns.begin(call := Call(["max_tokens" if most == 0 else None for _ in prompts]))
+        steps = self._steps(programs, call, prompts, most, stops, choosers, run)
         return steps if is_batch else (tokens[0] for tokens in steps)
 
     def _prompts(self, token_ids: Any) -> tuple[list[list[int]], bool]:
@@ -123,57 +134,71 @@ class Generator:
                 raise InvalidInputError(f"the model has {vocabulary} tokens, and no {max(prompt)}")
         return prompts, is_batch
 
-    def _read_prompts(self, rows: Sequence[list[int]], run: _Run) -> list[int]:
-        """Puts all but the last token of each row in the cache, and returns how many those are."""
-        programs, step, held = self._programs, self._programs.step, [0] * len(rows)
-
-        def feed(program: Executable, width: int, ends: Sequence[int]) -> None:
-            while any(start < end for start, end in zip(held, ends, strict=True)):
-                parts = zip(rows, held, ends, strict=True)
-                tokens = [row[start : min(start + width, end)] for row, start, end in parts]
-                run(program, programs.inputs(program, tokens, held))
-                held[:] = [start + len(new) for start, new in zip(held, tokens, strict=True)]
-
-        chunked = [chunked_tokens(len(row), self.context, programs.chunk) for row in rows]
-        if programs.prefill is not None and any(chunked):
-            programs.prefill.reset_state()
-            feed(programs.prefill, programs.chunk, chunked)
-            # On the chip it is the same memory. The simulator has an array for each program.
-            step.set_state(programs.prefill.state())
-        else:
-            step.reset_state()
-        feed(step, 1, [len(row) - 1 for row in rows])
-        return held
-
     def _steps(
         self,
+        programs: Programs,
+        call: Call,
         prompts: Sequence[list[int]],
         most: int | None,
         stops: Collection[int],
         choosers: Sequence[Callable[[Array], int]],
         run: _Run,
-        endings: list[Ending | None],
     ) -> Iterator[list[int | None]]:
-        programs, count = self._programs, 0
         rows = [*prompts, *[list[int]()] * (programs.rows - len(prompts))]
-        held = self._read_prompts(rows, run) if None in endings else []
-        while active := [number for number, ending in enumerate(endings) if ending is None]:
-            tokens = [row[-1:] if number in active else [] for number, row in enumerate(rows)]
-            logits = run(programs.step, programs.inputs(programs.step, tokens, held))[LOGITS]
-            new: list[int | None] = [None] * len(prompts)
-            count += 1
-            for number in active:
-                new[number] = token = choosers[number](logits.reshape(len(rows), -1)[number])
-                rows[number].append(token)
-                held[number] += 1
-                if token in stops or count == most:
-                    endings[number] = "stop" if token in stops else "max_tokens"
-                elif len(rows[number]) == self.context:
-                    endings[number] = "context"
-            yield new
+        lengths, endings, count = list(map(len, rows)), call.endings, 0
+        try:
+            while active := [number for number, ending in enumerate(endings) if ending is None]:
+                spans = [
+                    Span(
+                        row[-1:] if number in active else (), max(len(row) - 1, 0), lengths[number]
+                    )
+                    for number, row in enumerate(rows)
+                ]
+                logits: dict[int, Array] = {}
+                with self._turns.turn(call, programs.step):
+                    if count == 0:
+                        _read_prompts(programs, rows, run)
+                    for served, inputs in programs.runs(programs.step, spans):
+                        found = run(programs.step, inputs)[LOGITS].reshape(len(rows), -1)
+                        logits |= {number: found[number] for number in served}
+                new: list[int | None] = [None] * len(prompts)
+                count += 1
+                for number in active:
+                    new[number] = token = choosers[number](logits[number])
+                    rows[number].append(token)
+                    if token in stops or count == most:
+                        endings[number] = "stop" if token in stops else "max_tokens"
+                    elif len(rows[number]) == self.context:
+                        endings[number] = "context"
+                yield new
+        finally:
+            call.end()
         if most is not None and "context" in endings:
             message = f"the context of {self.context} tokens is full, short of max_tokens={most}"
             warnings.warn(message, stacklevel=2)
+
+
+def _read_prompts(programs: Programs, rows: Sequence[list[int]], run: _Run) -> None:
+    """Empties the cache, and puts all but the last token of each row in it."""
+    step, held = programs.step, [0] * len(rows)
+
+    def feed(program: Executable, width: int, ends: Sequence[int]) -> None:
+        while any(start < end for start, end in zip(held, ends, strict=True)):
+            parts = zip(rows, held, ends, strict=True)
+            spans = [Span(row[at : min(at + width, end)], at, len(row)) for row, at, end in parts]
+            for _, inputs in programs.runs(program, spans):
+                run(program, inputs)
+            held[:] = [span.start + len(span.tokens) for span in spans]
+
+    chunked = [chunked_tokens(len(row), programs.context, programs.chunk) for row in rows]
+    if programs.prefill is not None and any(chunked):
+        programs.prefill.reset_state()
+        feed(programs.prefill, programs.chunk, chunked)
+        # On the chip it is the same memory. The simulator has an array for each program.
+        step.set_state(programs.prefill.state())
+    else:
+        step.reset_state()
+    feed(step, 1, [len(row) - 1 for row in rows])
 
 
 def check_prompt(prompt: Sequence[int], context: int) -> None:

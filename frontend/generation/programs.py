@@ -1,11 +1,10 @@
 """A decoder's two programs: one that takes a step, and one that reads a prompt in chunks."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.onnx import InputOp
@@ -17,17 +16,28 @@ from ...driver.presets import fix_values
 from ...driver.source import Source, load_module
 from ...driver.state import declare_state
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError
-from ...passes.ipu.fix_caches import SLOTS, IpuFixCaches
+from ...passes.ipu.fix_caches import IpuFixCaches
 from ...report.generation import generation_figures
 from ...target.dtypes import Array
-from .decoder import MASK, POSITIONS, SWITCHES, TOKENS, Decoder, find_decoder
+from ...utils.collector import collector_paused
+from .decoder import SWITCHES, Decoder, drop_windowed_caches, find_decoder
+from .feeds import Feeds, Span
+from .lengths import Lengths
 from .residence import Residence
+from .sampling import check_count
 
 CONTEXT, CHUNK = 2048, 32
 """The default tokens in a cache, and of a prompt that go at once if they fit."""
+MAX_CONTEXT, MAX_BATCH = 2**20, 2**16
 _LEAST_CHUNK = 2
 _TYPICAL_PROMPT = 128
 _OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
+
+
+def check_sizes(context: int, batch: int) -> tuple[int, int]:
+    return check_count("context", context, 2, MAX_CONTEXT), check_count(
+        "batch", batch, 1, MAX_BATCH
+    )
 
 
 def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:
@@ -37,6 +47,7 @@ def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:
     module = load_module(model, options)
     inputs = [op.tensor.data for op in module.ops if isinstance(op, InputOp)]
     fix_values(module, {name: value for name, value in SWITCHES.items() if name in inputs})
+    drop_windowed_caches(module)
     decoder = find_decoder(module, options.dims)
     declare_state(module, decoder.state)
     return module, decoder
@@ -45,6 +56,7 @@ def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:
 class Programs:
     """The programs for one context and batch. Both count their weights and their cache once."""
 
+    @collector_paused()
     def __init__(
         self,
         module: ModuleOp,
@@ -55,14 +67,18 @@ class Programs:
         chunk: int,
         hook: Hook = no_hook,
     ) -> None:
+        context, batch = check_sizes(context, batch)
         self.decoder, self.context, self.batch = decoder, context, batch
         residence, base = Residence(), options.pipeline or pipeline()
+        lengths, is_narrow = Lengths(module, decoder, context), options.precision != "float32"
+        self._feeds: dict[int, Feeds] = {}
 
         def compiled(tokens: int, passes: Pipeline) -> Executable:
             passes = passes.insert_after("onnx-to-ipu", IpuFixCaches(batch, only_caches=tokens > 1))
-            shapes = decoder.shapes(batch, tokens, context)
+            self._feeds[tokens] = feeds = Feeds(lengths, batch, tokens, is_narrow)
+            shapes = decoder.shapes(batch, feeds.sizes)
             given = replace(options, shapes=shapes, dims={}, pipeline=passes)
-            return compile_module(module.clone(), given, hook)
+            return compile_module(feeds.module(), given, hook)
 
         self.step = compiled(1, residence.noting(base))
         self.prefill: Executable | None = None
@@ -94,32 +110,13 @@ class Programs:
         """The prompts that go at once, over this process's replicas."""
         return self.batch * len(self.step.local_replicas)
 
-    def inputs(
-        self, program: Executable, tokens: Sequence[Sequence[int]], starts: Sequence[int]
-    ) -> dict[str, Array]:
-        """Returns the inputs that add `tokens` to rows whose caches hold `starts` tokens so far.
-
-        A row may have fewer tokens than the program takes, or none. The rest is padding, which
-        comes later and so is not attended to, and which is written only to unused slots.
-        """
-        width = self.chunk if program is self.prefill else 1
-        slots, tail = np.arange(self.context), self.context - width
-        start, count = np.array(starts)[:, None], np.array(list(map(len, tokens)))[:, None]
-        offsets = slots[:width]
-        inputs = {
-            TOKENS: np.array([[*row, *[0] * (width - len(row))] for row in tokens]),
-            POSITIONS: np.where(offsets < count, start + offsets, 0),
-        }
-        if self.decoder.appends:
-            inputs[MASK] = (slots < start) | (slots >= tail)
-            ends = np.broadcast_to(tail + offsets, inputs[TOKENS].shape)
-            inputs[SLOTS] = np.hstack([np.where(offsets < count, start + offsets, ends), ends])
-        else:
-            inputs[MASK] = slots < np.minimum(start, tail) + width
-        return {
-            name: inputs[name].astype(dtype).reshape(shape)
-            for name, (shape, dtype) in program.inputs.items()
-        }
+    def runs(
+        self, program: Executable, spans: Sequence[Span]
+    ) -> Iterator[tuple[list[int], dict[str, Array]]]:
+        """Yields the rows and the inputs of each run of `program` that it takes to add `spans`."""
+        specs = program.inputs.items()
+        for rows, inputs in self._feeds[self.chunk if program is self.prefill else 1].runs(spans):
+            yield rows, {name: inputs[name].astype(x.dtype).reshape(x.shape) for name, x in specs}
 
     def report(self, prompt_tokens: int | None = None) -> dict[str, Any]:
         """Returns the report of a step, with the figures of generation under "generation"."""

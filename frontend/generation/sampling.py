@@ -11,10 +11,12 @@ from ...errors import ExecutionError, InvalidInputError
 from ...target.dtypes import Array
 
 
-def check_count(name: str, value: Any, least: int) -> int:
-    """Returns `value` as an int, or raises unless it is an integer of at least `least`."""
+def check_count(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Returns `value` as an int, or raises unless it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InvalidInputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    if most is not None and int(value) > most:
+        raise InvalidInputError(f"{name} must be at most {most:,}")
     return int(value)
 
 

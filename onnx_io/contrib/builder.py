@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute, Block, SSAValue
 
 from ...dialects.base import require
-from ...dialects.onnx import OPERATORS, UNKNOWN, ConstantOp, CustomOp, OnnxOp, constant_of
+from ...dialects.onnx import OPERATORS, UNKNOWN, ConstantOp, OnnxOp, constant_of
 from ...dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
 from ...target.dtypes import FLOAT32, INT64, Array, DType
 from ...utils.xdsl_internals import set_type
@@ -143,7 +143,7 @@ class Value:
 class Builder:
     """Adds the ops that stand for `node` to `block`, with the node's location, and types them."""
 
-    node: CustomOp
+    node: OnnxOp
     block: Block
     inference: Inference
     declared: Sequence[Attribute]

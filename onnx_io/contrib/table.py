@@ -94,7 +94,7 @@ def expand_contrib(
         if name.endswith("!") and builder.wants(index):
             raise UnsupportedError(f"the output {name[:-1]!r} is not supported")
     try:
-        spelled = row.spell(builder, *_inputs(row, builder), **_attributes(row, op))
+        spelled = row.spell(builder, *_inputs(row, op, builder), **_attributes(row, op))
     except OpenTypeError:
         return None
     values = dict(enumerate([spelled] if isinstance(spelled, Value) else spelled))
@@ -107,8 +107,8 @@ def expand_contrib(
     return results
 
 
-def _inputs(row: ContribOp, builder: Builder) -> list[Value | None]:
-    given = [ssa and Value(builder, ssa) for ssa in builder.node.node_inputs]
+def _inputs(row: ContribOp, op: CustomOp, builder: Builder) -> list[Value | None]:
+    given = [ssa and Value(builder, ssa) for ssa in op.node_inputs]
     most = len(row.inputs)
     fits = len(given) <= most or row.inputs[-1].endswith("*")
     require(fits, f"it has {len(given)} inputs, but takes at most {most}")

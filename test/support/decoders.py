@@ -1,5 +1,8 @@
 """Small random decoders in the layouts that are published, and onnxruntime's tokens for them."""
 
+import itertools
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -16,6 +19,7 @@ class _Graph:
 
     def __init__(self):
         self.nodes, self.weights, self.random = [], {}, np.random.default_rng(1)
+        self.numbers = itertools.count()
 
     def __call__(self, op, *operands, name=None, **attributes):
         names = []
@@ -23,7 +27,7 @@ class _Graph:
             names.append(x if isinstance(x, str) else f"w{len(self.weights)}")
             if not isinstance(x, str):
                 self.weights[names[-1]] = np.asarray(x)
-        outputs = name or [f"t{len(self.nodes)}"]
+        outputs = name or [f"t{next(self.numbers)}"]
         self.nodes.append(node(op, names, outputs, **attributes))
         return outputs[0]
 
@@ -57,8 +61,39 @@ class _Graph:
         return model
 
 
-def optimum(positions="given", window=None, causal=True, merged=False):
-    """A decoder that appends to its past. `positions` is "given", "counted" or "implied"."""
+def _extent(g, name, axis):
+    return g("Gather", g("Shape", name), axis)
+
+
+LENGTHS = {
+    "mask's shape": lambda g: _extent(g, "attention_mask", 1),
+    "mask's sum": lambda g: g("ReduceSum", "attention_mask", keepdims=0),
+    "past's shape": lambda g: g(
+        "Add", _extent(g, "past_key_values.1.key", 2), _extent(g, "input_ids", 1)
+    ),
+    "last position": lambda g: g("Add", g("ReduceMax", "position_ids", keepdims=0), 1),
+}
+"""The ways in which a model spells the length of its text."""
+TRAINED_LENGTH = 12
+
+
+def _if(g, condition, *branches):
+    """An If with one result. Each branch is a function that adds its nodes."""
+    graphs, first = [], len(g.nodes)
+    for branch in branches:
+        start, result = len(g.nodes), branch()
+        outputs = [helper.make_tensor_value_info(result, TensorProto.FLOAT, None)]
+        graphs.append(helper.make_graph(g.nodes[start:], result, [], outputs))
+    del g.nodes[first:]
+    return g("If", condition, then_branch=graphs[0], else_branch=graphs[1])
+
+
+def optimum(positions="given", window=None, causal=True, merged=False, length=None, edit=None):
+    """A decoder that appends to its past. `positions` is "given", "counted" or "implied".
+
+    With one of the `LENGTHS`, its scores shrink as the text outgrows `TRAINED_LENGTH`.
+    `edit(g, scores, mask)` gives the last layer's scores.
+    """
     g = _Graph()
     total, new = (g("Gather", g("Shape", x), 1) for x in ("attention_mask", "input_ids"))
     keys, own = g("Range", 0, total, 1), g("Range", g("Sub", total, new), total, 1)
@@ -92,7 +127,11 @@ def optimum(positions="given", window=None, causal=True, merged=False):
     def attend(x, layer):
         k = g("Transpose", cached(x, f"{layer}.key"), perm=[0, 1, 3, 2])
         scores = g("Div", g("MatMul", heads(x, HEADS), k), np.float32(SIZE**0.5))
-        y = g("MatMul", g("Softmax", g("Add", scores, mask)), cached(x, f"{layer}.value"))
+        if length:
+            stretch = g("Cast", g("Sub", LENGTHS[length](g), TRAINED_LENGTH), to=TensorProto.FLOAT)
+            scores = g("Div", scores, g("Max", stretch, np.float32(1)))
+        scores = edit(g, scores, mask) if edit and layer else g("Add", scores, mask)
+        y = g("MatMul", g("Softmax", scores), cached(x, f"{layer}.value"))
         return g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, WIDTH])
 
     tables = (g.normal(VOCABULARY, WIDTH), "input_ids"), (g.normal(POSITIONS, WIDTH), places)
@@ -127,31 +166,54 @@ def _merged(model):
     return model
 
 
-def genai(window=-1):
-    """A decoder of GroupQueryAttention, whose head size is an open dimension."""
+def genai(window=-1, length=None, fused=True, normed=False, **attributes):
+    """A decoder of GroupQueryAttention, whose head size is an open dimension.
+
+    With one of the `LENGTHS`, it has other rotary tables past `TRAINED_LENGTH`, as Phi-3 has.
+    Unless they are `fused`, RotaryEmbedding reads them. Qwen3's heads are `normed`.
+    """
     g = _Graph()
     lengths = g("Sub", g("ReduceSum", "attention_mask", [1], keepdims=0), 1)
     total = g("Gather", g("Shape", "attention_mask"), 1)
     counts = [g("Cast", x, to=TensorProto.INT32) for x in (lengths, total)]
     angles = np.outer(np.arange(POSITIONS), 0.6 ** np.arange(SIZE // 2)).astype(np.float32)
+    tables = np.cos(angles), np.sin(angles)
+    if length:
+        is_long = g("Greater", LENGTHS[length](g), TRAINED_LENGTH)
+        pairs = ((f(angles / 5), f(angles[:TRAINED_LENGTH])) for f in (np.cos, np.sin))
+        tables = [_if(g, is_long, *(partial(g, "Identity", x) for x in pair)) for pair in pairs]
+
+    def heads(x, count):
+        x = g.dense(x, count * SIZE)
+        if normed:
+            x = g("LayerNormalization", g("Reshape", x, [0, -1, SIZE]), np.ones(SIZE, np.float32))
+            x = g("Reshape", x, [0, -1, count * SIZE])
+        if not fused:
+            x = g("RotaryEmbedding", x, "position_ids", *tables, domain="com.microsoft")
+        return x
 
     def attend(x, layer):
         names = CACHES[2 * layer : 2 * layer + 2]
+        if fused and not normed:
+            qkv = g.dense(x, (HEADS + 2 * KV_HEADS) * SIZE), "", ""
+        else:
+            qkv = heads(x, HEADS), heads(x, KV_HEADS), g.dense(x, KV_HEADS * SIZE)
         return g(
             "GroupQueryAttention",
-            *(g.dense(x, (HEADS + 2 * KV_HEADS) * SIZE), "", ""),
+            *qkv,
             *(f"past_key_values.{name}" for name in names),
-            *(*counts, np.cos(angles), np.sin(angles)),
+            *(*counts, *(tables if fused else ())),
             name=[f"attended{layer}", *(f"present.{name}" for name in names)],
             domain="com.microsoft",
             num_heads=HEADS,
             kv_num_heads=KV_HEADS,
-            do_rotary=1,
+            do_rotary=int(fused),
             local_window_size=window,
+            **attributes,
         )
 
     g.layers(g("Gather", g.normal(VOCABULARY, WIDTH), "input_ids"), attend)
-    return g.model(["input_ids"], "kv_cache_dim")
+    return g.model(["input_ids", *["position_ids"] * (not fused)], "kv_cache_dim")
 
 
 def greedy(model, prompt, count):

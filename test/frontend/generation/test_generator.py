@@ -1,6 +1,10 @@
 """`ipuc.Generator` against onnxruntime, on small random decoders of each layout."""
 
+import gc
+import threading
+import weakref
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 import numpy as np
@@ -131,6 +135,75 @@ def test_stop_tokens_and_an_abandoned_run():
     assert list(each.generate(np.array(given), 0)) == []
 
 
+@pytest.mark.parametrize("length", [1, 9])
+def test_a_stale_iterator_leaves_the_cache_alone(length):
+    each, given = generator("genai"), prompt(6)
+    stale, live = each.generate(prompt(length), 8), each.generate(given, 8)
+    first = next(live)
+    with pytest.raises(ipuc.ExecutionError, match="a later call of generate"):
+        next(stale)
+    assert [first, *live] == greedy(genai(), given, 8)
+
+
+@both_layouts
+def test_threads_take_turns_with_the_cache(layout):
+    each, prompts, barrier = generator(layout), [prompt(9), prompt(2)], threading.Barrier(2)
+
+    def tokens(given):
+        found = []
+        for token in each.generate(given, 6):
+            found.append(token)
+            barrier.wait(60)
+        return found, each.endings
+
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(tokens, prompts))
+    assert found == [(greedy(MODELS[layout](), given, 6), ["max_tokens"]) for given in prompts]
+
+
+def test_a_generator_outlives_an_overflow_which_float32_nodes_mends():
+    def spike(g, scores, mask):
+        """Passes through a million where the token is 7."""
+        table = np.float32(np.arange(VOCABULARY) == 7)[:, None] * 1000
+        x = g("Gather", table, "input_ids")
+        wide = g("MatMul", x, np.float32([[1000]]), name=["wide"])
+        return g("Add", g("Add", scores, g("Unsqueeze", g("Sqrt", g("Sqrt", wide)), [1])), mask)
+
+    model, given = optimum(edit=spike), [3, 9, 4, 1, 5]
+    each = ipuc.Generator(model, 24, tiles=16, precision="float16")
+    with pytest.raises(ipuc.ExecutionError, match="MatMul_wide"):
+        list(each.generate([*given, 7], 3))
+    assert list(each.generate(given, 3)) == greedy(model, given, 3)
+    each = ipuc.Generator(model, 24, tiles=16, precision="float16", float32_nodes=["*_wide"])
+    assert list(each.generate([*given, 7], 1)) == greedy(model, [*given, 7], 1)
+
+
+def test_float8_reports_and_does_not_generate():
+    each = ipuc.Generator(genai(), 7, tiles=16, precision="float8", target="c600")
+    assert each.report()["generation"]["fits"]
+    with pytest.raises(ipuc.UnsupportedError, match="generate in float16"):
+        each.generate([1])
+
+
+def test_a_dropped_generator_is_freed_without_the_collector():
+    gc.disable()
+    try:
+        each = ipuc.Generator(genai(length="mask's shape"), 24, tiles=16)
+        tokens = each.generate(prompt(9), 4, engine="native")
+        next(tokens)
+        programs = [x._program for x in (each.executable, each._programs.prefill)]
+        arrays = [x for program in programs for x in program._states[0].parameters.values()]
+        modules = each._compile.args[0], each.executable._module
+        weights = [op.value.data for x in modules for op in x.walk() if "value" in op.properties]
+        held = [weakref.ref(x) for x in (each, *programs, *arrays, *(x.array for x in weights))]
+        del each, tokens, programs, arrays, modules, weights
+        assert not [
+            x() for x in held if np.size(x()) > 1000 or not isinstance(x(), np.ndarray | None)
+        ]
+    finally:
+        gc.enable()
+
+
 def test_sampling_is_seeded():
     sample, given = partial(generator("genai").generate, max_tokens=12), prompt(3)
     draws = [tuple(sample(given, temperature=2.0, seed=seed)) for seed in (1, 2, 1)]
@@ -176,22 +249,20 @@ def test_bad_arguments_are_refused_at_once(arguments, message):
         generator("genai").generate(**{"token_ids": [1]} | arguments)
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (partial(optimum, "implied"), "positions follow from the length of its past"),
-        (partial(optimum, window=8), "sliding window"),
-        (lambda: DEMO, "a decoder takes 'input_ids'"),
-    ],
-)
-def test_a_model_that_cannot_be_driven_is_refused(model, reason):
-    with pytest.raises(ipuc.UnsupportedError, match=reason):
-        ipuc.Generator(model(), 24, tiles=16)
+@pytest.mark.parametrize("size", ["context", "batch"])
+def test_an_absurd_size_is_refused(size):
+    with pytest.raises(ipuc.InvalidInputError, match=f"{size} must be at most"):
+        ipuc.Generator(genai(), **{size: 10**12})
 
 
-def test_a_context_within_the_window_is_right():
-    model, given = optimum(window=24), prompt(9)
-    assert list(ipuc.Generator(model, 24, tiles=16).generate(given)) == greedy(model, given, 15)
+def test_what_is_no_decoder_is_refused():
+    with pytest.raises(ipuc.UnsupportedError, match="a decoder takes 'input_ids'"):
+        ipuc.Generator(DEMO, 24, tiles=16)
+
+
+def test_head_sizes_and_windowed_caches_as_the_builder_writes_them():
+    each = ipuc.Generator(genai(5, normed=True, sliding_window_cache=1), 24, tiles=16)
+    assert list(each.generate(given := prompt(9), 6)) == greedy(genai(5, normed=True), given, 6)
 
 
 def test_a_model_without_a_causal_mask_takes_its_prompt_token_by_token():
