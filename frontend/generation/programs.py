@@ -23,6 +23,7 @@ from ...utils.collector import collector_paused
 from .decoder import SWITCHES, Decoder, drop_windowed_caches, find_decoder
 from .feeds import Feeds, Span
 from .lengths import Lengths
+from .named_nodes import allowing_absent_nodes
 from .residence import Residence
 from .sampling import check_count
 
@@ -85,10 +86,11 @@ class Programs:
         self.chunk = min(chunk, context // 4)
         """The tokens that `prefill` takes in a run, or 1 if there is no such program."""
         memory, capacity = self.step.report()["memory"], self.step.report()["target"]["tile_bytes"]
+        for_prompts = residence.following(allowing_absent_nodes(base, options), options.ipus)
         while self.chunk >= _LEAST_CHUNK:
             try:
                 with warnings.catch_warnings(action="ignore", category=CompileWarning):
-                    self.prefill = compiled(self.chunk, residence.following(base, options.ipus))
+                    self.prefill = compiled(self.chunk, for_prompts)
                 if (memory["bytes_by_tile"] + residence.added_bytes).max() > capacity:
                     self.drop_prefill("its constants do not fit beside those of a step")
                 return

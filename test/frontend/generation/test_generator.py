@@ -164,17 +164,20 @@ def test_threads_take_turns_with_the_cache(layout):
 def test_a_generator_outlives_an_overflow_which_float32_nodes_mends():
     def spike(g, scores, mask):
         """Passes through a million where the token is 7."""
-        table = np.float32(np.arange(VOCABULARY) == 7)[:, None] * 1000
-        x = g("Gather", table, "input_ids")
-        wide = g("MatMul", x, np.float32([[1000]]), name=["wide"])
-        return g("Add", g("Add", scores, g("Unsqueeze", g("Sqrt", g("Sqrt", wide)), [1])), mask)
+        table = g.normal(VOCABULARY, 4)
+        table[7] = 1000.3
+        wide = g("MatMul", g("Gather", table, "input_ids"), g.normal(4, 4) + 300, name=["wide"])
+        small = g("MatMul", wide, g.normal(4, 1, scale=1e-4), name=["also_wide"])
+        return g("Add", g("Add", scores, g("Unsqueeze", g("Tanh", small), [1])), mask)
 
     model, given = optimum(edit=spike), [3, 9, 4, 1, 5]
     each = ipuc.Generator(model, 24, tiles=16, precision="float16")
     with pytest.raises(ipuc.ExecutionError, match="MatMul_wide"):
         list(each.generate([*given, 7], 3))
     assert list(each.generate(given, 3)) == greedy(model, given, 3)
-    each = ipuc.Generator(model, 24, tiles=16, precision="float16", float32_nodes=["*_wide"])
+    # The program for prompts has none of these nodes.
+    names = {"float32_nodes": ["*_wide"], "half_partials": ["MatMul_logits"]}
+    each = ipuc.Generator(model, 24, tiles=16, precision="float16", **names)
     assert list(each.generate([*given, 7], 1)) == greedy(model, [*given, 7], 1)
 
 
