@@ -1,5 +1,6 @@
 """The inputs of one program. They include each control that its fixed sizes would make wrong."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -12,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import onnx
 from ...dialects.module import node_of
 from ...dialects.onnx.types import shape_of, tensor_of
-from ...errors import ExecutionError
+from ...errors import ExecutionError, UnsupportedError
 from ...passes.ipu.fix_caches import SLOTS
 from ...target.dtypes import Array, Shape, kind
 from .controls import ControlFunction
@@ -22,8 +23,6 @@ from .lengths import Crossing, Lengths, true_values
 
 _DENSE = 64
 """The lengths up to this are all compared before compiling, and as many of the longer ones."""
-_SHORT = 3
-"""A length of text that any model must take."""
 _LONGEST_SQUARE = 512
 """The longest prompt for which masks, of a size that is its square, are compared then."""
 _LOWEST_HALF = float(np.finfo(np.float16).min)
@@ -53,6 +52,8 @@ class Feeds:
 
     def __init__(self, lengths: Lengths, batch: int, width: int, is_narrow: bool) -> None:
         """`is_narrow` says that the program computes in less than float32."""
+        if width > 1 and not lengths.takes_prompts:
+            raise UnsupportedError("the model's shapes allow only one new token")
         self._lengths, self._batch, self.width, self._is_narrow = lengths, batch, width, is_narrow
         self._decoder, self._context = lengths.decoder, lengths.context
         self.sizes = self._decoder.sizes(width, self._context)
@@ -102,12 +103,11 @@ class Feeds:
             inputs = self._ports(now)
             for name, fed in self._fed.items():
                 replicas = (each[n : n + self._batch] for n in range(0, len(each), self._batch))
-                inputs[name] = np.stack([
-                    active[rows[0]][name]
-                    if fed.batch_axis is None
-                    else np.concatenate([row[name] for row in replica], fed.batch_axis)
-                    for replica in replicas
-                ])  # fmt: skip
+                if (axis := fed.batch_axis) is None:
+                    values = [active[rows[0]][name] for _ in replicas]
+                else:
+                    values = [np.concatenate([row[name] for row in x], axis) for x in replicas]
+                inputs[name] = np.stack(values)
             yield rows, inputs
 
     def _ports(self, spans: Sequence[Span]) -> dict[str, Array]:
@@ -177,15 +177,26 @@ class Feeds:
                 values[name] = np.where(value < _LOWEST_HALF, -np.inf, value)
         return values
 
+    def _longest_text(self) -> int:
+        """Returns the most tokens that are ever read. A model's tables may end first."""
+
+        def fails(start: int) -> bool:
+            try:
+                true_values(self._all, Sizes(start, 1))
+            except ExecutionError:
+                return True
+            return False
+
+        most = self._context - 1
+        return max(bisect_left(range(most), True, key=fails), 1) if fails(most - 1) else most
+
     def _trials(self) -> Iterator[Span]:
         """Yields runs that are spread over the steps of a text, and over prompts of all sizes."""
-        tokens, context = [0] * self.width, self._context
+        tokens, longest = [0] * self.width, self._longest_text()
         if self.width == 1:
-            spread = np.linspace(0, context - 2, _DENSE).round().astype(int).tolist()
-            yield from (
-                Span(tokens, n) for n in sorted({*range(min(_DENSE, context - 1)), *spread})
-            )
-        prompts = {min(2**n + 1, context - 1) for n in range(context.bit_length())}
+            spread = np.linspace(0, longest - 1, _DENSE).round().astype(int).tolist()
+            yield from (Span(tokens, n) for n in sorted({*range(min(_DENSE, longest)), *spread}))
+        prompts = {min(2**n + 1, longest) for n in range(longest.bit_length() + 1)}
         for prompt in sorted(n for n in prompts if n >= self.width):
             last = min(prompt, self.sizes.past) - self.width
             yield from (Span(tokens, start, prompt) for start in sorted({0, last // 2, last}))
@@ -203,9 +214,7 @@ class Feeds:
             try:
                 true = {call: truth(function, call) for call in {*calls.values()}}
             except ExecutionError as error:
-                if max(span.start + 1, span.prompt) <= _SHORT:
-                    refuse(f"it fails on a text of a few tokens: {error}")
-                continue  # The text is too long for the model itself.
+                refuse(f"it fails on a text of {max(span.start + 1, span.prompt)} tokens: {error}")
             computed = self._computed(function, span) if calls else []
             for number, call in calls.items():
                 crossing = crossings[number]

@@ -50,6 +50,7 @@ class Lengths:
         # The first size shows up an axis that stops growing, and the last one that is a product.
         points = [decoder.sizes(1, max(context, 5)), Sizes(1, 1), Sizes(3, 1), Sizes(2, 3)]
         self._extents = Extents(self.module, {x: decoder.shapes(1, x) for x in points})
+        self.takes_prompts = self._extents.takes_prompts
         ports = (self._extents.of(inputs[name]) for name in (TOKENS, MASK))
         self._query, self._key = (shape[-1] if shape else None for shape in ports)
         check_slots(self._controls, self._extents, context)
@@ -69,7 +70,7 @@ class Lengths:
 
         That is with the whole prompt, of `prompt` tokens, and then with one token at a time.
         """
-        is_in_prompt = start < prompt and self._extents.takes_prompts
+        is_in_prompt = start < prompt and self.takes_prompts
         return Sizes(0, prompt) if is_in_prompt else Sizes(start, 1)
 
     def _reads(self) -> Iterator[tuple[SSAValue, Operation, int, bool]]:

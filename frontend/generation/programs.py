@@ -36,9 +36,9 @@ _OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
 
 
 def check_sizes(context: int, batch: int) -> tuple[int, int]:
-    return check_count("context", context, 2, MAX_CONTEXT), check_count(
-        "batch", batch, 1, MAX_BATCH
-    )
+    """Returns the context and the batch as ints, or raises if one is out of bounds."""
+    context = check_count("context", context, 2, MAX_CONTEXT)
+    return context, check_count("batch", batch, 1, MAX_BATCH)
 
 
 def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:

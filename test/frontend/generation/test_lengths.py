@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import ipuc
 
-from support.decoders import LENGTHS, TRAINED_LENGTH, VOCABULARY, genai, greedy, optimum
+from support.decoders import LENGTHS, POSITIONS, TRAINED_LENGTH, VOCABULARY, genai, greedy, optimum
 
 pytestmark = pytest.mark.filterwarnings("error::ipuc.CompileWarning")
 CONTEXT = 24
@@ -88,6 +88,25 @@ def test_the_host_sends_nothing_where_the_context_hides_the_dependence(model):
     each = ipuc.Generator(model, TRAINED_LENGTH, tiles=16)
     assert list(each.generate(PROMPTS[0])) == greedy(model, PROMPTS[0], 10)
     assert not sent_controls(each)
+
+
+def test_a_context_beyond_the_models_own_positions():
+    def late_change(g, scores, mask):
+        is_late = g("Greater", g("ReduceMax", "position_ids", keepdims=0), POSITIONS - 20)
+        return g("Add", g("Where", is_late, g("Neg", scores), scores), mask)
+
+    model, given = optimum(edit=late_change), (PROMPTS[2] * 10)[: POSITIONS - 10]
+    each = ipuc.Generator(model, 2 * POSITIONS, tiles=16)
+    assert sent_controls(each) and list(each.generate(given, 4)) == greedy(model, given, 4)
+
+
+def test_a_model_that_was_traced_with_one_token_is_called_so():
+    def one_query(g, scores, mask):
+        return g("Reshape", g("Add", scores, mask), [0, 0, 1, -1])
+
+    with pytest.warns(ipuc.CompileWarning, match="only one new token"):
+        each = ipuc.Generator(optimum(window=5, edit=one_query), CONTEXT, tiles=16)
+    assert list(each.generate(PROMPTS[1], 4)) == greedy(optimum(window=5), PROMPTS[1], 4)
 
 
 def faint_running_sum(g, scores, mask):
