@@ -140,7 +140,7 @@ class Options(OptionSet):
     )
     half_partials: Names = Option(
         "--half-partials",
-        "Nodes whose float16 products are summed in float16, even if the others use float32.",
+        "Nodes or modules whose float16 products are summed in float16, even if the others use float32.",
         kinds.names("NODE"),
         default=(),
         phase="ipu",

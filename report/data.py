@@ -52,6 +52,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": batched_inputs(module),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
+        "uncounted_loops": _uncounted_loops(module),
         "float32_nodes": sorted(recorded_names(module, FLOAT32_NODES)),
         "trained": _trained(module),
         "memory": _memory(usage, code, cautious) | {"state_bytes": _state_bytes(module)},
@@ -101,6 +102,12 @@ def _state_bytes(module: ModuleOp) -> int:
     state, held = state_of(module), (op for op in module.ops if isinstance(op, vertex.ParameterOp))
     layouts = (layout_of(op.result) for op in held if op.tensor.data in state)
     return sum(layout.tile_bytes * layout.tile_count for layout in layouts)
+
+
+def _uncounted_loops(module: ModuleOp) -> list[str]:
+    """Returns the nodes of the loops whose length only a run shows. Each is charged once."""
+    loops = (op for op in module.walk() if isinstance(op, vertex.LoopOp) and op.count is None)
+    return list(dict.fromkeys(node.name or node.op for node in map(node_of, loops)))
 
 
 def _trained(module: ModuleOp) -> list[str]:

@@ -229,6 +229,7 @@ function showSummary() {
     `${count(target.tile_bytes)} bytes at ${target.clock_hz / 1e9} GHz. Speeds and code are estimates.`;
   const { work, generation, replicas, host_ops: onHost } = report;
   const caveats = (onHost.length ? `, without ${several(onHost.length, "node")} on the host` : "") +
+    (report.uncounted_loops.length ? ", if each loop of unknown length runs once" : "") +
     (memory.fits ? "" : ", if it fitted");
   card("Memory", VERDICTS[memory.verdict], verdictNote(), memory.verdict);
   if (time.bound_by === "host") {

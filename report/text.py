@@ -93,6 +93,7 @@ def _speed(report: Report) -> Iterator[str]:
         yield f"time    unknown: the chip does no work, and ipuc does not time the {on_host}"
         return
     caveats = f", without the {on_host}" if count else ""
+    caveats += ", if each loop of unknown length runs once" if report["uncounted_loops"] else ""
     caveats += "" if report["memory"]["fits"] else ", if it fitted"
     yield (
         f"time    {duration(time['latency_seconds'])} for a batch of {time['batch']:,}: "

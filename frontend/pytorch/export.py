@@ -21,6 +21,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from ...driver.option_kinds import Example
+from ...driver.options import Options
 from ...errors import Error, InvalidInputError, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
 from ...onnx_io.trainable import EXACT, FROZEN, TIED, warn_of_stale_buffers
@@ -36,6 +37,9 @@ def export(
     differentiated = trains or loss is not None
     if isinstance(model, torch.nn.Module):
         program = trace(model, example_inputs)
+        if (larger := _at_requested_batch(program, options)) is not None:
+            with exporting(), torch.enable_grad():
+                program = torch.export.export(model, *larger, strict=False)
     elif example_inputs is not None:
         raise InvalidInputError(f"an {type(model).__name__} has its inputs: omit example_inputs")
     elif isinstance(model, ExportedProgram):
@@ -94,6 +98,29 @@ def trace(module: torch.nn.Module, example_inputs: Any) -> ExportedProgram:
         args, kwargs = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,), {}
     with exporting(), torch.enable_grad():
         return torch.export.export(module, args, kwargs, strict=False)
+
+
+def _at_requested_batch(program: ExportedProgram, options: dict[str, Any]) -> Any | None:
+    """Returns the example inputs repeated to the batch that `dims` or `shapes` ask for, if any.
+
+    Rebatching would compute each sample alone, where the module may mix them, as a mean does. The
+    batch is then taken out of `options`.
+    """
+    asked = Options(dims=options.get("dims"), shapes=options.get("shapes"))
+    leaves, tree = pytree.tree_flatten(program.example_inputs)
+    tensors = [n for n, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    counts: dict[int, int] = {}
+    for name, n in zip(_input_names(program), tensors, strict=False):
+        count = next(iter(asked.shapes.get(name, ())), asked.dims.get("batch", 1))
+        if leaves[n].shape[:1] == (1,) and count > 1:
+            counts[n] = count
+    if not counts:
+        return None
+    options["dims"] = {name: value for name, value in asked.dims.items() if name != "batch"}
+    repeated = [
+        x.repeat_interleave(counts[n], 0) if n in counts else x for n, x in enumerate(leaves)
+    ]
+    return pytree.tree_unflatten(repeated, tree)
 
 
 def translate(

@@ -14,8 +14,6 @@ from .steps import Product, Step
 from .tensors import Tensor
 
 _MIN_SQUARES = 16
-_MAX_WEIGHT = 2.0**40
-"""With larger weights, the transforms might overflow where a direct sum does not."""
 _TRANSFORM_WORK = 4
 """The cycles for one vector at one point."""
 
@@ -32,8 +30,7 @@ def side_for(core: Product) -> int | None:
 def transformed_weights(weights: Array, core: Product, side: int) -> Array | None:
     """Returns `[1, 9 C, O]` as `[point, C, O]`, or None if the weights do not suit the method."""
     weights = weights.reshape(1, 3, 3, -1, weights.shape[-1])
-    is_moderate = max(float(weights.max()), -float(weights.min())) < _MAX_WEIGHT
-    if is_moderate and winograd.suits_weights(weights, core.dtype):
+    if winograd.suits_weights(weights, core.dtype):
         return winograd.transform_weights(weights, side)
     return None
 

@@ -1,10 +1,12 @@
 """The report's figures are those of the program that runs: here, watched in tile memory."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import ipuc
 from ipuc.dialects import vertex
+from ipuc.report.text import summary
 from ipuc.runtime.checked.run import CheckedRun
 from ipuc.runtime.checked.tile_memory import TileMemory
 
@@ -89,3 +91,15 @@ def test_share_of_the_peak_rate_and_cycles_by_op(dtype, partials, peak):
     assert 0.2 < share < 1
     assert [(op["op"], op["nodes"]) for op in report["ops"]] == [("MatMul", 2), ("Relu", 1)]
     assert sum(op["cycles"] for op in report["ops"]) == total
+
+
+def test_the_rates_say_that_a_loop_of_unknown_length_is_charged_once():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+    g (float[2] x, int64 n) => (float[2] y) {
+        [turns] y = Loop(n, , x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] u) {
+            d = Identity(c)  u = Neg(v)
+        }>
+    }""")
+    report = ipuc.compile(model, tiles=2).report()
+    assert report["uncounted_loops"] == ["turns"]
+    assert "if each loop of unknown length runs once" in summary(report)

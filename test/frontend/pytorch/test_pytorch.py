@@ -265,3 +265,23 @@ def test_the_manual_runs():
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     inputs = names["x"], names["y"]
     torch.testing.assert_close(names["compiled"](*inputs), names["module"](*inputs))
+
+
+@pytest.mark.parametrize("options", [{"dims": {"batch": 4}}, {"shapes": {"x": (4, 3)}}], ids=str)
+def test_a_larger_batch_mixes_its_samples_as_the_module_does(options):
+    class Centred(torch.nn.Module):
+        def forward(self, x):
+            return x - x.mean(0, keepdim=True)
+
+    x = torch.randn(4, 3)
+    exe = ipuc.compile(Centred(), example_inputs=x[:1], tiles=4, **options)
+    np.testing.assert_allclose(exe.run({"x": x})["output"], Centred()(x), atol=1e-6)
+
+
+def test_the_example_inputs_show_what_would_overflow_float16():
+    layers = torch.nn.Linear(8, 8), torch.nn.LayerNorm(8), torch.nn.Linear(8, 16)
+    module, x = torch.nn.Sequential(*layers).eval(), 1e6 * torch.randn(4, 8)
+    exe = ipuc.compile(module, example_inputs=x, precision="float16", tiles=4)
+    expected = module(x).detach()
+    for checked in (False, True):
+        np.testing.assert_allclose(exe.run({"input": x}, checked)["output"], expected, atol=1e-2)
