@@ -203,7 +203,8 @@ def run_command(
             executable, inputs = run.prepare(
                 model, options, input_files, random_inputs, stream_items, hook
             )
-    executable.set_state({name: inputs.pop(name) for name in executable.state() if name in inputs})
+    first_state = {name: inputs.pop(name) for name in executable.state() if name in inputs}
+    executable.set_state(first_state, check_overflow is not False)
     state, outputs = executable.state(), executable.run(inputs, checked, check_overflow, engine)
     outputs = run.of_all_replicas(outputs, executable)
     if reference is not None:

@@ -192,4 +192,4 @@ def rerun(
         with Watch().compiling("looking for the first node to differ", options) as hook:
             specialiser = Specialiser(load_module(model, options), options, hook)
             executable = specialiser.executable_for(inputs)
-        return executable.run(inputs, checked)
+        return executable.run(inputs, checked, check_overflow=False)  # the search wants the values

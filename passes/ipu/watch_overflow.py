@@ -77,7 +77,8 @@ def _only_saturates(op: Operation) -> bool:
 
 
 def _saturates(reader: Operation) -> bool:
-    if isinstance(reader, ipu.ClipOp):
+    is_comparison = isinstance(reader, ipu.MapOp) and reader.FUNCTION.is_predicate
+    if isinstance(reader, ipu.ClipOp) or (is_comparison and len(reader.operands) == 2):
         bounds = map(stored_array, reader.operands[1:])
         return all(bound is not None and np.isfinite(bound).all() for bound in bounds)
     return isinstance(reader, SATURATING)

@@ -150,7 +150,9 @@ def test_an_overflow_is_found_past_a_mask():
     ]
     model = save(nodes, {"x": (3,)}, mask=np.float32([0, -3.4e38, 0]), big=np.float32([500.5] * 3))
     flags = ("--random-inputs", "--precision", "float16")
-    assert "node 'square'" in ipuc("run", model, *flags, "--compare", status=1).stdout
+    bare = ipuc("run", model, *flags, "--compare", "--no-check-overflow", status=1)
+    assert "node 'square'" in bare.stdout
+    assert "'square'" in refusal("run", model, *flags)
     assert "'square'" in refusal("run", model, *flags, "--check-overflow")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import ipuc
 
-from support import assert_same, make_model, node, normal, reference
+from support import assert_same, check_op, make_model, node, normal, reference
 
 HALF = {"precision": "float16", "tiles": 4}
 ENGINES = [{"checked": True}, {"engine": "numpy"}, {"engine": "native"}]
@@ -96,6 +96,12 @@ def test_the_models_own_float16_and_a_saturated_value_may_overflow(how):
     }""")
     found = ipuc.compile(model, **HALF).run({"x": np.float32([300, 0])}, **how)
     assert {k: v.tolist() for k, v in found.items()} == {"own": [np.inf, 0], "bent": [1, 0]}
+
+
+@pytest.mark.parametrize("op", ["Elu", "Selu", "Celu", "Softplus", "Mish", "Sigmoid", "HardSwish"])
+def test_what_an_activation_computes_and_drops_raises_nothing(op):
+    x = np.float32([-6e4, -30, -1, 1, 30, 6e4])
+    check_op(op, x, tolerance=1e-3, options=HALF)
 
 
 def block():

@@ -137,8 +137,8 @@ def _own_demand(op: Operation, number: int, operand: Range) -> _Demand:
     is_constant = stored_array(op.operands[number]) is not None
     if isinstance(op, ipu.AddOp | ipu.SubOp | ipu.RowOp) and not is_constant:
         return _Demand(Origin.RAW, _LINEAR)  # it may cancel
-    if summed_terms(op) is not None or isinstance(op, ipu.MulOp):
-        return _Demand(trusted_to=_LINEAR)  # it may cancel, or meet a zero
+    if summed_terms(op) is not None or isinstance(op, ipu.MulOp | ipu.WhereOp):
+        return _Demand(trusted_to=_LINEAR)  # it may cancel, meet a zero, or not be chosen
     if _magnifies_errors(op, number, operand):
         return _Demand(Origin.ROUNDED)
     return _Demand()
