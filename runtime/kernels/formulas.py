@@ -4,21 +4,19 @@ All kernels address a tensor alike. Its outer axes are *levels*, such as the row
 of offsets. Its innermost axis is the *columns*, along which vectors lie.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import reduce
 from typing import Literal, NamedTuple
 
 from ...codelets.expression import CAST, Term
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType
-from .builder import TABLE_LANES, Builder, Pointer, Value, Variable
+from .builder import TABLE_LANES, Builder, Pointer, Value
 from .maths import VECTOR_FUNCTIONS, cast, is_saturated, overflows_half, widen
 
 NIBBLE = "nibble"
 """The function of a term that gives four bits of an int32, from the bit that another names."""
 PARTIALS_OVERFLOWS = "partials.overflows"
-_SAFE_HALF = 65000.0
 
 
 class Access(NamedTuple):
@@ -54,17 +52,10 @@ class Partials(Enum):
     WATCHED = auto()
     """They are rounded, and those that overflow are counted in `PARTIALS_OVERFLOWS`."""
 
-    def round(self, totals: Sequence[Variable]) -> None:
-        values = [total.value for total in totals]
-        b = values[0].b
+    def round(self, total: Value) -> Value:
         if self is Partials.WATCHED:
-            # This is the innermost work but one, so a cheap test of all the sums comes first.
-            squares = reduce(lambda total, x: x.fma(x, total), values, values[0].like(0))
-            with b.when((~(squares < _SAFE_HALF**2)).any()):
-                for x in values:
-                    b.tally(PARTIALS_OVERFLOWS, overflows_half(x))
-        for total, x in zip(totals, values, strict=True):
-            total.value = cast(x, FLOAT16)
+            total.b.tally(PARTIALS_OVERFLOWS, overflows_half(total))
+        return cast(total, FLOAT16)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ and another the contiguous runs of the depth, so a convolution needs no copy of 
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
+from operator import add
 
 from ...target.dtypes import FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
 from .builder import Builder, Pointer, Value, Variable
@@ -79,10 +81,21 @@ class TileProduct(Kernel):
             for tile in b.range(*tiles):
                 row = group * rows + (tile * self.height).at_most(rows - self.height)
                 inputs = [x + offsets[row + i] for i in range(self.height)]
-                self._finish(b, self._sums(b, inputs, weights, ahead), output, row, column)
+                sums = self._sums(b, inputs, weights, ahead, self.rounds and Partials.ROUNDED)
+                total = reduce(add, sums) if self.rounds is Partials.WATCHED else None
+                self._finish(b, sums, output, row, column)
+                if total is not None:
+                    # An overflow lasts to the end, so only such a tile is summed again, to count.
+                    with b.when((~(total * 0).equals(0)).any()):
+                        self._sums(b, inputs, weights, ahead, self.rounds)
 
     def _sums(
-        self, b: Builder, inputs: list[Pointer], weights: Pointer, ahead: Variable
+        self,
+        b: Builder,
+        inputs: list[Pointer],
+        weights: Pointer,
+        ahead: Variable,
+        rounds: Partials | None,
     ) -> list[Value]:
         """Returns the tile's vectors, row by row."""
         lanes, zero = self.lanes, b.constant(0, self._dtype, self.lanes)
@@ -105,9 +118,10 @@ class TileProduct(Kernel):
                 b.pointer(ahead.value, UINT8).prefetch()
                 position.value += step
                 ahead.value += pace
-            if self.rounds:
+            if rounds:
                 with b.when(end >= End.GROUP):
-                    self.rounds.round(sums)
+                    for total in sums:
+                        total.value = rounds.round(total.value)
             if self.has_parts:
                 with b.when(end >= End.PART):
                     for n, total in enumerate(sums):

@@ -71,7 +71,7 @@ class Sweep(Kernel):
             for tap in b.range(first, (first + size).at_most(taps)):
                 total.value = fold.include(total.value, terms.at(tap).values(column, self.lanes))
             if self.rounds:
-                self.rounds.round([total])
+                total.value = self.rounds.round(total.value)
         return fold.finish(total.value)
 
 
