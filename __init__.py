@@ -17,9 +17,10 @@ from .utils import lazy as _lazy
 
 if TYPE_CHECKING:
     from . import backend, dialects, eager, lowering, ops, passes, popart, tile
-    from .driver.executable import Executable
-    from .driver.loading import load
-    from .driver.pipeline import Pipeline, pipeline
+    from .driver.executable.executable import Executable
+    from .driver.executable.loading import load
+    from .driver.pipeline.phases import Pipeline, pipeline
+    from .evaluator.functions import register_op
     from .frontend.compile import compile
     from .frontend.generation.generator import Generator
     from .frontend.jit import jit
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     )
     from .frontend.trees import register_container
     from .passes.optimizers import SGD, AdaDelta, AdaGrad, Adam, AdamW, Lamb, RMSProp
-    from .runtime.evaluator.functions import register_op
     from .target import Target
 
 __all__ = [
@@ -74,10 +74,10 @@ __all__ = [
 
 _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart", "tile")
 _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
-    ".driver.executable:Executable",
-    ".driver.loading:load",
-    ".driver.pipeline:Pipeline",
-    ".driver.pipeline:pipeline",
+    ".driver.executable.executable:Executable",
+    ".driver.executable.loading:load",
+    ".driver.pipeline.phases:Pipeline",
+    ".driver.pipeline.phases:pipeline",
     ".frontend.compile:compile",
     ".frontend.generation.generator:Generator",
     ".frontend.jit:jit",
@@ -92,7 +92,7 @@ _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
     ".passes.optimizers:Lamb",
     ".passes.optimizers:RMSProp",
     ".passes.optimizers:SGD",
-    ".runtime.evaluator.functions:register_op",
+    ".evaluator.functions:register_op",
     ".target:Target",
 )
 

@@ -3,11 +3,11 @@
 import timeit
 from dataclasses import dataclass
 
-from ipuc.runtime.kernels.builder import Builder, Variable
-from ipuc.runtime.kernels.machine import Kernel, host_machine
-from ipuc.runtime.native.calls import Call
-from ipuc.runtime.native.segment import Segment, Workspaces
-from ipuc.runtime.native.tensors import Tensor
+from ipuc.runtime.kernels.calls import Call
+from ipuc.runtime.kernels.code.builder import Builder, Variable
+from ipuc.runtime.kernels.code.machine import Kernel, host_machine
+from ipuc.runtime.kernels.segment import Segment, Workspaces
+from ipuc.runtime.kernels.tensors import Tensor
 from ipuc.target.dtypes import FLOAT32
 
 SUMS, STEPS, TASKS = 12, 20_000, 512

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ..driver.options import Options
+from ..driver.options.declarations import Options
 from ..errors import InvalidInputError, OutOfMemoryError
 from ..frontend.generation.programs import CHUNK, CONTEXT, Programs, load_decoder, with_generation
 from ..report import tables, text

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import click
 
-from ..driver.option_kinds import Kind
-from ..driver.options import DECLARATIONS
+from ..driver.options.declarations import DECLARATIONS
+from ..driver.options.kinds import Kind
 from ..errors import Error, InvalidInputError
 from .command import note
 
@@ -72,9 +72,9 @@ def _edit_pipeline(
     files: Sequence[Path], edits: Sequence[tuple[str, str]], without: Sequence[str]
 ) -> object:
     """The standard pipeline after the edits, which may use the passes that `files` define."""
-    from ..driver.pass_files import load_passes
-    from ..driver.pipeline import pipeline
-    from ..driver.registry import parse_passes
+    from ..driver.pipeline.pass_files import load_passes
+    from ..driver.pipeline.phases import pipeline
+    from ..driver.pipeline.registry import parse_passes
 
     loaded, edited = load_passes(files), pipeline()
     try:

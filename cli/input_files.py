@@ -9,7 +9,7 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from ..dialects.onnx import UNKNOWN
-from ..driver.numpy_files import NUMPY_SIGNATURES, parse_numpy, read_data
+from ..driver.files.numpy_files import NUMPY_SIGNATURES, parse_numpy, read_data
 from ..errors import InvalidInputError
 
 _UNNAMED_ARRAY = "arr_0"

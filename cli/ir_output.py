@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.dense import Blob
 from ..dialects.side_file import SUFFIX
-from ..driver import side_file
-from ..driver.ir_text import format_module
+from ..driver.files import side_file
+from ..driver.files.ir_text import format_module
 from ..errors import InvalidInputError
 from ..utils.file_guard import is_input
 from ..utils.files import Transaction, link_target

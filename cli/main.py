@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..driver.options import Options
-from ..driver.target_file import find_target, format_target
+from ..driver.options.declarations import Options
+from ..driver.options.target_file import find_target, format_target
 from ..errors import InvalidInputError
 from ..report import text
 from ..report.plain import plain
@@ -391,7 +391,7 @@ def report_command(
 @main.command("passes", cls=Command)
 def passes_command() -> None:
     """Lists the passes of the pipeline, in order, each after its phase."""
-    from ..driver.pipeline import PHASES
+    from ..driver.pipeline.phases import PHASES
 
     click.echo("\n".join(f"{phase.name:8}{name}" for phase in PHASES for name in phase.passes))
 

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from ..dialects.module import Node
-from ..driver.options import Options
+from ..driver.options.declarations import Options
 from ..errors import Error, ExecutionError
 from ..onnx_io.files import read_model
 from ..onnx_io.node_order import in_dependency_order, tensors_read

@@ -11,9 +11,9 @@ import click
 from xdsl.passes import ModulePass
 
 from ..dialects.verify import verify_module
-from ..driver import registry
-from ..driver.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
-from ..driver.pass_files import load_passes
+from ..driver.files.ir_text import IrSyntaxError, Parsed, format_module, has_locations, parse_module
+from ..driver.pipeline import registry
+from ..driver.pipeline.pass_files import load_passes
 from ..errors import Error, InvalidInputError
 from ..utils.file_guard import note_input
 from ..utils.text_files import decode, read_text

@@ -18,7 +18,7 @@ OUTPUT_FOLDER = click.Path(path_type=Path, readable=False)
 
 def claim_output(path: Path) -> None:
     """Raises if the command could not write a file at `path`, or would destroy one that way."""
-    from ..driver import side_file
+    from ..driver.files import side_file
 
     _check_writable(path)
     note_output(path)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from ..driver.options import Options
-from ..driver.pipeline import pipeline
+from ..driver.options.declarations import Options
+from ..driver.pipeline.phases import pipeline
 from ..report.plain import plain
 
 QUIET_SECONDS = 1.0

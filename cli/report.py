@@ -14,9 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.module import replicas_of
 from ..dialects.presets import presets_of
 from ..driver.compiler import compile_module
-from ..driver.options import DECLARATIONS, Options
-from ..driver.pipeline import PHASE_NAMES, phases_done
-from ..driver.presets import input_types, without_fixed
+from ..driver.executable.presets import input_types, without_fixed
+from ..driver.options.declarations import DECLARATIONS, Options
+from ..driver.pipeline.phases import PHASE_NAMES, phases_done
 from ..driver.source import load_module
 from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError, OutOfMemoryError

@@ -15,11 +15,11 @@ from ..dialects.presets import presets_of
 from ..dialects.state import state_of
 from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
-from ..driver.executable import Executable
-from ..driver.inputs import check_names, conform, conform_host
-from ..driver.options import Options
-from ..driver.pipeline import PHASE_NAMES, Hook, phases_done
-from ..driver.presets import input_types, preset_values
+from ..driver.executable.executable import Executable
+from ..driver.executable.inputs import check_names, conform, conform_host
+from ..driver.executable.presets import input_types, preset_values
+from ..driver.options.declarations import Options
+from ..driver.pipeline.phases import PHASE_NAMES, Hook, phases_done
 from ..driver.source import load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import InvalidInputError

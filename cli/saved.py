@@ -7,9 +7,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ..driver.executable import Executable
-from ..driver.inputs import check_names
-from ..driver.loading import load
+from ..driver.executable.executable import Executable
+from ..driver.executable.inputs import check_names
+from ..driver.executable.loading import load
 from ..errors import InvalidInputError
 from .input_files import read_inputs
 from .ranks import share_outputs

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 
 from ..dialects.onnx import InputOp
 from ..dialects.onnx.types import shape_of
-from ..driver.options import Options
+from ..driver.options.declarations import Options
 from ..errors import InvalidInputError
 from ..passes.onnx.fix_shapes import UNNAMED
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch

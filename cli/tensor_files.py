@@ -15,7 +15,7 @@ from ..dialects.onnx import MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import dtype_of, shape_of
 from ..dialects.types import Spec, numpy_dtype
 from ..errors import InvalidInputError
-from ..runtime.evaluator.values import as_tensor
+from ..evaluator.values import as_tensor
 from ..target.dtypes import FLOAT32, Array, DType, Shape, kind
 from ..utils.files import writing
 

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
     from xdsl.passes import ModulePass
 
-    from ..driver.options import Options
-    from ..driver.pipeline import Hook
+    from ..driver.options.declarations import Options
+    from ..driver.pipeline.phases import Hook
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Watch:
                 note(_time_table(label, seconds, runs))
 
     def _show_ir(self, name: str, module: "ModuleOp") -> None:
-        from ..driver.ir_text import format_module
+        from ..driver.files.ir_text import format_module
         from .ir_output import dump_module
 
         if self.print_ir:

@@ -10,7 +10,7 @@ import hashlib
 import math
 import weakref
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from xdsl.irdl import irdl_attr_definition
@@ -38,6 +38,26 @@ def raw_bytes(array: Array) -> Array:
 def compact(array: Array) -> Array:
     """Returns a view of `array` in which each broadcast axis has extent 1."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
+class Statistics(NamedTuple):
+    """What a pass may ask of a constant in place of its elements."""
+
+    low: float
+    high: float
+    """The least and the greatest finite element, or 0 if there is none."""
+    is_finite: bool
+    is_whole: bool
+    """Whether each finite element is an integer."""
+
+    @classmethod
+    def of(cls, array: Array) -> "Statistics":
+        values = widen(compact(array))
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+        if not math.isfinite(low + high):
+            return cls.of(values[np.isfinite(values)])._replace(is_finite=False)
+        parts = (values.flat[:64], values) if kind(values.dtype) == "f" else ()
+        return cls(low, high, True, all((part == np.rint(part)).all() for part in parts))
 
 
 class Blob:
@@ -74,6 +94,10 @@ class Blob:
                 "its side file was not found"
             )
         return self._array
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return Statistics.of(self.array)
 
     def bind(self, data: Array) -> None:
         """Supplies the bytes of a blob that was parsed as a digest."""

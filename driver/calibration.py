@@ -15,12 +15,12 @@ from ..dialects.ipu import GraphBuilder
 from ..dialects.types import Spec
 from ..errors import CompileWarning, Error, InvalidInputError
 from ..runtime.mpi import job_for
-from .executable import Executable
-from .inputs import as_array
-from .numpy_files import parse_numpy, read_data
-from .option_kinds import Example, Sample
-from .options import DECLARATIONS, Options
-from .pipeline import PHASES, Stage, no_hook
+from .executable.executable import Executable
+from .executable.inputs import as_array
+from .files.numpy_files import parse_numpy, read_data
+from .options.declarations import DECLARATIONS, Options
+from .options.kinds import Example, Sample
+from .pipeline.phases import PHASES, Stage, no_hook
 from .running import Task, configure, run_tasks, tasks_of
 
 _STREAM = "largest {}"

@@ -12,6 +12,7 @@ from ..dialects import onnx
 from ..dialects.onnx.types import dtype_of, shape_of
 from ..dialects.types import is_static
 from ..errors import CompileWarning
+from ..evaluator.functions import lookup_op
 from ..lowering.onnx_prepare.expand_functions import OnnxExpandFunctions
 from ..lowering.onnx_prepare.host_planner import free_values
 from ..lowering.onnx_prepare.place import require_evaluable
@@ -22,11 +23,10 @@ from ..onnx_io.contrib import contrib_op_of
 from ..onnx_io.export import schema_of
 from ..passes.onnx.freeze_parameters import OnnxFreezeParameters
 from ..passes.onnx.support.pins import is_pinned, pin_nodes
-from ..runtime.evaluator.functions import lookup_op
 from .compiler import lower
 from .deciding_inputs import deciding_inputs
-from .options import Options
-from .pipeline import phases_done
+from .options.declarations import Options
+from .pipeline.phases import phases_done
 
 
 def check_compatible(module: ModuleOp, options: Options) -> None:

@@ -14,11 +14,11 @@ from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
 from ..utils.grouping import Finding, grouped_lines
 from .calibration import calibrated, wants_samples
-from .executable import Executable
+from .executable.executable import Executable
+from .executable.parameter_storage import store_in_tile_order
 from .fitting import RETRIED_OPTIONS, fit
-from .options import DECLARATIONS, Options
-from .parameter_storage import store_in_tile_order
-from .pipeline import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
+from .options.declarations import DECLARATIONS, Options
+from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import is_edited, options_taken, run_tasks, tasks_of
 from .source import Source, check_shapes, load_module, load_source
 

@@ -14,8 +14,8 @@ from ..dialects.module import ipu_of
 from ..errors import OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
-from .options import MAX_IPUS, Options
-from .pipeline import Hook, Stage, no_hook
+from .options.declarations import MAX_IPUS, Options
+from .pipeline.phases import Hook, Stage, no_hook
 from .recomputing import Recomputing
 from .running import Task, options_taken, run_tasks
 

@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ..analysis.memory import MemoryUsage
 from ..analysis.schedule import Dependencies, plan_schedule
 from ..dialects.module import Node, target_of
-from .options import Options
-from .pipeline import Stage
+from .options.declarations import Options
+from .pipeline.phases import Stage
 from .running import Task
 
 _FIRST_BUDGET = 0.6

@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 from ..dialects.module import set_phase
 from ..dialects.verify import verify_module
 from ..errors import Error, InvalidInputError
-from . import registry
-from .option_base import Option
-from .options import PASS_FIELDS, Options
-from .pipeline import PHASES, Hook, Phase, Stage, check_legal, pipeline
+from .options.base import Option
+from .options.declarations import PASS_FIELDS, Options
+from .pipeline import registry
+from .pipeline.phases import PHASES, Hook, Phase, Stage, check_legal, pipeline
 
 
 @dataclass(frozen=True)

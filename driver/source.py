@@ -18,10 +18,10 @@ from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
 from ..utils.collector import collector_paused
 from ..utils.text_files import read_text
-from .ir_text import parse_module
-from .options import DECLARATIONS, Options
-from .pipeline import PHASE_NAMES, PHASES, phases_done
-from .presets import fix_values, open_defaults
+from .executable.presets import fix_values, open_defaults
+from .files.ir_text import parse_module
+from .options.declarations import DECLARATIONS, Options
+from .pipeline.phases import PHASE_NAMES, PHASES, phases_done
 from .running import check_pipeline, is_edited
 from .state import declare_state
 

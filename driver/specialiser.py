@@ -20,11 +20,11 @@ from ..utils.collector import IrOwner, collector_paused
 from ..utils.memo import RecentCache
 from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
-from .executable import Executable
-from .inputs import conform_host
-from .options import Options
-from .pipeline import Hook, no_hook, phases_done
-from .presets import closed_defaults, fix_values, open_defaults
+from .executable.executable import Executable
+from .executable.inputs import conform_host
+from .executable.presets import closed_defaults, fix_values, open_defaults
+from .options.declarations import Options
+from .pipeline.phases import Hook, no_hook, phases_done
 from .source import port_names
 
 CACHED_PROGRAMS = 8

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.state import record_state, state_of
 from ..dialects.traits import InputPort, OutputPort
 from ..errors import InvalidInputError
-from .options import DECLARATIONS
+from .options.declarations import DECLARATIONS
 
 _MAX_LISTED = 8
 

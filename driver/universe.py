@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-from . import registry
+from .pipeline import registry
 
 
 def _standalone(load: Callable[[], type[ModulePass]]) -> type[ModulePass]:
     """A pass that also does what our own tools do around each pass, as other tools will not."""
     # Every xDSL tool loads this module, whether or not it meets our IR.
     from ..dialects.overwrites import drop_illegal_overwrites
-    from .side_file import large_blobs
+    from .files.side_file import large_blobs
 
     pass_class = load()
 

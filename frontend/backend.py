@@ -12,14 +12,14 @@ from ..dialects.module import replicas_of
 from ..dialects.presets import presets_of
 from ..dialects.traits import OutputPort
 from ..driver.compatibility import check_compatible
-from ..driver.executable import Executable
-from ..driver.inputs import check_names
-from ..driver.options import Options
-from ..driver.presets import input_types
+from ..driver.executable.executable import Executable
+from ..driver.executable.inputs import check_names
+from ..driver.executable.presets import input_types
+from ..driver.options.declarations import Options
 from ..driver.source import Source, load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import Error, InvalidInputError
-from ..runtime.evaluator.values import as_tensor
+from ..evaluator.values import as_tensor
 from ..runtime.mpi import job_for
 from ..target.dtypes import kind
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, cast
 
 from ..driver import compiler
-from ..driver.executable import Executable
-from ..driver.options import DECLARATIONS, Options
+from ..driver.executable.executable import Executable
+from ..driver.options.declarations import DECLARATIONS, Options
 from ..driver.source import Source
 from ..errors import InvalidInputError, UnsupportedError
 

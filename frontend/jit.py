@@ -10,15 +10,15 @@ import numpy as np
 from xdsl.ir import Block
 from xdsl.rewriter import Rewriter
 
+from .. import evaluator
 from ..dialects import host, onnx, tile
 from ..dialects.types import Spec, spec_of, tensor_type
 from ..driver.compiler import compile_module
-from ..driver.executable import Executable
-from ..driver.ir_text import format_module
-from ..driver.options import Options
+from ..driver.executable.executable import Executable
+from ..driver.files.ir_text import format_module
+from ..driver.options.declarations import Options
 from ..driver.source import load_module
 from ..errors import InvalidInputError
-from ..runtime import evaluator
 from ..runtime.mpi import job_for
 from ..target.dtypes import FLOAT32, Array
 from ..utils.collector import IrOwner, collector_paused

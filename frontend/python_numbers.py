@@ -14,10 +14,10 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from .. import evaluator
 from ..dialects import host, onnx
 from ..dialects.types import spec_of, tensor_type
-from ..runtime import evaluator
-from ..runtime.evaluator.number_checks import CHECK_CAST, CHECK_DIVISOR, CHECK_INTEGER
+from ..evaluator.number_checks import CHECK_CAST, CHECK_DIVISOR, CHECK_INTEGER
 from ..target.dtypes import BOOL, INT64, DType, finite_range, kind
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, Tracer, active_trace, current_device

@@ -15,7 +15,7 @@ from ..dialects.dense import compact
 from ..dialects.limits import MAX_RANK, check_shape
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
-from ..runtime.evaluator.number_checks import check_cast
+from ..evaluator.number_checks import check_cast
 from ..target.dtypes import BOOL, ELEMENTS, FLOAT32, INT32, INT64, Array, DType, finite_range, kind
 from .trace import Body, Tracer, active_trace
 

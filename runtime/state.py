@@ -44,7 +44,7 @@ def _run_function(
 ) -> list[Any]:
     """Returns the results of a host function. Any error in it is raised with the region's label."""
     # Imported late, as it brings in `onnx`, which a program for the tiles alone does not need.
-    from .evaluator import run_block
+    from ..evaluator import run_block
 
     try:
         return run_block(function.body.block, arguments, random)

@@ -25,10 +25,10 @@ from ipuc import eager, tile
 from ipuc.cli import main, opt
 from ipuc.codelets import CODELETS
 from ipuc.codelets.custom import BODIES
-from ipuc.driver.options import Options
+from ipuc.driver.options.declarations import Options
+from ipuc.evaluator import functions as host_functions
 from ipuc.lowering import emitter, onnx_rules
 from ipuc.passes.autodiff import tape
-from ipuc.runtime.evaluator import functions as host_functions
 
 from support import DEMO, check_op, decoders, make_model, node, normal
 

@@ -9,8 +9,8 @@ import pytest
 from xdsl.universe import Universe
 
 import ipuc
-from ipuc.driver import registry
-from ipuc.driver.pipeline import PHASES
+from ipuc.driver.pipeline import registry
+from ipuc.driver.pipeline.phases import PHASES
 
 ROOT = Path(__file__).parent.parent
 

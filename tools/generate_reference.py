@@ -8,8 +8,8 @@ from xdsl.irdl import OptionalDef, VariadicDef
 
 from ipuc.codelets import CODELETS
 from ipuc.dialects import ipu, onnx
-from ipuc.driver import registry
-from ipuc.driver.pipeline import PHASES
+from ipuc.driver.pipeline import registry
+from ipuc.driver.pipeline.phases import PHASES
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 DIALECTS = ("onnx", "ipu", "host", "tile", "vertex")

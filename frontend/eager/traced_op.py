@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ... import evaluator
 from ...dialects import host
 from ...dialects.types import tensor_type
 from ...driver.compiler import compile
-from ...runtime import evaluator
 from ...target.dtypes import Array
 from ...utils.collector import IrOwner
 from ..outline import as_module

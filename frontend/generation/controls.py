@@ -14,8 +14,8 @@ from xdsl.traits import Pure
 from ...dialects import onnx
 from ...dialects.module import node_of
 from ...dialects.onnx.types import dtype_of
-from ...runtime.evaluator import can_evaluate, run_block
-from ...runtime.evaluator.prepared import captured_by
+from ...evaluator import can_evaluate, run_block
+from ...evaluator.prepared import captured_by
 from ...target.dtypes import FLOAT32, Array, DType
 from ...utils.collector import IrOwner
 from .decoder import MASK, POSITIONS, refuse

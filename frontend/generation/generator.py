@@ -7,9 +7,9 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from ...driver.executable import Executable
-from ...driver.options import Options
-from ...driver.pipeline import Hook, no_hook
+from ...driver.executable.executable import Executable
+from ...driver.options.declarations import Options
+from ...driver.pipeline.phases import Hook, no_hook
 from ...driver.source import Source
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array

@@ -12,8 +12,8 @@ from xdsl.ir import Operation
 
 from ...dialects import ipu
 from ...dialects.module import node_of
-from ...driver.options import Options
-from ...driver.pipeline import Pipeline
+from ...driver.options.declarations import Options
+from ...driver.pipeline.phases import Pipeline
 from ...lowering.ipu_plan_convs import IpuPlanConvs
 from ...passes.ipu.convert_precision import IpuConvertPrecision
 from ...passes.rewriting import erase_dead_ops

@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.onnx import InputOp
 from ...driver.compiler import compile_module
-from ...driver.executable import Executable
-from ...driver.options import DECLARATIONS, Options
-from ...driver.pipeline import Hook, Pipeline, no_hook, pipeline
-from ...driver.presets import fix_values
+from ...driver.executable.executable import Executable
+from ...driver.executable.presets import fix_values
+from ...driver.options.declarations import DECLARATIONS, Options
+from ...driver.pipeline.phases import Hook, Pipeline, no_hook, pipeline
 from ...driver.source import Source, load_module
 from ...driver.state import declare_state
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ...driver.executable import Executable
+from ...driver.executable.executable import Executable
 from ...errors import ExecutionError
 from ...target.dtypes import Array
 

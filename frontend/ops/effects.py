@@ -8,7 +8,7 @@ from typing import Any
 from ...dialects import host
 from ...dialects.types import tensor_type
 from ...errors import InvalidInputError
-from ...runtime.evaluator.functions import register_callback
+from ...evaluator.functions import register_callback
 from ..scopes import outside_compilation_scope_if_needed
 from ..trace import Tracer, active_trace
 from ..trees import flatten

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, numpy_helper
 
 from ...dialects.types import Spec
-from ...driver.executable import Executable
+from ...driver.executable.executable import Executable
 from ...passes.optimizers import STATE_PREFIX, ReplicaGroup, state_name
 from ...target.dtypes import FLOAT32, Array
 from .errors import popart_runtime_error

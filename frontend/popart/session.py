@@ -14,8 +14,8 @@ import numpy as np
 from onnx import GraphProto
 
 from ...dialects.types import Spec
-from ...driver.executable import Executable
-from ...driver.loading import load
+from ...driver.executable.executable import Executable
+from ...driver.executable.loading import load
 from ...errors import Error, ExecutionError, OutOfMemoryError
 from ...passes.optimizers import LOSS_SCALE
 from ...report.text import summary

@@ -9,7 +9,7 @@ from onnx import ModelProto, helper
 
 from ...dialects.types import Spec
 from ...driver import compiler
-from ...driver.executable import Executable
+from ...driver.executable.executable import Executable
 from ...errors import (
     ExecutionError,
     NotDifferentiableError,

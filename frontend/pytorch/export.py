@@ -20,8 +20,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from ...driver.option_kinds import Example
-from ...driver.options import Options
+from ...driver.options.declarations import Options
+from ...driver.options.kinds import Example
 from ...errors import Error, InvalidInputError, UnsupportedError
 from ...onnx_io.graphcore import DOMAIN
 from ...onnx_io.trainable import EXACT, FROZEN, TIED, warn_of_stale_buffers

@@ -12,9 +12,9 @@ from ...dialects.effects import is_pure
 from ...dialects.module import printable
 from ...dialects.onnx.types import shape_of
 from ...dialects.traits import OutputPort
+from ...evaluator.functions import lookup_op
 from ...passes.onnx.support.misfit_branches import for_both_branches
 from ...passes.onnx.support.pins import is_pinned
-from ...runtime.evaluator.functions import lookup_op
 from ..onnx_rules import unsupported_reason
 from ..onnx_rules.trial import RuleTrials
 

@@ -15,10 +15,10 @@ from ...dialects import host, onnx
 from ...dialects.attributes import Text
 from ...dialects.module import Node, node_of
 from ...errors import CompileWarning, UnsupportedError
+from ...evaluator.functions import lookup_op
 from ...passes.onnx.support.misfit_branches import MisfitBranchError, keep_sound_branch
 from ...passes.onnx.support.pins import PINNED
 from ...passes.rewriting import replace_op
-from ...runtime.evaluator.functions import lookup_op
 from ...utils.grouping import Finding, grouped_lines
 from ...utils.xdsl_internals import ops_under
 from ..onnx_rules import unsupported_reason
@@ -91,7 +91,7 @@ def require_evaluable(roots: Sequence[Operation]) -> None:
     if not roots:
         return
     # Imported late, so that listing the passes does not load `onnx`.
-    from ...runtime.evaluator import can_evaluate
+    from ...evaluator import can_evaluate
 
     findings: list[Finding] = []
     for op in (op for root in roots for op in root.walk() if isinstance(op, onnx.OnnxOp)):

@@ -10,7 +10,7 @@ import numpy as np
 from ...codelets.window import Window
 from ...dialects.base import require
 from ...dialects.ipu import ScatterOp, Tensor
-from ...runtime.evaluator.windows import counts_overhang
+from ...evaluator.windows import counts_overhang
 from ...target.dtypes import INT64, Array, Shape, extremes
 from .padding import Border, border_of, window_of
 from .reduction import equals_extreme

@@ -12,7 +12,7 @@ from ...dialects.base import require
 from ...dialects.ipu import Tensor
 from ...dialects.limits import check_folded
 from ...errors import UnsupportedOnTilesError
-from ...runtime.evaluator import resampling
+from ...evaluator import resampling
 from ...target.dtypes import FLOAT32, INT32, Array, DType, finite_range, kind
 from .registry import RuleContext, rule
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...dialects.ipu import Tensor
-from ...runtime.evaluator.resampling import cubic_far, cubic_near
+from ...evaluator.resampling import cubic_far, cubic_near
 from ...target.dtypes import FLOAT32, INT32, Array, Shape
 from .registry import rule
 from .resize import interpolable

@@ -10,6 +10,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.attention import Attention, Term, find_attention, views_to_weights
+from ...analysis.graph.hidden_blocks import premises_hold
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import target_of
@@ -17,9 +19,7 @@ from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
-from .support.attention import Attention, Term, find_attention, views_to_weights
 from .support.chunk_planner import Chunks, Run, plan_chunks, plan_rows
-from .support.hidden_blocks import premises_hold
 
 _COPIES = 3
 """The room that whole scores take, in copies: the product's partial sums, the scores, a mask."""

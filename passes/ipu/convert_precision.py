@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.ranges import is_wide
 from ...dialects import ipu
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder
@@ -24,7 +25,6 @@ from ...errors import CompileWarning, InvalidInputError
 from ...target.dtypes import FLOAT16
 from ..rewriting import erase_dead_ops
 from .support.precision import plan_precision
-from .support.ranges import is_wide
 from .support.wide_ops import out_of_range, values_to_measure, with_followers
 
 

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.weights import is_rounded_product, weights_of
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder, MapOp, constant_of
 from ...dialects.ipu.constants import float_limits, freed_bytes
@@ -17,7 +18,6 @@ from ...target.dtypes import FLOAT32, Array, DType, kind
 from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.folding import LARGE_SHIFT, Leeway, may_join, scaled_weights
-from .support.weights import is_rounded_product, weights_of
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.weights import is_rounded_product
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, constant_of
 from ...dialects.ipu.constants import freed_bytes, uniform_value
@@ -22,7 +23,6 @@ from ...utils.file_maps import release_pages
 from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.folding import Leeway, may_join, scaled_weights
-from .support.weights import is_rounded_product
 
 _MAX_FACTOR = 64.0
 """A constant this large, or a scale this many times below 1, may be there for the range's sake."""

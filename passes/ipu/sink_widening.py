@@ -9,13 +9,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.widening import widened_weights
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import target_of
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ..rewriting import erase_dead_ops, replace_op
-from .support.widening import widen_again, widen_part, widened_weights
+from .support.widening import widen_again, widen_part
 
 _SLAB_SHARE = 0.25
 """The share of the room for temporaries that a widened slab may take. A product copies it."""

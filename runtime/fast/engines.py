@@ -41,8 +41,8 @@ def fast_program(module: ModuleOp, engine: str, check: OverflowCheck) -> FastPro
     if not is_wanted or check == "all" or any(isinstance(op, CycleCountOp) for op in module.walk()):
         return FastProgram(module, check)
 
-    from ..kernels.machine import CompilerError, host_machine
-    from ..native.compiler import GroupCompiler
+    from ..kernels.code.machine import CompilerError, host_machine
+    from ..kernels.compiler import GroupCompiler
 
     try:
         least_work = _LEAST_OP_WORK if engine == "auto" else 0

@@ -46,8 +46,8 @@ from .kernels import kernel_for
 from .ownership import Ownership
 
 if TYPE_CHECKING:
-    from ..native.compiler import GroupCompiler
-    from ..native.schedule import Group
+    from ..kernels.compiler import GroupCompiler
+    from ..kernels.schedule import Group
 
 _HEAP_BYTES = 31 << 20
 

@@ -1,5 +1,6 @@
-"""The fast run's compiled kernels, which are generated as LLVM IR for the host's CPU.
+"""The fast run's compiled kernels: their `code`, and the planning of their calls.
 
-A kernel is specialised for the structure of its work, and takes sizes and addresses as arguments.
-It checks nothing: `runtime.native` plans the calls, and keeps each within its buffers.
+`schedule` gathers a block's ops into groups. `rules` translates each group into `steps` on strided
+`tensors`, `fusion` joins the steps, and `lowering` turns them into calls. A `segment` places the
+calls' buffers, and runs them on the threads of the `pool`.
 """

@@ -1,147 +1,108 @@
-"""The kernel of matrix products and convolutions.
+"""Chooses the step that computes a convolution or a matrix product."""
 
-It keeps a tile of sums in registers. For each step of the depth it loads one row of a panel of
-weights, and multiplies it by one element of each row of the input. A table gives each row's offset,
-and another the contiguous runs of the depth, so a convolution needs no copy of its windows.
-"""
+import math
 
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import reduce
-from operator import add
+from ...codelets.conv.base import ConvPartial
+from ...target.dtypes import INT16, INT32, DType, Shape, compute_dtype, finite_range
+from ..overflow import Watch
+from .plan import Plan, cast
+from .steps import Apply, Expression, Product, Rounding
+from .tensors import Tensor, require
 
-from ...target.dtypes import FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
-from .builder import Builder, Pointer, Value, Variable
-from .formulas import Epilogue, Output, Partials, block
-from .machine import Kernel
-from .maths import widen
-
-RUN_FIELDS = 4
-"""A run has its offset in a row of the input, its offset in a panel, its length and its `End`."""
-_UNROLLED_TERMS = 4
-_CHEAP = ("add", "sub", "mul", "relu", "clip", "max", "min", "cast")
+_THIN = 4
+"""With no more rows or columns than this, a product is bound by memory, and needs no tiles."""
+_WIDE = 16
+"""So many columns fill the vectors of any machine."""
+_INT16_MAX, _INT32_MAX = finite_range(INT16)[1], finite_range(INT32)[1]
 
 
-class End(IntEnum):
-    """What follows a run."""
-
-    NOTHING = 0
-    GROUP = 1
-    """Half partials are rounded."""
-    PART = 2
-    """They are rounded too. Then the sums are added to those of earlier parts, and start anew."""
-
-
-def _multiply_add(x: Value, w: Value, total: Value) -> Value:
-    if w.dtype != INT16:
-        return x.fma(w, total) if w.dtype == FLOAT32 else x * w + total
-    # LLVM finds the one instruction that x86 has for this.
-    products = x.bits_as(INT16).to(INT32) * w.to(INT32)
-    even, odd = (products.shuffle(range(first, w.lanes, 2)) for first in (0, 1))
-    return even + odd + total
+def _taps_per_rounding(rounding: Rounding, depth: int) -> int | None:
+    """Returns after how many steps of the depth half partials round, if that is all they do."""
+    if rounding.part < rounding.channels:
+        return None
+    if rounding.channels == depth:
+        return rounding.group
+    return rounding.channels if rounding.group >= rounding.channels else None
 
 
-@dataclass(frozen=True)
-class TileProduct(Kernel):
-    """Multiplies a block of rows by a block of panels, in one group.
+def _with_dense_rows(plan: Plan, x: Tensor, dtype: DType) -> Tensor:
+    """Returns `x` as tiles read it: contiguous along its last axis, and float16 widened."""
+    dtype = compute_dtype(dtype)
+    is_dense = x.dtype == dtype and (x.shape[-1] == 1 or x.strides[-1] == 1)
+    return x if is_dense else plan.row_major(x, dtype)
 
-    The last tile and the last panel overlap their neighbours, so that none is partly filled.
-    Weights of float16 or float32 meet an input of float32. Integers meet their own type, and int16
-    goes two steps of the depth at a time, which lie side by side in a panel.
+
+def _fits_pairs(plan: Plan, x: Tensor, w: Tensor) -> bool:
+    """Returns whether the operands are integers so small that int32 holds any sum of products."""
+    if x.shape[-1] % 2 or (most := plan.integer_bound(w)) > _INT16_MAX:
+        return False
+    largest = plan.integer_bound(x)
+    return largest <= _INT16_MAX and largest * most * w.shape[1] <= _INT32_MAX
+
+
+def _as(product: Product, dtype: DType) -> Expression:
+    return cast(product, dtype) if product.dtype == INT16 else product
+
+
+def convolve(
+    plan: Plan,
+    codelet: ConvPartial,
+    image: Tensor,
+    weights: Tensor,
+    shape: Shape,
+    rounding: Rounding | None,
+    windows: Tensor | None = None,
+    watch: Watch | None = None,
+) -> Tensor:
+    """Returns the convolution of `[N, *input field, G, C]` and `[G, *kernel, C, O]`.
+
+    Its `shape` is `[N, *field, G, O]`. Half partials are rounded, and then their parts are added in
+    float32. `windows`, `[N, *field, G, *depth]`, may stand for the image.
     """
+    window, (*positions, groups, columns) = codelet.window, shape
+    rows, depth, g = math.prod(positions), math.prod(weights.shape[1:-1]), len(positions)
+    by_group = (g, *range(g))
+    x = windows or image.slide(window, shape[1:-2])
+    fits = x.shape[: g + 1] == shape[:-1] and x.size == rows * groups * depth
+    require(fits and (weights.shape[0], weights.shape[-1]) == shape[-2:], "the operands disagree")
+    w = plan.reshape(weights, groups, depth, columns)
 
-    height: int
-    vectors: int
-    lanes: int
-    weights: DType
-    epilogue: Epilogue
-    rounds: Partials | None
-    has_parts: bool
+    sums_dtype = compute_dtype(codelet.partials)
+    dtype = sums_dtype if codelet.takes_float8 else codelet.dtype
+    group = rounding and _taps_per_rounding(rounding, depth)
+    if rounding is None:
+        is_thin = columns <= _THIN or (rows <= _THIN and (w.is_constant or w.strides[1] == 1))
+    else:
+        is_thin = group is not None and columns <= _THIN <= groups
+    if is_thin:
+        # In the order [G, O, N, *field, *depth], a row of weights is used up before the next.
+        y, taps = Tensor.empty(shape, sums_dtype), x.shape[g + 1 :]
+        x = x.transpose((*by_group, *range(g + 1, len(x.shape)))).expand(1)
+        w = plan.reshape(w.transpose((0, 2, 1)), groups, columns, *[1] * g, *taps)
+        sums = y.transpose((g, g + 1, *range(g))).expand(g + 2, len(taps))
+        plan.reduce_into(sums, "add", Apply("mul", (x, w), sums_dtype), group, watch)
+        return y
 
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
+    is_expanded = windows is not None and windows.dtype == compute_dtype(dtype)
+    if rounding is None and not is_expanded and _fits_pairs(plan, image, w):
+        dtype = INT16
 
-    @property
-    def _dtype(self) -> DType:
-        """The type of the sums."""
-        return FLOAT32 if self.weights.kind == "f" else INT32
+    # Constants are best on the side that is packed, and so is the longer of two short sides.
+    is_matrix = windows is None and depth == image.shape[-1]
+    is_fixed = image.is_constant and not w.is_constant and rows >= _WIDE
+    if is_matrix and (is_fixed or columns < min(rows, _WIDE // 2)):
+        y = Tensor.empty(shape, sums_dtype, (g + 1, g, *range(g)))
+        turned = plan.reshape(x.transpose((g, len(x.shape) - 1, *range(g))), groups, depth, rows)
+        x = _with_dense_rows(plan, w.transpose((0, 2, 1)), dtype)
+        result = plan.reshape(y.transpose((g, g + 1, *range(g))), groups, columns, rows)
+        plan.add(result, _as(Product(x, turned, 1, dtype, rounding, watch=watch), sums_dtype))
+        return y
 
-    def emit(self, b: Builder) -> None:
-        task = b.pointer("tasks") + b.task * 3
-        group, tiles, panels = task[0], block(b, "tiles", task[1]), block(b, "panels", task[2])
-        x, offsets = b.pointer("x", compute_dtype(self.weights)), b.pointer("x.0")
-        rows, output = b.integer("rows"), self.epilogue.start(b)
-        for panel in b.range(*panels):
-            offset = b.pointer("w.0") + (group * b.integer("panels") + panel)
-            weights = b.pointer("w", self.weights) + offset[0]
-            column = (panel * self.width).at_most(b.integer("columns") - self.width)
-            # Each tile fetches its share of the next panel, which is likely to be in memory.
-            ahead = Variable(b.integer("w") + offset[1] * self.weights.itemsize)
-            for tile in b.range(*tiles):
-                row = group * rows + (tile * self.height).at_most(rows - self.height)
-                inputs = [x + offsets[row + i] for i in range(self.height)]
-                sums = self._sums(b, inputs, weights, ahead, self.rounds and Partials.ROUNDED)
-                total = reduce(add, sums) if self.rounds is Partials.WATCHED else None
-                self._finish(b, sums, output, row, column)
-                if total is not None:
-                    # An overflow lasts to the end, so only such a tile is summed again, to count.
-                    with b.when((~(total * 0).equals(0)).any()):
-                        self._sums(b, inputs, weights, ahead, self.rounds)
-
-    def _sums(
-        self,
-        b: Builder,
-        inputs: list[Pointer],
-        weights: Pointer,
-        ahead: Variable,
-        rounds: Partials | None,
-    ) -> list[Value]:
-        """Returns the tile's vectors, row by row."""
-        lanes, zero = self.lanes, b.constant(0, self._dtype, self.lanes)
-        sums = [Variable(zero) for _ in range(self.height * self.vectors)]
-        parts = b.array(self._dtype, len(sums) * lanes)
-        for n in range(len(sums) if self.has_parts else 0):
-            parts.store(n * lanes, zero)
-        runs, pair = b.pointer("runs"), 2 if self.weights == INT16 else 1
-        step, pace = b.integer("w.step") * pair, b.integer("prefetch") * pair
-        for run in b.range(0, b.integer("runs.size"), RUN_FIELDS):
-            start, place, length, end = (runs[run + field] for field in range(RUN_FIELDS))
-            position = Variable(place)
-            for k in b.range(start, start + length, pair):
-                w = weights + position.value
-                row = [widen(w.load(v * lanes * pair, lanes * pair)) for v in range(self.vectors)]
-                for i, x in enumerate(inputs):
-                    factor = x.load(k, pair).bits_as(self._dtype).splat(lanes)
-                    for total, vector in zip(sums[i * self.vectors :], row, strict=False):
-                        total.value = _multiply_add(factor, vector, total.value)
-                b.pointer(ahead.value, UINT8).prefetch()
-                position.value += step
-                ahead.value += pace
-            if rounds:
-                with b.when(end >= End.GROUP):
-                    for total in sums:
-                        total.value = rounds.round(total.value)
-            if self.has_parts:
-                with b.when(end >= End.PART):
-                    for n, total in enumerate(sums):
-                        parts.store(n * lanes, parts.load(n * lanes, lanes) + total.value)
-                        total.value = zero
-        if self.has_parts:
-            return [parts.load(n * lanes, lanes) for n in range(len(sums))]
-        return [total.value for total in sums]
-
-    def _finish(
-        self, b: Builder, sums: list[Value], output: Output, row: Value, column: Value
-    ) -> None:
-        """Applies the epilogue: in registers if it is short, and else in a loop over the stack."""
-        terms, lanes = self.epilogue.formula.terms, self.lanes
-        is_short = len(terms) <= _UNROLLED_TERMS and all(t.function in _CHEAP for t in terms)
-        tile = b.array(self._dtype, len(sums) * lanes)
-        for n, total in enumerate(sums):
-            tile.store(n * lanes, total)
-        # With constant indices, LLVM removes the array.
-        for i in map(b.constant, range(self.height)) if is_short else b.range(0, self.height):
-            output_row = output.at(row + i)
-            for v in range(0, self.width, lanes):
-                output_row.store(column + v, lanes, tile.load(i * self.width + v, lanes))
+    y, source = Tensor.empty(shape, sums_dtype), None
+    if not is_expanded:
+        source = _with_dense_rows(plan, image, dtype), window
+        x = source[0].slide(window, shape[1:-2])
+    x = x.transpose((*by_group, *range(g + 1, len(x.shape))))
+    product = Product(x, w, len(x.shape) - g - 1, dtype, rounding, source, watch)
+    plan.add(y.transpose((*by_group, g + 1)), _as(product, sums_dtype))
+    return y

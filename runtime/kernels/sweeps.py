@@ -1,125 +1,127 @@
-"""The kernels that pass once over their operands: elementwise work, copies and reductions.
+"""The calls that compute elementwise steps, reductions and updates."""
 
-A reduction combines a formula's values, so these also serve pools, depthwise convolutions, the
-statistics of norms, and products with a few rows, whose weights the formula may decode.
-"""
+import math
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import numpy as np
 
-from ...codelets.combiners import Combiner, identity
-from ...target.dtypes import FLOAT32, INT32, DType
-from .builder import Builder, Value, Variable
-from .formulas import Epilogue, Evaluator, Formula, Partials, block, vectors
-from .machine import Kernel
-from .maths import VECTOR_FUNCTIONS
+from ...target.dtypes import FLOAT32
+from .calls import (
+    Arguments,
+    Call,
+    bind_epilogue,
+    bind_formula,
+    bind_rounding,
+    bind_tensor,
+    block_size,
+    ceil_div,
+    lanes_for,
+)
+from .code.formulas import Formula
+from .code.sweeps import Fold, RowFold, Sweep
+from .code.updates import ReplaceRows
+from .steps import Reduction, Step, Update, leaves
+from .tensors import merged_axes, require, with_axes
 
-_PREFETCH_BYTES = 8192
-
-
-class Fold(NamedTuple):
-    """The formula whose values a kernel combines, and the type in which it does so."""
-
-    formula: Formula
-    combiner: Combiner
-    dtype: DType
-
-    def start(self, b: Builder, lanes: int) -> Value:
-        return b.constant(identity(self.combiner, self.dtype), self.dtype, lanes)
-
-    def combine(self, total: Value, value: Value) -> Value:
-        return VECTOR_FUNCTIONS[self.combiner](total, value.to(self.dtype))
-
-    def include(self, total: Value, values: list[Value]) -> Value:
-        """Returns `total` with the last of the formula's `values`, by one instruction if it can."""
-        last = self.formula.terms[-1] if self.formula.terms else None
-        if last and (self.combiner, last.function, self.dtype) == ("add", "mul", FLOAT32):
-            return values[last.reads[0]].fma(values[last.reads[1]], total)
-        return self.combine(total, values[-1])
-
-    def finish(self, total: Value) -> Value:
-        return total.to(FLOAT32) if self.dtype.kind == "f" else total
+_COSTLY = {
+    **{"pow": 200, "div": 4, "strict_div": 4, "sqrt": 6, "rsqrt": 10, "exp": 8, "sigmoid": 12},
+    **dict.fromkeys(("log", "tanh", "erf", "gelu", "gelu_erf"), 16),
+}
+"""The cycles that a function takes for a vector, where that is more than one."""
+_ROW_WORK = 8
+_SHORT_ROW = 4
+_MANY_ROWS = 32
+_STRIDED_COLUMNS = 64
+"""How many columns of a strided operand stay in the cache while their rows are read."""
+_LONG_SUM = 512
+"""A sum of more terms than this, in each lane, is kept in float64."""
+_ACCUMULATORS = 4
+"""How many registers a reduction's vector takes, to hide the latency of its additions."""
 
 
-@dataclass(frozen=True)
-class Sweep(Kernel):
-    """Computes a block of rows and columns. With `fold`, it first combines each element's taps."""
-
-    lanes: int
-    epilogue: Epilogue
-    fold: Fold | None = None
-    rounds: Partials | None = None
-    """How the total is rounded to float16 after each block of taps, if it is."""
-
-    def emit(self, b: Builder) -> None:
-        row_block, column_block = divmod(b.task, b.integer("column_blocks"))
-        columns = block(b, "columns", column_block)
-        output = self.epilogue.start(b)
-        terms = self.fold and Evaluator.start(b, "x", self.fold.formula)
-        for row in b.range(*block(b, "rows", row_block)):
-            output_row, terms_row = output.at(row), terms and terms.at(row)
-            for column in vectors(b, *columns, self.lanes):
-                total = terms_row and self._total(b, terms_row, column)
-                output_row.store(column, self.lanes, total)
-
-    def _total(self, b: Builder, terms: Evaluator, column: Value) -> Value:
-        fold = self.fold
-        assert fold is not None
-        total, taps = Variable(fold.start(b, self.lanes)), b.integer("taps")
-        size = b.integer("taps.block") if self.rounds else taps
-        for first in b.range(0, taps, size) if self.rounds else [b.constant(0)]:
-            for tap in b.range(first, (first + size).at_most(taps)):
-                total.value = fold.include(total.value, terms.at(tap).values(column, self.lanes))
-            if self.rounds:
-                total.value = self.rounds.round(total.value)
-        return fold.finish(total.value)
+def _vector_work(formula: Formula, lanes: int) -> int:
+    loads = sum(lanes if x.step is None else x.step for x in formula.operands)
+    return 1 + loads + sum(_COSTLY.get(term.function, 1) for term in formula.terms)
 
 
-@dataclass(frozen=True)
-class RowFold(Kernel):
-    """Combines all the taps and columns of each row in a block, and gives one element for each."""
+def _in_loop_order(step: Step) -> Step:
+    """Returns an elementwise step with as few axes as may be, and its columns last."""
+    tensors = [step.result, *leaves(step.value)]
+    if not (axes := merged_axes(tensors, step.result.order)):
+        return step.viewed(lambda x: x.restrided([1], [0]))
+    if axes[-1][0] < _SHORT_ROW:
+        longer = next((axis for axis in reversed(axes) if axis[0] >= 4 * _SHORT_ROW), axes[-1])
+        axes.append(axes.pop(axes.index(longer)))
+    return step.viewed(lambda x: with_axes(x, axes))
 
-    lanes: int
-    epilogue: Epilogue
-    fold: Fold
-    has_tail: bool
-    """Whether the columns end in a part of a vector."""
-    is_one_vector: bool
-    together: int = 1
-    """How many rows go at once. They share loads, and hide the latency of each other's sums."""
 
-    def emit(self, b: Builder) -> None:
-        fold, lanes, zero = self.fold, self.lanes, b.constant(0)
-        output, terms = self.epilogue.start(b), Evaluator.start(b, "x", fold.formula)
-        taps, columns = b.integer("taps"), b.integer("columns")
-        start, stop = block(b, "rows", b.task)
-        for first in b.range(start, stop, self.together):
-            rows = [first, *((first + n).at_most(stop - 1) for n in range(1, self.together))]
-            sums = [(Variable(fold.start(b, lanes)), terms.at(row)) for row in rows]
-            for tap in b.range(0, taps):
-                runs = [(total, terms_row.at(tap)) for total, terms_row in sums]
-                for _, run in runs if self.together > 1 else ():
-                    self._prefetch(run)
-                for column in [zero] if self.is_one_vector else b.range(0, columns & -lanes, lanes):
-                    for total, run in runs:
-                        total.value = fold.include(total.value, run.values(column, lanes))
-                if self.has_tail:
-                    numbers = b.vector([b.constant(lanes - lane, INT32) for lane in range(lanes)])
-                    is_new = numbers <= (columns & lanes - 1).to(INT32)
-                    for total, run in runs:
-                        included = fold.include(total.value, run.values(columns - lanes, lanes))
-                        total.value = is_new.select(included, total.value)
-            for row, (total, _) in zip(rows, sums, strict=True):
-                output.at(row).store(zero, 1, fold.finish(self._across_lanes(total.value)))
+def _blocks(arguments: Arguments, rows: int, columns: int, work: int, most: int) -> int:
+    """Adds the sizes of a sweep's blocks, which have `most` columns, and returns their number."""
+    elements = block_size(rows * columns, work)
+    width = min(most, ceil_div(elements, _STRIDED_COLUMNS) * _STRIDED_COLUMNS)
+    height, column_blocks = ceil_div(elements, min(width, columns)), ceil_div(columns, width)
+    arguments |= {"rows": rows, "rows.block": height, "columns": columns, "columns.block": width}
+    arguments["column_blocks"] = column_blocks
+    return ceil_div(rows, height) * column_blocks
 
-    def _prefetch(self, run: Evaluator) -> None:
-        """Asks for later rows. The CPU does not foresee the reads of several short rows at once."""
-        for cursor, access in zip(run.cursors, self.fold.formula.operands, strict=True):
-            if access.varies[0] and access.step == 1:
-                (cursor.pointer + _PREFETCH_BYTES // access.dtype.itemsize).prefetch()
 
-    def _across_lanes(self, total: Value) -> Value:
-        while (half := total.lanes // 2) > 0:
-            low, high = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
-            total = self.fold.combine(low, high)
-        return total
+def elementwise_call(step: Step, register: int) -> Call:
+    """Returns the call for a step without a core, on vectors of up to `register` lanes."""
+    step, arguments = _in_loop_order(step), Arguments()
+    rows, columns = math.prod(step.result.shape[:-1]), step.result.shape[-1]
+    lanes, epilogue = lanes_for(columns, register), bind_epilogue(arguments, step, rows, columns)
+    work = rows * (_ROW_WORK + ceil_div(columns, lanes) * _vector_work(epilogue.formula, lanes))
+    is_strided = rows > 1 and any(x.step is None for x in epilogue.formula.operands)
+    tasks = _blocks(arguments, rows, columns, work, _STRIDED_COLUMNS if is_strided else columns)
+    return Call(Sweep(lanes, epilogue), arguments, tasks, work)
+
+
+def reduction_call(step: Step, core: Reduction, register: int) -> Call:
+    """Returns the call for a step whose core is a reduction."""
+    shape, arguments = leaves(core.value)[0].shape, Arguments()
+    levels = slice(core.row_axes), slice(core.row_axes, -1)
+    rows, taps, columns = math.prod(shape[levels[0]]), math.prod(shape[levels[1]]), shape[-1]
+    formula = bind_formula(arguments, "x", core.value, shape, levels)
+    epilogue = bind_epilogue(arguments, step, rows, 1 if core.folds_columns else columns)
+    # Long formulas have work enough to overlap, and would run out of registers.
+    each = _vector_work(formula, register)
+    lanes = lanes_for(columns, register * (_ACCUMULATORS if each < 12 else 2))
+    if columns % lanes and columns < 4 * lanes and lanes > register:
+        lanes //= 2
+    length = taps * (ceil_div(columns, lanes) if core.folds_columns else 1)
+    is_long = length > _LONG_SUM and (core.combiner, core.dtype, core.group) == (
+        "add",
+        FLOAT32,
+        None,
+    )
+    fold = Fold(formula, core.combiner, np.dtype(np.float64) if is_long else core.dtype)
+    work = rows * (_ROW_WORK + taps * ceil_div(columns, min(lanes, register)) * each)
+    arguments |= {"taps": taps, "taps.block": core.group or taps}
+    if not core.folds_columns:
+        tasks = _blocks(arguments, rows, columns, work, columns)
+        rounds = None if core.group is None else bind_rounding(arguments, core.watch)
+        return Call(Sweep(lanes, epilogue, fold, rounds), arguments, tasks, work)
+    # A row of several taps of one register each is bound by the latency of its one sum.
+    together = _ACCUMULATORS if lanes <= register and taps > 1 and rows >= _MANY_ROWS else 1
+    height = ceil_div(block_size(rows, work), together) * together
+    arguments |= {"rows": rows, "rows.block": height, "columns": columns}
+    kernel = RowFold(lanes, epilogue, fold, columns % lanes > 0, columns < 2 * lanes, together)
+    return Call(kernel, arguments, ceil_div(rows, height), work)
+
+
+def update_call(step: Step, core: Update, register: int) -> Call:
+    """Returns the call for a step that is an update."""
+    y, x, (*tables, rows, columns) = step.result, core.updates, step.result.shape
+    updates, levels = x.shape[-2], (slice(-2), slice(-2, -1))
+    fits = x.shape == (*tables, updates, columns) and core.indices.shape == x.shape[:-1]
+    require(fits, "the updates do not match their table")
+    count, lanes = math.prod(tables), lanes_for(columns, register)
+    work = count * updates * (_ROW_WORK + columns // lanes)
+    arguments: Arguments = {"rows": rows, "columns": columns, "updates": updates}
+    arguments |= {"tables": count, "tables.block": (height := block_size(count, work))}
+    kernel = ReplaceRows(
+        lanes,
+        bind_tensor(arguments, "y", y, levels),
+        bind_tensor(arguments, "indices", core.indices, [slice(-1)]),
+        bind_tensor(arguments, "x", x, levels),
+    )
+    return Call(kernel, arguments, ceil_div(count, height), work)

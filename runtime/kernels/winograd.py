@@ -1,85 +1,85 @@
-"""The kernels that take squares of an image into and out of Winograd's domain.
+"""The calls of a convolution by Winograd's method, and the steps that tell whether it may serve."""
 
-Between them lies one product for each point of a square. `codelets.conv.winograd` has the method.
-"""
+import math
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import numpy as np
 
-from ...codelets.conv.winograd import matrices
-from ...target.dtypes import FLOAT32, Array
-from .builder import Builder, Value
-from .formulas import Epilogue, block, vectors
-from .machine import Kernel
+from ...codelets.conv import winograd
+from ...codelets.window import Window
+from ...target.dtypes import BOOL, FLOAT32, INT64, Array, Shape
+from .calls import Arguments, Call, bind_epilogue, block_size, ceil_div, lanes_for
+from .code.winograd import IntoWinograd, OutOfWinograd
+from .plan import Plan, apply
+from .steps import Product, Step
+from .tensors import Tensor
 
-STRIP = 64
-"""How many channels of a square's outputs are gathered on the stack for the epilogue."""
-_NEGLIGIBLE = 1e-9
-"""A coefficient below this is a zero that an inversion has rounded."""
-
-
-def _combination(coefficients: Sequence[float], values: Sequence[Value]) -> Value:
-    terms = [(c, x) for c, x in zip(coefficients, values, strict=True) if abs(c) > _NEGLIGIBLE]
-    (first, x), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = x * first
-    for coefficient, x in rest:
-        total = x.fma(coefficient, total)
-    return total
+_MIN_SQUARES = 16
+_TRANSFORM_WORK = 4
+"""The cycles for one vector at one point."""
 
 
-def _transform(matrix: Array, square: Sequence[Value]) -> list[Value]:
-    """Returns `matrix @ square @ matrix.T`, where both squares are flattened."""
-    rows, side = matrix.tolist(), matrix.shape[1]
-    lines = [square[start : start + side] for start in range(0, len(square), side)]
-    columns = list(zip(*([_combination(row, line) for row in rows] for line in lines), strict=True))
-    by_column = [[_combination(row, column) for row in rows] for column in columns]
-    return [value for line in zip(*by_column, strict=True) for value in line]
+def side_for(core: Product) -> int | None:
+    """Returns the side of the squares in which `core` is fastest, or None for a direct sum."""
+    if core.image is None or core.rounding or core.dtype.kind != "f" or not core.w.is_constant:
+        return None
+    (image, window), field = core.image, core.x.shape[2:4]
+    weights = (*core.w.shape[:1], *window.kernel, image.shape[-1], core.w.shape[-1])
+    return winograd.square_side(window, weights, image.shape[0], field, _MIN_SQUARES)
 
 
-@dataclass(frozen=True)
-class IntoWinograd(Kernel):
-    """Transforms a block of squares, whose pixels a table locates, to `[square, point, C]`."""
-
-    side: int
-    lanes: int
-
-    def emit(self, b: Builder) -> None:
-        points, channels = (self.side + 2) ** 2, b.integer("columns")
-        x, y = b.pointer("x", FLOAT32), b.pointer("y", FLOAT32)
-        for square in b.range(*block(b, "rows", b.task)):
-            pixels, spectrum = b.pointer("pixels") + square * points, y + square * points * channels
-            for channel in vectors(b, b.constant(0), channels, self.lanes):
-                values = [(x + channel).load(pixels[n], self.lanes) for n in range(points)]
-                for n, value in enumerate(_transform(matrices(self.side)[0], values)):
-                    (spectrum + channel).store(channels * n, value)
+def transformed_weights(weights: Array, core: Product, side: int) -> Array | None:
+    """Returns `[1, 9 C, O]` as `[point, C, O]`, or None if the weights do not suit the method."""
+    weights = weights.reshape(1, 3, 3, -1, weights.shape[-1])
+    if winograd.suits_weights(weights, core.dtype):
+        return winograd.transform_weights(weights, side)
+    return None
 
 
-@dataclass(frozen=True)
-class OutOfWinograd(Kernel):
-    """Transforms a block of squares back, and applies the epilogue.
+def suits_input(plan: Plan, image: Tensor) -> Tensor:
+    """Returns `winograd.suits_input` of `[N, *field, 1, C]`, as one bool."""
+    energy = plan.reduce("add", apply("mul", image, image), [-1]).transpose(range(4))
+    window = Window((3, 3), (1, 1), (1, 1))
+    windows = plan.reduce(
+        "add", energy.slide(window, window.output_field(image.shape[1:3])), [3, 4]
+    )
+    highest, lowest = (plan.reduce(extreme, windows, [1, 2]) for extreme in ("max", "min"))
+    margin = apply("sub", lowest, apply("div", highest, winograd.MAX_CONTRAST**2))
+    return plan.compute(apply("greater", plan.reduce("min", margin, [0]), 0), BOOL)
 
-    A table gives the output's row for each pixel of each square, or -1 beyond the image.
-    """
 
-    side: int
-    lanes: int
-    epilogue: Epilogue
+def _pixels(batch: int, field: Shape, side: int, span: int) -> list[Array]:
+    """Returns the image, line and column of the `span` by `span` pixels of each square."""
+    squares = (batch, *(ceil_div(extent, side) for extent in field), span, span)
+    image, line, column, i, j = np.indices(squares, INT64, sparse=True)
+    return list(np.broadcast_arrays(image, line * side + i, column * side + j))
 
-    def emit(self, b: Builder) -> None:
-        points, pixels, lanes = (self.side + 2) ** 2, self.side**2, self.lanes
-        x, channels, output = b.pointer("x", FLOAT32), b.integer("columns"), self.epilogue.start(b)
-        strip, width = b.array(FLOAT32, pixels * STRIP), channels.at_most(STRIP)
-        for square in b.range(*block(b, "rows", b.task)):
-            for start in b.range(0, channels, STRIP):
-                first = start.at_most(channels - width)
-                spectrum = x + (square * points * channels + first)
-                for c in vectors(b, b.constant(0), width, lanes):
-                    values = [(spectrum + c).load(channels * n, lanes) for n in range(points)]
-                    for n, value in enumerate(_transform(matrices(self.side)[2], values)):
-                        strip.store(c + n * STRIP, value)
-                for n in b.range(0, pixels):
-                    row = b.pointer("pixels")[square * pixels + n]
-                    with b.when(row >= 0):
-                        output_row = output.at(row)
-                        for c in vectors(b, b.constant(0), width, lanes):
-                            output_row.store(first + c, lanes, strip.load(n * STRIP + c, lanes))
+
+def _call(kernel: IntoWinograd | OutOfWinograd, arguments: Arguments, spectrum: Tensor) -> Call:
+    squares, _, channels = spectrum.shape
+    work = spectrum.size // kernel.lanes * _TRANSFORM_WORK
+    height = block_size(squares, work)
+    arguments |= {"rows": squares, "rows.block": height, "columns": channels}
+    return Call(kernel, arguments, ceil_div(squares, height), work)
+
+
+def input_call(image: Tensor, field: Shape, side: int, register: int) -> tuple[Call, Tensor]:
+    """Returns the call that transforms an image, and its result `[square, point, C]`."""
+    batch, *_, channels = image.shape
+    # A square that overhangs the image repeats its edge, which no output within it depends on.
+    places = zip(_pixels(batch, field, side, side + 2), image.shape, image.strides, strict=False)
+    pixels = np.sum([np.minimum(index, n - 1) * stride for index, n, stride in places], 0)
+    spectrum = Tensor.empty((math.prod(pixels.shape[:3]), (side + 2) ** 2, channels), FLOAT32)
+    kernel = IntoWinograd(side, lanes_for(channels, register))
+    return _call(kernel, {"x": image, "pixels": pixels, "y": spectrum}, spectrum), spectrum
+
+
+def output_call(step: Step, spectrum: Tensor, shape: Shape, side: int, register: int) -> Call:
+    """Returns the call that finishes `step`, whose rows are `shape`, from `[square, point, O]`."""
+    (batch, height, width), columns = shape, spectrum.shape[-1]
+    image, line, column = _pixels(batch, (height, width), side, side)
+    rows = np.where(
+        (line < height) & (column < width), (image * height + line) * width + column, -1
+    )
+    arguments: Arguments = {"x": spectrum, "pixels": rows}
+    epilogue = bind_epilogue(arguments, step, math.prod(shape), columns)
+    return _call(OutOfWinograd(side, lanes_for(columns, register), epilogue), arguments, spectrum)

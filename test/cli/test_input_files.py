@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ipuc
 from ipuc.cli import main
-from ipuc.driver.target_file import find_target
+from ipuc.driver.options.target_file import find_target
 
 from support import make_model, node
 

@@ -8,8 +8,8 @@ import pytest
 
 import ipuc
 from ipuc.driver.compiler import compile_module
-from ipuc.driver.ir_text import format_module, parse_module
-from ipuc.driver.options import Options
+from ipuc.driver.files.ir_text import format_module, parse_module
+from ipuc.driver.options.declarations import Options
 from ipuc.driver.source import load_module
 
 from support import DEMO, assert_same, check_model, make_model, node, normal, reference

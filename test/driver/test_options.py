@@ -9,8 +9,8 @@ import pytest
 from xdsl.passes import ModulePass
 
 import ipuc
-from ipuc.driver import registry
-from ipuc.driver.options import DECLARATIONS, Options
+from ipuc.driver.options.declarations import DECLARATIONS, Options
+from ipuc.driver.pipeline import registry
 from ipuc.passes import IpuConvertPrecision, IpuDifferentiate, IpuShard
 
 from support import DEMO, make_model, node, normal

@@ -11,7 +11,7 @@ import ipuc
 from ipuc.codelets.conv import winograd
 from ipuc.dialects import ipu
 from ipuc.driver.compiler import lower
-from ipuc.driver.options import Options
+from ipuc.driver.options.declarations import Options
 from ipuc.driver.source import load_module
 from ipuc.lowering.conv_planner import candidates, plan_cost, schemes, with_splits
 from ipuc.lowering.ipu_plan_convs import problem_of

@@ -17,11 +17,11 @@ from ipuc.dialects.module import node_of
 from ipuc.dialects.types import spec_of
 from ipuc.dialects.verify import verify_module
 from ipuc.errors import Error, UnsupportedError
+from ipuc.evaluator import evaluate
 from ipuc.onnx_io import import_model
 from ipuc.onnx_io.files import read_whole_model
 from ipuc.passes.onnx.fold import OnnxFold
 from ipuc.passes.onnx.freeze_parameters import OnnxFreezeParameters
-from ipuc.runtime.evaluator import evaluate
 
 import support
 

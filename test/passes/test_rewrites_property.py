@@ -9,7 +9,7 @@ import pytest
 
 import ipuc
 from ipuc.driver.compiler import compile_module
-from ipuc.driver.options import Options
+from ipuc.driver.options.declarations import Options
 from ipuc.driver.source import load_module
 
 from support import assert_same, make_model, node, normal, reference

@@ -4,9 +4,9 @@ from onnx import ValueInfoProto, helper
 from xdsl.ir import Block
 
 from ipuc.dialects import onnx
-from ipuc.driver.inputs import conform_host
+from ipuc.driver.executable.inputs import conform_host
+from ipuc.evaluator import run_block
 from ipuc.onnx_io.importer import import_model
-from ipuc.runtime.evaluator import run_block
 
 
 def as_block(model):

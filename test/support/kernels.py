@@ -12,12 +12,12 @@ from ipuc.dialects.vertex.attributes import CodeletAttr
 from ipuc.dialects.vertex.layout import Axis, Layout
 from ipuc.dialects.vertex.signatures import result_layouts
 from ipuc.runtime.common import as_results
-from ipuc.runtime.kernels.machine import host_machine
-from ipuc.runtime.native.fusion import fuse
-from ipuc.runtime.native.lowering import Lowering
-from ipuc.runtime.native.rules import Translator, has_kernel
-from ipuc.runtime.native.segment import Segment, Workspaces
-from ipuc.runtime.native.tensors import Buffer, Tensor
+from ipuc.runtime.kernels.code.machine import host_machine
+from ipuc.runtime.kernels.fusion import fuse
+from ipuc.runtime.kernels.lowering import Lowering
+from ipuc.runtime.kernels.rules import Translator, has_kernel
+from ipuc.runtime.kernels.segment import Segment, Workspaces
+from ipuc.runtime.kernels.tensors import Buffer, Tensor
 from ipuc.target.dtypes import widen
 
 from support import RANDOM

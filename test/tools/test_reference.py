@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from generate_reference import DIALECTS, PAGE, described_ops, page, summary
 
 from ipuc.codelets import CODELETS
-from ipuc.driver import registry
+from ipuc.driver.pipeline import registry
 
 from support import ROOT
 

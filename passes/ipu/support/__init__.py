@@ -1,1 +1,1 @@
-"""Analyses and planners that the `ipu` passes share."""
+"""The planners and the builders that the `ipu` passes share."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....analysis.graph.attention import Attention, Term, views_to_weights
+from ....analysis.graph.hidden_blocks import visible_blocks
 from ....target.dtypes import Array
-from .attention import Attention, Term, views_to_weights
-from .hidden_blocks import visible_blocks
 
 
 class Run(NamedTuple):

@@ -3,13 +3,13 @@
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ....analysis.graph.ranges import MAX_HALF_INTEGER
 from ....codelets.bits import CODES
 from ....dialects import ipu
 from ....dialects.ipu import Tensor
 from ....dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS
 from ....dialects.types import spec_of
 from ....target.dtypes import FLOAT16, Array, finite_range, kind
-from .ranges import MAX_HALF_INTEGER
 
 _MAX_DEPTH = 8
 

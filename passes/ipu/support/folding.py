@@ -3,11 +3,11 @@
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from ....analysis.graph.edges import edge_inputs
+from ....analysis.graph.sensitivity import discrete_inputs
 from ....codelets.conv.exactness import MAX_WEIGHT
 from ....dialects.ipu.constants import float_limits
 from ....target.dtypes import FLOAT32, Array, DType, widen
-from .edges import edge_inputs
-from .sensitivity import discrete_inputs
 
 LARGE_SHIFT = 256.0
 """A larger shift may be there to cancel, as in (x - 1e6) * s, so it is applied where it stands."""

@@ -10,10 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ....dialects import ipu
-from ....dialects.ipu.constants import stored_array, uniform_value
-from ....dialects.traits import Aliases, SupportsFloat16
-from .ranges import (
+from ....analysis.graph.ranges import (
     HALF,
     MAX_HALF_INTEGER,
     Origin,
@@ -25,8 +22,11 @@ from .ranges import (
     removes_mean,
     summed_terms,
 )
-from .sensitivity import discrete_inputs
-from .standardised import standardised
+from ....analysis.graph.sensitivity import discrete_inputs
+from ....analysis.graph.standardised import standardised
+from ....dialects import ipu
+from ....dialects.ipu.constants import stored_array, uniform_value
+from ....dialects.traits import Aliases, SupportsFloat16
 
 _FITS = 1.5 * HALF.largest
 """A bound up to this counts as in range, so that a bias does not push an activation out of it."""

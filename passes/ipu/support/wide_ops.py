@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
+from ....analysis.graph.ranges import HALF, is_wide
 from ....dialects import ipu
 from ....dialects.types import spec_of
 from .precision import SATURATING
-from .ranges import HALF, is_wide
 
 _HEADROOM = 4
 """A float16 value can be this many times the largest in the samples before it overflows."""

@@ -1,60 +1,23 @@
-"""Finds the weights that are widened from quantised codes, and builds parts of them."""
+"""Builds a weight that is widened from quantised codes again, whole or in part."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from ....dialects import ipu
 from ....dialects.ipu import GraphBuilder, Tensor
-from ....dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, stored_array
+from ....dialects.ipu.constants import stored_array
 from ....dialects.types import spec_of
 from ....dialects.views import Broadcast, Reshape, Slice, Transpose
-from ....target.dtypes import kind
-
-_STORED = ipu.ConstantOp | ipu.ParameterOp
-_STEPS = ipu.ViewOp | ipu.ElementwiseOp | ipu.UnpackOp
-_MAX_STEPS = 64
-"""The most ops that one weight may take, as each of its readers repeats them."""
 
 Positions: TypeAlias = range | Tensor
 """Entries along an axis: consecutive ones, or a vector of indices as a gather takes them."""
 
 
-class _Formula(NamedTuple):
-    """How a value follows from stored tensors alone."""
-
-    steps: int
-    widens: bool
-
-
-def widened_weights(root: Operation) -> set[SSAValue]:
-    """The values within `root` that follow, element by element, from large constants of codes."""
-    formulas: dict[SSAValue, _Formula] = {}
-    for op in root.walk():
-        if isinstance(op, _STORED):
-            formulas[op.results[0]] = _Formula(0, False)
-        elif isinstance(op, _STEPS) and all(x in formulas for x in op.operands):
-            steps = 1 + sum(formulas[x].steps for x in op.operands)
-            widens = _widens_codes(op) or any(formulas[x].widens for x in op.operands)
-            if steps <= _MAX_STEPS:
-                formulas[op.result] = _Formula(steps, widens)
-    return {value for value, formula in formulas.items() if formula.widens}
-
-
-def _widens_codes(op: Operation) -> bool:
-    if not isinstance(op, ipu.UnpackOp | ipu.CastOp) or (codes := stored_array(op.input)) is None:
-        return False
-    if isinstance(op, ipu.UnpackOp):
-        return True
-    widest = {"i": 2, "u": 2, "f": 1}.get(kind(codes.dtype), 0)
-    is_narrow = codes.itemsize <= widest and codes.itemsize < op.to.data.itemsize
-    return is_narrow and codes.size > MAX_NEGLIGIBLE_ELEMENTS
-
-
 def _is_stored(x: Tensor) -> bool:
-    return isinstance(ipu.viewed_source(x.value)[0].owner, _STORED)
+    return isinstance(ipu.viewed_source(x.value)[0].owner, ipu.ConstantOp | ipu.ParameterOp)
 
 
 def _operands(x: Tensor) -> list[Tensor]:

@@ -15,8 +15,8 @@ from ....dialects.onnx import OnnxOp
 from ....dialects.onnx.types import dtype_of
 from ....dialects.types import is_static, spec_of, type_key
 from ....errors import ExecutionError
+from ....evaluator import evaluate
 from ....onnx_io.inference import SMALL_ELEMENTS
-from ....runtime.evaluator import evaluate
 from ....target.dtypes import Array, DType, on_tiles
 
 _NEVER_FOLDED = frozenset(

@@ -11,7 +11,7 @@ from ....dialects import onnx
 from ....dialects.base import require
 from ....dialects.onnx.types import tensor_of
 from ....dialects.types import is_static, spec_of
-from ....runtime.evaluator.functions import attributes_of, lookup_op
+from ....evaluator.functions import attributes_of, lookup_op
 from ....target.dtypes import ELEMENTS
 
 

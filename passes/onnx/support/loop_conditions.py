@@ -10,8 +10,8 @@ from ....dialects import onnx
 from ....dialects.onnx import constant_of
 from ....dialects.types import is_static, spec_of
 from ....errors import ExecutionError
+from ....evaluator import run_block
 from ....onnx_io.inference import SMALL_ELEMENTS
-from ....runtime.evaluator import run_block
 
 MAX_TRIED_TRIPS = 4096
 """The longest loop for which a condition that reads the counter is computed for every trip."""

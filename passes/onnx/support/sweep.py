@@ -20,10 +20,10 @@ from ....dialects.onnx import UNKNOWN, OnnxOp
 from ....dialects.onnx.types import contradicts, dtype_of, tensor_of
 from ....dialects.types import is_static, spec_of
 from ....errors import CompileWarning, InvalidInputError
+from ....evaluator.functions import lookup_op
 from ....onnx_io.contrib import contrib_op_of, expand_contrib
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
-from ....runtime.evaluator.functions import lookup_op
 from ....utils.xdsl_internals import ops_of, set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder

@@ -11,8 +11,8 @@ from onnx import TensorProto
 import ipuc
 from ipuc.dialects.ipu import Tensor
 from ipuc.errors import UnsupportedOnTilesError
+from ipuc.evaluator.functions import register_op
 from ipuc.lowering.onnx_rules.registry import ONNX_RULES, rule
-from ipuc.runtime.evaluator.functions import register_op
 
 from support import check_model, make_model, node, normal
 

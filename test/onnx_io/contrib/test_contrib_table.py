@@ -6,9 +6,9 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ipuc
+from ipuc.evaluator import functions
 from ipuc.onnx_io.contrib import CONTRIB_OPS
 from ipuc.onnx_io.contrib.table import python_name
-from ipuc.runtime.evaluator import functions
 
 from support.contrib import check_contrib, contrib_model
 

@@ -8,7 +8,7 @@ from ipuc.dialects import ipu
 from ipuc.dialects.module import node_of
 from ipuc.dialects.training import RECOMPUTED
 from ipuc.driver.compiler import lower
-from ipuc.driver.options import Options
+from ipuc.driver.options.declarations import Options
 from ipuc.driver.source import load_module
 from ipuc.passes import IpuChunkAttention, IpuCse
 from ipuc.passes.ipu.recompute import bytes_kept_for_backward

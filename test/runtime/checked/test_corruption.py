@@ -5,7 +5,7 @@ import pytest
 from xdsl.parser import Parser
 
 import ipuc
-from ipuc.driver.registry import new_context
+from ipuc.driver.pipeline.registry import new_context
 from ipuc.runtime import Program
 
 PROGRAM = """

@@ -1,0 +1,1 @@
+"""Analyses of a graph in the `ipu` dialect, which the passes share."""

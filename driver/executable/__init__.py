@@ -1,0 +1,1 @@
+"""`Executable`, and the checks on what a caller gives it."""

@@ -1,0 +1,364 @@
+"""`Executable`: a compiled program, with its state between runs."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
+
+from ...dialects.presets import Preset, presets_of
+from ...dialects.training import UNREACHED, UNTRAINED, WeightNames, recorded_names
+from ...dialects.types import Spec
+from ...errors import InvalidInputError
+from ...passes.optimizers import STATE_PREFIX, Optimizer
+from ...report.data import report_data
+from ...runtime import Program
+from ...runtime.replicas import join, split
+from ...target.dtypes import Array, Shape
+from ...utils.collector import IrOwner
+from ...utils.engines import Engine
+from ...utils.files import as_path, writing
+from ..files.ir_text import format_module
+from ..options.declarations import DECLARATIONS
+from ..options.kinds import SEED
+from ..pipeline.phases import PHASE_NAMES
+from .inputs import check_names, conform, conform_host, conform_state, conform_weights
+from .presets import preset_values, without_fixed
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from ...onnx_io.files import ModelSource
+    from ...onnx_io.held_model import HeldModel
+
+Reopen: TypeAlias = Callable[[tuple[tuple[str, Shape], ...]], "Executable"]
+"""Compiles a model again, with the defaults of these names opened as inputs of these shapes."""
+
+
+class Executable:
+    """A program for the tiles of an IPU, as `ipuc.compile` returns it."""
+
+    def __init__(
+        self,
+        snapshots: Mapping[str, ModuleOp],
+        seed: int = 0,
+        optimizer: Optimizer | None = None,
+        model: "HeldModel | ModelSource | None" = None,
+        *,
+        owns_ir: bool = False,
+        reopen: Reopen | None = None,
+    ) -> None:
+        """With `owns_ir`, the `snapshots` are destroyed as soon as the executable is dropped."""
+        self._reopen = reopen
+        self._snapshots = snapshots
+        self._module = snapshots[PHASE_NAMES[-1]]
+        self._program = Program(self._module, seed)
+        self._presets = presets_of(self._module)
+        self._compiled_optimizer = self._optimizer = optimizer
+        self._model = model
+        self._owner = IrOwner(snapshots.values() if owns_ir else ())
+
+    @property
+    def replicas(self) -> int:
+        """How many copies of the program run, over all MPI ranks."""
+        return self._program.replicas
+
+    @property
+    def local_replicas(self) -> range:
+        """The replicas that this process runs: all of them, unless `mpiexec` started it."""
+        return self._program.local_replicas
+
+    @property
+    def replica_axis(self) -> tuple[int, ...]:
+        """The leading axis of each input, output and stream: `(n,)` with replicas, else `()`."""
+        return (len(self.local_replicas),) if self.replicas > 1 else ()
+
+    def _with_replica_axis(self, specs: Mapping[str, Spec]) -> dict[str, Spec]:
+        return {name: Spec((*self.replica_axis, *s.shape), s.dtype) for name, s in specs.items()}
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        """The `shape` and `dtype` of each input."""
+        return self._with_replica_axis(self._program.inputs)
+
+    @property
+    def host_inputs(self) -> dict[str, Attribute]:
+        """The ONNX type of each input that only the host reads, and that `inputs` leaves out."""
+        return dict(self._program.host_inputs)
+
+    @property
+    def presets(self) -> dict[str, Preset]:
+        """The inputs that a run need not be given: those that are fixed, or have a default."""
+        return dict(self._presets)
+
+    @property
+    def outputs(self) -> dict[str, Spec]:
+        """The `shape` and `dtype` of each output that comes from the tiles."""
+        return self._with_replica_axis(self._program.outputs)
+
+    @property
+    def streams(self) -> dict[str, Spec]:
+        """The `shape` and `dtype` of one item of each stream that the program loads from."""
+        return dict(self._program.streams)
+
+    def run(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        checked: bool = False,
+        check_overflow: bool | None = None,
+        engine: Engine | None = None,
+    ) -> dict[str, Array]:
+        """Computes the outputs, as arrays that the caller owns.
+
+        `inputs` also holds the items of each stream, as `[items, *shape]`. What the program stores
+        to a stream is returned likewise. Parameters keep their new values for the next run.
+        With replicas, each input and output has `replica_axis` before all its other axes.
+
+        A `checked` run is slower. It keeps each variable at its address on each tile, so a wrong
+        layout, address or lifetime shows in its result.
+
+        The run raises, and changes no state, where `precision` has made a finite value infinite.
+        `check_overflow=False` gives the bare arithmetic. `True` also stops at the first node that
+        makes an infinity or a NaN of finite operands for any other reason.
+
+        Any other run compiles kernels for this CPU where the work is large. The `engine` "numpy"
+        has none, and "native" has them for any size. `IPUC_ENGINE` sets the default.
+        """
+        if (reopened := self._reopened_for(inputs)) is not None:
+            return reopened.run(inputs, checked, check_overflow, engine)
+        job = self._program.job
+        with job.turn:
+            with job.together("checking its inputs"):
+                values = self._conform_inputs(inputs)
+            check = "precision" if check_overflow is None else "all" if check_overflow else "none"
+            return self._program.run(values, checked, check, engine)
+
+    def _fed_weights(self, inputs: Mapping[str, Any] | None) -> list[str]:
+        """The names among `inputs` of defaults that were compiled in as weights."""
+        given = inputs if isinstance(inputs, Mapping) else ()
+        return [name for name, p in self._presets.items() if p.value is None and name in given]
+
+    def _reopened_for(self, inputs: Mapping[str, Any] | None) -> "Executable | None":
+        """A program that takes the defaults which `inputs` override, if one may stand in."""
+        program, axis = self._program, self.replica_axis
+        # Another program would share neither this one's state, nor its turns with other ranks.
+        is_alone = len(self.local_replicas) == self.replicas
+        has_state = program.parameters or program.state or program.changes_state
+        if self._reopen is None or has_state or not is_alone:
+            return None
+        shapes: dict[str, Shape] = {}
+        for name in self._fed_weights(inputs):
+            value = conform_host(name, (inputs or {})[name], self._presets[name].type, axis)
+            shapes[name] = np.shape(value[0] if axis else value)
+        return self._reopen(tuple(shapes.items())) if shapes else None
+
+    def _conform_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        if not isinstance(cast(object, inputs), Mapping | None):
+            keys = [*self.inputs, *self.streams, *self.host_inputs]
+            raise InvalidInputError(
+                f"the inputs must be a dict with the keys {keys}, not {type(inputs).__name__}"
+            )
+        if weights := self._fed_weights(inputs):
+            raise InvalidInputError(
+                f"input {weights[0]!r} has a default, which was compiled in as a weight: to feed "
+                f"it, compile with its shape in {DECLARATIONS['shapes']}"
+            )
+        if held := [name for name in inputs or () if name in self._program.state]:
+            raise InvalidInputError(f"{held[0]!r} is state, and no input: give it to set_state")
+        defaults = {name: preset for name, preset in self._presets.items() if not preset.is_fixed}
+        given = preset_values(defaults, self.replica_axis)
+        given |= without_fixed(inputs or {}, self._presets, self.replica_axis)
+        for_host = self.host_inputs
+        check_names(given, [*self.inputs, *self.streams, *for_host])
+        for_tiles = {name: value for name, value in given.items() if name not in for_host}
+        values: dict[str, Any] = conform(for_tiles, self.inputs, self.streams, self.replica_axis)
+        for name, type_ in for_host.items():
+            values[name] = conform_host(name, given[name], type_, self.replica_axis)
+        return values
+
+    def weights(self) -> dict[str, Array]:
+        """The current value of each of the model's parameters, as arrays that the caller owns."""
+        parameters = self._program.weights().items()
+        return {name: value for name, value in parameters if not name.startswith(STATE_PREFIX)}
+
+    def copy_weights_to(self, module: Any) -> None:
+        """Copies the trained weights and running statistics into a `torch.nn.Module`, in place.
+
+        If the module lacks a trained weight, or has it in another shape, nothing is copied.
+        """
+        if not hasattr(module, "named_buffers"):
+            raise InvalidInputError(f"expected a torch.nn.Module, not {type(module).__name__}")
+        tensors = dict(module.named_parameters(remove_duplicate=False))
+        tensors |= dict(module.named_buffers(remove_duplicate=False))
+        constants = recorded_names(self._module, UNTRAINED) - tensors.keys()
+        weights = {name: value for name, value in self.weights().items() if name not in constants}
+        for name, value in weights.items():
+            if name not in tensors or tuple(tensors[name].shape) != value.shape:
+                raise InvalidInputError(
+                    f"the module has no weight {name!r} of the shape {list(value.shape)}"
+                )
+        for name, value in weights.items():
+            tensor = tensors[name].detach()
+            # PyTorch takes no numpy array of bfloat16.
+            tensor.copy_(tensor.new_tensor(value.astype(np.promote_types(value.dtype, np.float32))))
+
+    def optimizer_state(self) -> dict[str, Array]:
+        """The optimizer's hyperparameters and state, which `set_weights` can restore."""
+        parameters = self._program.weights().items()
+        return {name: value for name, value in parameters if name.startswith(STATE_PREFIX)}
+
+    def state(self) -> dict[str, Array]:
+        """The current value of each input that stays on the chip, in arrays of the caller's own."""
+        each = self._program.read_state()
+        return join(each) if self.replica_axis else each[0]
+
+    def set_state(self, state: Mapping[str, Any], check_overflow: bool = True) -> None:
+        """Copies new values into some of the state. If one value is invalid, none is changed.
+
+        With `check_overflow`, a finite value that `precision` would make infinite is invalid.
+        """
+        with self._program.job.together("setting the state"):
+            values = conform_state(state, self._with_replica_axis(self._program.state))
+            if check_overflow:
+                self._program.check_range(values)
+        axis = self.replica_axis
+        self._program.set_state(split(values, *axis) if axis else [values])
+
+    def reset_state(self) -> None:
+        """Sets all the state to zeros, as it starts."""
+        specs = self._with_replica_axis(self._program.state)
+        self.set_state({name: np.zeros(*spec) for name, spec in specs.items()})
+
+    @property
+    def unreached_gradients(self) -> set[str]:
+        """The names in `gradients` that the loss does not depend on. Their gradients are zeros."""
+        return recorded_names(self._module, UNREACHED)
+
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state."""
+        with self._program.job.together("setting the optimizer"):
+            hyperparameters = self._hyperparameters(optimizer)
+        self._program.set_weights(hyperparameters)
+        self._optimizer = optimizer
+
+    def _hyperparameters(self, optimizer: Optimizer) -> dict[str, Array]:
+        """The parameters that make the program act as `optimizer`. Raises if none can."""
+        compiled = self._require_optimizer(self._compiled_optimizer)
+        if not isinstance(cast(object, optimizer), Optimizer):
+            raise InvalidInputError(f"expected something like ipuc.SGD(0.01), not {optimizer!r}")
+        parameters = self._program.parameters
+        trained = parameters.keys() - recorded_names(self._module, UNTRAINED)
+        weights = sorted(name for name in trained if not name.startswith(STATE_PREFIX))
+        matching = WeightNames(self._module, weights).matching
+        compiled, optimizer = compiled.resolved(matching), optimizer.resolved(matching)
+        if obstacle := compiled.obstacle(optimizer, weights):
+            raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
+        numbers = optimizer.numbers(compiled).items()
+        values = {name: np.float32(value) for name, value in numbers if name in parameters}
+        return conform_weights(values, parameters)
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Sets the rate of every weight that has none of its own in `overrides`."""
+        with self._program.job.together("setting the learning rate"):
+            changed = replace(self._require_optimizer(self._optimizer), learning_rate=learning_rate)
+        self.set_optimizer(changed)
+
+    @staticmethod
+    def _require_optimizer(optimizer: Optimizer | None) -> Optimizer:
+        if optimizer is None:
+            raise InvalidInputError("this program was not compiled with an optimizer")
+        return optimizer
+
+    def to_onnx(self) -> "ModelProto":
+        """The model that was compiled, with the current weights.
+
+        The value of a fixed input becomes its default.
+        """
+        from ...onnx_io.held_model import HeldModel
+        from ...onnx_io.weights import set_default, with_weights
+
+        if self._model is None:
+            raise InvalidInputError("this program did not come from an ONNX model")
+        model = self._model.whole() if isinstance(self._model, HeldModel) else self._model
+        exported = with_weights(model, self.weights())
+        for name, preset in self._presets.items():
+            if preset.is_fixed and preset.value is not None:
+                set_default(exported.graph, name, preset.value)
+        return exported
+
+    def save_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_onnx()` to a file."""
+        data = self.to_onnx().SerializeToString()
+        with writing(as_path(path)) as file:
+            file.write(data)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
+        from ..files.ipux.program import SavedProgram, write
+
+        replicas = self._program.checkpoints()
+        saved = SavedProgram(self._module, replicas, self._compiled_optimizer, self._optimizer)
+        with self._program.job.together("writing the program"):
+            write(saved, as_path(path))
+
+    def set_weights(self, weights: Mapping[str, Any], check_overflow: bool = True) -> None:
+        """Copies new values into some parameters. If one value is invalid, none is changed.
+
+        With `check_overflow`, a finite value that `precision` would make infinite is invalid.
+        """
+        with self._program.job.together("setting weights"):
+            values = conform_weights(weights, self._program.parameters)
+            if check_overflow:
+                self._program.check_range(values)
+        self._program.set_weights(values)
+
+    def replica_weights(self) -> list[dict[str, Array]]:
+        """For each local replica, a copy of its parameters, with the optimizer's."""
+        each = self._program.replica_weights()
+        return [{name: value.copy() for name, value in own.items()} for own in each]
+
+    def set_replica_weights(self, weights: Sequence[Mapping[str, Any]]) -> None:
+        """As `set_weights`, with values of its own for each local replica."""
+        with self._program.job.together("setting weights"):
+            if len(weights) != len(self.local_replicas):
+                raise InvalidInputError(f"expected weights for {len(self.local_replicas)} replicas")
+            values = [conform_weights(own, self._program.parameters) for own in weights]
+            for own in values:
+                self._program.check_range(own)
+        self._program.set_replica_weights(values)
+
+    @property
+    def random_state(self) -> tuple[int, int]:
+        """The arguments of `set_seed` that resume the random ops from where they are."""
+        return self._program.random_state
+
+    def set_seed(self, seed: int, drawn: int = 0) -> None:
+        """Restarts the random ops, as if the program had been compiled with this seed."""
+        with self._program.job.together("setting the seed"):
+            try:
+                checked = SEED.check(seed), SEED.check(drawn)
+            except ValueError as error:
+                raise InvalidInputError(f"seed: {error}") from None
+        self._program.set_seed(*checked)
+
+    def ir(self, phase: str = "vertex") -> str:
+        """The IR at the end of a phase: "onnx", "ipu" or "vertex". Large constants are digests."""
+        if phase not in PHASE_NAMES:
+            known = ", ".join(PHASE_NAMES)
+            raise InvalidInputError(f"there is no phase {phase!r}; the phases are {known}")
+        if phase not in self._snapshots:
+            raise InvalidInputError(f"this program came from IR that was past the {phase} phase")
+        return format_module(self._snapshots[phase])
+
+    def report(self) -> dict[str, Any]:
+        """The program's memory use and estimated cycles, as plain JSON data."""
+        return copy.deepcopy(self._report)
+
+    @cached_property
+    def _report(self) -> dict[str, Any]:
+        return report_data(self._module)

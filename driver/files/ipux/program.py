@@ -1,0 +1,82 @@
+"""Writes a program to an .ipux file, and reads it back. docs/saved-programs.md has the format."""
+
+import json
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ....analysis.memory import find_overlap, memory_usage
+from ....dialects.verify import verify_module
+from ....errors import InvalidInputError, UnsupportedError
+from ....passes.optimizers import Optimizer
+from ....runtime.program import Checkpoint
+from ...pipeline.phases import PHASES, check_legal, phases_done
+from ..migration import migrate
+from .container import ArrayWriter, read_file, write_file
+from .functions import with_portable_names
+from .module import decode_module, encode_module
+from .state import decode_checkpoint, decode_optimizer, encode_checkpoint, encode_optimizer
+
+
+class SavedProgram(NamedTuple):
+    """The contents of an .ipux file."""
+
+    module: ModuleOp
+    replicas: Sequence[Checkpoint]
+    compiled_optimizer: Optimizer | None
+    """The optimizer that the program was compiled with."""
+    optimizer: Optimizer | None
+    """The optimizer as it was last set."""
+
+
+def write(saved: SavedProgram, path: Path) -> None:
+    arrays = ArrayWriter()
+    index = encode_module(with_portable_names(saved.module), arrays) | {
+        "replicas": [encode_checkpoint(replica, arrays) for replica in saved.replicas],
+        "compiled_optimizer": encode_optimizer(saved.compiled_optimizer),
+        "optimizer": encode_optimizer(saved.optimizer),
+    }
+    write_file(path, index, arrays)
+
+
+def read(path: Path) -> SavedProgram:
+    """Returns the contents of the file at `path`, after verifying its program."""
+    text, data = read_file(path)
+    with blamed_on_file(path):
+        index = json.loads(text)
+        module = decode_module(index, data)
+        migrate(module)
+        _check_program(module)
+        replicas = [decode_checkpoint(replica, data) for replica in index["replicas"]]
+        optimizers = (decode_optimizer(index[key]) for key in ("compiled_optimizer", "optimizer"))
+        return SavedProgram(module, replicas, *optimizers)
+
+
+def _check_program(module: ModuleOp) -> None:
+    module.verify(verify_nested_ops=False)
+    verify_module(module)
+    if phases_done(module) != len(PHASES):
+        raise ValueError("it is not a finished vertex program")
+    check_legal(module, PHASES[-1])
+    if find_overlap(module):
+        raise ValueError("two variables overlap in tile memory")
+    if not memory_usage(module).fits:
+        raise ValueError("it does not fit in tile memory")
+
+
+@contextmanager
+def blamed_on_file(path: Path) -> Generator[None]:
+    """A context that reports any exception within it as a fault of the file at `path`.
+
+    A correct checksum does not prove that ipuc wrote the file, so its content may be anything.
+    """
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"cannot load {path}: {error}") from None
+    except Exception as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InvalidInputError(f"{path} is damaged: {cause}") from error

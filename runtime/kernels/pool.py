@@ -1,0 +1,122 @@
+"""The process's one pool of threads. They help whichever run asks first, and sleep when idle."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
+from queue import SimpleQueue
+
+import numpy as np
+
+from ..._launcher import ranks_on_this_host
+from ...errors import InvalidInputError
+from ...target.dtypes import INT64
+from .code.machine import Compiled, Machine, compile_kernel
+from .code.threads import LINE, Board, Help, Lead
+
+_SETTING = "IPUC_NUM_THREADS"
+_MAX_THREADS = 256
+
+
+def thread_count() -> int:
+    """Returns how many threads a run uses: the setting, or else this process's share of CPUs."""
+    if setting := os.environ.get(_SETTING):
+        if not (setting.isdecimal() and 1 <= int(setting) <= _MAX_THREADS):
+            raise InvalidInputError(f"{_SETTING} must be from 1 to {_MAX_THREADS}, not {setting!r}")
+        return int(setting)
+    share = max((os.cpu_count() or 1) // ranks_on_this_host(), 1)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else share
+    return min(share, allowed, _MAX_THREADS)
+
+
+@cache
+def _yield_address() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Board:
+    """The words that a leader shares with up to `threads - 1` helpers."""
+
+    def __init__(self, threads: int) -> None:
+        self.words = np.zeros(Board.RANGES + threads * LINE, INT64)
+        self.words[Board.THREADS], self.words[Board.YIELD] = 1, _yield_address()
+        self.address = self.words.ctypes.data
+
+
+class _Helper(threading.Thread):
+    """A thread that takes tasks while there is a leader, and otherwise waits to be woken."""
+
+    def __init__(self, board: _Board, number: int, help: Compiled) -> None:
+        super().__init__(name=f"ipuc-kernels-{number}", daemon=True)
+        self._board, self._number = board, number
+        self._help = help
+        self._alarm, self._is_asleep = SimpleQueue[None](), False
+
+    def run(self) -> None:
+        words = self._board.words
+        while True:
+            self._help(self._board.address, self._number)
+            self._is_asleep = True
+            # A leader that began just now has not seen this thread asleep.
+            if not (words[Board.BUSY] and self._number < words[Board.THREADS]):
+                self._alarm.get()
+            self._is_asleep = False
+
+    def wake(self) -> None:
+        if self._is_asleep and self._alarm.empty():
+            self._alarm.put(None)
+
+
+class Pool:
+    """Makes tables of calls. While one run has the helpers, any other works alone."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._lead, self._help = (compile_kernel(kernel, machine) for kernel in (Lead(), Help()))
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._board, self._helpers = _Board(_MAX_THREADS), list[_Helper]()
+        self._lock = threading.Lock()
+
+    def run(self, batches: Sequence[tuple[int, int]], is_shared: bool) -> None:
+        """Makes the calls between each pair of addresses, with helpers if they can be shared."""
+        threads = thread_count() if is_shared else 1
+        if threads == 1 or not self._lock.acquire(blocking=False):
+            self._make(_Board(1), batches)
+            return
+        words = self._board.words
+        try:
+            words[Board.THREADS], words[Board.BUSY] = threads, 1
+            self._wake(threads - 1)
+            self._make(self._board, batches)
+        finally:
+            words[Board.BUSY] = 0
+            self._lock.release()
+
+    def _wake(self, count: int) -> None:
+        while len(self._helpers) < count:
+            helper = _Helper(self._board, len(self._helpers) + 1, self._help)
+            try:
+                helper.start()
+            except RuntimeError:  # The system allows no more threads, so the others do its tasks.
+                break
+            self._helpers.append(helper)
+        for helper in self._helpers[:count]:
+            helper.wake()
+
+    def _make(self, board: _Board, batches: Sequence[tuple[int, int]]) -> None:
+        for start, stop in batches:
+            board.words[Board.FIRST_CALL], board.words[Board.END_OF_CALLS] = start, stop
+            self._lead(board.address, 0)
+
+
+pool_for = cache(Pool)
+"""Returns the pool for a machine's code."""

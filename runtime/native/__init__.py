@@ -1,6 +1,0 @@
-"""Plans the fast run's calls of compiled kernels.
-
-`schedule` gathers a block's ops into groups. `rules` translates each group into `steps` on strided
-`tensors`, `fusion` joins the steps, and `lowering` turns them into calls. A `segment` places the
-calls' buffers, and runs them on the threads of the `pool`.
-"""
