@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from . import backend, dialects, eager, lowering, ops, passes, popart, tile
     from .driver.executable.executable import Executable
     from .driver.executable.loading import load
-    from .driver.pipeline.phases import Pipeline, pipeline
+    from .driver.pipeline.edits import Pipeline, pipeline
     from .evaluator.functions import register_op
     from .frontend.compile import compile
     from .frontend.generation.generator import Generator
@@ -76,8 +76,8 @@ _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart
 _ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
     ".driver.executable.executable:Executable",
     ".driver.executable.loading:load",
-    ".driver.pipeline.phases:Pipeline",
-    ".driver.pipeline.phases:pipeline",
+    ".driver.pipeline.edits:Pipeline",
+    ".driver.pipeline.edits:pipeline",
     ".frontend.compile:compile",
     ".frontend.generation.generator:Generator",
     ".frontend.jit:jit",

@@ -72,8 +72,8 @@ def _edit_pipeline(
     files: Sequence[Path], edits: Sequence[tuple[str, str]], without: Sequence[str]
 ) -> object:
     """The standard pipeline after the edits, which may use the passes that `files` define."""
+    from ..driver.pipeline.edits import pipeline
     from ..driver.pipeline.pass_files import load_passes
-    from ..driver.pipeline.phases import pipeline
     from ..driver.pipeline.registry import parse_passes
 
     loaded, edited = load_passes(files), pipeline()

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from ..driver.options.declarations import Options
-from ..driver.pipeline.phases import pipeline
+from ..driver.pipeline.edits import pipeline
 from ..report.plain import plain
 
 QUIET_SECONDS = 1.0

@@ -20,7 +20,8 @@ from .executable.inputs import as_array
 from .files.numpy_files import parse_numpy, read_data
 from .options.declarations import DECLARATIONS, Options
 from .options.kinds import Example, Sample
-from .pipeline.phases import PHASES, Stage, no_hook
+from .pipeline.edits import Slot
+from .pipeline.phases import PHASES, no_hook
 from .running import Task, configure, run_tasks, tasks_of
 
 _STREAM = "largest {}"
@@ -33,29 +34,27 @@ class Calibrated(Protocol):
     def measured_values(self, module: ModuleOp) -> Sequence[SSAValue]: ...
 
 
-def wants_samples(task: Task) -> TypeGuard[Stage]:
+def wants_samples(task: Task) -> TypeGuard[Slot]:
     """Returns whether the task is a standard pass that samples can inform."""
-    return (
-        isinstance(task, Stage) and task.given is None and isinstance(task.definition, Calibrated)
-    )
+    return isinstance(task, Slot) and task.given is None and isinstance(task.definition, Calibrated)
 
 
-def calibrated(stage: Stage, module: ModuleOp, options: Options) -> Stage:
-    """Returns the stage with its pass's `largest` measured, for the module that it is to take.
+def calibrated(slot: Slot, module: ModuleOp, options: Options) -> Slot:
+    """Returns the slot with its pass's `largest` measured, for the module that it is to take.
 
     The figures come from running a copy of the module as it is, which need not fit the tiles.
     """
-    configured: Any = configure(stage, options)
+    configured: Any = configure(slot, options)
     probe = module.clone()
     if not (values := configured.measured_values(probe)):
-        return stage
+        return slot
     for number, value in enumerate(values):
         _store_largest(value, _STREAM.format(number))
     # Neither training nor a pipeline changes the values, so the copy is compiled without.
     plain = Options(pipeline=options.pipeline, ipus=options.ipus, outputs=options.outputs)
     tasks = tasks_of(PHASES, plain)
     with warnings.catch_warnings(action="ignore", category=CompileWarning):
-        snapshots = run_tasks(tasks[tasks.index(stage) + 1 :], probe, plain, no_hook)
+        snapshots = run_tasks(tasks[tasks.index(slot) + 1 :], probe, plain, no_hook)
     program, found = Executable(snapshots, options.seed), list[list[float]]()
     for sample in options.sample_inputs:
         try:
@@ -67,8 +66,8 @@ def calibrated(stage: Stage, module: ModuleOp, options: Options) -> Stage:
                 raise InvalidInputError(f"{DECLARATIONS['sample_inputs']}: {error}") from None
     ranks = job_for(program.replicas).all_gather("measuring the samples", found)
     if not (found := [run for of_rank in ranks for run in of_rank]):
-        return stage
-    return replace(stage, given=replace(configured, largest=tuple(np.max(found, 0).tolist())))
+        return slot
+    return replace(slot, given=replace(configured, largest=tuple(np.max(found, 0).tolist())))
 
 
 def _store_largest(value: SSAValue, stream: str) -> None:

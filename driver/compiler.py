@@ -16,10 +16,10 @@ from ..utils.grouping import Finding, grouped_lines
 from .calibration import calibrated, wants_samples
 from .executable.executable import Executable
 from .executable.parameter_storage import store_in_tile_order
-from .fitting import RETRIED_OPTIONS, fit
+from .fitting import fit, retry_start
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
-from .running import is_edited, options_taken, run_tasks, tasks_of
+from .running import is_edited, run_tasks, tasks_of
 from .source import Source, check_shapes, load_module, load_source
 
 if TYPE_CHECKING:
@@ -100,9 +100,7 @@ def lower(
         tasks = [calibrated(stage, module, options), *tasks[at + 1 :]]
     if until != PHASE_NAMES[-1]:
         return snapshots | run_tasks(tasks, module, options, hook)
-    # A retry for fit starts at the first pass that takes an option that the retry changes.
-    retried = (i for i, task in enumerate(tasks) if RETRIED_OPTIONS & {*options_taken(task)})
-    first = next(retried, len(tasks))
+    first = retry_start(tasks)
     snapshots |= run_tasks(tasks[:first], module, options, hook)
     snapshots |= fit(tasks[first:], module, options, hook)
     if is_edited(PHASES[-1], options):

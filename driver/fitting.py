@@ -15,11 +15,12 @@ from ..errors import OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
 from .options.declarations import MAX_IPUS, Options
-from .pipeline.phases import Hook, Stage, no_hook
+from .pipeline.edits import Slot
+from .pipeline.phases import PHASES, Hook, no_hook
+from .pipeline.standard import RETRY_START
 from .recomputing import Recomputing
-from .running import Task, options_taken, run_tasks
+from .running import Task, options_received, run_tasks
 
-RETRIED_OPTIONS = frozenset({"memory_share", "ipus"})
 _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
 """Each retry multiplies the memory share by this."""
@@ -35,6 +36,20 @@ class _Attempt(NamedTuple):
     module: ModuleOp
     snapshots: dict[str, ModuleOp]
     usage: MemoryUsage
+
+
+def retry_start(tasks: Sequence[Task]) -> int:
+    """Returns the position of the first task that each attempt to fit must run again.
+
+    That is where the pipeline says, unless a user's pass before it takes an option that changes.
+    """
+    groups = [group.name for phase in PHASES for group in phase.groups]
+    retried = groups[groups.index(RETRY_START) :]
+    for number, task in enumerate(tasks):
+        is_own = _is_own_use(task, "memory_share") or _is_own_use(task, "ipus")
+        if is_own or (isinstance(task, Slot) and task.group in retried):
+            return number
+    return len(tasks)
 
 
 def fit(
@@ -73,7 +88,9 @@ def _attempts(
     moderate_share = options.memory_share * _SHARE_FACTOR**2  # below it, plans get much slower
     recomputing = Recomputing(tasks, start, options, _weight_bytes(start, options))
     # The share also decides the pieces of remote weights, and whatever a user's pass makes of it.
-    has_bound = not options.remote_weights and not any(map(_is_own_use_of_share, tasks))
+    has_bound = not options.remote_weights and not any(
+        _is_own_use(task, "memory_share") for task in tasks
+    )
     while True:
         module = start.clone()
         snapshots = run_tasks(recomputing.tasks, module, options, hook)
@@ -96,16 +113,17 @@ def _attempts(
             print("inplace: that did not fit; the lines below replace those above", file=sys.stderr)
 
 
-def _is_own_use_of_share(task: Task) -> bool:
-    is_given = isinstance(task, Stage) and task.given is not None
-    return is_given and "memory_share" in options_taken(task)
+def _is_own_use(task: Task, option: str) -> bool:
+    """Whether the task is a user's pass that receives `option`."""
+    return isinstance(task, Slot) and task.given is not None and option in options_received(task)
 
 
 def _with_more_ipus(
     tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage, attempts: int
 ) -> Options | None:
     """Options with more IPUs, with which a model has been compiled to fit in so many `attempts`."""
-    if not any("ipus" in options_taken(task) for task in tasks) or any(map(ipu_of, start.walk())):
+    cuts = any(isinstance(task, Slot) and "ipus" in options_received(task) for task in tasks)
+    if not cuts or any(map(ipu_of, start.walk())):
         return None
     if (likely := _likely_ipus(usage, trains=options.loss is not None)) is None:
         return None

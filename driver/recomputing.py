@@ -10,7 +10,7 @@ from ..analysis.memory import MemoryUsage
 from ..analysis.schedule import Dependencies, plan_schedule
 from ..dialects.module import Node, target_of
 from .options.declarations import Options
-from .pipeline.phases import Stage
+from .pipeline.edits import Slot
 from .running import Task
 
 _FIRST_BUDGET = 0.6
@@ -51,7 +51,7 @@ class Recomputing:
         given = IpuRecompute(recompute=True, budget=self._budgets[-1])
         return [
             replace(task, given=given)
-            if isinstance(task, Stage) and _is_standard_recompute(task)
+            if isinstance(task, Slot) and _is_standard_recompute(task)
             else task
             for task in self._tasks
         ]
@@ -86,7 +86,7 @@ class Recomputing:
 
 
 def _is_standard_recompute(task: Task) -> bool:
-    return isinstance(task, Stage) and task.name == "ipu-recompute" and task.given is None
+    return isinstance(task, Slot) and task.name == "ipu-recompute" and task.given is None
 
 
 def _keeps_more_than(room: int, module: ModuleOp, loss: str) -> bool:

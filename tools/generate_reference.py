@@ -65,6 +65,8 @@ zero. `ipu.fmod` has the sign of the dividend and `ipu.mod` that of the divisor.
 
 They run in this order. `ipuc-opt -p 'name{{option=value}}'` runs one alone.
 
+{groups}
+
 {passes}
 
 ## Codelets
@@ -144,7 +146,8 @@ def option(field):
 
 
 def pass_rows():
-    phases = {name: phase.name for phase in PHASES for name in phase.passes}
+    groups = [(f"{phase.name}: {group.name}", group) for phase in PHASES for group in phase.groups]
+    phases = {entry.name: label for label, group in groups for entry in group.entries}
     for name in phases | registry.passes():
         pass_class = registry.passes()[name]()
         options = listed(map(option, fields(pass_class)))
@@ -162,7 +165,11 @@ def page():
     return TEMPLATE.format(
         **{name: table(header, map(op_row, described_ops(name))) for name in DIALECTS},
         functions=table(("Ops", "Operands", "Elements", "Result"), function_rows()),
-        passes=table(("Pass", "Phase", "Options", "What it does"), pass_rows()),
+        groups=table(
+            ("Phase", "Group", "Why it comes here"),
+            ((p.name, g.name, g.reason) for p in PHASES for g in p.groups),
+        ),
+        passes=table(("Pass", "Group", "Options", "What it does"), pass_rows()),
         codelets=table(("Codelet", "Template", "Attributes", "What it does"), codelet_rows()),
     )
 

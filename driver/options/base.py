@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
-from typing import Any, Generic, Literal, Protocol, Self, SupportsFloat, SupportsIndex, overload
+from typing import Any, Generic, Protocol, Self, SupportsFloat, SupportsIndex, overload
 
 from typing_extensions import TypeVar
 
@@ -36,13 +36,6 @@ class Option(Generic[_Checked, _Given]):
     """The last phase that reads the option. IR that is past that phase cannot honour it."""
     needs: str | None = None
     """Another option, without which this one means nothing."""
-    needs_passes: Literal["all", "any", "none"] = "all"
-    """Which of the standard passes that take the option an edited pipeline must keep or replace.
-
-    It is "any" if each honours the option alone, and "none" if the option only turns work off.
-    """
-    also_needs_passes: tuple[str, ...] = ()
-    """Passes that finish the option's work, although they have no field for it."""
     name: str = field(init=False)
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -18,7 +18,7 @@ from .base import Integer, Names, NamesOrNone, Option, OptionSet, Real
 
 if TYPE_CHECKING:
     from ...passes.optimizers import Optimizer
-    from ..pipeline.phases import Pipeline
+    from ..pipeline.edits import Pipeline
 
 MAX_IPUS = 256
 
@@ -46,7 +46,6 @@ class Options(OptionSet):
         kinds.by_name(kinds.VALUE, example='{"use_cache_branch": True}'),
         default={},
         phase="onnx",
-        needs_passes="none",
     )
     state: Option[Mapping[str, str | None]] = Option(
         "--state",
@@ -55,8 +54,6 @@ class Options(OptionSet):
         kinds.by_name(kinds.NAME_OR_NONE, example='{"past.*": "present.*", "keys": None}'),
         default={},
         phase="ipu",
-        needs_passes="none",
-        also_needs_passes=("ipu-keep-state",),
     )
     outputs: Names = Option(
         "--output-tensor",
@@ -121,7 +118,6 @@ class Options(OptionSet):
         default=(),
         phase="ipu",
         needs="precision",
-        also_needs_passes=("ipu-convert-precision",),
     )
     float32_nodes: Names = Option(
         "--float32-node",
@@ -166,14 +162,12 @@ class Options(OptionSet):
         kinds.SHARE,
         default=0.6,
         phase="vertex",
-        needs_passes="any",
     )
     host_fallback: Option[bool] = Option(
         "--host-fallback/--no-host-fallback",
         "Whether an op that the tiles cannot run may go to the host.",
         kinds.SWITCH,
         default=True,
-        needs_passes="none",
     )
     host_nodes: Names = Option(
         "--host-node",
@@ -181,7 +175,6 @@ class Options(OptionSet):
         kinds.names("NODE"),
         default=(),
         phase="onnx",
-        also_needs_passes=("onnx-place",),
     )
     transfer_cluster_bytes: Integer = Option(
         "--transfer-cluster-bytes",
@@ -196,7 +189,6 @@ class Options(OptionSet):
         kinds.SWITCH,
         default=True,
         phase="ipu",
-        needs_passes="none",
     )
     explain_inplace: Option[bool] = Option(
         "--explain-inplace/--no-explain-inplace",
@@ -204,7 +196,6 @@ class Options(OptionSet):
         kinds.SWITCH,
         default=False,
         phase="vertex",
-        needs_passes="any",
     )
     seed: Integer = Option(
         "--seed",

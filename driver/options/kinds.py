@@ -16,7 +16,7 @@ from .target_file import find_target
 
 if TYPE_CHECKING:
     from ...passes.optimizers import Optimizer
-    from ..pipeline.phases import Pipeline
+    from ..pipeline.edits import Pipeline
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -198,7 +198,7 @@ def _optimizer(value: Any) -> "Optimizer":
 
 
 def _pipeline(value: Any) -> "Pipeline":
-    from ..pipeline.phases import Pipeline  # `ipuc --help` must not load xDSL
+    from ..pipeline.edits import Pipeline  # `ipuc --help` must not load xDSL
 
     if not isinstance(value, Pipeline):
         raise ValueError(f"expected ipuc.pipeline() or an edit of it, not {value!r}")

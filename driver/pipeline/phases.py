@@ -1,9 +1,9 @@
-"""The phases of a compilation, their passes in order, and a user's edits to that order."""
+"""The phases of a compilation, and how far through them a module is."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -19,7 +19,7 @@ from ...dialects.verify import check_held_tensors
 from ...dialects.vertex import VertexOp
 from ...errors import InvalidInputError, UnsupportedError
 from ...utils.grouping import Finding, grouped_lines
-from . import registry
+from .standard import IPU_GROUPS, ONNX_GROUPS, VERTEX_GROUPS, Group
 
 
 def device_ops(root: Operation) -> Iterator[Operation]:
@@ -35,9 +35,14 @@ class Phase:
     """A run of passes that takes a module to one level of the IR, and is named after it."""
 
     name: str
-    passes: tuple[str, ...]
+    groups: tuple[Group, ...]
     legal_dialects: tuple[str, ...]
     """The dialects whose ops may remain at the end of the phase."""
+
+    @property
+    def passes(self) -> list[str]:
+        """The names of the standard passes, in order."""
+        return [entry.name for group in self.groups for entry in group.entries]
 
     def illegal_ops(self, root: Operation) -> Iterator[Operation]:
         """The ops under `root` that may not remain at the end of this phase."""
@@ -51,73 +56,9 @@ class Phase:
 
 
 PHASES = (
-    Phase(
-        "onnx",
-        (
-            "onnx-fix-shapes",
-            "onnx-keep-parameters",
-            "onnx-freeze-parameters",
-            "onnx-fold",
-            "onnx-expand-functions",
-            "onnx-lower-taps",
-            "onnx-place",
-        ),
-        legal_dialects=("onnx", "ipu", "tile", "vertex"),
-    ),
-    Phase(
-        "ipu",
-        (
-            "host-extract",
-            "onnx-to-ipu",
-            "ipu-decompose",
-            "ipu-drop-markers",
-            "ipu-simplify",
-            "ipu-approximate-gelu",
-            "ipu-fold-constants",
-            "ipu-fold-affine",
-            "ipu-fold-operand-scales",
-            "ipu-rebatch",
-            "ipu-convert-precision",
-            "ipu-chunk-attention",
-            "ipu-convert-to-float8",
-            "ipu-differentiate",
-            "ipu-apply-optimizer",
-            "ipu-narrow-products",
-            "ipu-round-stochastically",
-            "ipu-group-heads",
-            "ipu-cse",
-            "ipu-skip-integer-casts",
-            "ipu-pair-extremes",
-            "ipu-serialise-matmuls",
-            "ipu-sink-widening",
-            "ipu-offload-weights",
-            "ipu-keep-state",
-            "ipu-watch-overflow",
-            "ipu-recompute",
-            "ipu-shard",
-            "ipu-pipeline",
-            "ipu-undo-skipped-steps",
-            "ipu-plan-convs",
-            "ipu-merge-products",
-            "ipu-schedule",
-            "ipu-inplace",
-        ),
-        legal_dialects=("ipu", "tile", "vertex"),
-    ),
-    Phase(
-        "vertex",
-        (
-            "tile-to-vertex",
-            "ipu-lower-convs",
-            "ipu-to-vertex",
-            "vertex-fuse-elementwise",
-            "vertex-balance-constants",
-            "vertex-share-syncs",
-            "vertex-merge-compute-sets",
-            "vertex-allocate",
-        ),
-        legal_dialects=("vertex",),
-    ),
+    Phase("onnx", ONNX_GROUPS, legal_dialects=("onnx", "ipu", "tile", "vertex")),
+    Phase("ipu", IPU_GROUPS, legal_dialects=("ipu", "tile", "vertex")),
+    Phase("vertex", VERTEX_GROUPS, legal_dialects=("vertex",)),
 )
 PHASE_NAMES = tuple(phase.name for phase in PHASES)
 
@@ -181,94 +122,3 @@ def check_legal(module: ModuleOp, phase: Phase) -> None:
         check_held_tensors(module)
     if phase is PHASES[-1] and (op := next(filter(_is_unfinished, module.walk()), None)):
         raise InvalidInputError(f"the variables of {node_of(op)} have no addresses")
-
-
-PassLike: TypeAlias = ModulePass | type[ModulePass] | str
-"""A pass, its class, or its name as `ipuc-opt -p` takes it."""
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One pass of a pipeline."""
-
-    phase: Phase
-    name: str
-    given: ModulePass | type[ModulePass] | None = None
-    """What the user put here. Without it, this is the standard pass of that name."""
-    replaces: str | None = None
-    """The standard pass whose place this one took."""
-
-    @property
-    def definition(self) -> ModulePass | type[ModulePass]:
-        """The pass or its class, before any option is filled in."""
-        return registry.passes()[self.name]() if self.given is None else self.given
-
-
-def _stage(phase: Phase, new: PassLike, replaces: str | None = None) -> Stage:
-    """The stage for a pass that a user gave, once it is known to be a pass that can run."""
-    if isinstance(new, str):
-        if len(parsed := registry.parse_passes(new)) != 1:
-            raise InvalidInputError(f"expected the name of one pass, not {new!r}")
-        new = parsed[0]
-    pass_class = cast(Any, new if isinstance(new, type) else type(new))
-    if not issubclass(pass_class, ModulePass):
-        raise InvalidInputError(f"a pass is a ModulePass, its class or its name, not {new!r}")
-    if not isinstance(name := getattr(new, "name", None), str):
-        raise InvalidInputError(f'{pass_class.__name__} needs a name, as in name = "my-pass"')
-    if isinstance(new, type) and new.__abstractmethods__:
-        raise InvalidInputError(f"the pass {name} has no apply method")
-    return Stage(phase, name, new, replaces)
-
-
-@dataclass(frozen=True, repr=False)
-class Pipeline:
-    """The passes of a compilation. Each edit returns a new pipeline.
-
-    A new pass joins the phase of the one named. If that one runs twice, an edit applies to both.
-    """
-
-    _stages: tuple[Stage, ...]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of the passes, in order."""
-        return tuple(stage.name for stage in self._stages)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __repr__(self) -> str:
-        return f"Pipeline({', '.join(self.names)})"
-
-    def replace(self, name: str, new: PassLike) -> "Pipeline":
-        """Runs `new` instead of the pass `name`."""
-        return self._edit(name, lambda old: [_stage(old.phase, new, old.replaces or name)])
-
-    def insert_after(self, name: str, new: PassLike) -> "Pipeline":
-        """Runs `new` right after the pass `name`."""
-        return self._edit(name, lambda old: [old, _stage(old.phase, new)])
-
-    def insert_before(self, name: str, new: PassLike) -> "Pipeline":
-        """Runs `new` right before the pass `name`."""
-        return self._edit(name, lambda old: [_stage(old.phase, new), old])
-
-    def without(self, name: str) -> "Pipeline":
-        """Leaves out the pass `name`."""
-        return self._edit(name, lambda _: [])
-
-    def _edit(self, name: str, change: Callable[[Stage], Sequence[Stage]]) -> "Pipeline":
-        if name not in self.names:
-            raise InvalidInputError(
-                f"the pipeline has no pass {name!r}; its passes are {', '.join(self.names)}"
-            )
-        groups = (change(stage) if stage.name == name else [stage] for stage in self._stages)
-        return Pipeline(tuple(stage for group in groups for stage in group))
-
-    def stages(self, phase: Phase | None = None) -> list[Stage]:
-        """The stages of one phase, or of all, in order."""
-        return [stage for stage in self._stages if phase in (None, stage.phase)]
-
-
-def pipeline() -> Pipeline:
-    """The standard pipeline, to edit and give to `ipuc.compile`."""
-    return Pipeline(tuple(Stage(phase, name) for phase in PHASES for name in phase.passes))

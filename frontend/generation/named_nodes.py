@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 from ...dialects import ipu
 from ...dialects.module import node_of
 from ...driver.options.declarations import Options
-from ...driver.pipeline.phases import Pipeline
+from ...driver.pipeline.edits import Pipeline
 from ...lowering.ipu_plan_convs import IpuPlanConvs
 from ...passes.ipu.convert_precision import IpuConvertPrecision
 from ...passes.rewriting import erase_dead_ops
@@ -44,7 +44,7 @@ class _PlanConvs(IpuPlanConvs):
 
 def allowing_absent_nodes(pipeline: Pipeline, options: Options) -> Pipeline:
     """Returns a pipeline whose standard passes ignore the names that match nothing."""
-    standard = {stage.name for stage in pipeline.stages() if stage.given is None}
+    standard = {slot.name for slot in pipeline.slots() if slot.given is None}
     takers = (options.float32_nodes, _ConvertPrecision), (options.half_partials, _PlanConvs)
     for names, taker in takers:
         if names and taker.name in standard:

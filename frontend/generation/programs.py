@@ -12,7 +12,8 @@ from ...driver.compiler import compile_module
 from ...driver.executable.executable import Executable
 from ...driver.executable.presets import fix_values
 from ...driver.options.declarations import DECLARATIONS, Options
-from ...driver.pipeline.phases import Hook, Pipeline, no_hook, pipeline
+from ...driver.pipeline.edits import Pipeline, pipeline
+from ...driver.pipeline.phases import Hook, no_hook
 from ...driver.source import Source, load_module
 from ...driver.state import declare_state
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError

@@ -18,7 +18,7 @@ from ...dialects import ipu, vertex
 from ...dialects.module import ipu_of, node_of, set_ipu, tile_count
 from ...dialects.vertex import Layout, layout_of
 from ...dialects.views import Chain
-from ...driver.pipeline.phases import Pipeline
+from ...driver.pipeline.edits import Pipeline
 from ...lowering.emitter import Emitter
 from ...lowering.ipu_to_vertex import IpuToVertex
 from ...lowering.tiling.lazy_tensor import Part

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any, Self
 
-from ...driver.pipeline.phases import pipeline
+from ...driver.pipeline.edits import pipeline
 from .enums import PatternsLevel
 from .errors import popart_exception
 

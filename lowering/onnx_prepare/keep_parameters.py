@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -45,7 +44,6 @@ class OnnxKeepParameters(ModulePass):
     """
 
     name = "onnx-keep-parameters"
-    consults: ClassVar[tuple[str, ...]] = ("loss",)
 
     gradients: tuple[str, ...] = ()
     constant_weights: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -62,7 +62,6 @@ class IpuApplyOptimizer(ModulePass):
     """
 
     name = "ipu-apply-optimizer"
-    consults: ClassVar[tuple[str, ...]] = ("stochastic_rounding", "trained")
 
     optimizer: str | None = None
     gradients: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -47,7 +47,6 @@ class IpuChunkAttention(ModulePass):
     """
 
     name = "ipu-chunk-attention"
-    consults: ClassVar[tuple[str, ...]] = ("loss", "ipus")
 
     loss: str | None = None
     ipus: int = 1

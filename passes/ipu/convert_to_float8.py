@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from xdsl.context import Context
@@ -44,7 +44,6 @@ class IpuConvertToFloat8(ModulePass):
     """
 
     name = "ipu-convert-to-float8"
-    consults: ClassVar[tuple[str, ...]] = ("loss",)
 
     precision: Literal["float32", "float16", "float8"] = "float32"
     loss: str | None = None

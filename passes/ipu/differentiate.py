@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -84,7 +83,6 @@ class IpuDifferentiate(ModulePass):
     """
 
     name = "ipu-differentiate"
-    consults: ClassVar[tuple[str, ...]] = ("precision",)
 
     loss: str | None = None
     gradients: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """The `ipu-keep-state` pass."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -52,7 +51,6 @@ class IpuKeepState(ModulePass):
     """
 
     name = "ipu-keep-state"
-    consults: ClassVar[tuple[str, ...]] = ("outputs",)
 
     outputs: tuple[str, ...] = ()
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -282,7 +282,6 @@ class IpuPipeline(ModulePass):
     """
 
     name = "ipu-pipeline"
-    consults: ClassVar[tuple[str, ...]] = ("accumulation_reduction",)
 
     micro_batches: int | None = None
     accumulation_reduction: str = "mean"

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -34,7 +33,6 @@ class IpuRecompute(ModulePass):
     """
 
     name = "ipu-recompute"
-    consults: ClassVar[tuple[str, ...]] = ("loss",)
 
     loss: str | None = None
     recompute: bool | None = None

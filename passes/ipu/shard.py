@@ -3,7 +3,6 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -143,7 +142,6 @@ class IpuShard(ModulePass):
     """
 
     name = "ipu-shard"
-    consults: ClassVar[tuple[str, ...]] = ("micro_batches",)
 
     ipus: int = 1
     micro_batches: int | None = None

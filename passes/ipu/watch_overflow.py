@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -38,7 +37,6 @@ class IpuWatchOverflow(ModulePass):
     """
 
     name = "ipu-watch-overflow"
-    consults: ClassVar[tuple[str, ...]] = ("dynamic_loss_scaling",)
 
     dynamic_loss_scaling: int | None = None
     """If the user has asked for it, a step is also skipped when its forward pass overflows."""

@@ -9,7 +9,7 @@ import pytest
 from xdsl.passes import ModulePass
 
 import ipuc
-from ipuc.driver.options.declarations import DECLARATIONS, Options
+from ipuc.driver.options.declarations import DECLARATIONS, PASS_FIELDS, Options
 from ipuc.driver.pipeline import registry
 from ipuc.passes import IpuConvertPrecision, IpuDifferentiate, IpuShard
 
@@ -46,10 +46,16 @@ def test_a_pass_has_the_default_of_the_option_that_it_takes():
                 assert field.default == Options().for_pass(field.name), (load(), field.name)
 
 
-def test_declarations_name_options_and_passes_that_exist():
+def test_declarations_name_options_that_exist():
     for option in DECLARATIONS.values():
         assert option.needs in (None, *DECLARATIONS)
-        assert set(option.also_needs_passes) <= set(STANDARD.names)
+
+
+def test_each_entry_names_the_options_that_its_pass_has_fields_for():
+    for slot in STANDARD.slots():
+        listed = {*slot.standard.takes.split(), *slot.standard.reads.split()}
+        wanted = {PASS_FIELDS[name].name for name in slot.open_fields if name in PASS_FIELDS}
+        assert wanted <= listed <= DECLARATIONS.keys(), slot.name
 
 
 def test_values_take_their_normal_form_and_keep_it_in_a_copy():

@@ -16,7 +16,8 @@ from support import assert_same, make_model, node, normal, reference
 from support.awkward_graphs import awkward_model
 from support.optimisable_graphs import attention_model, layered_model
 
-PASSES = {stage.name: stage.definition for stage in ipuc.pipeline().stages()}
+SLOTS = {slot.name: slot for slot in ipuc.pipeline().slots()}
+PASSES = {name: slot.definition for name, slot in SLOTS.items()}
 REQUIRED = (
     "onnx-freeze-parameters",
     "onnx-to-ipu",
@@ -110,7 +111,7 @@ def waits_for_an_option(name):
     """Whether the pass is idle by default, as a field of its own or another feature turns it on."""
     definition = PASSES[name]
     switches = {field.name for field in fields(definition) if not field.default}
-    return bool(switches - {*getattr(definition, "consults", ())}) or name in fired_by_options()
+    return bool(switches - {*SLOTS[name].standard.reads.split()}) or name in fired_by_options()
 
 
 @pytest.mark.parametrize("name", [name for name in PASSES if name not in REQUIRED + UNUSED])
