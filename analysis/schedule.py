@@ -14,14 +14,13 @@ from ..dialects import ipu
 from ..dialects.effects import is_pure
 from ..dialects.overwrites import is_alias, reads_of
 from ..dialects.types import spec_of
-from ..utils.xdsl_internals import ops_of
 
 
 class Dependencies:
     """The dependency graph of a block's ops, which are numbered in their current order."""
 
     def __init__(self, block: Block) -> None:
-        self.ops = ops_of(block)
+        self.ops = list(block.ops)
         self.number = {op: number for number, op in enumerate(self.ops)}
         self.is_alias = [is_alias(op) for op in self.ops]
         self.reads = [list(dict.fromkeys(reads_of(op))) for op in self.ops]

@@ -13,7 +13,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from ..utils.xdsl_internals import ops_of
 from . import ipu
 from .effects import is_pure
 from .module import describe_op
@@ -62,7 +61,7 @@ def blocks_of(root: Operation) -> Iterator[Block]:
     for region in root.regions:
         for block in region.blocks:
             yield block
-            for op in [op for op in ops_of(block) if op.regions]:
+            for op in [op for op in block.ops if op.regions]:
                 yield from blocks_of(op)
 
 
@@ -176,7 +175,7 @@ def parameter_updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) ->
 
 def illegal_overwrites(block: Block) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
     """The ops of `block` whose `inplace` is unsafe, each with the reason."""
-    order = ops_of(block)
+    order = list(block.ops)
     chosen = {
         op: op.inplace.data
         for op in order

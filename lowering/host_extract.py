@@ -18,7 +18,6 @@ from ..dialects.traits import InputPort, OutputPort, Port
 from ..dialects.types import is_static, spec_of
 from ..errors import UnsupportedError
 from ..target.dtypes import on_tiles
-from ..utils.xdsl_internals import ops_under
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -62,7 +61,7 @@ class _Extraction:
         """The host's copy of each value that has one, so that no value crosses twice."""
 
     def run(self) -> None:
-        regions = [op for op in ops_under(self.module) if isinstance(op, host.RegionOp)]
+        regions = [op for op in self.module.walk() if isinstance(op, host.RegionOp)]
         for region in regions:
             self._call(region)
         for op in list(self.module.ops):

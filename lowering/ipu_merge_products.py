@@ -19,7 +19,6 @@ from ..dialects.ipu.constants import freed_bytes
 from ..dialects.module import Node, node_of
 from ..dialects.types import spec_of
 from ..passes.rewriting import erase_dead_ops, replace_op
-from ..utils.xdsl_internals import ops_under
 from .channel_joins import Channels, are_alike
 from .conv_planner import Problem, best_plan, plan_cost
 from .ipu_plan_convs import is_weight, problem_of
@@ -129,7 +128,7 @@ class IpuMergeProducts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         families: dict[Hashable, list[ipu.ProductOp]] = defaultdict(list)
-        for inner in ops_under(op):
+        for inner in list(op.walk()):
             if isinstance(inner, ipu.ProductOp) and self._may_merge(inner):
                 families[_sibling_key(inner)].append(inner)
         for siblings in families.values():

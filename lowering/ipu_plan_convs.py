@@ -15,7 +15,6 @@ from ..dialects.types import spec_of
 from ..dialects.views import Transpose
 from ..errors import UnsupportedError
 from ..target.dtypes import FLOAT16
-from ..utils.xdsl_internals import ops_under
 from .conv_planner import Problem, best_plan
 
 
@@ -68,7 +67,7 @@ class IpuPlanConvs(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        products = [inner for inner in ops_under(op) if isinstance(inner, ipu.ProductOp)]
+        products = [inner for inner in op.walk() if isinstance(inner, ipu.ProductOp)]
         what = "product in a node or module"
         named = set(select_ops(products, self.half_partials, "half_partials", what))
         for product in products:

@@ -12,7 +12,6 @@ from ..dialects.module import node_of
 from ..errors import UnsupportedError
 from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
-from ..utils.xdsl_internals import ops_under
 from .emitter import Emitter
 from .vertex_rules.links import move_to_ipus
 from .vertex_rules.shared_scatter import share_scatter
@@ -37,7 +36,7 @@ class IpuToVertex(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {ipu.MapOp: [expand_trigonometry], ScatterOp: [share_scatter]})
-        if product := next((p for p in ops_under(op) if isinstance(p, ipu.ProductOp)), None):
+        if product := next((p for p in op.walk() if isinstance(p, ipu.ProductOp)), None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")
         emit = self.emitter(op)
         candidates = (inner for inner in op.walk() if isinstance(inner, ipu.ElementwiseOp))

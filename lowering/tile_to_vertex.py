@@ -20,7 +20,6 @@ from ..dialects.types import spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import blamed_on, replace_op
 from ..target.dtypes import FLOAT32, INT32
-from ..utils.xdsl_internals import ops_under
 from .tiling.vertex_builder import VertexBuilder
 
 _MAX_RUNS = 64
@@ -136,7 +135,7 @@ class TileToVertex(ModulePass):
     inplace: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in [o for o in ops_under(op) if isinstance(o, tile.TileOp | tile.BarrierOp)]:
+        for inner in [o for o in op.walk() if isinstance(o, tile.TileOp | tile.BarrierOp)]:
             with blamed_on(inner):
                 lowering = _TileOpLowering(inner, self.inplace)
                 replace_op(inner, [lowering.read(result) for result in lowering.results()])

@@ -16,7 +16,7 @@ from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.canonicalization.pattern import GraphPattern
 from ..dialects.module import node_of
 from ..errors import InvalidInputError, UnsupportedError
-from ..utils.xdsl_internals import is_used, ops_of, replace_uses
+from ..utils.xdsl_internals import is_used
 
 RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
 """A function of an op and a builder that returns what replaces the op's results, or None."""
@@ -107,7 +107,7 @@ def erase_dead_ops(root: Operation) -> None:
     Host code stays as it was written.
     """
     for region in root.regions:
-        for op in reversed([op for block in region.blocks for op in ops_of(block)]):
+        for op in reversed([op for block in region.blocks for op in block.ops]):
             if _is_dead(op):
                 Rewriter.erase_op(op)
             elif op.regions and not isinstance(op, CodeOp):
@@ -117,6 +117,6 @@ def erase_dead_ops(root: Operation) -> None:
 def replace_op(op: Operation, values: Sequence[SSAValue]) -> None:
     """Replaces all uses of the results of `op` by `values`, and erases `op`."""
     for result, value in zip(op.results, values, strict=True):
-        replace_uses(result, value)
+        result.replace_all_uses_with(value)
     op.detach()
     op.erase()

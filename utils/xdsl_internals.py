@@ -207,44 +207,12 @@ def _has_defaults(definition: OpDef) -> bool:
     return any(field.default_value is not None for field in fields)
 
 
-def ops_of(block: Block) -> list[Operation]:
-    """The ops of `block`. `list(block.ops)` counts them first, and takes two calls for each."""
-    ops: list[Operation] = []
-    op = block.first_op
-    while op is not None:
-        ops.append(op)
-        op = op._next_op
-    return ops
-
-
-def ops_under(root: Operation) -> list[Operation]:
-    """`list(root.walk())`, without four generators for each op to pass through."""
-    ops = [root]
-    for block in (block for region in root.regions for block in region.blocks):
-        for op in ops_of(block):
-            if op.regions:
-                ops += ops_under(op)
-            else:
-                ops.append(op)
-    return ops
-
-
 def is_used(op: Operation) -> bool:
     """Whether anything reads a result of `op`."""
     for result in op.results:  # noqa: SIM110, as a generator costs more than the test
         if result.first_use is not None:
             return True
     return False
-
-
-def replace_uses(old: SSAValue, new: SSAValue) -> None:
-    """`old.replace_all_uses_with(new)`, with fewer calls."""
-    if old is new:
-        return
-    while (use := old.first_use) is not None:
-        use._operation.operands[use._index] = new
-    if new._name is None and old._name is not None:
-        new.name_hint = old.name_hint
 
 
 def name_location(name: str, inner: NameLoc | NoneAttr) -> NameLoc:

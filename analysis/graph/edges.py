@@ -7,7 +7,6 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ipu
 from ...dialects.ipu.constants import uniform_value
 from ...target.dtypes import BOOL
-from ...utils.xdsl_internals import ops_under
 from .sensitivity import upstream
 from .weights import is_rounded_product
 
@@ -26,7 +25,7 @@ def edge_inputs(root: Operation, only_directly: bool = False) -> set[SSAValue]:
     So are those that the host or a user's vertex reads, which may do anything with them. With
     `only_directly`, the way may not lead through trained weights or a softmax, which blur it.
     """
-    seeds = (value for op in ops_under(root) for value in _edge_operands(op))
+    seeds = (value for op in root.walk() for value in _edge_operands(op))
     return upstream(seeds, lambda value: only_directly and _blurs(value))
 
 

@@ -8,7 +8,6 @@ from xdsl.traits import IsTerminator
 from ...dialects import ipu
 from ...dialects.types import is_static, spec_of
 from ...target.dtypes import kind
-from ...utils.xdsl_internals import ops_under
 
 _DISCRETE = (ipu.FloorOp, ipu.CeilOp, ipu.RoundOp, ipu.FmodOp, ipu.ModOp, ipu.BitCastOp)
 
@@ -22,7 +21,7 @@ def is_discrete(op: Operation) -> bool:
 
 def discrete_inputs(root: Operation) -> set[SSAValue]:
     """The float values within `root` from which an op that `is_discrete` computes its result."""
-    return upstream(value for op in ops_under(root) if is_discrete(op) for value in op.operands)
+    return upstream(value for op in root.walk() if is_discrete(op) for value in op.operands)
 
 
 def upstream(

@@ -20,7 +20,6 @@ from ...passes.onnx.support.misfit_branches import MisfitBranchError, keep_sound
 from ...passes.onnx.support.pins import PINNED
 from ...passes.rewriting import replace_op
 from ...utils.grouping import Finding, grouped_lines
-from ...utils.xdsl_internals import ops_under
 from ..onnx_rules import unsupported_reason
 from ..onnx_rules.support import HOW_TO_REGISTER
 from ..onnx_rules.unsupported_nodes import UnsupportedNodes, finding
@@ -48,7 +47,7 @@ class OnnxPlace(ModulePass):
         require_evaluable([*placement, *(r for r in op.walk() if isinstance(r, host.RegionOp))])
         _warn(placement)
         _warn_of_misfits(op)
-        taken = {region.label.data for region in ops_under(op) if isinstance(region, host.CodeOp)}
+        taken = {region.label.data for region in op.walk() if isinstance(region, host.CodeOp)}
         labels = (label for n in itertools.count() if (label := f"host_{n}") not in taken)
         for host_op, reason in placement.items():
             _prepare(host_op, reason)
@@ -122,7 +121,7 @@ def _warn(placement: Placement) -> None:
 def _warn_of_misfits(module: ModuleOp) -> None:
     findings = [
         finding(op, op.problem.data + advice_on(region.inputs[0]))
-        for region in ops_under(module)
+        for region in module.walk()
         if isinstance(region, host.RegionOp) and region.inputs
         for op in region.body.ops
         if isinstance(op, host.ExpectOp)

@@ -17,7 +17,6 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import target_of
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
-from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.chunk_planner import Chunks, Run, plan_chunks, plan_rows
 
@@ -56,7 +55,7 @@ class IpuChunkAttention(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
         memory = target.tiles * target.data_bytes
-        products = [inner for inner in ops_under(op) if isinstance(inner, ipu.MatMulOp)]
+        products = [inner for inner in op.walk() if isinstance(inner, ipu.MatMulOp)]
         sizes = {x.output: _bytes_saved(x) for x in map(find_attention, products) if x}
         kept, room = 0, int(memory * _BLOCK_SHARE) // FLOAT32.itemsize
         if self.loss is not None:  # a block shares its room with its gradients

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.ipu import MarkerOp
-from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 
 
@@ -25,7 +24,7 @@ class IpuDropMarkers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
             return
-        markers = [inner for inner in ops_under(op) if isinstance(inner, MarkerOp)]
+        markers = [inner for inner in op.walk() if isinstance(inner, MarkerOp)]
         for marker in markers:
             replace_op(marker, [marker.input])
         if markers:

@@ -15,7 +15,6 @@ from ...dialects.ipu import GraphBuilder, MapOp, constant_of
 from ...dialects.ipu.constants import float_limits, freed_bytes
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array, DType, kind
-from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.folding import LARGE_SHIFT, Leeway, may_join, scaled_weights
 
@@ -39,7 +38,7 @@ class IpuFoldAffine(ModulePass):
         leeway = Leeway(op)
         taken: set[Operation] = set()
         with np.errstate(all="ignore"):
-            for first in ops_under(op):
+            for first in list(op.walk()):
                 if first in taken or (chain := _step(first)) is None:
                     continue
                 is_rounded = is_rounded_product(chain.x)

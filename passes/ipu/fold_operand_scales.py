@@ -20,7 +20,6 @@ from ...dialects.ipu.constants import freed_bytes, uniform_value
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array
 from ...utils.file_maps import release_pages
-from ...utils.xdsl_internals import ops_under
 from ..rewriting import erase_dead_ops, replace_op
 from .support.folding import Leeway, may_join, scaled_weights
 
@@ -179,7 +178,7 @@ class IpuFoldOperandScales(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)
         leeway = Leeway(op)
-        position = {inner: index for index, inner in enumerate(ops_under(op))}
+        position = {inner: index for index, inner in enumerate(op.walk())}
         tails = [tail for x in position if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
         for tail in tails:
             tail.products.sort(key=position.__getitem__)

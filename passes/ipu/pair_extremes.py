@@ -10,7 +10,6 @@ from xdsl.passes import ModulePass
 from ...dialects.ipu import ExtremesOp, GraphBuilder, ReduceOp
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
-from ...utils.xdsl_internals import ops_under
 from ..rewriting import replace_op
 
 
@@ -29,7 +28,7 @@ def _pair_up(root: ModuleOp) -> bool:
     """Replaces the pairs of reductions that `root` has now, and returns whether it had any."""
     unpaired: dict[Hashable, ReduceOp] = {}
     found = False
-    for second in [op for op in ops_under(root) if isinstance(op, ReduceOp) and _is_extreme(op)]:
+    for second in [op for op in root.walk() if isinstance(op, ReduceOp) and _is_extreme(op)]:
         first = unpaired.setdefault(key := _pairing_key(second), second)
         if first.combiner != second.combiner:
             del unpaired[key]

@@ -16,7 +16,6 @@ from ...dialects.ipu import GraphBuilder
 from ...dialects.module import DEVICE, ipu_of, ipus_of, node_of, set_ipu, set_ipus
 from ...dialects.types import is_static
 from ...errors import InvalidInputError
-from ...utils.xdsl_internals import ops_under
 from ..optimizers import OPTIMIZER_OP
 from ..rewriting import erase_dead_ops, replace_op
 from .support.stages import is_available_on_every_ipu, place_optimizer, plan_stages
@@ -148,7 +147,7 @@ class IpuShard(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         count = max(self.ipus, ipus_of(op))
-        for reduction in [inner for inner in ops_under(op) if isinstance(inner, ipu.AllReduceOp)]:
+        for reduction in [inner for inner in op.walk() if isinstance(inner, ipu.AllReduceOp)]:
             _expand_all_reduce(reduction)
         for inner in op.walk():
             ends = inner.settings().values() if isinstance(inner, ipu.IpuCopyOp) else ()

@@ -17,7 +17,6 @@ from ...dialects.module import node_of, target_of
 from ...dialects.narrowing import MAY_OVERFLOW, may_overflow
 from ...dialects.overwrites import blocks_of
 from ...dialects.vertex import RunOp, layout_of
-from ...utils.xdsl_internals import ops_under
 
 _MAX_TERMS = 32
 """More would spill a tile's registers."""
@@ -131,7 +130,7 @@ class VertexFuseElementwise(ModulePass):
     name = "vertex-fuse-elementwise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if all(run.addresses is None for run in ops_under(op) if isinstance(run, RunOp)):
+        if all(run.addresses is None for run in op.walk() if isinstance(run, RunOp)):
             for block in list(blocks_of(op)):
                 for group in plan_fusion(block):
                     _fuse(group)

@@ -24,7 +24,7 @@ from ....evaluator.functions import lookup_op
 from ....onnx_io.contrib import contrib_op_of, expand_contrib
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
-from ....utils.xdsl_internals import ops_of, set_type
+from ....utils.xdsl_internals import set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
 from .custom_types import custom_result_types, declared_type
@@ -86,7 +86,7 @@ class Sweep:
                 op = op.next_op
                 continue
             following = new.first_op or op.next_op
-            for added in ops_of(new):
+            for added in list(new.ops):
                 added.detach()
                 added.attributes = op.attributes | added.attributes
                 block.insert_op_before(added, op)
