@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +13,7 @@ from ..errors import CompileWarning, InvalidInputError
 from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
 from ..utils.grouping import Finding, grouped_lines
+from ..utils.memo import RecentCache
 from .calibration import calibrated, wants_samples
 from .executable.executable import Executable
 from .executable.parameter_storage import store_in_tile_order
@@ -56,7 +57,9 @@ def compile_module(
     if model is not None and (presets := presets_of(snapshots[last])):
         # The caller may yet change the arrays and files that gave the fixed values.
         fixed = {name: preset.value for name, preset in presets.items() if preset.is_fixed}
-        reopen = lru_cache(_REOPENED)(partial(_reopen, model, replace(options, values=fixed)))
+        reopen = RecentCache[Executable](_REOPENED).of(
+            partial(_reopen, model, replace(options, values=fixed))
+        )
     return Executable(
         snapshots, options.seed, options.optimizer, model, owns_ir=True, reopen=reopen
     )

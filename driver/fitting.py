@@ -1,10 +1,16 @@
-"""Retries a compilation that overflows, for as long as that may help."""
+"""The search for settings with which a program fits in tile memory.
+
+`first_fit` tries choices in turn. The choices are a smaller share of memory for temporaries and a
+smaller budget for activations, then more IPUs to advise, and for a generator a shorter chunk.
+"""
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -25,17 +31,44 @@ _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
 """Each retry multiplies the memory share by this."""
 _ATTEMPTS_FOR_ADVICE = 3
-"""Attempts on more IPUs end when a refusal has taken this many in all."""
+"""More IPUs are tried only while the refused model has been compiled fewer times than this."""
 _UNEVENNESS = 1.15
 """How much more than its share the fullest IPU of a cut is taken to hold."""
 
 
-class _Attempt(NamedTuple):
-    """A compiled module, its snapshots by phase, and the memory that it takes."""
+_Choice = TypeVar("_Choice")
+_Result = TypeVar("_Result")
+_Error = TypeVar("_Error", bound=OutOfMemoryError)
 
-    module: ModuleOp
-    snapshots: dict[str, ModuleOp]
-    usage: MemoryUsage
+
+def first_fit(
+    choices: Iterable[_Choice], build: Callable[[_Choice], _Result], failures: list[_Error]
+) -> _Result | None:
+    """Returns what `build` makes of the first choice that fits, or None if none does.
+
+    Each `OutOfMemoryError` is added to `failures`, where lazy `choices` can learn from it.
+    """
+    for choice in choices:
+        try:
+            return build(choice)
+        except OutOfMemoryError as error:
+            failures.append(cast(_Error, error.with_traceback(None)))
+    return None
+
+
+class _Overflow(OutOfMemoryError):
+    """A compiled module that does not fit. Only the nearest of them is worth a report."""
+
+    def __init__(self, module: ModuleOp, usage: MemoryUsage) -> None:
+        super().__init__("the program does not fit")
+        self.module, self.usage = module, usage
+
+
+class _Setting(NamedTuple):
+    """The tasks and the options of one attempt."""
+
+    tasks: Sequence[Task]
+    options: Options
 
 
 def retry_start(tasks: Sequence[Task]) -> int:
@@ -59,14 +92,19 @@ def fit(
 
     If none does, it raises `OutOfMemoryError` with the report of the nearest.
     """
-    failures: list[_Attempt] = []
-    for attempt in _attempts(tasks, start, options, hook):
-        if attempt.usage.fits:
-            return attempt.snapshots
-        failures.append(attempt)
+    failures: list[_Overflow] = []
+    settings = _leaner_settings(tasks, start, options, failures)
+    if (snapshots := first_fit(settings, partial(_attempt, start, hook), failures)) is not None:
+        return snapshots
     nearest = min(failures, key=lambda failure: failure.usage.peak_tile_bytes)
-    report, left = report_data(nearest.module), _ATTEMPTS_FOR_ADVICE - len(failures)
-    if more := _with_more_ipus(tasks, start, options, nearest.usage, left):
+    report, left = report_data(nearest.module), max(_ATTEMPTS_FOR_ADVICE - len(failures), 0)
+
+    def tried(more: Options) -> Options:
+        _attempt(start, no_hook, next(_leaner_settings(tasks, start, more, [])))
+        return more
+
+    larger = islice(_with_more_ipus(tasks, start, options, nearest.usage), left)
+    if more := first_fit(larger, tried, failures):
         report["ipus_needed"] = more.ipus
         report["advice"].insert(
             0,
@@ -76,12 +114,21 @@ def fit(
     raise OutOfMemoryError(explain_overflow(report), report)
 
 
-def _attempts(
-    tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook
-) -> Iterator[_Attempt]:
-    """Yields compilations with an ever smaller memory share, for a caller that none has suited.
+def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> dict[str, ModuleOp]:
+    """Compiles a copy of `start`, and returns its snapshots by phase if it fits."""
+    snapshots = run_tasks(setting.tasks, module := start.clone(), setting.options, hook)
+    if not (usage := memory_usage(module)).fits:
+        raise _Overflow(module, usage)
+    return snapshots
 
-    A training step also recomputes more, if the options leave that open.
+
+def _leaner_settings(
+    tasks: Sequence[Task], start: ModuleOp, options: Options, failures: Sequence[_Overflow]
+) -> Iterator[_Setting]:
+    """Yields the user's settings, and after each failure some that should need less memory.
+
+    The share for temporaries is halved, as from 0.6 to 0.3 and 0.15, until that stops helping. A
+    training step also recomputes more of its activations, if the options leave that open.
     """
     peaks: list[int] = []
     share = options.memory_share
@@ -92,9 +139,8 @@ def _attempts(
         _is_own_use(task, "memory_share") for task in tasks
     )
     while True:
-        module = start.clone()
-        snapshots = run_tasks(recomputing.tasks, module, options, hook)
-        yield _Attempt(module, snapshots, usage := memory_usage(module))
+        yield _Setting(recomputing.tasks, options)
+        module, usage = failures[-1].module, failures[-1].usage
         peaks.append(usage.peak_tile_bytes)
         # One halving may leave every plan as it was, so only two show that it does not help.
         has_stalled = len(peaks) > 2 and min(peaks[-2:]) >= min(peaks[:-2])
@@ -119,21 +165,16 @@ def _is_own_use(task: Task, option: str) -> bool:
 
 
 def _with_more_ipus(
-    tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage, attempts: int
-) -> Options | None:
-    """Options with more IPUs, with which a model has been compiled to fit in so many `attempts`."""
+    tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage
+) -> Iterator[Options]:
+    """Yields options with ever more IPUs, from the number that should hold what overflowed."""
     cuts = any(isinstance(task, Slot) and "ipus" in options_received(task) for task in tasks)
-    if not cuts or any(map(ipu_of, start.walk())):
-        return None
-    if (likely := _likely_ipus(usage, trains=options.loss is not None)) is None:
-        return None
-    counts = range(max(likely, options.ipus + 1), MAX_IPUS + 1)
-    for number, count in enumerate(counts[: max(attempts, 0)], 1):
+    likely = _likely_ipus(usage, trains=options.loss is not None)
+    if not cuts or likely is None or any(map(ipu_of, start.walk())):
+        return
+    for number, count in enumerate(range(max(likely, options.ipus + 1), MAX_IPUS + 1), 1):
         share = options.memory_share * _SHARE_FACTOR**number
-        more = replace(options, ipus=count, memory_share=share, explain_inplace=False)
-        if next(_attempts(tasks, start, more, no_hook)).usage.fits:
-            return more
-    return None
+        yield replace(options, ipus=count, memory_share=share, explain_inplace=False)
 
 
 def _likely_ipus(usage: MemoryUsage, trains: bool) -> int | None:

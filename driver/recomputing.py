@@ -77,7 +77,11 @@ class Recomputing:
         return True
 
     def _add(self, budget: int) -> None:
-        """Adds a budget. One that no plan can meet is as good as 0, after which there is none."""
+        """Sets the bytes that the next attempt's activations may take.
+
+        A budget below the lowest peak of any plan becomes 0. That asks for the lowest peak, and so
+        is the last to be tried.
+        """
         from ..passes.ipu.recompute import lowest_peak
 
         if budget > 0 and self._lowest is None:

@@ -10,23 +10,20 @@ import numpy as np
 from xdsl.ir import Block
 from xdsl.rewriter import Rewriter
 
-from .. import evaluator
 from ..dialects import host, onnx, tile
 from ..dialects.types import Spec, spec_of, tensor_type
-from ..driver.compiler import compile_module
 from ..driver.executable.executable import Executable
 from ..driver.files.ir_text import format_module
 from ..driver.options.declarations import Options
-from ..driver.source import load_module
 from ..errors import InvalidInputError
 from ..runtime.mpi import job_for
 from ..target.dtypes import FLOAT32, Array
-from ..utils.collector import IrOwner, collector_paused
 from ..utils.memo import RecentCache
-from .outline import as_module, outline
+from .outline import outline
 from .python_numbers import finish_numbers
 from .scopes import outside_compilation_scope_if_needed
 from .trace import Trace, current_device, current_trace
+from .traced_program import TracedProgram
 from .trees import Tree, flatten
 from .values import Number, as_array, as_tracer, exact_array, is_number, read_integers
 
@@ -67,7 +64,7 @@ class _TracedFunction:
     def __init__(
         self, call: Callable[[Sequence[Any]], Any], signature: _Signature, jitted: "Jitted"
     ) -> None:
-        self._name, self._backend, self._options = jitted.name, jitted.backend, jitted.options
+        self._name, self._backend = jitted.name, jitted.backend
         trace = Trace(jitted.backend, jitted.options.target)
         types = [tensor_type(*spec) for spec in signature.specs]
         with trace.body(f"the trace of {jitted.name}", types) as body:
@@ -82,48 +79,38 @@ class _TracedFunction:
             for scope in trace.host_scopes:
                 outline(scope)
             _narrow_arguments(body.block)
-        self._block, self._owner = body.block, IrOwner([body.block])
-        self._inputs = [f"arg{index}" for index in range(len(types))]
-        self._outputs = [f"result{index}" for index in range(len(results))]
+        self._program = TracedProgram(body.block, jitted.options)
 
-    @functools.cached_property
-    @collector_paused()
+    @property
     def executable(self) -> Executable:
         if self._backend != "ipu":
             raise InvalidInputError(
                 'backend="cpu" compiles nothing: it has no executable or report, and only onnx IR'
             )
-        module = as_module(self._block, self._inputs, self._outputs)
-        return compile_module(load_module(module, self._options), self._options)
+        return self._program.executable
 
     def ir(self, phase: str | None) -> str:
         if self._backend == "cpu" and phase in (None, "onnx"):
-            return format_module(as_module(self._block, self._inputs, self._outputs))
+            return format_module(self._program.module())
         return self.executable.ir() if phase is None else self.executable.ir(phase)
 
     def runner(self, checked: bool) -> Callable[[Sequence[Array]], Any]:
         """Returns the function from the arguments' arrays to the results, compiled if need be."""
+        program, fill = self._program, self._results.fill
         if self._backend == "cpu":
-            return self._evaluate
-        return functools.partial(self._run, self.executable, checked)
+            return lambda arrays: fill(map(np.array, program.on_host(self._conform(arrays))))
+        _ = program.executable  # an error in compiling comes now, and not from the call
+        return lambda arrays: fill(program.on_tiles(self._conform(arrays), checked))
 
-    def _evaluate(self, arrays: Sequence[Array]) -> Any:
-        results = evaluator.run_block(self._block, list(self._conform(arrays).values()))
-        return self._results.fill(map(np.array, results))
-
-    def _run(self, executable: Executable, checked: bool, arrays: Sequence[Array]) -> Any:
-        outputs = executable.run(self._conform(arrays), checked)
-        return self._results.fill(outputs[name] for name in self._outputs)
-
-    def _conform(self, arrays: Sequence[Array]) -> dict[str, Array]:
-        """Returns the arguments by name, in the types in which the function uses them."""
-        inputs: dict[str, Array] = {}
-        for name, array, argument in zip(self._inputs, arrays, self._block.args, strict=True):
+    def _conform(self, arrays: Sequence[Array]) -> list[Array]:
+        """Returns the arguments in the types in which the function uses them."""
+        conformed, program = list[Array](), self._program
+        for name, array, argument in zip(program.inputs, arrays, program.block.args, strict=True):
             try:
-                inputs[name] = as_array(array, spec_of(argument).dtype)
+                conformed.append(as_array(array, spec_of(argument).dtype))
             except InvalidInputError as error:
                 raise InvalidInputError(f"{name} of {self._name}: {error}") from None
-        return inputs
+        return conformed
 
 
 class Jitted:

@@ -50,3 +50,7 @@ class RecentCache(Generic[_T]):
             if len(self._values) > self._size:
                 del self._values[next(iter(self._values))]
         return value
+
+    def of(self, make: Callable[..., _T]) -> Callable[..., _T]:
+        """Returns `make` with this cache in front of it. Its arguments are the key."""
+        return lambda *key: self.get(key, lambda: make(*key))

@@ -1,7 +1,6 @@
 """Eager ops that draw random tensors from the context's seed."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ...dialects.types import Spec
 from ...driver.compiler import compile
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import ELEMENTS, FLOAT32, Array, DType, Shape, compute_dtype, kind
+from ...utils.memo import RecentCache
 from .. import ops
 from ..values import as_array, check_size, check_spread, read_integers
 from .current import context, device
@@ -88,7 +88,7 @@ def _check_shape_and_dtype(
     return extents, wanted
 
 
-@lru_cache(CACHE_SIZE)
+@RecentCache[Runner](CACHE_SIZE).of
 def _compiled_generator(distribution: Distribution, shape: Shape) -> Runner:
     """Returns a program that draws on the tiles. Its input is the seed, so it serves every draw."""
     module = ModuleOp([])

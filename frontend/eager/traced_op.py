@@ -6,19 +6,15 @@ runs on an IPU.
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from ... import evaluator
 from ...dialects import host
 from ...dialects.types import tensor_type
-from ...driver.compiler import compile
+from ...driver.options.declarations import Options
 from ...target.dtypes import Array
-from ...utils.collector import IrOwner
-from ..outline import as_module
+from ...utils.memo import RecentCache
 from ..trace import Trace
+from ..traced_program import TracedProgram
 from ..trees import flatten
 from ..values import as_tracer
 from .invocation import Invocation
@@ -51,7 +47,8 @@ class TracedOp:
             leaves, self._tree = flatten(invocation.apply(*map(trace.wrap, body.block.args)))
             results = list(map(as_tracer, leaves))
             body.block.add_op(host.YieldOp.make([result.value for result in results]))
-        self._block, self._owner = body.block, IrOwner([body.block])
+        self._program = TracedProgram(body.block, Options(host_fallback=False))
+        self._on_tiles = with_lock(self._program.on_tiles)
         self.specs = [result.spec for result in results]
         self.host_reason = "it holds host code" if trace.host_scopes or not results else None
 
@@ -61,24 +58,8 @@ class TracedOp:
 
     def run(self, backend: str, arrays: Sequence[Array]) -> list[Array]:
         """Returns the op's results, from the tiles for the backend "ipu" and else from the host."""
-        if backend == "ipu":
-            return self._on_tiles(arrays)
-        return list(map(np.asarray, evaluator.run_block(self._block, list(arrays))))
-
-    @cached_property
-    def _on_tiles(self) -> Runner:
-        inputs = [f"arg{number}" for number in range(len(self._block.args))]
-        outputs = [f"result{number}" for number in range(len(self.specs))]
-        executable = compile(as_module(self._block, inputs, outputs), host_fallback=False)
-
-        def run(arrays: Sequence[Array]) -> list[Array]:
-            results = executable.run(dict(zip(inputs, arrays, strict=True)))
-            return [results[name] for name in outputs]
-
-        return with_lock(run)
+        return self._on_tiles(arrays) if backend == "ipu" else self._program.on_host(arrays)
 
 
-@lru_cache(CACHE_SIZE)
-def trace_op(invocation: Invocation) -> TracedOp:
-    """Returns the `TracedOp` of `invocation`, from a cache of the most recently used ones."""
-    return TracedOp(invocation)
+trace_op = RecentCache[TracedOp](CACHE_SIZE).of(TracedOp)
+"""Returns the `TracedOp` of an invocation, from a cache of the most recently used ones."""

@@ -8,7 +8,7 @@ import pytest
 
 import ipuc
 from ipuc import eager, ops
-from ipuc.frontend.eager.traced_op import trace_op
+from ipuc.frontend.eager.traced_op import TracedOp
 
 from support import normal
 
@@ -62,13 +62,12 @@ def test_ops_agree_with_numpy(device):
     np.testing.assert_allclose(z, (a @ b).T, atol=1e-5)
 
 
-def test_traced_ops_are_shared_by_scalars_of_one_type():
+def test_traced_ops_are_shared_by_scalars_of_one_type(monkeypatch):
     x = eager.constant(np.ones(7, np.float16))
     x * 2.0
-    before = trace_op.cache_info().misses
+    monkeypatch.delattr(TracedOp, "__init__")  # so that a new trace would fail
     for factor in (3.0, 0.5, -0.0):
         assert (x * factor).numpy().tobytes() == np.full(7, factor, np.float16).tobytes()
-    assert trace_op.cache_info().misses == before
 
 
 def test_ops_prefer_the_ipu():
