@@ -29,7 +29,7 @@ class UnsupportedError(Error):
     """The input is valid, but ipuc cannot compile it."""
 
 
-class UnsupportedOnTilesError(UnsupportedError, NotImplementedError):
+class UnsupportedOnTilesError(UnsupportedError):
     """The tiles cannot run an op with these types or attributes, although the host may."""
 
 

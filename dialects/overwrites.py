@@ -10,14 +10,60 @@ from enum import Enum
 from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import IsTerminator
+from xdsl.irdl import opt_prop_def
+from xdsl.traits import ConstantLike, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from . import ipu
+from .attributes import Int, Ints
+from .base import BaseOp, require
 from .effects import is_pure
 from .module import describe_op
-from .traits import Aliases, Reorders
+from .traits import Aliases, Assigns, Broadcasts, Iterates, ReadsParameter, Reorders
 from .types import spec_of
+
+DEFAULT_PRIORITY = 10
+"""The in-place priority of each operand of an op without `inplace_priorities`."""
+
+
+class OverwritingOp(BaseOp):
+    """An op that may write its one result over an operand, element by element.
+
+    `inplace` names the operand whose storage the result takes. `inplace_priorities` has a number
+    for each operand: `ipu-inplace` prefers a higher one, and never takes 0 or less.
+    """
+
+    inplace = opt_prop_def(Int)
+    inplace_priorities = opt_prop_def(Ints)
+
+    def priority(self, number: int) -> int:
+        """Returns the in-place priority of operand `number`."""
+        priorities = self.inplace_priorities
+        return DEFAULT_PRIORITY if priorities is None else priorities.data[number]
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        """Verifies the op for xDSL's tools, including that `inplace` is safe.
+
+        That depends on the whole block, so the last op with an `inplace` checks them all.
+        """
+        super().verify(verify_nested_ops)
+        if self.inplace is not None and self.parent is not None and self._is_last_in_place():
+            verify_overwrites(self.parent)
+
+    def _is_last_in_place(self) -> bool:
+        op = self.next_op
+        while op is not None and not (isinstance(op, OverwritingOp) and op.inplace is not None):
+            op = op.next_op
+        return op is None
+
+    def verify_(self) -> None:
+        super().verify_()
+        count = len(self.operands)
+        if self.inplace is not None:
+            number = self.inplace.data
+            require(0 <= number < count, f"there is no operand {number} to overwrite")
+        if self.inplace_priorities is not None:
+            given = len(self.inplace_priorities.data)
+            require(given == count, f"expected {count} in-place priorities, not {given}")
 
 
 class Blocker(Enum):
@@ -42,7 +88,7 @@ def is_alias(op: Operation | Block) -> TypeGuard[Operation]:
 
 def reads_of(op: Operation) -> Sequence[SSAValue]:
     """The operands and the captured values whose contents `op` needs."""
-    if isinstance(op, ipu.AssignOp):
+    if op.has_trait(Assigns):
         return op.operands[1:]
     if not op.regions:
         return op.operands
@@ -89,7 +135,7 @@ class Storage:
         self._protected: dict[SSAValue, Blocker] = {}
         self._in_parameter: set[SSAValue] = set()
         self._block = block
-        if isinstance(block.parent_op(), ipu.LoopOp):
+        if (parent := block.parent_op()) is not None and parent.has_trait(Iterates):
             self._protected.update(dict.fromkeys(block.args[:1], Blocker.COUNTER))
         for op in reversed(order):
             self._propagate_to_operands(op)
@@ -104,7 +150,7 @@ class Storage:
             escaping = op.operands if op.results[0] in self._protected else ()
         else:
             read = self._position[op], False
-            escaping = () if isinstance(op, ipu.ElementwiseOp) else _escaping_values(op)
+            escaping = () if isinstance(op, OverwritingOp) else _escaping_values(op)
         for value in escaping:
             self._protected[value] = Blocker.ESCAPES
         for value in reads_of(op):
@@ -118,34 +164,32 @@ class Storage:
             self._last_read[result] = max(self._last_read.get(x, (-1, False)) for x in sources)
             if not self._in_parameter.isdisjoint(sources):
                 self._in_parameter.add(result)
-            if isinstance(op, ipu.BroadcastOp) and _element_count(result) != _element_count(
-                op.input
-            ):
+            if op.has_trait(Broadcasts) and _element_count(result) != _element_count(sources[0]):
                 self._protected[result] = Blocker.BROADCAST
             elif blocker := next(filter(None, map(self._protection, sources)), None):
                 self._protected[result] = blocker
-        elif isinstance(op, ipu.ConstantOp):
-            self._protected[op.result] = Blocker.CONSTANT
-        elif isinstance(op, ipu.ParameterOp):
+        elif op.has_trait(ConstantLike):
+            self._protected[op.results[0]] = Blocker.CONSTANT
+        elif op.has_trait(ReadsParameter):
             self._in_parameter.add(op.results[0])
 
     def _protection(self, value: SSAValue) -> Blocker | None:
         return self._protected.get(value) if _block_of(value) is self._block else Blocker.CAPTURED
 
-    def blocker(self, op: ipu.ElementwiseOp, number: int) -> Blocker | None:
+    def blocker(self, op: OverwritingOp, number: int) -> Blocker | None:
         """Returns why `op` cannot overwrite operand `number`, or None if it can.
 
         PARAMETER means that nothing else is in the way, so `parameter_updaters` may still allow it.
         """
-        operand = op.operands[number]
+        operand, result = op.operands[number], op.results[0]
         if op.priority(number) <= 0:
             return Blocker.FORBIDDEN
         if blocker := self._protection(operand):
             return blocker
-        if operand.type is not op.result.type:
-            if _element_count(operand) != _element_count(op.result):
+        if operand.type is not result.type:
+            if _element_count(operand) != _element_count(result):
                 return Blocker.BROADCAST
-            if spec_of(operand).dtype.itemsize != spec_of(op.result).dtype.itemsize:
+            if spec_of(operand).dtype.itemsize != spec_of(result).dtype.itemsize:
                 return Blocker.OTHER_SIZE
         position, repeated = self._last_read[operand]
         if position > self._position[op]:
@@ -159,27 +203,27 @@ def _element_count(value: SSAValue) -> int:
     return math.prod(spec_of(value).shape)
 
 
-def parameter_updaters(block: Block, chosen: Mapping[ipu.ElementwiseOp, int]) -> set[Operation]:
+def parameter_updaters(block: Block, chosen: Mapping[OverwritingOp, int]) -> set[Operation]:
     """Returns the ops that may overwrite a parameter, given each op's `chosen` operand.
 
     Each starts a chain of in-place ops that ends at the parameter's own `ipu.assign`.
     """
     found: set[Operation] = set()
-    for assign in (op for op in block.ops if isinstance(op, ipu.AssignOp)):
+    for assign in (op for op in block.ops if op.has_trait(Assigns)):
         parameter, value = assign.operands[0], reordered_source(assign.operands[1])
-        while isinstance(op := value.owner, ipu.ElementwiseOp) and op in chosen:
+        while isinstance(op := value.owner, OverwritingOp) and op in chosen:
             if (value := reordered_source(op.operands[chosen[op]])) is parameter:
                 found.add(op)
     return found
 
 
-def illegal_overwrites(block: Block) -> list[tuple[ipu.ElementwiseOp, Blocker]]:
+def illegal_overwrites(block: Block) -> list[tuple[OverwritingOp, Blocker]]:
     """The ops of `block` whose `inplace` is unsafe, each with the reason."""
     order = list(block.ops)
     chosen = {
         op: op.inplace.data
         for op in order
-        if "inplace" in op.properties and isinstance(op, ipu.ElementwiseOp) and op.inplace
+        if "inplace" in op.properties and isinstance(op, OverwritingOp) and op.inplace
     }
     if not chosen:
         return []

@@ -46,12 +46,28 @@ class Stores(MemoryWriteEffect):
     """The op writes what outlasts the run: a parameter, a remote buffer or a stream."""
 
 
+class Assigns(Stores):
+    """The op writes its second operand to the parameter that is its first."""
+
+
+class ReadsParameter(OpTrait):
+    """The op's result is the storage of a parameter, which outlasts the run."""
+
+
+class Iterates(OpTrait):
+    """The first argument of the op's body counts its iterations."""
+
+
 class Aliases(OpTrait):
     """The op's result has no storage. It stands for that of the operands until it is read."""
 
 
 class Reorders(OpTrait):
     """The op's result has each element of its operand exactly once."""
+
+
+class Broadcasts(OpTrait):
+    """The op's result may have each element of its operand several times."""
 
 
 class SupportsFloat16(OpTrait):

@@ -50,11 +50,7 @@ PASSES = {
 }
 """Where the class of each pass is defined."""
 
-_ATTRIBUTES = by_attribute(
-    *PASSES.values(),
-    ".rewriting:apply_rules",
-    "..lowering.host_extract:HostExtract",  # a lowering, whose name here is a stable path
-)
+_ATTRIBUTES = by_attribute(*PASSES.values(), ".rewriting:apply_rules")
 
 
 def __getattr__(name: str) -> Any:

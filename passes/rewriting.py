@@ -26,17 +26,16 @@ RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor]
 def blamed_on(op: Operation) -> Generator[None]:
     """Puts the node of `op` in front of the message of an error that is raised inside.
 
-    A VerifyException becomes an InvalidInputError, and a NotImplementedError, as a user's rule may
-    raise, an UnsupportedError. An UnsupportedError that already names `op`, or an op inside it,
-    passes unchanged.
+    A VerifyException becomes an InvalidInputError. An UnsupportedError that already names `op`, or
+    an op inside it, passes unchanged.
     """
     try:
         yield
     except VerifyException as error:
         raise InvalidInputError(f"{node_of(op)}: {error}") from None
-    except (UnsupportedError, NotImplementedError) as error:
+    except UnsupportedError as error:
         names = tuple(f"{node_of(inner)}: " for inner in op.walk())
-        if isinstance(error, UnsupportedError) and str(error).startswith(names):
+        if str(error).startswith(names):
             raise
         raise UnsupportedError(f"{node_of(op)}: {error}") from None
 

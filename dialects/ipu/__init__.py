@@ -7,11 +7,15 @@ from xdsl.ir import Dialect
 
 from ..attributes import PLAIN_ATTRIBUTES
 from ..dense import Dense
+from . import canonicalization as canonicalization  # which registers its patterns
 from .base import IpuOp as IpuOp
 from .base import PureOp as PureOp
 from .builder import GraphBuilder as GraphBuilder
+from .builder import Tensor as Tensor
 from .collectives import *  # noqa: F403
 from .composite import *  # noqa: F403
+from .constants import constant_of as constant_of
+from .constants import viewed_source as viewed_source
 from .control import *  # noqa: F403
 from .data import *  # noqa: F403
 from .elements import gather_elements as gather_elements
@@ -35,21 +39,13 @@ from .serialisation import Serialisation as Serialisation
 from .serialisation import SerialisationAttr as SerialisationAttr
 from .sorting import *  # noqa: F403
 from .statistics import *  # noqa: F403
-from .tensor import Tensor as Tensor
-from .tensor import constant_of as constant_of
-from .tensor import viewed_source as viewed_source
 from .transfers import *  # noqa: F403
 from .updates import *  # noqa: F403
 
-_OPS = {
-    op.name: op
+_OPS = [
+    op
     for op in tuple(globals().values())
     if isinstance(op, type) and issubclass(op, IpuOp) and "name" in vars(op)
-}
-"""Each op class by its name in the IR, so that one with an alias is listed once."""
+]
 
-IPU = Dialect(
-    "ipu",
-    list(_OPS.values()),
-    [*PLAIN_ATTRIBUTES, Dense, PlanAttr, SerialisationAttr],
-)
+IPU = Dialect("ipu", list(_OPS), [*PLAIN_ATTRIBUTES, Dense, PlanAttr, SerialisationAttr])

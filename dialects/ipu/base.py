@@ -15,15 +15,19 @@ from ..base import BaseOp, require
 from ..types import Spec, spec_of, tensor_type
 
 _Op = TypeVar("_Op", bound="IpuOp")
+_PATTERNS: dict[RewritePattern, tuple[type[Operation], ...]] = {}
+
+
+def register_pattern(pattern: RewritePattern, roots: tuple[type[Operation], ...]) -> None:
+    """Makes xDSL's `canonicalize` try `pattern` on the pure ops of the classes `roots`."""
+    _PATTERNS[pattern] = roots
 
 
 class _HasPatterns(HasCanonicalizationPatternsTrait):
     """Offers xDSL's `canonicalize` the patterns that are rooted at the op's class."""
 
     def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
-        from .canonicalization import patterns_for  # the patterns build ops, so they import them
-
-        return patterns_for(op)
+        return tuple(pattern for pattern, roots in _PATTERNS.items() if issubclass(op, roots))
 
     @classmethod
     def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:

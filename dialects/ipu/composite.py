@@ -16,12 +16,11 @@ from ..attributes import DTypeAttr, Int, Ints, Real
 from ..base import require
 from ..types import Spec, spec_of
 from .base import require_axis, require_same_dtype
-from .builder import GraphBuilder
+from .builder import GraphBuilder, Tensor
 from .elementwise import broadcast_shapes
 from .expansion import CompositeOp, require_scalars, scaled
 from .linear import MatMulOp
 from .serialisation import SerialisationAttr
-from .tensor import Tensor
 
 
 @irdl_op_definition

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...target.dtypes import Array, DType, float_info
+from .. import views
 from ..dense import compact, raw_bytes
 from .data import ConstantOp
 from .movement import ViewOp
-from .tensor import viewed_source
 
 MAX_NEGLIGIBLE_ELEMENTS = 4096
 """The size up to which a constant, such as a bias, is cheap to scan or to store twice."""
@@ -25,6 +25,22 @@ class FloatLimits(NamedTuple):
 def float_limits(dtype: DType) -> FloatLimits:
     info = float_info(dtype)
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.max))
+
+
+def viewed_source(value: SSAValue) -> tuple[SSAValue, views.Chain]:
+    """Returns the value that `value` is a view of, and the views, `views.MAX_CHAIN` at most."""
+    chain: list[views.View] = []
+    while isinstance(op := value.owner, ViewOp) and len(chain) < views.MAX_CHAIN:
+        chain.append(op.view)
+        value = op.input
+    return value, tuple(reversed(chain))
+
+
+def constant_of(value: SSAValue) -> Array | None:
+    """Returns the elements of `value` if it is a constant or a view of one, or else None."""
+    source, chain = viewed_source(value)
+    op = source.owner
+    return views.apply_chain(op.value.array, chain) if isinstance(op, ConstantOp) else None
 
 
 def stored_array(value: SSAValue) -> Array | None:

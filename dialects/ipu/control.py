@@ -22,7 +22,7 @@ from ...target.dtypes import BOOL, INT32
 from ..attributes import Flag, Int, Ints
 from ..base import require, yielded
 from ..effects import CalleeEffects
-from ..traits import IsolatedFunction
+from ..traits import IsolatedFunction, Iterates
 from ..types import Spec, spec_of
 from .base import IpuOp
 
@@ -70,7 +70,7 @@ class LoopOp(IpuOp):
     ipus = opt_prop_def(Ints)
     """The IPU of each carried value, if they are not all on the loop's own."""
     body = region_def("single_block")
-    traits = traits_def(RecursiveMemoryEffect())
+    traits = traits_def(Iterates(), RecursiveMemoryEffect())
 
     def infer(self) -> list[Spec]:
         specs, yields = _specs(self.operands), yielded(self.body, YieldOp)

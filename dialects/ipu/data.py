@@ -10,7 +10,7 @@ from ...target.dtypes import INT32, Array
 from ..attributes import DTypeAttr, Int, Ints, Text
 from ..base import require
 from ..dense import Dense
-from ..traits import InputPort, OutputPort, Stores
+from ..traits import Assigns, InputPort, OutputPort, ReadsParameter
 from ..types import Spec, spec_of
 from .base import IpuOp, PureOp
 
@@ -82,6 +82,7 @@ class ParameterOp(IpuOp):
     tensor = prop_def(Text)
     value = prop_def(Dense)
     """The parameter's value before the first run."""
+    traits = traits_def(ReadsParameter())
 
     def infer(self) -> list[Spec]:
         require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")
@@ -95,7 +96,7 @@ class AssignOp(IpuOp):
     name = "ipu.assign"
     parameter = operand_def()
     value = operand_def()
-    traits = traits_def(Stores())
+    traits = traits_def(Assigns())
 
     def infer(self) -> list[Spec]:
         require(isinstance(self.parameter.owner, ParameterOp), "only a parameter can be assigned")

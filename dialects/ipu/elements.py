@@ -1,9 +1,9 @@
 """Gathers and scatters of single elements, and sorts, as functions on tensors."""
 
 from ..base import require
+from .builder import Tensor
 from .indexing import ScatterOp
 from .sorting import SortOp
-from .tensor import Tensor
 
 
 def _addressed_rows(data: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -13,8 +13,7 @@ from ..attributes import Text
 from ..base import require
 from ..types import Spec, spec_of
 from .base import IpuOp
-from .builder import GraphBuilder
-from .tensor import Tensor
+from .builder import GraphBuilder, Tensor
 
 
 class CompositeOp(IpuOp):

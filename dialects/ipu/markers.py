@@ -53,7 +53,4 @@ class SurrogateOp(MarkerOp):
         return [spec]
 
 
-TapOp = GradientMarkerOp
-"""A stable alias, which matches the op's name in the IR."""
-
-__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "SurrogateOp", "TapOp"]
+__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "SurrogateOp"]

@@ -10,7 +10,7 @@ from .. import views
 from ..attributes import Int, Ints
 from ..base import require
 from ..dense import Dense
-from ..traits import Aliases, Reorders, SupportsFloat16
+from ..traits import Aliases, Broadcasts, Reorders, SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp, require_axis, require_same_dtype
 
@@ -90,6 +90,8 @@ VIEW_OPS = {op.VIEW: op for op in (ReshapeOp, TransposeOp, SliceOp, FlipOp, Broa
 @irdl_op_definition
 class ConcatOp(PureOp):
     """Joins tensors along `axis`."""
+
+    traits = traits_def(Broadcasts())
 
     name = "ipu.concat"
     inputs = var_operand_def()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ...target.dtypes import FLOAT32, INT64, Shape, finite_range, kind
-from .tensor import Tensor
+from .builder import Tensor
 
 Reducer = Callable[[Tensor, Shape], Tensor]
 """A function that reduces a tensor over axes. It keeps them, and may return a wider type."""

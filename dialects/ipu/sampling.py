@@ -10,10 +10,9 @@ from ...target.dtypes import BOOL, FLOAT32, finite_range, kind
 from ..attributes import DTypeAttr, Ints, Real
 from ..base import require
 from ..types import Spec, spec_of
-from .builder import GraphBuilder
+from .builder import GraphBuilder, Tensor
 from .expansion import CompositeOp, float_spec
 from .random import RandomOp
-from .tensor import Tensor
 
 
 def _require_seed(seed: SSAValue) -> None:

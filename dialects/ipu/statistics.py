@@ -11,11 +11,10 @@ from ..base import require
 from ..types import Spec, spec_of
 from ..views import require_axes
 from .base import define_op, require_same_dtype
-from .builder import GraphBuilder
+from .builder import GraphBuilder, Tensor
 from .elements import sort
 from .expansion import CompositeOp, float_spec, require_choice
 from .reducers import onnx_name_of, reduce, reduced_shape
-from .tensor import Tensor
 
 
 class _OverAxes(CompositeOp):

@@ -22,11 +22,10 @@ from ..attributes import Int, Text
 from ..base import require
 from ..types import Spec, spec_of
 from .base import require_axis
-from .builder import GraphBuilder
+from .builder import GraphBuilder, Tensor
 from .expansion import CompositeOp, float_spec, require_choice, require_scalars, scaled
 from .indexing import ScatterOp
 from .reducers import REDUCERS
-from .tensor import Tensor
 
 
 def _require_floats_of_one_shape(first: SSAValue, *others: SSAValue) -> Spec:

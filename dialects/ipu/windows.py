@@ -4,7 +4,7 @@ import numpy as np
 
 from ...codelets.window import Window
 from ..base import require
-from .tensor import Tensor
+from .builder import Tensor
 
 
 def transposed_weights(weights: Tensor, groups: int) -> Tensor:

@@ -2,14 +2,12 @@
 
 A rule takes the operands of its op by position, as `Tensor` or None, and the attributes as
 keywords. It returns a tensor for each result. To send the node to the host, it raises
-`UnsupportedOnTilesError` with the reason. A rule defined outside ipuc may raise
-`NotImplementedError` instead.
+`UnsupportedOnTilesError` with the reason.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias, TypeVar
 
 from xdsl.ir import Operation, SSAValue
@@ -17,7 +15,6 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import onnx
 from ...dialects.ipu import GraphBuilder, Tensor, constant_of
 from ...dialects.types import Spec, spec_of
-from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import Array
 
 Results: TypeAlias = Tensor | Sequence[Tensor | None]
@@ -86,12 +83,6 @@ def known_value(value: SSAValue) -> Array | None:
     return constant_of(value)
 
 
-def _is_built_in(function: Callable[..., Results]) -> bool:
-    """Whether `function` is defined inside ipuc."""
-    defined = function.func if isinstance(function, partial) else function
-    return str(defined.__module__).startswith("ipuc.")
-
-
 def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     """Builds the results of `op` with its rule. The op must have no `unsupported_reason`.
 
@@ -108,13 +99,7 @@ def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:
     keywords = op.settings()
     if entry.takes_site:
         keywords["site"] = RuleContext(op, builder)
-    try:
-        built = entry.function(*operands, **keywords)
-    except NotImplementedError as error:
-        # A user's rule may ask for the host in this way. From one of ours, it is a fault.
-        if _is_built_in(entry.function):
-            raise
-        raise UnsupportedOnTilesError(str(error)) from error
+    built = entry.function(*operands, **keywords)
     tensors = [built] if isinstance(built, Tensor) else built
     pairs = zip(op.positional_results, tensors, strict=False)
     return [tensor for result, tensor in pairs if result is not None and tensor is not None]

@@ -17,9 +17,9 @@ from ...dialects.views import Reshape
 from ...target.dtypes import BOOL, DType, compute_dtype
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import elementwise
 from .gather import chunked, slice_axis
 from .reduction import row_layout
+from .working_layout import elementwise
 
 _SHORT_ROW = 1024
 """The longest row, in elements, that one tile scans sooner than two levels of chunks would."""

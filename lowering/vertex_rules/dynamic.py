@@ -18,9 +18,9 @@ from ...dialects.views import Reshape
 from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import elementwise
 from .gather import gather, moving_axis, resolve_indices, slice_axis
 from .scatter import scatter
+from .working_layout import elementwise
 
 _UNEVEN_SHARE = 1 / 16
 """How far a stack may exceed its even share of a tile, as a share of the room for temporaries."""

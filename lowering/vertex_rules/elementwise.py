@@ -16,7 +16,7 @@ from ...target import Target
 from ...target.dtypes import Shape, widen
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import elementwise
+from .working_layout import elementwise
 
 _LOOKAHEAD = 32
 """How many ops count towards the choice of a layout, which bounds the time to compile."""

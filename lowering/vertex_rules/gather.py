@@ -31,7 +31,7 @@ from ...target.dtypes import INT32, Shape
 from ..emitter import Emitter, is_wasteful, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from ..tiling.splitting import all_splits, block_for, cheapest, grid_axes
-from ..tiling.working_layout import elementwise
+from .working_layout import elementwise
 
 
 class GatherPlan(NamedTuple):

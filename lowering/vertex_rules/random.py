@@ -12,8 +12,8 @@ from ...dialects.views import Reshape
 from ...target.dtypes import FLOAT32
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import elementwise
 from .elementwise import work_from
+from .working_layout import elementwise
 
 
 @lowers(RandomOp)

@@ -17,7 +17,7 @@ from ...target.dtypes import Shape, compute_dtype
 from ..emitter import Emitter, lowers
 from ..tiling.costs import block_transfer_cycles, move_cycles, vertex_cycles
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.working_layout import (
+from .working_layout import (
     WorkingLayout,
     cheapest_layout,
     even_layout,
@@ -89,10 +89,6 @@ def row_layout(emit: Emitter, operand: LazyTensor, axis: int) -> tuple[WorkingLa
         return working, axes[0] - len(working.layout.shape)
     order = operand.axis_order
     return even_layout(emit, operand.spec, order, [axis]), order.index(axis) - len(order)
-
-
-row_frame = row_layout
-"""A stable name, which vertex rules outside ipuc import."""
 
 
 def _row_codelets(op: ipu.RowOp, axis: int) -> tuple[Codelet, SummariseRows, FinishRows]:

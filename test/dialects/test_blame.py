@@ -10,7 +10,7 @@ from ipuc.errors import UnsupportedError, UnsupportedOnTilesError
 from ipuc.passes.rewriting import blamed_on
 
 
-@pytest.mark.parametrize("kind", [UnsupportedError, UnsupportedOnTilesError, NotImplementedError])
+@pytest.mark.parametrize("kind", [UnsupportedError, UnsupportedOnTilesError])
 @pytest.mark.parametrize("blamed", [["inner"], ["inner", "inner"], ["outer", "inner"]])
 def test_an_unsupported_op_is_named_once(kind, blamed):
     module = ModuleOp([])

@@ -31,11 +31,6 @@ def test_no_op_is_registered_twice(dialect):
     assert len(names) == len(set(names))
 
 
-def test_the_gradient_marker_keeps_its_alias_and_its_name_in_the_ir():
-    assert ipu.TapOp is ipu.GradientMarkerOp
-    assert ipu.GradientMarkerOp.name == "ipu.tap"
-
-
 @pytest.mark.parametrize(
     ("classes", "table", "prefix"),
     [(ipu.MAP_OPS, FUNCTIONS, "ipu."), (ipu.REDUCE_OPS, REDUCERS, "ipu.reduce_")],

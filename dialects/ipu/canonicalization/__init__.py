@@ -3,10 +3,7 @@
 Only powers and fused idioms may round differently. The other patterns are exact.
 """
 
-from functools import cache
-
-from xdsl.ir import Operation
-
+from ..base import register_pattern
 from . import arithmetic, idioms, movement
 from .pattern import GraphPattern
 
@@ -26,8 +23,5 @@ PATTERNS: tuple[GraphPattern, ...] = (
 )
 """All the patterns, in the order in which they are tried."""
 
-
-@cache
-def patterns_for(op_class: type[Operation]) -> tuple[GraphPattern, ...]:
-    """The patterns that may rewrite an op of this class."""
-    return tuple(pattern for pattern in PATTERNS if issubclass(op_class, pattern.ROOTS))
+for _pattern in PATTERNS:
+    register_pattern(_pattern, _pattern.ROOTS)

@@ -9,14 +9,13 @@ from xdsl.traits import Commutative
 
 from ....target.dtypes import FLOAT32, UINT8, compute_dtype, kind
 from ...types import spec_of
-from ..builder import GraphBuilder
-from ..constants import uniform_value
+from ..builder import GraphBuilder, Tensor
+from ..constants import uniform_value, viewed_source
 from ..elementwise import CastOp, MapOp
 from ..maps import AbsOp, AddOp, DivOp, ExpOp, MulOp, PowOp, SquareOp, SubOp, WhereOp
 from ..movement import ViewOp
 from ..packing import UnpackOp
 from ..reduction import ReduceOp
-from ..tensor import Tensor, viewed_source
 from .pattern import GraphPattern
 
 

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from ....target.dtypes import FLOAT32, DType, Shape, kind
 from ...types import spec_of
-from ..builder import GraphBuilder
+from ..builder import GraphBuilder, Tensor
 from ..constants import float_limits, uniform_value
 from ..elementwise import CastOp, MapOp
 from ..maps import (
@@ -29,7 +29,6 @@ from ..maps import (
     TanhOp,
 )
 from ..reduction import ReduceOp
-from ..tensor import Tensor
 from .pattern import GraphPattern
 
 _Polynomial: TypeAlias = dict[tuple[int, int], float]

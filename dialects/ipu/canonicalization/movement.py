@@ -9,13 +9,13 @@ from ....target.dtypes import INT64, Shape
 from ... import views
 from ...types import spec_of
 from ..base import PureOp
-from ..builder import GraphBuilder
+from ..builder import GraphBuilder, Tensor
+from ..constants import constant_of, viewed_source
 from ..data import ConstantOp
 from ..indexing import GatherOp
 from ..linear import ProductOp
 from ..movement import ConcatOp, PadOp, ViewOp
 from ..reduction import ReduceOp
-from ..tensor import Tensor, constant_of, viewed_source
 from .pattern import GraphPattern
 
 

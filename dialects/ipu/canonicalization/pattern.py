@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ..builder import GraphBuilder
-from ..tensor import Tensor
+from ..builder import GraphBuilder, Tensor
 
 
 class GraphPattern(RewritePattern):

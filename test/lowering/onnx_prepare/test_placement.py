@@ -1,7 +1,6 @@
 """What runs on the host, and what the user is told of it."""
 
 import warnings
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -68,31 +67,26 @@ def test_an_unsupported_attribute_sends_the_op_to_the_host():
     assert executable.run(inputs)["y"].tolist() == [0, 1 << 26, 3 << 26, 4 << 26]
 
 
-def raising(kind, *operands):
-    raise kind("not like this")
+def refuse(x):
+    raise UnsupportedOnTilesError("not like this")
 
 
-@pytest.mark.parametrize("kind", [UnsupportedOnTilesError, NotImplementedError])
-@pytest.mark.parametrize(
-    "make_rule", [lambda kind: lambda x: raising(kind), lambda kind: partial(raising, kind)]
-)
-def test_a_users_rule_can_send_its_node_to_the_host(kind, make_rule):
+def test_a_users_rule_can_send_its_node_to_the_host():
     inputs = {"x": normal(3)}
     model = make_model([node("Softsign", "x", "y", "mine")], inputs)
     with patch.dict(ONNX_RULES):
-        rule("Softsign")(make_rule(kind))
+        rule("Softsign")(refuse)
         with pytest.warns(ipuc.CompileWarning, match=r"'mine'.*not like this"):
             assert host_nodes(check_model(model, inputs, host_fallback=True)) == {"mine"}
         with pytest.raises(ipuc.UnsupportedError, match=r"'mine'.*not like this"):
             ipuc.compile(model, host_fallback=False)
 
 
-@pytest.mark.parametrize("op", ["Softplus", "Relu"])  # a function, and a partial one
-def test_a_stray_not_implemented_error_in_a_built_in_rule_is_no_fallback(op):
-    model = make_model([node(op, "x", "y")], {"x": (3,)})
+def test_a_not_implemented_error_in_a_rule_is_no_fallback():
+    model = make_model([node("Relu", "x", "y")], {"x": (3,)})
     with (
         patch.object(Tensor, "map", side_effect=NotImplementedError("stray")),
-        pytest.raises((NotImplementedError, ipuc.UnsupportedError), match="stray") as caught,
+        pytest.raises(NotImplementedError, match="stray") as caught,
     ):
         compile_quietly(model)
     assert "the tiles cannot run" not in str(caught.value)

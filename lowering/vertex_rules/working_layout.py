@@ -20,9 +20,9 @@ from ...dialects.views import (
 )
 from ...target.dtypes import Shape
 from ..emitter import Emitter
-from .costs import block_transfer_cycles, move_cycles
-from .lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
-from .splitting import spread
+from ..tiling.costs import block_transfer_cycles, move_cycles
+from ..tiling.lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
+from ..tiling.splitting import spread
 
 _SMALL_BLOCK_BYTES = 1024
 """The size of a block whose work takes about as long as the exchange that would spread it."""
@@ -79,10 +79,6 @@ class WorkingLayout(NamedTuple):
         shape = self.shape if shape is None else shape
         back = invert_chain(shape, self.views_for(shape) or ())
         return emit.view(LazyTensor.of(variable), *back or ())
-
-    # Stable names, which vertex rules outside ipuc use.
-    enter = place_operand
-    leave = wrap_result
 
     def axes_of(self, axes: Sequence[int]) -> Shape | None:
         """The layout's axes that the tensor's `axes` become, or None if they mix with others."""
