@@ -1,6 +1,5 @@
 """The `ipu-recompute` pass, which follows the plan of `support/checkpoints.py`."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...analysis.rough_cycles import rough_cycles
 from ...analysis.schedule import bytes_of
 from ...dialects import ipu
 from ...dialects.effects import is_pure
@@ -30,6 +30,17 @@ class IpuRecompute(ModulePass):
 
     It acts if `recompute` is set or there are `checkpoints`: nodes or modules whose outputs must be
     kept. Only pure ops run again, so dropout reads the same seed and nothing is assigned twice.
+
+        %h = ipu.tanh %x
+        ...                         // the rest of the forward pass, and most of the backward pass
+        %dw = ipu.mul %dy, %h
+
+    becomes the following, in which `%h` dies with its last forward reader:
+
+        %h = ipu.tanh %x
+        ...
+        %again = ipu.tanh %x
+        %dw = ipu.mul %dy, %again
     """
 
     name = "ipu-recompute"
@@ -67,7 +78,7 @@ def lowest_peak(module: ModuleOp, loss: str) -> int:
 
 
 def _producers(values: Sequence[SSAValue], position: Mapping[Operation, int]) -> tuple[int, ...]:
-    """The positions of the ops whose storage `values` stand for."""
+    """Returns the positions of the ops that compute `values`, looking through views."""
     owners = list(dict.fromkeys(value.owner for value in values))
     seen = set(owners)
     for owner in owners:
@@ -94,22 +105,9 @@ def steps_of(ops: Sequence[Operation], target: Target) -> list[Step]:
         is_stored = isinstance(op, ipu.ConstantOp | ipu.ParameterOp)
         size = 0 if is_stored else sum(bytes_of(y) for y in op.results if y not in updates)
         can_repeat = is_pure(op) and not (is_stored or op.regions)
-        cycles = _rough_cycles(op, target) if can_repeat else 0
+        cycles = rough_cycles(op, target) if can_repeat else 0
         steps.append(Step(_producers(reads_of(op), position), size, cycles, can_repeat))
     return steps
-
-
-def _rough_cycles(op: Operation, target: Target) -> float:
-    """The cycles of an op that is spread evenly over the tiles, before any layout is known."""
-    traffic = sum(map(bytes_of, (*op.operands, *op.results))) / target.tiles
-    cycles = target.launch_cycles + traffic / target.vector_bytes
-    if not isinstance(op, ipu.ElementwiseOp):
-        cycles += target.sync_cycles + traffic / target.exchange_bytes_per_cycle
-    if isinstance(op, ipu.ProductOp):
-        product = op.product
-        rate = target.tiles * target.conv_units * (1 if product.dtype.itemsize > 2 else 4)
-        cycles += math.prod(product.extents) * product.taps / rate
-    return cycles
 
 
 def _outputs_of_nodes(

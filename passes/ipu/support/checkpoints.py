@@ -13,11 +13,11 @@ import numpy as np
 from ....target.dtypes import Array
 
 _SEGMENT_SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16)
-"""The limits to try on the copies that are live at once, as shares of all the kept bytes."""
+"""The planner tries each as a limit on the recomputed bytes live at once, of all kept bytes."""
 _NEGLIGIBLE = 1 / 256
 """A value below this share of the largest is always kept, as are a normalisation's statistics."""
 _SLACK = 1.02
-"""A peak this much above the lowest is as good, if it saves cycles."""
+"""A plan whose peak is within this factor of the lowest is preferred if it saves cycles."""
 
 
 class Step(NamedTuple):
@@ -54,6 +54,16 @@ def plan_recomputation(
 
     If there is none, it is the plan with the lowest peak. The backward pass starts at step `turn`.
     No step runs more than twice, and the `checkpoints` run once.
+
+    The planner starts by keeping every value that the backward pass reads. It then drops them one
+    by one, each time the one that frees the most memory for the cycles that it costs to repeat.
+
+        0: %a = ipu.matmul %x, %w   // kept: it is costly to repeat
+        1: %b = ipu.tanh %a         // dropped: it is cheap, and as large
+        ...
+        9: %d = ipu.mul %dy, %b
+
+    Here the plan's `repeats` are {1: 9}: the tanh runs again just before step 9.
     """
     planner, total = _Planner(steps, turn, checkpoints), kept_bytes(steps, turn)
 
@@ -108,7 +118,7 @@ class _Planner:
         current = self._keeps_all
 
         def price(outcome: _Outcome) -> float:
-            """The added cycles for each byte and step by which the excess shrinks."""
+            """Returns the added cycles per byte saved above the budget, summed over the steps."""
             before, after = (np.maximum(x.live_bytes, budget).sum() for x in (current, outcome))
             raises_peak = outcome.plan.peak_bytes > current.plan.peak_bytes
             if after >= before or raises_peak or outcome.segment_bytes > segment_limit:

@@ -57,7 +57,16 @@ def _is_free(op: Operation) -> bool:
 def plan_pipeline(block: Block) -> PipelinePlan:
     """Returns the plan for a graph whose ops have their IPUs.
 
-    Results and gradients are made as early as they can be, and all else as late as it can be.
+    Each copy between IPUs starts a new stage. Outputs and gradients are computed in the earliest
+    stage that has their operands. Any other pure op waits for the first stage that reads it, so
+    that its operands are stashed and its result is not:
+
+        %h = ipu.tanh %x                                        // stage 0
+        %slope = ipu.mul %h, %h                                 // could be 0, but is 2
+        %there = ipu.ipu_copy %h {source = 0, destination = 1}  // 0
+        %dy = ipu.exp %there                                    // 1
+        %back = ipu.ipu_copy %dy {source = 1, destination = 0}  // 1
+        %dx = ipu.mul %back, %slope                             // 2
     """
     step = _optimizer_ops(block)
     stepping, varying = set(step), dict[Operation, list[SSAValue]]()

@@ -1,35 +1,33 @@
 """Cuts a graph into consecutive stages, with balanced loads and few bytes between them."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ....analysis.rough_cycles import rough_cycles
+from ....analysis.schedule import bytes_of
 from ....dialects import ipu
 from ....dialects.effects import is_pure
 from ....dialects.ipu.constants import stored_array
 from ....dialects.module import Node, node_of, target_of
-from ....dialects.traits import Aliases
-from ....dialects.types import is_static, spec_of
-from ....target import Target
+from ....dialects.types import spec_of
 from ....target.dtypes import Array
 from ...autodiff.tape import values_read_by
 from ...optimizers import OPTIMIZER_OP, STATE_PREFIX
 
 _MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4
-"""The cost of a byte that crosses a cut, relative to a stored one: it is held twice, and slow."""
+"""A byte that crosses a cut costs as much as so many stored ones: it is held twice, and sent."""
 _ACTIVATION_SHARE = 0.05
 """The share of an activation's bytes that counts as memory, as few are live at once."""
 _MEMORY_WEIGHT = 0.25
-"""How much even memory counts beside even cycles, while it fits."""
+"""A cut by cycles also evens out memory, which counts this much where the cycles count 1."""
 _FULL_SHARE = 0.6
 """The share of an IPU beyond which weights and their state leave too little for activations."""
 _OVERFLOW_COST = 100
-_ELEMENT_MACS, _OP_CYCLES = 24, 500
-"""What a tile could multiply while it moves and maps one element, and what starting an op costs."""
+"""The weight of memory beyond `_FULL_SHARE`. It is so high that a fit comes before balance."""
 
 
 def is_available_on_every_ipu(value: SSAValue) -> bool:
@@ -37,38 +35,21 @@ def is_available_on_every_ipu(value: SSAValue) -> bool:
     return isinstance(ipu.viewed_source(value)[0].owner, ipu.ConstantOp | ipu.InputOp)
 
 
-def _bytes(value: SSAValue) -> int:
-    if not is_static(value.type):
-        return 0
-    shape, dtype = spec_of(value)
-    return math.prod(shape) * dtype.itemsize
-
-
 def _weight_bytes(value: SSAValue) -> int:
     source = ipu.viewed_source(value)[0]
     if isinstance(source.owner, ipu.ParameterOp):
-        return _bytes(source)
+        return bytes_of(source)
     return 0 if (stored := stored_array(value)) is None else stored.nbytes
 
 
-def _cycles(op: Operation, target: Target) -> float:
-    """Returns roughly the cycles of an op that all the tiles share."""
-    if op.has_trait(Aliases):
-        return 0
-    inner = sum(_cycles(each, target) for region in op.regions for each in region.ops)
-    if isinstance(op, ipu.LoopOp) and op.count:
-        return inner * op.count.data
-    sizes = (math.prod(spec_of(x).shape) for x in (*op.operands, *op.results) if is_static(x.type))
-    macs = _ELEMENT_MACS * max(sizes, default=0)
-    if isinstance(op, ipu.ProductOp):
-        macs += math.prod(op.product.extents) * op.product.taps
-    return inner + _OP_CYCLES + macs / (target.tiles * target.conv_units)
-
-
 def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
-    """Numbers the nodes of `ops` in the order in which the data first comes to them.
+    """Numbers the model's nodes in the order in which the data reaches them. No cut divides one.
 
-    Work on weights alone, wherever it stands, counts as part of the node that reads it.
+    An op that works on weights alone takes the number of its first reader, wherever it stands:
+
+        %t = ipu.exp %w2            // 1, although it comes first
+        %h = ipu.matmul %x, %w1     // 0
+        %y = ipu.matmul %h, %t      // 1
     """
     place: dict[Operation, int] = {}
     for number, op in enumerate(ops):
@@ -88,9 +69,17 @@ def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
 def plan_stages(
     ops: Sequence[Operation], count: int, by_cycles: bool = False
 ) -> dict[Operation, int]:
-    """Returns which of `count` stages each op is in. A node's ops and its gradient's share one.
+    """Returns the IPU of each op, for `count` stages. A gradient's ops go with their forward node.
 
-    The stages hold like amounts of weights or, with `by_cycles`, like work within their memory.
+    The cut gives each IPU a like share of the weights, and prefers places that few bytes cross.
+    With `by_cycles` it evens out the rough cycles instead, as long as the weights fit. With three
+    weights of 256 elements on two IPUs, it cuts where the tensor is narrow:
+
+        %a = ipu.matmul %x, %w1 : tensor<8x64xf32>      // IPU 0
+        %b = ipu.matmul %a, %w2 : tensor<8x4xf32>       // IPU 0
+        %y = ipu.matmul %b, %w3 : tensor<8x64xf32>      // IPU 1
+
+    `ipu-shard` then puts an `ipu.ipu_copy` of `%b` before the last product.
     """
     if not ops:
         return {}
@@ -103,8 +92,8 @@ def plan_stages(
     spans: dict[SSAValue, list[int]] = {}
     for op, unit in unit_of.items():
         spans.update((result, [unit, unit]) for result in op.results)
-        load[unit] += _ACTIVATION_SHARE * sum(map(_bytes, op.results))
-        cycles[unit] += _cycles(op, target) if by_cycles else 0
+        load[unit] += _ACTIVATION_SHARE * sum(map(bytes_of, op.results))
+        cycles[unit] += rough_cycles(op, target) if by_cycles else 0
         for value in values_read_by(op):
             if span := spans.get(value):
                 span[:] = min(span[0], unit), max(span[1], unit)
@@ -112,8 +101,8 @@ def plan_stages(
                 weighed.add(key)
                 load[unit] += _weight_bytes(value) * copies.get(key[1], 1)
     for value, (first, last) in spans.items():
-        change[first + 1] += _bytes(value)
-        change[last + 1] -= _bytes(value)
+        change[first + 1] += bytes_of(value)
+        change[last + 1] -= bytes_of(value)
     memory, time = (np.append(0, each.cumsum()) for each in (load, cycles))
     capacity, crossing = target.tiles * target.data_bytes, change.cumsum()
 
@@ -153,7 +142,14 @@ def _state_owner(op: ipu.ParameterOp) -> Node | None:
 def place_optimizer(
     steps: Sequence[Operation], model: Mapping[Operation, int]
 ) -> dict[Operation, int]:
-    """Returns the stage of each op of the optimizer: its weight's, or its largest operand's."""
+    """Returns the IPUs of `model`, with those of the optimizer's ops, `steps`, added.
+
+    An op that updates a weight goes to the first IPU that reads the weight. Any other op goes where
+    its largest operand is. If IPU 0 reads `%w0` and IPU 1 reads `%w1`:
+
+        %norm = ipu.add %squares0, %squares1    // where either operand is, as they are scalars
+        %next = ipu.sub %w1, %change1           // IPU 1
+    """
     homes: dict[str, int] = {}
     for op, stage in model.items():
         for source in (ipu.viewed_source(value)[0].owner for value in values_read_by(op)):
@@ -162,7 +158,7 @@ def place_optimizer(
     placed = dict(model)
     for op in steps:
         results = (x for x in values_read_by(op) if isinstance(x, OpResult))
-        known = [(_bytes(x), placed[x.op]) for x in results if x.op in placed]
+        known = [(bytes_of(x), placed[x.op]) for x in results if x.op in placed]
         placed[op] = homes.get(node_of(op).name, max(known, default=(0, 0))[1])
     return placed
 
