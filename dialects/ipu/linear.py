@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import NamedTuple
 
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, traits_def
 from xdsl.utils.exceptions import VerifyException
@@ -51,6 +52,14 @@ def _batch_axes(shape: Shape, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape, Sha
     return shared, of_lhs, of_rhs
 
 
+class ProductAxis(NamedTuple):
+    """Where an axis of a product lies in each tensor, counted from the end. None if absent."""
+
+    lhs: int | None
+    rhs: int | None
+    result: int | None
+
+
 class ProductOp(PureOp):
     """A matrix product or a convolution, which the planner divides among the tiles.
 
@@ -73,6 +82,24 @@ class ProductOp(PureOp):
     @abstractmethod
     def product(self) -> Product:
         """The sizes and types of the op, in the form that the planner takes."""
+
+    @property
+    @abstractmethod
+    def channel_axes(self) -> tuple[int, int]:
+        """The axis of the output channels in `rhs` and in the result, counted from the end."""
+
+    @property
+    def output_channels(self) -> ProductAxis:
+        return ProductAxis(None, *self.channel_axes)
+
+    @property
+    def outer_axes(self) -> tuple[ProductAxis, ...]:
+        """The axes that the result shares with one operand alone, the output channels first."""
+        return (self.output_channels,)
+
+    def memory_share_or(self, default: float) -> float:
+        """Returns the op's own `memory_share`, or else `default`."""
+        return default if self.memory_share is None else self.memory_share.data
 
     @property
     def accumulator(self) -> DType:
@@ -117,12 +144,33 @@ class ProductOp(PureOp):
             require(0 <= self.memory_share.data <= 1, "memory_share must be between 0 and 1")
 
 
+_MATMUL_AXES = {
+    "input_channels": ProductAxis(-2, None, -2),
+    "reducing_dim": ProductAxis(-1, -2, None),
+}
+"""The axes M and K of a matrix product, by PopART's names."""
+
+
 @irdl_op_definition
 class MatMulOp(ProductOp):
     """Multiplies `[..., M, K]` by `[..., K, N]`. The leading axes broadcast."""
 
     name = "ipu.matmul"
     serialise = opt_prop_def(SerialisationAttr)
+
+    @property
+    def channel_axes(self) -> tuple[int, int]:
+        return -1, -1
+
+    @property
+    def outer_axes(self) -> tuple[ProductAxis, ...]:
+        return self.output_channels, _MATMUL_AXES["input_channels"]
+
+    @property
+    def serial_axis(self) -> ProductAxis:
+        """The axis that `serialise` cuts."""
+        assert self.serialise is not None
+        return _MATMUL_AXES.get(self.serialise.data.mode, self.output_channels)
 
     @property
     def batch_axes(self) -> tuple[Shape, Shape, Shape]:
@@ -158,6 +206,11 @@ class ConvOp(ProductOp):
     strides = prop_def(Ints)
     dilations = prop_def(Ints)
     groups = prop_def(Int, default_value=Int(1))
+
+    @property
+    def channel_axes(self) -> tuple[int, int]:
+        rank = len(spec_of(self.rhs).shape)
+        return -rank, 1 - rank
 
     @property
     def window(self) -> Window:
@@ -203,4 +256,4 @@ class PoolOp(PureOp):
         return [Spec((*shape[:2], *_output_field(self.window, shape[2:])), dtype)]
 
 
-__all__ = ["ConvOp", "MatMulOp", "PoolOp", "ProductOp"]
+__all__ = ["ConvOp", "MatMulOp", "PoolOp", "ProductAxis", "ProductOp"]

@@ -2,9 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -21,8 +19,9 @@ from ...dialects.module import target_of
 from ...dialects.types import spec_of
 from ...dialects.views import Slice, Transpose, View
 from ...errors import UnsupportedError
-from ...target.dtypes import Array, Shape
+from ...target.dtypes import Array
 from ..rewriting import apply_rules, erase_dead_ops
+from .support.products import Positions, iota, split_product
 
 _MAX_RESIDENT_ELEMENTS = 256
 """A constant of up to this many elements stays on the tiles."""
@@ -38,11 +37,6 @@ def _elements(weight: SSAValue) -> Array:
     array = ipu.constant_of(weight)
     assert array is not None
     return compact(array)
-
-
-def _positions(graph: GraphBuilder, count: int) -> Tensor:
-    """Returns 0, 1, …, count - 1, but never folded to a constant, which would stay on the tiles."""
-    return graph.tensor(graph.insert(ipu.IotaOp.of(count=count)).result)
 
 
 class _Buffers:
@@ -95,7 +89,7 @@ class _Buffers:
         shape, axis = spec_of(source).shape, next(iter(self._declared.get(source, ())), None)
         if axis is None:
             return self._load(graph, source, None, None).broadcast_to(shape).view(*views)
-        return self.take(graph.tensor(source), _positions(graph, shape[axis]), axis).view(*views)
+        return self.take(graph.tensor(source), iota(graph, shape[axis]), axis).view(*views)
 
 
 def _varies_along(weight: Tensor, axis: int) -> bool:
@@ -133,75 +127,25 @@ class _PartialLoads:
             return None
         return self.buffers.take(stack, graph.tensor(op.starts), op.axes.data[0])
 
-    def matmul(self, op: ipu.MatMulOp, graph: GraphBuilder) -> Tensor | None:
-        lhs, rhs, options = graph.tensor(op.lhs), graph.tensor(op.rhs), op.settings()
-        multiply, shape = partial(graph.matmul, **options), spec_of(op.result).shape
-        if count := self._slice_count(op, rhs):
-            return self._loop_over_slices(
-                rhs, -1, count, lambda part: multiply(lhs, part), shape, -1
-            )
-        if count := self._slice_count(op, lhs):
-            return self._loop_over_slices(
-                lhs, -2, count, lambda part: multiply(part, rhs), shape, -2
-            )
-        return None
-
-    def conv(self, op: ipu.ConvOp, graph: GraphBuilder) -> Tensor | None:
-        x, weights, groups = graph.tensor(op.lhs), graph.tensor(op.rhs), op.groups.data
-        if not (count := self._slice_count(op, weights)):
-            return None
-
-        def convolve(part: Tensor) -> Tensor:
-            return graph.op(ipu.ConvOp, x, part.reshape(-1, *weights.shape[1:]), **op.settings())
-
-        batch, channels, *field = spec_of(op.result).shape
-        grouped = weights.reshape(groups, -1, *weights.shape[1:])
-        shape = (batch, groups, channels // groups, *field)
-        y = self._loop_over_slices(grouped, 1, count, convolve, shape, 2)
-        return None if y is None else y.reshape(batch, channels, *field)
-
-    def _slice_count(self, op: ipu.ProductOp, operand: Tensor) -> int | None:
-        """Returns in how many slices to load `operand`, or None to load it whole.
+    def product(self, op: ipu.ProductOp, graph: GraphBuilder) -> Tensor | None:
+        """Loads a weight that is too large in slices, one in each iteration of a loop.
 
         A product that has a plan is not sliced, as the plan is for the whole weight.
         """
-        if op.plan is not None or not _is_weight(operand.value) or not min(op.product.extents):
+        if op.plan is not None or not min(op.product.extents):
             return None
-        share = self._memory_share if op.memory_share is None else op.memory_share.data
-        size, room = _elements(operand.value).nbytes, share * self._chip_bytes
-        return math.ceil(size / max(room * _SLICE_SHARE, 1)) if size > room else None
+        room = op.memory_share_or(self._memory_share) * self._chip_bytes
+        for axis in op.outer_axes:
+            value, own = (op.rhs, axis.rhs) if axis.lhs is None else (op.lhs, axis.lhs)
+            assert own is not None
+            if _varies_along(graph.tensor(value), own) and (size := _elements(value).nbytes) > room:
+                count = math.ceil(size / max(room * _SLICE_SHARE, 1))
+                return split_product(op, axis, count, self._slice, in_loop=True)
+        return None
 
-    def _loop_over_slices(
-        self,
-        weight: Tensor,
-        axis: int,
-        count: int,
-        product: Callable[[Tensor], Tensor],
-        result: Shape,
-        result_axis: int,
-    ) -> Tensor | None:
-        """Applies `product` to about `count` slices of `weight` in a loop, and joins the results.
-
-        A short last slice is padded with repeats of its last entry.
-        """
-        graph, axis = weight.builder, weight.axis(axis)
-        if not _varies_along(weight, axis):
-            return None
-        extent = weight.shape[axis]
-        size = math.ceil(extent / count)
-        count = math.ceil(extent / size)
-
-        at = result_axis % len(result)
-        shape = (*result[:at], size, *result[at + 1 :])
-
-        def body(iteration: Tensor, stack: Tensor) -> list[Tensor]:
-            positions = (_positions(graph, size) + iteration * size).minimum(extent - 1)
-            part = product(self.buffers.take(weight, positions, axis)).reshape(1, *shape)
-            return [graph.op(ipu.DynamicUpdateOp, stack, iteration[None], part, axes=[0])]
-
-        (stack,) = graph.loop(count, [graph.full((count, *shape), 0, weight.dtype)], body)
-        joined = stack.moveaxis(0, at).reshape(*shape[:at], count * size, *shape[at + 1 :])
-        return joined.along(at, slice(extent))
+    def _slice(self, weight: Tensor, axis: int, positions: Positions) -> Tensor:
+        assert isinstance(positions, Tensor)
+        return self.buffers.take(weight, positions, axis)
 
 
 def _require_constant_weights(module: ModuleOp) -> None:
@@ -243,8 +187,7 @@ class IpuOffloadWeights(ModulePass):
             {
                 ipu.GatherOp: [rules.gather],
                 ipu.DynamicSliceOp: [rules.dynamic_slice],
-                ipu.MatMulOp: [rules.matmul],
-                ipu.ConvOp: [rules.conv],
+                ipu.ProductOp: [rules.product],
             },
         )
         for reader in list(filter(_reads_elements, op.walk())):

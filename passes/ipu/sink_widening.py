@@ -1,7 +1,6 @@
 """The `ipu-sink-widening` pass."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -16,6 +15,7 @@ from ...dialects.module import target_of
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ..rewriting import erase_dead_ops, replace_op
+from .support.products import split_product
 from .support.widening import widen_again, widen_part
 
 _SLAB_SHARE = 0.25
@@ -40,35 +40,17 @@ def _gather_rows(op: ipu.GatherOp, graph: GraphBuilder) -> Tensor | None:
     return None if rows is None else rows.reshape(*spec_of(op.result).shape)
 
 
-def _channel_axes(op: ipu.ProductOp) -> Iterator[tuple[int, int, int]]:
-    """Each way to cut a product: an operand's number, an axis of it, and that of the result."""
-    if isinstance(op, ipu.MatMulOp):
-        yield from ((1, -1, -1), (0, -2, -2))
-    elif isinstance(op, ipu.ConvOp) and op.groups.data == 1:
-        yield 1, 0, 1
-
-
-def _in_slabs(
-    op: ipu.ProductOp, graph: GraphBuilder, weights: list[int], room: float
-) -> Tensor | None:
-    """The product, a slab of output channels at a time, if its weight is too large for `room`."""
-    operands = [graph.tensor(value) for value in op.operands]
-    for number, axis, result_axis in _channel_axes(op):
-        weight = operands[number]
-        count = math.ceil(weight.size * FLOAT32.itemsize / max(room * _SLAB_SHARE, 1))
-        if number not in weights or count < 2:
-            continue
-        channels = range(weight.shape[axis])
-        size = math.ceil(len(channels) / min(count, _MAX_SLABS))
-        products: list[Tensor] = []
-        for start in channels[::size]:
-            slab = widen_part(weight, weight.axis(axis), channels[start : start + size])
-            if slab is None:
-                break
-            pair = (operands[0], slab) if number else (slab, operands[1])
-            products.append(graph.op(type(op), *pair, **op.settings()))
-        else:
-            return graph.concat(products, result_axis)
+def _in_slabs(op: ipu.ProductOp, weights: list[int], room: float) -> Tensor | None:
+    """Computes a product in slabs of its weight, if the widened weight is too large for `room`."""
+    if isinstance(op, ipu.ConvOp) and op.groups.data > 1:
+        return None
+    for axis in op.outer_axes:
+        number = 1 if axis.lhs is None else 0
+        size = math.prod(spec_of(op.operands[number]).shape) * FLOAT32.itemsize
+        count = min(math.ceil(size / max(room * _SLAB_SHARE, 1)), _MAX_SLABS)
+        is_cut = number in weights and count > 1
+        if is_cut and (result := split_product(op, axis, count, widen_part)) is not None:
+            return result
     return None
 
 
@@ -78,6 +60,14 @@ class IpuSinkWidening(ModulePass):
 
     A gather takes the rows of codes first. A product whose widened weight would take too much of
     `memory_share` is cut into slabs of output channels. Nothing moves into a loop.
+
+        %table = ipu.cast %codes {to = "f32"} : tensor<1000x64xf32>
+        %rows = ipu.gather %table, %ids : tensor<8x64xf32>
+
+    becomes
+
+        %few = ipu.gather %codes, %ids : tensor<8x64xi8>
+        %rows = ipu.cast %few {to = "f32"} : tensor<8x64xf32>
     """
 
     name = "ipu-sink-widening"
@@ -100,9 +90,8 @@ class IpuSinkWidening(ModulePass):
         if isinstance(op, ipu.GatherOp) and 0 in weights:
             result = _gather_rows(op, graph)
         elif isinstance(op, ipu.ProductOp) and op.plan is None:
-            target = target_of(op)
-            share = self.memory_share if op.memory_share is None else op.memory_share.data
-            result = _in_slabs(op, graph, weights, share * target.tiles * target.data_bytes)
+            target, share = target_of(op), op.memory_share_or(self.memory_share)
+            result = _in_slabs(op, weights, share * target.tiles * target.data_bytes)
         else:
             result = None
         if result is not None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from xdsl.ir import Operation
 
@@ -11,9 +10,7 @@ from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.ipu.constants import stored_array
 from ....dialects.types import spec_of
 from ....dialects.views import Broadcast, Reshape, Slice, Transpose
-
-Positions: TypeAlias = range | Tensor
-"""Entries along an axis: consecutive ones, or a vector of indices as a gather takes them."""
+from .products import Positions, iota, take_entries
 
 
 def _is_stored(x: Tensor) -> bool:
@@ -57,10 +54,10 @@ def widen_part(x: Tensor, axis: int, positions: Positions) -> Tensor | None:
     # A gather would copy the whole of a view that repeats its elements.
     repeats = isinstance(positions, Tensor) and stored is not None and stored.size < x.size
     if _is_stored(x) and not (repeats and isinstance(op, ipu.ViewOp)):
-        return _take(x, axis, positions)
+        return take_entries(x, axis, positions)
     if isinstance(op, ipu.ViewOp):
         part = _part_of_view(op, x.builder, axis, positions)
-        return _take(x, axis, positions) if part is None and _is_stored(x) else part
+        return take_entries(x, axis, positions) if part is None and _is_stored(x) else part
     operands = _operands(x)
     if isinstance(op, ipu.UnpackOp):
         parts = [widen_part(operands[0], axis, positions) if axis < x.rank - 1 else None]
@@ -68,12 +65,6 @@ def widen_part(x: Tensor, axis: int, positions: Positions) -> Tensor | None:
         parts = [_part_of_operand(y, x, axis, positions) for y in operands]
     found = [part for part in parts if part is not None]
     return _like(x, found) if len(found) == len(parts) else None
-
-
-def _take(x: Tensor, axis: int, positions: Positions) -> Tensor:
-    if isinstance(positions, range):
-        return x.along(axis, slice(positions.start, positions.stop))
-    return x.builder.gather(x, positions, axis)
 
 
 def _resized(shape: Sequence[int], axis: int, extent: int) -> tuple[int, ...]:
@@ -119,9 +110,7 @@ def _part_of_view(
 
 def _from_front(indices: Tensor, extent: int) -> Tensor:
     """`indices` without negative ones. One that is out of range stops the run."""
-    graph = indices.builder
-    every = graph.insert(ipu.IotaOp.of(count=extent))  # not folded: a constant would stay live
-    return graph.gather(graph.tensor(every.result), indices)
+    return indices.builder.gather(iota(indices.builder, extent), indices)
 
 
 def _part_of_reshape(
@@ -142,12 +131,12 @@ def _part_of_reshape(
             return None
         first = positions.start % block
         part = part.reshape(*_resized(shape, axis, len(blocks) * block))
-        return _take(part, axis, range(first, first + len(positions)))
+        return take_entries(part, axis, range(first, first + len(positions)))
     if block == 1:
         part = widen_part(x, own, positions)
         return None if part is None else part.reshape(*_resized(shape, axis, positions.size))
     if positions.size >= x.shape[own]:  # as many blocks as there are
-        return _take(widen_again(x).reshape(*shape), axis, positions)
+        return take_entries(widen_again(x).reshape(*shape), axis, positions)
     indices = _from_front(positions, extent)
     if (part := widen_part(x, own, indices / block)) is None:
         return None

@@ -5,13 +5,13 @@
 %m = ipu.matmul %a, %b {serialise = {mode = "input_channels", factor = 2}} : tensor<4x8xf16>
 ipu.output %m {tensor = "m"}
 // CHECK:      ipu.matmul {{.*}}, %b : tensor<2x8xf16>
-// CHECK-NEXT: ipu.matmul {{.*}}, %b : tensor<2x8xf16>
+// CHECK:      ipu.matmul {{.*}}, %b : tensor<2x8xf16>
 // CHECK-NEXT: ipu.concat {{.*}} {axis = 0}
 
 %n = ipu.matmul %a, %b {serialise = {mode = "output_channels", factor = 2}} : tensor<4x8xf16>
 ipu.output %n {tensor = "n"}
 // CHECK:      ipu.matmul %a, {{.*}} : tensor<4x4xf16>
-// CHECK-NEXT: ipu.matmul %a, {{.*}} : tensor<4x4xf16>
+// CHECK:      ipu.matmul %a, {{.*}} : tensor<4x4xf16>
 // CHECK-NEXT: ipu.concat {{.*}} {axis = 1}
 
 %k = ipu.matmul %a, %b {serialise = {mode = "reducing_dim", factor = 2, keep_precision = true}} : tensor<4x8xf16>
