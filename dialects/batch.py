@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from .attributes import Int, Texts
+from .attributes import Int
 from .traits import InputPort
 
 BATCH = "ipu.batch"
@@ -11,8 +11,6 @@ BATCH = "ipu.batch"
 
 On an input, it asks `ipu-rebatch` for that many. On the module, it says that the pass has run.
 """
-BATCHED_INPUTS = "ipu.batched_inputs"
-"""The module attribute that lists the inputs with a slice for each sample."""
 MICRO_BATCHES = "ipu.micro_batches"
 """The module attribute that says how many items each stream of a pipeline has in a run."""
 
@@ -36,12 +34,6 @@ def pending_batches(module: ModuleOp) -> dict[str, int]:
     """The batch of each input that is yet to be rebatched."""
     batches = ((name, batch_of(op)) for name, op in InputPort.find_all(module))
     return {name: batch for name, batch in batches if batch is not None}
-
-
-def batched_inputs(module: ModuleOp) -> list[str]:
-    """The inputs that were rebatched."""
-    recorded = module.attributes.get(BATCHED_INPUTS)
-    return list(recorded.data) if isinstance(recorded, Texts) else []
 
 
 def micro_batches_of(module: ModuleOp) -> int | None:

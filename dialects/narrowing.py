@@ -18,8 +18,6 @@ NEEDS_SAMPLES = "ipu.needs_samples"
 """The module attribute that says that float8 has no scales, so that the program cannot run."""
 FLOAT32_NODES = "ipu.float32_nodes"
 """The module attribute that lists the nodes which the samples or the user kept in float32."""
-READ_IN_FLOAT16 = "ipu.read_in_float16"
-"""The module attribute that lists the wider parameters and state which a run casts to float16."""
 MAY_OVERFLOW = "ipu.may_overflow"
 """The attribute of an op whose result is not watched. On a fused vertex, it lists such terms."""
 

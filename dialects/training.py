@@ -1,7 +1,7 @@
-"""What a module records about its training, as lists of tensors' names."""
+"""What a module records about its training, beside the roles of its ports."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
@@ -9,20 +9,10 @@ from xdsl.ir import Operation, SSAValue
 from ..errors import CompileWarning
 from ..utils import patterns
 from .attributes import Texts
+from .ports import ports_of
 
 GRADIENT_MARKER = "ipu.tap"
 """The attribute that makes an `onnx.Sum` of one operand a gradient marker for the named tensor."""
-UNTRAINED = "ipu.untrained"
-"""The module attribute that lists the parameters which the optimizer leaves alone."""
-KNOWN_WEIGHTS = "ipu.known_weights"
-"""The module attribute that lists the initializers which the file shows to be weights."""
-POSSIBLE_BUFFERS = "ipu.possible_buffers"
-"""The module attribute that lists the initializers which may be buffers, for all the file says."""
-_TIED, _TIED_TO = "ipu.tied", "ipu.tied_to"
-UNREACHED = "ipu.unreached"
-"""The module attribute that lists the requested gradients which the loss does not depend on."""
-UNDONE = "ipu.undone"
-"""The module attribute that lists what the forward pass changes, and a skipped step must not."""
 HAS_BACKWARD_PASS = "ipu.has_backward_pass"
 """The module attribute that `ipu-differentiate` sets."""
 RECOMPUTED_NODES = "ipu.recomputed_nodes"
@@ -39,7 +29,7 @@ def second_run(op: Operation, operands: Sequence[SSAValue]) -> Operation:
 
 
 def record_names(module: ModuleOp, key: str, names: Iterable[str]) -> None:
-    """Stores `names`, sorted, in the module attribute `key`, unless there are none."""
+    """Stores the `names` of nodes, sorted, in the module attribute `key`, unless there are none."""
     if ordered := sorted(names):
         module.attributes[key] = Texts.of(ordered)
 
@@ -50,22 +40,13 @@ def recorded_names(module: ModuleOp, key: str) -> set[str]:
     return set(recorded.data) if isinstance(recorded, Texts) else set()
 
 
-def record_ties(module: ModuleOp, ties: Mapping[str, str]) -> None:
-    """Records each further name of a tied weight, with the name that the weight has here."""
-    if ties:
-        module.attributes[_TIED] = Texts.of(list(ties))
-        module.attributes[_TIED_TO] = Texts.of(list(ties.values()))
-
-
 class WeightNames:
     """Some of a module's weights, to be matched by patterns. A tied one has all its names."""
 
     def __init__(self, module: ModuleOp, weights: Iterable[str]) -> None:
         self._weights = {name: name for name in weights}
-        tied, to = (module.attributes.get(key) for key in (_TIED, _TIED_TO))
-        if isinstance(tied, Texts) and isinstance(to, Texts):
-            ties = zip(tied.data, to.data, strict=False)
-            self._weights |= {other: name for other, name in ties if name in self._weights}
+        for name, port in ports_of(module).items():
+            self._weights |= dict.fromkeys(port.tied if name in self._weights else (), name)
 
     def matching(self, pattern: str) -> list[str]:
         """Returns the weights that `pattern` matches, in order."""

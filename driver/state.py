@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.state import record_state, state_of
+from ..dialects.ports import PortInfo, ports_of, record_ports
+from ..dialects.state import state_of
 from ..dialects.traits import InputPort, OutputPort
 from ..errors import InvalidInputError
 from .options.declarations import DECLARATIONS
@@ -49,4 +51,7 @@ def declare_state(module: ModuleOp, entries: Mapping[str, str | None]) -> None:
                 raise _unknown("output", output, outputs)
             if pairs.setdefault(name, output) != output:
                 raise InvalidInputError(f"{DECLARATIONS['state']}: {name!r} is paired twice")
-    record_state(module, pairs)
+    ports = ports_of(module)
+    for name, output in pairs.items():
+        ports[name] = replace(ports.pop(name, PortInfo("state")), role="state", next=output)
+    record_ports(module, ports)

@@ -30,8 +30,8 @@ from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
-from ..dialects.presets import Preset, record_presets
-from ..dialects.training import GRADIENT_MARKER, record_ties
+from ..dialects.ports import PortInfo, record_ports
+from ..dialects.training import GRADIENT_MARKER
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
@@ -46,7 +46,7 @@ from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
 from .subgraph_weights import Scope, function_scope, step_into, weight_names
 from .tensors import import_sparse_tensor, import_tensor, import_type
-from .trainable import mark_weights, tied_weights
+from .trainable import mark_weights, record_ties
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
@@ -101,7 +101,7 @@ def import_proto(
 
     initializers = list(importer.initializers(graph))
     initialised = {name for name, _ in initializers}
-    defaults: dict[str, Preset] = {}
+    defaults: dict[str, PortInfo] = {}
     for info in graph.input:
         name = _text(info.name)
         names = tuple(_text(dim.dim_param) for dim in info.type.tensor_type.shape.dim)
@@ -111,7 +111,7 @@ def import_proto(
                 raise InvalidInputError(f"input {name!r} has no type")
             add(onnx.InputOp.make((), [type], tensor=name, dims=dims or None), "Input")
         elif model.ir_version >= 4:  # Before that, every weight had to be listed as an input.
-            defaults[name] = Preset(import_type(info.type), dims)
+            defaults[name] = PortInfo("weight", type=import_type(info.type), dims=tuple(dims))
     for name, array in initializers:
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
@@ -140,8 +140,8 @@ def import_proto(
         block.add_op(op)
     if not declared and not outputs:
         raise InvalidInputError("the model has no outputs")
-    record_presets(module := ModuleOp(Region(block)), defaults)
-    record_ties(module, tied_weights(graph))
+    record_ports(module := ModuleOp(Region(block)), defaults)
+    record_ties(graph, module)
     if trains:
         mark_weights(model, module)
     return module

@@ -3,13 +3,14 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, ModelProto, StringStringEntryProto
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import onnx
-from ..dialects.training import KNOWN_WEIGHTS, POSSIBLE_BUFFERS, UNTRAINED, record_names
+from ..dialects.ports import PortInfo, mark_ports, ports_of, record_ports
 from ..errors import CompileWarning
 from ..target.dtypes import Array, kind
 from ..utils.grouping import Finding, grouped_lines
@@ -42,16 +43,16 @@ def mark_weights(model: ModelProto, module: ModuleOp) -> None:
     }
     record = _PyTorchRecord(graph)
     known, lost = record.exported() & floats.keys(), record.lost_parameters()
-    record_names(module, UNTRAINED, known - record.weights(floats))
+    mark_ports(module, "untrained", known - record.weights(floats))
     remedy = "optimize=False"
     if model.producer_name == "pytorch" and record.is_empty:
         older = OlderExport(model)
         buffers = older.possible_buffers() & floats.keys()
-        record_names(module, POSSIBLE_BUFFERS, buffers)
+        mark_ports(module, "maybe_buffer", buffers)
         known = floats.keys() - buffers
         lost = {name for name, kept in older.merged.items() if kept in floats}
         remedy = "training=TrainingMode.TRAINING and do_constant_folding=False"
-    record_names(module, KNOWN_WEIGHTS, known)
+    mark_ports(module, "known", known)
     if lost:
         _warn(
             f"PyTorch's exporter merged or folded away {_listed(lost, 'parameter')}, so training "
@@ -61,10 +62,14 @@ def mark_weights(model: ModelProto, module: ModuleOp) -> None:
     warn_of_stale_buffers(graph)
 
 
-def tied_weights(graph: GraphProto) -> dict[str, str]:
-    """Each further name of a tied weight, with that of its initializer."""
-    entries = _as_dict(graph.metadata_props).items()
-    return {key.removeprefix(TIED): name for key, name in entries if key.startswith(TIED)}
+def record_ties(graph: GraphProto, module: ModuleOp) -> None:
+    """Records the further names that the graph's metadata gives each tied weight."""
+    ports = ports_of(module)
+    for key, name in _as_dict(graph.metadata_props).items():
+        if key.startswith(TIED):
+            port = ports.get(name, PortInfo("weight"))
+            ports[name] = replace(port, tied=(*port.tied, key.removeprefix(TIED)))
+    record_ports(module, ports)
 
 
 def warn_of_stale_buffers(graph: GraphProto) -> None:

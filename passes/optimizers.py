@@ -23,6 +23,7 @@ _T = TypeVar("_T")
 OPTIMIZER_OP = "Optimizer"
 """The kind of node that the ops of a step belong to. One weight's node has that weight's name."""
 STATE_PREFIX = "Optimizer___"
+"""How the names start under which users see the optimizer's state. `ipu.ports` says what is."""
 
 ClipGroup: TypeAlias = tuple[Sequence[str] | None, float]
 """The weights (None for all) whose gradients are clipped together, and their largest norm."""

@@ -14,13 +14,13 @@ from ..analysis.verdict import MARGIN, cautious_tile_bytes, verdict_of
 from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
-from ..dialects.batch import batch_of, batched_inputs, micro_batches_of
+from ..dialects.batch import batch_of, micro_batches_of
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.narrowing import FLOAT32_NODES
+from ..dialects.ports import ports_with
 from ..dialects.state import state_of
-from ..dialects.training import RECOMPUTED_NODES, UNTRAINED, recorded_names
+from ..dialects.training import RECOMPUTED_NODES, recorded_names
 from ..dialects.vertex import layout_of
-from ..passes.optimizers import STATE_PREFIX
 from ..target import Target
 from ..target.dtypes import Array
 from .advice import advice
@@ -50,7 +50,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "target": asdict(target),
         "replicas": replicas_of(module),
         "micro_batches": micro_batches_of(module),
-        "rebatched_inputs": batched_inputs(module),
+        "rebatched_inputs": sorted(ports_with(module, "rebatched")),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
         "uncounted_loops": _uncounted_loops(module),
         "float32_nodes": sorted(recorded_names(module, FLOAT32_NODES)),
@@ -112,12 +112,11 @@ def _uncounted_loops(module: ModuleOp) -> list[str]:
 
 def _trained(module: ModuleOp) -> list[str]:
     """Returns the names of the weights that an optimizer steps."""
-    parameters = [op for op in module.ops if isinstance(op, vertex.ParameterOp)]
-    if not any(op.tensor.data.startswith(STATE_PREFIX) for op in parameters):
+    if not (own := ports_with(module, "optimizer_state")):
         return []
+    parameters = (op for op in module.ops if isinstance(op, vertex.ParameterOp))
     assigned = {op.tensor.data for op in parameters if op.is_assigned}
-    weights = assigned.difference(recorded_names(module, UNTRAINED), state_of(module))
-    return sorted(name for name in weights if not name.startswith(STATE_PREFIX))
+    return sorted(assigned.difference(own, ports_with(module, "untrained"), state_of(module)))
 
 
 def _source(node: Node) -> dict[str, str]:

@@ -14,10 +14,10 @@ from ..dialects import vertex
 from ..dialects.batch import micro_batches_of
 from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
-from ..dialects.narrowing import NEEDS_SAMPLES, READ_IN_FLOAT16, SKIPS_OVERFLOW, WATCHED, is_set
+from ..dialects.narrowing import NEEDS_SAMPLES, SKIPS_OVERFLOW, WATCHED, is_set
 from ..dialects.onnx.base import OnnxOp
-from ..dialects.state import NARROWED, state_of
-from ..dialects.training import recorded_names
+from ..dialects.ports import ports_with
+from ..dialects.state import state_of
 from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
 from ..dialects.views import apply_chain, invert_chain
@@ -77,8 +77,8 @@ class Program:
         self.inputs = self._specs(vertex.InputOp, "tensor")
         self.outputs = self._specs(vertex.OutputOp, "tensor")
         self._held, state = self._specs(vertex.ParameterOp, "tensor"), state_of(module)
-        narrowed = recorded_names(module, NARROWED)
-        self._read_in_float16 = narrowed | recorded_names(module, READ_IN_FLOAT16)
+        narrowed = ports_with(module, "narrowed")
+        self._read_in_float16 = narrowed | ports_with(module, "read_in_float16")
         self.parameters = {name: spec for name, spec in self._held.items() if name not in state}
         self.state = {
             name: spec._replace(dtype=FLOAT32) if name in narrowed else spec

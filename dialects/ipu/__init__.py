@@ -7,6 +7,7 @@ from xdsl.ir import Dialect
 
 from ..attributes import PLAIN_ATTRIBUTES
 from ..dense import Dense
+from ..ports import PortsAttr
 from . import canonicalization as canonicalization  # which registers its patterns
 from .base import IpuOp as IpuOp
 from .base import PureOp as PureOp
@@ -48,4 +49,4 @@ _OPS = [
     if isinstance(op, type) and issubclass(op, IpuOp) and "name" in vars(op)
 ]
 
-IPU = Dialect("ipu", list(_OPS), [*PLAIN_ATTRIBUTES, Dense, PlanAttr, SerialisationAttr])
+IPU = Dialect("ipu", list(_OPS), [*PLAIN_ATTRIBUTES, Dense, PlanAttr, PortsAttr, SerialisationAttr])

@@ -11,11 +11,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
+from ...dialects.ports import ports_of, ports_with
 from ...dialects.presets import Preset, presets_of
-from ...dialects.training import UNREACHED, UNTRAINED, WeightNames, recorded_names
+from ...dialects.training import WeightNames
 from ...dialects.types import Spec
 from ...errors import InvalidInputError
-from ...passes.optimizers import STATE_PREFIX, Optimizer
+from ...passes.optimizers import Optimizer
 from ...report.data import report_data
 from ...runtime import Program
 from ...runtime.replicas import join, split
@@ -59,6 +60,7 @@ class Executable:
         self._module = snapshots[PHASE_NAMES[-1]]
         self._program = Program(self._module, seed)
         self._presets = presets_of(self._module)
+        self._of_optimizer = ports_with(self._module, "optimizer_state")
         self._compiled_optimizer = self._optimizer = optimizer
         self._model = model
         self._owner = IrOwner(snapshots.values() if owns_ir else ())
@@ -184,7 +186,7 @@ class Executable:
     def weights(self) -> dict[str, Array]:
         """The current value of each of the model's parameters, as arrays that the caller owns."""
         parameters = self._program.weights().items()
-        return {name: value for name, value in parameters if not name.startswith(STATE_PREFIX)}
+        return {name: value for name, value in parameters if name not in self._of_optimizer}
 
     def copy_weights_to(self, module: Any) -> None:
         """Copies the trained weights and running statistics into a `torch.nn.Module`, in place.
@@ -195,7 +197,7 @@ class Executable:
             raise InvalidInputError(f"expected a torch.nn.Module, not {type(module).__name__}")
         tensors = dict(module.named_parameters(remove_duplicate=False))
         tensors |= dict(module.named_buffers(remove_duplicate=False))
-        constants = recorded_names(self._module, UNTRAINED) - tensors.keys()
+        constants = ports_with(self._module, "untrained") - tensors.keys()
         weights = {name: value for name, value in self.weights().items() if name not in constants}
         for name, value in weights.items():
             if name not in tensors or tuple(tensors[name].shape) != value.shape:
@@ -210,7 +212,7 @@ class Executable:
     def optimizer_state(self) -> dict[str, Array]:
         """The optimizer's hyperparameters and state, which `set_weights` can restore."""
         parameters = self._program.weights().items()
-        return {name: value for name, value in parameters if name.startswith(STATE_PREFIX)}
+        return {name: value for name, value in parameters if name in self._of_optimizer}
 
     def state(self) -> dict[str, Array]:
         """The current value of each input that stays on the chip, in arrays of the caller's own."""
@@ -237,7 +239,7 @@ class Executable:
     @property
     def unreached_gradients(self) -> set[str]:
         """The names in `gradients` that the loss does not depend on. Their gradients are zeros."""
-        return recorded_names(self._module, UNREACHED)
+        return {x.of for x in ports_of(self._module).values() if x.of and "unreached" in x.marks}
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state."""
@@ -252,14 +254,15 @@ class Executable:
         if not isinstance(cast(object, optimizer), Optimizer):
             raise InvalidInputError(f"expected something like ipuc.SGD(0.01), not {optimizer!r}")
         parameters = self._program.parameters
-        trained = parameters.keys() - recorded_names(self._module, UNTRAINED)
-        weights = sorted(name for name in trained if not name.startswith(STATE_PREFIX))
+        untrained = ports_with(self._module, "untrained")
+        weights = sorted(parameters.keys() - untrained - self._of_optimizer)
         matching = WeightNames(self._module, weights).matching
         compiled, optimizer = compiled.resolved(matching), optimizer.resolved(matching)
         if obstacle := compiled.obstacle(optimizer, weights):
             raise InvalidInputError(f"this optimizer needs a new compilation: {obstacle}")
         numbers = optimizer.numbers(compiled).items()
-        values = {name: np.float32(value) for name, value in numbers if name in parameters}
+        held = self._of_optimizer & parameters.keys()
+        values = {name: np.float32(value) for name, value in numbers if name in held}
         return conform_weights(values, parameters)
 
     def set_learning_rate(self, learning_rate: float) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +14,9 @@ from ...dialects import host, onnx
 from ...dialects.dense import Blob
 from ...dialects.module import Node
 from ...dialects.onnx.types import dtype_of, shape_of
-from ...dialects.presets import Preset, presets_of, record_presets
+from ...dialects.ports import PortInfo, ports_of, record_ports
+from ...dialects.presets import Preset, presets_of
+from ...dialects.state import state_of
 from ...dialects.traits import InputPort
 from ...errors import InvalidInputError
 from ...target.dtypes import Array, Shape, kind
@@ -51,15 +54,18 @@ def closed_defaults(module: ModuleOp) -> list[str]:
 
 def open_defaults(module: ModuleOp, names: Collection[str]) -> None:
     """Makes an input of each default among `names`, in place of its initializer."""
-    presets, opened = presets_of(module), dict[str, Preset]()
+    presets, opened = presets_of(module), dict[str, PortInfo]()
     for name, weight in _defaults(module).items():
         if name in names:
-            opened[name] = preset = presets[name]._replace(value=weight.value.array)
+            preset = presets[name]
+            opened[name] = PortInfo(
+                "preset", type=preset.type, dims=preset.dims, value=weight.value
+            )
             type = weight.result.type if preset.type == onnx.UNKNOWN else preset.type
             input = onnx.InputOp.make((), [type], tensor=name, dims=preset.dims or None)
             input.location = Node(name, "Input").location()
             Rewriter.replace_op(weight, input)
-    record_presets(module, opened)
+    record_ports(module, opened)
 
 
 def fix_values(module: ModuleOp, values: Mapping[str, Any]) -> None:
@@ -68,7 +74,7 @@ def fix_values(module: ModuleOp, values: Mapping[str, Any]) -> None:
         return
     open_defaults(module, values)
     inputs = {op.tensor.data: op for op in module.ops if isinstance(op, onnx.InputOp)}
-    order, fixed = list(input_types(module)), dict[str, Preset]()
+    order, ports = list(input_types(module)), ports_of(module)
     for name, given in values.items():
         try:
             if name not in inputs:
@@ -79,11 +85,18 @@ def fix_values(module: ModuleOp, values: Mapping[str, Any]) -> None:
         except InvalidInputError as error:
             raise InvalidInputError(f"{DECLARATIONS['values']}: {error}") from None
         dims = input.dims.data if input.dims else ()
-        fixed[name] = Preset(input.result.type, dims, value, order.index(name))
         constant = onnx.ConstantOp.of(value)
+        port = ports[name] if name in state_of(module) else PortInfo("preset")
+        ports[name] = replace(
+            port,
+            type=input.result.type,
+            dims=dims,
+            value=constant.value,
+            position=order.index(name),
+        )
         constant.location = input.location
         Rewriter.replace_op(input, constant)
-    record_presets(module, fixed)
+    record_ports(module, ports)
 
 
 def _fixed_value(name: str, given: Any, type: Attribute) -> Array:

@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
 
 from ...dialects.dense import Blob, Dense, raw_bytes
+from ...dialects.ports import PortsAttr
 from ...dialects.side_file import ATTRIBUTE, candidates, name_in
 from ...errors import InvalidInputError
 from ...utils.files import link_target
@@ -28,6 +29,8 @@ def _blobs_in(attributes: Iterable[Attribute]) -> Iterator[Blob]:
     for attribute in attributes:
         if isinstance(attribute, Dense):
             yield attribute.data
+        elif isinstance(attribute, PortsAttr):
+            yield from (port.value.data for _, port in attribute.data if port.value is not None)
         elif isinstance(attribute, ArrayAttr):
             yield from _blobs_in(cast(ArrayAttr[Attribute], attribute).data)
 

@@ -11,14 +11,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu, onnx
 from ...dialects.module import node_of
+from ...dialects.ports import mark_ports, ports_with
 from ...dialects.training import (
     GRADIENT_MARKER,
-    KNOWN_WEIGHTS,
-    POSSIBLE_BUFFERS,
-    UNTRAINED,
     WeightNames,
-    record_names,
-    recorded_names,
     warn_untrained,
 )
 from ...errors import InvalidInputError, UnsupportedError
@@ -28,8 +24,6 @@ from ...target.dtypes import kind, on_tiles
 from ...utils.patterns import matching
 from ..onnx_rules.registry import rule_for
 from .constant_roles import constant_role
-
-_FROM_EXPORTER = KNOWN_WEIGHTS, POSSIBLE_BUFFERS
 
 
 @dataclass(frozen=True)
@@ -76,8 +70,10 @@ class OnnxKeepParameters(ModulePass):
             weights = {name: named[name] for name in named.keys() - untrained - fixed}
             self._check_weights(op, weights)
             outer = (norm for norm in norms if not lifted.issuperset(norm.operands[3:]))
-            wanted |= weights.keys() | _source_parameters(_assign_statistics(op, outer))
-            record_names(op, UNTRAINED, untrained)
+            statistics = _source_parameters(_assign_statistics(op, outer))
+            wanted |= weights.keys() | statistics
+            mark_ports(op, "statistic", statistics)
+            mark_ports(op, "untrained", untrained)
         for name in (wanted - fixed).union(self.gradients) & named.keys():
             if on_tiles((parameter := named[name]).value.data.spec.dtype):
                 kept = ipu.ParameterOp.of(tensor=name, value=parameter.value)
@@ -88,7 +84,7 @@ class OnnxKeepParameters(ModulePass):
         """The parameters that are no weights, and those that the options leave out."""
         statistics = _independent_of_inputs(module, (v for n in norms for v in n.operands[3:]))
         untrained = _source_parameters(statistics) | _quantiser_scales(module)
-        untrained |= recorded_names(module, UNTRAINED)
+        untrained |= ports_with(module, "untrained")
         held = (p for p in module.ops if isinstance(p, onnx.ParameterOp | ipu.ParameterOp))
         kinds = {p.tensor.data: kind(p.value.data.spec.dtype) for p in held}
         if self.trained is not None:
@@ -101,9 +97,9 @@ class OnnxKeepParameters(ModulePass):
 
     def _check_weights(self, module: ModuleOp, weights: Mapping[str, onnx.ParameterOp]) -> None:
         """Raises, unless the options say what is trained, if any of `weights` is in doubt."""
-        known, buffers = (recorded_names(module, key) for key in _FROM_EXPORTER)
-        for key in _FROM_EXPORTER:
-            module.attributes.pop(key, None)
+        known, buffers = ports_with(module, "known"), ports_with(module, "maybe_buffer")
+        mark_ports(module, "known", known, on=False)
+        mark_ports(module, "maybe_buffer", buffers, on=False)
         outputs = (op for op in module.ops if isinstance(op, onnx.OutputOp))
         losses = (op.operands[0] for op in outputs if self.loss in (None, op.tensor.data))
         used = {name: weights[name] for name in _source_parameters(losses) & weights.keys()}

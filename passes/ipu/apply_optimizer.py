@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,22 +17,24 @@ from ...dialects import ipu
 from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
-from ...dialects.module import Node, node_of, replicas_of
+from ...dialects.module import Node, replicas_of
+from ...dialects.ports import (
+    PortInfo,
+    mark_ports,
+    ports_of,
+    ports_with,
+    record_generated,
+    record_ports,
+)
 from ...dialects.state import state_of
 from ...dialects.training import (
-    UNDONE,
-    UNREACHED,
-    UNTRAINED,
     WeightNames,
-    record_names,
-    recorded_names,
 )
 from ...dialects.types import Spec, spec_of
 from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
-from ...target.dtypes import FLOAT16, FLOAT32, INT32
+from ...target.dtypes import FLOAT16, FLOAT32, INT32, Array
 from ..optimizers import (
     ACCUMULATED,
-    LOSS_SCALE,
     OPTIMIZER_OP,
     OVERFLOWED,
     STATE,
@@ -44,14 +45,14 @@ from ..optimizers import (
 )
 from ..rewriting import erase_dead_ops
 from .decompose import IpuDecompose
-from .differentiate import GRADIENT_PREFIX, requested_gradients
+from .differentiate import requested_gradients
 from .round_stochastically import rounds_stochastically
-from .support.loss_scale import adapt_scale
+from .support.loss_scale import adapt_scale, loss_scale_of
 
 
 @dataclass(frozen=True)
 class IpuApplyOptimizer(ModulePass):
-    """Adds the optimizer's step, which updates each parameter that has a "Gradient___" output.
+    """Adds the optimizer's step, which updates each parameter whose gradient is an output.
 
     Of those outputs only `gradients` stay, divided by `loss_scaling`. `optimizer` is text such as
     "sgd:0.01,momentum=0.9". Its hyperparameters and its state become parameters named
@@ -74,24 +75,22 @@ class IpuApplyOptimizer(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = replicas_of(op)
-        for assign in filter(_assigns_running_statistics, list(op.ops)):
-            value = GraphBuilder.before(assign).tensor(assign.operands[1])
-            assign.operands[1] = _over_replicas("mean", value, replicas).value
+        statistics = ports_with(op, "statistic")
+        for name, assign in _assigns(op):
+            if name in statistics:
+                value = GraphBuilder.before(assign).tensor(assign.value)
+                assign.operands[1] = _over_replicas("mean", value, replicas).value
         if self.optimizer is None and not self.gradients:
             return
         outputs = {o.tensor.data: o for o in op.ops if isinstance(o, ipu.OutputOp)}
         parameters = {p.tensor.data: p.result for p in op.ops if isinstance(p, ipu.ParameterOp)}
-        named = {name.removeprefix(GRADIENT_PREFIX) for name in outputs}
-        asked = requested_gradients(op, self.gradients, named)
-        found = {
-            name: outputs[GRADIENT_PREFIX + name]
-            for name in (*parameters, *asked)
-            if GRADIENT_PREFIX + name in outputs
-        }
-        unreached = {name for name, output in found.items() if _is_unreached(output)}
-        record_names(op, UNREACHED, unreached)
+        ports = {name: port for name, port in ports_of(op).items() if name in outputs}
+        by_tensor = {x.of: outputs[name] for name, x in ports.items() if x.role == "gradient"}
+        asked = requested_gradients(op, self.gradients, by_tensor)
+        found = {name: by_tensor[name] for name in (*parameters, *asked) if name in by_tensor}
+        unreached = {port.of for port in ports.values() if "unreached" in port.marks}
         graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
-        dynamic = graph.tensor(parameters[LOSS_SCALE]) if LOSS_SCALE in parameters else None
+        dynamic = None if (held := loss_scale_of(op)) is None else graph.tensor(held.result)
         scale = (self.loss_scaling or 1) if dynamic is None else dynamic
         is_scaled = isinstance(scale, Tensor) or scale != 1
         gradients = {name: graph.tensor(o.value).widen() for name, o in found.items()}
@@ -100,20 +99,26 @@ class IpuApplyOptimizer(ModulePass):
             if name in asked:
                 dtype = graph.tensor(output.value).dtype
                 returned = gradients[name] if is_scaled else graph.tensor(output.value)
-                graph.output(GRADIENT_PREFIX + name, returned.astype(dtype))
+                graph.output(output.tensor.data, returned.astype(dtype))
             Rewriter.erase_op(output)
+        consumed = (output.tensor.data for name, output in found.items() if name not in asked)
+        record_ports(op, dict.fromkeys(consumed, PortInfo("output")))
         if self.trained == ():
             warnings.warn("trained is empty, so the optimizer has no effect", CompileWarning, 2)
         elif self.optimizer is not None:
-            skipped = unreached | recorded_names(op, UNTRAINED)
+            skipped = unreached | ports_with(op, "untrained")
             trained = [name for name in parameters if name in found and name not in skipped]
             weights = {name: graph.tensor(parameters[name]) for name in trained}
             if dynamic is not None:
-                record_names(op, UNDONE, _changed_by_forward_pass(op))
+                mark_ports(op, "undone", _changed_by_forward_pass(op))
             optimizer = _for_weights(parse_optimizer(self.optimizer), op, parameters, trained)
             mastered = [name for name, x in weights.items() if self._has_master(x, optimizer)]
+            before = set(op.ops)
             update = _OptimizerStep(graph, optimizer, weights, mastered, scale, replicas)
             self._train(graph, update, {name: gradients[name] for name in trained}, dynamic)
+            added = (p for p in op.ops if isinstance(p, ipu.ParameterOp) and p not in before)
+            owners = {p.tensor.data: update.owners.get(p.tensor.data) for p in added}
+            record_generated(op, {n: PortInfo("optimizer_state", of=w) for n, w in owners.items()})
             IpuDecompose().apply(ctx, op)
         erase_dead_ops(op)
 
@@ -142,7 +147,7 @@ class IpuApplyOptimizer(ModulePass):
             graph.assign(count, is_last.where(0, count + 1))
             for name, gradient in gradients.items():
                 with update.at(name):
-                    held[name] = _zero_parameter(gradient, state_name("accumulator", name))
+                    held[name] = update.declare("accumulator", name, np.zeros((), FLOAT32))
                     gradients[name] = graph.op(AccumulateOp, held[name], gradient)
         steps = is_last
         if scale is not None:
@@ -164,7 +169,8 @@ def _for_weights(
     """Checks the names in `optimizer`, and returns it with `trained` weights for its patterns."""
     if not trained:
         raise NothingToTrainError("the loss depends on no weight that the optimizer could train")
-    known = WeightNames(module, {*parameters, *recorded_names(module, UNTRAINED)} - {LOSS_SCALE})
+    weights = {*parameters, *ports_with(module, "untrained")}
+    known = WeightNames(module, weights - ports_with(module, "optimizer_state"))
     if unknown := [name for name in optimizer.patterns if not known.matching(name)]:
         raise InvalidInputError(f"the optimizer names {min(unknown)!r}, which is no weight")
     if unknown := [name for name in optimizer.half_state if name not in STATE]:
@@ -174,33 +180,20 @@ def _for_weights(
 
 def _changed_by_forward_pass(module: ModuleOp) -> set[str]:
     """The names of the parameters that are assigned so far, and of the state that will be."""
-    held = (op.parameter.owner for op in module.ops if isinstance(op, ipu.AssignOp))
-    assigned = {op.tensor.data for op in held if isinstance(op, ipu.ParameterOp)}
+    assigned = {name for name, _ in _assigns(module)}
     return assigned | {name for name, output in state_of(module).items() if output}
 
 
-def _assigns_running_statistics(op: Operation) -> bool:
-    return isinstance(op, ipu.AssignOp) and node_of(op).op == "BatchNormalization"
+def _assigns(module: ModuleOp) -> list[tuple[str, ipu.AssignOp]]:
+    """Returns the assignments outside any region, each with the name of its parameter."""
+    assigns = ((op.parameter.owner, op) for op in module.ops if isinstance(op, ipu.AssignOp))
+    return [(held.tensor.data, op) for held, op in assigns if isinstance(held, ipu.ParameterOp)]
 
 
 def _over_replicas(operator: str, x: Tensor, replicas: int) -> Tensor:
     if replicas == 1:
         return x
     return x.builder.op(ipu.ReplicatedAllReduceOp, x, operator=operator, replicas=replicas)
-
-
-def _is_unreached(output: ipu.OutputOp) -> bool:
-    """Whether a gradient is the zeros that `ipu-differentiate` gives what the loss does not use.
-
-    Those zeros have the location of their output, not that of a node of the model.
-    """
-    source = output.value.owner
-    zeros = Node(output.tensor.data, "Output")
-    return isinstance(source, Operation) and node_of(source) == zeros
-
-
-def _zero_parameter(like: Tensor, name: str) -> Tensor:
-    return like.builder.parameter(name, np.broadcast_to(np.zeros((), FLOAT32), like.shape))
 
 
 class _OptimizerStep:
@@ -217,6 +210,8 @@ class _OptimizerStep:
     ) -> None:
         self._graph, self._optimizer, self._weights = graph, optimizer, weights
         self._loss_scale, self._replicas = loss_scale, replicas
+        self.owners: dict[str, str] = {}
+        """The weight for which each parameter is kept, unless it is for all."""
         self._numbers = {
             name: graph.parameter(name, np.asarray(value, FLOAT32))
             for name, value in optimizer.numbers().items()
@@ -230,15 +225,16 @@ class _OptimizerStep:
     def _declare_master(self, name: str) -> Tensor:
         weight = self._weights[name].value.owner
         assert isinstance(weight, ipu.ParameterOp)
-        array = weight.value.array
-        wide = np.broadcast_to(compact(array).astype(FLOAT32), array.shape)
-        return self._graph.parameter(state_name("master", name), wide)
+        return self.declare("master", name, compact(weight.value.array).astype(FLOAT32))
 
     def _declare(self, what: str, weight: str) -> Tensor:
         dtype = FLOAT16 if what in self._optimizer.half_state else FLOAT32
-        initial = np.asarray(self._optimizer.initial(what), dtype)
-        value = np.broadcast_to(initial, self._weights[weight].shape)
-        return self._graph.parameter(state_name(what, weight), value)
+        return self.declare(what, weight, np.asarray(self._optimizer.initial(what), dtype))
+
+    def declare(self, what: str, weight: str, initial: Array) -> Tensor:
+        """Adds a parameter that is kept for `weight`, and has its shape."""
+        self.owners[name := state_name(what, weight)] = weight
+        return self._graph.parameter(name, np.broadcast_to(initial, self._weights[weight].shape))
 
     def step(self, gradients: dict[str, Tensor]) -> None:
         """Assigns each weight and its state their values after a step."""

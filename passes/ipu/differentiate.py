@@ -14,11 +14,10 @@ from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import float_limits
 from ...dialects.module import Node
+from ...dialects.ports import Mark, PortInfo, ports_with, record_generated
 from ...dialects.training import (
     HAS_BACKWARD_PASS,
-    UNTRAINED,
     WeightNames,
-    recorded_names,
     warn_untrained,
 )
 from ...dialects.types import is_static, spec_of
@@ -51,7 +50,10 @@ def requested_gradients(module: ModuleOp, given: Iterable[str], named: Container
     """Returns the tensors that the option `gradients` asks for. A pattern matches weights."""
     held = (op for op in module.ops if isinstance(op, ipu.ParameterOp))
     floats = {op.tensor.data for op in held if is_differentiable(op.result)}
-    weights, names = WeightNames(module, floats - {LOSS_SCALE}), list[str]()
+    weights, names = (
+        WeightNames(module, floats - ports_with(module, "optimizer_state")),
+        list[str](),
+    )
     for name in given:
         is_pattern = "*" in name and name not in named
         names += sorted(weights.select([name], "gradients (--gradient)")) if is_pattern else [name]
@@ -121,20 +123,26 @@ class IpuDifferentiate(ModulePass):
         tape = Tape(graph, list(module.ops), [*asked.values(), *trained.values()])
         reached = reached_from(loss.value)
         is_half = self.precision != "float32" or any(map(_is_half, reached & tape.active))
-        tape.backpropagate([(loss.value, self._scale(loss, is_half))])
+        tape.backpropagate([(loss.value, self._scale(module, loss, is_half))])
+        added: dict[str, PortInfo] = {}
         for name, value in (asked | trained).items():
-            if name in asked or tape.get(value) is not None:
-                graph.location = Node(GRADIENT_PREFIX + name, "Output").location()
-                graph.output(GRADIENT_PREFIX + name, tape.total(value))
+            is_reached = tape.get(value) is not None
+            if is_reached or name in asked:
+                graph.location = Node(output := GRADIENT_PREFIX + name, "Output").location()
+                graph.output(output, tape.total(value))
+                marks = frozenset[Mark](() if is_reached else ["unreached"])
+                added[output] = PortInfo("gradient", of=name, marks=marks)
+        record_generated(module, added)
         unreached = {name for name, value in trained.items() if value not in reached}
-        warn_untrained(unreached - recorded_names(module, UNTRAINED), "no gradient reaches")
+        warn_untrained(unreached - ports_with(module, "untrained"), "no gradient reaches")
 
-    def _scale(self, loss: Tensor, is_half: bool) -> Tensor:
+    def _scale(self, module: ModuleOp, loss: Tensor, is_half: bool) -> Tensor:
         """The gradient of the loss itself, from which the backward pass starts."""
         graph, given = loss.builder, self.loss_scaling
         if self.dynamic_loss_scaling or (is_half and self.of_parameters and given is None):
             first = given or (FIRST_HALF_SCALE if is_half else 1)
             held = graph.parameter(LOSS_SCALE, np.float32(first))
+            record_generated(module, {LOSS_SCALE: PortInfo("optimizer_state")})
             return held.astype(loss.dtype).reshape(*loss.shape)
         if (scale := given or 1) > (largest := float_limits(loss.dtype).largest):
             raise InvalidInputError(

@@ -11,8 +11,8 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder
-from ...dialects.state import NARROWED, state_of
-from ...dialects.training import record_names, recorded_names
+from ...dialects.ports import mark_ports
+from ...dialects.state import state_of
 from ...dialects.types import spec_of
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import FLOAT16, FLOAT32
@@ -61,7 +61,7 @@ class IpuKeepState(ModulePass):
         inputs = {port.tensor.data: port for port in op.ops if isinstance(port, ipu.InputOp)}
         outputs = {port.tensor.data: port for port in op.ops if isinstance(port, ipu.OutputOp)}
         kept = {held.tensor.data for held in op.ops if isinstance(held, ipu.ParameterOp)}
-        narrowed = recorded_names(op, NARROWED)
+        narrowed = set[str]()
         for name, output in pairs.items():
             if name in kept - inputs.keys():
                 continue
@@ -73,5 +73,5 @@ class IpuKeepState(ModulePass):
                 narrowed.add(name)
         for name in {y for y in pairs.values() if y and y in outputs}.difference(self.outputs):
             Rewriter.erase_op(outputs[name])
-        record_names(op, NARROWED, narrowed)
+        mark_ports(op, "narrowed", narrowed)
         erase_dead_ops(op)

@@ -11,11 +11,9 @@ from xdsl.passes import ModulePass
 from xdsl.traits import is_side_effect_free
 
 from ...dialects import host, ipu
-from ...dialects.attributes import Texts
 from ...dialects.base import yielded
 from ...dialects.batch import (
     BATCH,
-    BATCHED_INPUTS,
     EXPORT_ADVICE,
     batch_of,
     pending_batches,
@@ -23,6 +21,7 @@ from ...dialects.batch import (
 )
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import Node, node_of
+from ...dialects.ports import mark_ports
 from ...dialects.traits import InputPort
 from ...dialects.types import Spec, spec_of
 from ...errors import CompileWarning, InvalidInputError, UnsupportedError
@@ -59,7 +58,7 @@ class IpuRebatch(ModulePass):
         erase_dead_ops(op)
         _Rebatching(op, count, self.outputs).run()
         set_batch(op, count)
-        op.attributes[BATCHED_INPUTS] = Texts.of(list(batches))
+        mark_ports(op, "rebatched", batches)
         shared = [repr(name) for name, _ in InputPort.find_all(op) if name not in batches]
         warnings.warn(
             f"the model is fixed at batch 1, and was rebatched to {count}: each sample of "

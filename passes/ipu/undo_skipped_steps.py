@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import ipu_of
-from ...dialects.training import UNDONE, recorded_names
+from ...dialects.ports import PortInfo, mark_ports, ports_with, record_generated
 from ..optimizers import ACCUMULATED, OVERFLOWED, state_name
 
 
@@ -20,7 +20,7 @@ from ..optimizers import ACCUMULATED, OVERFLOWED, state_name
 class IpuUndoSkippedSteps(ModulePass):
     """Makes a step that overflows leave running statistics and state as they were before it.
 
-    `ipu-apply-optimizer` lists what the forward pass assigns. This pass follows `ipu-pipeline`, as
+    `ipu-apply-optimizer` marks what the forward pass assigns. This pass follows `ipu-pipeline`, as
     the overflow is known only after the last micro-batch. If gradients accumulate over several
     runs, each value from before the first is kept, as "Optimizer___before___" + its name.
     """
@@ -28,9 +28,9 @@ class IpuUndoSkippedSteps(ModulePass):
     name = "ipu-undo-skipped-steps"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (undone := recorded_names(op, UNDONE)):
+        if not (undone := ports_with(op, "undone")):
             return
-        del op.attributes[UNDONE]
+        mark_ports(op, "undone", undone, on=False)
         assigns = {
             held.tensor.data: assign
             for assign in op.ops
@@ -38,6 +38,7 @@ class IpuUndoSkippedSteps(ModulePass):
             and isinstance(held := assign.parameter.owner, ipu.ParameterOp)
         }
         copies: dict[tuple[SSAValue, int], SSAValue] = {}
+        accumulates, added = ACCUMULATED in ports_with(op, "optimizer_state"), dict[str, PortInfo]()
 
         def is_zero(graph: GraphBuilder, value: SSAValue, here: int) -> Tensor:
             assert isinstance(value.owner, Operation)
@@ -51,12 +52,14 @@ class IpuUndoSkippedSteps(ModulePass):
                 InsertPoint.at_end(op.body.block), assign.location, assign.attributes
             )
             before = parameter = graph.tensor(assign.parameter)
-            if ACCUMULATED in assigns:
+            if accumulates:
                 zeros = np.broadcast_to(np.zeros((), parameter.dtype), parameter.shape)
                 kept = graph.parameter(state_name("before", name), zeros)
+                added[state_name("before", name)] = PortInfo("optimizer_state", of=name)
                 is_first = is_zero(graph, assigns[ACCUMULATED].parameter, ipu_of(assign))
                 graph.assign(kept, before := is_first.where(parameter, kept))
             is_finite = is_zero(graph, assigns[OVERFLOWED].value, ipu_of(assign))
             value = is_finite.where(graph.tensor(assign.value), before)
             Rewriter.erase_op(assign)
             graph.assign(parameter, value)
+        record_generated(op, added)

@@ -13,17 +13,16 @@ from xdsl.passes import ModulePass
 from ...dialects import ipu
 from ...dialects.ipu.constants import stored_array
 from ...dialects.narrowing import (
-    READ_IN_FLOAT16,
     SKIPS_OVERFLOW,
     WATCHED,
     allow_overflow,
     gives_halves,
     may_overflow,
 )
-from ...dialects.training import record_names
+from ...dialects.ports import mark_ports
 from ...dialects.types import spec_of
 from ..autodiff.tape import values_read_by
-from ..optimizers import LOSS_SCALE
+from .support.loss_scale import loss_scale_of
 from .support.precision import SATURATING
 
 
@@ -33,7 +32,7 @@ class IpuWatchOverflow(ModulePass):
 
     Those are the results that only a function such as `tanh` reads, and all that follows from a
     dynamic loss scale, which answers an overflow by itself. A run watches the others. The pass also
-    lists the parameters that are cast to float16, so that a value can be refused as it is set.
+    marks the parameters that are cast to float16, so that a value can be refused as it is set.
     """
 
     name = "ipu-watch-overflow"
@@ -52,15 +51,15 @@ class IpuWatchOverflow(ModulePass):
                 allow_overflow(inner)
         casts = (x for x in op.walk() if isinstance(x, ipu.CastOp) and gives_halves(x))
         sources = (_whole_parameter(cast.input) for cast in casts if not may_overflow(cast))
-        record_names(op, READ_IN_FLOAT16, {x.tensor.data for x in sources if x is not None})
+        mark_ports(op, "read_in_float16", {x.tensor.data for x in sources if x is not None})
 
 
 def _scaled_ops(module: ModuleOp) -> Iterator[Operation]:
     """Yields the ops that depend on the dynamic loss scale, and those in their regions."""
     scaled: set[SSAValue] = set()
+    scale = loss_scale_of(module)
     for op in module.ops:
-        is_scale = isinstance(op, ipu.ParameterOp) and op.tensor.data == LOSS_SCALE
-        if is_scale or (scaled and not scaled.isdisjoint(values_read_by(op))):
+        if op is scale or (scaled and not scaled.isdisjoint(values_read_by(op))):
             scaled.update(op.results)
             yield from op.walk()
 

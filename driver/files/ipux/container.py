@@ -17,7 +17,7 @@ from ....errors import InvalidInputError, UnsupportedError
 from ....target.dtypes import BY_IR_NAME, ELEMENTS, Array, kind
 from ....utils.files import write_behind, writing
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"\x89IPUX\r\n\x1a"
 _HEADER = struct.Struct("<8sIIQQ")
 """Magic, checksum, version, bytes of the file, bytes of the index. No version may change it."""

@@ -5,7 +5,7 @@ Parsing text is slow, so only the table's leaves are text, and each is parsed on
 
 import json
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, cast
 
 from xdsl.dialects.builtin import (
@@ -23,11 +23,14 @@ from xdsl.parser import Parser
 from ....dialects.attributes import Int, Ints, TargetAttr
 from ....dialects.dense import Dense
 from ....dialects.literals import format_literal, to_literal
+from ....dialects.ports import PortsAttr
 from ....dialects.vertex.attributes import PiecesAttr, VariableType
 from ....errors import UnsupportedError
 from ....target.dtypes import Array
 from ...pipeline.registry import new_context
 from .container import ArrayWriter, expect, expect_natural, read_array
+
+_NO_VALUE = Dense.of(False)
 
 
 def encode_module(module: ModuleOp, arrays: ArrayWriter) -> dict[str, Any]:
@@ -95,6 +98,11 @@ class _Encoder:
                 return ["text", text]
             case Dense():
                 return ["dense", self._arrays.add(attribute.array)]
+            case PortsAttr(data=ports):
+                values = {name: port.value for name, port in ports if port.value is not None}
+                # The text has a scalar in the place of each value, which is an array of its own.
+                short = ((n, replace(x, value=_NO_VALUE) if n in values else x) for n, x in ports)
+                return ["ports", str(PortsAttr(tuple(short))), self._named(values)]
             case StringAttr():
                 return ["string", attribute.data]
             case NameLoc():
@@ -168,6 +176,11 @@ class _Decoder:
                 return Parser(self._context, text).parse_attribute()
             case ["dense", record]:
                 return Dense.of(read_array(record, self._data))
+            case ["ports", str(text), numbers]:
+                ports = dict(expect(self._entry(["text", text]), PortsAttr).data)
+                for name, value in self._named(numbers).items():
+                    ports[name] = replace(ports[name], value=expect(value, Dense))
+                return PortsAttr(tuple(ports.items()))
             case ["string", str(text)]:
                 return StringAttr(text)
             case ["name", str(text), inner]:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-_STEPS: tuple[Callable[[ModuleOp], None], ...] = ()
+from .ports import record_old_ports
+
+_STEPS: tuple[Callable[[ModuleOp], None], ...] = (record_old_ports,)
 
 
 def migrate(module: ModuleOp) -> None:

@@ -9,6 +9,7 @@ from ....dialects import ipu
 from ....dialects.base import require
 from ....dialects.ipu import Tensor
 from ....dialects.ipu.serialisation import Serialisation
+from ....dialects.ports import mark_ports
 from ....target.dtypes import FLOAT16, FLOAT32, DType
 from .. import linear, recurrent
 from ..normalisation import batch_norm
@@ -158,6 +159,9 @@ def training_batch_norm(
     running = (
         a * momentum + b * (1 - momentum) for a, b in zip(statistics, estimates, strict=True)
     )
+    for held in (mean.value.owner, variance.value.owner):
+        if isinstance(held, ipu.ParameterOp) and (module := held.parent_op()):
+            mark_ports(module, "statistic", [held.tensor.data])
     kept = (
         assign_if_parameter(old, new.astype(old.dtype))
         for old, new in zip((mean, variance), running, strict=True)

@@ -1,13 +1,15 @@
 """The dynamic loss scale: where it starts, and how each step changes it."""
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ....dialects import ipu
 from ....dialects.ipu import Tensor
+from ....dialects.ports import ports_with
 from ....dialects.types import spec_of
 from ....target.dtypes import FLOAT16, INT32
-from ...optimizers import state_name
+from ...optimizers import LOSS_SCALE, state_name
 
 FIRST_HALF_SCALE = 2.0**10
 """Under this scale, float16 holds gradients from about 1e-10 to 64."""
@@ -16,6 +18,14 @@ _DEFAULT_PERIOD = 2000
 _LEAST, _GREATEST, _GREATEST_IN_HALF = 2.0**-24, 2.0**40, 2.0**15
 _FAINT = 2.0**-4
 """If no scaled gradient reaches this, those a thousand times smaller lose digits in float16."""
+
+
+def loss_scale_of(module: ModuleOp) -> ipu.ParameterOp | None:
+    """Returns the parameter that holds the loss scale, if the module has a dynamic one."""
+    if LOSS_SCALE not in ports_with(module, "optimizer_state"):
+        return None
+    parameters = (op for op in module.ops if isinstance(op, ipu.ParameterOp))
+    return next((op for op in parameters if op.tensor.data == LOSS_SCALE), None)
 
 
 def _becomes_half(value: SSAValue) -> bool:

@@ -40,7 +40,9 @@ onnx.output %y {tensor = "y"}
 // GRADIENT-NOT:  ipu.parameter
 
 // A frozen weight may fold. The running statistics are assigned at each run, and are not trained.
-// TRAIN:      ipu.untrained = {{.*}}["bias", "mean", "variance"]
+// TRAIN-DAG:  weight "bias" {untrained}
+// TRAIN-DAG:  weight "mean" {statistic, untrained}
+// TRAIN-DAG:  weight "variance" {statistic, untrained}
 // TRAIN:      %gain = ipu.parameter
 // TRAIN-NEXT: %bias = onnx.parameter
 // TRAIN-NEXT: %mean = ipu.parameter

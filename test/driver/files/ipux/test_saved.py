@@ -196,7 +196,7 @@ def test_a_vertex_must_be_declared(path, monkeypatch):
 
 
 def newer(data):
-    rest = struct.pack("<I", 2) + data[16:]
+    rest = struct.pack("<I", 3) + data[16:]
     return data[:8] + struct.pack("<I", zlib.crc32(rest)) + rest
 
 
@@ -210,7 +210,7 @@ def newer(data):
         (lambda data: data[:-1] + b"\1", "damaged: its checksum"),
         (lambda data: b"PK" + data, "not an .ipux file"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
-        (newer, "newer ipuc.*version 2"),
+        (newer, "newer ipuc.*version 3"),
     ],
 )
 def test_a_bad_file_is_refused_as_such(path, spoil, message):

@@ -1,7 +1,7 @@
 // RUN: ipuc-opt %s -p 'ipu-fix-caches{batch=2}' | filecheck %s
 // RUN: ipuc-opt %s -p 'ipu-fix-caches{batch=2 only_caches=true}' | filecheck %s --check-prefix=ONLY
 
-builtin.module attributes {ipu.state = #ipu.texts<["past"]>, ipu.state_outputs = #ipu.texts<["present"]>} {
+builtin.module attributes {ipu.ports = #ipu.ports<state "past" {next = "present"}>} {
   %past = ipu.input {tensor = "past", shape = [2, 7, 4], dtype = "f32"} : tensor<2x7x4xf32>
   %new = ipu.input {tensor = "new", shape = [2, 1, 4], dtype = "f32"} : tensor<2x1x4xf32>
   %present = ipu.concat %past, %new {axis = 1} : tensor<2x8x4xf32>

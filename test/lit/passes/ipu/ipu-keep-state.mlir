@@ -1,7 +1,7 @@
 // RUN: ipuc-opt %s -p ipu-keep-state | filecheck %s
 
-// CHECK: ipu.narrowed_state = {{.*}}["keys"]
-builtin.module attributes {ipu.state = #ipu.texts<["h", "keys"]>, ipu.state_outputs = #ipu.texts<["next", ""]>} {
+// CHECK: state "keys" {narrowed}
+builtin.module attributes {ipu.ports = #ipu.ports<state "h" {next = "next"}, state "keys">} {
   %h = ipu.input {tensor = "h", shape = [4], dtype = "f32"} : tensor<4xf32>
   // CHECK:      %[[H:.*]] = ipu.parameter {tensor = "h", value = dense<4xf32, 0.0>}
 

@@ -13,6 +13,8 @@ ipu.output %y {tensor = "y"}
 
 // CHECK:      rebatched to 4: each sample of 'x' is computed as if it ran alone, and all share 'w'
 // CHECK:      ipu.batch = #ipu.int<4>
+// CHECK-NEXT: input "x" {rebatched}
+// CHECK-NEXT: >} {
 // CHECK-NEXT: %[[X:.*]] = ipu.input {tensor = "x", shape = [4, 6], dtype = "f32"} : tensor<4x6xf32>
 
 // What no sample decides is computed once, and the product takes the batch as more rows.

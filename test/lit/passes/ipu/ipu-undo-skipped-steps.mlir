@@ -10,7 +10,7 @@ ipu.assign %mean, %next
 ipu.output %g {tensor = "Gradient___w"}
 
 // What the forward pass assigns keeps its value if the step overflows.
-// CHECK-NOT:  ipu.undone
+// CHECK-NOT:  {undone}
 // CHECK:      %[[FLAG:.*]] = ipu.parameter {tensor = "Optimizer___overflowed"
 // CHECK:      ipu.assign %[[FLAG]], %[[OVERFLOWED:[0-9]+]]
 // CHECK:      %[[FINITE:.*]] = ipu.equal %[[OVERFLOWED]],

@@ -1,7 +1,7 @@
 // RUN: ipuc-opt %s --split-input-file -p ipu-watch-overflow | filecheck %s
 
-// CHECK: ipu.read_in_float16 = {{.*}}["w"]
-builtin.module attributes {ipu.watched} {
+// CHECK: weight "w" {read_in_float16}
+builtin.module attributes {ipu.ports = #ipu.ports<optimizer_state "Optimizer___loss_scaling">, ipu.watched} {
   %x = ipu.input {tensor = "x", shape = [2], dtype = "f16"} : tensor<2xf16>
   %w = ipu.parameter {tensor = "w", value = dense<2xf32, 1.0>} : tensor<2xf32>
   %scale = ipu.parameter {tensor = "Optimizer___loss_scaling", value = dense<f32, 8.0>} : tensor<f32>
