@@ -1,10 +1,20 @@
 """The exceptions and warnings of ipuc."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Diagnostic(NamedTuple):
+    """A message about one op or token, with its line if it was read from IR text."""
+
+    text: str
+    line: int | None = None
 
 
 class Error(Exception):
     """The base class of every error that ipuc reports. The message says what is wrong and why."""
+
+    diagnostic: Diagnostic | None = None
+    """Set once the error has been traced to an op or a token."""
 
 
 class InvalidInputError(Error, ValueError):

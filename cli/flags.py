@@ -25,7 +25,7 @@ load_flag = click.option(
     multiple=True,
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE.py",
-    help="Run this Python file, and offer the passes that it defines.",
+    help="Run this Python file, and offer the passes and ops that it defines.",
 )
 
 

@@ -57,7 +57,7 @@ def parse_optional_text(parser: AttrParser) -> str | None:
     # The lexer takes any string with an escaped non-ASCII character for bytes.
     if (data := parser.parse_optional_bytes_literal()) is not None:
         return data.decode(errors="replace")
-    return parser.parse_optional_str_literal()
+    return AttrParser.parse_optional_str_literal(parser)
 
 
 def parse_literal(parser: AttrParser) -> Any:

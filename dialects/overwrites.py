@@ -47,7 +47,8 @@ class OverwritingOp(BaseOp):
         """
         super().verify(verify_nested_ops)
         if self.inplace is not None and self.parent is not None and self._is_last_in_place():
-            verify_overwrites(self.parent)
+            for op, blocker in illegal_overwrites(self.parent):
+                raise VerifyException(f"{describe_op(op)}: {blocker.complaint}")
 
     def _is_last_in_place(self) -> bool:
         op = self.next_op
@@ -79,6 +80,11 @@ class Blocker(Enum):
     READ_LATER = "is read later"
     OVERLAPS = "overlaps itself or another operand"
     PARAMETER = "is a parameter, and the result is not assigned to it in place"
+
+    @property
+    def complaint(self) -> str:
+        """What a verifier says of an `inplace` that this makes unsafe."""
+        return f"cannot work in place: the operand {self.value}"
 
 
 def is_alias(op: Operation | Block) -> TypeGuard[Operation]:
@@ -232,14 +238,6 @@ def illegal_overwrites(block: Block) -> list[tuple[OverwritingOp, Blocker]]:
     sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
     allowed = parameter_updaters(block, sound)
     return [(op, why) for op, why in blockers.items() if why and op not in allowed]
-
-
-def verify_overwrites(block: Block) -> None:
-    """Raises VerifyException for the first op of `block` whose `inplace` is unsafe."""
-    for op, blocker in illegal_overwrites(block):
-        raise VerifyException(
-            f"{describe_op(op)}: cannot work in place: the operand {blocker.value}"
-        )
 
 
 def drop_illegal_overwrites(root: Operation) -> None:

@@ -7,7 +7,8 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import InvalidInputError
 from .limits import MAX_NESTING, check_held_type, check_type
 from .module import describe_op
-from .overwrites import blocks_of, verify_overwrites
+from .overwrites import blocks_of, illegal_overwrites
+from .positions import error_at
 
 
 def verify_module(module: Operation) -> None:
@@ -15,11 +16,9 @@ def verify_module(module: Operation) -> None:
     for region in module.regions:
         for block in region.blocks:
             _verify_block(block, set(), 0)
-    try:
-        for block in blocks_of(module):
-            verify_overwrites(block)
-    except VerifyException as error:
-        raise InvalidInputError(str(error)) from None
+    for block in blocks_of(module):
+        for op, blocker in illegal_overwrites(block):
+            raise _invalid(op, blocker.complaint)
 
 
 def check_held_tensors(module: Operation) -> None:
@@ -33,7 +32,7 @@ def check_held_tensors(module: Operation) -> None:
 
 
 def _invalid(op: Operation, reason: object) -> InvalidInputError:
-    return InvalidInputError(f"{describe_op(op)}: {reason}")
+    return error_at(op, InvalidInputError, f"{describe_op(op)}: {reason}")
 
 
 def _verify_block(block: Block, visible: set[SSAValue], depth: int) -> None:

@@ -116,7 +116,7 @@ def fit(
 
 def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> dict[str, ModuleOp]:
     """Compiles a copy of `start`, and returns its snapshots by phase if it fits."""
-    snapshots = run_tasks(setting.tasks, module := start.clone(), setting.options, hook)
+    snapshots = run_tasks(setting.tasks, module := start.clone(), setting.options, hook, start)
     if not (usage := memory_usage(module)).fits:
         raise _Overflow(module, usage)
     return snapshots

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ..dialects.module import set_phase
 from ..dialects.verify import verify_module
 from ..errors import Error, InvalidInputError
+from .files.reproducer import reproducing
 from .options.declarations import PASS_FIELDS, Options
 from .pipeline import registry
 from .pipeline.edits import Slot, pipeline
@@ -44,17 +45,43 @@ def options_received(slot: Slot) -> dict[str, str]:
     return {name: PASS_FIELDS[name].name for name in slot.open_fields if name in PASS_FIELDS}
 
 
+@dataclass
+class _History:
+    """A copy of a module, and the passes that the module has been through since.
+
+    Running them again gives the input of a pass that has raised. That spares a copy for each pass.
+    """
+
+    copy: ModuleOp
+    passes: list[ModulePass]
+
+    def replay(self) -> ModuleOp:
+        module = self.copy.clone()
+        for configured in self.passes:
+            registry.apply_pass(configured, registry.new_context(), module)
+        return module
+
+
 def run_tasks(
-    tasks: Sequence[Task], module: ModuleOp, options: Options, hook: Hook
+    tasks: Sequence[Task],
+    module: ModuleOp,
+    options: Options,
+    hook: Hook,
+    copy: ModuleOp | None = None,
 ) -> dict[str, ModuleOp]:
-    """Rewrites `module`, and returns it as it was at the end of each phase that finished."""
+    """Rewrites `module`, and returns it as it was at the end of each phase that finished.
+
+    `copy` is a clone of the module that the caller already has. It stays as it is.
+    """
     snapshots: dict[str, ModuleOp] = {}
+    history = _History(copy or module.clone(), [])
     for task in tasks:
         try:
             if isinstance(task, Slot):
-                _run_pass(task, module, options, hook)
+                _run_pass(task, module, options, hook, history)
             else:
                 snapshots[task.phase.name] = _end_phase(task.phase, module)
+                history = _History(snapshots[task.phase.name], [])
         except Error as error:
             if absent := _absent_passes(task.phase, options):
                 error.args = (f"{error}\n(This pipeline runs without {', '.join(absent)}.)",)
@@ -62,11 +89,15 @@ def run_tasks(
     return snapshots
 
 
-def _run_pass(slot: Slot, module: ModuleOp, options: Options, hook: Hook) -> None:
+def _run_pass(
+    slot: Slot, module: ModuleOp, options: Options, hook: Hook, history: _History
+) -> None:
     configured = configure(slot, options)
-    with hook(configured, module):
+    with hook(configured, module), reproducing(configured, history.replay):
         registry.apply_pass(configured, registry.new_context(), module)
+    history.passes.append(configured)
     if slot.given is not None:
+        history.copy, history.passes = module.clone(), []  # A user's pass is never replayed.
         try:
             verify_module(module)
         except Error as error:

@@ -14,6 +14,7 @@ from ..dialects import ipu, vertex
 from ..dialects.ipu.base import PureOp
 from ..dialects.module import ipu_of, node_of, target_of
 from ..dialects.narrowing import may_overflow
+from ..dialects.positions import error_at
 from ..dialects.types import Spec, spec_of
 from ..dialects.vertex import Layout, Piece, VariableType, layout_of
 from ..dialects.views import (
@@ -112,7 +113,8 @@ class Emitter(VertexBuilder):
             vertex_rule = next(filter(None, map(self.VERTEX_RULES.get, type(op).__mro__)), None)
             if vertex_rule is None:
                 if isinstance(op, ipu.IpuOp):
-                    raise UnsupportedError(f"{node_of(op)}: {op.name} has no lowering to vertices")
+                    reason = f"{node_of(op)}: {op.name} has no lowering to vertices"
+                    raise error_at(op, UnsupportedError, reason)
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     self.lower_block(inner)
                 continue

@@ -15,6 +15,7 @@ from ..dialects.host import CodeOp
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.canonicalization.pattern import GraphPattern
 from ..dialects.module import node_of
+from ..dialects.positions import error_at
 from ..errors import InvalidInputError, UnsupportedError
 from ..utils.xdsl_internals import is_used
 
@@ -24,20 +25,19 @@ RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor]
 
 @contextmanager
 def blamed_on(op: Operation) -> Generator[None]:
-    """Puts the node of `op` in front of the message of an error that is raised inside.
+    """Puts the position and the node of `op` in front of an error that is raised inside.
 
-    A VerifyException becomes an InvalidInputError. An UnsupportedError that already names `op`, or
-    an op inside it, passes unchanged.
+    A VerifyException becomes an InvalidInputError. An UnsupportedError that has already been
+    traced to an op, such as one inside `op`, passes unchanged.
     """
     try:
         yield
     except VerifyException as error:
-        raise InvalidInputError(f"{node_of(op)}: {error}") from None
+        raise error_at(op, InvalidInputError, f"{node_of(op)}: {error}") from None
     except UnsupportedError as error:
-        names = tuple(f"{node_of(inner)}: " for inner in op.walk())
-        if str(error).startswith(names):
+        if error.diagnostic is not None:
             raise
-        raise UnsupportedError(f"{node_of(op)}: {error}") from None
+        raise error_at(op, UnsupportedError, f"{node_of(op)}: {error}") from None
 
 
 def _is_dead(op: Operation) -> bool:
@@ -75,12 +75,21 @@ def apply_patterns(
     erase_dead_ops(module)
 
 
+def _check_replacement(op: Operation, tensors: Sequence[Tensor]) -> None:
+    old, new = list(op.result_types), [tensor.value.type for tensor in tensors]
+    if old != new:
+        wanted, found = (", ".join(map(str, types)) or "nothing" for types in (old, new))
+        raise VerifyException(f"a rewrite rule must keep the type {wanted}, but gave {found}")
+
+
 def _as_pattern(root: type[Operation], rule: RewriteRule) -> GraphPattern:
     class RewriteRulePattern(GraphPattern):
         ROOTS = (root,)
 
         def rewrite(self, op: Any, builder: GraphBuilder, /) -> Tensor | Sequence[Tensor] | None:
-            return rule(op, builder)
+            if (built := rule(op, builder)) is not None:
+                _check_replacement(op, [built] if isinstance(built, Tensor) else built)
+            return built
 
     return RewriteRulePattern()
 
@@ -92,8 +101,8 @@ def apply_rules(
 ) -> None:
     """Rewrites each op by the first of its class's rewrite rules that matches, then its bases'.
 
-    New ops take the location of the op that they replace. With `until_stable`, they are tried too,
-    so a rule must build nothing unless it matches.
+    A replacement must have the types of the op's results. New ops take the op's location. With
+    `until_stable`, they are tried too, so a rule must build nothing unless it matches.
     """
     roots = sorted(rules, key=lambda root: -len(root.__mro__))
     patterns = [_as_pattern(root, rule) for root in roots for rule in rules[root]]

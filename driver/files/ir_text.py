@@ -1,23 +1,31 @@
 """Modules from and to text, with their side files."""
 
-import dataclasses
 import io
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import BytesAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import BytesAttr, LocationAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.syntax_printer import SyntaxPrinter
-from xdsl.utils.exceptions import DiagnosticException, MultipleSpansParseError, ParseError
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Location
 
 from ...dialects import side_file
-from ...errors import InvalidInputError
+from ...dialects.literals import parse_optional_text
+from ...dialects.positions import error_at, set_position
+from ...errors import Diagnostic, InvalidInputError
+from ...utils.xdsl_internals import input_of, rewind
 from ..pipeline.registry import new_context
 from .migration import migrate
 from .side_file import large_blobs
+
+_ALIAS = re.compile(r"#[\w$.-]+")
+_LOCATION_ALIAS = re.compile(rf"^[ \t]*({_ALIAS.pattern})\s*=\s*loc\b", re.MULTILINE)
 
 
 class IrSyntaxError(InvalidInputError):
@@ -25,11 +33,42 @@ class IrSyntaxError(InvalidInputError):
 
 
 class _Parser(Parser):
+    """xDSL's parser, which also notes each op's position, and looks ahead for aliases."""
+
+    def __init__(self, context: Context, text: str, name: str) -> None:
+        super().__init__(context, text, name)
+        self._line, self._counted = 1, 0
+        self._definitions = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(text)}
+        self._locations: dict[str, LocationAttr] = {}
+
     def parse_optional_str_literal(self) -> str | None:
-        # The lexer takes any string with an escaped non-ASCII character for bytes.
-        if (data := self.parse_optional_bytes_literal()) is not None:
-            return data.decode(errors="replace")
-        return super().parse_optional_str_literal()
+        return parse_optional_text(self)
+
+    def parse_operation(self) -> Operation:
+        source = input_of(self)
+        self._line += source.content.count("\n", self._counted, self.pos)
+        self._counted = self.pos
+        column = self.pos - source.content.rfind("\n", 0, self.pos)
+        position = Location(source.name, self._line, column)
+        try:
+            op = super().parse_operation()
+        except DiagnosticException as error:
+            raise error_at(position, InvalidInputError, str(error)) from None
+        set_position(op, position)
+        return op
+
+    def _parse_location(self) -> LocationAttr:
+        """Parses what `loc(...)` holds. MLIR defines the aliases of locations at the file's end."""
+        if (alias := _ALIAS.match(input_of(self).content, self.pos)) is None:
+            return super()._parse_location()
+        if (start := self._definitions.pop(alias[0], None)) is not None:
+            rewind(self, start)
+            with self.in_parens():
+                self._locations[alias[0]] = self._parse_location()
+        elif alias[0] not in self._locations:
+            return super()._parse_location()
+        rewind(self, alias.end())
+        return self._locations[alias[0]]
 
 
 class Parsed(NamedTuple):
@@ -41,7 +80,6 @@ def parse_module(
     text: str,
     path: Path | None = None,
     context: Context | None = None,
-    first_line: int = 0,
     implicit_module: bool = True,
 ) -> Parsed:
     """Parses the text of the file `path`, and binds its large constants. It is not verified."""
@@ -51,9 +89,9 @@ def parse_module(
     try:
         module = _Parser(context or new_context(), text, name).parse_module(implicit_module)
     except ParseError as error:
-        if not isinstance(error, MultipleSpansParseError):
-            error.span = dataclasses.replace(error.span, line_offset=first_line)
-        raise IrSyntaxError(str(error).rstrip()) from None
+        failure = IrSyntaxError(str(error).rstrip())
+        failure.diagnostic = Diagnostic(error.msg, error.span.get_location().line)
+        raise failure from None
     except DiagnosticException as error:
         raise InvalidInputError(f"{name}: {error}") from None
     except RecursionError:

@@ -1,43 +1,56 @@
-"""Loads passes from a user's Python files, for `--load`."""
+"""Loads passes and ops from a user's Python files, for `--load`."""
 
 import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...errors import InvalidInputError
-from ...utils.text_files import read_text
+from ...utils.text_files import read_bytes
 from . import registry
+
+_T = TypeVar("_T")
+
+LOADED_FILES: list[Path] = []
+"""The files of the last `load_passes`, which a reproducer needs too."""
 
 
 def load_passes(paths: Iterable[Path]) -> dict[str, type[ModulePass]]:
-    """Runs each file, and returns the named `ModulePass` classes that they define."""
+    """Runs each file, registers the ops that they define, and returns their passes by name."""
+    files = {path.resolve(): path for path in paths}
+    LOADED_FILES[:] = files
+    registry.LOADED_OPS.clear()
     found: dict[str, type[ModulePass]] = {}
-    for path in {path.resolve(): path for path in paths}.values():
+    for path in files.values():
         module = _execute(path)
-        classes = dict.fromkeys(
-            value
-            for value in vars(module).values()
-            if isinstance(value, type)
-            and issubclass(value, ModulePass)
-            and value.__module__ == module.__name__
-            and "name" in vars(value)
-        )
-        if not classes:
-            raise InvalidInputError(f"{path} defines no subclass of ModulePass that has a name")
-        for pass_class in classes:
+        own = [x for x in vars(module).values() if getattr(x, "__module__", "") == module.__name__]
+        if not own:
+            raise InvalidInputError(f"{path} defines no subclass of ModulePass, op or function")
+        for pass_class in _named_classes(own, ModulePass):
             if pass_class.name in found or pass_class.name in registry.passes():
                 raise InvalidInputError(f"{path}: there is already a pass {pass_class.name!r}")
             found[pass_class.name] = pass_class
+        for op in _named_classes(vars(module).values(), Operation):
+            if (known := registry.new_context().get_optional_op(op.name)) not in (None, op):
+                raise InvalidInputError(f"{path}: there is already an op {op.name!r}")
+            if known is None:
+                registry.LOADED_OPS[op.name] = op
     return found
+
+
+def _named_classes(values: Iterable[object], base: type[_T]) -> set[type[_T]]:
+    """Those of `values` that are subclasses of `base` with a name of their own."""
+    return {x for x in values if isinstance(x, type) and issubclass(x, base) and "name" in vars(x)}
 
 
 def _execute(path: Path) -> ModuleType:
     """Runs a Python file as a new module. An exception in it becomes an error with its line."""
-    source = read_text(path)
+    source = read_bytes(path)
     module = ModuleType(f"_ipuc_loaded_{len(sys.modules)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # where dataclasses look up annotations

@@ -6,7 +6,7 @@ from functools import cache, partial
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.ir import Dialect
+from xdsl.ir import Dialect, Operation
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import parse_pipeline
@@ -17,6 +17,9 @@ from ... import lowering
 from ... import passes as our_passes
 from ...errors import InvalidInputError
 from ...utils.lazy import resolve
+
+LOADED_OPS: dict[str, type[Operation]] = {}
+"""The ops that the files given to `--load` define, by name."""
 
 
 def dialects() -> dict[str, Callable[[], Dialect]]:
@@ -49,11 +52,13 @@ def parse_passes(
 
 
 def new_context(allow_unregistered: bool = False) -> Context:
-    """A context that knows our dialects and xDSL's."""
+    """A context that knows our dialects, xDSL's, and the loaded ops."""
     context = Context(allow_unregistered)
     for name, factory in (get_all_dialects() | dialects()).items():
         context.register_dialect(name, factory)
     context.load_registered_dialect(Builtin.name)
+    for op in LOADED_OPS.values():
+        context.load_op(op)
     return context
 
 

@@ -197,11 +197,11 @@ def test_wrong_usage_gives_status_2(flags):
 
 def test_ipuc_opt_has_short_diagnostics():
     wrong = '%x = ipu.input {tensor = "x", shape = [2], dtype = "f32"} : tensor<3xf32>\n'
-    message = "ipu.input: the result should be 2xf32, not 3xf32\n"
+    message = "<stdin>:1:1: ipu.input: the result should be 2xf32, not 3xf32\n"
     assert ipuc_opt(stdin=wrong, status=1).stderr == f"error: {message}"
-    assert ipuc_opt("--verify-diagnostics", stdin=wrong).stdout == message
+    assert ipuc_opt("--print-diagnostics", stdin=wrong).stdout == message
     both = f"{wrong}// -----\n%y = ?\n"
-    flags = ("--split-input-file", "--verify-diagnostics")
+    flags = ("--split-input-file", "--print-diagnostics")
     assert "<stdin>:3:" in ipuc_opt(*flags, stdin=both, status=1).stderr
     assert "no pass 'absent'" in ipuc_opt("-p", "absent", status=2).stderr
     assert "ipu-cse" in ipuc_opt("--help").stdout

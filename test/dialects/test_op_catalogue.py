@@ -43,7 +43,7 @@ def test_a_family_has_a_registered_op_for_each_row_of_its_table(classes, table, 
 @pytest.mark.parametrize("dialect", sorted(set(dialects.__all__) - {"onnx"}))
 def test_a_lit_test_expects_each_op_in_valid_ir(dialect):
     tests = (path.read_text(encoding="utf-8") for path in (ROOT / "test" / "lit").rglob("*.mlir"))
-    valid = (text for text in tests if "--verify-diagnostics" not in text)
+    valid = (text for text in tests if not re.search("--(verify|print)-diagnostics", text))
     expected = "\n".join(line for text in valid for line in EXPECTATION.findall(text))
     names = set(re.findall(r"\w+\.\w+", expected))
     assert [op.name for op in ops_of(dialect) if op.name not in names] == []

@@ -1,6 +1,6 @@
 // RUN: ipuc-opt %s --split-input-file -p ipu-plan-convs | filecheck %s
 // RUN: ipuc-opt %s --split-input-file -p 'ipu-plan-convs{partials=float16}' | filecheck %s --check-prefix=HALF
-// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p 'ipu-plan-convs{half-partials="second"}' | filecheck %s --check-prefix=NAMED
+// RUN: ipuc-opt %s --split-input-file --print-diagnostics -p 'ipu-plan-convs{half-partials="second"}' | filecheck %s --check-prefix=NAMED
 
 // A product gets a plan.
 builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {

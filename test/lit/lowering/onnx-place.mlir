@@ -1,5 +1,5 @@
 // RUN: ipuc-opt %s --split-input-file -p onnx-place 2>/dev/null | filecheck %s
-// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p 'onnx-place{host-fallback=false}' | filecheck %s --check-prefix=STRICT
+// RUN: ipuc-opt %s --split-input-file --print-diagnostics -p 'onnx-place{host-fallback=false}' | filecheck %s --check-prefix=STRICT
 
 // The two Binarizers cannot share a region: the Mul between them would make a cycle.
 // The independent NonZero joins the first, though it stands last.

@@ -1,4 +1,4 @@
-// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p onnx-to-ipu | filecheck %s
+// RUN: ipuc-opt %s --split-input-file --print-diagnostics -p onnx-to-ipu | filecheck %s
 
 %x = onnx.input {tensor = "x"} : tensor<1x2x5xf32>
 %w = onnx.parameter {tensor = "w", value = dense<4x2x3xf32, 0.5>} : tensor<4x2x3xf32>

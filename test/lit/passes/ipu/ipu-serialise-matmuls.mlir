@@ -1,4 +1,4 @@
-// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p ipu-serialise-matmuls | filecheck %s
+// RUN: ipuc-opt %s --split-input-file --print-diagnostics -p ipu-serialise-matmuls | filecheck %s
 
 %a = ipu.input {tensor = "a", shape = [4, 6], dtype = "f16"} : tensor<4x6xf16>
 %b = ipu.input {tensor = "b", shape = [6, 8], dtype = "f16"} : tensor<6x8xf16>

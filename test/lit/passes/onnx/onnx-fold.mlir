@@ -1,4 +1,4 @@
-// RUN: ipuc-opt %s --split-input-file --verify-diagnostics -p onnx-fold | filecheck %s
+// RUN: ipuc-opt %s --split-input-file --print-diagnostics -p onnx-fold | filecheck %s
 
 // Shape arithmetic folds, and decides the types after it. Integers divide towards zero.
 // CHECK:      %[[SHAPE:.*]] = onnx.Constant {value = dense<2xi64, [-1, 3]>}
