@@ -9,7 +9,7 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from ..dialects.onnx import UNKNOWN
-from ..driver.files.numpy_files import NUMPY_SIGNATURES, parse_numpy, read_data
+from ..driver.files.numpy_files import parse_numpy, read_data
 from ..errors import InvalidInputError
 
 _UNNAMED_ARRAY = "arr_0"
@@ -72,7 +72,7 @@ def _read_argument(
     if os.path.isdir(path):
         return _select(name, list(_read_folder(path, types, ordered, sole_input)), path)
     data = read_data(path)
-    if path.suffix.lower() == ".pb" and not data.startswith(NUMPY_SIGNATURES):
+    if path.suffix.lower() == ".pb":
         own_name, value = _parse_proto(data, path, types.get(name or sole_input or "", UNKNOWN))
         if name is None and own_name in types:
             name = own_name

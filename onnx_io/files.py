@@ -10,7 +10,7 @@ from onnx import ModelProto, parser, serialization
 
 from ..errors import InvalidInputError
 from ..utils.file_guard import is_guarding, note_input
-from ..utils.text_files import decode, read_bytes
+from ..utils.text_files import check_has_content, decode, read_bytes
 from .external_data import inline_external_data, note_data_files
 from .wire import without_weights
 
@@ -66,10 +66,7 @@ def _read_binary(path: Path) -> bytes:
 
 
 def _parse(data: bytes, name: str, format: str) -> ModelProto:
-    if not data:
-        raise InvalidInputError(f"{name} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise InvalidInputError(f"{name} is a Git LFS pointer: fetch the model with `git lfs pull`")
+    check_has_content(data, name)
     content = data if format == "protobuf" else decode(data, name)
     try:
         if format == "onnxtxt":  # the serializer would warn that the format is experimental

@@ -1,31 +1,28 @@
-"""Reads the user's files, and decodes text in the encodings that editors and shells save."""
+"""Reads the user's files. Text is UTF-8, with or without a byte-order mark."""
 
-import codecs
+import io
 from pathlib import Path
 
 from ..errors import InvalidInputError
 from .file_guard import note_input
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKED_ENCODINGS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
-
 
 def decode(data: bytes, name: object) -> str:
-    """The text in `data`, with line feeds for line ends. `name` stands for it in an error.
-
-    The encoding is UTF-8, unless a byte-order mark says otherwise.
-    """
-    marked = (encoding for encoding, marks in _MARKED_ENCODINGS.items() if data.startswith(marks))
-    encoding = next(marked, "utf-8")
+    """The text in `data`, with line feeds for line ends. `name` stands for it in an error."""
     try:
-        text = data.decode(encoding)
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InvalidInputError(f"{name} is not {encoding.upper()} text, at line {line}") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"{name} is not UTF-8 text, at line {line}: save it as UTF-8"
+        raise InvalidInputError(message) from None
+
+
+def check_has_content(start: bytes, name: object) -> None:
+    """Raises if the file that begins with `start` is empty, or was cloned without its content."""
+    if not start:
+        raise InvalidInputError(f"{name} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise InvalidInputError(f"{name} is a Git LFS pointer: fetch it with `git lfs pull`")
 
 
 def read_bytes(path: Path) -> bytes:

@@ -9,7 +9,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -18,7 +17,6 @@ from ...target import Target
 from ...target.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, is_quarter, kind, widen
 from ..base import Codelet, Field, Partial, Signature, Site, Slide, expect, labels
 from ..window import Window
-from . import winograd
 from .arithmetic import accumulate_in_half, convolve
 
 MAX_LOG2_SCALE = 64
@@ -178,28 +176,8 @@ class ConvPartial(Codelet):
         x, weights = constants
         if x is not None or weights is None or self.shard_ranks:
             return None
-        batch, field = site.shapes[0][1], site.shapes[0][2:-2]
-        side = winograd.square_side(self.window, weights.shape, batch, field)
-        if (
-            side is None
-            or self.partials != FLOAT32
-            or not winograd.suits_weights(weights, self.dtype)
-        ):
-            dense = np.ascontiguousarray(widen(weights))
-            return partial(self._run_with, site, dense)
-        transformed = winograd.transform_weights(weights, side)
-
-        def run(x: Array) -> Array:
-            if winograd.suits_input(x):
-                y = winograd.convolve(x, transformed, side, field)
-                if np.isfinite(np.vdot(y, y)):
-                    return y[None]
-            return self.run(site, x, weights)
-
-        return run
-
-    def _run_with(self, site: Site, weights: Array, x: Array) -> Array:
-        return self.run(site, x, weights)
+        dense = np.ascontiguousarray(widen(weights))
+        return lambda x: self.run(site, x, dense)
 
     def run(self, site: Site, *operands: Array) -> Array:
         x, weights = operands

@@ -3,6 +3,7 @@
 A square of m x m outputs takes (m + 2)^2 products for each pair of channels, in place of 9 m^2.
 Its error is relative to the largest result of the square. So it serves only where a direct sum has
 no exact result either, not even a zero or a sign, and where the windows are of like strength.
+Only the compiled kernels use it.
 """
 
 import math
@@ -19,7 +20,7 @@ _WINDOW = Window((3, 3), (1, 1), (1, 1))
 # These keep the rounding error within a few times that of a direct sum.
 _POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 2: (0, 1, -1)}
 _MIN_CHANNELS = 32
-_MIN_SQUARES = 40
+_MIN_SQUARES = 16
 """With fewer squares, loading the larger weights costs more than the products that are saved."""
 _MAX_ZERO_SHARE = 1e-4
 """The share of the weights that may be 0, as a few trained ones are once rounded to float16."""
@@ -38,21 +39,12 @@ def matrices(side: int) -> tuple[Array, Array, Array]:
     return np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
 
 
-@cache
-def _transforms(side: int) -> tuple[Array, Array, Array]:
-    """Returns the matrices that transform a flattened square of input, weights and output."""
-    x, weights, y = (np.kron(m, m).astype(FLOAT32) for m in matrices(side))
-    return x, weights, y
-
-
-def square_side(
-    window: Window, weights: Shape, batch: int, field: Shape, min_squares: int = _MIN_SQUARES
-) -> int | None:
+def square_side(window: Window, weights: Shape, batch: int, field: Shape) -> int | None:
     """Returns the best side for the output squares, or None if a direct sum is faster."""
     if window != _WINDOW or weights[0] != 1 or min(weights[-2:]) < _MIN_CHANNELS:
         return None
     squares = {side: batch * math.prod(-(-extent // side) for extent in field) for side in _POINTS}
-    return next((side for side, count in squares.items() if count >= min_squares), None)
+    return next((side for side, count in squares.items() if count >= _MIN_SQUARES), None)
 
 
 def suits_weights(weights: Array, dtype: DType) -> bool:
@@ -70,33 +62,7 @@ def suits_weights(weights: Array, dtype: DType) -> bool:
     return bool(is_dense and (is_mixed | unused).all()) and always_rounds(weights, -1, dtype)
 
 
-def suits_input(x: Array) -> bool:
-    """Returns whether the windows of each image `[N, *field, 1, C]` are finite and alike."""
-    wide = widen(x)
-    energy = np.einsum("nhwgc,nhwgc->nhw", wide, wide)
-    energy = energy[:, :-2] + energy[:, 1:-1] + energy[:, 2:]
-    energy = energy[..., :-2] + energy[..., 1:-1] + energy[..., 2:]
-    return bool((energy.max((1, 2)) / MAX_CONTRAST**2 < energy.min((1, 2))).all())
-
-
 def transform_weights(weights: Array, side: int) -> Array:
     """Returns the weights `[1, 3, 3, C, O]` transformed to `[(side + 2)^2, C, O]`."""
-    flat = widen(weights).reshape(9, -1)
-    return (_transforms(side)[1] @ flat).reshape(-1, *weights.shape[-2:])
-
-
-def convolve(x: Array, transformed: Array, side: int, field: Shape) -> Array:
-    """Convolves `[N, *input field, 1, C]` with transformed weights, giving `[N, *field, 1, O]`."""
-    into, _, out_of = _transforms(side)
-    x, (points, channels, outputs) = widen(x)[..., 0, :], transformed.shape
-    rows, columns = (-(-extent // side) for extent in field)
-    covered = (len(x), rows * side + 2, columns * side + 2, channels)
-    if x.shape != covered:
-        x, inner = np.zeros(covered, FLOAT32), x
-        x[:, : inner.shape[1], : inner.shape[2]] = inner
-    squares = Window((side + 2,) * 2, (side,) * 2, (1, 1)).slide(x, (rows, columns))
-    spectrum = into @ squares.transpose(3, 4, 0, 1, 2, 5).reshape(points, -1)
-    products = spectrum.reshape(points, -1, channels) @ transformed
-    y = (out_of @ products.reshape(points, -1)).reshape(side, side, -1, rows, columns, outputs)
-    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(-1, rows * side, columns * side, 1, outputs)
-    return np.ascontiguousarray(y[:, : field[0], : field[1]])
+    one_axis, flat = matrices(side)[1], widen(weights).reshape(9, -1)
+    return (np.kron(one_axis, one_axis).astype(FLOAT32) @ flat).reshape(-1, *weights.shape[-2:])

@@ -7,23 +7,20 @@ from typing import Any
 import numpy as np
 
 from ...errors import InvalidInputError
-from ...utils.text_files import read_bytes
+from ...utils.text_files import check_has_content, read_bytes
 
-NUMPY_SIGNATURES = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
+_SIGNATURES = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 
 
 def read_data(path: Path) -> bytes:
-    if not (data := read_bytes(path)):
-        raise InvalidInputError(f"{path} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise InvalidInputError(f"{path} is a Git LFS pointer: fetch it with `git lfs pull`")
+    check_has_content(data := read_bytes(path), path)
     return data
 
 
 def parse_numpy(data: bytes, path: Path) -> "np.ndarray[Any, Any] | list[tuple[str, Any]]":
     """The array in an .npy file, or the named arrays in an .npz file."""
     problem = f"{path} is not a whole .npy or .npz file of numbers or strings"
-    if not data.startswith(NUMPY_SIGNATURES):
+    if not data.startswith(_SIGNATURES):
         raise InvalidInputError(f"{problem}, nor an ONNX .pb file")
     try:
         content: Any = np.load(io.BytesIO(data), allow_pickle=False)

@@ -20,7 +20,6 @@ from ...dialects.ports import PortsAttr
 from ...dialects.side_file import ATTRIBUTE, candidates, name_in
 from ...errors import InvalidInputError
 from ...utils.files import link_target
-from ...utils.text_files import decode
 
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 
@@ -85,7 +84,9 @@ def belongs_to(path: Path, ir_file: Path) -> bool:
 def _digests_needed(ir_file: Path, path: Path) -> set[str]:
     """The digests of the constants that `ir_file` takes from the side file `path`."""
     with suppress(OSError, InvalidInputError, ParseError):  # what is not IR needs nothing
-        text = decode(ir_file.read_bytes(), ir_file) if ir_file.is_file() else ""
+        # IR that must first be saved as UTF-8, as from UTF-16, still needs its weights.
+        text = ir_file.read_text("utf-8-sig", "ignore") if ir_file.is_file() else ""
+        text = text.replace("\0", "")
         name = name_in(Input(text, str(ir_file))) if ATTRIBUTE in text else None
         if name is not None and any(map(path.samefile, candidates(name, ir_file))):
             return digests_in(path).intersection(_DIGEST.findall(text))

@@ -27,7 +27,6 @@ from ..common import ExchangeAssembler
 from ..in_place import updates_in_place
 from ..overflow import OverflowCheck
 from ..state import Host
-from .fusion import fuse
 from .halves import storage_dtype, to_storage_dtype
 from .instructions import (
     HOST,
@@ -91,7 +90,6 @@ class FastProgram:
         self._initial: Registers = [None, None]
         self._register_of: dict[SSAValue, int] = {}
         self._read: set[int] = set()
-        self._aliased: set[int] = set()
         self._cycles, self._state = cycles_by_op(module), state_of(module)
         last = None if check == "all" else module.body.block.last_op
         self._in_place = updates_in_place(last, self._state)
@@ -155,7 +153,7 @@ class FastProgram:
             for register in {self._register_of[value] for value in dying} - self._read:
                 self._initial[register] = None
             ownership.release_dead_values()
-        return instructions if self._check == "all" else fuse(instructions, self._aliased)
+        return instructions
 
     def _group(self, group: "Group", ownership: Ownership) -> Instruction:
         """Returns the instruction that runs a group of ops as compiled kernels."""
@@ -311,7 +309,6 @@ class FastProgram:
             overwritable,
             self._check,
         )
-        self._aliased.update(self._register_of[x] for x in op.operands if ownership.has_views(x))
         function, reads = kernel.function, tuple(registers[n] for n in kernel.operands)
         instruction = self._instruction(op, function)._replace(reads=reads)
         return self._owning_results(instruction, ownership)

@@ -13,7 +13,6 @@ from .plan import Plan, apply
 from .steps import Product, Step
 from .tensors import Tensor
 
-_MIN_SQUARES = 16
 _TRANSFORM_WORK = 4
 """The cycles for one vector at one point."""
 
@@ -24,7 +23,7 @@ def side_for(core: Product) -> int | None:
         return None
     (image, window), field = core.image, core.x.shape[2:4]
     weights = (*core.w.shape[:1], *window.kernel, image.shape[-1], core.w.shape[-1])
-    return winograd.square_side(window, weights, image.shape[0], field, _MIN_SQUARES)
+    return winograd.square_side(window, weights, image.shape[0], field)
 
 
 def transformed_weights(weights: Array, core: Product, side: int) -> Array | None:
@@ -36,7 +35,7 @@ def transformed_weights(weights: Array, core: Product, side: int) -> Array | Non
 
 
 def suits_input(plan: Plan, image: Tensor) -> Tensor:
-    """Returns `winograd.suits_input` of `[N, *field, 1, C]`, as one bool."""
+    """Returns whether the windows of each image `[N, *field, 1, C]` are finite and alike."""
     energy = plan.reduce("add", apply("mul", image, image), [-1]).transpose(range(4))
     window = Window((3, 3), (1, 1), (1, 1))
     windows = plan.reduce(

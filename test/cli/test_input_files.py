@@ -202,7 +202,6 @@ SAVED_AS = {
     "plain": lambda text: text.encode(),
     "crlf and mark": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
 }
 
 
@@ -231,6 +230,13 @@ def test_targets_from_other_systems(form):
     Path("my chip.toml").write_bytes(SAVED_AS[form]('# small\nname = "café"\ntiles = 12\n'))
     target = find_target("my chip.toml")
     assert (target.name, target.tiles) == ("café", 12)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "latin-1"])
+@pytest.mark.parametrize("arguments", ["compile a.mlir", "compile a.onnxtxt", "target a.toml"])
+def test_text_in_another_encoding_is_refused(arguments, encoding):
+    Path(arguments.split()[1]).write_text("# café\n", encoding)
+    assert "is not UTF-8 text, at line 1" in command(*arguments.split(), status=1)
 
 
 def test_an_empty_target_is_not_taken_for_the_default():

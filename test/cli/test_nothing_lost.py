@@ -121,6 +121,14 @@ def test_weights_that_other_ir_needs_are_kept(keep):
     assert [weight_of(name) for name in ("kept.mlir", "p.mlir", "plain.mlir")] == [1, 2, 3]
 
 
+def test_weights_are_kept_for_ir_that_has_yet_to_be_saved_as_utf_8():
+    emit(1, "p.mlir")
+    (kept := Path("kept.mlir")).write_text(Path("p.mlir").read_text(), "utf-16")
+    emit(2, "p.mlir")
+    kept.write_text(kept.read_text("utf-16"))
+    assert weight_of("kept.mlir") == 1
+
+
 @pytest.mark.parametrize("was_ir", [False, True])
 def test_an_archive_with_the_name_of_a_side_file_is_kept(was_ir):
     if was_ir:

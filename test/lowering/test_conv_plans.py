@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import ipuc
-from ipuc.codelets.conv import winograd
 from ipuc.dialects import ipu
 from ipuc.driver.compiler import lower
 from ipuc.driver.options.declarations import Options
@@ -16,7 +15,7 @@ from ipuc.driver.source import load_module
 from ipuc.lowering.conv_planner import candidates, plan_cost, schemes, with_splits
 from ipuc.lowering.ipu_plan_convs import problem_of
 
-from support import assert_same, check_model, check_op, make_model, node, normal, reference
+from support import check_model, check_op, make_model, node, normal, reference
 
 HALF = np.dtype(np.float16)
 VERTICES = {
@@ -141,18 +140,6 @@ def test_each_wrong_attribute_of_the_1x1_vertex_is_caught(tmp_path):
         path.write_text(ir.replace(line, wrong))
         with pytest.raises(ipuc.Error, match=r"(?i)1x1|worklist"):
             ipuc.compile(path)
-
-
-@pytest.mark.parametrize("special", [1.0, np.inf, np.nan])
-@pytest.mark.parametrize(("side", "x"), [(4, (2, 33, 19, 17)), (2, (3, 32, 7, 9))])
-def test_winograd(side, x, special, monkeypatch):
-    sides, convolve = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *a: sides.append(a[2]) or convolve(*a))
-    model, inputs = layer("Conv", x, (35, x[1], 3, 3), np.float32, pads=[1, 1, 1, 1])
-    inputs["x"][1, 2, 3, 4] = special
-    outputs = ipuc.compile(model, tiles=16).run(inputs, engine="numpy")
-    assert_same(outputs, reference(model, inputs))
-    assert sides == ([side] if np.isfinite(special) else [])
 
 
 def test_batch_normalization_folds_into_the_convolution():

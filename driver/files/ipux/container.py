@@ -16,6 +16,7 @@ from ....dialects.dense import compact, raw_bytes
 from ....errors import InvalidInputError, UnsupportedError
 from ....target.dtypes import BY_IR_NAME, ELEMENTS, Array, kind
 from ....utils.files import write_behind, writing
+from ....utils.text_files import check_has_content
 
 VERSION = 2
 _MAGIC = b"\x89IPUX\r\n\x1a"
@@ -161,10 +162,7 @@ def read_file(path: Path) -> tuple[bytes, Array]:
 
 
 def _check_header(header: bytes, path: Path) -> None:
-    if not header:
-        raise InvalidInputError(f"{path} is empty")
-    if header.startswith(b"version https://git-lfs"):
-        raise InvalidInputError(f"{path} is a Git LFS pointer: fetch the file with `git lfs pull`")
+    check_has_content(header, path)
     if not _MAGIC.startswith(header[: len(_MAGIC)]):
         raise InvalidInputError(f"{path} is not an .ipux file, or its start is damaged")
     if len(header) < _HEADER.size:

@@ -1,4 +1,4 @@
-"""What only the fast run does: halves held as floats, and chains run piece by piece."""
+"""What only the fast run does: halves held as floats, and arrays overwritten in place."""
 
 import numpy as np
 import pytest
