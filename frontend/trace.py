@@ -3,14 +3,15 @@
 import inspect
 import math
 import os
+import weakref
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
+from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
@@ -19,6 +20,7 @@ from ..dialects.limits import check_shape
 from ..dialects.module import DEVICE, Node, node_of
 from ..dialects.types import Spec, spec_of
 from ..errors import InvalidInputError
+from ..onnx_io.builder import Builder
 from ..onnx_io.inference import Inference
 from ..target import Target
 from ..target.dtypes import DType, Shape
@@ -28,7 +30,7 @@ current_device: ContextVar[int | None] = ContextVar("device", default=None)
 """The IPU that an `ipu_scope` names. Outside any, ops run on IPU 0."""
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 _ROOT = os.path.dirname(os.path.dirname(__file__))
-_OWN_CODE = tuple(os.path.join(_ROOT, folder, "") for folder in ("frontend", "utils"))
+_OWN_CODE = tuple(os.path.join(_ROOT, folder, "") for folder in ("frontend", "onnx_io", "utils"))
 _Op = TypeVar("_Op", bound=Operation)
 
 
@@ -136,7 +138,7 @@ class Trace:
         self.prologue = HostScope("number_arguments", Block(), [])
         """The host's work on number arguments, which is to come before all other ops."""
         self._bodies: list[Body] = []
-        self._inference = Inference()
+        self.builder: Builder = _TraceBuilder(self)
 
     @contextmanager
     def body(self, description: str, arguments: Sequence[Attribute] = ()) -> Generator[Body]:
@@ -203,7 +205,7 @@ class Trace:
 
     def add(self, op: _Op) -> _Op:
         """Appends an op whose results have types, with its source line and its placement."""
-        op.location = _node_for(op).location()
+        op.location = Node(user_line(), node_of(op).op.removeprefix("onnx.")).location()
         block = self._bodies[-1].block
         if self.host_scope is None:
             if device := current_device.get():
@@ -215,15 +217,24 @@ class Trace:
 
     def apply(self, op_type: str, *operands: Tracer, **properties: Any) -> Tracer:
         """Appends the ONNX op `op_type`, and returns its one result with an inferred type."""
-        values = [self.use(operand) for operand in operands]
-        op = onnx.OPERATORS[op_type].make(values, [onnx.UNKNOWN], **properties)
+        inputs = self.builder.wrap(map(self.use, operands))
         try:
-            (type,) = self._inference.result_types(op)
-            check_shape(spec_of(type).shape, is_held=self.backend == "cpu")
+            return self.wrap(self.builder.op(op_type, *inputs, **properties).ssa)
         except VerifyException as error:
-            op.drop_all_references()
-            raise InvalidInputError(f"{_node_for(op)}: {error}") from None
-        return self.wrap(Rewriter.replace_value_with_new_type(self.add(op).results[0], type))
+            raise InvalidInputError(f"{Node(user_line(), op_type)}: {error}") from None
+
+
+class _TraceBuilder(Builder):
+    """Builds typed ops, and leaves it to a trace to give each its block and its location."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(Block(), UnknownLoc(), Inference())
+        self._trace = weakref.proxy(trace)  # a circle would keep the trace's constants alive
+
+    def insert(self, op: onnx.OnnxOp) -> None:
+        for result in op.results:
+            check_shape(spec_of(result).shape, is_held=self._trace.backend == "cpu")
+        self._trace.add(op)
 
 
 def current_trace() -> Trace | None:
@@ -244,7 +255,3 @@ def user_line() -> str:
     while frame is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
-
-
-def _node_for(op: Operation) -> Node:
-    return Node(user_line(), node_of(op).op.removeprefix("onnx."))

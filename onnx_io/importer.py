@@ -37,13 +37,15 @@ from ..errors import Error, InvalidInputError, UnsupportedError
 from ..target.dtypes import Array
 from . import graphcore
 from .contrib import CONTRIB_OPS
-from .decoded_node import DecodedNode, UnsupportedNodeError
+from .decoded_node import DecodedNode, Outputs, UnsupportedNodeError
 from .export import newest_opsets
 from .external_data import FileMaps
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
 from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
+from .popart_departures import checked_opset, depart
+from .popart_meaning import PopartMeaning, fed_inputs, forget_types, meaning_of
 from .subgraph_weights import Scope, function_scope, step_into, weight_names
 from .tensors import import_sparse_tensor, import_tensor, import_type
 from .trainable import mark_weights, record_ties
@@ -89,8 +91,12 @@ def import_proto(
     _require_known("IR version", model.ir_version, IR_VERSION)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     check_node_count(model.graph.node, functions)
-    importer = Importer(_opsets(model.opset_import) or {"": 1}, model_path, functions, read_tensor)
-    importer = replace(importer, weight_names=weight_names(model), shared=shared)
+    importer = Importer(
+        opsets_of(model.opset_import) or {"": 1}, model_path, functions, read_tensor
+    )
+    importer = replace(
+        importer, weight_names=weight_names(model), shared=shared, popart=meaning_of(model)
+    )
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
 
@@ -116,6 +122,8 @@ def import_proto(
         type = tensor_type(array.shape, array.dtype)
         add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
     importer.add_nodes(graph.node, values, block, marked)
+    if importer.popart:
+        forget_types(block)
     inner = {name for names in importer.weight_names.values() for name in names.values()}
     literal = (name for name in marked if "*" not in name)  # a pattern is for weights
     if absent := [name for name in literal if values.get(name) is None and name not in inner]:
@@ -163,6 +171,8 @@ class Importer:
     weight_names: Mapping[Scope, Mapping[str, str]] = field(default_factory=lambda: {})
     shared: bool = False
     """Whether equal Constant nodes of a few integers, in one graph, become one op."""
+    popart: PopartMeaning | None = None
+    """With this, nodes have PopART's meaning where that departs from ONNX's."""
 
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
@@ -202,8 +212,13 @@ class Importer:
                     result = _add_gradient_marker(name, result, block)
                 if name:
                     _define(values, name, result)
+            if self.popart:
+                outputs = ((name, values.get(name)) for name in node.output)
+                self.popart.note_types(_ops_after(previous, block), outputs)
             if device is not None:
-                _assign_ipu(previous.next_op if previous else block.first_op, device)
+                for op in _ops_after(previous, block):
+                    if DEVICE not in op.attributes:  # an op of a callee may have its own
+                        set_ipu(op, device)
 
     def inline(
         self,
@@ -223,9 +238,10 @@ class Importer:
         values.update(zip(function.input, inputs, strict=False))
         inner = replace(
             self,
-            opsets={**self.opsets, **_opsets(function.opset_import)},
+            opsets={**self.opsets, **opsets_of(function.opset_import)},
             arguments={**{a.name: a for a in function.attribute_proto}, **arguments},
             caller=location,
+            popart=None,
             scope=function_scope(function),
             depth=self.depth + 1,
         )
@@ -248,10 +264,10 @@ class Importer:
             return self.inline(function, inputs, given, block, location)
 
         wanted = [bool(name) for name in node.output]
-        decoded = DecodedNode(
-            op_type, self.opsets.get(domain, 0), inputs, {}, wanted, block, location
-        )
-        schema = _schema(op_type, domain, decoded.opset)
+        opset = self.opsets.get(domain, 0)
+        decoded = DecodedNode(block, location, wanted=wanted, op_type=op_type, opset=opset)
+        decoded.inputs = decoded.wrap(inputs)
+        schema = _schema(op_type, domain, checked_opset(op_type, opset) if self.popart else opset)
         is_graphcore = graphcore.is_known(domain, op_type)
         given.pop(DEBUG_INFO, None)
         given.pop(IPU_NUMBER, None)
@@ -261,20 +277,26 @@ class Importer:
         for name, attribute in given.items():
             if attribute.HasField("g"):
                 inner = replace(self, scope=self.scope + step_into(node, name))
-                decoded.graphs[name] = inner._subgraph(attribute.g, values)
+                decoded.graphs[name] = inner._subgraph(node, attribute.g, values)
             else:
                 kind = schema.attributes[name] if schema else _kind(attribute)
                 decoded.attributes[name] = self._decode(attribute, kind)
-        if is_graphcore or hints:
+        if schema is None and not is_graphcore:
+            outputs = _add_custom(decoded, domain, given)
+        elif self.popart and (departed := depart(decoded, domain, self.popart)) is not None:
+            outputs = departed
+        elif is_graphcore or hints:
             decoded.attributes |= hints
-            return graphcore.add_node(decoded)
-        if schema is None:
-            return _add_custom(decoded, domain, given)
-        return [_add_constant(decoded)] if op_type == "Constant" else emit_upgraded(decoded)
+            outputs = graphcore.add_node(decoded)
+        else:
+            outputs = _add_constant(decoded) if op_type == "Constant" else emit_upgraded(decoded)
+        return [value and value.ssa for value in outputs]
 
-    def _subgraph(self, graph: GraphProto, outer: _Values) -> Region:
+    def _subgraph(self, node: NodeProto, graph: GraphProto, outer: _Values) -> Region:
         constants = dict(self.initializers(graph))
         inputs = [info for info in graph.input if info.name not in constants]
+        if self.popart:
+            inputs = fed_inputs(node, inputs, outer)
         block, values = Block(arg_types=[import_type(i.type) for i in inputs]), outer.new_child()
         values.update(zip((info.name for info in inputs), block.args, strict=True))
         for name, array in constants.items():
@@ -319,7 +341,8 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else _text(name)
 
 
-def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each domain. Raises if one is newer than those known."""
     opsets = {_domain(entry.domain): entry.version for entry in imports}
     for domain, newest in newest_opsets().items():
         _require_known(f"{domain} opset".strip(), opsets.get(domain, 0), newest)
@@ -428,11 +451,10 @@ def _check_against(
             raise VerifyException(f"it has {count} {role}, but takes at most {maximum}")
 
 
-def _assign_ipu(op: Operation | None, device: int) -> None:
-    """Puts `op` and the ops after it on an IPU, except those of a callee that have their own."""
+def _ops_after(previous: Operation | None, block: Block) -> Iterator[Operation]:
+    op = previous.next_op if previous else block.first_op
     while op is not None:
-        if DEVICE not in op.attributes:
-            set_ipu(op, device)
+        yield op
         op = op.next_op
 
 
@@ -446,23 +468,21 @@ def _add_gradient_marker(name: str, value: SSAValue, block: Block) -> SSAValue:
     return marker.results[0]
 
 
-def _add_constant(decoded: DecodedNode) -> SSAValue:
+def _add_constant(decoded: DecodedNode) -> Outputs:
     require(len(decoded.attributes) == 1, "it must have exactly one value")
     ((name, value),) = decoded.attributes.items()
     dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
-    return decoded.constant(value, dtype)
+    return [decoded.constant(value, dtype)]
 
 
-def _add_custom(
-    decoded: DecodedNode, domain: str, given: Mapping[str, AttributeProto]
-) -> Sequence[SSAValue]:
+def _add_custom(decoded: DecodedNode, domain: str, given: Mapping[str, AttributeProto]) -> Outputs:
     classes = {**_ATTRIBUTE_CLASSES, "STRINGS": Texts, "TENSOR": Dense, "SPARSE_TENSOR": Dense}
     attributes = {
         name: value if isinstance(value, Attribute) else classes[_kind(given[name])].of(value)
         for name, value in decoded.attributes.items()
     }
     op = onnx.CustomOp.make(
-        [value for value in decoded.inputs if value is not None],
+        [value.ssa for value in decoded.inputs if value is not None],
         [onnx.UNKNOWN] * len(decoded.wanted),
         list(decoded.graphs.values()),
         op_type=decoded.op_type,
@@ -471,6 +491,4 @@ def _add_custom(
         absent=[index for index, value in enumerate(decoded.inputs) if value is None] or None,
         graphs=list(decoded.graphs) or None,
     )
-    op.location = decoded.location
-    decoded.block.add_op(op)
-    return op.results
+    return decoded.add(op)

@@ -34,6 +34,10 @@ _ABSENT_IF_EMPTY: dict[type[OnnxOp], tuple[int, ...]] = {
 """The positions of the lists that onnxruntime takes to be absent if they are empty."""
 
 
+class NegativeExtentError(VerifyException):
+    """An op takes more from an axis than it has, as a pool with too large a window does."""
+
+
 class Inference:
     """Type inference for ops without regions. It caches the answers, as a model repeats layers."""
 
@@ -111,8 +115,8 @@ def _infer_by_schema(op: OnnxOp, with_shapes: bool = True) -> _Types:
         raise VerifyException(f"{cause} (its inputs are {operands or 'absent'})") from None
     protos = [inferred.get(names[result]) for result in op.results]
     for proto in filter(None, protos):
-        negative = any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim)
-        require(not negative, "the result would have a negative extent")
+        if any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim):
+            raise NegativeExtentError("the result would have a negative extent")
     return [UNKNOWN if proto is None else import_type(proto) for proto in protos]
 
 

@@ -9,20 +9,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Region
 
 from ..dialects.base import require
-from ..dialects.onnx import UNKNOWN, YieldOp, constant_of
-from .decoded_node import DecodedNode, UnsupportedNodeError
+from ..dialects.onnx import UNKNOWN, YieldOp
+from .builder import Value
+from .decoded_node import DecodedNode, Outputs, UnsupportedNodeError
 
-_Results: TypeAlias = list[SSAValue | None]
-_UpgradeRule: TypeAlias = Callable[[DecodedNode], _Results | None]
+_UpgradeRule: TypeAlias = Callable[[DecodedNode], Outputs | None]
 """Changes an old node in place, or emits what replaces it and returns the results."""
 
 _RULES: dict[str, list[tuple[int, _UpgradeRule]]] = {}
 
 
-def emit_upgraded(node: DecodedNode) -> _Results:
+def emit_upgraded(node: DecodedNode) -> Outputs:
     """Adds the ops of the newest opset that mean what `node` does, and returns its outputs."""
     node.attributes.pop("consumed_inputs", None)
     for opset, rule in _RULES.get(node.op_type, ()):
@@ -53,8 +53,7 @@ def _to_inputs(*names: str, dtype: Any = np.int64) -> _UpgradeRule:
         for index, name in enumerate(names, 1):
             if (value := node.attributes.pop(name, None)) is not None:
                 constant = node.constant(value, dtype or np.float32)
-                typed = constant if dtype else node.emit("CastLike", constant, node.inputs[0])
-                node.set_input(index, typed)
+                node[index] = constant if dtype else constant.cast_like(node[0])
 
     return rule
 
@@ -104,7 +103,7 @@ def _integer_norm(node: DecodedNode) -> None:
 @_before(2, "Split")
 def _lengths_of_input_type(node: DecodedNode) -> None:
     if (lengths := node.input(1)) is not None:
-        node.set_input(1, node.emit("Cast", lengths, to=int(TensorProto.INT64)))
+        node[1] = lengths.cast(np.int64)
 
 
 @_before(2, "LabelEncoder")
@@ -127,11 +126,11 @@ def _tile_along_axis(node: DecodedNode) -> None:
 
 def _align(node: DecodedNode, axis: int) -> None:
     """Pads the second input's shape with ones, so that it starts at `axis` of the first."""
-    covered = node.emit("Size", shape := node.emit("Shape", node.inputs[1]))
-    available = node.emit("Size", node.emit("Shape", node.inputs[0], start=axis))
-    count = node.emit("Max", node.emit("Sub", available, covered), node.constant([0]))
-    ones = node.emit("ConstantOfShape", count, value=np.ones(1, np.int64))
-    node.inputs[1] = node.emit("Reshape", node.inputs[1], node.emit("Concat", shape, ones, axis=0))
+    covered = node.op("Size", shape := node.op("Shape", node[1]))
+    available = node.op("Size", node.op("Shape", node[0], start=axis))
+    count = node.op("Max", available - covered, node.constant([0]))
+    ones = node.op("ConstantOfShape", count, value=np.ones(1, np.int64))
+    node[1] = node.op("Reshape", node[1], node.op("Concat", shape, ones, axis=0))
 
 
 @_before(7, "Add Sub Mul Div Pow And Or Xor Equal Greater Less")
@@ -155,38 +154,39 @@ def _image_scales(node: DecodedNode) -> None:
 
 
 @_before(9, "Scan")
-def _batched_scan(node: DecodedNode) -> _Results:
+def _batched_scan(node: DecodedNode) -> Outputs:
     """Turns the batch axis of opset 8 into a Scan of its own, around the one over the sequence."""
     lengths, *inputs = node.inputs
     if lengths is not None:
         raise UnsupportedNodeError("sequence_lens of opset 8 is not supported")
     node.attributes["scan_input_directions"] = node.attributes.pop("directions", None)
     body = Block(arg_types=[UNKNOWN] * len(inputs))
-    body.add_op(YieldOp.make(replace(node, inputs=list(body.args), block=body).finish()))
+    results = replace(node, inputs=node.wrap(body.args), block=body).finish()
+    body.add_op(YieldOp.make([result and result.ssa for result in results]))
     attributes, graphs = {"num_scan_inputs": len(inputs)}, {"body": Region(body)}
     return replace(node, inputs=inputs, attributes=attributes, graphs=graphs).finish()
 
 
 @_before(10, "TopK")
 def _k_as_input(node: DecodedNode) -> None:
-    node.set_input(1, node.constant([node.attributes.pop("k")]))
+    node[1] = node.constant([node.attributes.pop("k")])
 
 
 @_before(10, "Dropout")
-def _mask_of_input_type(node: DecodedNode) -> _Results | None:
+def _mask_of_input_type(node: DecodedNode) -> Outputs | None:
     if not any(node.wanted[1:]):
         return None
     node.attributes.pop("ratio", None)
     output, mask = node.finish()
-    return [output, node.emit("CastLike", mask, output)]
+    return [output, node.op("CastLike", mask, output)]
 
 
 @_before(11, "Pad")
 def _pads_as_input(node: DecodedNode) -> None:
     pads = node.attributes.pop("pads" if node.opset > 1 else "paddings")
-    node.set_input(1, node.constant(pads))
+    node[1] = node.constant(pads)
     if value := node.attributes.pop("value", None):
-        node.set_input(2, node.emit("CastLike", node.constant(value, np.float32), node.inputs[0]))
+        node[2] = node.constant_like(value, node[0])
 
 
 @_before(11, "Scatter")
@@ -195,41 +195,41 @@ def _scatter(node: DecodedNode) -> None:
 
 
 @_before(11, "Upsample Resize")
-def _asymmetric_resize(node: DecodedNode) -> _Results:
-    def resize(image: SSAValue | None, scales: SSAValue | None, rounding: str) -> SSAValue:
+def _asymmetric_resize(node: DecodedNode) -> Outputs:
+    def resize(image: Value, scales: Value, rounding: str) -> Value:
         fixed = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-        return node.emit("Resize", image, None, scales, **fixed, **node.attributes)
+        return node.op("Resize", image, None, scales, **fixed, **node.attributes)
 
-    image, scales = node.inputs
-    known = constant_of(scales)
+    image, scales = node[0], node[1]
+    known = scales.known
     grows = node.op_type == "Upsample" or (known is not None and (known >= 1).all())
     if grows or node.attributes.get("mode", "nearest") != "nearest":
         return [resize(image, scales, "floor")]
     # The nearest element is rounded up along an axis that shrinks, and down along one that grows.
     one = node.constant(1, np.float32)
-    shrunk = resize(image, node.emit("Min", scales, one), "ceil")
-    return [resize(shrunk, node.emit("Max", scales, one), "floor")]
+    shrunk = resize(image, node.op("Min", scales, one), "ceil")
+    return [resize(shrunk, node.op("Max", scales, one), "floor")]
 
 
 @_before(13, "Resize")
 def _placeholder_inputs(node: DecodedNode) -> None:
     if node.attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
-        node.inputs[1] = None
+        node[1] = None
     if (sizes := node.input(3)) is not None:
-        known = constant_of(sizes)
-        node.inputs[2 if known is None or known.size else 3] = None
+        known = sizes.known
+        node[2 if known is None or known.size else 3] = None
 
 
 @_before(13, "Softmax LogSoftmax Hardmax")
-def _over_trailing_axes(node: DecodedNode) -> _Results | None:
+def _over_trailing_axes(node: DecodedNode) -> Outputs | None:
     if (axis := node.attributes.get("axis", 1)) == -1:
         return None
-    rows = node.emit(node.op_type, node.emit("Flatten", node.inputs[0], axis=axis))
-    return [node.emit("Reshape", rows, node.emit("Shape", node.inputs[0]), allowzero=1)]
+    rows = node.op(node.op_type, node.op("Flatten", node[0], axis=axis))
+    return [node.op("Reshape", rows, node.op("Shape", node[0]), allowzero=1)]
 
 
 @_before(14, "BatchNormalization")
-def _batch_normalization(node: DecodedNode) -> _Results:
+def _batch_normalization(node: DecodedNode) -> Outputs:
     # Without `is_test`, asking for the statistics implies training. Saved ones have no successor.
     training = not node.attributes.pop("is_test", not any(node.wanted[1:]))
     node.attributes["training_mode"] = int(training)
@@ -239,10 +239,10 @@ def _batch_normalization(node: DecodedNode) -> _Results:
     if node.attributes.pop("spatial", 1):
         return [*node.finish(), *unchanged]
     # Each activation has statistics of its own, so it counts as a channel.
-    flat = [node.emit("Reshape", value, node.constant([-1])) for value in statistics]
-    node.inputs = [node.emit("Flatten", data), *flat]
+    flat = [node.op("Reshape", value, node.constant([-1])) for value in statistics]
+    node.inputs = [node.op("Flatten", data), *flat]
     pairs = zip(node.finish(), (data, *statistics[2:]), strict=False)
-    shaped = [node.emit("Reshape", result, node.emit("Shape", like)) for result, like in pairs]
+    shaped = [result and like and result.reshape_like(like) for result, like in pairs]
     return [*shaped, *unchanged]
 
 
@@ -254,7 +254,7 @@ def _equal_parts(node: DecodedNode) -> None:
 
 @_before(20, "DFT")
 def _axis_as_input(node: DecodedNode) -> None:
-    node.set_input(2, node.constant(node.attributes.pop("axis", 1)))
+    node[2] = node.constant(node.attributes.pop("axis", 1))
 
 
 @_before(20, "GridSample")
@@ -265,8 +265,8 @@ def _interpolation_names(node: DecodedNode) -> None:
 @_before(21, "GroupNormalization")
 def _scale_per_group(node: DecodedNode) -> None:
     require((groups := node.attributes["num_groups"]) > 0, "num_groups must be positive")
-    channels = node.emit("Shape", node.inputs[0], start=1, end=2)
-    group_size = node.emit("Div", channels, node.constant([groups]))
+    channels = node.op("Shape", node[0], start=1, end=2)
+    group_size = channels // node.constant([groups])
     for index in (1, 2):
-        column = node.emit("Reshape", node.inputs[index], node.constant([-1, 1]))
-        node.inputs[index] = node.emit("Reshape", node.emit("Expand", column, group_size), channels)
+        column = node.op("Reshape", node[index], node.constant([-1, 1]))
+        node[index] = node.op("Reshape", node.op("Expand", column, group_size), channels)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from generate_reference import listed, table
 
-from ipuc.frontend.popart.departures import DEPARTURES
 from ipuc.frontend.popart.options import FIELDS
+from ipuc.onnx_io.popart_departures import DEPARTURES
 
 PAGE = Path(__file__).parents[1] / "docs" / "popart.md"
 

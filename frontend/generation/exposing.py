@@ -9,7 +9,7 @@ from ...dialects import onnx
 from ...dialects.attributes import Ints
 from ...dialects.module import node_of
 from ...dialects.onnx.types import shape_of
-from ...onnx_io.contrib.builder import Builder, Value
+from ...onnx_io.builder import Builder, Value
 from ...onnx_io.inference import Inference
 from ...passes.onnx.support.misfit_branches import inline_branch
 from ...passes.rewriting import blamed_on, replace_op
@@ -62,7 +62,7 @@ def look_up_angles(module: ModuleOp, decoder: Decoder, controls: Controls) -> se
         if not (cos and sin and {cos, sin} & controls.values and (given or domain)):
             continue
         types = types or types_at(module, decoder.shapes(1, Sizes(1, 1)))
-        b = Builder(op, Block(), Inference(), ())
+        b = Builder(Block(), op.location, Inference())
         x, tables = Value(b, op.operands[0]), [Value(b, cos), Value(b, sin)]
         if given and len(shape_of(types[given]) or ()) == 2:
             positions = Value(b, given)

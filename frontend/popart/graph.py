@@ -195,10 +195,6 @@ class Graph:
         )
         node.attribute.extend(helper.make_attribute(*a) for a in self.scoped_attributes.items())
         types = self._infer(node)
-        for id, type in zip(node.output, types, strict=True):
-            if any(dim.dim_value < 0 for dim in type.tensor_type.shape.dim):
-                shape = [dim.dim_value for dim in type.tensor_type.shape.dim]
-                raise popart_exception(f"Output {id!r} of {op_type} has a negative extent: {shape}")
         self.proto.node.append(node)
         self._record(self.proto.node[-1], types)
         return list(node.output)
@@ -212,6 +208,12 @@ class Graph:
             self._remember_if_small(node.output[0], node.attribute[0].t)
 
     def _infer(self, node: NodeProto) -> list[TypeProto]:
+        if node.op_type == "ReplicatedAllReduce":
+            return [self.type_of(id) for id in node.input]
+        if node.op_type == "ReplicatedReduceScatter":
+            # The extent depends on the number of replicas, which only a session knows.
+            element = self.type_of(node.input[0]).tensor_type.elem_type
+            return [helper.make_tensor_type_proto(element, [None])]
         types: dict[str, TypeProto] = {}
         values: dict[str, TensorProto] = {}
         for id in _ids_read(node):
@@ -225,7 +227,9 @@ class Graph:
 
     def reinfer(self, node: NodeProto) -> None:
         """Infers the types of a node's results again, after a change to its attributes."""
-        self._record(node, self._infer(node))
+        types = self._infer(node)
+        if any(type.WhichOneof("value") for type in types):  # or else a session will refuse it
+            self._record(node, types)
         for info in self.proto.output:
             if info.name in node.output:
                 info.CopyFrom(self.value_info(info.name))
@@ -261,4 +265,4 @@ def _ids_read(node: NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         for inner in attribute.g.node:
             yield from _ids_read(inner)
-        yield from (output.name for output in attribute.g.output)
+        yield from (info.name for info in (*attribute.g.input, *attribute.g.output))

@@ -125,6 +125,14 @@ def move_data(tensors: Iterable[TensorProto], stream: BinaryIO, location: str) -
         tensor.ClearField("raw_data")
 
 
+def nested_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """Yields `graph` and all its subgraphs, at any depth."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield from nested_graphs(attribute.g)
+
+
 def tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for node in graph.node:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto
 
 from ...dialects.types import Spec
 from ...onnx_io.popart_attributes import ipu_number
@@ -13,25 +13,18 @@ from .builder_attributes import PHASE, RECOMPUTE, STAGE
 from .enums import RecomputationType, RecomputeType, SyntheticDataMode, VirtualGraphMode
 from .errors import popart_exception
 from .options import SessionOptions, warn_ignored
-from .rewriter import nested_graphs, take_attribute
+from .session_model import take_all
 
 _LEAST_SCALING_PERIOD = 200
 """The fewest steps between two doublings of the loss scaling. One that overflows costs a step."""
 _VIEWS = ("Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def _take_all(graph: GraphProto, attribute: str) -> list[tuple[NodeProto, int]]:
-    """Removes an attribute from all nodes, and returns those that had it, with its value."""
-    nodes = (node for nested in nested_graphs(graph) for node in nested.node)
-    taken = ((node, take_attribute(node, attribute, None)) for node in nodes)
-    return [(node, value) for node, value in taken if value is not None]
-
-
 def pipelining(
     graph: GraphProto, options: SessionOptions, ipus: int, batches: int, trains: bool
 ) -> dict[str, Any]:
     """Returns the options for `enablePipelining`, after the checks that PopART makes."""
-    marked = {node.output[0]: stage for node, stage in _take_all(graph, STAGE) if node.output}
+    marked = {node.output[0]: stage for node, stage in take_all(graph, STAGE) if node.output}
     if not options.enablePipelining:
         return {}
     if options.virtualGraphMode == VirtualGraphMode.Off:
@@ -77,7 +70,7 @@ def _count_stages(graph: GraphProto, marked: dict[str, int]) -> int:
 
 def recomputation(graph: GraphProto, options: SessionOptions, trains: bool) -> dict[str, Any]:
     """Returns the options for `autoRecomputation`, and for the nodes that a script has marked."""
-    marked = _take_all(graph, RECOMPUTE)
+    marked = take_all(graph, RECOMPUTE)
     is_asked = options.autoRecomputation != RecomputationType.NoRecompute
     if not trains or not (is_asked or any(how == RecomputeType.Recompute for _, how in marked)):
         return {}
@@ -96,7 +89,7 @@ def execution_phases(
     graph: GraphProto, options: SessionOptions, has_constant_weights: bool
 ) -> dict[str, Any]:
     """Returns the options for `VirtualGraphMode.ExecutionPhases`: weights come when needed."""
-    _take_all(graph, PHASE)
+    take_all(graph, PHASE)
     if options.virtualGraphMode != VirtualGraphMode.ExecutionPhases:
         return {}
     if not has_constant_weights:

@@ -7,7 +7,8 @@ from typing import Any, cast
 from onnx import AttributeProto, defs, helper
 from onnx.defs import OpSchema
 
-from .departure_types import shape_of
+from ...dialects.types import is_static, spec_of
+from ...onnx_io.tensors import import_type
 from .errors import popart_exception
 from .graph import Graph, as_ids
 from .methods import REQUIRED, Opset, make_attribute, make_method
@@ -115,10 +116,8 @@ def _check_operands(schema: OpSchema, inputs: list[str]) -> None:
             raise popart_exception(f"Input {index} ({formal.name}) of {schema.name} is required")
 
 
-def _check_window(op_type: str, shape: list[int] | None, attributes: list[AttributeProto]) -> None:
+def _check_window(op_type: str, shape: list[int], attributes: list[AttributeProto]) -> None:
     """Checks the strides, dilations, pads and kernel shape of a convolution or a pool."""
-    if shape is None:
-        return
     axes = len(shape) - 2
     for attribute in attributes:
         if (per_axis := _VALUES_PER_AXIS.get(attribute.name)) is None:
@@ -143,8 +142,8 @@ def _add_op(graph: Graph, schema: OpSchema, values: dict[str, Any]) -> str | lis
     _check_operands(schema, inputs)
     if not schema.min_output <= count <= schema.max_output:
         raise popart_exception(f"{schema.name} has invalid number of outputs: {count}")
-    if schema.name in _WINDOW_OPS:
-        _check_window(schema.name, shape_of(graph.type_of(inputs[0])), attributes)
+    if schema.name in _WINDOW_OPS and is_static(type := import_type(graph.type_of(inputs[0]))):
+        _check_window(schema.name, list(spec_of(type).shape), attributes)
     outputs = graph.add_node("", schema.name, inputs, count, attributes, context)
     return outputs[0] if schema.max_output == 1 else outputs
 

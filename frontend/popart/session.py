@@ -23,13 +23,12 @@ from ...target.dtypes import Array
 from ...utils.files import Transaction, as_path
 from . import session_model
 from .dataflow import DataFlow
-from .departures import narrowed_tensors
 from .devices import DeviceInfo
 from .enums import DeviceType, ExchangeStrategy, SyntheticDataMode, TileSet
 from .errors import OutOfMemoryException, popart_exception, popart_runtime_error
 from .host_weights import HostWeights
 from .models import check_holds_no_data, load_model, move_data, saving, with_float_data, write_model
-from .narrowing import check_constants
+from .narrowing import check_narrowing
 from .optimizers import Optimizer
 from .options import (
     SessionOptions,
@@ -133,8 +132,7 @@ class Session:
             if (how.tileSet(), how.exchangeStrategy()) != usual:
                 warn_ignored(f"the tile set and exchange strategy of the anchor {name!r}")
         self._program = self._compile(training)
-        self._narrowed = narrowed_tensors(self._model)
-        check_constants(self._model, self._narrowed)
+        self._narrowed = check_narrowing(self._model)
 
     def _compile(self, training: Training | None) -> SessionProgram:
         given = self._model, self._host, self.dataFlow, self._device, self._options

@@ -4,14 +4,14 @@ import os
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from onnx import GraphProto, ModelProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from ...dialects.types import Spec
 from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...target.dtypes import Array
 from .builder import STREAM_MODE
 from .errors import popart_exception
-from .rewriter import nested_graphs, subgraphs, take_attribute
+from .models import nested_graphs
 
 ModelSource = bytes | str | os.PathLike[str]
 
@@ -98,10 +98,14 @@ def complete_placement(graph: GraphProto) -> None:
             node.attribute.append(helper.make_attribute(IPU_NUMBER, 0))
 
 
-def forget_placement(graph: GraphProto) -> None:
-    """Removes the IPU number from every node."""
+def take_all(graph: GraphProto, name: str) -> list[tuple[NodeProto, Any]]:
+    """Removes an attribute from all nodes, and returns those that had it, with its value."""
+    taken: list[tuple[NodeProto, Any]] = []
     for node in (node for nested in nested_graphs(graph) for node in nested.node):
-        take_attribute(node, IPU_NUMBER, None)
+        if attribute := next((each for each in node.attribute if each.name == name), None):
+            taken.append((node, helper.get_attribute_value(attribute)))
+            node.attribute.remove(attribute)
+    return taken
 
 
 def broadcast_inputs(graph: GraphProto) -> set[str]:
@@ -126,7 +130,7 @@ def needed_tensors(graph: GraphProto, roots: Iterable[str]) -> set[str]:
     """Returns `roots`, and every tensor that they or an op with a side effect depend on."""
     needed = set(roots)
     for outer in reversed(graph.node):
-        bodies = [nested for body in subgraphs(outer) for nested in nested_graphs(body)]
+        bodies = [nested for a in outer.attribute for nested in nested_graphs(a.g)]
         nodes = [outer, *(node for body in bodies for node in body.node)]
         if needed.intersection(outer.output) or any(n.op_type in _HAS_EFFECTS for n in nodes):
             needed.update(name for node in nodes for name in node.input)

@@ -18,12 +18,13 @@ from ...errors import (
     UnknownCheckpointError,
     UnsupportedError,
 )
+from ...onnx_io.popart_attributes import IPU_NUMBER
+from ...onnx_io.popart_meaning import SESSION
 from ...passes import optimizers as native
 from ...passes.ipu.differentiate import GRADIENT_PREFIX
 from ...target.dtypes import Array, DType
 from . import modes, session_model
 from .dataflow import DataFlow
-from .departures import with_popart_meaning
 from .devices import DeviceInfo
 from .enums import ReductionType, VirtualGraphMode
 from .errors import FloatingPointTrap, popart_exception
@@ -82,6 +83,7 @@ class SessionProgram:
 
         session_model.add_default_attributes(model.graph, node_attributes(options))
         session_model.set_outputs(model.graph, roots)
+        model.metadata_props.add(key=SESSION, value="training" if training else "inference")
         settings = self._settings(model, flow, device) | dict(compile_options)
         self.depth: int = settings.get("micro_batches", 1)
         self.has_optimizer = training is not None
@@ -139,7 +141,7 @@ class SessionProgram:
         if options.virtualGraphMode == VirtualGraphMode.Manual:
             session_model.complete_placement(graph)
         else:
-            session_model.forget_placement(graph)
+            session_model.take_all(graph, IPU_NUMBER)
         return settings
 
     @property
@@ -168,8 +170,7 @@ class SessionProgram:
         """Compiles the model. What PopART allows and `ipuc.compile` refuses takes another try."""
         gradients = [each.of for each in self._gradients.values()]
         try:
-            meant = with_popart_meaning(model, bool(self.training))
-            executable = compiler.compile(meant, **settings, gradients=gradients)
+            executable = compiler.compile(model, **settings, gradients=gradients)
         except NothingToTrainError:
             # Scripts train without weights to get the gradients of inputs.
             self.has_optimizer = False

@@ -10,8 +10,7 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 from ...target.dtypes import finite_range, kind
 from .errors import popart_exception
 from .graph import as_ids
-from .models import load_model, save_externally, tensors_of, with_float_data
-from .rewriter import nested_graphs
+from .models import load_model, nested_graphs, save_externally, tensors_of, with_float_data
 from .session_model import ModelSource, tensor_ids
 
 _TYPE_ATTRIBUTES = ("to", "dtype")

@@ -1,6 +1,6 @@
 """onnxruntime's forms of GELU."""
 
-from .builder import Builder, Value, plus
+from ..builder import Builder, Value, plus
 from .table import contrib_op
 
 

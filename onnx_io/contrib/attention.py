@@ -7,7 +7,7 @@ import numpy as np
 from ...dialects.base import require
 from ...errors import UnsupportedError
 from ...target.dtypes import FLOAT32
-from .builder import Builder, Extent, Value, plus
+from ..builder import Builder, Extent, Value, plus
 from .positions import merge_heads, split_heads
 from .table import contrib_op
 

@@ -1,7 +1,7 @@
 """The experimental ops that ONNX has dropped, and that onnxruntime still runs."""
 
 from ...dialects.base import require
-from .builder import Builder, Value
+from ..builder import Builder, Value
 from .table import contrib_op
 
 

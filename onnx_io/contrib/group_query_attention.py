@@ -8,8 +8,8 @@ from ...dialects.base import require
 from ...dialects.onnx.types import shape_of
 from ...errors import UnsupportedError
 from ...target.dtypes import INT64
+from ..builder import Builder, Extent, Value
 from .attention import scaled
-from .builder import Builder, Extent, Value
 from .positions import merge_heads, rotate, rows_at, split_heads
 from .table import contrib_op
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...target.dtypes import FLOAT32
-from .builder import Builder, Value, plus
+from ..builder import Builder, Value, plus
 from .positions import rows_at
 from .table import contrib_op
 

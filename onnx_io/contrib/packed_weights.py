@@ -8,7 +8,7 @@ import numpy as np
 from ...dialects.base import require
 from ...errors import UnsupportedError
 from ...target.dtypes import FLOAT32, UINT8, kind
-from .builder import Builder, Value, plus
+from ..builder import Builder, Value, plus
 from .table import contrib_op
 
 

@@ -1,7 +1,7 @@
 """Tables that are looked up by position, and onnxruntime's rotary embedding."""
 
 from ...dialects.base import require
-from .builder import Builder, Extent, Value
+from ..builder import Builder, Extent, Value
 from .table import contrib_op
 
 

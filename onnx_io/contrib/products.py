@@ -4,7 +4,7 @@ import numpy as np
 
 from ...dialects.base import require
 from ...errors import UnsupportedError
-from .builder import Builder, Value, plus
+from ..builder import Builder, Value, plus
 from .table import contrib_op
 
 _ACTIVATIONS = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ...dialects.base import require
 from ...target.dtypes import FLOAT32
-from .builder import Builder, Value, plus
+from ..builder import Builder, Value, plus
 from .table import contrib_op
 
 _UNARY = "X X_scale X_zero_point? Y_scale Y_zero_point?"

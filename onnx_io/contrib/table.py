@@ -13,8 +13,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ...dialects.base import require
 from ...dialects.onnx import CustomOp
 from ...errors import UnsupportedError
+from ..builder import Builder, OpenTypeError, Value
 from ..inference import Inference
-from .builder import Builder, OpenTypeError, Value
 
 MICROSOFT = "com.microsoft"
 
@@ -87,7 +87,8 @@ def expand_contrib(
     None if the spelling needs more of the operands' types than is known.
     """
     row = CONTRIB_OPS[op.domain.data, op.op_type.data]
-    builder = Builder(op, block, inference, declared)
+    wanted = [result.first_use is not None for result in op.results]
+    builder = Builder(block, op.location, inference, wanted, declared)
     count, most = len(op.results), len(row.outputs)
     require(count <= most, f"it has {count} outputs, but takes at most {most}")
     for index, name in enumerate(row.outputs):
@@ -108,7 +109,7 @@ def expand_contrib(
 
 
 def _inputs(row: ContribOp, op: CustomOp, builder: Builder) -> list[Value | None]:
-    given = [ssa and Value(builder, ssa) for ssa in op.node_inputs]
+    given = builder.wrap(op.node_inputs)
     most = len(row.inputs)
     fits = len(given) <= most or row.inputs[-1].endswith("*")
     require(fits, f"it has {len(given)} inputs, but takes at most {most}")

@@ -1,11 +1,9 @@
 """PopART's departures: what it computes where ONNX says otherwise, or forbids the model."""
 
 import numpy as np
-import onnx
 import pytest
 
 from ipuc import popart
-from ipuc.frontend.popart.departures import with_popart_meaning
 
 from support.popart import F32, Script, gradient
 
@@ -116,14 +114,6 @@ def test_branches_read_inputs_from_their_parent():
         branch.addInputTensorFromParentGraph(x)
         branch.addOutputTensor(getattr(branch.aiOnnx, op)([x]))
     script.check({script.onnx.logical_if([condition], 1, *branches)[0]: np.int32([[0, 1, 1]])})
-
-
-def test_the_given_model_is_left_as_it_was():
-    script = Script()
-    script.builder.addOutputTensor(script.onnx.argmax(script.inputs(X)))
-    model = onnx.load_from_string(before := script.builder.getModelProto())
-    assert with_popart_meaning(model) != model
-    assert model.SerializeToString() == before
 
 
 def test_shaped_dropout_is_the_identity_in_inference():

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ipuc
-from ipuc.lowering.onnx_prepare.graphcore_types import infer_types
+from ipuc.frontend.popart.inference import infer_outputs
 from ipuc.onnx_io.tensors import import_tensor
 
 RANDOM = np.random.default_rng(0)
@@ -180,7 +180,10 @@ CASES = [
 def test_values_and_types(op_type, operands, attributes, expected):
     expected = expected if isinstance(expected, list) else [expected]
     model, feeds = model_of(op_type, operands, len(expected), **attributes)
-    types = infer_types(model.graph.node[0], [None if x is None else type_of(x) for x in operands])
+    given = {
+        id: type_of(x) for id, x in zip(model.graph.node[0].input, operands, strict=True) if id
+    }
+    types = infer_outputs(model.graph.node[0], given, {}, {})
     assert types == [type_of(value) for value in expected]
     for checked in (False, True):
         results = ipuc.compile(model).run(feeds, checked=checked)

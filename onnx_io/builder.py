@@ -1,20 +1,25 @@
-"""The builder with which a contrib op is spelled in standard `onnx` ops."""
+"""The builder of `onnx` ops, with which upgrades, contrib ops and frontends spell what they mean.
 
-from collections.abc import Sequence
+def swish(b: Builder, x: Value, alpha: float) -> Value:
+    return x * b.op("Sigmoid", x * alpha)
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import helper
-from xdsl.dialects.builtin import DYNAMIC_INDEX
+from xdsl.dialects.builtin import DYNAMIC_INDEX, LocationAttr
 from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
-from ...dialects.base import require
-from ...dialects.onnx import OPERATORS, UNKNOWN, ConstantOp, OnnxOp, constant_of
-from ...dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
-from ...target.dtypes import FLOAT32, INT64, Array, DType
-from ...utils.xdsl_internals import set_type
-from ..inference import Inference
+from ..dialects.base import require
+from ..dialects.onnx import OPERATORS, UNKNOWN, ConstantOp, OnnxOp, constant_of
+from ..dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
+from ..target.dtypes import FLOAT32, INT64, Array, DType
+from ..utils.xdsl_internals import set_type
+from .inference import Inference
 
 Extent: TypeAlias = "int | Value"
 """The length of an axis: a number, or an int64 scalar if it is known only at run time."""
@@ -25,7 +30,7 @@ class OpenTypeError(Exception):
     """A spelling asked for a part of a type that is not known yet."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """A tensor in a spelling. Its operators add ops, in which a number takes the tensor's type."""
 
@@ -68,11 +73,19 @@ class Value:
         shape = [n if isinstance(n, int) else DYNAMIC_INDEX for n in extents]
         return not contradicts(self.ssa.type, tensor_of(tuple(shape), dtype_of(self.ssa.type)))
 
+    def has_dtype(self, *dtypes: Any) -> bool:
+        """Whether the element type is known to be one of these."""
+        return (own := dtype_of(self.ssa.type)) is not None and own in dtypes
+
     def cast(self, dtype: Any) -> "Value":
-        if (own := dtype_of(self.ssa.type)) is not None and own == dtype:
+        if self.has_dtype(dtype):
             return self
         to = int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         return self.builder.op("Cast", self, to=to)
+
+    def cast_like(self, other: "Value") -> "Value":
+        """This tensor with the element type of `other`, which need not be known yet."""
+        return self.builder.op("CastLike", self, other)
 
     def widen(self) -> "Value":
         """This tensor in float32, if its type is narrower."""
@@ -81,6 +94,9 @@ class Value:
     def reshape(self, *extents: Extent) -> "Value":
         """This tensor with another shape, in which 0 is an empty axis and -1 takes the rest."""
         return self.builder.op("Reshape", self, self.builder.ints(*extents), allowzero=1)
+
+    def reshape_like(self, other: "Value") -> "Value":
+        return self.builder.op("Reshape", self, self.builder.op("Shape", other))
 
     def transpose(self, *order: int) -> "Value":
         return self.builder.op("Transpose", self, perm=order)
@@ -99,6 +115,9 @@ class Value:
     def where(self, chosen: _Operand, other: _Operand) -> "Value":
         """`chosen` where this is true, and `other` elsewhere. One of them must be a tensor."""
         return self.builder.op("Where", self, *self.builder.alike(chosen, other))
+
+    def __neg__(self) -> "Value":
+        return self.builder.op("Neg", self)
 
     def __add__(self, other: _Operand) -> "Value":
         return self.builder.map("Add", self, other)
@@ -139,20 +158,25 @@ class Value:
     """For extents, which are not negative."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Builder:
-    """Adds the ops that stand for `node` to `block`, with the node's location, and types them."""
+    """Adds the ops that stand for one node to the end of `block`, with the node's location."""
 
-    node: OnnxOp
     block: Block
-    inference: Inference
-    declared: Sequence[Attribute]
+    location: LocationAttr
+    inference: Inference | None = None
+    """What types each new op. Without it, results stay untyped until `onnx-fold`."""
+    wanted: Sequence[bool] = ()
+    """For each output of the node, whether anything may read it."""
+    declared: Sequence[Attribute] = ()
     """The type that the model states for each output of the node."""
 
     def wants(self, index: int) -> bool:
-        """Whether anything reads the node's output at `index`."""
-        results = self.node.results
-        return index < len(results) and results[index].first_use is not None
+        return index < len(self.wanted) and self.wanted[index]
+
+    def wrap(self, values: Iterable[SSAValue | None]) -> list[Value | None]:
+        """`values` as tensors whose operators add their ops here."""
+        return [value and Value(self, value) for value in values]
 
     def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
         """Adds an op of the newest opset, and returns its first result. None leaves a part out."""
@@ -163,12 +187,24 @@ class Builder:
     ) -> list[Value]:
         """`op` for the first `count` results."""
         operands = [value and value.ssa for value in inputs]
-        given = {name: value for name, value in attributes.items() if value is not None}
-        op = OPERATORS[op_type].make(operands, [UNKNOWN] * count, **given)
-        results = self._add(op)
-        for result, type in zip(op.results, self.inference.result_types(op), strict=True):
-            set_type(result, type)
-        return results
+        return self.add(OPERATORS[op_type].make(operands, [UNKNOWN] * count, **attributes))
+
+    def add(self, op: OnnxOp) -> list[Value]:
+        """Types and inserts a new op. One whose operands do not suit it leaves no trace."""
+        try:
+            types = self.inference.result_types(op) if self.inference else ()
+            for result, type in zip(op.results, types, strict=False):
+                set_type(result, type)
+            self.insert(op)
+        except VerifyException:
+            op.drop_all_references()
+            raise
+        return [Value(self, result) for result in op.results]
+
+    def insert(self, op: OnnxOp) -> None:
+        """Puts an op in its place. A frontend that places ops in its own way overrides this."""
+        op.location = self.location
+        self.block.add_op(op)
 
     def map(self, op_type: str, *operands: _Operand) -> Value:
         """Adds an elementwise op, in which a number takes the type of the tensors."""
@@ -177,10 +213,17 @@ class Builder:
     def alike(self, *operands: _Operand) -> list[Value]:
         """`operands` as tensors. A number takes the type of the first that is one already."""
         like = next(value for value in operands if isinstance(value, Value))
-        return [v if isinstance(v, Value) else self.constant(v, like.dtype) for v in operands]
+        return [v if isinstance(v, Value) else self.constant_like(v, like) for v in operands]
+
+    def constant_like(self, number: float, like: Value) -> Value:
+        """A scalar with the element type of `like`. Without inference, it is cast from float32."""
+        if self.inference is None:
+            return self.constant(number, FLOAT32).cast_like(like)
+        return self.constant(number, like.dtype)
 
     def constant(self, value: Any, dtype: Any = INT64) -> Value:
-        return self._add(ConstantOp.of(np.asarray(value, dtype)))[0]
+        self.insert(op := ConstantOp.of(np.asarray(value, dtype)))
+        return Value(self, op.output)
 
     def scalar(self, extent: Extent) -> Value:
         """`extent` as an int64 scalar."""
@@ -200,11 +243,6 @@ class Builder:
     def range(self, count: Extent) -> Value:
         """The int64 vector 0, 1, … of this length."""
         return self.op("Range", self.constant(0), self.scalar(count), self.constant(1))
-
-    def _add(self, op: OnnxOp) -> list[Value]:
-        op.location = self.node.location
-        self.block.add_op(op)
-        return [Value(self, result) for result in op.results]
 
 
 def plus(x: Value, bias: Value | None) -> Value:
