@@ -97,6 +97,18 @@ def assert_same(actual, expected, tolerance=None):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=share * largest, err_msg=name)
 
 
+def assert_each_close(found, exact, share, floor, size=None):
+    """Each element's error must be within `share` of its own `size`, plus `floor`.
+
+    The size is the exact value's magnitude. For a sum whose terms may cancel, pass the sum of their
+    magnitudes, as that is what its rounding is relative to.
+    """
+    assert found.shape == exact.shape
+    bound = share * (np.abs(exact) if size is None else size) + floor
+    wrong = ~(np.abs(found.astype(np.float64) - exact) <= bound)
+    assert not wrong.any(), (np.argwhere(wrong), found[wrong], exact[wrong])
+
+
 def check_model(model, inputs, tolerance=None, expected=None, **options):
     """Compiles for the tiles alone, and compares the fast and the checked run with onnxruntime."""
     if expected is None:

@@ -12,7 +12,7 @@ from ipuc.codelets.functions import FUNCTIONS
 from ipuc.dialects import ipu
 from ipuc.dialects.types import Spec
 
-from support import RANDOM, normal
+from support import RANDOM, assert_each_close, normal
 
 F32 = np.dtype("f4")
 SETTINGS = {"in place": {"inplace": True, "tiles": 5}, "copying": {"inplace": False, "tiles": 64}}
@@ -30,29 +30,38 @@ def with_loss(build, arrays, **options):
     return ipuc.compile(module, loss="loss", gradients=names, **options), weights
 
 
-def differences(function, arrays, number, step=1e-6):
-    arrays, slopes = [x.astype(np.float64) for x in arrays], np.zeros(arrays[number].shape)
-    for index in np.ndindex(slopes.shape):
+def differences(terms, arrays, number, step=1e-6):
+    """The slopes of `terms(*arrays).sum()` by one array, their terms' total sizes, and their noise.
+
+    The noise is what rounding each term to float64, on either side of the step, can add to a slope.
+    """
+    arrays, shape = [x.astype(np.float64) for x in arrays], arrays[number].shape
+    slopes, sizes = np.zeros(shape), np.zeros(shape)
+    for index in np.ndindex(shape):
+        each = 0
         for sign in (1, -1):
             moved = [x.copy() for x in arrays]
             moved[number][index] += sign * step
-            slopes[index] += sign * function(*moved) / (2 * step)
-    return slopes
+            each = each + sign * terms(*moved) / (2 * step)
+        slopes[index], sizes[index] = each.sum(), abs(each).sum()
+    return slopes, sizes, np.finfo(np.float64).eps * abs(terms(*arrays)).sum() / step
 
 
 def check_gradient(build, reference, *arrays):
+    """Each element must have four digits, both of the largest one and of its own terms."""
     expected = None
     for options in SETTINGS.values():
         executable, weights = with_loss(build, arrays, **options)
         expected = expected or [
-            differences(lambda *xs, w=weights: np.sum(reference(*xs) * w), arrays, number)
+            differences(lambda *xs, w=weights: reference(*xs) * w, arrays, number)
             for number in range(len(arrays))
         ]
         for checked in (False, True):
-            found = executable.run({f"x{i}": x for i, x in enumerate(arrays)}, checked)
-            for number, slopes in enumerate(expected):
-                atol = 1e-4 * abs(slopes).max() + 1e-7
-                np.testing.assert_allclose(found[f"Gradient___x{number}"], slopes, 0, atol)
+            results = executable.run({f"x{i}": x for i, x in enumerate(arrays)}, checked)
+            for number, (slopes, sizes, noise) in enumerate(expected):
+                found = results[f"Gradient___x{number}"]
+                np.testing.assert_allclose(found, slopes, 0, 1e-4 * abs(slopes).max() + 1e-7)
+                assert_each_close(found, slopes, 1e-4, noise, sizes)
 
 
 erf = np.vectorize(math.erf)
