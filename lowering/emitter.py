@@ -184,7 +184,7 @@ class Emitter(VertexBuilder):
         On the way it leaves only branches that have `odds`, as any other may never be taken.
         """
         point = self.inserter.insertion_point
-        while isinstance(around := point.block.parent_op(), ipu.LoopOp | ipu.IfOp):
+        while isinstance(around := point.block.parent_op(), ipu.CarryingOp | ipu.IfOp):
             if isinstance(around, ipu.IfOp) and around.odds is None:
                 break
             if any(

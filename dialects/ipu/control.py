@@ -49,39 +49,110 @@ class YieldOp(IpuOp):
         return []
 
 
+class CarryingOp(IpuOp):
+    """An op whose body takes the carried values and yields their next ones, in the same memory.
+
+    They start as `initial`, and the results are what they are at the end.
+    """
+
+    initial = var_operand_def()
+    final = var_result_def()
+    body = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+
+    def carried_specs(self, *leading: Spec) -> list[Spec]:
+        """Returns the types of the carried values, which the body must take after `leading`."""
+        specs, yields = _specs(self.initial), yielded(self.body, YieldOp)
+        _require_specs("the body's arguments", self.body.block.args, [*leading, *specs])
+        _require_specs("what the body yields", yields, specs)
+        return specs
+
+
 @irdl_op_definition
-class LoopOp(IpuOp):
+class LoopOp(CarryingOp):
     """Runs its body at most `count` times. The body takes the i32 iteration and the carried values.
 
     If `conditional`, the first carried value is an i1 scalar, and the loop ends once it is false.
     """
 
     name = "ipu.loop"
-    initial = var_operand_def()
-    final = var_result_def()
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
-    period = opt_prop_def(Int)
-    """Says that the body runs in only one of so many runs, which the estimate of cycles heeds."""
-    micro_batches = opt_prop_def(Int)
-    """Makes it a pipeline for so many micro-batches, whose IPUs work at once in each iteration."""
-    stage = opt_prop_def(Int)
-    """Makes it a stage of the pipeline around it, which first has work in this iteration."""
-    ipus = opt_prop_def(Ints)
-    """The IPU of each carried value, if they are not all on the loop's own."""
-    body = region_def("single_block")
-    traits = traits_def(Iterates(), RecursiveMemoryEffect())
+    traits = traits_def(Iterates())
 
     def infer(self) -> list[Spec]:
-        specs, yields = _specs(self.operands), yielded(self.body, YieldOp)
         require(self.count or self.conditional.data, "a loop needs a count or a condition")
         require(not self.count or 0 <= self.count.data < 2**31, "the count must be from 0 to 2^31")
         if self.conditional.data:
             _require_specs("the condition", self.operands[:1], [Spec((), BOOL)])
-        _require_specs("the body's arguments", self.body.block.args, [Spec((), INT32), *specs])
-        require(not self.ipus or len(self.ipus.data) == len(specs), "each value needs one IPU")
-        _require_specs("what the body yields", yields, specs)
-        return specs
+        return self.carried_specs(Spec((), INT32))
+
+
+@irdl_op_definition
+class PipelineOp(CarryingOp):
+    """Runs its body for `turns` turns, in each of which the IPUs work at once, on `ipu.stage` ops.
+
+    The body takes the i32 turn and the carried values. `ipus` has the IPU of each carried value.
+    """
+
+    name = "ipu.pipeline"
+    turns = prop_def(Int)
+    micro_batches = prop_def(Int)
+    ipus = prop_def(Ints)
+    traits = traits_def(Iterates())
+
+    def infer(self) -> list[Spec]:
+        fits = 0 < self.micro_batches.data <= self.turns.data < 2**31
+        require(fits, "a pipeline needs a micro-batch, a turn for each, and fewer than 2^31 turns")
+        require(len(self.ipus.data) == len(self.initial), "each value needs one IPU")
+        return self.carried_specs(Spec((), INT32))
+
+
+class GuardedOp(CarryingOp):
+    """An op that runs its body once if the scalar `condition` holds, and else changes nothing.
+
+    A branch would need memory for the old values and for the new ones.
+    """
+
+    condition = operand_def()
+
+    def infer(self) -> list[Spec]:
+        _require_specs("the condition", [self.condition], [Spec((), BOOL)])
+        return self.carried_specs()
+
+
+@irdl_op_definition
+class StageOp(GuardedOp):
+    """Updates the carried values by one stage of a pipeline, if `condition` says that it has work.
+
+    It has work in one turn for each micro-batch, from the turn `number` on.
+    """
+
+    name = "ipu.stage"
+    number = prop_def(Int)
+
+    def verify_(self) -> None:
+        super().verify_()
+        around = self.parent_op()
+        require(isinstance(around, PipelineOp), "a stage must lie directly in an ipu.pipeline")
+        assert isinstance(around, PipelineOp)
+        last = around.turns.data - around.micro_batches.data
+        require(0 <= self.number.data <= last, f"the pipeline has turns for stages 0 to {last}")
+
+
+@irdl_op_definition
+class PeriodicOp(GuardedOp):
+    """Updates the carried values by its body if `condition` holds, as in one of `period` runs.
+
+    The optimizer's step has this form under accumulation. Only the cycle estimate reads `period`.
+    """
+
+    name = "ipu.periodic"
+    period = prop_def(Int)
+
+    def infer(self) -> list[Spec]:
+        require(self.period.data > 0, "the period must be positive")
+        return super().infer()
 
 
 @irdl_op_definition
@@ -158,4 +229,15 @@ class CallOp(IpuOp):
         return _specs(yielded(body, YieldOp))
 
 
-__all__ = ["CallOp", "FunctionOp", "IfOp", "LoopOp", "YieldOp"]
+__all__ = [
+    "CallOp",
+    "CarryingOp",
+    "FunctionOp",
+    "GuardedOp",
+    "IfOp",
+    "LoopOp",
+    "PeriodicOp",
+    "PipelineOp",
+    "StageOp",
+    "YieldOp",
+]

@@ -21,7 +21,7 @@ from ...dialects.positions import error_at, set_position
 from ...errors import Diagnostic, InvalidInputError
 from ...utils.xdsl_internals import input_of, rewind
 from ..pipeline.registry import new_context
-from .migration import migrate
+from .migration import STORED_OPS, migrate
 from .side_file import large_blobs
 
 _ALIAS = re.compile(r"#[\w$.-]+")
@@ -40,6 +40,9 @@ class _Parser(Parser):
         self._line, self._counted = 1, 0
         self._definitions = {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(text)}
         self._locations: dict[str, LocationAttr] = {}
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return STORED_OPS.get(name) or super()._get_op_by_name(name)
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_optional_text(self)

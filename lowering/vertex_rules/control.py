@@ -4,6 +4,7 @@ Each argument of a body takes the layout that its first reader wants.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Block, Region, SSAValue
@@ -12,8 +13,10 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu, vertex
 from ...dialects.attributes import Ints
 from ...dialects.base import yielded
+from ...dialects.types import tensor_type
 from ...dialects.vertex import Layout, VariableType
 from ...dialects.views import Chain
+from ...target.dtypes import BOOL, INT32
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from .links import CARRIED_IPUS
@@ -87,17 +90,40 @@ def lower_yield(emit: Emitter, op: ipu.YieldOp) -> list[LazyTensor]:
     return []  # the op around it does this, once it knows the layouts
 
 
-@lowers(ipu.LoopOp)
-def lower_loop(emit: Emitter, op: ipu.LoopOp) -> list[LazyTensor]:
+def _as_loop(
+    emit: Emitter, op: ipu.CarryingOp, ipus: Ints | None = None, **settings: Any
+) -> list[LazyTensor]:
+    """Lowers `op` to a `vertex.loop` that carries all its operands. The body takes a counter."""
     arguments = _lower_body(emit, op.body)
     carried = arguments[1:]
-    body, _ = _finish_body(emit, op.body, arguments, carried, op.ipus)
-    initial = _placed(emit, [emit[x] for x in op.operands], carried, op.ipus)
-    settings = {name: value for name, value in op.settings().items() if name != "ipus"}
+    body, _ = _finish_body(emit, op.body, arguments, carried, ipus)
+    initial = _placed(emit, [emit[x] for x in op.operands], carried, ipus)
     loop = vertex.LoopOp.make(initial, _types(carried), [body], **settings)
-    if op.ipus:
-        loop.attributes[CARRIED_IPUS] = op.ipus
+    if ipus:
+        loop.attributes[CARRIED_IPUS] = ipus
     return _insert_and_wrap(emit, loop, carried)
+
+
+@lowers(ipu.LoopOp)
+def lower_loop(emit: Emitter, op: ipu.LoopOp) -> list[LazyTensor]:
+    return _as_loop(emit, op, **op.settings())
+
+
+@lowers(ipu.PipelineOp)
+def lower_pipeline(emit: Emitter, op: ipu.PipelineOp) -> list[LazyTensor]:
+    return _as_loop(emit, op, op.ipus, count=op.turns, micro_batches=op.micro_batches)
+
+
+@lowers(ipu.GuardedOp)
+def lower_guarded(emit: Emitter, op: ipu.GuardedOp) -> list[LazyTensor]:
+    """The tiles run it as a loop of at most one iteration, which also carries the condition."""
+    block, end = op.body.block, op.body.block.last_op
+    assert end is not None
+    for number, dtype in enumerate((INT32, BOOL)):
+        block.insert_arg(tensor_type((), dtype), number)
+    end.operands = [ipu.GraphBuilder.before(end).constant(False).value, *end.operands]
+    settings = {"stage": op.number} if isinstance(op, ipu.StageOp) else op.settings()
+    return _as_loop(emit, op, None, count=1, conditional=True, **settings)[1:]
 
 
 @lowers(ipu.IfOp)

@@ -30,7 +30,7 @@ from ...dialects.state import state_of
 from ...dialects.training import (
     WeightNames,
 )
-from ...dialects.types import Spec, spec_of
+from ...dialects.types import spec_of
 from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, Array
 from ..optimizers import (
@@ -265,20 +265,17 @@ class _OptimizerStep:
         ones = [graph.constant(1, FLOAT32)] * len(self._optimizer.clip_norm)
         factors = graph.branch(condition, clip, lambda: ones) if ones else []
 
-        def step(name: str, _: Tensor, __: Tensor, total: Tensor, *values: Tensor) -> list[Tensor]:
+        def step(name: str, total: Tensor, *values: Tensor) -> list[Tensor]:
             stepped = self._next_values(name, values, reduced(name, total), factors)
             left = graph.op(AccumulatorZeroOp, total) if period > 1 else total
-            return [graph.constant(False), left, *stepped]
+            return [left, *stepped]
 
         for name, total in totals.items():
             with self.at(name):
-                # A loop that runs once or not at all changes its values in place, as no branch can.
-                initial = [condition, total, *self._variables(name)]
-                specs = [Spec((), INT32), *(spec_of(x.value) for x in initial)]
-                body = graph.region(specs, partial(step, name))
-                settings = {"count": 1, "conditional": True, "period": period}
-                _, zeroed[name], *values = graph.ops(
-                    ipu.LoopOp, *initial, regions=[body], **settings
+                initial = [total, *self._variables(name)]
+                body = graph.region([spec_of(x.value) for x in initial], partial(step, name))
+                zeroed[name], *values = graph.ops(
+                    ipu.PeriodicOp, condition, *initial, regions=[body], period=period
                 )
                 self._assign(name, values)
         graph.assign(self.count, self.count + condition.astype(INT32))

@@ -19,15 +19,15 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import DEVICE, Node, ipu_of, node_of, set_ipu
 from ...dialects.types import Spec, spec_of
 from ...errors import UnsupportedError
-from ...target.dtypes import BOOL, FLOAT32, INT32
+from ...target.dtypes import FLOAT32, INT32
 from ..autodiff.tape import values_read_by
 from ..rewriting import erase_dead_ops, replace_op
 from .support.micro_batches import PipelinePlan, plan_pipeline
 
 _Key: TypeAlias = tuple[str, SSAValue | int]
-"""What a loop carries: an IPU's "turn", or a value's "stash", "sum", "next" or "outbox"."""
+"""What a pipeline carries: an IPU's "turn", or a value's "stash", "sum", "next" or "outbox"."""
 _STORED = ipu.ConstantOp | ipu.ParameterOp | ipu.IpuCopyOp | ipu.FunctionOp
-"""The ops that run once, before the loop, unless they read a micro-batch."""
+"""The ops that run once, before the pipeline, unless they read a micro-batch."""
 _OFF_CHIP = ipu.SendOp | ipu.ReceiveOp | ipu.HostLoadOp | ipu.HostStoreOp | ipu.RemoteBufferOp
 
 
@@ -62,7 +62,7 @@ def _draw_once(module: ModuleOp) -> None:
 
 
 class _Pipeline:
-    """Builds the loop over the turns, at the end of a module."""
+    """Builds the `ipu.pipeline`, at the end of a module."""
 
     def __init__(self, module: ModuleOp, plan: PipelinePlan, count: int) -> None:
         self._plan, self._count = plan, count
@@ -99,7 +99,7 @@ class _Pipeline:
         return graph.full((*ring, *shape), 0, FLOAT32 if kind == "sum" else dtype)
 
     def build(self) -> dict[_Key, Tensor]:
-        """Adds the loop, and returns what it leaves."""
+        """Adds the op, and returns the final value of all that it carries."""
         plan = self._plan
         keys: list[_Key] = [
             *(("turn", number) for number in sorted({number for _, number in self._segments})),
@@ -117,8 +117,8 @@ class _Pipeline:
 
         turns = self._count + max(stage for stage, _ in self._segments)
         body = self._graph.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], turn)
-        settings = {"count": turns, "micro_batches": self._count, "ipus": ipus}
-        final = self._on(0).ops(ipu.LoopOp, *initial, regions=[body], **settings)
+        settings = {"turns": turns, "micro_batches": self._count, "ipus": ipus}
+        final = self._on(0).ops(ipu.PipelineOp, *initial, regions=[body], **settings)
         return dict(zip(keys, final, strict=True))
 
     def _turn(self, held: dict[_Key, Tensor]) -> None:
@@ -154,10 +154,7 @@ class _Pipeline:
         return entry.reshape(*ring.shape[1:])
 
     def _stage(self, held: dict[_Key, Tensor], stage: int, number: int) -> None:
-        """Adds a loop that runs one IPU's ops of a stage once, if it has a micro-batch this turn.
-
-        Unlike a branch, a loop changes what it carries in place.
-        """
+        """Adds the `ipu.stage` that runs the ops of a stage on the IPU `number`."""
         graph, ops, plan = self._on(number), self._segments[stage, number], self._plan
         copies = [op for op in ops if isinstance(op, ipu.IpuCopyOp)]
         made = [y for op in ops if op not in copies for y in op.results]
@@ -177,16 +174,16 @@ class _Pipeline:
         keys += [*(("sum", x) for x in summed), *(("outbox", op.result) for op in copies)]
         batch = held["turn", number] - stage
 
-        def run(_: Tensor, __: Tensor, *carried: Tensor) -> list[Tensor]:
+        def run(*carried: Tensor) -> list[Tensor]:
             inner = held | dict(zip(keys, carried, strict=True))
             self._emit(inner, ops, summed, batch, number)
-            return [self._on(number).full((), False, BOOL), *(inner[key] for key in keys)]
+            self._on(number)  # for the yield
+            return [inner[key] for key in keys]
 
         is_due = batch.map("greater_equal", 0).map("and", batch < self._count)
-        initial = [is_due, *(held[key] for key in keys)]
-        body = graph.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], run)
-        settings = {"count": 1, "conditional": True, "stage": stage}
-        _, *final = self._on(number).ops(ipu.LoopOp, *initial, regions=[body], **settings)
+        initial = [held[key] for key in keys]
+        body = graph.region([spec_of(x.value) for x in initial], run)
+        final = self._on(number).ops(ipu.StageOp, is_due, *initial, regions=[body], number=stage)
         held.update(zip(keys, final, strict=True))
 
     def _emit(
@@ -276,9 +273,15 @@ def _step_with(plan: PipelinePlan, totals: dict[SSAValue, Tensor], module: Modul
 class IpuPipeline(ModulePass):
     """Runs the graph for several micro-batches, with its IPUs working on different ones at once.
 
-    Inputs and outputs become streams. One loop fills the pipeline, keeps it full and flushes it, so
+    Inputs and outputs become streams. One op fills the pipeline, keeps it full and flushes it, so
     the program does not grow with the count. The optimizer then steps once, with the mean or the
-    sum of the gradients.
+    sum of the gradients. For five micro-batches, `tanh(exp(x))` on two IPUs becomes, in outline:
+
+        ipu.pipeline %stash {turns = 6, micro_batches = 5} {
+          ipu.stage %has_work_1 {number = 1} { ipu.host_store(ipu.tanh(%stash)) }
+          %outbox = ipu.stage %has_work_0 {number = 0} { ipu.exp(ipu.host_load) }
+          ipu.yield ipu.ipu_copy(%outbox)
+        }
     """
 
     name = "ipu-pipeline"

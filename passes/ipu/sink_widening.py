@@ -27,7 +27,7 @@ def _repeats(reader: Operation, value: SSAValue) -> bool:
     """Whether `reader` lies in a loop that does not compute `value`."""
     op = reader
     while (op := op.parent_op()) is not None and not op.is_ancestor(value.owner):
-        if isinstance(op, ipu.LoopOp):
+        if isinstance(op, ipu.CarryingOp):
             return True
     return False
 

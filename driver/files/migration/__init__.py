@@ -3,10 +3,14 @@
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
+from .loops import StoredLoopOp, migrate_loops
 from .ports import record_old_ports
 
-_STEPS: tuple[Callable[[ModuleOp], None], ...] = (record_old_ports,)
+_STEPS: tuple[Callable[[ModuleOp], None], ...] = (migrate_loops, record_old_ports)
+STORED_OPS: dict[str, type[Operation]] = {StoredLoopOp.name: StoredLoopOp}
+"""The classes that parse the ops which have lost properties. `migrate` replaces their ops."""
 
 
 def migrate(module: ModuleOp) -> None:

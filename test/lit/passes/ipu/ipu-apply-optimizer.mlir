@@ -64,7 +64,7 @@ ipu.output %g {tensor = "Gradient___w"}
 // ACCUMULATE-NEXT:   ipu.div %[[SUM]], %[[FOUR]] :
 // ACCUMULATE:        %[[NORM:.*]] = ipu.sqrt
 // ACCUMULATE:        ipu.div %[[LIMIT]], %[[NORM]] :
-// ACCUMULATE:      ipu.loop %[[LAST]], %[[SUM]], %w {{.*}}period = 4
+// ACCUMULATE:      ipu.periodic %[[LAST]], %[[SUM]], %w {{.*}}period = 4
 // ACCUMULATE:        ipu.mul %{{.*}}, %[[FACTOR]]
 // ACCUMULATE:        ipu.sub
 // ACCUMULATE:      ipu.assign %[[HELD]],

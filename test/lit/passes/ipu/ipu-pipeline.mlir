@@ -7,11 +7,11 @@
 ipu.output %b {tensor = "y"}
 
 // Two stages take six turns for five micro-batches. The later stage comes first in a turn.
-// CHECK:      ipu.loop {{.*}}count = 6{{.*}}micro_batches = 5
-// CHECK:        ipu.loop {{.*}}stage = 1
+// CHECK:      ipu.pipeline {{.*}}turns = 6{{.*}}micro_batches = 5
+// CHECK:        ipu.stage {{.*}}number = 1
 // CHECK:          ipu.tanh
 // CHECK-NEXT:     ipu.host_store {{.*}}stream = "y"
-// CHECK:        ipu.loop {{.*}}stage = 0
+// CHECK:        ipu.stage {{.*}}number = 0
 // CHECK:          ipu.host_load {stream = "x"
 // CHECK-NEXT:     ipu.exp
 // CHECK:        ipu.ipu_copy
