@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,6 @@ from typing import BinaryIO, NamedTuple, cast
 
 from ..errors import InvalidInputError
 from .file_guard import check_not_input
-
-_BATCH_BYTES = 1 << 22
 
 
 def as_path(path: object) -> Path:
@@ -33,22 +31,6 @@ def writing(path: Path) -> Generator[BinaryIO]:
     """Opens a file to write atomically: it appears at `path` whole, or not at all."""
     with Transaction() as transaction, transaction.writing(path) as file:
         yield file
-
-
-def write_behind(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
-    """Writes `chunks` to a seekable file, and has the disk take each batch as the next is copied.
-
-    Otherwise the disk would start only at the `fsync` that ends the file. What it has taken leaves
-    the page cache, whose pages then serve the next batches: that is quicker than getting new ones.
-    """
-    advised = file.tell()
-    for chunk in chunks:
-        for start in range(0, len(chunk), _BATCH_BYTES):
-            file.write(chunk[start : start + _BATCH_BYTES])
-            if hasattr(os, "posix_fadvise") and (end := file.tell()) >= advised + _BATCH_BYTES:
-                with suppress(OSError):  # It is only advice, on which Linux starts the write-back.
-                    os.posix_fadvise(file.fileno(), 0, end, os.POSIX_FADV_DONTNEED)
-                advised = end
 
 
 class _Draft(NamedTuple):

@@ -177,7 +177,11 @@ class ConvPartial(Codelet):
         if x is not None or weights is None or self.shard_ranks:
             return None
         dense = np.ascontiguousarray(widen(weights))
-        return lambda x: self.run(site, x, dense)
+
+        def run(x: Array) -> Array:
+            return self.run(site, x, dense)
+
+        return run
 
     def run(self, site: Site, *operands: Array) -> Array:
         x, weights = operands

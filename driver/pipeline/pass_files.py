@@ -17,15 +17,16 @@ from . import registry
 _T = TypeVar("_T")
 
 LOADED_FILES: list[Path] = []
-"""The files of the last `load_passes`, which a reproducer needs too."""
+"""The files that were loaded last, which a reproducer needs too."""
 
 
 def load_passes(paths: Iterable[Path]) -> dict[str, type[ModulePass]]:
     """Runs each file, registers the ops that they define, and returns their passes by name."""
     files = {path.resolve(): path for path in paths}
-    LOADED_FILES[:] = files
-    registry.LOADED_OPS.clear()
+    LOADED_FILES[:] = files or LOADED_FILES
+    ops: dict[str, type[Operation]] = {}
     found: dict[str, type[ModulePass]] = {}
+    context = registry.new_context()
     for path in files.values():
         module = _execute(path)
         own = [x for x in vars(module).values() if getattr(x, "__module__", "") == module.__name__]
@@ -36,16 +37,18 @@ def load_passes(paths: Iterable[Path]) -> dict[str, type[ModulePass]]:
                 raise InvalidInputError(f"{path}: there is already a pass {pass_class.name!r}")
             found[pass_class.name] = pass_class
         for op in _named_classes(vars(module).values(), Operation):
-            if (known := registry.new_context().get_optional_op(op.name)) not in (None, op):
+            # A file that is loaded again replaces its ops.
+            known = None if op.name in registry.LOADED_OPS else context.get_optional_op(op.name)
+            if (known or ops.setdefault(op.name, op)) is not op:
                 raise InvalidInputError(f"{path}: there is already an op {op.name!r}")
-            if known is None:
-                registry.LOADED_OPS[op.name] = op
+    registry.LOADED_OPS.update(ops)
     return found
 
 
-def _named_classes(values: Iterable[object], base: type[_T]) -> set[type[_T]]:
+def _named_classes(values: Iterable[object], base: type[_T]) -> list[type[_T]]:
     """Those of `values` that are subclasses of `base` with a name of their own."""
-    return {x for x in values if isinstance(x, type) and issubclass(x, base) and "name" in vars(x)}
+    classes = dict.fromkeys(x for x in values if isinstance(x, type) and issubclass(x, base))
+    return [each for each in classes if "name" in vars(each)]
 
 
 def _execute(path: Path) -> ModuleType:

@@ -15,7 +15,7 @@ from ipuc.cli.main import main
 from ipuc.cli.opt import main as opt
 from ipuc.dialects import ipu
 from ipuc.driver.pipeline import registry
-from ipuc.driver.pipeline.pass_files import load_passes
+from ipuc.driver.pipeline.pass_files import LOADED_FILES, load_passes
 from ipuc.lowering import IpuLowerConvs
 from ipuc.passes import IpuApplyOptimizer, OnnxFold, apply_rules
 
@@ -66,8 +66,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     Path("mine.py").write_text(MINE)
-    yield
-    load_passes([])
+    monkeypatch.setattr(registry, "LOADED_OPS", {})
+    LOADED_FILES.clear()
 
 
 def call(command, *arguments, text=None, status=0):
@@ -198,7 +198,7 @@ def test_a_users_pass_that_raises_leaves_a_reproducer(way):
     with pytest.raises(KeyError) as caught:
         if way == "python":
             faulty = load_passes([Path("mine.py")])["faulty"]('it"s $x', 1e-8)
-            load_passes([])
+            LOADED_FILES.clear()
             ipuc.compile("m.onnx", pipeline=ipuc.pipeline().insert_after("ipu-cse", faulty))
         elif way == "ipuc":
             call(main, "compile", "m.onnx", "--load=mine.py", f"--insert-after=ipu-cse={spec}")

@@ -7,7 +7,6 @@ import pytest
 
 from ipuc.utils.arrays import concatenated
 from ipuc.utils.file_maps import map_copy, release_pages
-from ipuc.utils.files import write_behind
 
 
 @pytest.mark.parametrize("axis", [0, -1])
@@ -37,10 +36,3 @@ def test_released_pages_keep_their_data(tmp_path):
         array = np.frombuffer(source, np.int32)
         release_pages(array[:1500:-1])
         np.testing.assert_array_equal(array, data)
-
-
-def test_chunks_of_several_batches_are_written_whole(tmp_path):
-    large = np.random.default_rng(0).bytes(9_000_001)
-    with (path := tmp_path / "file").open("wb") as file:
-        write_behind(file, [b"head", b"", memoryview(large), b"tail"])
-    assert path.read_bytes() == b"head" + large + b"tail"

@@ -15,7 +15,7 @@ import numpy as np
 from ....dialects.dense import compact, raw_bytes
 from ....errors import InvalidInputError, UnsupportedError
 from ....target.dtypes import BY_IR_NAME, ELEMENTS, Array, kind
-from ....utils.files import write_behind, writing
+from ....utils.files import writing
 from ....utils.text_files import check_has_content
 
 VERSION = 2
@@ -130,7 +130,7 @@ def write_file(path: Path, index: Any, arrays: ArrayWriter) -> None:
             return
         with ThreadPoolExecutor(1) as other_core:
             pending = other_core.submit(header)
-            write_behind(file, [bytes(_HEADER.size), *chunks])
+            file.writelines([bytes(_HEADER.size), *chunks])
         file.seek(0)
         file.write(pending.result())
 
