@@ -14,12 +14,9 @@ import numpy as np
 from ..target import Target
 from ..target.dtypes import FLOAT16, FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind
 from .base import Codelet, Field, Signature, Site, expect, labels, register, stream_cycles
-from .functions import FUNCTIONS, Function, convert
+from .functions import FUNCTIONS, Fact, Function, convert
 
 _INT64_SLOWDOWN = 11 / 7
-_EXACT = ("neg", "abs", "relu", "max", "min", "where", "clip")
-_BOUNDED = ("sigmoid", "tanh", "erf", "gelu", "gelu_erf", "sqrt")
-"""Common functions whose result is no larger than 1 or than their operand."""
 _BOOL_CYCLES = 1.25
 _WIDENING_CYCLES = 1.0
 
@@ -107,11 +104,11 @@ class Map(Elementwise):
 
     @property
     def is_exact(self) -> bool:
-        return self.function in _EXACT
+        return Fact.EXACT in self.definition.facts
 
     @property
     def can_overflow(self) -> bool:
-        return not (self.is_exact or self.function in _BOUNDED)
+        return Fact.NEVER_OVERFLOWS not in self.definition.facts
 
     @property
     def operand_dtypes(self) -> tuple[DType, ...]:

@@ -5,6 +5,7 @@ The cycle counts are the estimates of Graphcore's PopLibs, for the functions tha
 
 import math
 from collections.abc import Callable
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,8 +117,37 @@ def _to_float8(x: Array, factor: Array) -> Array:
     return np.clip(x * factor, -FLOAT8_MAX, FLOAT8_MAX)
 
 
+class Fact(Flag):
+    """What an analysis may rely on about a function. To leave one out loses only precision."""
+
+    MONOTONE = auto()
+    """It is monotone in each operand between 0, its `turns` and its `poles`."""
+    EXACT = auto()
+    """It never rounds."""
+    ROUNDS_ONCE = auto()
+    """It is correctly rounded, as are those that keep or give integers."""
+    KEEPS_WHOLE = auto()
+    """It gives an integer for integers."""
+    GIVES_WHOLE = auto()
+    """It always gives an integer, so its slope is 0."""
+    NEVER_OVERFLOWS = auto()
+    """Its result is no larger than 1 or than an operand."""
+    SATURATES = auto()
+    """It gives for an infinity what it gives for a large number."""
+
+
+class Hazard(Flag):
+    """How a function magnifies an operand's error, other than at its `poles`."""
+
+    JUMPS = auto()
+    """The least change can move its result by a whole unit."""
+    PERIODIC = auto()
+    EXPLODES = auto()
+    """Its slope overflows for moderate operands."""
+
+
 class Function(NamedTuple):
-    """An elementwise function: what it accepts, its numpy body and its cost."""
+    """An elementwise function: what it accepts, its numpy body, its cost and how it behaves."""
 
     name: str
     arity: int
@@ -126,6 +156,15 @@ class Function(NamedTuple):
     body: Callable[..., Any]
     cycles: tuple[float, float, float]
     """The tile cycles for one element of float32, of float16 and of int32."""
+    facts: Fact = Fact(0)
+    hazards: Hazard = Hazard(0)
+    poles: tuple[float, ...] = ()
+    """The values of operand `pole_operand` at which the slope has no bound."""
+    pole_operand: int = 0
+    turns: tuple[float, ...] = ()
+    """The points other than 0 at which it turns from falling to rising, or back."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """The least and the greatest result."""
     is_predicate: bool = False
     """Whether the result is bool, whatever the operands are."""
     result: str | None = None
@@ -156,62 +195,71 @@ class Function(NamedTuple):
 
 
 _NUMBER, _ANY = "fiu", "fiub"
-_TRIGONOMETRIC, _INVERSE_TRIGONOMETRIC, _HYPERBOLIC = (2304, 25, 0), (136, 144.5, 0), (12, 6, 0)
-_COMPARE, _COMPARE_OR_EQUAL = (3.5, 2.25, 5.5), (3.5, 2.25, 6.5)
+_TRIGONOMETRIC, _ARC, _HYPERBOLIC = (2304, 25, 0), (136, 144.5, 0), (12, 6, 0)
+_COMPARE, _COMPARE_OR_EQUAL, _POWER = (3.5, 2.25, 5.5), (3.5, 2.25, 6.5), (312, 325, 32)
+
+_SMOOTH = Fact.MONOTONE
+_IEEE = Fact.MONOTONE | Fact.ROUNDS_ONCE
+_ARITHMETIC = Fact.MONOTONE | Fact.KEEPS_WHOLE
+_EXACT = _ARITHMETIC | Fact.EXACT | Fact.NEVER_OVERFLOWS
+_ROUNDING = Fact.MONOTONE | Fact.GIVES_WHOLE
+_BOUNDED = Fact.MONOTONE | Fact.NEVER_OVERFLOWS
+_SQUASHING = _BOUNDED | Fact.SATURATES
+_UNIT, _ZERO, _GELU_LOWEST = (-1.0, 1.0), (0.0,), (-0.752,)
 
 FUNCTIONS = {
     row.name: row
     for row in (
-        Function("neg", 1, _NUMBER, np.negative, (1, 0.5, 6)),
-        Function("abs", 1, _NUMBER, np.abs, (5, 5, 6)),
-        Function("sign", 1, _NUMBER, np.sign, (4.5, 2.25, 9)),
-        Function("square", 1, _NUMBER, np.square, (1, 0.5, 2.5)),
-        Function("relu", 1, _NUMBER, _relu, (1.5, 0.75, 7)),
-        Function("exp", 1, "f", np.exp, (3, 1, 0)),
-        Function("expm1", 1, "f", np.expm1, (4, 1.5, 0)),
-        Function("log", 1, "f", np.log, (6, 1, 0)),
-        Function("log1p", 1, "f", np.log1p, (7, 1.5, 0)),
-        Function("sqrt", 1, "f", np.sqrt, (5, 5.75, 0)),
-        Function("rsqrt", 1, "f", _rsqrt, (4, 4.75, 0)),
-        Function("cbrt", 1, "f", np.cbrt, (312, 325, 0)),  # costed as a power
-        Function("reciprocal", 1, "f", np.reciprocal, (3, 3.75, 0)),
-        Function("sigmoid", 1, "f", _sigmoid, (6, 1.5, 0)),
-        Function("tanh", 1, "f", np.tanh, (6, 1, 0)),
-        Function("erf", 1, "f", _erf, (41, 13, 0)),
-        Function("gelu", 1, "f", _gelu, (12, 4, 0)),
-        Function("gelu_erf", 1, "f", _gelu_erf, (22, 16, 0)),
-        Function("floor", 1, "f", np.floor, (3, 1.5, 0)),
-        Function("ceil", 1, "f", np.ceil, (3, 1.5, 0)),
-        Function("round", 1, "f", np.rint, (3, 1.5, 0)),
-        Function("sin", 1, "f", np.sin, _TRIGONOMETRIC),
-        Function("cos", 1, "f", np.cos, _TRIGONOMETRIC),
-        Function("tan", 1, "f", np.tan, _TRIGONOMETRIC),
-        Function("asin", 1, "f", np.arcsin, _INVERSE_TRIGONOMETRIC),
-        Function("acos", 1, "f", np.arccos, _INVERSE_TRIGONOMETRIC),
-        Function("atan", 1, "f", np.arctan, _INVERSE_TRIGONOMETRIC),
-        Function("sinh", 1, "f", np.sinh, _HYPERBOLIC),
-        Function("cosh", 1, "f", np.cosh, _HYPERBOLIC),
-        Function("asinh", 1, "f", np.arcsinh, _HYPERBOLIC),
-        Function("acosh", 1, "f", np.arccosh, _HYPERBOLIC),
-        Function("atanh", 1, "f", np.arctanh, _HYPERBOLIC),
+        Function("neg", 1, _NUMBER, np.negative, (1, 0.5, 6), _EXACT),
+        Function("abs", 1, _NUMBER, np.abs, (5, 5, 6), _EXACT, limits=(0.0, math.inf)),
+        Function("sign", 1, _NUMBER, np.sign, (4.5, 2.25, 9), _ROUNDING | Fact.SATURATES),
+        Function("square", 1, _NUMBER, np.square, (1, 0.5, 2.5), _ARITHMETIC),
+        Function("relu", 1, _NUMBER, _relu, (1.5, 0.75, 7), _EXACT),
+        Function("exp", 1, "f", np.exp, (3, 1, 0), _SMOOTH, Hazard.EXPLODES),
+        Function("expm1", 1, "f", np.expm1, (4, 1.5, 0), _SMOOTH, Hazard.EXPLODES),
+        Function("log", 1, "f", np.log, (6, 1, 0), _SMOOTH, poles=_ZERO),
+        Function("log1p", 1, "f", np.log1p, (7, 1.5, 0), _SMOOTH, poles=(-1.0,)),
+        Function("sqrt", 1, "f", np.sqrt, (5, 5.75, 0), _IEEE | _BOUNDED, poles=_ZERO),
+        Function("rsqrt", 1, "f", _rsqrt, (4, 4.75, 0), _SMOOTH, poles=_ZERO),
+        Function("cbrt", 1, "f", np.cbrt, _POWER, _SMOOTH, poles=_ZERO),
+        Function("reciprocal", 1, "f", np.reciprocal, (3, 3.75, 0), _IEEE, poles=_ZERO),
+        Function("sigmoid", 1, "f", _sigmoid, (6, 1.5, 0), _SQUASHING, limits=(0.0, 1.0)),
+        Function("tanh", 1, "f", np.tanh, (6, 1, 0), _SQUASHING, limits=_UNIT),
+        Function("erf", 1, "f", _erf, (41, 13, 0), _SQUASHING, limits=_UNIT),
+        Function("gelu", 1, "f", _gelu, (12, 4, 0), _BOUNDED, turns=_GELU_LOWEST),
+        Function("gelu_erf", 1, "f", _gelu_erf, (22, 16, 0), _BOUNDED, turns=_GELU_LOWEST),
+        Function("floor", 1, "f", np.floor, (3, 1.5, 0), _ROUNDING, Hazard.JUMPS),
+        Function("ceil", 1, "f", np.ceil, (3, 1.5, 0), _ROUNDING, Hazard.JUMPS),
+        Function("round", 1, "f", np.rint, (3, 1.5, 0), _ROUNDING, Hazard.JUMPS),
+        Function("sin", 1, "f", np.sin, _TRIGONOMETRIC, hazards=Hazard.PERIODIC, limits=_UNIT),
+        Function("cos", 1, "f", np.cos, _TRIGONOMETRIC, hazards=Hazard.PERIODIC, limits=_UNIT),
+        Function("tan", 1, "f", np.tan, _TRIGONOMETRIC, hazards=Hazard.PERIODIC),
+        Function("asin", 1, "f", np.arcsin, _ARC, _SMOOTH, poles=_UNIT),
+        Function("acos", 1, "f", np.arccos, _ARC, _SMOOTH, poles=_UNIT),
+        Function("atan", 1, "f", np.arctan, _ARC, _SMOOTH | Fact.SATURATES),
+        Function("sinh", 1, "f", np.sinh, _HYPERBOLIC, _SMOOTH, Hazard.EXPLODES),
+        Function("cosh", 1, "f", np.cosh, _HYPERBOLIC, _SMOOTH, Hazard.EXPLODES),
+        Function("asinh", 1, "f", np.arcsinh, _HYPERBOLIC, _SMOOTH),
+        Function("acosh", 1, "f", np.arccosh, _HYPERBOLIC, _SMOOTH, poles=(1.0,)),
+        Function("atanh", 1, "f", np.arctanh, _HYPERBOLIC, _SMOOTH, poles=_UNIT),
         Function("is_nan", 1, "f", np.isnan, _COMPARE, is_predicate=True),
         Function("is_inf", 1, "f", np.isinf, _COMPARE, is_predicate=True),
         Function("not", 1, "iub", np.invert, (0, 0, 7)),
         Function("population_count", 1, "iu", _population_count, (0, 0, 7)),
-        Function("add", 2, _NUMBER, np.add, (1.5, 0.75, 7)),
-        Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7)),
-        Function("mul", 2, _NUMBER, np.multiply, (1.5, 0.75, 7)),
-        Function("div", 2, _NUMBER, _divide, (5, 5.25, 277)),
+        Function("add", 2, _NUMBER, np.add, (1.5, 0.75, 7), _ARITHMETIC),
+        Function("sub", 2, _NUMBER, np.subtract, (1.5, 0.75, 7), _ARITHMETIC),
+        Function("mul", 2, _NUMBER, np.multiply, (1.5, 0.75, 7), _ARITHMETIC),
+        Function("div", 2, _NUMBER, _divide, (5, 5.25, 277), _IEEE, poles=_ZERO, pole_operand=1),
         # A quantiser's division. No pass merges it with its neighbours, which would move a tie.
-        Function("strict_div", 2, "f", np.divide, (5, 5.25, 0)),
+        Function("strict_div", 2, "f", np.divide, (5, 5.25, 0), _IEEE, poles=_ZERO, pole_operand=1),
         # The chip's cast to float8, which scales on the way, and saturates.
         Function("to_float8", 2, "f", _to_float8, (0.5, 0.5, 0), result="f8E4M3FNUZ"),
-        Function("pow", 2, _NUMBER, _power, (312, 325, 32)),
-        Function("fmod", 2, _NUMBER, np.fmod, (66.5, 75, 292)),
-        Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292)),
-        Function("max", 2, _ANY, np.maximum, (1.5, 1, 7)),
-        Function("min", 2, _ANY, np.minimum, (1.5, 1, 7)),
-        Function("atan2", 2, "f", np.arctan2, _INVERSE_TRIGONOMETRIC),
+        Function("pow", 2, _NUMBER, _power, _POWER, _SMOOTH, Hazard.EXPLODES, poles=_ZERO),
+        Function("fmod", 2, _NUMBER, np.fmod, (66.5, 75, 292), hazards=Hazard.JUMPS),
+        Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292), hazards=Hazard.JUMPS),
+        Function("max", 2, _ANY, np.maximum, (1.5, 1, 7), _EXACT),
+        Function("min", 2, _ANY, np.minimum, (1.5, 1, 7), _EXACT),
+        Function("atan2", 2, "f", np.arctan2, _ARC, poles=_ZERO, limits=(-math.pi, math.pi)),
         Function("and", 2, "iub", np.bitwise_and, (0, 0, 7)),
         Function("or", 2, "iub", np.bitwise_or, (0, 0, 7)),
         Function("xor", 2, "iub", np.bitwise_xor, (0, 0, 7)),
@@ -223,8 +271,8 @@ FUNCTIONS = {
         Function("less_equal", 2, _ANY, np.less_equal, _COMPARE_OR_EQUAL, is_predicate=True),
         Function("greater", 2, _ANY, np.greater, _COMPARE, is_predicate=True),
         Function("greater_equal", 2, _ANY, np.greater_equal, _COMPARE_OR_EQUAL, is_predicate=True),
-        Function("where", 3, _ANY, np.where, (5, 5, 5)),
-        Function("clip", 3, _NUMBER, _clip, (1, 0.5, 7)),
+        Function("where", 3, _ANY, np.where, (5, 5, 5), _EXACT),
+        Function("clip", 3, _NUMBER, _clip, (1, 0.5, 7), _EXACT | Fact.SATURATES),
     )
 }
 

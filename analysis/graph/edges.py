@@ -1,4 +1,11 @@
-"""Finds the float values that may lie on an edge, where the least error changes a result's kind."""
+"""Finds the floats in which the least error could change the kind of a result.
+
+An edge is a point where that happens: the threshold of a comparison, a pole, or the end of a
+function's domain. If `%x` equals `%y`, the root is 0, but with any rounding in `%x` it may be NaN:
+
+    %d = ipu.sub %x, %y
+    %r = ipu.sqrt %d
+"""
 
 from collections.abc import Sequence
 
@@ -7,29 +14,21 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ipu
 from ...dialects.ipu.constants import uniform_value
 from ...target.dtypes import BOOL
-from .sensitivity import upstream
+from .sensitivity import sources_of, upstream
 from .weights import is_rounded_product
-
-_ALL, _LAST = slice(None), slice(-1, None)
-_EDGES = {
-    **dict.fromkeys(("log", "log1p", "sqrt", "rsqrt", "reciprocal", "pow", "sign"), _ALL),
-    **dict.fromkeys(("asin", "acos", "acosh", "atanh", "atan2", "strict_div", "cbrt"), _ALL),
-    "div": _LAST,
-}
-"""For each function with a jump, a pole or a bounded domain, the operands in which it has that."""
 
 
 def edge_inputs(root: Operation, only_directly: bool = False) -> set[SSAValue]:
-    """The floats within `root` from which a comparison, a pole or a domain's end is reached.
+    """Returns the floats within `root` that an op with an edge is computed from.
 
-    So are those that the host or a user's vertex reads, which may do anything with them. With
-    `only_directly`, the way may not lead through trained weights or a softmax, which blur it.
+    The host and a user's vertex count as such ops, as they may do anything. With `only_directly`,
+    the walk stops at a softmax or a product with trained weights, whose result is rounded anyway.
     """
     seeds = (value for op in root.walk() for value in _edge_operands(op))
-    return upstream(seeds, lambda value: only_directly and _blurs(value))
+    return upstream(seeds, lambda x: () if only_directly and _rounds_anyway(x) else sources_of(x))
 
 
-def _blurs(result: SSAValue) -> bool:
+def _rounds_anyway(result: SSAValue) -> bool:
     return isinstance(result.owner, ipu.SoftmaxOp) or is_rounded_product(result)
 
 
@@ -56,8 +55,8 @@ def _edge_operands(op: Operation) -> Sequence[SSAValue]:
     if isinstance(op, ipu.MapOp):
         if isinstance(op, ipu.IsNanOp | ipu.IsInfOp) or _is_rectifier(op):
             return ()
-        function = op.FUNCTION
-        return op.operands[_ALL if function.is_predicate else _EDGES.get(function.name, slice(0))]
+        has_edge = op.FUNCTION.poles or op.FUNCTION.is_predicate or isinstance(op, ipu.SignOp)
+        return op.operands[1 if isinstance(op, ipu.DivOp) else 0 :] if has_edge else ()
     if isinstance(op, ipu.CastOp):
         compares = op.to.data == BOOL
     else:

@@ -1,52 +1,33 @@
 """Finds the blocks of attention that a mask hides, by interval arithmetic on each block.
 
+For queries 0 to 63 and keys 64 to 127, a causal mask has these bounds, so the block can be skipped:
+
+    %later = ipu.less %queries, %keys                      // always true
+    %scores = ipu.where %later, %minus_infinity, %product  // -inf to -inf
+
 The bounds start from premises about the data, which the program has to check as it runs.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...codelets.functions import Fact
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import float_limits
 from ...dialects.types import spec_of
 from ...target.dtypes import Array, DType, kind
+from ..bounds import Bounds, applied, converted, rounded
 from .attention import Attention, Term, operand_terms
+from .values import constant_behind
 
 _UNDERFLOW = 128
 """A score that lies this far below its row's largest has a weight of exactly 0 in float32."""
 _MAX_DEPTH = 128
-_EXACT_INTEGERS = 2.0**53
-
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
-_MONOTONE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _COMPARISONS},
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},
-    **{"min": np.minimum, "max": np.maximum, "exp": np.exp, "tanh": np.tanh},
-}
-"""Functions that are monotone in each operand, so that their extremes lie at the corners."""
-_LOGICAL: dict[str, Callable[..., Any]] = {
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "xor": np.logical_xor,
-    "not": np.logical_not,
-}
-
-
-class _Bounds(NamedTuple):
-    """The least and the greatest element of each block, in float64, by queries and then keys.
-
-    They are NaN for a block that may hold a NaN.
-    """
-
-    low: Array
-    high: Array
 
 
 def visible_blocks(attention: Attention, queries: Sequence[int], keys: Sequence[int]) -> Array:
@@ -55,8 +36,9 @@ def visible_blocks(attention: Attention, queries: Sequence[int], keys: Sequence[
         # The first key is a block of its own: under a causal mask, each query sees it.
         starts = sorted({*keys, 1})
         scores = _Analysis(attention, queries, starts).bounds(attention.scores)
-        low, high = (np.broadcast_to(x, (len(queries), len(starts))) for x in scores)
-        hidden = (high == -np.inf) | (high < np.fmax.reduce(low, 1, keepdims=True) - _UNDERFLOW)
+        low, high, _, may_be_nan = (np.broadcast_to(x, (len(queries), len(starts))) for x in scores)
+        best = np.where(may_be_nan, -np.inf, low).max(1, keepdims=True)
+        hidden = ~may_be_nan & ((high == -np.inf) | (high < best - _UNDERFLOW))
     return np.logical_or.reduceat(~hidden, np.searchsorted(starts, keys), axis=1)
 
 
@@ -91,49 +73,53 @@ def _product_bound(dtype: DType) -> float:
 
 
 class _Analysis:
-    """The bounds of terms on a grid of blocks."""
+    """The bounds of terms on a grid of blocks, as arrays by queries and then keys."""
 
     def __init__(self, attention: Attention, queries: Sequence[int], keys: Sequence[int]) -> None:
         self.unknown_floats: list[SSAValue] = []
         """The tensors that are taken to be under +inf, so that -inf hides them."""
         self._attention, self._starts = attention, (queries, keys)
-        self._known: dict[Term, _Bounds] = {}
+        self._known: dict[Term, Bounds] = {}
         for product in attention.products:
             if kind(dtype := spec_of(product.value).dtype) == "f":
-                bound = np.array(_product_bound(dtype))
-                self._known[product] = _Bounds(-bound, bound)
+                bound = _product_bound(dtype)
+                self._known[product] = Bounds(-bound, bound)
 
-    def bounds(self, term: Term, depth: int = 0) -> _Bounds:
+    def bounds(self, term: Term, depth: int = 0) -> Bounds:
         if term not in self._known:
             dtype = spec_of(term.value).dtype
             found = self._derive(term, depth) if depth < _MAX_DEPTH else None
             if found is None and kind(dtype) == "f" and term not in self._attention.steps:
                 self.unknown_floats.append(term.value)
-                found = _Bounds(np.array(-np.inf), np.array(float_limits(dtype).largest))
-            self._known[term] = _unknown(dtype) if found is None else _rounded(found, dtype)
+                found = Bounds(-np.inf, float_limits(dtype).largest)
+            self._known[term] = Bounds.of_type(dtype) if found is None else found
         return self._known[term]
 
-    def _derive(self, term: Term, depth: int) -> _Bounds | None:
+    def _derive(self, term: Term, depth: int) -> Bounds | None:
         op = term.value.owner
         if isinstance(op, ipu.IotaOp):
             return self._of_array(op.evaluate(), term)
         if (terms := operand_terms(term)) is None:
-            array = ipu.constant_of(term.value)
+            blob = constant_behind(term.value)
+            array = ipu.constant_of(term.value) if blob is not None and blob.is_bound else None
             return None if array is None else self._of_array(array, term)
-        if isinstance(op, ipu.SoftmaxOp | ipu.MatMulOp):
+        if isinstance(op, ipu.SoftmaxOp | ipu.MatMulOp) or self._is_better_checked(term):
             return None
         operands = [self.bounds(operand, depth + 1) for operand in terms]
-        dtype = spec_of(terms[-1].value).dtype
         if isinstance(op, ipu.MapOp):
-            return _of_function(op.FUNCTION.name, operands, dtype)
-        if isinstance(op, ipu.CastOp) and kind(op.to.data) == "b":
-            zero = _Bounds(np.array(0.0), np.array(0.0))
-            return _of_function("not_equal", [operands[0], zero], dtype)
-        if isinstance(op, ipu.CastOp) and kind(dtype) == "f" != kind(op.to.data):
-            return None
-        return operands[0]
+            return applied(op.FUNCTION, operands, spec_of(terms[-1].value).dtype)
+        return converted(operands[0], op.to.data) if isinstance(op, ipu.CastOp) else operands[0]
 
-    def _of_array(self, array: Array, term: Term) -> _Bounds:
+    def _is_better_checked(self, term: Term) -> bool:
+        """Whether a term stays whole, and only a run can show that it has no NaN, as a log's."""
+        op = term.value.owner
+        if term in self._attention.steps or not isinstance(op, ipu.MapOp):
+            return False
+        if op.FUNCTION.poles:
+            return constant_behind(op.operands[op.FUNCTION.pole_operand]) is None
+        return Fact.MONOTONE not in op.FUNCTION.facts and kind(spec_of(term.value).dtype) == "f"
+
+    def _of_array(self, array: Array, term: Term) -> Bounds:
         axes = term.queries, term.keys
 
         def extreme(ufunc: np.ufunc) -> Array:
@@ -144,59 +130,5 @@ class _Analysis:
             shape = [1 if axis is None else x.shape[axis] for axis in axes]
             return np.moveaxis(x, present, range(len(present))).reshape(shape).astype(np.float64)
 
-        return _Bounds(extreme(np.minimum), extreme(np.maximum))
-
-
-def _unknown(dtype: DType) -> _Bounds:
-    """The bounds of any tensor."""
-    if kind(dtype) == "b":
-        return _Bounds(np.array(0.0), np.array(1.0))
-    high = np.array(np.nan if kind(dtype) == "f" else np.inf)
-    return _Bounds(-high, high)
-
-
-def _rounded(bounds: _Bounds, dtype: DType) -> _Bounds:
-    """`bounds` as `dtype` holds them. Nothing is known after a NaN or an integer's overflow."""
-    low, high = (np.asarray(x, np.float64) for x in bounds)
-    if kind(dtype) == "b":
-        return _Bounds(low, high)
-    if kind(dtype) == "f":
-        low, high = (x.astype(dtype).astype(np.float64) for x in (low, high))
-        valid = (low <= high) & ~(np.isneginf(low) & np.isposinf(high))  # as of 0 times infinity
-    else:
-        limits = np.iinfo(dtype)
-        valid = (low >= limits.min) & (high <= limits.max)
-        valid &= np.maximum(-low, high) < _EXACT_INTEGERS
-    unknown = _unknown(dtype)
-    return _Bounds(np.where(valid, low, unknown.low), np.where(valid, high, unknown.high))
-
-
-def _of_function(name: str, operands: Sequence[_Bounds], dtype: DType) -> _Bounds | None:
-    """The bounds of an elementwise function of operands of `dtype`, or None if it has no rule."""
-    if name == "where":
-        (always, ever), then, otherwise = operands
-        low, high = np.minimum(then.low, otherwise.low), np.maximum(then.high, otherwise.high)
-        return _Bounds(
-            np.where(always, then.low, np.where(ever, low, otherwise.low)),
-            np.where(always, then.high, np.where(ever, high, otherwise.high)),
-        )
-    if name == "abs":
-        ((low, high),) = operands
-        return _Bounds(np.maximum(np.maximum(low, -high), 0), np.maximum(-low, high))
-    if name in ("equal", "not_equal"):
-        a, b = operands
-        always, ever = (a.low == b.high) & (a.high == b.low), (a.low <= b.high) & (b.low <= a.high)
-        result = _Bounds(always, ever) if name == "equal" else _Bounds(~ever, ~always)
-    else:
-        function = (_LOGICAL if kind(dtype) == "b" else _MONOTONE).get(name)
-        if name == "div" and kind(dtype) == "f" and np.all(operands[1].low > 0):
-            function = np.divide
-        if function is None:
-            return None
-        corners = [function(*corner) for corner in itertools.product(*operands)]
-        result = _Bounds(reduce(np.minimum, corners), reduce(np.maximum, corners))
-    if kind(dtype) == "f" and name in (*_COMPARISONS, "equal", "not_equal"):
-        # Only a float that is known exactly is sure to be no NaN, and within its bounds.
-        exact = reduce(np.logical_and, (x.low == x.high for x in operands))
-        return _Bounds(result.low & exact, result.high | ~exact)
-    return result
+        low, high = extreme(np.minimum), extreme(np.maximum)
+        return rounded(Bounds(np.where(low == 0, -0.0, low), high), array.dtype)

@@ -1,12 +1,14 @@
 """Finds the weights that are widened from quantised codes."""
 
+import math
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, stored_array
+from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS
 from ...target.dtypes import kind
+from .values import constant_behind
 
 _STORED = ipu.ConstantOp | ipu.ParameterOp
 _STEPS = ipu.ViewOp | ipu.ElementwiseOp | ipu.UnpackOp
@@ -22,7 +24,14 @@ class _Formula(NamedTuple):
 
 
 def widened_weights(root: Operation) -> set[SSAValue]:
-    """The values within `root` that follow, element by element, from large constants of codes."""
+    """Returns the values within `root` that follow, element by element, from large stored codes.
+
+    Here those are `%wide` and `%weights`:
+
+        %wide = ipu.cast %constant_bytes {to = "f32"}
+        %weights = ipu.mul %wide, %constant_scales
+        %y = ipu.matmul %x, %weights
+    """
     formulas: dict[SSAValue, _Formula] = {}
     for op in root.walk():
         if isinstance(op, _STORED):
@@ -36,10 +45,11 @@ def widened_weights(root: Operation) -> set[SSAValue]:
 
 
 def _widens_codes(op: Operation) -> bool:
-    if not isinstance(op, ipu.UnpackOp | ipu.CastOp) or (codes := stored_array(op.input)) is None:
+    if not isinstance(op, ipu.UnpackOp | ipu.CastOp) or not (codes := constant_behind(op.input)):
         return False
     if isinstance(op, ipu.UnpackOp):
         return True
-    widest = {"i": 2, "u": 2, "f": 1}.get(kind(codes.dtype), 0)
-    is_narrow = codes.itemsize <= widest and codes.itemsize < op.to.data.itemsize
-    return is_narrow and codes.size > MAX_NEGLIGIBLE_ELEMENTS
+    shape, dtype = codes.spec
+    widest = {"i": 2, "u": 2, "f": 1}.get(kind(dtype), 0)
+    is_narrow = dtype.itemsize <= widest and dtype.itemsize < op.to.data.itemsize
+    return is_narrow and math.prod(shape) > MAX_NEGLIGIBLE_ELEMENTS and not codes.is_splat

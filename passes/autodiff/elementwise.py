@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable
 
+from xdsl.ir import SSAValue
+
+from ...analysis.graph.values import ValueBounds
+from ...codelets.functions import Fact, Hazard
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...dialects.ipu.constants import uniform_value
 from ...errors import UnsupportedError
-from .signs import Sign, sign_of
 from .tape import Gradients, gradient, unbroadcast, zeros_like
 
 
@@ -22,12 +25,17 @@ def _gelu_erf_derivative(x: Tensor) -> Tensor:
     return ((x * math.sqrt(0.5)).map("erf") + 1) * 0.5 + x * density
 
 
+def _least(value: SSAValue) -> float:
+    """Returns a lower bound on `value` from the last few ops, as in a variance plus an epsilon."""
+    return ValueBounds(depth=10)[value].low
+
+
 def _at_norm_of_zero(g: Tensor, x: Tensor) -> Tensor:
     """Returns `g`, the gradient that a root gives `x`, with 0 where `x` is a norm at its minimum.
 
     The root's slope is infinite there, and that of the powers under it is 0.
     """
-    return x.equal(0).where(0, g) if sign_of(x.value) == Sign.NOT_NEGATIVE else g
+    return x.equal(0).where(0, g) if _least(x.value) == 0 else g
 
 
 def _widened(g: Tensor, x: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
@@ -66,8 +74,6 @@ _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.AtanhOp: lambda g, y, x: g / (1 - x * x),
 }
 """Each gives the operand's gradient, from the result's gradient, the result and the operand."""
-PIECEWISE_CONSTANT = (ipu.SignOp, ipu.FloorOp, ipu.CeilOp, ipu.RoundOp)
-"""The ops on floats whose gradient is zero throughout."""
 
 
 def _power(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Gradients:
@@ -122,29 +128,21 @@ _BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradie
 
 _TERNARY = {ipu.ClipOp: _clip, ipu.WhereOp: _where}
 
-_STEEP_UNLESS_POSITIVE: dict[type[ipu.MapOp], int] = {
-    **dict.fromkeys((ipu.LogOp, ipu.Log1pOp, ipu.SqrtOp, ipu.RsqrtOp, ipu.ReciprocalOp), 0),
-    **dict.fromkeys((ipu.DivOp, ipu.StrictDivOp), 1),
-}
-"""The ops whose slope is finite where one operand is positive, and the number of that operand."""
-_STEEP = (
-    *(ipu.ExpOp, ipu.Expm1Op, ipu.PowOp, ipu.SinhOp, ipu.CoshOp, ipu.CbrtOp),
-    *(ipu.AsinOp, ipu.AcosOp, ipu.AcoshOp, ipu.AtanhOp),
-)
-"""The other ops whose slope may be infinite or NaN for finite operands."""
-
 
 def _is_steep(op: ipu.MapOp) -> bool:
     """Whether the slope of `op` may be infinite or NaN although its operands are finite."""
-    if (number := _STEEP_UNLESS_POSITIVE.get(type(op))) is None:
-        return isinstance(op, _STEEP)
-    return sign_of(op.operands[number]) != Sign.POSITIVE
+    function = op.FUNCTION
+    if Hazard.EXPLODES in function.hazards or len(function.poles) > 1:
+        return True
+    if not function.poles or isinstance(op, ipu.Atan2Op):  # its rule has a guard of its own
+        return False
+    return _least(op.operands[function.pole_operand]) <= max(0, *function.poles)
 
 
 @gradient(ipu.MapOp)
 def map_gradient(op: ipu.MapOp, g: Tensor, y: Tensor, *operands: Tensor) -> Gradients:
     op_class = type(op)
-    if op_class in PIECEWISE_CONSTANT:
+    if Fact.GIVES_WHOLE in op.FUNCTION.facts:
         return [zeros_like(y)]
     if op_class in _UNARY:
         full = [_UNARY[op_class](g, y, *operands)]

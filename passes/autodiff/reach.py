@@ -4,21 +4,16 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...analysis.graph.sensitivity import upstream
+from ...analysis.graph.values import has_fact
+from ...codelets.functions import Fact
 from ...dialects import ipu
 from ...dialects.base import yielded
-from .elementwise import PIECEWISE_CONSTANT
-from .tape import is_differentiable
 
 
 def reached_from(loss: SSAValue) -> set[SSAValue]:
     """Returns the values whose gradient is not zero for all inputs. Calls must be inlined."""
-    reached: set[SSAValue] = set()
-    worklist = [loss]
-    while worklist:
-        if (value := worklist.pop()) not in reached and is_differentiable(value):
-            reached.add(value)
-            worklist += _sources(value)
-    return reached
+    return upstream([loss], _sources)
 
 
 def _sources(value: SSAValue) -> Sequence[SSAValue]:
@@ -31,7 +26,7 @@ def _sources(value: SSAValue) -> Sequence[SSAValue]:
         return _carried(op, op.results.index(value))
     if isinstance(op, ipu.SurrogateOp):
         return [op.stand_in]
-    return () if isinstance(op, (ipu.DetachOp, *PIECEWISE_CONSTANT)) else op.operands
+    return () if isinstance(op, ipu.DetachOp) or has_fact(op, Fact.GIVES_WHOLE) else op.operands
 
 
 def _carried(op: Operation, number: int) -> list[SSAValue]:

@@ -10,6 +10,8 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.values import has_fact
+from ...codelets.functions import Fact
 from ...dialects import ipu
 from ...dialects.ipu.constants import stored_array
 from ...dialects.narrowing import (
@@ -23,7 +25,6 @@ from ...dialects.ports import mark_ports
 from ...dialects.types import spec_of
 from ..autodiff.tape import values_read_by
 from .support.loss_scale import loss_scale_of
-from .support.precision import SATURATING
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _saturates(reader: Operation) -> bool:
     if isinstance(reader, ipu.ClipOp) or (is_comparison and len(reader.operands) == 2):
         bounds = map(stored_array, reader.operands[1:])
         return all(bound is not None and np.isfinite(bound).all() for bound in bounds)
-    return isinstance(reader, SATURATING)
+    return has_fact(reader, Fact.SATURATES)
 
 
 def _whole_parameter(value: SSAValue) -> ipu.ParameterOp | None:

@@ -1,45 +1,44 @@
 """Finds the float32 values that hold quantised codes, and builds them in float16."""
 
-import numpy as np
+import math
+
 from xdsl.ir import SSAValue
 
 from ....analysis.graph.ranges import MAX_HALF_INTEGER
-from ....codelets.bits import CODES
+from ....analysis.graph.values import ValueBounds
 from ....dialects import ipu
 from ....dialects.ipu import Tensor
 from ....dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS
 from ....dialects.types import spec_of
-from ....target.dtypes import FLOAT16, Array, finite_range, kind
+from ....target.dtypes import FLOAT16, kind
 
 _MAX_DEPTH = 8
 
 
 def is_codes(value: SSAValue) -> bool:
-    """Whether `value` holds only integers that float16 holds too, as do all the steps to it."""
-    return _magnitude(value, _MAX_DEPTH) <= MAX_HALF_INTEGER
+    """Whether `value` holds only integers that float16 holds too, as do all the steps to it.
+
+    %x = ipu.cast %bytes {to = "f32"}   // 0 to 255
+    %c = ipu.sub %x, %zero_point        // -128 to 127: codes
+    %y = ipu.mul %c, %scale             // not codes
+    """
+    steps, bounds = _steps_to(value, _MAX_DEPTH), ValueBounds()
+    limits = -MAX_HALF_INTEGER, MAX_HALF_INTEGER
+    return steps is not None and all(bounds[x].are_integers_within(*limits) for x in steps)
 
 
-def _magnitude(value: SSAValue, depth: int) -> float:
-    """A bound on the integers in `value`, or infinity if it may hold anything else."""
+def _steps_to(value: SSAValue, depth: int) -> list[SSAValue] | None:
+    """Returns the values that `in_half` would build for `value`, or None if it cannot build it."""
     match op := value.owner:
-        case ipu.ConstantOp() if op.value.array.size <= MAX_NEGLIGIBLE_ELEMENTS:
-            return _largest_integer(op.value.array)
-        case ipu.UnpackOp():
-            return _largest_integer(np.array(CODES[op.codes.data]))
-        case ipu.CastOp() if kind(dtype := spec_of(op.input).dtype) in "iu":
-            return max(abs(float(limit)) for limit in finite_range(dtype))
-        case ipu.ViewOp() if depth:
-            return _magnitude(op.input, depth - 1)
-        case ipu.PadOp() if depth:
-            return max(_magnitude(op.operands[0], depth - 1), _largest_integer(op.fill.array))
-        case ipu.AddOp() | ipu.SubOp() if depth:
-            return sum(_magnitude(x, depth - 1) for x in op.operands)
+        case ipu.ConstantOp() if math.prod(spec_of(value).shape) <= MAX_NEGLIGIBLE_ELEMENTS:
+            return [value]
+        case ipu.UnpackOp() | ipu.CastOp() if kind(spec_of(op.input).dtype) in "iu":
+            return [value]
+        case ipu.ViewOp() | ipu.PadOp() | ipu.AddOp() | ipu.SubOp() if depth:
+            earlier = [_steps_to(x, depth - 1) for x in op.operands]
+            return [value, *(x for steps in earlier for x in steps or ())] if all(earlier) else None
         case _:
-            return np.inf
-
-
-def _largest_integer(array: Array) -> float:
-    return float(np.abs(array).max(initial=0)) if (array == np.rint(array)).all() else np.inf
+            return None
 
 
 def _is_run_time_scalar(x: Tensor) -> bool:
@@ -47,7 +46,7 @@ def _is_run_time_scalar(x: Tensor) -> bool:
 
 
 def in_half(codes: Tensor) -> Tensor:
-    """`codes`, of which `is_codes` holds, computed in float16 from the start."""
+    """Builds `codes`, of which `is_codes` must hold, again in float16 from its first step."""
     graph = codes.builder
     match op := codes.value.owner:
         case ipu.ConstantOp():

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ....analysis.graph.ranges import HALF, is_wide
+from ....analysis.graph.values import has_fact
+from ....codelets.functions import Fact
 from ....dialects import ipu
 from ....dialects.types import spec_of
-from .precision import SATURATING
 
 _HEADROOM = 4
 """A float16 value can be this many times the largest in the samples before it overflows."""
@@ -27,7 +28,7 @@ def values_to_measure(ops: Iterable[Operation]) -> list[SSAValue]:
 def out_of_range(ops: Iterable[Operation], largest: Mapping[SSAValue, float]) -> set[Operation]:
     """Returns those of `ops` with a value whose `largest` magnitude does not suit float16.
 
-    That is one within a factor of four of 65504, or one so small that it would lose its digits.
+    That is one within a factor of four of 65504, or one so small that it would lose precision.
     """
     unsuited = {
         x
@@ -52,6 +53,7 @@ def with_followers(root: Operation, named: Sequence[Operation]) -> set[Operation
     for op in root.walk() if named else ():
         if not isinstance(op, ipu.ProductOp) and not large.isdisjoint(op.operands):
             found.add(op)
-        if op in found and not isinstance(op, (ipu.RowOp, ipu.ConstantOp, *SATURATING)):
+        is_bounded = isinstance(op, ipu.RowOp | ipu.ConstantOp) or has_fact(op, Fact.SATURATES)
+        if op in found and not is_bounded:
             large.update(filter(is_wide, op.results))
     return found

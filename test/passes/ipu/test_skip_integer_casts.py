@@ -29,12 +29,12 @@ def pair(source, result, name):
 @pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(131), np.int8(0), np.int16(-7)])
 @pytest.mark.parametrize("scale", [0.37, 0.011, -0.2, 1e-39])
 def test_pairs_in_a_chain(zero, scale):
-    """The first pair may meet NaN. The second cannot, but the tiny scale makes it overflow."""
+    """The first pair may meet NaN. The second cannot, and clips what a tiny scale overflows."""
     x = RANDOM.normal(0, 4, 400).astype(np.float32)
     x[:5] = np.nan, np.inf, -np.inf, -0.0, -0.06
     weights = {"as": np.float32(0.05), "az": np.uint8(120), "bs": np.float32(scale), "bz": zero}
     model = make_model([*pair("x", "h", "a"), *pair("h", "y", "b")], {"x": x}, weights=weights)
-    assert on_and_off(model, {"x": x}) == (scale != 1e-39)
+    assert on_and_off(model, {"x": x})
 
 
 @pytest.mark.parametrize(("factor", "skipped"), [(-3, True), (0.5, False), (300, False)])
