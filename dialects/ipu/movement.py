@@ -82,6 +82,7 @@ class BroadcastOp(ViewOp):
     name = "ipu.broadcast"
     VIEW: ClassVar[type[views.View]] = views.Broadcast
     shape = prop_def(Ints)
+    traits = traits_def(Broadcasts())
 
 
 VIEW_OPS = {op.VIEW: op for op in (ReshapeOp, TransposeOp, SliceOp, FlipOp, BroadcastOp)}
@@ -90,8 +91,6 @@ VIEW_OPS = {op.VIEW: op for op in (ReshapeOp, TransposeOp, SliceOp, FlipOp, Broa
 @irdl_op_definition
 class ConcatOp(PureOp):
     """Joins tensors along `axis`."""
-
-    traits = traits_def(Broadcasts())
 
     name = "ipu.concat"
     inputs = var_operand_def()
