@@ -24,17 +24,17 @@ def progress(label: str, options: Options) -> Generator[Callable[[str], None]]:
         TextColumn("{task.description}", markup=False),
         BarColumn(20),
         TimeElapsedColumn(),
-        TextColumn("{task.fields[stage]}", markup=False),
+        TextColumn("{task.fields[doing]}", markup=False),
         # Warnings pass through this console while the display is up.
         console=Console(stderr=True, markup=False, emoji=False, highlight=False),
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
     )
-    task = display.add_task(plain(label), total=len(names), stage="reading")
+    task = display.add_task(plain(label), total=len(names), doing="reading")
 
     def announce(name: str) -> None:
-        display.update(task, completed=names.index(name), stage=plain(name))
+        display.update(task, completed=names.index(name), doing=plain(name))
 
     delay = threading.Timer(QUIET_SECONDS, display.start)
     delay.start()

@@ -32,13 +32,13 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
     if not math.prod(operand.shape):
         return LazyTensor(spec, fill=np.array(identity(combiner, spec.dtype)).astype(spec.dtype))
 
-    def first_stage(layout: Layout, axes: Shape) -> Reduce:
+    def on_each_tile(layout: Layout, axes: Shape) -> Reduce:
         is_split = any(layout.axes[axis].grid is not None for axis in axes)
         partials = compute_dtype(spec.dtype) if is_split else spec.dtype
         return Reduce(combiner, spec.dtype, partials, axes)
 
     def cycles(layout: Layout, axes: Shape) -> float:
-        codelet = first_stage(layout, axes)
+        codelet = on_each_tile(layout, axes)
         first = vertex_cycles(emit.target, codelet, layout)
         (partials,) = result_layouts(codelet, [layout])
         if partials.combiner is None:
@@ -49,7 +49,7 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
         return first + gather + vertex_cycles(emit.target, second, gathered)
 
     working, axes = cheapest_layout(emit, operand, op.axes.data, cycles)
-    reduced = emit.run(first_stage(working.layout, axes), working.place_operand(emit, operand))
+    reduced = emit.run(on_each_tile(working.layout, axes), working.place_operand(emit, operand))
     return working.wrap_result(emit, emit.reduce_partials(reduced, spec.dtype), spec.shape)
 
 

@@ -79,15 +79,15 @@ def _tree(rows: _Rows, plan: SortPlan, count: int) -> _Rows:
     return rows
 
 
-def _bitonic(rows: _Rows, stages: int) -> _Rows:
+def _bitonic(rows: _Rows, merges: int) -> _Rows:
     """`rows` padded and sorted by Batcher's bitonic network, with sorted chunks as its elements."""
-    rows = rows.chunked(1 << stages).sorted()
+    rows = rows.chunked(1 << merges).sorted()
     size = rows.length
-    for stage in range(stages):
-        rows = rows.reshape(2, 1 << stage, size).mirrored().merged_halves().mirrored()
-        for level in reversed(range(stage)):
+    for merge in range(merges):
+        rows = rows.reshape(2, 1 << merge, size).mirrored().merged_halves().mirrored()
+        for level in reversed(range(merge)):
             rows = rows.reshape(2, 1 << level, size).merged_halves()
-    return rows.reshape(size << stages)
+    return rows.reshape(size << merges)
 
 
 @lowers(SortOp)

@@ -56,12 +56,12 @@ Unit: TypeAlias = Operation | Group | Handover
 
 
 class _Origin(NamedTuple):
-    """When a value exists. In each stage, numpy's ops run first, and then the stage's group."""
+    """When a value exists. In each wave, numpy's ops run first, and then the wave's group."""
 
-    stage: int = 0
-    """The first stage whose group can read it."""
-    numpy_stage: int = 0
-    """The first stage in which numpy can."""
+    wave: int = 0
+    """The first wave whose group can read it."""
+    numpy_wave: int = 0
+    """The first wave in which numpy can."""
     is_compiled: bool = False
     is_constant: bool = False
 
@@ -75,8 +75,8 @@ def _is_deferred(op: Operation, is_constant: bool, is_large: bool) -> bool:
     return decodes or is_alias(op) or isinstance(codelet, ExpandKernel) or has_parts(op.results[0])
 
 
-class _Stages:
-    """The stage of each op of a block, and which side runs it."""
+class _Waves:
+    """The wave of each op of a block, and which side runs it."""
 
     def __init__(self, block: Block, least_work: int, in_place: Container[Operation]) -> None:
         self._in_place = in_place
@@ -92,29 +92,29 @@ class _Stages:
 
     def _place(self, op: Operation) -> _Origin:
         sources = [self._origins.get(value, _Origin()) for value in uses_within(op)]
-        stage = max((self._open, *(x.stage for x in sources)))
-        numpy_stage = max((self._open, *(x.numpy_stage for x in sources)))
+        wave = max((self._open, *(x.wave for x in sources)))
+        numpy_wave = max((self._open, *(x.numpy_wave for x in sources)))
         is_constant = isinstance(op, _PURE) and all(x.is_constant for x in sources)
         if has_kernel(op):
             is_large = work_of(op) >= self._least_work
             is_compiled = not is_constant and (is_large or any(x.is_compiled for x in sources))
             if _is_deferred(op, is_constant, is_large):
                 self.deferred.add(op)
-                self.numpy[numpy_stage].append(op)
-                return _Origin(stage, numpy_stage, is_compiled, is_constant)
+                self.numpy[numpy_wave].append(op)
+                return _Origin(wave, numpy_wave, is_compiled, is_constant)
             if is_compiled:
                 if op in self._in_place:
-                    stage = max((stage, *(x.numpy_stage for x in sources[:2])))
-                    self.numpy[stage].append(Handover(op))
-                self._open = stage
-                self.compiled[stage].append(op)
-                return _Origin(stage, stage + 1, is_compiled=True)
+                    wave = max((wave, *(x.numpy_wave for x in sources[:2])))
+                    self.numpy[wave].append(Handover(op))
+                self._open = wave
+                self.compiled[wave].append(op)
+                return _Origin(wave, wave + 1, is_compiled=True)
         if isinstance(op, vertex.YieldOp):
-            numpy_stage = max((*self.numpy, self._open + 1))
+            numpy_wave = max((*self.numpy, self._open + 1))
         if not isinstance(op, _PURE | vertex.InputOp):
-            numpy_stage = self._last_effect = max(numpy_stage, self._last_effect)
-        self.numpy[numpy_stage].append(op)
-        return _Origin(numpy_stage, numpy_stage, is_constant=is_constant)
+            numpy_wave = self._last_effect = max(numpy_wave, self._last_effect)
+        self.numpy[numpy_wave].append(op)
+        return _Origin(numpy_wave, numpy_wave, is_constant=is_constant)
 
     def group(self, ops: Sequence[Operation], needed: set[SSAValue]) -> Group:
         """Returns the group of `ops`, with the deferred ops that they need."""
@@ -145,7 +145,7 @@ def schedule(
     An op is compiled if it has `least_work`, or if it follows one that is compiled. The ops
     `in_place` overwrite their first operand.
     """
-    stages = _Stages(block, least_work, in_place)
+    waves = _Waves(block, least_work, in_place)
     units, needed = dict[Unit, list[SSAValue]](), set[SSAValue]()
 
     def add(unit: Unit, reads: Iterable[SSAValue]) -> None:
@@ -154,13 +154,13 @@ def schedule(
         own = (x for x in unread if block in (x.owner, x.owner.parent))
         units[unit] = [x for x in own if isinstance(x.type, vertex.VariableType)]
 
-    for stage in sorted({*stages.numpy, *stages.compiled}, reverse=True):
-        group = stages.group(stages.compiled[stage], needed)
+    for wave in sorted({*waves.numpy, *waves.compiled}, reverse=True):
+        group = waves.group(waves.compiled[wave], needed)
         if group.results or group.updated:
             add(group, group.operands)
-        for op in reversed(stages.numpy[stage]):
+        for op in reversed(waves.numpy[wave]):
             if isinstance(op, Handover):
                 add(op, op.operands)
-            elif op not in stages.deferred or not needed.isdisjoint(op.results):
+            elif op not in waves.deferred or not needed.isdisjoint(op.results):
                 add(op, uses_within(op))
     return dict(reversed(units.items()))
