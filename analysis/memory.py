@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
+from ..dialects.entries import entries_of
 from ..dialects.module import Node, node_of, target_of, tile_count
 from ..dialects.types import Spec
 from ..dialects.vertex import Layout
@@ -160,6 +161,8 @@ def _describe(buffer: Buffer) -> LiveVariable:
 
 def find_overlap(module: ModuleOp) -> tuple[LiveVariable, LiveVariable] | None:
     """Returns two variables that are live at once and share bytes on some tile, or None."""
+    if entries := entries_of(module):
+        return next(filter(None, map(find_overlap, entries)), None)
     lives = [(b, span) for b in Liveness(module).buffers if b.layout.tile_bytes for span in b.spans]
     buffers = [buffer for buffer, _ in lives]
     rows = [

@@ -11,10 +11,13 @@ from ..target import Target
 from ..utils.patterns import select
 from ..utils.xdsl_internals import name_location
 from .attributes import Int, TargetAttr
+from .entries import earlier_entries, program_of
 
 _Op = TypeVar("_Op", bound=Operation)
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
 _REPLICAS = "ipu.replicas"
+OF_THE_MACHINE = frozenset((_TARGET, _IPUS, _REPLICAS))
+"""The attributes that hold for all entry points, and so stand on the module around them."""
 DEVICE = "ipu.device"
 """The attribute that holds the number of an op's IPU. Without it, that is 0."""
 
@@ -53,7 +56,7 @@ def ipus_of(op: Operation) -> int:
 
 
 def set_ipus(module: ModuleOp, count: int) -> None:
-    module.attributes[_IPUS] = Int(count)
+    (module.parent_op() or module).attributes[_IPUS] = Int(count)
 
 
 def replicas_of(op: Operation) -> int:
@@ -124,6 +127,11 @@ def node_of(op: Operation) -> Node:
     return Node(*names[:3]) if len(names) > 1 else Node(names[0] if names else "", op.name)
 
 
+def _names_of(*ops: Operation) -> set[str]:
+    """Returns the names of the nodes of `ops`, and of the modules around those."""
+    return {name for node in map(node_of, ops) for name in (node.name, *node.modules) if name}
+
+
 def select_ops(
     ops: Iterable[_Op], patterns: Iterable[str], option: str, what: str = "node or module"
 ) -> list[_Op]:
@@ -133,9 +141,13 @@ def select_ops(
     """
     if not (patterns := list(patterns)):
         return []
-    nodes = {op: node_of(op) for op in ops}
-    names = {op: {node.name, *node.modules} - {""} for op, node in nodes.items()}
-    selected = select(patterns, set[str]().union(*names.values()), option, what)
+    names = {op: _names_of(op) for op in ops}
+    known = set[str]().union(*names.values())
+    if names and (program := program_of(next(iter(names)))) and program.parent:
+        # An option holds for all entry points, so it may name a node that only another has.
+        known |= _names_of(*program.get_toplevel_object().walk()) - _names_of(*program.walk())
+        known |= _names_of(*(op for entry in earlier_entries(program) for op in entry.walk()))
+    selected = select(patterns, known, option, what)
     return [op for op, own in names.items() if own & selected]
 
 

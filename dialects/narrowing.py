@@ -3,11 +3,12 @@
 A run watches the float16 and float8 results of such a module, and raises if one leaves its range.
 """
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from ..target.dtypes import FLOAT16
 from .attributes import Ints
+from .entries import program_of
 from .types import is_static, spec_of
 
 WATCHED = "ipu.watched"
@@ -24,8 +25,7 @@ MAY_OVERFLOW = "ipu.may_overflow"
 
 def is_set(op: Operation, flag: str) -> bool:
     """Returns whether the module that holds `op` has one of the attributes above."""
-    module = op.get_toplevel_object()
-    return isinstance(module, ModuleOp) and flag in module.attributes
+    return (module := program_of(op)) is not None and flag in module.attributes
 
 
 def gives_halves(op: Operation) -> bool:

@@ -11,6 +11,7 @@ from ..target.dtypes import kind
 from .attributes import DTypeAttr, Int, Ints, Text
 from .base import BaseOp, require
 from .dense import Dense
+from .entries import program_of
 from .types import Spec
 
 
@@ -68,8 +69,7 @@ def check_access(op: Operation, buffer: str, item: Spec, offset: Spec | None) ->
     if offset is not None:
         scalar = offset.shape == () and kind(offset.dtype) in "iu"
         require(scalar, f"the offset must be an integer scalar, not {offset}")
-    module = op.get_toplevel_object()
-    if isinstance(module, ModuleOp):
+    if (module := program_of(op)) is not None:
         declared = _declaration(module, buffer)
         held = None if declared is None else declared.item
         require(held is not None, f"no remote buffer {buffer!r} is declared")

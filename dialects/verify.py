@@ -9,6 +9,7 @@ from .limits import MAX_NESTING, check_held_type, check_type
 from .module import describe_op
 from .overwrites import blocks_of, illegal_overwrites
 from .positions import error_at
+from .residents import verify_entries
 
 
 def verify_module(module: Operation) -> None:
@@ -19,6 +20,7 @@ def verify_module(module: Operation) -> None:
     for block in blocks_of(module):
         for op, blocker in illegal_overwrites(block):
             raise _invalid(op, blocker.complaint)
+    verify_entries(module)
 
 
 def check_held_tensors(module: Operation) -> None:

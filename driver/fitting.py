@@ -6,7 +6,8 @@ smaller budget for activations, then more IPUs to advise, and for a generator a 
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -15,6 +16,7 @@ from typing import NamedTuple, TypeVar, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analysis.memory import MemoryUsage, least_tile_bytes, memory_usage
+from ..dialects.entries import entry_name, programs_of
 from ..dialects.ipu import ConstantOp, ParameterOp
 from ..dialects.module import ipu_of
 from ..errors import OutOfMemoryError
@@ -57,11 +59,11 @@ def first_fit(
 
 
 class _Overflow(OutOfMemoryError):
-    """A compiled module that does not fit. Only the nearest of them is worth a report."""
+    """A compiled program that does not fit. Only the nearest of them is worth a report."""
 
     def __init__(self, module: ModuleOp, usage: MemoryUsage) -> None:
         super().__init__("the program does not fit")
-        self.module, self.usage = module, usage
+        self.module, self.usage, self.entry = module, usage, entry_name(module)
 
 
 class _Setting(NamedTuple):
@@ -69,6 +71,8 @@ class _Setting(NamedTuple):
 
     tasks: Sequence[Task]
     options: Options
+    leaner: Mapping[str, Options]
+    """The options of each program that has overflowed, by its `entry_name`."""
 
 
 def retry_start(tasks: Sequence[Task]) -> int:
@@ -96,7 +100,8 @@ def fit(
     settings = _leaner_settings(tasks, start, options, failures)
     if (snapshots := first_fit(settings, partial(_attempt, start, hook), failures)) is not None:
         return snapshots
-    nearest = min(failures, key=lambda failure: failure.usage.peak_tile_bytes)
+    of_last = (failure for failure in failures if failure.entry == failures[-1].entry)
+    nearest = min(of_last, key=lambda failure: failure.usage.peak_tile_bytes)
     report, left = report_data(nearest.module), max(_ATTEMPTS_FOR_ADVICE - len(failures), 0)
 
     def tried(more: Options) -> Options:
@@ -116,9 +121,11 @@ def fit(
 
 def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> dict[str, ModuleOp]:
     """Compiles a copy of `start`, and returns its snapshots by phase if it fits."""
-    snapshots = run_tasks(setting.tasks, module := start.clone(), setting.options, hook, start)
-    if not (usage := memory_usage(module)).fits:
-        raise _Overflow(module, usage)
+    tasks, options, leaner = setting
+    snapshots = run_tasks(tasks, module := start.clone(), options, hook, start, leaner)
+    for program in programs_of(module):
+        if not (usage := memory_usage(program)).fits:
+            raise _Overflow(program, usage)
     return snapshots
 
 
@@ -128,10 +135,10 @@ def _leaner_settings(
     """Yields the user's settings, and after each failure some that should need less memory.
 
     The share for temporaries is halved, as from 0.6 to 0.3 and 0.15, until that stops helping. A
-    training step also recomputes more of its activations, if the options leave that open.
+    training step also recomputes more of its activations, if the options leave that open. Of
+    several entry points, only the one that overflowed gets less room, so the others stay as quick.
     """
-    peaks: list[int] = []
-    share = options.memory_share
+    peaks_of, leaner = defaultdict[str, list[int]](list), dict[str, Options]()
     moderate_share = options.memory_share * _SHARE_FACTOR**2  # below it, plans get much slower
     recomputing = Recomputing(tasks, start, options, _weight_bytes(start, options))
     # The share also decides the pieces of remote weights, and whatever a user's pass makes of it.
@@ -139,8 +146,9 @@ def _leaner_settings(
         _is_own_use(task, "memory_share") for task in tasks
     )
     while True:
-        yield _Setting(recomputing.tasks, options)
-        module, usage = failures[-1].module, failures[-1].usage
+        yield _Setting(recomputing.tasks, options, leaner)
+        module, usage, entry = failures[-1].module, failures[-1].usage, failures[-1].entry
+        peaks, share = peaks_of[entry], leaner.get(entry, options).memory_share
         peaks.append(usage.peak_tile_bytes)
         # One halving may leave every plan as it was, so only two show that it does not help.
         has_stalled = len(peaks) > 2 and min(peaks[-2:]) >= min(peaks[:-2])
@@ -154,7 +162,7 @@ def _leaner_settings(
             share = max(share, moderate_share)
         elif is_last or is_hopeless:
             return
-        options = replace(options, memory_share=share)
+        leaner[entry] = replace(options, memory_share=share)
         if options.explain_inplace:
             print("inplace: that did not fit; the lines below replace those above", file=sys.stderr)
 

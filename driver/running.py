@@ -1,12 +1,13 @@
 """Runs the slots of a pipeline, and gives each pass the options that it takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..dialects.entries import entry_name
 from ..dialects.module import set_phase
 from ..dialects.verify import verify_module
 from ..errors import Error, InvalidInputError
@@ -53,12 +54,13 @@ class _History:
     """
 
     copy: ModuleOp
-    passes: list[ModulePass]
+    passes: list[tuple[ModulePass, Mapping[str, ModulePass]]]
+    """Each pass, and the forms of it that ran on entry points with options of their own."""
 
     def replay(self) -> ModuleOp:
         module = self.copy.clone()
-        for configured in self.passes:
-            registry.apply_pass(configured, registry.new_context(), module)
+        for configured, own in self.passes:
+            registry.apply_pass(configured, registry.new_context(), module, own)
         return module
 
 
@@ -68,17 +70,19 @@ def run_tasks(
     options: Options,
     hook: Hook,
     copy: ModuleOp | None = None,
+    own: Mapping[str, Options] | None = None,
 ) -> dict[str, ModuleOp]:
     """Rewrites `module`, and returns it as it was at the end of each phase that finished.
 
-    `copy` is a clone of the module that the caller already has. It stays as it is.
+    `copy` is a clone of the module that the caller already has. It stays as it is. `own` replaces
+    the options of some programs, by their `entry_name`.
     """
     snapshots: dict[str, ModuleOp] = {}
     history = _History(copy or module.clone(), [])
     for task in tasks:
         try:
             if isinstance(task, Slot):
-                _run_pass(task, module, options, hook, history)
+                _run_pass(task, module, options, hook, history, own or {})
             else:
                 snapshots[task.phase.name] = _end_phase(task.phase, module)
                 history = _History(snapshots[task.phase.name], [])
@@ -90,12 +94,18 @@ def run_tasks(
 
 
 def _run_pass(
-    slot: Slot, module: ModuleOp, options: Options, hook: Hook, history: _History
+    slot: Slot,
+    module: ModuleOp,
+    options: Options,
+    hook: Hook,
+    history: _History,
+    own: Mapping[str, Options],
 ) -> None:
-    configured = configure(slot, options)
+    forms = {name: configure(slot, its) for name, its in own.items()}
+    configured = forms.get(entry_name(module)) or configure(slot, options)
     with hook(configured, module), reproducing(configured, history.replay):
-        registry.apply_pass(configured, registry.new_context(), module)
-    history.passes.append(configured)
+        registry.apply_pass(configured, registry.new_context(), module, forms)
+    history.passes.append((configured, forms))
     if slot.given is not None:
         history.copy, history.passes = module.clone(), []  # A user's pass is never replayed.
         try:

@@ -1,16 +1,18 @@
 """Loads a user's model, in any form, as a module, and checks the options against it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ..dialects.attributes import Ints
 from ..dialects.batch import batch_of
+from ..dialects.entries import entries_of
 from ..dialects.limits import MAX_TILES_OF_A_REPLICA
-from ..dialects.module import set_replicas, set_target, target_of
+from ..dialects.module import OF_THE_MACHINE, set_replicas, set_target, target_of
 from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
 """An ONNX model or IR, in any of its forms."""
+_FOR_ONE_PROGRAM = ("loss", "sample_inputs", "state", "values")
+"""The options that describe the ports of one program. An entry point's IR has to say those."""
 
 
 def is_ir_file(path: Path) -> bool:
@@ -103,6 +107,17 @@ def load_source(
     return module, model
 
 
+def join_entries(programs: Mapping[str, ModuleOp]) -> ModuleOp:
+    """Makes loaded modules the entry points of one, which is for the machine of the first."""
+    first = next(iter(programs.values())).attributes
+    machine = {key: value for key, value in first.items() if key in OF_THE_MACHINE}
+    for name, program in programs.items():
+        program.sym_name = StringAttr(name)
+        for key in OF_THE_MACHINE:
+            program.attributes.pop(key, None)
+    return ModuleOp(list(programs.values()), machine)
+
+
 def _import_onnx(
     source: object, options: Options, hold: bool, mapped: bool
 ) -> tuple[ModuleOp, "HeldModel | None"]:
@@ -128,6 +143,9 @@ def _import_onnx(
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:
     """Raises if the IR computes nothing, or is past a phase that an option or an edit is for."""
+    if entries_of(module):
+        for option in (x for x in options.changed() if x.name in _FOR_ONE_PROGRAM):
+            raise InvalidInputError(f"{option} cannot apply to a module with several entry points")
     outputs = port_names(module, OutputPort)
     if not outputs and not any(op.has_trait(Stores) for op in module.walk()):
         raise InvalidInputError(

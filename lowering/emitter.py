@@ -28,6 +28,7 @@ from ..dialects.views import (
 from ..errors import UnsupportedError
 from ..passes.rewriting import blamed_on
 from ..target.dtypes import Shape
+from .homes import Homes
 from .tiling.lazy_tensor import LazyTensor, Part, source_spec
 from .tiling.load_balancer import TileLoadBalancer
 from .tiling.transposition import plan_transposition
@@ -87,6 +88,7 @@ class Emitter(VertexBuilder):
         """The work that waits until every op has been lowered."""
         self.load_balancer = TileLoadBalancer(self.target)
         self._top = top
+        self._homes = Homes(module)
         self._outermost = InsertPoint.at_end(top)
         self._lazy_tensors: dict[SSAValue, LazyTensor] = {}
         self._factories: dict[SSAValue, VariableFactory] = {}
@@ -255,15 +257,14 @@ class Emitter(VertexBuilder):
             old = self._stored[state]
             self._stored[part.source] = old._replace(variable=update(old))
             return
-        layout, views = self.home_for(part, wanted)
+        home = self._homes.of(part.source.owner)
+        layout, views = (home.layout, home.views) if home else self._layout_for(part, wanted)
         back = invert_chain(source_spec(part.source).shape, views) or ()
-        self._stored[part.source] = StoredTensor(self.create(part, layout, views), back)
+        variable = self._factories[part.source](layout, views)
+        self._homes.record(part.source.owner, variable.owner, views)
+        self._stored[part.source] = StoredTensor(variable, back)
 
-    def create(self, part: Part, layout: Layout, views: Chain) -> SSAValue:
-        """A new variable with `layout`, which holds `views` of a deferred source."""
-        return self._factories[part.source](layout, views)
-
-    def home_for(self, part: Part, wanted: Layout | None) -> tuple[Layout, Chain]:
+    def _layout_for(self, part: Part, wanted: Layout | None) -> tuple[Layout, Chain]:
         """The layout in which to store a deferred source, and the views of it that it holds."""
         shape, dtype = source_spec(part.source)
         # A scalar stays one, as it may be a loop's counter or its condition.

@@ -31,14 +31,11 @@ class IpuToVertex(ModulePass):
     memory_share: float = 0.6
     explain_inplace: bool = False
 
-    def emitter(self, module: ModuleOp) -> Emitter:
-        return Emitter(module, self.memory_share)
-
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {ipu.MapOp: [expand_trigonometry], ScatterOp: [share_scatter]})
         if product := next((p for p in op.walk() if isinstance(p, ipu.ProductOp)), None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")
-        emit = self.emitter(op)
+        emit = Emitter(op, self.memory_share)
         candidates = (inner for inner in op.walk() if isinstance(inner, ipu.ElementwiseOp))
         writers = [c for c in candidates if c.inplace is not None] if self.explain_inplace else []
         emit.lower_block(op.body.block)

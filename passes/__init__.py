@@ -45,6 +45,7 @@ PASSES = {
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
     "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",
+    "vertex-link-entries": ".vertex.link_entries:VertexLinkEntries",
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",
     "vertex-share-syncs": ".vertex.share_syncs:VertexShareSyncs",
 }

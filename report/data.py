@@ -15,6 +15,7 @@ from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, micro_batches_of
+from ..dialects.entries import entries_of, entry_name
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.narrowing import FLOAT32_NODES
 from ..dialects.ports import ports_with
@@ -34,7 +35,13 @@ _MAX_COPIES = 30
 
 
 def report_data(module: ModuleOp) -> dict[str, Any]:
-    """Returns the report of an allocated vertex program. docs/report.md describes its keys."""
+    """Returns the report of an allocated vertex program. docs/report.md describes its keys.
+
+    For a module with entry points it is the report of the first, with a summary of each.
+    """
+    if entries := entries_of(module):
+        reports = list(map(report_data, entries))
+        return reports[0] | {"entries": list(map(_entry, reports))}
     target, steps = target_of(module), estimate_cycles(module)
     by_node: dict[Node, list[StepCost]] = defaultdict(list)
     for step in steps:
@@ -48,6 +55,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
     return {
         "target": asdict(target),
+        **({"entry": name} if (name := entry_name(module)) else {}),
         "replicas": replicas_of(module),
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": sorted(ports_with(module, "rebatched")),
@@ -69,6 +77,11 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "host_transfers": transfers,
         "advice": advice(module, usage, batch),
     }
+
+
+def _entry(report: dict[str, Any]) -> dict[str, Any]:
+    fit = {key: report["memory"][key] for key in ("verdict", "peak_tile_bytes")}
+    return {"name": report["entry"], **fit, "cycles": report["cycles"]["total"]}
 
 
 def _memory(usage: MemoryUsage, code: CodeBytes, cautious: Array) -> dict[str, Any]:

@@ -54,6 +54,12 @@ def summary(report: Report) -> str:
         if not report["micro_batches"]:
             most = rate(ipus["pipelined_samples_per_second"])
             lines.append(f"        pipelined, {most} samples per second")
+    lines += [
+        f"entry   {plain(each['name'])} {_VERDICTS[each['verdict']]}: "
+        f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
+        f"{each['cycles']:,} estimated cycles"
+        for each in report.get("entries", ())
+    ]
     if (count := report["replicas"]) > 1:
         lines.append(f"copies  {count:,} replicas: the rates are their sum")
     if count := report["micro_batches"]:
@@ -159,8 +165,9 @@ def _costliest(report: Report, heading: str, rows: list[tuple[int, Any, str]], c
 def explain_overflow(report: Report) -> str:
     """Returns a message on which tile is too full, by how much, with what, and what would help."""
     target, memory = report["target"], report["memory"]
+    what = f"the entry point {report['entry']!r}" if "entry" in report else "the program"
     lines = [
-        f"the program does not fit on {plain(target['name'])} with {target['tiles']:,} tiles: "
+        f"{what} does not fit on {plain(target['name'])} with {target['tiles']:,} tiles: "
         f"tile {memory['fullest_tile']} needs {memory['peak_tile_bytes']:,} bytes and has "
         f"{target['tile_bytes']:,}, of which an estimated {target['reserved_bytes']:,} go to code "
         "and stacks.",

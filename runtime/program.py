@@ -29,7 +29,7 @@ from .fast.engines import chosen_engine, fast_program
 from .fast.halves import to_storage_dtype
 from .fast.run import FastProgram
 from .in_place import Journal
-from .mpi import job_for
+from .mpi import Job, job_for
 from .overflow import HALF_OVERFLOWS_AT, MAX_HALF, OverflowCheck
 from .replicas import Rendezvous, ReplicaHost, join, split
 from .state import Host, State
@@ -71,7 +71,8 @@ class Program:
     and other runs may overlap.
     """
 
-    def __init__(self, module: ModuleOp, seed: int = 0) -> None:
+    def __init__(self, module: ModuleOp, seed: int = 0, beside: "Program | None" = None) -> None:
+        """An entry point has the very state of the one that it is `beside`, in the same module."""
         self.module = module
         self._transfers = [op for op in module.walk() if isinstance(op, vertex.TransferOp)]
         self.inputs = self._specs(vertex.InputOp, "tensor")
@@ -107,23 +108,28 @@ class Program:
             OutputPort.name_of(op) for op in module.ops if op.has_trait(OutputPort)
         ]
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
-        self._buffers = {op.buffer.data: op for op in self._ops(vertex.RemoteBufferOp)}
-        self._lock = threading.RLock()
+        loaded = list(module.get_toplevel_object().walk())
+        buffers = (op for op in (*loaded, *module.ops) if isinstance(op, vertex.RemoteBufferOp))
+        self._buffers = {op.buffer.data: op for op in buffers}
+        self._lock: threading.RLock = beside._lock if beside else threading.RLock()
         self._fast_programs: dict[tuple[str, OverflowCheck], FastProgram] = {}
         stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
         self.changes_state = any(
-            isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM)
-            for op in module.walk()
+            isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM) for op in loaded
         )
         self._collectives = self._ops(vertex.CollectiveOp)
         self.replicas = replicas_of(module)
         if self.replicas > MAX_REPLICAS:
             raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
-        self.job = job_for(self.replicas)
+        self.job: Job = beside.job if beside else job_for(self.replicas)
         self.local_replicas = self.job.local_replicas(self.replicas)
+        self._states: list[State] = beside._states if beside else self._first_states(seed)
+        """The state of each local replica. Entry points share the list, so it is never rebound."""
+
+    def _first_states(self, seed: int) -> list[State]:
         initial = {name: op.value.array for name, op in self._parameters.items()}
         weights = self._to_tile_order({name: initial[name] for name in self.parameters})
-        self._states = [
+        return [
             State(weights | self._to_tile_order({n: initial[n] for n in self.state}), seed=seed)
             for _ in self.local_replicas
         ]
@@ -194,7 +200,7 @@ class Program:
         with self.job.together("starting two runs" if runs_twice else "starting a run"):
             each = split(inputs, len(self.local_replicas)) if self.replicas > 1 else [inputs]
             run = self._runner(checked, check, chosen_engine(engine))
-        journal, before = Journal(), self._states
+        journal, before = Journal(), self._states[0]
         try:
             if runs_twice:
                 self._run_replicas(each, self._fast("numpy", check).run, journal)
@@ -205,9 +211,9 @@ class Program:
             if unless_finite and all(self.job.all_gather("skipping a step", _are_finite(outputs))):
                 raise unless_finite
             if self.changes_state:
-                self._states = [self._widened(host.state) for host in hosts]
+                self._states[:] = [self._widened(host.state) for host in hosts]
         except BaseException:
-            if self._states is before:
+            if self._states[0] is before:
                 journal.undo()
             raise
         return joined
@@ -226,7 +232,7 @@ class Program:
         rendezvous = Rendezvous(self.job, local, self._collectives)
         hosts = [
             ReplicaHost(given, state, self._buffers, rendezvous, replica)
-            for given, state, replica in zip(inputs, self._states, local, strict=True)
+            for given, state, replica in zip(inputs, list(self._states), local, strict=True)
         ]
 
         def run_replica(replica: int) -> None:
@@ -307,7 +313,7 @@ class Program:
     def _replace(self, held: Sequence[Mapping[str, Array]]) -> None:
         with self._lock:
             pairs = zip(self._states, held, strict=True)
-            self._states = [replace(s, parameters={**s.parameters, **new}) for s, new in pairs]
+            self._states[:] = [replace(s, parameters={**s.parameters, **new}) for s, new in pairs]
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
@@ -333,7 +339,7 @@ class Program:
             raise InvalidInputError(f"it has {len(checkpoints)} states, and needs {self.replicas}")
         states = [self._restored(checkpoints[replica]) for replica in self.local_replicas]
         with self._lock:
-            self._states = states
+            self._states[:] = states
 
     def _restored(self, checkpoint: Checkpoint) -> State:
         weights, slots, seed, seeds_drawn = checkpoint
@@ -353,4 +359,6 @@ class Program:
     def set_seed(self, seed: int, drawn: int = 0) -> None:
         """Restarts the random ops from `seed`, as if so many seeds had been `drawn` from it."""
         with self._lock:
-            self._states = [replace(state, seed=seed, seeds_drawn=drawn) for state in self._states]
+            self._states[:] = [
+                replace(state, seed=seed, seeds_drawn=drawn) for state in self._states
+            ]

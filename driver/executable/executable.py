@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
+from ...dialects.entries import entry_name, programs_of
 from ...dialects.ports import ports_of, ports_with
 from ...dialects.presets import Preset, presets_of
 from ...dialects.training import WeightNames
@@ -57,13 +58,33 @@ class Executable:
         """With `owns_ir`, the `snapshots` are destroyed as soon as the executable is dropped."""
         self._reopen = reopen
         self._snapshots = snapshots
-        self._module = snapshots[PHASE_NAMES[-1]]
+        self._whole = self._reported = snapshots[PHASE_NAMES[-1]]
+        self._module, *others = programs_of(self._whole)
         self._program = Program(self._module, seed)
+        programs = self._program, *(Program(other, beside=self._program) for other in others)
+        self._entries = {name: each for each in programs if (name := entry_name(each.module))}
         self._presets = presets_of(self._module)
         self._of_optimizer = ports_with(self._module, "optimizer_state")
         self._compiled_optimizer = self._optimizer = optimizer
         self._model = model
         self._owner = IrOwner(snapshots.values() if owns_ir else ())
+
+    @property
+    def entries(self) -> list[str]:
+        """The names of the entry points, if the module had any. `run` runs the first."""
+        return list(self._entries)
+
+    def entry(self, name: str) -> "Executable":
+        """The entry point of this name, as an executable with the same weights and state."""
+        if name not in self._entries:
+            known = ", ".join(map(repr, self._entries)) or "none"
+            raise InvalidInputError(f"the program has no entry point {name!r}; it has {known}")
+        view = copy.copy(self)
+        view._program = self._entries[name]
+        view._module = view._reported = view._program.module
+        view._presets = presets_of(view._module)
+        vars(view).pop("_report", None)
+        return view
 
     @property
     def replicas(self) -> int:
@@ -305,7 +326,7 @@ class Executable:
         from ..files.ipux.program import SavedProgram, write
 
         replicas = self._program.checkpoints()
-        saved = SavedProgram(self._module, replicas, self._compiled_optimizer, self._optimizer)
+        saved = SavedProgram(self._whole, replicas, self._compiled_optimizer, self._optimizer)
         with self._program.job.together("writing the program"):
             write(saved, as_path(path))
 
@@ -364,4 +385,4 @@ class Executable:
 
     @cached_property
     def _report(self) -> dict[str, Any]:
-        return report_data(self._module)
+        return report_data(self._reported)

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import host
 from ...dialects.batch import batch_of, pending_batches
+from ...dialects.entries import entries_of, programs_of
 from ...dialects.ipu import ProductOp
 from ...dialects.module import node_of, phase_of
 from ...dialects.traits import InputPort
@@ -25,7 +26,8 @@ from .standard import IPU_GROUPS, ONNX_GROUPS, VERTEX_GROUPS, Group
 def device_ops(root: Operation) -> Iterator[Operation]:
     """The ops under `root`, without those inside host code."""
     for op in (op for region in root.regions for block in region.blocks for op in block.ops):
-        yield op
+        if not (isinstance(op, ModuleOp) and entries_of(root)):
+            yield op
         if op.regions and not isinstance(op, host.CodeOp):
             yield from device_ops(op)
 
@@ -116,7 +118,9 @@ def check_legal(module: ModuleOp, phase: Phase) -> None:
     nodes = (node_of(op) for op in phase.illegal_ops(module))
     if lines := grouped_lines(Finding(node.name, node.op, "") for node in nodes):
         raise UnsupportedError("\n  ".join([f"the {phase.name} phase cannot lower:", *lines]))
-    if phase is not PHASES[0] and (inputs := list(pending_batches(module))):
+    if phase is not PHASES[0] and (
+        inputs := [name for each in programs_of(module) for name in pending_batches(each)]
+    ):
         raise InvalidInputError(f"the inputs {inputs} have not been through ipu-rebatch")
     if phase is PHASES[1]:
         check_held_tensors(module)

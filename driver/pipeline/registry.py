@@ -62,16 +62,26 @@ def new_context(allow_unregistered: bool = False) -> Context:
     return context
 
 
-def apply_pass(configured: ModulePass, context: Context, module: ModuleOp) -> None:
-    """Runs a pass.
+def apply_pass(
+    configured: ModulePass,
+    context: Context,
+    module: ModuleOp,
+    own: Mapping[str, ModulePass] | None = None,
+) -> None:
+    """Runs a pass, on each entry point in turn. `own` has another form of it for some, by name.
 
     The pass need not mind `inplace`: where it has made one unsafe, that is dropped here. An error
     in xDSL's manner, which quotes the whole module, becomes a short one of ours.
     """
-    from ...dialects.overwrites import drop_illegal_overwrites  # not for `ipuc-opt --help`
+    # Imported late, as `ipuc-opt --help` needs no dialect.
+    from ...dialects.entries import blamed_on_entry, entry_name, scopes_of
+    from ...dialects.overwrites import drop_illegal_overwrites
 
     try:
-        configured.apply(context, module)
+        for scope in scopes_of(configured, module):
+            chosen = (own or {}).get(entry_name(scope), configured)
+            with blamed_on_entry(scope):
+                chosen.apply(context, scope)
     except DiagnosticException as error:
         raise InvalidInputError(f"{configured.name}: {error}") from None
     drop_illegal_overwrites(module)

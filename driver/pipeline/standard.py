@@ -150,6 +150,7 @@ VERTEX_GROUPS = (
             Entry("vertex-balance-constants"),
             Entry("vertex-share-syncs", reads="memory_share"),
             Entry("vertex-merge-compute-sets"),
+            Entry("vertex-link-entries"),
             Entry("vertex-allocate", reads="explain_inplace"),
         ),
     ),

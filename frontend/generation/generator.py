@@ -66,7 +66,7 @@ class Generator:
 
     @property
     def executable(self) -> Executable:
-        """The program that takes one step."""
+        """The compiled decoder. Its first entry point takes one step."""
         return self._programs.step
 
     def report(self, prompt_tokens: int | None = None) -> dict[str, Any]:
@@ -191,13 +191,9 @@ def _read_prompts(programs: Programs, rows: Sequence[list[int]], run: _Run) -> N
             held[:] = [span.start + len(span.tokens) for span in spans]
 
     chunked = [chunked_tokens(len(row), programs.context, programs.chunk) for row in rows]
-    if programs.prefill is not None and any(chunked):
-        programs.prefill.reset_state()
+    step.reset_state()
+    if programs.prefill is not None:
         feed(programs.prefill, programs.chunk, chunked)
-        # On the chip it is the same memory. The simulator has an array for each program.
-        step.set_state(programs.prefill.state())
-    else:
-        step.reset_state()
     feed(step, 1, [len(row) - 1 for row in rows])
 
 

@@ -1,4 +1,4 @@
-"""Runs a decoder on a few tokens, to learn what its graph does not say."""
+"""Checks that a decoder can read a prompt in chunks, by running it on two chunks of tokens."""
 
 import numpy as np
 
@@ -9,9 +9,18 @@ from .programs import Programs
 
 
 def check_chunks(programs: Programs) -> None:
-    """Drops the program for prompts unless later tokens leave every bit of earlier ones alone.
+    """Stops using the entry point for prompts if a token's keys depend on the tokens after it.
 
-    A model that was traced with one new token may have lost its causal mask.
+    One new token needs no causal mask, so a model that was traced with one may have lost it:
+
+        %masked = onnx.Add %scores, %causal_mask     // as the model was written
+        %weights = onnx.Softmax %masked
+
+        %weights = onnx.Softmax %scores              // as it was exported
+
+    Such a model is right for a step and wrong for a chunk, and its graph does not show which. So
+    this runs two chunks whose first halves are equal, such as [5, 9, 2, 7] and [5, 9, 3, 8]. If the
+    caches differ in any bit for the first half, prompts go token by token.
     """
     if (prefill := programs.prefill) is None:
         return
@@ -27,6 +36,7 @@ def check_chunks(programs: Programs) -> None:
 
     kept, lead = (chunk + 1) // 2, len(prefill.replica_axis)
     before, after = caches(chunk), caches(kept)
+    prefill.reset_state()
     for name, cache in programs.decoder.caches.items():
         first, second = (x[name].take(range(kept), lead + cache.axis) for x in (before, after))
         if first.tobytes() != second.tobytes():

@@ -1,36 +1,40 @@
-"""A decoder's two programs: one that takes a step, and one that reads a prompt in chunks."""
+"""A decoder's two entry points: one that takes a step, and one that reads a prompt in chunks."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
 
 from ...dialects.onnx import InputOp
+from ...dialects.traits import OutputPort
 from ...driver.compiler import compile_module
 from ...driver.executable.executable import Executable
 from ...driver.executable.presets import fix_values
+from ...driver.fitting import first_fit
 from ...driver.options.declarations import DECLARATIONS, Options
-from ...driver.pipeline.edits import Pipeline, pipeline
+from ...driver.pipeline.edits import pipeline
 from ...driver.pipeline.phases import Hook, no_hook
-from ...driver.source import Source, load_module
+from ...driver.source import Source, join_entries, load_module
 from ...driver.state import declare_state
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError
 from ...passes.ipu.fix_caches import IpuFixCaches
+from ...passes.onnx.fix_shapes import OnnxFixShapes
 from ...report.generation import generation_figures
 from ...target.dtypes import Array
 from ...utils.collector import collector_paused
 from .decoder import SWITCHES, Decoder, drop_windowed_caches, find_decoder
 from .feeds import Feeds, Span
 from .lengths import Lengths
-from .named_nodes import allowing_absent_nodes
-from .residence import Residence
 from .sampling import check_count
 
 CONTEXT, CHUNK = 2048, 32
 """The default tokens in a cache, and of a prompt that go at once if they fit."""
 MAX_CONTEXT, MAX_BATCH = 2**20, 2**16
+_STEP, _PROMPT = "step", "prompt"
 _LEAST_CHUNK = 2
 _TYPICAL_PROMPT = 128
 _OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
@@ -56,7 +60,7 @@ def load_decoder(model: Source, options: Options) -> tuple[ModuleOp, Decoder]:
 
 
 class Programs:
-    """The programs for one context and batch. Both count their weights and their cache once."""
+    """The entry points for one context and batch, which share their weights and their cache."""
 
     @collector_paused()
     def __init__(
@@ -71,37 +75,46 @@ class Programs:
     ) -> None:
         context, batch = check_sizes(context, batch)
         self.decoder, self.context, self.batch = decoder, context, batch
-        residence, base = Residence(), options.pipeline or pipeline()
         lengths, is_narrow = Lengths(module, decoder, context), options.precision != "float32"
-        self._feeds: dict[int, Feeds] = {}
+        passes = (options.pipeline or pipeline()).insert_after("onnx-to-ipu", IpuFixCaches(batch))
+        options = replace(options, dims={}, pipeline=passes)
+        self._feeds = {1: Feeds(lengths, batch, 1, is_narrow)}
+        failures: list[OutOfMemoryError] = []
 
-        def compiled(tokens: int, passes: Pipeline) -> Executable:
-            passes = passes.insert_after("onnx-to-ipu", IpuFixCaches(batch, only_caches=tokens > 1))
-            self._feeds[tokens] = feeds = Feeds(lengths, batch, tokens, is_narrow)
-            shapes = decoder.shapes(batch, feeds.sizes)
-            given = replace(options, shapes=shapes, dims={}, pipeline=passes)
-            return compile_module(feeds.module(), given, hook)
+        def chunks() -> Iterator[int]:
+            """Yields ever shorter chunks, for as long as it is the prompt that overflows."""
+            while self.chunk >= _LEAST_CHUNK:
+                yield self.chunk
+                if self.chunk // 4 < _LEAST_CHUNK or failures[-1].report.get("entry") == _STEP:
+                    return
+                self.chunk //= 4
 
-        self.step = compiled(1, residence.noting(base))
-        self.prefill: Executable | None = None
+        def with_prompt(tokens: int) -> Executable:
+            self._feeds[tokens] = Feeds(lengths, batch, tokens, is_narrow)
+            entries = {_STEP: self._program(1), _PROMPT: self._program(tokens)}
+            return compile_module(join_entries(entries), options, hook)
+
         self.chunk = min(chunk, context // 4)
         """The tokens that `prefill` takes in a run, or 1 if there is no such program."""
-        memory, capacity = self.step.report()["memory"], self.step.report()["target"]["tile_bytes"]
-        for_prompts = residence.following(allowing_absent_nodes(base, options), options.ipus)
-        while self.chunk >= _LEAST_CHUNK:
-            try:
-                with warnings.catch_warnings(action="ignore", category=CompileWarning):
-                    self.prefill = compiled(self.chunk, for_prompts)
-                if (memory["bytes_by_tile"] + residence.added_bytes).max() > capacity:
-                    self.drop_prefill("its constants do not fit beside those of a step")
-                return
-            except OutOfMemoryError:
-                if self.chunk // 4 < _LEAST_CHUNK:
-                    self.drop_prefill("it does not fit")
-                self.chunk //= 4
-            except Error as error:
-                self.drop_prefill(str(error))
-        self.chunk = 1
+        try:
+            both, reason = first_fit(chunks(), with_prompt, failures), "it does not fit"
+        except Error as error:
+            both, reason = None, str(error)
+        self.step = both or compile_module(self._program(1), options, hook)
+        self.prefill = both and both.entry(_PROMPT)
+        if both is None and self.chunk >= _LEAST_CHUNK:
+            self.drop_prefill(reason)
+        self.chunk = self.chunk if both else 1
+
+    def _program(self, tokens: int) -> ModuleOp:
+        """Returns the decoder for so many new tokens. For a chunk, it gives only the caches."""
+        feeds = self._feeds[tokens]
+        module, shapes = feeds.module(), self.decoder.shapes(self.batch, feeds.sizes)
+        OnnxFixShapes(shapes=Options(shapes=shapes).for_pass("shapes")).apply(Context(), module)
+        for name, port in list(OutputPort.find_all(module)) if tokens > 1 else ():
+            if name not in self.decoder.state.values():
+                Rewriter.erase_op(port)
+        return module
 
     def drop_prefill(self, reason: str) -> None:
         message = f"prompts go token by token, as a program for {self.chunk} at once will not do"

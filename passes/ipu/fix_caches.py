@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
@@ -18,7 +18,7 @@ from ...target.dtypes import INT32
 from ..rewriting import erase_dead_ops, replace_op
 
 SLOTS = "cache_slots"
-"""The input `[batch, 2 * new tokens]` that says where each new key goes, and then where again."""
+"""The name of the input `[batch, 2 * new tokens]`: each new key's own slot, then its second."""
 
 
 def _before_casts(value: SSAValue) -> SSAValue:
@@ -39,7 +39,7 @@ def _appends(op: object, past: SSAValue) -> bool:
 
 
 def _write_in_place(past: ipu.InputOp, present: ipu.ConcatOp, slots: Tensor) -> None:
-    """Gives `past` the length of `present`, and scatters wherever new keys are appended to it."""
+    """Gives `past` the length of `present`, and replaces each append to it by a scatter."""
     axis, shape, old = present.axis.data, spec_of(present.result).shape, spec_of(past.result)
     cache = GraphBuilder.before(past).input(past.tensor.data, shape, old.dtype)
     for op in _readers(past.result):
@@ -61,7 +61,7 @@ def _write_in_place(past: ipu.InputOp, present: ipu.ConcatOp, slots: Tensor) -> 
 
 
 def _cleared(op: object, past: SSAValue) -> SSAValue | None:
-    """Returns `past`, perhaps cast, if `op` is a scatter into it with some of it zeroed."""
+    """Returns `past`, or its cast, if `op` is a scatter into `where(mask, past, 0)`."""
     mask = op.data.owner if isinstance(op, ipu.ScatterOp) else None
     if isinstance(mask, ipu.WhereOp) and uniform_value(mask.operands[2]) == 0:
         return mask.operands[1] if _before_casts(mask.operands[1]) is past else None
@@ -70,17 +70,30 @@ def _cleared(op: object, past: SSAValue) -> SSAValue | None:
 
 @dataclass(frozen=True)
 class IpuFixCaches(ModulePass):
-    """Makes each state a decoder's cache of fixed capacity, in which a step writes only new keys.
+    """Turns a decoder's growing caches into caches of a fixed length, which a run updates in place.
 
-    Where a model appends its new keys, they are written twice: at the slots where they belong, and
-    at the end, where this step's causal mask expects them. Its attention mask must hide the rest.
-    Where a model zeroes the unused slots, that is dropped. With `only_caches`, so are its results.
+    An exported decoder appends its new keys to the past ones, so its cache grows with each run:
+
+        %past = ipu.input {tensor = "past"} : tensor<1x7x4xf32>
+        %present = ipu.concat %past, %new {axis = 1} : tensor<1x8x4xf32>
+
+    The pass gives the cache the length of the result, and scatters the new keys into it:
+
+        %past = ipu.input {tensor = "past"} : tensor<1x8x4xf32>
+        %twice = ipu.concat %new, %new {axis = 1} : tensor<1x2x4xf32>
+        %present = ipu.scatter %past, %slots, %twice {axis = 1, batch_axes = 1} : tensor<1x8x4xf32>
+
+    The new input `cache_slots` gives each key two slots, such as [3, 7] for the fourth token. Later
+    runs find the key in the first. The second is at the end, where the model's causal mask expects
+    this run's keys. The caller's attention mask must hide the first, and the unused slots.
+
+    A decoder that already scatters its keys may set the unused slots to zero beforehand. The pass
+    removes that step, which would rewrite the whole cache in each run.
     """
 
     name = "ipu-fix-caches"
 
     batch: int = 1
-    only_caches: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         pairs, slots = state_of(op), None
@@ -99,6 +112,4 @@ class IpuFixCaches(ModulePass):
                 raise UnsupportedError(
                     f"cannot keep {name!r} on the chip: {output!r} is not it with new keys appended"
                 )
-        for name in outputs.keys() - pairs.values() if self.only_caches else ():
-            Rewriter.erase_op(outputs[name])
         erase_dead_ops(op)

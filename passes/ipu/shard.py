@@ -18,6 +18,7 @@ from ...dialects.types import is_static
 from ...errors import InvalidInputError
 from ..optimizers import OPTIMIZER_OP
 from ..rewriting import erase_dead_ops, replace_op
+from .support.following import EarlierWeights
 from .support.stages import is_available_on_every_ipu, place_optimizer, plan_stages
 
 _FOLLOW_FIRST_OPERAND = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.AssignOp | ipu.CallOp
@@ -75,7 +76,7 @@ class _Sharding:
 
     def __init__(self, module: ModuleOp, count: int, is_pipelined: bool) -> None:
         self._on_ipu: dict[tuple[SSAValue, int], SSAValue] = {}
-        ops = _device_ops(module.body.block)
+        ops, earlier = _device_ops(module.body.block), EarlierWeights(module)
         if not any(DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp) for op in ops):
             workers = [
                 op
@@ -85,6 +86,7 @@ class _Sharding:
             steps = [op for op in workers if node_of(op).op == OPTIMIZER_OP]
             model = [op for op in workers if node_of(op).op != OPTIMIZER_OP]
             placed = plan_stages(model, count, by_cycles=is_pipelined or bool(steps))
+            placed = earlier.follow(placed)
             for op, stage in (placed | place_optimizer(steps, placed)).items():
                 set_ipu(op, stage)
         for op in reversed(ops):
@@ -94,6 +96,7 @@ class _Sharding:
                 set_ipu(op, min(readers))
             elif isinstance(op, ipu.IpuCopyOp):
                 set_ipu(op, op.destination.data)
+        earlier.place_parameters()
         for op in ops:
             self._connect(op)
 
@@ -138,6 +141,7 @@ class IpuShard(ModulePass):
     0, or on the IPU of the op around it. Otherwise the pass cuts the graph into stages itself. A
     constant or an input is stored on each IPU that reads it; a parameter lies on one, and is copied
     to the others. A weight's gradient, its update and its optimizer's state stay with its layer.
+    An entry point reads a weight where an earlier one has placed it.
     """
 
     name = "ipu-shard"

@@ -19,8 +19,9 @@ from ..explaining import explain
 def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
     """Returns an address for each buffer, such that no two overlap while both are live.
 
-    Permanent buffers stack up from 0, those on the most tiles first. The others go above them,
-    largest first, each in the lowest gap that fits.
+    Permanent buffers stack up from 0, those on the most tiles first and otherwise in their order,
+    so that linked entry points agree. The others go above them, largest first, each in the lowest
+    gap that fits.
     """
     addresses: dict[Buffer, int] = {}
     floor = np.zeros(tiles, np.int64)

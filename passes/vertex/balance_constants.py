@@ -1,6 +1,7 @@
 """The `vertex-balance-constants` pass."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from xdsl.context import Context
@@ -10,8 +11,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...analysis.memory import tile_key
+from ...dialects.entries import programs_of
 from ...dialects.module import target_of, tile_count
-from ...dialects.vertex import ExchangeOp, OutputOp, VariableType, VertexOp, layout_of
+from ...dialects.residents import residents_of
+from ...dialects.vertex import ExchangeOp, OutputOp, VariableType, layout_of
 
 
 def _is_movable(variable: SSAValue) -> bool:
@@ -25,25 +28,29 @@ class VertexBalanceConstants(ModulePass):
     """Evens out the memory that constants take on each tile.
 
     Each constant that only exchanges and outputs read moves to the least loaded tiles of its IPU.
+    One that entry points share counts once, and moves in all of them or in none.
     """
 
     name = "vertex-balance-constants"
+    spans_entries: ClassVar[bool] = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        permanent = (o for o in op.walk() if isinstance(o, VertexOp) and o.is_permanent)
         tiles, load = target_of(op).tiles, np.zeros(tile_count(op), np.int64)
-        movable: list[SSAValue] = []
-        for variable in (variable for owner in permanent for variable in owner.variables):
-            if _is_movable(variable):
-                movable.append(variable)
+        movable: list[list[SSAValue]] = []
+        for declarations in residents_of(programs_of(op)):
+            variables: list[SSAValue] = [each.result for each in declarations]
+            if all(map(_is_movable, variables)):
+                movable.append(variables)
             else:
-                load[tile_key(layout_of(variable))] += layout_of(variable).tile_bytes
-        for variable in sorted(movable, key=lambda v: -layout_of(v).tile_count):
-            layout = layout_of(variable)
+                layout = layout_of(variables[0])
+                load[tile_key(layout)] += layout.tile_bytes
+        for variables in sorted(movable, key=lambda each: -layout_of(each[0]).tile_count):
+            layout = layout_of(variables[0])
             base = layout.tile_span[0] // tiles * tiles
             sums = np.append(0, load[base : base + tiles].cumsum())
             first = base + int((sums[layout.tile_count :] - sums[: -layout.tile_count]).argmin())
             load[first : first + layout.tile_count] += layout.tile_bytes
             if first != layout.tiles:
                 moved = VariableType(replace(layout, tiles=first))
-                Rewriter.replace_value_with_new_type(variable, moved)
+                for variable in variables:
+                    Rewriter.replace_value_with_new_type(variable, moved)

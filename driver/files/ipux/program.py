@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ....analysis.memory import find_overlap, memory_usage
+from ....dialects.entries import programs_of
 from ....dialects.verify import verify_module
 from ....errors import InvalidInputError, UnsupportedError
 from ....passes.optimizers import Optimizer
@@ -63,7 +64,7 @@ def _check_program(module: ModuleOp) -> None:
     check_legal(module, PHASES[-1])
     if find_overlap(module):
         raise ValueError("two variables overlap in tile memory")
-    if not memory_usage(module).fits:
+    if not all(memory_usage(each).fits for each in programs_of(module)):
         raise ValueError("it does not fit in tile memory")
 
 

@@ -3,7 +3,6 @@
 import gc
 import threading
 import weakref
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
@@ -104,11 +103,12 @@ def test_the_fast_run_writes_into_the_same_arrays(layout, engine):
 def test_both_programs_hold_the_same_weights(layout, options):
     programs = generator(layout, seed=1, **options)._programs
     step, prefill = (
-        Counter(op.result.type for op in each._module.walk() if getattr(op, "is_permanent", False))
+        [(op.result.type, op.addresses) for op in each._module.ops if op.is_permanent]
         for each in (programs.step, programs.prefill)
     )
-    assert not step - prefill
-    added = sum(t.data.tile_bytes * t.data.tile_count for t in (prefill - step).elements())
+    assert step == prefill
+    held = (op.result for op in programs.step._module.ops if op.is_permanent)
+    added = sum(x.type.data.tile_bytes * x.type.data.tile_count for x in held if not x.first_use)
     assert added < 0.15 * programs.step.report()["memory"]["always_live_bytes"]
 
 

@@ -1,5 +1,4 @@
 // RUN: ipuc-opt %s -p 'ipu-fix-caches{batch=2}' | filecheck %s
-// RUN: ipuc-opt %s -p 'ipu-fix-caches{batch=2 only_caches=true}' | filecheck %s --check-prefix=ONLY
 
 builtin.module attributes {ipu.ports = #ipu.ports<state "past" {next = "present"}>} {
   %past = ipu.input {tensor = "past", shape = [2, 7, 4], dtype = "f32"} : tensor<2x7x4xf32>
@@ -14,6 +13,3 @@ builtin.module attributes {ipu.ports = #ipu.ports<state "past" {next = "present"
 // CHECK:      %[[TWICE:.*]] = ipu.concat %new, %new {axis = 1}
 // CHECK-NEXT: %[[WRITTEN:.*]] = ipu.scatter %[[CACHE]], %[[SLOTS]], %[[TWICE]] {axis = 1, batch_axes = 1}
 // CHECK-NEXT: ipu.exp %[[WRITTEN]]
-
-// ONLY:      ipu.scatter
-// ONLY-NEXT: ipu.output {{.*}} {tensor = "present"}
