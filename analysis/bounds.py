@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..codelets.functions import Fact, Function
 from ..dialects.dense import Statistics
@@ -54,7 +55,7 @@ class Bounds(NamedTuple):
 
     def _joined(self, other: "Bounds") -> "Bounds":
         is_lower = (other.low < self.low) | ((other.low == self.low) & np.signbit(other.low))
-        low = np.where(np.asarray(is_lower, bool), other.low, self.low)[()]
+        low = _where(is_lower, other.low, self.low)
         high = np.maximum(self.high, other.high)
         is_whole = self.is_whole and other.is_whole
         return Bounds(low, high, is_whole, self.may_be_nan | other.may_be_nan)
@@ -146,14 +147,19 @@ def rounded(x: Bounds, dtype: DType) -> Bounds:
         is_lost = (low < unknown.low) | (high > unknown.high) | x.may_be_nan
         is_lost = is_lost | (np.maximum(-low, high) >= _EXACT_INTEGERS)
         low, is_whole, may_be_nan = low + 0.0, True, False  # an integer has no -0.0
-    low, high = np.where(is_lost, unknown.low, low), np.where(is_lost, unknown.high, high)
-    return Bounds(low[()], high[()], is_whole, may_be_nan)
+    low, high = _where(is_lost, unknown.low, low), _where(is_lost, unknown.high, high)
+    return Bounds(low, high, is_whole, may_be_nan)
+
+
+def _where(condition: ArrayLike, then: ArrayLike, otherwise: ArrayLike) -> Any:
+    """Returns what `np.where` does, but a scalar for scalars."""
+    return np.where(condition, then, otherwise)[()]
 
 
 def _selected(condition: Bounds, then: Bounds, otherwise: Bounds) -> Bounds:
     either = Bounds.hull([then, otherwise])
     low, high, _, may_be_nan = (
-        np.where(condition.low, a, np.where(condition.high, both, b))[()]
+        _where(condition.low, a, _where(condition.high, both, b))
         for a, both, b in zip(then, either, otherwise, strict=True)
     )
     return Bounds(low, high, either.is_whole, may_be_nan)
@@ -167,7 +173,7 @@ def _compared(function: Function, operands: Sequence[Bounds]) -> Bounds:
     # The answer depends only on the sign of a - b, so the ends and a tie cover all cases.
     meet = (a.low <= b.high) & (b.low <= a.high)
     first, last = function.body(a.low, b.high), function.body(a.high, b.low)
-    tie = np.where(np.asarray(meet, bool), function.body(0, 0), first)
+    tie = _where(meet, function.body(0, 0), first)
     unsure = np.logical_or(a.may_be_nan, b.may_be_nan)
     return Bounds((first & last & tie & ~unsure) * 1.0, (first | last | tie | unsure) * 1.0, True)
 

@@ -30,7 +30,7 @@ class Term(NamedTuple):
 
 
 def operand_terms(term: Term) -> list[Term] | None:
-    """The operands whose blocks give a block of `term`, or None if its op does not work so."""
+    """Returns the operands whose blocks give a block of `term`, or None if it needs them whole."""
     op, shape = term.value.owner, spec_of(term.value).shape
     axes = term.queries, term.keys
 
@@ -105,7 +105,11 @@ class Attention:
 
     @property
     def mask_reductions(self) -> list[tuple[ipu.ReduceOp, Term]]:
-        """The ops that reduce a mask's rows, as to find those that it hides, each with its mask."""
+        """The ops that reduce the rows of a mask, each with its mask.
+
+        Exporters use one to find the rows that are hidden throughout. It has to be chunked too, or
+        the whole mask would be built for it.
+        """
         return [
             (op, term)
             for term in self.steps
@@ -126,7 +130,14 @@ class Attention:
 
 
 def find_attention(output: ipu.MatMulOp) -> Attention | None:
-    """Returns the attention that ends in `output`, if nothing else reads its scores or weights."""
+    """Returns the attention that ends in `output`, if nothing else reads its scores or weights.
+
+    Any elementwise ops, reshapes and transposes may lie between these three:
+
+        %scores = ipu.matmul %queries, %keys
+        %weights = ipu.softmax %scores
+        %output = ipu.matmul %weights, %values
+    """
     shape = spec_of(output.lhs).shape
     if min(shape[-2:]) < 2 or 0 in shape:
         return None

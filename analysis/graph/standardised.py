@@ -21,7 +21,11 @@ def _operands(value: SSAValue, op_class: type[Operation]) -> list[SSAValue]:
 
 
 def standardised(op: Operation) -> Standardised | None:
-    """Matches `x * (scale / sqrt(mean(square(x)) + epsilon))`, whose size `x` has no part in."""
+    """Matches `x * (scale / sqrt(mean(square(x)) + epsilon))`.
+
+    Such a result is about as large as `scale`, however large `x` is. Bounds on each op alone would
+    miss that, as they cannot tell that the divisor grows with `x`.
+    """
     if not isinstance(op, ipu.MulOp) or not (quotient := _operands(op.operands[1], ipu.DivOp)):
         return None
     scale, value = quotient

@@ -20,8 +20,10 @@ def _tanh_form(op: MapOp, graph: GraphBuilder) -> Tensor:
 class IpuApproximateGelu(ModulePass):
     """With `approximate_gelu`, turns each erf GELU into the tanh form, which is cheaper.
 
-    It runs after `ipu-simplify` has found the GELUs that are spelled out, and before
-    differentiation, so that the gradients are those of the tanh form.
+        %y = ipu.gelu_erf %x   ->   %y = ipu.gelu %x
+
+    It runs after `ipu-simplify` has fused the GELUs that an exporter wrote as several ops, and
+    before differentiation, so that the gradients are those of the tanh form.
     """
 
     name = "ipu-approximate-gelu"

@@ -21,7 +21,7 @@ from ..rewriting import erase_dead_ops, replace_op
 from .support.chunk_planner import Chunks, Run, plan_chunks, plan_rows
 
 _COPIES = 3
-"""The room that whole scores take, in copies: the product's partial sums, the scores, a mask."""
+"""Whole scores take this many times their bytes: as partial sums, as scores and as a mask."""
 _BLOCK_SHARE = 1 / 16
 """The share of an IPU's memory that one block of scores may take in float32."""
 
@@ -43,6 +43,10 @@ class IpuChunkAttention(ModulePass):
     Masks are computed for each block, and the blocks that they are known to hide are skipped,
     unless a run finds a NaN, an infinity or a huge product that they might pass on. With a `loss`,
     the scores of all layers count together, as the backward pass would keep them.
+
+        %s = ipu.matmul %q, %k        ipu.loop {                // over blocks of queries
+        %p = ipu.softmax %s      ->     ipu.loop {              // over blocks of keys
+        %y = ipu.matmul %p, %v            ipu.if %visible {...} // one step of a running softmax
     """
 
     name = "ipu-chunk-attention"

@@ -49,9 +49,18 @@ def _group(op: ipu.MatMulOp, graph: GraphBuilder) -> Tensor | None:
 
 @dataclass(frozen=True)
 class IpuGroupHeads(ModulePass):
-    """Multiplies once by a matrix that a product's right operand repeats, with more rows.
+    """Avoids copying the keys and values for each head in grouped-query attention.
 
-    In grouped-query attention, the keys and values are then not copied for each head.
+    Where a product's right operand is one matrix repeated for several heads, the heads of the left
+    operand are stacked as rows, and multiplied by that matrix once:
+
+        %r = ipu.broadcast %k : tensor<4x64x100xf32>       // %k is 1x64x100
+        %y = ipu.matmul %q, %r : tensor<4x8x100xf32>
+
+    becomes, with a reshape of `%y` back to its old shape:
+
+        %rows = ipu.reshape %q : tensor<1x32x64xf32>
+        %y = ipu.matmul %rows, %k : tensor<1x32x100xf32>
     """
 
     name = "ipu-group-heads"

@@ -19,6 +19,10 @@ class IpuInplace(ModulePass):
     """Lets each elementwise op overwrite an operand that nothing needs afterwards.
 
     An `inplace` that is already set is preferred. With `inplace=false`, the pass removes them all.
+
+        %h = ipu.matmul %x, %w        %h = ipu.matmul %x, %w
+        %a = ipu.exp %h          ->   %a = ipu.exp %h                    // %h is read again
+        %y = ipu.add %a, %h           %y = ipu.add %a, %h {inplace = 0}
     """
 
     name = "ipu-inplace"

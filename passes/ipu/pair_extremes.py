@@ -14,7 +14,10 @@ from ..rewriting import replace_op
 
 
 def _pairing_key(op: ReduceOp) -> Hashable:
-    """What is equal for two reductions of one tensor, or of the two results of one pair."""
+    """Returns a key that is equal for two reductions that can be paired.
+
+    They must reduce the same axes, either of one tensor or of the two results of an earlier pair.
+    """
     source = op.input.owner if isinstance(op.input.owner, ExtremesOp) else op.input
     return source, op.axes, op.parent, frozenset(op.attributes.items())
 
@@ -43,7 +46,13 @@ def _pair_up(root: ModuleOp) -> bool:
 
 @dataclass(frozen=True)
 class IpuPairExtremes(ModulePass):
-    """Finds the minimum and the maximum of a float32 tensor together, as a quantiser needs them."""
+    """Finds the minimum and the maximum of a float32 tensor together, as a quantiser needs them.
+
+    One vertex then starts where two did:
+
+        %low = ipu.reduce %x {combiner = "min"}    ->   %low, %high = ipu.extremes %x, %x
+        %high = ipu.reduce %x {combiner = "max"}
+    """
 
     name = "ipu-pair-extremes"
 

@@ -36,6 +36,10 @@ class IpuRebatch(ModulePass):
     Each sample gets the results that the program gives for it alone, along the outputs' first
     axis. What does not depend on those inputs, such as the weights, is shared. If an op cannot be
     batched, the error names its node. `ipu-decompose` and `ipu-drop-markers` must run first.
+    For a batch of 4:
+
+        %x = ipu.input : tensor<1x8xf32>           ->   %x = ipu.input : tensor<4x8xf32>
+        %y = ipu.matmul %x, %w : tensor<1x2xf32>        %y = ipu.matmul %x, %w : tensor<4x2xf32>
     """
 
     name = "ipu-rebatch"
@@ -188,7 +192,7 @@ class _Rebatching:
         graph.output(name, self._samples(op.value, graph).stacked(int(has_axis)))
 
     def _node_that_drops_batch(self, output: ipu.OutputOp) -> Node:
-        """The last node on the way to `output` that still reads a tensor with a batch axis."""
+        """Returns the last node before `output` that still reads a tensor with a batch axis."""
         op: Operation = output
         sources: list[SSAValue] = [output.value]
         while sources and not any(map(_has_batch_axis, sources)):
@@ -214,7 +218,10 @@ class _Rebatching:
     def _passed(
         self, values: Sequence[SSAValue], results: Sequence[SSAValue], graph: GraphBuilder
     ) -> list[Tensor]:
-        """`values` on their way to a loop's or a branch's `results`: stacked, where those vary."""
+        """Returns the `values` that become a loop's or a branch's `results`.
+
+        Where a result differs between samples, its value is stacked to hold all of them.
+        """
         return [
             self._samples(value, graph).stacked(int(_has_batch_axis(value)))
             if result in self.varying
@@ -225,7 +232,7 @@ class _Rebatching:
     def _region(
         self, owner: Operation, old: Region, specs: Sequence[Spec], graph: GraphBuilder
     ) -> Region:
-        """A region with arguments of `specs`, into which the ops of `old` move to be batched."""
+        """Returns a new region with arguments of `specs`, which has the ops of `old`, batched."""
 
         def body(*arguments: Tensor) -> list[Tensor]:
             for formal, argument in zip(old.block.args, arguments, strict=True):

@@ -18,7 +18,12 @@ class IpuSchedule(ModulePass):
     """Reorders the ops of each block to lower the peak of memory.
 
     Ops with effects keep their order. A block changes only if another order has a lower peak.
-    The order that `ipu-recompute` planned for stays.
+    The order that `ipu-recompute` planned for stays. Here `%a` is freed before `%b` is made:
+
+        %a = ipu.exp %x             %a = ipu.exp %x
+        %b = ipu.tanh %x       ->   %s = ipu.reduce %a
+        %s = ipu.reduce %a          %b = ipu.tanh %x
+        %t = ipu.reduce %b          %t = ipu.reduce %b
     """
 
     name = "ipu-schedule"

@@ -1,4 +1,4 @@
-"""Recognises GELU and layer normalisation where an exporter spelled them out.
+"""Recognises GELU and layer normalisation where an exporter wrote them as several ops.
 
 Only the last op of an idiom is replaced, so its other values stay for whoever else reads them.
 """
@@ -54,7 +54,7 @@ def _operands_of(value: SSAValue, *op_classes: type[MapOp]) -> Sequence[SSAValue
 
 
 def _terms(value: SSAValue, depth: int = _MAX_DEPTH) -> Iterator[SSAValue]:
-    """`value`, and the values from which plain arithmetic computes it."""
+    """Yields `value`, and the values from which plain arithmetic computes it."""
     yield value
     for operand in _operands_of(value, *_ARITHMETIC) if depth else ():
         yield from _terms(operand, depth - 1)
@@ -63,7 +63,7 @@ def _terms(value: SSAValue, depth: int = _MAX_DEPTH) -> Iterator[SSAValue]:
 def _as_polynomial(
     value: SSAValue, x: SSAValue, y: SSAValue | None = None, depth: int = _MAX_DEPTH
 ) -> _Polynomial | None:
-    """`value` as a polynomial in `x` and `y`, if it is one."""
+    """Returns `value` as a polynomial in `x` and `y`, if it is one."""
     if value is x or value is y:
         return {(1, 0) if value is x else (0, 1): 1.0}
     if (constant := uniform_value(value)) is not None:
@@ -99,7 +99,16 @@ def _is_wide_enough(dtype: DType) -> bool:
 
 
 class FuseGelu(GraphPattern):
-    """Replaces x * (1 + gate(p(x))) / 2 by a GELU, however its sums and products are arranged."""
+    """Replaces x * (1 + gate(p(x))) / 2 by a GELU, however its sums and products are arranged.
+
+    It multiplies out the gate's argument and the result as polynomials, and compares coefficients.
+
+        %a = ipu.div %x, %root_two
+        %e = ipu.erf %a
+        %g = ipu.add %e, %one        ->   %y = ipu.gelu_erf %x
+        %p = ipu.mul %x, %g
+        %y = ipu.mul %p, %half
+    """
 
     ROOTS = (AddOp, MulOp, DivOp)
 
@@ -138,7 +147,7 @@ def _skip_casts(value: SSAValue) -> SSAValue:
 
 
 def _match_mean(mean: SSAValue) -> _Rows | None:
-    """The rows of which `mean` is the mean, if it is one."""
+    """Returns the rows of which `mean` is the mean, if it is one."""
     match _operands_of(_skip_casts(mean), DivOp):
         case [total, count] if isinstance(op := total.owner, ReduceOp):
             shape, axes = spec_of(op.input).shape, op.axes.data
@@ -151,14 +160,14 @@ def _match_mean(mean: SSAValue) -> _Rows | None:
 
 
 def _match_centred(value: SSAValue) -> _Rows | None:
-    """The rows of x if `value` is x - mean(x), or else None."""
+    """Returns the rows of x if `value` is x - mean(x), or else None."""
     operands = _operands_of(value, SubOp)
     rows = _match_mean(operands[1]) if operands else None
     return _Rows(operands[0], rows.axes) if rows and rows.x is _skip_casts(operands[0]) else None
 
 
 def _match_mean_square(value: SSAValue) -> _Rows | None:
-    """The rows of x if `value` is mean(x * x), or else None."""
+    """Returns the rows of x if `value` is mean(x * x), or else None."""
     squares = _match_mean(value)
     if squares is None:
         return None
@@ -175,7 +184,7 @@ def _is_variance(value: SSAValue, rows: _Rows) -> bool:
 
 
 def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
-    """Each way to read `value` as a / sqrt(b)."""
+    """Yields each way to read `value` as a / sqrt(b)."""
     if quotient := _operands_of(value, DivOp):
         yield from ((quotient[0], square) for square in _operands_of(quotient[1], SqrtOp))
     for a, factor in itertools.permutations(_operands_of(value, MulOp), 2):
@@ -188,7 +197,14 @@ def _divisions_by_root(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
 class FuseNormalise(GraphPattern):
     """Replaces (x - mean(x)) / sqrt(variance(x) + epsilon) on adjacent axes by `ipu.normalise`.
 
-    It does the same for x / sqrt(mean(x * x) + epsilon).
+    It does the same for x / sqrt(mean(x * x) + epsilon), without centring:
+
+        %s = ipu.square %x
+        %t = ipu.reduce %s {combiner = "add", axes = [1]}
+        %m = ipu.div %t, %length     ->   %y = ipu.normalise %x
+        %v = ipu.add %m, %epsilon
+        %r = ipu.rsqrt %v
+        %y = ipu.mul %x, %r
     """
 
     ROOTS = (MulOp, DivOp)
@@ -206,7 +222,7 @@ class FuseNormalise(GraphPattern):
 
 
 def _norms(value: SSAValue) -> Iterator[tuple[_Rows, float, bool]]:
-    """Each way to read `value` as a norm: its rows, its epsilon, and whether it centres them."""
+    """Yields each reading of `value` as a norm: its rows, its epsilon, and whether it centres."""
     for dividend, square in _divisions_by_root(value):
         for moment, addend in itertools.permutations(_operands_of(square, AddOp), 2):
             if (epsilon := uniform_value(addend)) is None:

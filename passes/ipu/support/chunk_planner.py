@@ -33,7 +33,12 @@ class Chunks(NamedTuple):
 
 
 def plan_chunks(attention: Attention, block_elements: int) -> Chunks:
-    """Returns blocks of about `block_elements` scores."""
+    """Returns blocks of about `block_elements` scores, over all heads.
+
+    They are as square as powers of two allow. So 1000 queries and keys, with room for 65536 scores
+    of one head, are each cut into 256, 256, 256 and 232. Where the softmax needs whole rows, as
+    before a dropout, only the queries are cut.
+    """
     queries, keys = attention.lengths
     area = max(block_elements // attention.heads, 1)
     if views_to_weights(attention) is None:
