@@ -32,13 +32,13 @@ Task: TypeAlias = Slot | PhaseEnd
 def tasks_of(phases: Sequence[Phase], options: Options) -> list[Task]:
     """The work of these phases, in order."""
     chosen = options.pipeline or pipeline()
-    return [task for phase in phases for task in (*chosen.slots(phase), PhaseEnd(phase))]
+    return [task for phase in phases for task in (*chosen.stages(phase), PhaseEnd(phase))]
 
 
 def is_edited(phase: Phase, options: Options) -> bool:
     """Whether the user's pipeline differs from the standard one in this phase."""
     standard = pipeline()
-    return (options.pipeline or standard).slots(phase) != standard.slots(phase)
+    return (options.pipeline or standard).stages(phase) != standard.stages(phase)
 
 
 def options_received(slot: Slot) -> dict[str, str]:
@@ -154,7 +154,7 @@ def check_pipeline(options: Options) -> None:
     """Raises if an edited pipeline cannot honour an option, or has a pass that cannot be built."""
     if options.pipeline is None:
         return
-    slots = options.pipeline.slots()
+    slots = options.pipeline.stages()
     for slot in slots:
         required = _required_fields(slot.given) if isinstance(slot.given, type) else []
         if unset := [name for name in required if name not in PASS_FIELDS]:
@@ -164,7 +164,7 @@ def check_pipeline(options: Options) -> None:
     problems = [
         f"{option} needs the pass {wanted.name}, or a replacement that takes the option"
         for option in options.changed()
-        for wanted in pipeline().slots()
+        for wanted in pipeline().stages()
         if wanted.standard and option.name in wanted.standard.takes.split()
         if not any(_stands_in(slot, wanted, option.name, options) for slot in slots)
     ]

@@ -103,7 +103,7 @@ class Pipeline:
         groups = (change(slot) if slot.name == name else [slot] for slot in self._slots)
         return Pipeline(tuple(slot for group in groups for slot in group))
 
-    def slots(self, phase: Phase | None = None) -> list[Slot]:
+    def stages(self, phase: Phase | None = None) -> list[Slot]:
         """The slots of one phase, or of all, in order."""
         return [slot for slot in self._slots if phase in (None, slot.phase)]
 

@@ -52,7 +52,7 @@ def test_declarations_name_options_that_exist():
 
 
 def test_each_entry_names_the_options_that_its_pass_has_fields_for():
-    for slot in STANDARD.slots():
+    for slot in STANDARD.stages():
         listed = {*slot.standard.takes.split(), *slot.standard.reads.split()}
         wanted = {PASS_FIELDS[name].name for name in slot.open_fields if name in PASS_FIELDS}
         assert wanted <= listed <= DECLARATIONS.keys(), slot.name

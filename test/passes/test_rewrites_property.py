@@ -16,7 +16,7 @@ from support import assert_same, make_model, node, normal, reference
 from support.awkward_graphs import awkward_model
 from support.optimisable_graphs import attention_model, layered_model
 
-SLOTS = {slot.name: slot for slot in ipuc.pipeline().slots()}
+SLOTS = {slot.name: slot for slot in ipuc.pipeline().stages()}
 PASSES = {name: slot.definition for name, slot in SLOTS.items()}
 REQUIRED = (
     "onnx-freeze-parameters",
