@@ -10,11 +10,13 @@ import click
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.entries import programs_of
 from ..dialects.module import replicas_of
 from ..dialects.presets import presets_of
 from ..dialects.state import state_of
 from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
+from ..driver.compiler import compile_module
 from ..driver.executable.executable import Executable
 from ..driver.executable.inputs import check_names, conform, conform_host
 from ..driver.executable.presets import input_types, preset_values
@@ -44,9 +46,9 @@ def prepare(
 ) -> tuple[Executable, dict[str, Any]]:
     """The model, compiled for the inputs in the files, and all of its inputs.
 
-    With `draw`, inputs that no file gives are random.
+    With `draw`, inputs that no file gives are random. Of several entry points, the first runs.
     """
-    module = load_module(model, options)
+    module = programs_of(whole := load_module(model, options))[0]
     share_outputs(replicas_of(module))
     names = port_names(module, InputPort) + port_names(module, InputStream)
     required = [name for name in names if name not in (*presets_of(module), *state_of(module))]
@@ -56,7 +58,10 @@ def prepare(
             "give -i NAME=FILE.npy, -i FILE.npz, -i test_data_set_0 or --random-inputs"
         )
     given = local_slices(read_inputs_of(module, input_files, not draw), replicas_of(module))
-    executable = Specialiser(module, options, hook).executable_for(given)
+    if module is whole:
+        executable = Specialiser(module, options, hook).executable_for(given)
+    else:
+        executable = compile_module(whole, options, hook)
     return executable, complete_inputs(executable, given, stream_items, options.seed)
 
 

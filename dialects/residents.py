@@ -15,6 +15,7 @@ from ..errors import InvalidInputError
 from . import ipu, vertex
 from .entries import entries_of, entry_name, program_of
 from .module import OF_THE_MACHINE
+from .positions import error_at
 from .remote import RemoteBuffer
 
 Resident = vertex.ConstantOp | vertex.ParameterOp
@@ -42,22 +43,24 @@ def verify_entries(module: Operation) -> None:
     """Checks that a module with entry points holds nothing else, and that they agree."""
     if not (entries := entries_of(module)):
         return
-    names = {entry_name(entry) for entry in entries} - {""}
-    if len(names) != len(module.regions[0].ops) or any(map(entries_of, entries)):
-        raise InvalidInputError(
-            "a module with entry points holds only programs, each with its own name, "
-            "as in builtin.module @step"
-        )
-    for entry in entries:
-        if misplaced := sorted(OF_THE_MACHINE & entry.attributes.keys()):
-            raise InvalidInputError(
-                f"{misplaced[0]} belongs on the module around the entry point {entry_name(entry)!r}"
-            )
+    taken = {""}
+    for op in module.regions[0].ops:
+        if not isinstance(op, ModuleOp) or entries_of(op):
+            raise _invalid(op, "a module with entry points holds only plain modules")
+        if entry_name(op) in taken:
+            raise _invalid(op, "each entry point needs its own name, as in builtin.module @step")
+        if misplaced := OF_THE_MACHINE & op.attributes.keys():
+            raise _invalid(op, f"{min(misplaced)} belongs on the module around the entry points")
+        taken.add(entry_name(op))
     _verify_declarations([op for entry in entries for op in entry.walk()])
     residents = residents_of(entries)
     is_allocated = all(op.addresses for declarations in residents for op in declarations)
     for declarations in residents:
         _verify_resident(declarations, entries if is_allocated else ())
+
+
+def _invalid(op: Operation, reason: str) -> InvalidInputError:
+    return error_at(op, InvalidInputError, reason)
 
 
 def _verify_declarations(ops: Sequence[Operation]) -> None:
@@ -72,25 +75,23 @@ def _verify_declarations(ops: Sequence[Operation]) -> None:
         else:
             continue
         if first.setdefault(what, start) != start:
-            raise InvalidInputError(f"the entry points give {what} different types or values")
+            raise _invalid(op, f"the entry points give {what} different types or values")
 
 
 def _verify_resident(declarations: Sequence[Resident], allocated: Sequence[ModuleOp]) -> None:
     """Checks that a resident has one layout, and one address in all `allocated` entry points."""
-    first = declarations[0]
-    is_named = isinstance(first, vertex.ParameterOp)
-    what = (
-        f"the parameter {first.tensor.data!r}"
-        if is_named
-        else f"a constant {first.value.data.spec}"
-    )
+    if isinstance(last := declarations[-1], vertex.ParameterOp):
+        what = f"the parameter {last.tensor.data!r}"
+    else:
+        what = f"a constant {last.value.data.spec}"
     if len({(op.result.type, op.properties.get("views")) for op in declarations}) > 1:
-        raise InvalidInputError(f"the entry points give {what} different layouts or IPUs")
+        raise _invalid(last, f"the entry points give {what} different layouts or IPUs")
     if allocated and len({op.addresses for op in declarations}) > 1:
-        raise InvalidInputError(f"the entry points give {what} different addresses")
+        raise _invalid(last, f"the entry points give {what} different addresses")
     for entry in allocated:
         if entry not in map(program_of, declarations):
-            raise InvalidInputError(
+            raise _invalid(
+                entry,
                 f"the entry point {entry_name(entry)!r} leaves no room for {what}: "
-                "run vertex-link-entries before vertex-allocate"
+                "run vertex-link-entries before vertex-allocate",
             )

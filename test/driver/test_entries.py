@@ -1,8 +1,11 @@
 """Modules with several entry points, against numpy."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from xdsl.passes import ModulePass
 
 import ipuc
 from ipuc.cli.main import main
@@ -94,18 +97,38 @@ def test_each_entry_point_counts_every_weight_once_at_one_address(path, ipus):
     assert [each["name"] for each in exe.report()["entries"]] == exe.entries
 
 
-def test_the_fit_covers_every_entry_point(path):
-    path.write_text(text(rows=100_000))
-    with pytest.raises(ipuc.OutOfMemoryError, match="the entry point 'read' does not fit"):
-        ipuc.compile(path, tiles=4)
-
-
 @pytest.mark.parametrize("phase", ["ipu", "vertex"])
 def test_the_command_writes_ir_that_compiles_onward(path, phase):
     emitted, compile = path.with_name("emitted.mlir"), ["compile", str(path), "--tiles", "4"]
     assert CliRunner().invoke(main, [*compile, "--emit", phase, "-o", str(emitted)]).exit_code == 0
     assert ipuc.compile(emitted).report() == ipuc.compile(path, tiles=4).report()
     assert "entry   read fits" in CliRunner().invoke(main, compile).output
+
+
+def test_the_command_runs_the_first_entry_point(path):
+    np.savez(given := path.with_name("x.npz"), x=np.ones((1, 16), np.float32))
+    run = ["run", str(path), "--tiles", "4", "-i", str(given), "--output-tensor", "new"]
+    assert CliRunner().invoke(main, [*run, "-o", str(path.with_name("y.npz"))]).exit_code == 0
+    np.testing.assert_allclose(
+        np.load(path.with_name("y.npz"))["new"][0], (W @ V).sum(0), atol=1e-4
+    )
+
+
+def test_only_the_entry_point_that_overflows_gets_less_room(path):
+    shares = []
+
+    @dataclass(frozen=True)
+    class Note(ModulePass):
+        name = "note"
+        memory_share: float = 0.6
+
+        def apply(self, ctx, op):
+            shares.append((op.sym_name.data, self.memory_share))
+
+    path.write_text(text(rows=100_000))
+    with pytest.raises(ipuc.OutOfMemoryError, match="the entry point 'read' does not fit"):
+        ipuc.compile(path, tiles=4, pipeline=ipuc.pipeline().insert_after("ipu-shard", Note))
+    assert shares[3:6] == [("write", 0.6), ("read", 0.3), ("negate", 0.6)]
 
 
 def test_what_cannot_be_done_is_refused(path):

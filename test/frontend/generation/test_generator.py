@@ -12,6 +12,7 @@ import pytest
 import ipuc
 from ipuc.dialects import vertex
 from ipuc.frontend.generation.sampling import Sampling
+from ipuc.passes.ipu.shard import IpuShard
 
 from support import DEMO, RANDOM
 from support.decoders import CACHES, KV_HEADS, SIZE, VOCABULARY, genai, greedy, optimum
@@ -272,6 +273,19 @@ def test_a_model_without_a_causal_mask_takes_its_prompt_token_by_token():
     with pytest.warns(ipuc.CompileWarning, match="lets a token see those after it"):
         each = ipuc.Generator(optimum(causal=False), 24, tiles=16)
     assert list(each.generate(given := prompt(9), 5)) == greedy(optimum(), given, 5)
+
+
+def test_a_users_own_passes_run_on_both_entry_points():
+    seen = []
+
+    class Noting(IpuShard):
+        def apply(self, ctx, op):
+            seen.append(op.sym_name.data)
+            super().apply(ctx, op)
+
+    pipeline = ipuc.pipeline().replace("ipu-shard", Noting)
+    each = ipuc.Generator(genai(), 24, tiles=16, ipus=2, pipeline=pipeline)
+    assert seen == each.executable.entries == ["step", "prompt"]
 
 
 def test_the_report_counts_both_programs():
