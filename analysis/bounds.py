@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..codelets.functions import Fact, Function
-from ..dialects.dense import Statistics
+from ..dialects.blobs import Statistics
 from ..target.dtypes import BOOL, FLOAT32, Array, DType, finite_range, kind
 
 _EXACT_INTEGERS = 2.0**53

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.dense import Blob
+from ..dialects.blobs import Blob
 from ..dialects.side_file import SUFFIX
 from ..driver.files import side_file
 from ..driver.files.ir_text import format_module
@@ -62,7 +62,7 @@ def write_ir(
 
 
 def _bound_blobs(modules: Sequence[ModuleOp]) -> list[Blob]:
-    return [blob for module in modules for blob in side_file.large_blobs(module) if blob.is_bound]
+    return [blob for module in modules for blob in side_file.large_blobs(module) if blob.has_data]
 
 
 def _name_by_content(stem: str, blobs: Sequence[Blob]) -> str:

@@ -113,7 +113,7 @@ def compile_command(
     options = Options.of(flags)
 
     def load() -> "ModuleOp":
-        module = load_module(model, options, mapped=main.owns_process)
+        module = load_module(model, options)
         share_outputs(replicas_of(module))
         return module
 

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.module import replicas_of
 from ..dialects.presets import presets_of
-from ..driver.compiler import compile_module
+from ..driver.compiler import report_module
 from ..driver.executable.presets import input_types, without_fixed
 from ..driver.options.declarations import DECLARATIONS, Options
 from ..driver.pipeline.phases import PHASE_NAMES, phases_done
@@ -59,7 +59,7 @@ def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch)
         module = load_module(source, options) if isinstance(source, Path) else source.clone()
         share_outputs(replicas_of(module))
         try:
-            return compile_module(module, options, hook).report()
+            return report_module(module, options, hook)
         except OutOfMemoryError as error:
             return error.report
 
@@ -118,7 +118,7 @@ def show(report: text.Report, views: Views, title: str) -> None:
 
 
 def has_dimension(model: Path, name: str) -> bool:
-    dimensions = input_dimensions(load_module(model, Options())).values()
+    dimensions = input_dimensions(load_module(model, Options(weights=False))).values()
     return any(name in (dim, *parts_of(dim)) for axes in dimensions for dim, _ in axes)
 
 
@@ -212,7 +212,7 @@ def _flags_that_apply(flags: Mapping[str, Any], model: Path, rebatch: bool) -> d
     Left out are dimensions and inputs that it lacks and, if it is IR, options for the phases that
     it has already been through. With `rebatch`, a fixed batch counts as a dimension.
     """
-    module = load_module(model, Options())
+    module = load_module(model, Options(weights=False))
     done = PHASE_NAMES[: phases_done(module)]
     kept = {name: value for name, value in flags.items() if DECLARATIONS[name].phase not in done}
     if "ipu" in done:

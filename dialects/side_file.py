@@ -69,7 +69,8 @@ def _load(path: Path) -> dict[str, Array]:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.namelist():
                 with archive.open(entry) as member:
-                    data[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
+                    array = data[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
+                array.flags.writeable = False  # so that a blob need not copy it
     except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise InvalidInputError(f"the side file {path} is damaged: {error}") from None
     return data

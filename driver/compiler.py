@@ -10,13 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from ..analysis.memory import find_overlap
 from ..dialects.presets import presets_of
 from ..errors import CompileWarning, InvalidInputError
+from ..report.data import report_data
 from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
 from ..utils.grouping import Finding, grouped_lines
 from ..utils.memo import RecentCache
 from .calibration import calibrated, wants_samples
 from .executable.executable import Executable
-from .executable.parameter_storage import store_in_tile_order
 from .fitting import fit, retry_start
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
@@ -50,9 +50,6 @@ def compile_module(
     snapshots = lower(module, options, last, hook)
     if options.pipeline is not None:  # a user's pass may keep what it saw
         snapshots[last] = snapshots[last].clone()
-    replacement = store_in_tile_order(snapshots[last], snapshots.values())
-    if model is not None:
-        model.replace_arrays(replacement)
     reopen = None
     if model is not None and (presets := presets_of(snapshots[last])):
         # The caller may yet change the arrays and files that gave the fixed values.
@@ -60,9 +57,13 @@ def compile_module(
         reopen = RecentCache[Executable](_REOPENED).of(
             partial(_reopen, model, replace(options, values=fixed))
         )
-    return Executable(
-        snapshots, options.seed, options.optimizer, model, owns_ir=True, reopen=reopen
-    )
+    return Executable(snapshots, options.seed, options.optimizer, model, reopen=reopen)
+
+
+@collector_paused()
+def report_module(module: ModuleOp, options: Options, hook: Hook = no_hook) -> dict[str, Any]:
+    """Compiles a module as `compile_module` does, and returns only the report."""
+    return report_data(lower(module, options, PHASE_NAMES[-1], hook)[PHASE_NAMES[-1]])
 
 
 def _reopen(

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from ..dialects.attributes import Ints
 from ..dialects.batch import batch_of
 from ..dialects.entries import entries_of
+from ..dialects.guesses import guess_weights
 from ..dialects.limits import MAX_TILES_OF_A_REPLICA
 from ..dialects.module import OF_THE_MACHINE, set_replicas, set_target, target_of
 from ..dialects.presets import presets_of
@@ -70,18 +71,14 @@ def check_shapes(module: ModuleOp, options: Options) -> None:
             )
 
 
-def load_module(source: Source, options: Options, mapped: bool = False) -> ModuleOp:
-    """A new module for `source`, with the options' target and replicas recorded on it.
-
-    With `mapped`, an ONNX model's weights are not copied from its files. That suits a module that
-    is only to be compiled and written: the arrays may be unaligned.
-    """
-    return load_source(source, options, hold=False, mapped=mapped)[0]
+def load_module(source: Source, options: Options) -> ModuleOp:
+    """A new module for `source`, with the options' target and replicas recorded on it."""
+    return load_source(source, options, hold=False)[0]
 
 
 @collector_paused()
 def load_source(
-    source: Source, options: Options, hold: bool = True, mapped: bool = False
+    source: Source, options: Options, hold: bool = True
 ) -> tuple[ModuleOp, "HeldModel | None"]:
     """What `load_module` returns and, with `hold`, the ONNX model if `source` is one."""
     check_pipeline(options)
@@ -97,7 +94,8 @@ def load_source(
         verify_module(module)
         _check_ir_input(module, options)
     else:
-        module, model = _import_onnx(source, options, hold, mapped)
+        module, model = _import_onnx(source, options, hold)
+    guess_weights(module)
     fix_values(module, options.values)
     open_defaults(module, options.shapes)
     declare_state(module, options.state)
@@ -119,7 +117,7 @@ def join_entries(programs: Mapping[str, ModuleOp]) -> ModuleOp:
 
 
 def _import_onnx(
-    source: object, options: Options, hold: bool, mapped: bool
+    source: object, options: Options, hold: bool
 ) -> tuple[ModuleOp, "HeldModel | None"]:
     # Importing onnx takes a second, which IR input need not pay.
     from onnx import ModelProto
@@ -137,8 +135,8 @@ def _import_onnx(
     shared = not options.host_nodes  # which may name any node
     trains = options.optimizer is not None
     if hold:
-        return import_and_hold(*arguments, shared, trains)
-    return import_model(*arguments, mapped, shared, trains), None
+        return import_and_hold(*arguments, shared, trains, options.weights)
+    return import_model(*arguments, shared, trains, options.weights), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

@@ -13,10 +13,11 @@ from ..dialects.module import replicas_of
 from ..dialects.onnx import InputOp
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.traits import InputPort
+from ..dialects.weight_store import WeightStore
 from ..errors import InvalidInputError
 from ..passes.onnx.support.batch_request import requested_batches
 from ..target.dtypes import Array, Shape, kind
-from ..utils.collector import IrOwner, collector_paused
+from ..utils.collector import collector_paused
 from ..utils.memo import RecentCache
 from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
@@ -34,11 +35,11 @@ CACHED_PROGRAMS = 8
 class Specialiser:
     """Compiles one model for each set of input shapes, and caches the most recent programs.
 
-    It takes over the module, which is destroyed with it.
+    It takes over the module, whose weights are freed with it.
     """
 
     def __init__(self, module: ModuleOp, options: Options, hook: Hook = no_hook) -> None:
-        self._module, self._owner = module, IrOwner([module])
+        self._module, self._weights = module, WeightStore([module])
         self._options = options
         self._hook = hook
         self._types = {

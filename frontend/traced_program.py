@@ -8,12 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from .. import evaluator
+from ..dialects.weight_store import WeightStore
 from ..driver.compiler import compile_module
 from ..driver.executable.executable import Executable
 from ..driver.options.declarations import Options
 from ..driver.source import load_module
 from ..target.dtypes import Array
-from ..utils.collector import IrOwner, collector_paused
+from ..utils.collector import collector_paused
 from .outline import as_module
 
 
@@ -22,7 +23,7 @@ class TracedProgram:
 
     def __init__(self, block: Block, options: Options) -> None:
         assert block.last_op is not None
-        self.block, self._options, self._owner = block, options, IrOwner([block])
+        self.block, self._options, self._weights = block, options, WeightStore([block])
         self.inputs = [f"arg{number}" for number in range(len(block.args))]
         self._outputs = [f"result{number}" for number in range(len(block.last_op.operands))]
 

@@ -11,7 +11,6 @@ from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
-from ..dialects.dense import compact
 from ..dialects.limits import MAX_RANK, check_shape
 from ..dialects.types import Spec
 from ..errors import InvalidInputError
@@ -163,8 +162,7 @@ def add_constant(array: Array) -> Tracer:
     """
     check_size("a constant", array.shape)
     trace = active_trace()
-    own = np.broadcast_to(compact(array).copy(), array.shape)
-    return trace.wrap(trace.add(onnx.ConstantOp.of(own)).output)
+    return trace.wrap(trace.add(onnx.ConstantOp.of(array)).output)
 
 
 def int64_constant(values: int | Sequence[int]) -> Tracer:

@@ -7,10 +7,11 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import ipu
+from ..dialects.blobs import Blob
 from ..dialects.ipu import GraphBuilder, Tensor
-from ..dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, freed_bytes, uniform_value
+from ..dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, blob_of, freed_bytes, uniform_value
 from ..dialects.types import spec_of
-from ..utils.arrays import concatenated
+from ..dialects.views import Broadcast
 
 
 def are_alike(ops: Sequence[object]) -> bool:
@@ -38,12 +39,12 @@ class Channels(NamedTuple):
             return True
         if len({self._without_channels(x) for x in values}) > 1:
             return False
-        arrays = [array for x in values if (array := ipu.constant_of(x)) is not None]
-        if len(arrays) == len(values):
+        blobs = [blob for x in values if (blob := blob_of(x)) is not None]
+        if len(blobs) == len(values):
             return all(
-                array.size <= MAX_NEGLIGIBLE_ELEMENTS
-                or (freed_bytes(x) == array.nbytes and self._extent(x) == count)
-                for x, array, count in zip(values, arrays, self.counts, strict=True)
+                blob.size <= MAX_NEGLIGIBLE_ELEMENTS
+                or (freed_bytes(x) == blob.nbytes and self._extent(x) == count)
+                for x, blob, count in zip(values, blobs, self.counts, strict=True)
             )
         ops = [x.owner for x in values if isinstance(x.owner, Operation) and x.has_one_use()]
         return (
@@ -57,12 +58,13 @@ class Channels(NamedTuple):
         """A tensor that broadcasts to the values side by side."""
         if self._is_shared(values):
             first = graph.tensor(values[0])
-            return first if (data := first.constant) is None else graph.constant(data)
-        arrays = [array for x in values if (array := ipu.constant_of(x)) is not None]
-        if len(arrays) == len(values):
-            runs = (np.zeros((count, *[1] * (-1 - self.axis))) for count in self.counts)
-            parts = [np.broadcast_arrays(*pair)[0] for pair in zip(arrays, runs, strict=True)]
-            return graph.constant(concatenated(parts, self.axis))
+            return first if (data := blob_of(first.value)) is None else graph.constant(data)
+        blobs = [blob for x in values if (blob := blob_of(x)) is not None]
+        if len(blobs) == len(values):
+            runs = ((count, *[1] * (-1 - self.axis)) for count in self.counts)
+            pairs = zip(blobs, runs, strict=True)
+            parts = [x.view(Broadcast(np.broadcast_shapes(x.shape, run))) for x, run in pairs]
+            return graph.constant(Blob.join(parts, self.axis))
         ops = [x.owner for x in values if isinstance(x.owner, ipu.ElementwiseOp)]
         operands = [self.joined(xs, graph) for xs in zip(*(op.operands for op in ops), strict=True)]
         return graph.op(type(ops[0]), *operands, **ops[0].settings())

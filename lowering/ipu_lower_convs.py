@@ -13,7 +13,9 @@ from xdsl.passes import ModulePass
 from ..codelets.conv import ConvPartial1x1Out, ExpandKernel
 from ..dialects import ipu, vertex
 from ..dialects.base import require
+from ..dialects.blobs import Blob
 from ..dialects.ipu import GraphBuilder, Plan, Tensor
+from ..dialects.ipu.constants import blob_of
 from ..dialects.module import ipu_of, target_of
 from ..dialects.narrowing import may_overflow
 from ..dialects.types import Spec, spec_of, tensor_type
@@ -127,8 +129,10 @@ class _ProductLowering:
         axis, count = x.axis(axis), self.plan.serial
         chunk = block_for(x.shape[axis], count)
         after = [count * chunk - x.shape[axis] if a == axis else 0 for a in range(x.rank)]
-        if is_weight and any(after) and (data := x.constant) is not None:
-            x = self.graph.constant(np.pad(data, [(0, extra) for extra in after]))
+        if is_weight and any(after) and (data := blob_of(x.value)) is not None:
+            shape = [extra or extent for extra, extent in zip(after, x.shape, strict=True)]
+            zeros = Blob.of(np.broadcast_to(np.zeros((), x.dtype), shape))
+            x = self.graph.constant(Blob.join([data, zeros], axis))
         else:
             x = self.graph.pad(x, [0] * x.rank, after)
         return x.reshape(*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]).moveaxis(axis, 0)

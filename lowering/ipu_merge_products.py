@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from ..analysis.traffic import transfer_cycles
 from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Plan
-from ..dialects.ipu.constants import freed_bytes
+from ..dialects.ipu.constants import blob_of, freed_bytes
 from ..dialects.module import Node, node_of
 from ..dialects.types import spec_of
 from ..passes.rewriting import erase_dead_ops, replace_op
@@ -31,7 +31,7 @@ def _channel_axes(op: ipu.ProductOp) -> tuple[int, int]:
 
 
 def _is_own_constant(value: SSAValue) -> bool:
-    weights = ipu.constant_of(value)
+    weights = blob_of(value)
     return is_weight(value) and weights is not None and freed_bytes(value) == weights.nbytes
 
 

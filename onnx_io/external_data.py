@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import mmap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -10,39 +9,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import ml_dtypes
-import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from ..target.dtypes import Array, kind
 from ..utils.file_guard import note_input
-from ..utils.file_maps import map_copy
+from ..utils.file_maps import read_range
 
 RangeReader: TypeAlias = Callable[[Path, int, int], Array]
 """A function of a file, an offset and a length, which returns those bytes."""
-_MAX_MAPS = 32
-"""How many files may be mapped. Each keeps a descriptor open, and a model may have thousands."""
-
-
-def read_range(path: Path, offset: int, length: int) -> Array:
-    """A copy of some bytes of a file."""
-    return np.fromfile(path, np.uint8, count=length, offset=offset)
-
-
-class FileMaps:
-    """Maps of copies of files, whose bytes take memory only while they are in use."""
-
-    def __init__(self) -> None:
-        self._maps: dict[Path, mmap.mmap | None] = {}
-
-    def read(self, path: Path, offset: int, length: int) -> Array:
-        """A read-only view of some bytes of a file, or a copy if the file cannot be mapped."""
-        if path not in self._maps and len(self._maps) < _MAX_MAPS:
-            self._maps[path] = None
-            with suppress(OSError, ValueError):
-                self._maps[path] = map_copy(path)
-        if (mapped := self._maps.get(path)) is None:
-            return read_range(path, offset, length)
-        return np.frombuffer(mapped, np.uint8)[offset : offset + length]
 
 
 def read_external(

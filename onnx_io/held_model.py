@@ -1,18 +1,20 @@
 """Keeps a model as it was when it was imported, without a second copy of its weights."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, numpy_helper
 from xdsl.dialects.builtin import ModuleOp
 
-from ..target.dtypes import Array, kind
+from ..dialects.blobs import Blob
+from ..target.dtypes import kind
+from ..utils.file_maps import FileCopies
 from .external_data import read_external, tensors_in
 from .files import ModelSource, read_model
 from .importer import import_proto
-from .tensors import import_tensor
+from .tensors import import_blob
 
 _LARGE_BYTES = 1024
 
@@ -20,29 +22,25 @@ _LARGE_BYTES = 1024
 class HeldModel:
     """A model that depends on no file, and on no object of the caller's.
 
-    Its large tensors lack their data. The arrays that the importer made of them stand in for it.
+    Its large tensors lack their data. The blobs that the importer made of them stand in for it.
     """
 
-    def __init__(self, skeleton: ModelProto, arrays: dict[int, Array]) -> None:
+    def __init__(self, skeleton: ModelProto, blobs: dict[int, Blob]) -> None:
         self._skeleton = skeleton
-        self._arrays = arrays
+        self._blobs = blobs
         """The data that the skeleton lacks, by the tensor's position in `tensors_in`."""
 
     def whole(self) -> ModelProto:
         """A new copy of the model, with all its data."""
         model = copy.deepcopy(self._skeleton)
         for position, tensor in enumerate(tensors_in(model)):
-            if (array := self._arrays.get(position)) is None:
+            if (blob := self._blobs.get(position)) is None:
                 continue
             if tensor.HasField("raw_data"):
-                tensor.raw_data = numpy_helper.from_array(array).raw_data
+                tensor.raw_data = numpy_helper.from_array(blob.array).raw_data
             else:
-                tensor.float_data.extend(array.ravel().data)
+                tensor.float_data.extend(blob.array.ravel().data)
         return model
-
-    def replace_arrays(self, equal: Callable[[Array], Array]) -> None:
-        """Holds `equal(array)`, which must have the same elements, in place of each array."""
-        self._arrays = {position: equal(array) for position, array in self._arrays.items()}
 
 
 def import_and_hold(
@@ -51,39 +49,44 @@ def import_and_hold(
     marked: Sequence[str] = (),
     shared: bool = False,
     trains: bool = False,
+    weights: bool = True,
 ) -> tuple[ModuleOp, HeldModel]:
-    """What `import_model` returns, and the model itself, which shares its arrays."""
+    """What `import_model` returns, and the model itself, which shares its blobs."""
     model, path = read_model(source)
     # Each tensor is kept too, as protobuf gives the same object for it only while one is alive.
-    imported: dict[int, tuple[TensorProto, Array]] = {}
+    imported: dict[int, tuple[TensorProto, Blob]] = {}
 
-    def read_tensor(tensor: TensorProto, path: Path | None) -> Array:
+    def read_tensor(tensor: TensorProto, path: Path | None) -> Blob:
         if id(tensor) not in imported:
-            imported[id(tensor)] = tensor, import_tensor(tensor, path)
+            imported[id(tensor)] = (
+                tensor,
+                import_blob(tensor, path, copies.read if weights else None),
+            )
         return imported[id(tensor)][1]
 
-    module = import_proto(model, path, outputs, marked, read_tensor, shared, trains)
+    with FileCopies() as copies:
+        module = import_proto(model, path, outputs, marked, read_tensor, shared, trains)
     skeleton = copy.deepcopy(model) if model is source else model
-    arrays: dict[int, Array] = {}
+    blobs: dict[int, Blob] = {}
     pairs = zip(list(tensors_in(model)), list(tensors_in(skeleton)), strict=True)
     for position, (original, tensor) in enumerate(pairs):
-        _, array = imported.get(id(original), (None, None))
-        if array is not None and _can_stand_in(array, tensor):
-            arrays[position] = array
+        _, blob = imported.get(id(original), (None, None))
+        if blob is not None and _can_stand_in(blob, tensor):
+            blobs[position] = blob
             _set_data(tensor, b"", path)
-        elif tensor.data_location == TensorProto.EXTERNAL:
+        elif weights and tensor.data_location == TensorProto.EXTERNAL:
             with suppress(ValueError, KeyError, OSError):  # the model does not use this tensor
                 _set_data(tensor, read_external(tensor, path).tobytes(), path)
     # A message frees the memory of its cleared fields only when it dies, so keep a copy.
-    return module, HeldModel(copy.deepcopy(skeleton), arrays)
+    return module, HeldModel(copy.deepcopy(skeleton), blobs)
 
 
-def _can_stand_in(array: Array, tensor: TensorProto) -> bool:
-    """Whether `HeldModel.whole` can restore the tensor's data from `array`, and that pays."""
+def _can_stand_in(blob: Blob, tensor: TensorProto) -> bool:
+    """Whether `HeldModel.whole` can restore the tensor's data from `blob`, and that pays."""
     if tensor.data_location == TensorProto.EXTERNAL:
-        return kind(array.dtype) != "s"
-    is_raw = tensor.HasField("raw_data") and kind(array.dtype) != "s"
-    return array.nbytes >= _LARGE_BYTES and (is_raw or tensor.data_type == TensorProto.FLOAT)
+        return kind(blob.dtype) != "s"
+    is_raw = tensor.HasField("raw_data") and kind(blob.dtype) != "s"
+    return blob.nbytes >= _LARGE_BYTES and (is_raw or tensor.data_type == TensorProto.FLOAT)
 
 
 def _set_data(tensor: TensorProto, data: bytes, model_path: Path | None) -> None:

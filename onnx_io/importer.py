@@ -28,18 +28,18 @@ from xdsl.utils.exceptions import VerifyException
 from ..dialects import onnx
 from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
+from ..dialects.blobs import Blob
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
 from ..dialects.ports import PortInfo, record_ports
 from ..dialects.training import GRADIENT_MARKER
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
-from ..target.dtypes import Array
+from ..utils.file_maps import FileCopies, read_range
 from . import graphcore
 from .contrib import CONTRIB_OPS
 from .decoded_node import DecodedNode, Outputs, UnsupportedNodeError
 from .export import newest_opsets
-from .external_data import FileMaps
 from .files import ModelSource, read_model
 from .node_count import check_nesting, check_node_count
 from .node_order import in_dependency_order
@@ -47,12 +47,13 @@ from .popart_attributes import DEBUG_INFO, IPU_NUMBER, ipu_number, take_hints
 from .popart_departures import checked_opset, depart
 from .popart_meaning import PopartMeaning, fed_inputs, forget_types, meaning_of
 from .subgraph_weights import Scope, function_scope, step_into, weight_names
-from .tensors import import_sparse_tensor, import_tensor, import_type
+from .tensors import import_blob, import_sparse_tensor, import_type
 from .trainable import mark_weights, record_ties
 from .upgrade import emit_upgraded
 
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
-_TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Array]
+_TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Blob]
+_READ_TENSOR: _TensorReader = partial(import_blob, read=read_range)
 _ATTRIBUTE_CLASSES = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 _MAX_SHARED_BYTES = 512
@@ -62,20 +63,21 @@ def import_model(
     source: ModelSource,
     outputs: Sequence[str] = (),
     marked: Sequence[str] = (),
-    mapped: bool = False,
     shared: bool = False,
     trains: bool = False,
+    weights: bool = True,
 ) -> ModuleOp:
     """The model as a module of `onnx` ops.
 
     `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
-    a gradient marker, so that their gradients can be asked for. With `mapped`, large weights are
-    views of the model's files, which must then stay as they are for as long as the module is used.
+    a gradient marker, so that their gradients can be asked for. Without `weights`, external data
+    is not read, and nor are the large initializers of a file.
     With `shared`, equal Constant nodes of a few integers become one op, named after the first.
     `trains` says that the model will be trained: see `mark_weights`.
     """
-    read_tensor = partial(import_tensor, read=FileMaps().read) if mapped else import_tensor
-    return import_proto(*read_model(source), outputs, marked, read_tensor, shared, trains)
+    with FileCopies() as copies:
+        read_tensor = partial(import_blob, read=copies.read if weights else None)
+        return import_proto(*read_model(source), outputs, marked, read_tensor, shared, trains)
 
 
 def import_proto(
@@ -83,7 +85,7 @@ def import_proto(
     model_path: Path | None,
     outputs: Sequence[str],
     marked: Sequence[str],
-    read_tensor: _TensorReader = import_tensor,
+    read_tensor: _TensorReader = _READ_TENSOR,
     shared: bool = False,
     trains: bool = False,
 ) -> ModuleOp:
@@ -118,9 +120,9 @@ def import_proto(
             add(onnx.InputOp.make((), [type], tensor=name, dims=dims or None), "Input")
         elif model.ir_version >= 4:  # Before that, every weight had to be listed as an input.
             defaults[name] = PortInfo("weight", type=import_type(info.type), dims=tuple(dims))
-    for name, array in initializers:
-        type = tensor_type(array.shape, array.dtype)
-        add(onnx.ParameterOp.make((), [type], tensor=name, value=Dense.of(array)), "Parameter")
+    for name, blob in initializers:
+        type = tensor_type(*blob.spec)
+        add(onnx.ParameterOp.make((), [type], tensor=name, value=blob), "Parameter")
     importer.add_nodes(graph.node, values, block, marked)
     if importer.popart:
         forget_types(block)
@@ -162,7 +164,7 @@ class Importer:
     opsets: Mapping[str, int]
     model_path: Path | None = None
     functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=lambda: {})
-    read_tensor: _TensorReader = import_tensor
+    read_tensor: _TensorReader = _READ_TENSOR
     arguments: Mapping[str, AttributeProto] = field(default_factory=lambda: {})
     """Inside a function body, the attributes of the node that calls the function."""
     caller: LocationAttr | None = None
@@ -174,12 +176,12 @@ class Importer:
     popart: PopartMeaning | None = None
     """With this, nodes have PopART's meaning where that departs from ONNX's."""
 
-    def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Array]]:
+    def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Blob]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
         for tensor in graph.initializer:
             yield _text(tensor.name), self.read_tensor(tensor, self.model_path)
         for sparse in graph.sparse_initializer:
-            yield _text(sparse.values.name), import_sparse_tensor(sparse, self.model_path)
+            yield _text(sparse.values.name), Blob.of(import_sparse_tensor(sparse, self.model_path))
 
     def add_nodes(
         self, nodes: Sequence[NodeProto], values: _Values, block: Block, marked: Sequence[str] = ()
@@ -299,8 +301,8 @@ class Importer:
             inputs = fed_inputs(node, inputs, outer)
         block, values = Block(arg_types=[import_type(i.type) for i in inputs]), outer.new_child()
         values.update(zip((info.name for info in inputs), block.args, strict=True))
-        for name, array in constants.items():
-            block.add_op(constant := onnx.ConstantOp.of(array))
+        for name, blob in constants.items():
+            block.add_op(constant := onnx.ConstantOp.of(Dense(blob)))
             values[name] = constant.output
             if weight := self.weight_names.get(self.scope, {}).get(name):
                 constant.location = Node(_text(weight), "Parameter").location()
@@ -319,7 +321,8 @@ class Importer:
             case "STRINGS":
                 return tuple(map(_text, attribute.strings))
             case "TENSOR":
-                return self.read_tensor(attribute.t, self.model_path)
+                blob = self.read_tensor(attribute.t, self.model_path)
+                return blob.array if blob.has_data else Dense(blob)
             case "SPARSE_TENSOR":
                 return import_sparse_tensor(attribute.sparse_tensor, self.model_path)
             case "TYPE_PROTO":
@@ -471,6 +474,10 @@ def _add_gradient_marker(name: str, value: SSAValue, block: Block) -> SSAValue:
 def _add_constant(decoded: DecodedNode) -> Outputs:
     require(len(decoded.attributes) == 1, "it must have exactly one value")
     ((name, value),) = decoded.attributes.items()
+    if isinstance(value, Dense):  # it has no data
+        decoded.block.add_op(op := onnx.ConstantOp.of(value))
+        op.location = decoded.location
+        return op.output
     dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
     return [decoded.constant(value, dtype)]
 

@@ -1,6 +1,7 @@
 """Converts tensors and types from ONNX's protobuf, and types back to it."""
 
 import math
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,13 +11,16 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
+from ..dialects.blobs import Absent, Blob
+from ..dialects.dense import INLINE_ELEMENTS
 from ..dialects.limits import check_folded, check_shape
 from ..dialects.onnx import UNKNOWN, MapType, OptionalType, SequenceType
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
-from ..dialects.types import element_type, numpy_dtype
+from ..dialects.types import Spec, element_type, numpy_dtype
 from ..errors import InvalidInputError
 from ..target.dtypes import Array, DType, on_tiles
-from .external_data import RangeReader, read_external, read_range
+from ..utils.file_maps import read_range
+from .external_data import RangeReader, read_external
 
 _PACKED_TYPES = (
     *(TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16),
@@ -77,10 +81,7 @@ def import_tensor(
 ) -> Array:
     """The elements of `tensor`. External data is looked for beside `model_path`."""
     try:
-        if any(extent < 0 for extent in tensor.dims):
-            raise ValueError(f"its shape {list(tensor.dims)} has a negative extent")
-        check_shape(tensor.dims)
-        dtype = dtype_from_onnx(tensor.data_type)
+        dtype = _spec_of(tensor).dtype
         if tensor.data_location != TensorProto.EXTERNAL:
             packed = packed_by_popart(tensor, dtype)
             return numpy_helper.to_array(tensor) if packed is None else packed
@@ -89,8 +90,36 @@ def import_tensor(
             return data.view(dtype).reshape(tensor.dims)
         inline = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
         return numpy_helper.to_array(inline)
-    except (ValueError, TypeError, OSError, VerifyException) as error:
-        raise InvalidInputError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+    except (ValueError, TypeError, OSError) as error:
+        raise _unreadable(tensor, error) from None
+
+
+def import_blob(tensor: TensorProto, model_path: Path | None, read: RangeReader | None) -> Blob:
+    """The value of `tensor`. Without `read`, one with external data has none.
+
+    A few elements, which may be a shape or an exponent, are read even then, if their file is there.
+    """
+    if read is not None or tensor.data_location != TensorProto.EXTERNAL:
+        return Blob.of(import_tensor(tensor, model_path, read or read_range))
+    absent = Absent(_spec_of(tensor), tensor.name)
+    if absent.size <= INLINE_ELEMENTS:
+        with suppress(InvalidInputError):
+            return Blob.of(import_tensor(tensor, model_path))
+    return absent
+
+
+def _spec_of(tensor: TensorProto) -> Spec:
+    if any(extent < 0 for extent in tensor.dims):
+        raise _unreadable(tensor, f"its shape {list(tensor.dims)} has a negative extent")
+    try:
+        check_shape(tensor.dims)
+    except VerifyException as error:
+        raise _unreadable(tensor, error) from None
+    return Spec(tuple(tensor.dims), dtype_from_onnx(tensor.data_type))
+
+
+def _unreadable(tensor: TensorProto, cause: object) -> InvalidInputError:
+    return InvalidInputError(f"cannot read the tensor {tensor.name!r}: {cause}")
 
 
 def packed_by_popart(tensor: TensorProto, dtype: DType) -> Array | None:

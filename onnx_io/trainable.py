@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-import numpy as np
 from onnx import GraphProto, ModelProto, StringStringEntryProto
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import onnx
+from ..dialects.blobs import Blob
 from ..dialects.ports import PortInfo, mark_ports, ports_of, record_ports
 from ..errors import CompileWarning
-from ..target.dtypes import Array, kind
+from ..target.dtypes import kind
 from ..utils.grouping import Finding, grouped_lines
 from .older_exporter import OlderExport
 
@@ -37,7 +37,7 @@ def mark_weights(model: ModelProto, module: ModuleOp) -> None:
     """
     graph = model.graph
     floats = {
-        op.tensor.data: op.value.data.array
+        op.tensor.data: op.value.data
         for op in module.ops
         if isinstance(op, onnx.ParameterOp) and kind(op.value.data.spec.dtype) == "f"
     }
@@ -120,15 +120,15 @@ class _PyTorchRecord:
         read = {name for node in nodes for name in node.input}
         return self._initializers & (read | self._metadata.keys() | self._parameters)
 
-    def weights(self, arrays: Mapping[str, Array]) -> set[str]:
+    def weights(self, blobs: Mapping[str, Blob]) -> set[str]:
         """Those of these initializers that are parameters which learn, or stand in for one."""
-        folded = {name for name in arrays if self._folded_from(name)}
-        varied = {name for name in folded if np.any(arrays[name].flat[:1] != arrays[name])}
+        folded = {name for name in blobs if self._folded_from(name)}
+        varied = {name for name in folded if _varies(blobs[name])}
         # A constant may be folded from a parameter's shape or type, as a missing bias is. So one
         # that repeats a number is a weight only if nothing else is left of its parameter.
         left = self._initializers.union(*map(self._folded_from, varied))
         stand_ins = varied | {name for name in folded if self._folded_from(name) - left}
-        weights = stand_ins | (self._parameters & arrays.keys())
+        weights = stand_ins | (self._parameters & blobs.keys())
         return {name for name in weights if FROZEN not in self._metadata.get(name, {})}
 
     def lost_parameters(self) -> set[str]:
@@ -148,6 +148,11 @@ class _PyTorchRecord:
     def _folded_from(self, name: str) -> set[str]:
         sources = "" if self._is_exact else self._metadata.get(name, {}).get(_FOLDED_FROM, "")
         return self._parameters.intersection(re.findall(r"'(.*?)'", sources))
+
+
+def _varies(blob: Blob) -> bool:
+    """Whether `blob` has more than one number, as is likely if it has no data."""
+    return not blob.has_data or blob.statistics.low < blob.statistics.high
 
 
 def _signature(graph: GraphProto) -> list[tuple[str, str, str]]:

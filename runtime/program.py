@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import vertex
 from ..dialects.batch import micro_batches_of
+from ..dialects.guesses import require_weights
 from ..dialects.host import InputOp, held_types
 from ..dialects.module import replicas_of
 from ..dialects.narrowing import NEEDS_SAMPLES, SKIPS_OVERFLOW, WATCHED, is_set
@@ -123,14 +124,31 @@ class Program:
             raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
         self.job: Job = beside.job if beside else job_for(self.replicas)
         self.local_replicas = self.job.local_replicas(self.replicas)
-        self._states: list[State] = beside._states if beside else self._first_states(seed)
-        """The state of each local replica. Entry points share the list, so it is never rebound."""
+        self._beside, self._seed = beside, seed
+        self._laid_out: list[State] = []
 
-    def _first_states(self, seed: int) -> list[State]:
+    @property
+    def _states(self) -> list[State]:
+        """The state of each local replica. It is made on first use, and shared by entry points."""
+        if self._beside:
+            return self._beside._states
+        if not self._laid_out:
+            with self._lock:
+                self._laid_out[:] = self._laid_out or self._first_states()
+        return self._laid_out
+
+    def _first_states(self) -> list[State]:
+        require_weights(self.module, "run, be saved or give its weights")
         initial = {name: op.value.array for name, op in self._parameters.items()}
         weights = self._to_tile_order({name: initial[name] for name in self.parameters})
+        for name, held in weights.items():
+            held.flags.writeable, op = False, self._parameters[name]
+            if op.value.data.stored_size == held.size:  # the IR and the runs share one copy
+                op.value.data.hold(from_tile_order(op, held))
         return [
-            State(weights | self._to_tile_order({n: initial[n] for n in self.state}), seed=seed)
+            State(
+                weights | self._to_tile_order({n: initial[n] for n in self.state}), seed=self._seed
+            )
             for _ in self.local_replicas
         ]
 

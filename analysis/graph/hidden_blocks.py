@@ -101,7 +101,7 @@ class _Analysis:
             return self._of_array(op.evaluate(), term)
         if (terms := operand_terms(term)) is None:
             blob = constant_behind(term.value)
-            array = ipu.constant_of(term.value) if blob is not None and blob.is_bound else None
+            array = ipu.constant_of(term.value) if blob is not None and blob.has_data else None
             return None if array is None else self._of_array(array, term)
         if isinstance(op, ipu.SoftmaxOp | ipu.MatMulOp) or self._is_better_checked(term):
             return None

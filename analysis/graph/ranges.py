@@ -21,7 +21,7 @@ from xdsl.ir import Operation, SSAValue
 from ...codelets.bits import CODES
 from ...codelets.functions import Hazard
 from ...dialects import ipu
-from ...dialects.dense import Blob, Statistics, compact
+from ...dialects.blobs import Blob, Statistics, compact
 from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, float_limits
 from ...dialects.traits import SupportsFloat16
 from ...dialects.types import is_static, spec_of
@@ -157,7 +157,7 @@ def _weights_of(op: Operation) -> list[Blob]:
 
 
 def _statistics(blob: Blob) -> Statistics:
-    return blob.statistics if blob.is_bound else _TRAINED
+    return blob.statistics if blob.has_data else _TRAINED
 
 
 def _range_of(op: Operation, operands: Sequence[Range], widened: Container[SSAValue]) -> Range:

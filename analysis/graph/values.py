@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from ...codelets.bits import CODES
 from ...codelets.functions import FUNCTIONS, Fact, Function, Hazard
 from ...dialects import ipu
-from ...dialects.dense import Blob, Statistics
+from ...dialects.blobs import Blob, Statistics
 from ...dialects.types import is_static, spec_of
 from ...target.dtypes import FLOAT32, kind
 from ..bounds import UNKNOWN, Bounds, applied, converted, rounded, summed
@@ -44,7 +44,7 @@ class ValueBounds:
     def _derive(self, value: SSAValue, depth: int) -> Bounds:
         dtype = spec_of(value).dtype
         match op := value.owner:
-            case ipu.ConstantOp() if op.value.data.is_bound:
+            case ipu.ConstantOp() if op.value.data.has_data:
                 return Bounds.of_constant(op.value.data.statistics)
             case ipu.UnpackOp():
                 return Bounds.of_constant(Statistics.of(np.array(CODES[op.codes.data])))

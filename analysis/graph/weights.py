@@ -6,9 +6,11 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...codelets.conv.exactness import always_rounds
-from ...dialects.ipu import ConvOp, ProductOp, constant_of
+from ...dialects.blobs import Blob
+from ...dialects.ipu import ConvOp, ProductOp
+from ...dialects.ipu.constants import blob_of
 from ...dialects.types import spec_of
-from ...target.dtypes import Array, kind
+from ...target.dtypes import kind
 
 
 class Weights(NamedTuple):
@@ -16,7 +18,7 @@ class Weights(NamedTuple):
 
     op: ProductOp
     position: int
-    array: Array
+    blob: Blob
     result_axis: int
     """The axis of the result that this operand alone spans, counted from the end."""
     own_axis: int
@@ -29,11 +31,14 @@ def weights_of(result: SSAValue) -> Iterator[Weights]:
         rank = len(spec_of(result).shape)
         axes = {1: (1 - rank, -rank)} if isinstance(op, ConvOp) else {1: (-1, -1), 0: (-2, -2)}
         for position, (result_axis, own_axis) in axes.items():
-            if (array := constant_of(op.operands[position])) is not None:
-                yield Weights(op, position, array, result_axis, own_axis)
+            if (blob := blob_of(op.operands[position])) is not None:
+                yield Weights(op, position, blob, result_axis, own_axis)
 
 
 def is_rounded_product(result: SSAValue) -> bool:
     """Whether `result` is a product whose last digits already depend on the order of its sums."""
-    floats = (w for w in weights_of(result) if kind(w.array.dtype) == "f")
-    return any(always_rounds(w.array, w.own_axis, w.array.dtype) for w in floats)
+    return any(
+        all(always_rounds(blob.read(part), axis, blob.dtype) for part in blob.parts(axis))
+        for *_, blob, _, axis in weights_of(result)
+        if kind(blob.dtype) == "f"
+    )

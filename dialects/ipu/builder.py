@@ -17,9 +17,10 @@ from xdsl.rewriter import InsertPoint
 from ...target.dtypes import FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind
 from .. import views
 from ..base import require
+from ..blobs import Blob
 from ..types import Spec, spec_of, tensor_type
 from .base import IpuOp
-from .constants import constant_of
+from .constants import blob_of, constant_of
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .data import AssignOp, ConstantOp, InputOp, IotaOp, OutputOp, ParameterOp, SeedOp
 from .elementwise import CastOp
@@ -151,7 +152,7 @@ class Tensor:
 
     @property
     def _may_have_gradient(self) -> bool:
-        return kind(self.dtype) == "f" and self.constant is None
+        return kind(self.dtype) == "f" and blob_of(self.value) is None
 
     def view(self, *chain: views.View) -> Tensor:
         """Applies the views in turn, skipping those that change nothing."""
@@ -342,7 +343,7 @@ class GraphBuilder:
     def call(self, function: SSAValue, *arguments: Tensor) -> list[Tensor]:
         return self.ops(CallOp, self.tensor(function), *arguments)
 
-    def parameter(self, name: str, value: ArrayLike) -> Tensor:
+    def parameter(self, name: str, value: ArrayLike | Blob) -> Tensor:
         return self.op(ParameterOp, tensor=name, value=value)
 
     def assign(self, parameter: Tensor, value: Tensor) -> None:
@@ -357,7 +358,9 @@ class GraphBuilder:
     def output(self, name: str, x: Tensor) -> None:
         self.insert(OutputOp.of(x.value, tensor=name))
 
-    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    def constant(self, value: ArrayLike | Blob, dtype: DTypeLike | None = None) -> Tensor:
+        if isinstance(value, Blob):
+            return self.op(ConstantOp, value=value.astype(np.dtype(dtype or value.dtype)))
         with np.errstate(all="ignore"):
             return self.op(ConstantOp, value=np.asarray(value, dtype))
 

@@ -6,11 +6,11 @@ from xdsl.ir import SSAValue
 
 from ...target.dtypes import Array, DType, float_info
 from .. import views
-from ..dense import compact, raw_bytes
+from ..blobs import SMALL_ELEMENTS, Blob, raw_bytes
 from .data import ConstantOp
 from .movement import ViewOp
 
-MAX_NEGLIGIBLE_ELEMENTS = 4096
+MAX_NEGLIGIBLE_ELEMENTS = SMALL_ELEMENTS
 """The size up to which a constant, such as a bias, is cheap to scan or to store twice."""
 
 
@@ -36,33 +36,36 @@ def viewed_source(value: SSAValue) -> tuple[SSAValue, views.Chain]:
     return value, tuple(reversed(chain))
 
 
-def constant_of(value: SSAValue) -> Array | None:
-    """Returns the elements of `value` if it is a constant or a view of one, or else None."""
+def blob_of(value: SSAValue) -> Blob | None:
+    """Returns what `value` holds if it is a constant or a view of one. Nothing is computed."""
     source, chain = viewed_source(value)
-    op = source.owner
-    return views.apply_chain(op.value.array, chain) if isinstance(op, ConstantOp) else None
+    return source.owner.value.data.view(*chain) if isinstance(source.owner, ConstantOp) else None
 
 
-def stored_array(value: SSAValue) -> Array | None:
-    """Returns the stored elements of the constant that `value` is or views, or else None."""
+def constant_of(value: SSAValue) -> Array | None:
+    """Returns the elements of `blob_of(value)`, for a caller that needs each of them."""
+    return None if (blob := blob_of(value)) is None else blob.array
+
+
+def stored_blob(value: SSAValue) -> Blob | None:
+    """Returns the constant that `value` is or views, without its repeats, or else None."""
     source = viewed_source(value)[0].owner
-    return compact(source.value.array) if isinstance(source, ConstantOp) else None
+    return source.value.data.compact() if isinstance(source, ConstantOp) else None
 
 
 def uniform_value(value: SSAValue) -> float | None:
     """Returns the element of a small constant whose elements are all the same, or else None."""
-    stored = stored_array(value)
-    if stored is None or not 0 < stored.size <= MAX_NEGLIGIBLE_ELEMENTS:
+    if (blob := stored_blob(value)) is None or not 0 < blob.size <= MAX_NEGLIGIBLE_ELEMENTS:
         return None
-    elements = raw_bytes(stored).reshape(stored.size, -1)
-    return stored.item(0) if (elements == elements[0]).all() else None
+    elements = raw_bytes(blob.array).reshape(blob.size, -1)
+    return blob.array.item(0) if (elements == elements[0]).all() else None
 
 
 def freed_bytes(value: SSAValue) -> int:
     """Returns the bytes of constant data that removing a reader of `value` would free."""
     while len({use.operation for use in value.uses}) == 1:
         if isinstance(owner := value.owner, ConstantOp):
-            return compact(owner.value.array).nbytes
+            return owner.value.data.compact().nbytes
         if not isinstance(owner, ViewOp):
             break
         value = owner.input

@@ -12,17 +12,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from ...dialects.entries import entry_name, programs_of
+from ...dialects.guesses import require_weights
 from ...dialects.ports import ports_of, ports_with
 from ...dialects.presets import Preset, presets_of
 from ...dialects.training import WeightNames
 from ...dialects.types import Spec
+from ...dialects.weight_store import WeightStore
 from ...errors import InvalidInputError
 from ...passes.optimizers import Optimizer
 from ...report.data import report_data
 from ...runtime import Program
 from ...runtime.replicas import join, split
 from ...target.dtypes import Array, Shape
-from ...utils.collector import IrOwner
 from ...utils.engines import Engine
 from ...utils.files import as_path, writing
 from ..files.ir_text import format_module
@@ -52,10 +53,10 @@ class Executable:
         optimizer: Optimizer | None = None,
         model: "HeldModel | ModelSource | None" = None,
         *,
-        owns_ir: bool = False,
         reopen: Reopen | None = None,
     ) -> None:
-        """With `owns_ir`, the `snapshots` are destroyed as soon as the executable is dropped."""
+        """It takes over the `snapshots`, whose weights are freed as soon as it is dropped."""
+        self._weights = WeightStore(snapshots.values())
         self._reopen = reopen
         self._snapshots = snapshots
         self._whole = self._reported = snapshots[PHASE_NAMES[-1]]
@@ -67,7 +68,6 @@ class Executable:
         self._of_optimizer = ports_with(self._module, "optimizer_state")
         self._compiled_optimizer = self._optimizer = optimizer
         self._model = model
-        self._owner = IrOwner(snapshots.values() if owns_ir else ())
 
     @property
     def entries(self) -> list[str]:
@@ -152,6 +152,7 @@ class Executable:
         Any other run compiles kernels for this CPU where the work is large. The `engine` "numpy"
         has none, and "native" has them for any size. `IPUC_ENGINE` sets the default.
         """
+        require_weights(self._module, "run")
         if (reopened := self._reopened_for(inputs)) is not None:
             return reopened.run(inputs, checked, check_overflow, engine)
         job = self._program.job
@@ -306,6 +307,7 @@ class Executable:
         from ...onnx_io.held_model import HeldModel
         from ...onnx_io.weights import set_default, with_weights
 
+        require_weights(self._module, "be written as ONNX")
         if self._model is None:
             raise InvalidInputError("this program did not come from an ONNX model")
         model = self._model.whole() if isinstance(self._model, HeldModel) else self._model

@@ -44,7 +44,7 @@ class _LoadedExecutable(Executable):
 
     def __init__(self, content: program.SavedProgram) -> None:
         snapshots = {PHASE_NAMES[-1]: content.module}
-        super().__init__(snapshots, optimizer=content.compiled_optimizer, owns_ir=True)
+        super().__init__(snapshots, optimizer=content.compiled_optimizer)
         self._program.restore(content.replicas)
         self._optimizer = content.optimizer
 

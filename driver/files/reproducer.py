@@ -51,7 +51,7 @@ def _save(configured: ModulePass, module: ModuleOp) -> str:
     path, weights = folder / "reproducer.mlir", folder / f"reproducer{SUFFIX}"
     command = shlex.join(["ipuc-opt", str(path), *loads, "-p", spec])
     try:
-        if blobs := [blob for blob in side_file.large_blobs(module) if blob.is_bound]:
+        if blobs := [blob for blob in side_file.large_blobs(module) if blob.has_data]:
             with weights.open("xb") as file:
                 side_file.write(blobs, file)
         header = "".join(f"// {line}\n" for line in command.splitlines())

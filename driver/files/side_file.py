@@ -15,7 +15,8 @@ from xdsl.ir import Attribute
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
 
-from ...dialects.dense import Blob, Dense, raw_bytes
+from ...dialects.blobs import Blob, raw_bytes
+from ...dialects.dense import Dense, is_inline
 from ...dialects.ports import PortsAttr
 from ...dialects.side_file import ATTRIBUTE, candidates, name_in
 from ...errors import InvalidInputError
@@ -37,21 +38,21 @@ def _blobs_in(attributes: Iterable[Attribute]) -> Iterator[Blob]:
 def large_blobs(module: ModuleOp) -> list[Blob]:
     """The constants that print as digests."""
     held = (a for op in module.walk() for a in (*op.properties.values(), *op.attributes.values()))
-    return [blob for blob in _blobs_in(held) if not blob.is_inline]
+    return [blob for blob in _blobs_in(held) if not is_inline(blob) and blob.digest]
 
 
 def fingerprint(blobs: Sequence[Blob]) -> str:
     """A short name for a set of constants."""
-    digests = sorted({blob.digest for blob in blobs})
+    digests = sorted({str(blob.digest) for blob in blobs})
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:8]
 
 
 def write(blobs: Sequence[Blob], file: BinaryIO) -> None:
-    by_digest = {blob.digest: blob for blob in blobs}
+    by_digest = {str(blob.digest): blob for blob in blobs}
     with zipfile.ZipFile(file, "w") as archive:
         for digest, blob in sorted(by_digest.items()):
             with archive.open(f"{digest}.npy", "w", force_zip64=True) as member:
-                np.save(member, raw_bytes(blob.array))
+                np.save(member, raw_bytes(blob.read()))
 
 
 def digests_in(path: Path) -> set[str]:

@@ -210,6 +210,12 @@ class Options(OptionSet):
         default=True,
         phase="onnx",
     )
+    weights: Option[bool] = Option(
+        "--weights/--no-weights",
+        "Whether an ONNX model's weights are read. If not, the program reports, and cannot run.",
+        kinds.SWITCH,
+        default=True,
+    )
     loss: Option[str | None] = Option(
         "--loss",
         "The scalar tensor to differentiate. It is returned too.",

@@ -4,22 +4,20 @@ from xdsl.ir import SSAValue
 
 from ...codelets.elementwise import Iota
 from ...dialects import ipu, vertex
-from ...dialects.dense import compact
 from ...dialects.types import spec_of
 from ...dialects.vertex import Layout, VariableType, layout_of
-from ...dialects.views import Chain, apply_chain
+from ...dialects.views import Chain
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
 
 
 @lowers(ipu.ConstantOp)
 def lower_constant(emit: Emitter, op: ipu.ConstantOp) -> LazyTensor:
-    data = compact(op.value.array)
-    if data.size == 1:
-        return LazyTensor(spec_of(op.result), fill=data.reshape(()))
+    if (blob := op.value.data).is_splat:
+        return LazyTensor(spec_of(op.result), fill=blob.compact().array.reshape(()))
 
     def store(layout: Layout, views: Chain) -> SSAValue:
-        value = apply_chain(op.value.array, views)
+        value = blob.view(*views)
         with emit.at(emit.top_level):
             return emit.insert(
                 vertex.ConstantOp.make([], [VariableType(layout)], value=value)

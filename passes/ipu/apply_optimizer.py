@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu
-from ...dialects.dense import compact
+from ...dialects.blobs import Blob
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
 from ...dialects.module import Node, replicas_of
@@ -31,6 +31,7 @@ from ...dialects.training import (
     WeightNames,
 )
 from ...dialects.types import spec_of
+from ...dialects.views import Broadcast
 from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, Array
 from ..optimizers import (
@@ -225,16 +226,17 @@ class _OptimizerStep:
     def _declare_master(self, name: str) -> Tensor:
         weight = self._weights[name].value.owner
         assert isinstance(weight, ipu.ParameterOp)
-        return self.declare("master", name, compact(weight.value.array).astype(FLOAT32))
+        return self.declare("master", name, weight.value.data.astype(FLOAT32))
 
     def _declare(self, what: str, weight: str) -> Tensor:
         dtype = FLOAT16 if what in self._optimizer.half_state else FLOAT32
         return self.declare(what, weight, np.asarray(self._optimizer.initial(what), dtype))
 
-    def declare(self, what: str, weight: str, initial: Array) -> Tensor:
+    def declare(self, what: str, weight: str, initial: Blob | Array) -> Tensor:
         """Adds a parameter that is kept for `weight`, and has its shape."""
         self.owners[name := state_name(what, weight)] = weight
-        return self._graph.parameter(name, np.broadcast_to(initial, self._weights[weight].shape))
+        value = Blob.of(initial).view(Broadcast(self._weights[weight].shape))
+        return self._graph.parameter(name, value)
 
     def step(self, gradients: dict[str, Tensor]) -> None:
         """Assigns each weight and its state their values after a step."""

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
@@ -14,7 +13,6 @@ from xdsl.passes import ModulePass
 
 from ...analysis.graph.ranges import is_wide
 from ...dialects import ipu
-from ...dialects.dense import compact
 from ...dialects.ipu import GraphBuilder
 from ...dialects.module import node_of, select_ops
 from ...dialects.narrowing import FLOAT32_NODES, WATCHED, allow_overflow, gives_halves
@@ -132,9 +130,7 @@ class _Converter:
             source, views = value, ()
         if source not in self._halves:
             if isinstance(constant, ipu.ConstantOp):
-                array = constant.value.array
-                narrow = np.broadcast_to(compact(array).astype(FLOAT16), array.shape)
-                half = GraphBuilder.after(source).constant(narrow)
+                half = GraphBuilder.after(source).constant(constant.value.data, FLOAT16)
             else:
                 half = GraphBuilder.after(source, reader).tensor(source).astype(FLOAT16)
             self._halves[source] = half.value

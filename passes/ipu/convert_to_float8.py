@@ -15,8 +15,9 @@ from xdsl.passes import ModulePass
 
 from ...codelets.functions import FLOAT8_MAX, FUNCTIONS
 from ...dialects import ipu
-from ...dialects.dense import compact
+from ...dialects.blobs import Blob
 from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.ipu.constants import blob_of
 from ...dialects.module import node_of, target_of
 from ...dialects.narrowing import MAY_OVERFLOW, NEEDS_SAMPLES
 from ...dialects.types import spec_of
@@ -57,7 +58,7 @@ class IpuConvertToFloat8(ModulePass):
         _check_float8(module, self.loss)
         sources = (_source(x) for op in _products_of(module) for x in op.operands)
         results = (x for x in dict.fromkeys(sources) if isinstance(x, OpResult))
-        return [x for x in results if ipu.constant_of(x) is None]
+        return [x for x in results if blob_of(x) is None]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.precision != "float8":
@@ -111,14 +112,14 @@ def _products_of(module: ModuleOp) -> list[ipu.ProductOp]:
 
 
 def _suits(op: ipu.ProductOp) -> bool:
-    product, constants = op.product, [ipu.constant_of(x) for x in op.operands]
+    product, constants = op.product, [blob_of(x) for x in op.operands]
     return (
         product.dtype == product.result_dtype == FLOAT16
         and product.inputs >= _LEAST_INPUTS
         and min(product.extents) > 0
         and "serialise" not in op.properties
         and (product.groups == 1 or any(x is not None for x in constants))
-        and all(np.isfinite(compact(x)).all() for x in constants if x is not None)
+        and all(x.statistics.is_finite for x in constants if x is not None)
     )
 
 
@@ -167,9 +168,9 @@ class _Narrowing:
         return graph.op(type(op), x, **op.settings() | fill), exponent
 
     def _narrowed(self, x: Tensor) -> Tensor:
-        if (weights := x.constant) is None:
+        if (weights := blob_of(x.value)) is None:
             return x.map("to_float8", 2.0 ** -self._exponents[x.value])
-        stored = compact(weights)
-        exponent = self._exponents[x.value] = _exponent(float(np.abs(stored).max()))
-        narrow = FUNCTIONS["to_float8"].evaluate(stored, np.array(2.0**-exponent, FLOAT16))
-        return x.builder.constant(np.broadcast_to(narrow, weights.shape))
+        exponent = self._exponents[x.value] = _exponent(weights.statistics.magnitude)
+        narrow, scale = FUNCTIONS["to_float8"], Blob.of(np.array(2.0**-exponent, FLOAT16))
+        dtype = narrow.result_dtype(FLOAT16)
+        return x.builder.constant(Blob.map(narrow.evaluate, dtype, weights, scale))

@@ -10,9 +10,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...analysis.graph.weights import is_rounded_product, weights_of
-from ...dialects.dense import compact
-from ...dialects.ipu import GraphBuilder, MapOp, constant_of
-from ...dialects.ipu.constants import float_limits, freed_bytes
+from ...dialects.blobs import Blob
+from ...dialects.ipu import GraphBuilder, MapOp
+from ...dialects.ipu.constants import blob_of, float_limits, freed_bytes
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array, DType, kind
 from ..rewriting import erase_dead_ops, replace_op
@@ -71,15 +71,15 @@ def _step(op: Operation) -> _Chain | None:
     if not isinstance(op, MapOp) or op.FUNCTION.name not in ("add", "sub", "mul", "div"):
         return None
     spec, (x, other) = spec_of(op.result), op.operands
-    reflected = (constant := constant_of(other)) is None
+    reflected = (constant := blob_of(other)) is None
     if reflected:
-        x, constant = other, constant_of(x)
+        x, constant = other, blob_of(x)
     if constant is None or kind(spec.dtype) != "f" or spec_of(x) != spec or 0 in spec.shape:
         return None
     # In float8, each op's rounding matters too much.
-    if spec.dtype.itemsize == 1 or not _is_per_channel(constant := compact(constant)):
+    if spec.dtype.itemsize == 1 or not _is_per_channel(constant := constant.compact()):
         return None
-    c, one, zero = constant.astype(np.float64), np.array(1.0), np.array(0.0)
+    c, one, zero = constant.array.astype(np.float64), np.array(1.0), np.array(0.0)
     match op.FUNCTION.name, reflected:
         case "add", _:
             return _Chain(x, (op,), one, c)
@@ -91,7 +91,7 @@ def _step(op: Operation) -> _Chain | None:
             return None if reflected else _Chain(x, (op,), 1 / c, zero)
 
 
-def _is_per_channel(*arrays: Array) -> bool:
+def _is_per_channel(*arrays: Array | Blob) -> bool:
     return sum(n > 1 for n in np.broadcast_shapes(*(array.shape for array in arrays))) <= 1
 
 

@@ -8,12 +8,12 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects.dense import compact
-from ...dialects.ipu import ElementwiseOp, GraphBuilder, IpuOp, Tensor, ViewOp, constant_of
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, freed_bytes, stored_array
+from ...dialects.blobs import Blob
+from ...dialects.ipu import CastOp, ElementwiseOp, GraphBuilder, IpuOp, MapOp, Tensor, ViewOp
+from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, blob_of, freed_bytes
 from ...dialects.limits import MAX_FOLDED_BYTES
 from ...dialects.types import spec_of
-from ...target.dtypes import Array
+from ...target.dtypes import Array, kind
 from ..rewriting import apply_rules, erase_dead_ops
 
 
@@ -34,15 +34,14 @@ class IpuFoldConstants(ModulePass):
 def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
     if isinstance(op, ViewOp) or type(op).evaluate is IpuOp.evaluate:
         return None
-    stored = [array for x in op.operands if (array := stored_array(x)) is not None]
-    if len(stored) < len(op.operands):
+    operands = [blob for x in op.operands if (blob := blob_of(x)) is not None]
+    if len(operands) < len(op.operands):
         return None
     shape, dtype = spec_of(op.results[0])
-    operands: list[Array] = [a for x in op.operands if (a := constant_of(x)) is not None]
     size = math.prod(shape)
     if isinstance(op, ElementwiseOp):
         # Repeats along broadcast axes are computed and stored once.
-        operands = [compact(operand) for operand in operands]
+        operands = [operand.compact() for operand in operands]
         size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
     if size > MAX_NEGLIGIBLE_ELEMENTS and size * dtype.itemsize > sum(
         map(freed_bytes, set(op.operands))
@@ -50,6 +49,16 @@ def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
         return None
     if sum(operand.nbytes for operand in operands) > MAX_FOLDED_BYTES:
         return None
-    with np.errstate(all="ignore"):
-        result = op.evaluate(*operands)
+    result = _result(op, operands)
     return None if result is None else builder.constant(result).broadcast_to(shape)
+
+
+def _result(op: IpuOp, operands: list[Blob]) -> Blob | Array | None:
+    """Returns a recipe for a cast or a function of floats, and else the computed result."""
+    dtype = spec_of(op.results[0]).dtype
+    if isinstance(op, CastOp):
+        return operands[0].astype(dtype)
+    if isinstance(op, MapOp) and kind(dtype) == "f":
+        return Blob.map(op.FUNCTION.evaluate, dtype, *operands)
+    with np.errstate(all="ignore"):
+        return op.evaluate(*(operand.read() for operand in operands))

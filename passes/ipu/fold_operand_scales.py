@@ -1,10 +1,7 @@
 """The `ipu-fold-operand-scales` pass."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,27 +12,26 @@ from xdsl.passes import ModulePass
 
 from ...analysis.graph.weights import is_rounded_product
 from ...dialects import ipu
-from ...dialects.ipu import GraphBuilder, constant_of
-from ...dialects.ipu.constants import freed_bytes, uniform_value
+from ...dialects.blobs import Blob
+from ...dialects.ipu import GraphBuilder
+from ...dialects.ipu.constants import blob_of, freed_bytes, uniform_value
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32, Array
-from ...utils.file_maps import release_pages
 from ..rewriting import erase_dead_ops, replace_op
 from .support.folding import Leeway, may_join, scaled_weights
 
 _MAX_FACTOR = 64.0
 """A constant this large, or a scale this many times below 1, may be there for the range's sake."""
-_THREADS = 2
-"""How many threads scale weights. They mostly wait for the system to provide new pages."""
 
 
-def _constant_operand(op: object, kind: type[ipu.MapOp]) -> tuple[SSAValue, Array] | None:
+def _constant_operand(op: object, kind: type[ipu.MapOp]) -> tuple[SSAValue, Blob] | None:
     """The other operand and the constant, if `op` is a float32 `kind` with a moderate constant."""
     if not isinstance(op, kind) or spec_of(op.result).dtype != FLOAT32:
         return None
     for x, other in (op.operands, op.operands[::-1]):
-        constant = constant_of(other) if x.type == op.result.type else None
-        if constant is not None and np.abs(constant).max(initial=0) <= _MAX_FACTOR:
+        if x.type != op.result.type or (constant := blob_of(other)) is None:
+            continue
+        if constant.statistics.is_finite and constant.statistics.magnitude <= _MAX_FACTOR:
             return x, constant
     return None
 
@@ -50,8 +46,8 @@ class _NormTail(NamedTuple):
 
     normalised: SSAValue
     last: ipu.MapOp
-    scale: Array
-    shift: Array | None
+    scale: Blob
+    shift: Blob | None
     products: list[ipu.MatMulOp]
 
 
@@ -62,7 +58,7 @@ def _dense_layers(value: SSAValue, features: int) -> Iterator[ipu.MatMulOp | Non
         if isinstance(op, ipu.ReshapeOp) and op.shape.data[-1:] == (features,):
             yield from _dense_layers(op.result, features)
         elif isinstance(op, ipu.MatMulOp) and use.index == 0:
-            weights = constant_of(op.rhs)
+            weights = blob_of(op.rhs)
             is_own = weights is not None and weights.nbytes <= freed_bytes(op.rhs)
             yield op if is_own and len(spec_of(op.rhs).shape) == 2 else None
         else:
@@ -95,39 +91,33 @@ def _find_tail(op: ipu.MapOp) -> _NormTail | None:
 class _Folded(NamedTuple):
     """A dense layer's weights with the scale in them, and its bias with the shift, if any."""
 
-    weights: Array
+    weights: Blob
     bias: Array | None
 
 
 def _bias_of(product: ipu.MatMulOp) -> Array | None:
     biased = _constant_operand(_only_reader(product.result), ipu.AddOp)
-    return None if biased is None else biased[1]
+    return None if biased is None else biased[1].array
 
 
 def _fold_weights(tail: _NormTail, leeway: Leeway) -> list[_Folded] | None:
-    """The new constants of each product of `tail`, or None if they would do more than round.
-
-    It leaves the IR as it is. The weights lie side by side, so that `ipu-merge-products` need not
-    copy them again.
-    """
-    arrays = [array for op in tail.products if (array := constant_of(op.rhs)) is not None]
-    edges = [*accumulate(array.shape[1] for array in arrays)]
-    whole = np.empty_like(arrays[0], shape=(len(arrays[0]), edges[-1]))
+    """The new constants of each product of `tail`, or None if they would do more than round."""
     layers: list[_Folded] = []
-    for op, weights, out in zip(tail.products, arrays, np.split(whole, edges[:-1], 1), strict=True):
+    for op in tail.products:
+        weights = blob_of(op.rhs)
+        assert weights is not None
         is_rounded, bias = is_rounded_product(op.result), None
         if not leeway.allows(op.result, is_rounded):
             return None
-        if (scaled := scaled_weights(weights, tail.scale, -2, out)) is None:
+        if (scaled := scaled_weights(weights, tail.scale.array, -2)) is None:
             return None
         if tail.shift is not None and (bias := _bias_of(op)) is not None:
             with np.errstate(all="ignore"):
-                moved = np.broadcast_to(tail.shift.ravel(), len(weights)) @ weights
+                moved = np.broadcast_to(tail.shift.array.ravel(), weights.shape[0]) @ weights.read()
             if not may_join(moved, bias, FLOAT32, is_rounded):
                 return None
             bias = bias + moved
         layers.append(_Folded(scaled, bias))
-        release_pages(weights)
     return layers
 
 
@@ -178,16 +168,12 @@ class IpuFoldOperandScales(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         erase_dead_ops(op)
         leeway = Leeway(op)
-        position = {inner: index for index, inner in enumerate(op.walk())}
-        tails = [tail for x in position if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
-        for tail in tails:
-            tail.products.sort(key=position.__getitem__)
-        with ThreadPoolExecutor(_THREADS) as pool:
-            folded = list(pool.map(partial(_fold_weights, leeway=leeway), tails))
-        for tail, layers in zip(tails, folded, strict=True):
+        ops = list(op.walk())
+        tails = [tail for x in ops if isinstance(x, ipu.MulOp) and (tail := _find_tail(x))]
+        for tail, layers in [(tail, _fold_weights(tail, leeway)) for tail in tails]:
             if layers is not None:
                 _remove_tail(tail, layers)
-        for inner in position:
+        for inner in ops:
             # Like trained weights, factors such as 1 / sqrt(d) round the products anyway.
             if isinstance(inner, ipu.MatMulOp) and leeway.allows(inner.result, is_rounded=True):
                 _merge_scalars(inner)

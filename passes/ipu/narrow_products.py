@@ -10,15 +10,16 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import ipu
-from ...dialects.dense import compact
+from ...dialects.blobs import compact
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import (
     MAX_NEGLIGIBLE_ELEMENTS,
+    blob_of,
     float_limits,
-    stored_array,
     uniform_value,
 )
 from ...dialects.types import spec_of
+from ...dialects.views import Transpose
 from ...target.dtypes import FLOAT16, FLOAT32, Array
 from ..rewriting import apply_rules
 from .support.codes import in_half, is_codes
@@ -43,7 +44,7 @@ def _is_scaled_codes(value: SSAValue) -> bool:
 
 def _codes_and_scale(op: ipu.MapOp) -> tuple[SSAValue, SSAValue] | None:
     for codes, scale in (op.operands, op.operands[::-1]):
-        if stored_array(scale) is not None and is_codes(codes):
+        if blob_of(scale) is not None and is_codes(codes):
             return codes, scale
     return None
 
@@ -90,13 +91,11 @@ def _store_channels_last(weights: SSAValue) -> None:
     """
     while isinstance(op := weights.owner, ipu.CastOp | ipu.AddOp | ipu.SubOp):
         weights = op.operands[0]
-    if isinstance(op, ipu.ConstantOp) and (data := op.value.array).size > MAX_NEGLIGIBLE_ELEMENTS:
-        order = [*range(2, data.ndim), 1, 0]
-        if data.ndim > 2 and compact(data).size == data.size:
-            stored = GraphBuilder.before(op).constant(np.ascontiguousarray(data.transpose(order)))
-            weights.replace_all_uses_with(
-                stored.transpose(*map(order.index, range(data.ndim))).value
-            )
+    if isinstance(op, ipu.ConstantOp) and (data := op.value.data).size > MAX_NEGLIGIBLE_ELEMENTS:
+        order = (*range(2, rank := len(data.shape)), 1, 0)
+        if rank > 2 and data.stored_size == data.size:
+            stored = GraphBuilder.before(op).constant(data.view(Transpose(order)))
+            weights.replace_all_uses_with(stored.transpose(*map(order.index, range(rank))).value)
 
 
 def _narrow(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor | None:

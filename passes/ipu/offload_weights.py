@@ -12,14 +12,13 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu
-from ...dialects.dense import compact
+from ...dialects.blobs import Blob
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import stored_array
+from ...dialects.ipu.constants import blob_of, stored_blob
 from ...dialects.module import target_of
 from ...dialects.types import spec_of
-from ...dialects.views import Slice, Transpose, View
+from ...dialects.views import Reshape, Slice, Transpose, View
 from ...errors import UnsupportedError
-from ...target.dtypes import Array
 from ..rewriting import apply_rules, erase_dead_ops
 from .support.products import Positions, iota, split_product
 
@@ -30,13 +29,13 @@ _SLICE_SHARE = 0.5
 
 
 def _is_weight(value: SSAValue) -> bool:
-    return (stored := stored_array(value)) is not None and stored.size > _MAX_RESIDENT_ELEMENTS
+    return (stored := stored_blob(value)) is not None and stored.size > _MAX_RESIDENT_ELEMENTS
 
 
-def _elements(weight: SSAValue) -> Array:
-    array = ipu.constant_of(weight)
-    assert array is not None
-    return compact(array)
+def _elements(weight: SSAValue) -> Blob:
+    blob = blob_of(weight)
+    assert blob is not None
+    return blob.compact()
 
 
 class _Buffers:
@@ -54,11 +53,12 @@ class _Buffers:
         """Loads `slots` of a weight that has a slot for each position along `axis`, or only one."""
         declared = self._declared.setdefault(weight, {})
         if axis not in declared:
-            array = _elements(weight)
-            value = array[None] if axis is None else np.moveaxis(array, axis, 0)
+            shape = (blob := _elements(weight)).shape
+            others = (other for other in range(len(shape)) if other != axis)
+            value = blob.view(Reshape((1, *shape)) if axis is None else Transpose((axis, *others)))
             declared[axis] = ipu.RemoteBufferOp.of(
                 buffer=next(self._names),
-                slots=len(value),
+                slots=value.shape[0],
                 shape=value.shape[1:],
                 dtype=value.dtype,
                 value=value,

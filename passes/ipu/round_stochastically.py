@@ -13,7 +13,7 @@ from xdsl.rewriter import InsertPoint
 from ...codelets.bits import SEED
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import float_limits
+from ...dialects.ipu.constants import blob_of, float_limits
 from ...dialects.module import Node, node_of, replicas_of
 from ...dialects.types import spec_of
 from ...errors import CompileWarning
@@ -31,7 +31,7 @@ def rounds_stochastically(dtype: DType) -> bool:
 
 
 def _narrows(op: object) -> bool:
-    if not isinstance(op, ipu.CastOp) or ipu.constant_of(op.input) is not None:
+    if not isinstance(op, ipu.CastOp) or blob_of(op.input) is not None:
         return False
     return spec_of(op.input).dtype == FLOAT32 and rounds_stochastically(op.to.data)
 

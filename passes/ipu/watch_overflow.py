@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
@@ -13,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...analysis.graph.values import has_fact
 from ...codelets.functions import Fact
 from ...dialects import ipu
-from ...dialects.ipu.constants import stored_array
+from ...dialects.ipu.constants import stored_blob
 from ...dialects.narrowing import (
     SKIPS_OVERFLOW,
     WATCHED,
@@ -77,8 +76,8 @@ def _only_saturates(op: Operation) -> bool:
 def _saturates(reader: Operation) -> bool:
     is_comparison = isinstance(reader, ipu.MapOp) and reader.FUNCTION.is_predicate
     if isinstance(reader, ipu.ClipOp) or (is_comparison and len(reader.operands) == 2):
-        bounds = map(stored_array, reader.operands[1:])
-        return all(bound is not None and np.isfinite(bound).all() for bound in bounds)
+        bounds = map(stored_blob, reader.operands[1:])
+        return all(bound is not None and bound.statistics.is_finite for bound in bounds)
     return has_fact(reader, Fact.SATURATES)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ...analysis.bounds import UNKNOWN, Bounds, applied, converted
 from ...codelets.expression import CAST
 from ...codelets.functions import FUNCTIONS
-from ...dialects.dense import Statistics
+from ...dialects.blobs import Statistics
 from ...target.dtypes import Array, compute_dtype
 from .steps import Apply, Derived, Expression, Scalar
 from .tensors import Buffer, Tensor

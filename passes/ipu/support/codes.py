@@ -50,7 +50,7 @@ def in_half(codes: Tensor) -> Tensor:
     graph = codes.builder
     match op := codes.value.owner:
         case ipu.ConstantOp():
-            return graph.constant(op.value.array.astype(FLOAT16))
+            return graph.constant(op.value.data, FLOAT16)
         case ipu.CastOp():
             return graph.tensor(op.input).astype(FLOAT16)
         case ipu.SubOp() if _is_run_time_scalar(graph.tensor(op.operands[1])):

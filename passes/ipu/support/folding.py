@@ -6,6 +6,8 @@ from xdsl.ir import Operation, SSAValue
 from ....analysis.graph.edges import edge_inputs
 from ....analysis.graph.sensitivity import discrete_inputs
 from ....codelets.conv.exactness import MAX_WEIGHT
+from ....codelets.functions import FUNCTIONS
+from ....dialects.blobs import Blob
 from ....dialects.ipu.constants import float_limits
 from ....target.dtypes import FLOAT32, Array, DType, widen
 
@@ -41,24 +43,27 @@ def may_join(moved: Array, added: Array, dtype: DType, is_rounded: bool) -> bool
     return first <= (LARGE_SHIFT if is_rounded and dtype == FLOAT32 else _SMALL_SHIFT)
 
 
-def scaled_weights(
-    weights: Array, scale: Array, axis: int, out: Array | None = None
-) -> Array | None:
-    """Returns `weights` times `scale` along `axis`, which counts from the end, perhaps in `out`.
+def scaled_weights(weights: Blob, scale: Array, axis: int) -> Blob | None:
+    """Returns `weights` times `scale` along `axis`, which counts from the end.
 
     It returns None if they would be huge, not finite, or sink into the subnormal numbers.
     """
-    limits, wide = float_limits(weights.dtype), widen(weights)
+    limits, others = float_limits(weights.dtype), tuple({*range(-len(weights.shape), 0)} - {axis})
     with np.errstate(all="ignore"):
-        scaled = np.multiply(wide, scale.astype(FLOAT32).reshape(-1, *[1] * (-axis - 1)), out=out)
-    magnitudes = np.abs(scaled)
-    if not magnitudes.max(initial=0) <= min(limits.largest, MAX_WEIGHT):
-        return None
-    if magnitudes.min(initial=np.inf) < limits.smallest_normal:
-        subnormal = magnitudes < limits.smallest_normal
-        sunk = subnormal & (np.abs(wide) >= limits.smallest_normal)
-        others = tuple(other for other in range(-weights.ndim, 0) if other != axis)
-        loses_output = subnormal.all(others) & sunk.any(others) & (scale.reshape(-1) != 0)
-        if loses_output.any() or sunk.mean() > _MAX_SUNK_SHARE:
+        factors = scale.astype(FLOAT32).reshape(-1, *[1] * (-axis - 1))
+    sunk_count, is_zero = 0, np.broadcast_to(scale.reshape(-1) == 0, weights.shape[axis])
+    for part in weights.parts(axis):
+        wide, own = widen(weights.read(part)), factors[part[axis]] if scale.size > 1 else factors
+        with np.errstate(all="ignore"):
+            magnitudes = np.abs(wide * own)
+        if not magnitudes.max(initial=0) <= min(limits.largest, MAX_WEIGHT):
             return None
-    return scaled.astype(weights.dtype, copy=False)
+        if magnitudes.min(initial=np.inf) < limits.smallest_normal:
+            subnormal = magnitudes < limits.smallest_normal
+            sunk = subnormal & (np.abs(wide) >= limits.smallest_normal)
+            if (subnormal.all(others) & sunk.any(others) & ~is_zero[part[axis]]).any():
+                return None  # a whole channel is lost
+            sunk_count += np.count_nonzero(sunk)
+    if sunk_count > _MAX_SUNK_SHARE * weights.size:
+        return None
+    return Blob.map(FUNCTIONS["mul"].evaluate, weights.dtype, Blob.of(factors), weights)

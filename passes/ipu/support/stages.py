@@ -10,7 +10,7 @@ from ....analysis.rough_cycles import rough_cycles
 from ....analysis.schedule import bytes_of
 from ....dialects import ipu
 from ....dialects.effects import is_pure
-from ....dialects.ipu.constants import stored_array
+from ....dialects.ipu.constants import stored_blob
 from ....dialects.module import Node, node_of, target_of
 from ....dialects.types import spec_of
 from ....target.dtypes import Array
@@ -39,7 +39,7 @@ def _weight_bytes(value: SSAValue) -> int:
     source = ipu.viewed_source(value)[0]
     if isinstance(source.owner, ipu.ParameterOp):
         return bytes_of(source)
-    return 0 if (stored := stored_array(value)) is None else stored.nbytes
+    return 0 if (stored := stored_blob(value)) is None else stored.nbytes
 
 
 def _units(ops: Sequence[Operation]) -> dict[Operation, int]:

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 
 from ....dialects import ipu
 from ....dialects.ipu import GraphBuilder, Tensor
-from ....dialects.ipu.constants import stored_array
+from ....dialects.ipu.constants import stored_blob
 from ....dialects.types import spec_of
 from ....dialects.views import Broadcast, Reshape, Slice, Transpose
 from .products import Positions, iota, take_entries
@@ -50,7 +50,7 @@ def widen_part(x: Tensor, axis: int, positions: Positions) -> Tensor | None:
     None if a view on the way mixes that axis with others. The ops that were built are then dead.
     """
     op = x.value.owner
-    stored = stored_array(x.value)
+    stored = stored_blob(x.value)
     # A gather would copy the whole of a view that repeats its elements.
     repeats = isinstance(positions, Tensor) and stored is not None and stored.size < x.size
     if _is_stored(x) and not (repeats and isinstance(op, ipu.ViewOp)):
