@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from xdsl.ir import Block, Operation
 
-from .blobs import SMALL_ELEMENTS, Blob
-from .dense import Dense
+from .blobs import Blob
+from .dense import INLINE_ELEMENTS, Dense
 
 
 class WeightStore:
@@ -21,7 +21,7 @@ class WeightStore:
             replace_constants(root, self._take)
 
     def _take(self, dense: Dense) -> Dense:
-        if (blob := dense.data).size <= SMALL_ELEMENTS:
+        if (blob := dense.data).size <= INLINE_ELEMENTS:
             return dense
         self._blobs.append(blob)
         return Dense.symbol(blob)
