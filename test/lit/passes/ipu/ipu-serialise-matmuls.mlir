@@ -21,6 +21,14 @@ ipu.output %k {tensor = "k"}
 // CHECK-NEXT: ipu.add
 // CHECK-NEXT: ipu.cast {{.*}} {to = "f16"}
 
+// The pieces of a product that keeps its float32 sums keep theirs, and nothing is rounded.
+%wide = ipu.matmul %a, %b {partials = "f32", to = "f32", serialise = {mode = "reducing_dim", factor = 2}} : tensor<4x8xf32>
+ipu.output %wide {tensor = "wide"}
+// CHECK:      ipu.matmul {{.*}} to = "f32"} : tensor<4x8xf32>
+// CHECK:      ipu.matmul {{.*}} to = "f32"} : tensor<4x8xf32>
+// CHECK-NEXT: ipu.add
+// CHECK-NEXT: ipu.output
+
 // -----
 
 %a = ipu.input {tensor = "a", shape = [4, 4], dtype = "f32"} : tensor<4x4xf32>
