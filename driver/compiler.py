@@ -98,10 +98,10 @@ def lower(
             _check_addresses(module)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
     tasks = tasks_of(PHASES[done : PHASE_NAMES.index(until) + 1], options)
-    for stage in filter(wants_samples, tasks if options.sample_inputs else ()):
-        at = tasks.index(stage)
+    for task in filter(wants_samples, tasks if options.sample_inputs else ()):
+        at = tasks.index(task)
         snapshots |= run_tasks(tasks[:at], module, options, hook)
-        tasks = [calibrated(stage, module, options), *tasks[at + 1 :]]
+        tasks = [calibrated(task, module, options), *tasks[at + 1 :]]
     if until != PHASE_NAMES[-1]:
         return snapshots | run_tasks(tasks, module, options, hook)
     first = retry_start(tasks)

@@ -38,7 +38,7 @@ from .state import Host, State
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
 
 
-class Checkpoint(NamedTuple):
+class SavedState(NamedTuple):
     """The state of one replica between runs, with the weights in the model's own shapes."""
 
     weights: Mapping[str, Array]
@@ -337,30 +337,30 @@ class Program:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
         self._replace([self._to_tile_order(weights, copy=True)] * len(self.local_replicas))
 
-    def checkpoints(self) -> list[Checkpoint]:
+    def saved_states(self) -> list[SavedState]:
         """Returns the state of every replica, those of other ranks too. All ranks must call it.
 
         The caller must not change the arrays.
         """
         with self.job.turn, self._lock:
             ranks = self.job.all_gather("saving the program", self._states)
-            return [self._checkpoint(state) for of_rank in ranks for state in of_rank]
+            return [self._saved(state) for of_rank in ranks for state in of_rank]
 
-    def _checkpoint(self, state: State) -> Checkpoint:
+    def _saved(self, state: State) -> SavedState:
         held = self._read(state, self._held)
         held |= {name: held[name].astype(self._held[name].dtype) for name in self.state}
-        return Checkpoint(held, state.slots, state.seed, state.seeds_drawn)
+        return SavedState(held, state.slots, state.seed, state.seeds_drawn)
 
-    def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
-        """Replaces the state with one that `checkpoints` returned for the same program."""
-        if len(checkpoints) != self.replicas:
-            raise InvalidInputError(f"it has {len(checkpoints)} states, and needs {self.replicas}")
-        states = [self._restored(checkpoints[replica]) for replica in self.local_replicas]
+    def restore(self, saved_states: Sequence[SavedState]) -> None:
+        """Replaces the state with one that `saved_states` returned for the same program."""
+        if len(saved_states) != self.replicas:
+            raise InvalidInputError(f"it has {len(saved_states)} states, and needs {self.replicas}")
+        states = [self._restored(saved_states[replica]) for replica in self.local_replicas]
         with self._lock:
             self._states[:] = states
 
-    def _restored(self, checkpoint: Checkpoint) -> State:
-        weights, slots, seed, seeds_drawn = checkpoint
+    def _restored(self, saved: SavedState) -> State:
+        weights, slots, seed, seeds_drawn = saved
         if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self._held:
             raise InvalidInputError("the state does not match the program's parameters")
         for (name, slot), item in slots.items():

@@ -327,7 +327,7 @@ class Executable:
         """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
         from ..files.ipux.program import SavedProgram, write
 
-        replicas = self._program.checkpoints()
+        replicas = self._program.saved_states()
         saved = SavedProgram(self._whole, replicas, self._compiled_optimizer, self._optimizer)
         with self._program.job.together("writing the program"):
             write(saved, as_path(path))

@@ -13,20 +13,20 @@ from ....dialects.entries import programs_of
 from ....dialects.verify import verify_module
 from ....errors import InvalidInputError, UnsupportedError
 from ....passes.optimizers import Optimizer
-from ....runtime.program import Checkpoint
+from ....runtime.program import SavedState
 from ...pipeline.phases import PHASES, check_legal, phases_done
 from ..migration import migrate
 from .container import ArrayWriter, read_file, write_file
 from .functions import with_portable_names
 from .module import decode_module, encode_module
-from .state import decode_checkpoint, decode_optimizer, encode_checkpoint, encode_optimizer
+from .state import decode_optimizer, decode_state, encode_optimizer, encode_state
 
 
 class SavedProgram(NamedTuple):
     """The contents of an .ipux file."""
 
     module: ModuleOp
-    replicas: Sequence[Checkpoint]
+    replicas: Sequence[SavedState]
     compiled_optimizer: Optimizer | None
     """The optimizer that the program was compiled with."""
     optimizer: Optimizer | None
@@ -36,7 +36,7 @@ class SavedProgram(NamedTuple):
 def write(saved: SavedProgram, path: Path) -> None:
     arrays = ArrayWriter()
     index = encode_module(with_portable_names(saved.module), arrays) | {
-        "replicas": [encode_checkpoint(replica, arrays) for replica in saved.replicas],
+        "replicas": [encode_state(replica, arrays) for replica in saved.replicas],
         "compiled_optimizer": encode_optimizer(saved.compiled_optimizer),
         "optimizer": encode_optimizer(saved.optimizer),
     }
@@ -51,7 +51,7 @@ def read(path: Path) -> SavedProgram:
         module = decode_module(index, data)
         migrate(module)
         _check_program(module)
-        replicas = [decode_checkpoint(replica, data) for replica in index["replicas"]]
+        replicas = [decode_state(replica, data) for replica in index["replicas"]]
         optimizers = (decode_optimizer(index[key]) for key in ("compiled_optimizer", "optimizer"))
         return SavedProgram(module, replicas, *optimizers)
 

@@ -1,27 +1,27 @@
-"""Converts a program's checkpoints and optimizers to and from the records of the index."""
+"""Converts a program's saved states and optimizers to and from the records of the index."""
 
 from dataclasses import fields
 from typing import Any
 
 from ....errors import UnsupportedError
 from ....passes.optimizers import OPTIMIZERS, Optimizer
-from ....runtime.program import Checkpoint
+from ....runtime.program import SavedState
 from ....target.dtypes import Array
 from .container import ArrayWriter, expect, expect_natural, read_array
 
 
-def encode_checkpoint(checkpoint: Checkpoint, arrays: ArrayWriter) -> dict[str, Any]:
-    weights, slots = checkpoint.weights, checkpoint.slots
+def encode_state(saved: SavedState, arrays: ArrayWriter) -> dict[str, Any]:
+    weights, slots = saved.weights, saved.slots
     return {
         "parameters": {name: arrays.add(weights[name]) for name in sorted(weights)},
         "slots": [[*key, arrays.add(slots[key])] for key in sorted(slots)],
-        "seed": checkpoint.seed,
-        "seeds_drawn": checkpoint.seeds_drawn,
+        "seed": saved.seed,
+        "seeds_drawn": saved.seeds_drawn,
     }
 
 
-def decode_checkpoint(record: Any, data: Array) -> Checkpoint:
-    return Checkpoint(
+def decode_state(record: Any, data: Array) -> SavedState:
+    return SavedState(
         {name: read_array(array, data) for name, array in record["parameters"].items()},
         {
             (expect(n, str), expect_natural(slot)): read_array(a, data)
