@@ -13,6 +13,8 @@ from .ports import ports_of
 
 GRADIENT_MARKER = "ipu.tap"
 """The attribute that makes an `onnx.Sum` of one operand a gradient marker for the named tensor."""
+SUBGRAPH_WEIGHT = "ipu.weight"
+"""The attribute that names the initializer of a subgraph for which an `onnx.Constant` stands."""
 HAS_BACKWARD_PASS = "ipu.has_backward_pass"
 """The module attribute that `ipu-differentiate` sets."""
 RECOMPUTED_NODES = "ipu.recomputed_nodes"

@@ -10,6 +10,7 @@ from ..dialects import ipu
 from ..dialects.blobs import Blob
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, blob_of, freed_bytes, uniform_value
+from ..dialects.origins import attributes_to_match
 from ..dialects.types import spec_of
 from ..dialects.views import Broadcast
 
@@ -19,8 +20,8 @@ def are_alike(ops: Sequence[object]) -> bool:
     first = ops[0]
     return isinstance(first, ipu.ElementwiseOp) and all(
         isinstance(op, type(first))
-        and (op.parent, op.properties, op.attributes)
-        == (first.parent, first.properties, first.attributes)
+        and (op.parent, op.properties, attributes_to_match(op))
+        == (first.parent, first.properties, attributes_to_match(first))
         for op in ops
     )
 

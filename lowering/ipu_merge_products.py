@@ -17,6 +17,7 @@ from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Plan
 from ..dialects.ipu.constants import blob_of, freed_bytes
 from ..dialects.module import Node, node_of
+from ..dialects.origins import attributes_to_match
 from ..dialects.types import spec_of
 from ..passes.rewriting import erase_dead_ops, replace_op
 from .channel_joins import Channels, are_alike
@@ -54,7 +55,7 @@ def _next_steps(values: Sequence[SSAValue], channels: Channels) -> list[ipu.Elem
     ops = [use.operation for use in uses if isinstance(use.operation, ipu.ElementwiseOp)]
     if len(ops) < len(values) or not are_alike(ops) or len({use.index for use in uses}) > 1:
         return None
-    if (ops[0].parent, ops[0].attributes) != (channels.before.parent, channels.before.attributes):
+    if len({(op.parent, attributes_to_match(op)) for op in (ops[0], channels.before)}) > 1:
         return None
     if any(spec_of(op.result).shape != spec_of(x).shape for op, x in zip(ops, values, strict=True)):
         return None

@@ -32,7 +32,7 @@ from ..dialects.blobs import Blob
 from ..dialects.dense import Dense
 from ..dialects.module import DEVICE, Node, set_ipu
 from ..dialects.ports import PortInfo, record_ports
-from ..dialects.training import GRADIENT_MARKER
+from ..dialects.training import GRADIENT_MARKER, SUBGRAPH_WEIGHT
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..utils.file_maps import FileCopies, read_range
@@ -306,6 +306,7 @@ class Importer:
             values[name] = constant.output
             if weight := self.weight_names.get(self.scope, {}).get(name):
                 constant.location = Node(_text(weight), "Parameter").location()
+                constant.attributes[SUBGRAPH_WEIGHT] = Text(_text(weight))
         replace(self, depth=self.depth + 1).add_nodes(graph.node, values, block)
         block.add_op(onnx.YieldOp.make([_look_up(values, info.name) for info in graph.output]))
         return Region(block)

@@ -28,6 +28,7 @@ PASSES = {
     "ipu-fold-operand-scales": ".ipu.fold_operand_scales:IpuFoldOperandScales",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
     "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
+    "ipu-number-nodes": ".ipu.number_nodes:IpuNumberNodes",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
     "ipu-pipeline": ".ipu.pipeline:IpuPipeline",

@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute
+
+from ..dialects.attributes import Text
 from ..dialects.ipu import Tensor
 from ..dialects.ipu.updates import (
     ADAM_MODES,
@@ -15,13 +19,15 @@ from ..dialects.ipu.updates import (
     AdamVarUpdateOp,
     LambSquareOp,
 )
+from ..dialects.module import Node
+from ..dialects.origins import OPTIMIZER
 from ..errors import InvalidInputError
 from . import optimizer_arguments as arguments
 
 _T = TypeVar("_T")
 
 OPTIMIZER_OP = "Optimizer"
-"""The kind of node that the ops of a step belong to. One weight's node has that weight's name."""
+"""The kind of node that messages and the report show for the ops of a step."""
 STATE_PREFIX = "Optimizer___"
 """How the names start under which users see the optimizer's state. `ipu.ports` says what is."""
 
@@ -34,6 +40,11 @@ ReplicaGroup: TypeAlias = tuple[str, int]
 def state_name(what: str, weight: str | None = None) -> str:
     """Returns the name of the parameter for a hyperparameter or state, shared or of `weight`."""
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
+
+
+def origin_in_step(weight: str = "") -> tuple[LocationAttr, dict[str, Attribute]]:
+    """Returns the location and the attributes for the ops of one weight's step, or of all's."""
+    return Node(weight, OPTIMIZER_OP).location(), {OPTIMIZER: Text(weight)}
 
 
 _RARE = ("half_state", "sums_replicas", "replica_groups", "as_popart", "velocities")

@@ -47,9 +47,11 @@ ONNX_GROUPS = (
 IPU_GROUPS = (
     Group(
         "lower",
-        "Everything after this group sees only core ops, so each rewrite is written once.",
+        "Everything after this group sees only core ops, so each rewrite is written once. "
+        "The nodes are numbered while each is still one op.",
         (
             Entry("host-extract", takes="transfer_cluster_bytes"),
+            Entry("ipu-number-nodes"),
             Entry("onnx-to-ipu"),
             Entry("ipu-decompose"),
             Entry("ipu-drop-markers", takes="loss"),

@@ -10,10 +10,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu, onnx
+from ...dialects.attributes import Text
 from ...dialects.module import node_of
 from ...dialects.ports import mark_ports, ports_with
 from ...dialects.training import (
     GRADIENT_MARKER,
+    SUBGRAPH_WEIGHT,
     WeightNames,
     warn_untrained,
 )
@@ -48,10 +50,10 @@ class OnnxKeepParameters(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         trains = self.optimizer is not None
-        if self.constant_weights and not trains and not self.gradients:
-            return
         only = None if trains or not self.constant_weights else self.gradients
         lifted = _lift_subgraph_weights(op, only)
+        if self.constant_weights and not trains and not self.gradients:
+            return
         named = {
             p.tensor.data: p
             for p in op.ops
@@ -135,15 +137,15 @@ def _question(doubts: Mapping[str, str]) -> InvalidInputError:
 def _lift_subgraph_weights(module: ModuleOp, only: Sequence[str] | None) -> set[SSAValue]:
     """Makes top-level parameters of the subgraphs' float initializers, or `only` of some.
 
-    The importer leaves such an initializer as a constant, whose location names the weight.
-    Returns the new parameters.
+    The importer leaves such an initializer as a constant, with an attribute that names it. Those
+    that stay constants lose the attribute. Returns the new parameters.
     """
     lifted: dict[str, SSAValue] = {}
     for op in list(module.walk()):
-        if not isinstance(op, onnx.ConstantOp) or op.parent_op() is module:
+        weight = op.attributes.pop(SUBGRAPH_WEIGHT, None)
+        if not (isinstance(op, onnx.ConstantOp) and isinstance(weight, Text)):
             continue
-        name, role = node_of(op).name, node_of(op).op
-        is_weight = role == "Parameter" and kind(op.value.data.spec.dtype) == "f"
+        name, is_weight = weight.data, kind(op.value.data.spec.dtype) == "f"
         if not is_weight or not (only is None or any(matching(each, [name]) for each in only)):
             continue
         if name not in lifted:  # a function's weight is shared by its calls

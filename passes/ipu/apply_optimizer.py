@@ -17,7 +17,7 @@ from ...dialects import ipu
 from ...dialects.blobs import Blob
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.updates import AccumulateOp, AccumulatorZeroOp, LambSquareOp
-from ...dialects.module import Node, replicas_of
+from ...dialects.module import replicas_of
 from ...dialects.ports import (
     PortInfo,
     mark_ports,
@@ -36,11 +36,11 @@ from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, Array
 from ..optimizers import (
     ACCUMULATED,
-    OPTIMIZER_OP,
     OVERFLOWED,
     STATE,
     Optimizer,
     OptimizerInputs,
+    origin_in_step,
     parse_optimizer,
     state_name,
 )
@@ -90,7 +90,7 @@ class IpuApplyOptimizer(ModulePass):
         asked = requested_gradients(op, self.gradients, by_tensor)
         found = {name: by_tensor[name] for name in (*parameters, *asked) if name in by_tensor}
         unreached = {port.of for port in ports.values() if "unreached" in port.marks}
-        graph = GraphBuilder(InsertPoint.at_end(op.body.block), Node("", OPTIMIZER_OP).location())
+        graph = GraphBuilder(InsertPoint.at_end(op.body.block), *origin_in_step())
         dynamic = None if (held := loss_scale_of(op)) is None else graph.tensor(held.result)
         scale = (self.loss_scaling or 1) if dynamic is None else dynamic
         is_scaled = isinstance(scale, Tensor) or scale != 1
@@ -301,9 +301,11 @@ class _OptimizerStep:
     @contextmanager
     def at(self, name: str) -> Generator[None]:
         """A context in which new ops belong to the step of one weight."""
-        around, self._graph.location = self._graph.location, Node(name, OPTIMIZER_OP).location()
+        graph = self._graph
+        around = graph.location, graph.attributes
+        graph.location, graph.attributes = origin_in_step(name)
         yield
-        self._graph.location = around
+        graph.location, graph.attributes = around
 
     def _reduced(self, name: str, gradient: Tensor) -> Tensor:
         """The gradient of a weight, combined over the replicas that share it."""

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.traits import Pure
 
 from ...dialects.ipu import IpuOp
+from ...dialects.origins import attributes_to_match
 from ..rewriting import erase_dead_ops, replace_op
 
 
@@ -40,7 +41,8 @@ def _merge_within(block: Block) -> None:
             key = (
                 type(op),
                 tuple(op.operands),
-                *(frozenset(held.items()) for held in (op.properties, op.attributes)),
+                frozenset(op.properties.items()),
+                attributes_to_match(op),
             )
             if (first := seen.setdefault(key, op)) is not op:
                 replace_op(op, first.results)

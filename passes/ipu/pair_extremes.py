@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.ipu import ExtremesOp, GraphBuilder, ReduceOp
+from ...dialects.origins import attributes_to_match
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ..rewriting import replace_op
@@ -19,7 +20,7 @@ def _pairing_key(op: ReduceOp) -> Hashable:
     They must reduce the same axes, either of one tensor or of the two results of an earlier pair.
     """
     source = op.input.owner if isinstance(op.input.owner, ExtremesOp) else op.input
-    return source, op.axes, op.parent, frozenset(op.attributes.items())
+    return source, op.axes, op.parent, attributes_to_match(op)
 
 
 def _is_extreme(op: ReduceOp) -> bool:

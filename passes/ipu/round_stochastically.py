@@ -14,11 +14,12 @@ from ...codelets.bits import SEED
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import blob_of, float_limits
-from ...dialects.module import Node, node_of, replicas_of
+from ...dialects.module import Node, replicas_of
+from ...dialects.origins import stepped_weight
 from ...dialects.types import spec_of
 from ...errors import CompileWarning
 from ...target.dtypes import FLOAT32, INT32, DType, kind
-from ..optimizers import OPTIMIZER_OP
+from ..optimizers import origin_in_step
 from ..rewriting import replace_op
 
 _SALT = 0x5352
@@ -68,15 +69,15 @@ class IpuRoundStochastically(ModulePass):
             warnings.warn(message, CompileWarning, 2)
         seeds: dict[bool, Tensor] = {}
         for number, cast in enumerate(casts):
-            if (is_step := node_of(cast).op == OPTIMIZER_OP) not in seeds:
+            if (is_step := stepped_weight(cast) is not None) not in seeds:
                 seeds[is_step] = self._seed(op, is_step)
             graph = GraphBuilder.before(cast)
             seed = graph.tensor(seeds[is_step].value) + graph.constant(np.array(number, SEED))
             replace_op(cast, [_rounded(graph.tensor(cast.input), seed, cast.to.data).value])
 
     def _seed(self, module: ModuleOp, is_step: bool) -> Tensor:
-        location = Node("", OPTIMIZER_OP if is_step else "Seed").location()
-        graph = GraphBuilder(InsertPoint.at_start(module.body.block), location)
+        location, attributes = origin_in_step() if is_step else (Node("", "Seed").location(), None)
+        graph = GraphBuilder(InsertPoint.at_start(module.body.block), location, attributes)
         seed, replicas = graph.seed(_SALT + is_step), replicas_of(module)
         if is_step and replicas > 1:
             return graph.op(ipu.ReplicatedAllReduceOp, seed, operator="max", replicas=replicas)

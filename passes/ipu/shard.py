@@ -14,9 +14,9 @@ from ...dialects import host, ipu
 from ...dialects.attributes import Int
 from ...dialects.ipu import GraphBuilder
 from ...dialects.module import DEVICE, ipu_of, ipus_of, node_of, set_ipu, set_ipus
+from ...dialects.origins import NODE, OPTIMIZER, stepped_weight
 from ...dialects.types import is_static
 from ...errors import InvalidInputError
-from ..optimizers import OPTIMIZER_OP
 from ..rewriting import erase_dead_ops, replace_op
 from .support.following import EarlierWeights
 from .support.stages import is_available_on_every_ipu, place_optimizer, plan_stages
@@ -83,8 +83,8 @@ class _Sharding:
                 for op in module.ops
                 if not _only_supplies_data(op) and not isinstance(op, _FOLLOW_FIRST_OPERAND)
             ]
-            steps = [op for op in workers if node_of(op).op == OPTIMIZER_OP]
-            model = [op for op in workers if node_of(op).op != OPTIMIZER_OP]
+            steps = [op for op in workers if stepped_weight(op) is not None]
+            model = [op for op in workers if stepped_weight(op) is None]
             placed = plan_stages(model, count, by_cycles=is_pipelined or bool(steps))
             placed = earlier.follow(placed)
             for op, stage in (placed | place_optimizer(steps, placed)).items():
@@ -124,6 +124,8 @@ class _Sharding:
             else:
                 new = ipu.IpuCopyOp.of(value, source=ipu_of(owner), destination=number)
                 new.location = owner.location
+                if OPTIMIZER in owner.attributes:
+                    new.attributes[OPTIMIZER] = owner.attributes[OPTIMIZER]
             set_ipu(new, number)
             at = value.owner
             Rewriter.insert_op(
@@ -164,3 +166,5 @@ class IpuShard(ModulePass):
             set_ipus(op, count)
             _Sharding(op, count, self.micro_batches is not None)
             erase_dead_ops(op)
+        for inner in op.walk():
+            inner.attributes.pop(NODE, None)

@@ -10,6 +10,7 @@ from ....dialects.attributes import Int, Text, Texts
 from ....dialects.dense import Dense
 from ....dialects.ports import PORTS, Mark, PortInfo, mark_ports, record_ports
 from ....errors import InvalidInputError
+from .locations import read_old_locations
 
 _OPTIMIZER, _GRADIENT = "Optimizer___", "Gradient___"
 _LISTS: dict[str, Mark] = {
@@ -26,7 +27,9 @@ _OF_WEIGHTS: tuple[Mark, ...] = "untrained", "known", "maybe_buffer"
 
 def record_old_ports(module: ModuleOp) -> None:
     """Replaces the lists by the record, and gives the optimizer's tensors their roles."""
-    ports = {} if PORTS in module.attributes else _by_prefix(module)
+    if PORTS in module.attributes:
+        return
+    ports = _by_prefix(module)
     for name in _take(module, "ipu.unreached"):
         ports[_GRADIENT + name] = PortInfo("gradient", of=name, marks=frozenset(["unreached"]))
     rows = module.attributes.pop("ipu.presets", ArrayAttr[Attribute](()))
@@ -43,6 +46,7 @@ def record_old_ports(module: ModuleOp) -> None:
     for key, mark in _LISTS.items():
         if names := set(_take(module, key)):
             mark_ports(module, mark, names - inputs if mark in _OF_WEIGHTS else names)
+    read_old_locations(module)
 
 
 def _take(module: ModuleOp, key: str) -> tuple[str, ...]:

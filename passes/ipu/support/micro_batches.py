@@ -11,9 +11,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from ....dialects import ipu
 from ....dialects.effects import is_pure
 from ....dialects.module import node_of
+from ....dialects.origins import stepped_weight
 from ....errors import UnsupportedError
 from ...autodiff.tape import values_read_by
-from ...optimizers import OPTIMIZER_OP
 
 
 class PipelinePlan(NamedTuple):
@@ -43,7 +43,7 @@ def _optimizer_ops(block: Block) -> list[Operation]:
             returned.update((op, *_owners(op)))
     step: dict[Operation, None] = {}
     for op in block.ops:
-        is_own = node_of(op).op == OPTIMIZER_OP or any(x in step for x in _owners(op))
+        is_own = stepped_weight(op) is not None or any(x in step for x in _owners(op))
         if is_own and op not in returned and not isinstance(op, ipu.ConstantOp):
             step[op] = None
     return list(step)

@@ -11,11 +11,12 @@ from ....analysis.schedule import bytes_of
 from ....dialects import ipu
 from ....dialects.effects import is_pure
 from ....dialects.ipu.constants import stored_blob
-from ....dialects.module import Node, node_of, target_of
+from ....dialects.module import target_of
+from ....dialects.origins import node_number, stepped_weight
+from ....dialects.ports import ports_of
 from ....dialects.types import spec_of
 from ....target.dtypes import Array
 from ...autodiff.tape import values_read_by
-from ...optimizers import OPTIMIZER_OP, STATE_PREFIX
 
 _MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4
@@ -57,7 +58,7 @@ def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
         if not is_pure(op) or any(x in place or isinstance(x, ipu.InputOp) for x in sources):
             place[op] = number
     first: dict[Hashable, int] = {}
-    keys = {op: node if (node := node_of(op)).name else op for op in ops}
+    keys = {op: op if (node := node_number(op)) is None else node for op in ops}
     for number, op in reversed(list(enumerate(ops))):
         readers = (place.get(use.operation) for y in op.results for use in y.uses)
         own = place.setdefault(op, min((n for n in readers if n is not None), default=number))
@@ -121,22 +122,19 @@ def plan_stages(
 
 def _copies_of_weights(op: Operation) -> dict[SSAValue, float]:
     """Returns how many times over each trained weight is held, with gradient and state."""
-    held = [x for x in op.get_toplevel_object().walk() if isinstance(x, ipu.ParameterOp)]
-    states = Counter(node.name for x in held if (node := _state_owner(x)))
+    module = op.parent_op()
+    assert module is not None
+    held = [x for x in module.walk() if isinstance(x, ipu.ParameterOp)]
+    ports = ports_of(module)
+    states = Counter(
+        ports[x.tensor.data].of for x in held if x.tensor.data in ports and spec_of(x.result).shape
+    )
     return {x.result: 2 + states[x.tensor.data] for x in held if _is_trained(x)}
 
 
 def _is_trained(op: ipu.ParameterOp) -> bool:
     readers = (use.operation for use in op.result.uses)
-    return any(isinstance(x, ipu.AssignOp) and node_of(x).op == OPTIMIZER_OP for x in readers)
-
-
-def _state_owner(op: ipu.ParameterOp) -> Node | None:
-    """Returns the node of the weight that `op` is optimizer's state for."""
-    nodes = (node_of(use.operation) for use in op.result.uses)
-    owners = {node for node in nodes if node.op == OPTIMIZER_OP and node.name}
-    is_state = op.tensor.data.startswith(STATE_PREFIX) and spec_of(op.result).shape
-    return owners.pop() if is_state and len(owners) == 1 else None
+    return any(isinstance(x, ipu.AssignOp) and stepped_weight(x) is not None for x in readers)
 
 
 def place_optimizer(
@@ -159,7 +157,7 @@ def place_optimizer(
     for op in steps:
         results = (x for x in values_read_by(op) if isinstance(x, OpResult))
         known = [(bytes_of(x), placed[x.op]) for x in results if x.op in placed]
-        placed[op] = homes.get(node_of(op).name, max(known, default=(0, 0))[1])
+        placed[op] = homes.get(stepped_weight(op) or "", max(known, default=(0, 0))[1])
     return placed
 
 
