@@ -8,8 +8,8 @@ from ..codelets.conv.amp import peak_macs
 from ..dialects import ipu
 from ..dialects.ipu.product import Product
 from ..dialects.overwrites import is_alias
+from ..dialects.types import bytes_of
 from ..target import Target
-from .schedule import bytes_of
 
 
 def rough_cycles(op: Operation, target: Target) -> float:

@@ -1,19 +1,16 @@
 """Orders the ops of a block so that few bytes are live at once."""
 
 import heapq
-import math
 from collections.abc import Container, Sequence
 from itertools import accumulate
 
-from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
-from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import ipu
 from ..dialects.effects import is_pure
 from ..dialects.overwrites import is_alias, reads_of
-from ..dialects.types import spec_of
+from ..dialects.types import bytes_of
 
 
 class Dependencies:
@@ -70,17 +67,6 @@ class Dependencies:
         for argument, last in end.items():
             change[last + 1] -= self.bytes[argument]
         return max(accumulate(change))
-
-
-def bytes_of(value: SSAValue) -> int:
-    """Returns the bytes of a tensor's elements, or 0 for any other value."""
-    if not isinstance(value.type, TensorType):
-        return 0
-    try:
-        shape, dtype = spec_of(value)
-    except VerifyException:  # an open dimension, in a module that still holds ONNX ops
-        return 0
-    return math.prod(shape) * dtype.itemsize
 
 
 def plan_schedule(block: Block) -> list[Operation]:

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import DenseArrayBase, i32
-from xdsl.ir import Attribute, OpResult, Region, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -37,6 +37,17 @@ def yielded(region: Region, terminator: type[IRDLOperation]) -> list[SSAValue]:
     require(isinstance(last, terminator), f"the body must end with {terminator.name}")
     assert last is not None
     return list(last.operands)
+
+
+def captured_by(op: Operation) -> list[SSAValue]:
+    """Returns the values from outside `op` that its regions read, each once."""
+    used = (value for region in op.regions for inner in region.walk() for value in inner.operands)
+    return [value for value in dict.fromkeys(used) if not op.is_ancestor(value.owner)]
+
+
+def values_read_by(op: Operation) -> list[SSAValue]:
+    """Returns the operands of `op` and the values that its regions capture, each once."""
+    return list(dict.fromkeys([*op.operands, *captured_by(op)] if op.regions else op.operands))
 
 
 def _segment_sizes(definitions: _Definitions, positional: Sequence[object]) -> DenseArrayBase[Any]:

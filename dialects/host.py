@@ -4,7 +4,7 @@ A `host.region` marks such a part. Extraction turns it into a `host.function` an
 host values, which `send` and `receive` connect with the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import (
@@ -31,6 +31,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryWriteEffect, Pure
 
 from .attributes import Flag, Text, Texts
 from .base import BaseOp, require, yielded
+from .entries import entries_of
 from .traits import InputPort, OutputPort
 
 REASON = "host.reason"
@@ -59,6 +60,15 @@ class YieldOp(BaseOp):
     name = "host.yield"
     values = var_operand_def()
     traits = traits_def(IsTerminator(), Pure())
+
+
+def device_ops(root: Operation) -> Iterator[Operation]:
+    """Yields the ops under `root`, without entry points and what is inside host code."""
+    for op in (op for region in root.regions for block in region.blocks for op in block.ops):
+        if not (isinstance(op, ModuleOp) and entries_of(root)):
+            yield op
+        if op.regions and not isinstance(op, CodeOp):
+            yield from device_ops(op)
 
 
 def signature_of(body: Region) -> FunctionType:

@@ -15,7 +15,7 @@ from xdsl.traits import ConstantLike, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from .attributes import Int, Ints
-from .base import BaseOp, require
+from .base import BaseOp, captured_by, require
 from .effects import is_pure
 from .module import describe_op
 from .traits import Aliases, Assigns, Broadcasts, Iterates, ReadsParameter, Reorders
@@ -96,12 +96,7 @@ def reads_of(op: Operation) -> Sequence[SSAValue]:
     """The operands and the captured values whose contents `op` needs."""
     if op.has_trait(Assigns):
         return op.operands[1:]
-    if not op.regions:
-        return op.operands
-    inner = list(op.walk())[1:]
-    blocks = {nested.parent for nested in inner}
-    used = (value for nested in inner for value in nested.operands)
-    return [*op.operands, *(value for value in used if _block_of(value) not in blocks)]
+    return [*op.operands, *captured_by(op)] if op.regions else op.operands
 
 
 def _block_of(value: SSAValue) -> Block | None:

@@ -1,5 +1,6 @@
 """Conversions between xDSL's tensor types and numpy's shapes and dtypes."""
 
+import math
 from collections.abc import Hashable
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -78,6 +79,14 @@ def _compute_spec(type: Attribute) -> Spec:
     if not isa(type, TensorType) or DYNAMIC_INDEX in type.get_shape():
         raise VerifyException(f"expected a tensor with a static shape, not {type}")
     return Spec(type.get_shape(), numpy_dtype(type.element_type))
+
+
+def bytes_of(value: SSAValue) -> int:
+    """Returns the bytes of a tensor's elements, or 0 if it has an open shape or is no tensor."""
+    if not is_static(value.type):
+        return 0
+    shape, dtype = spec_of(value)
+    return math.prod(shape) * dtype.itemsize
 
 
 def type_key(type: Attribute) -> Hashable:

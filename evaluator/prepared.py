@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..dialects.base import captured_by
 from ..dialects.module import node_of
 from ..errors import ExecutionError, UnsupportedError
 
@@ -49,12 +50,6 @@ class NodeError(ExecutionError):
 def node_error(op: Operation, error: Exception) -> NodeError:
     """Returns `error` as a `NodeError` that names the node of `op`."""
     return NodeError(f"{node_of(op)}: {type(error).__name__}: {error}")
-
-
-def captured_by(op: Operation) -> list[SSAValue]:
-    """Returns the values from outside `op` that its regions read."""
-    used = (value for region in op.regions for inner in region.walk() for value in inner.operands)
-    return [value for value in dict.fromkeys(used) if not op.is_ancestor(value.owner)]
 
 
 def positional(op: Any, operands: Sequence[Any]) -> list[Any]:

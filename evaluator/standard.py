@@ -15,12 +15,13 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
+from ..dialects.base import captured_by
 from ..dialects.onnx import UNKNOWN, OnnxOp
 from ..dialects.onnx.types import dtype_of, tensor_of
 from ..dialects.types import is_static, spec_of
 from ..errors import UnsupportedError
 from ..target.dtypes import kind, widen
-from .prepared import HostKernel, PreparedBlock, Scope, captured_by, positional, prepares
+from .prepared import HostKernel, PreparedBlock, Scope, positional, prepares
 from .values import coerce, unranked_type_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import host
 from ...dialects.batch import batch_of, pending_batches
-from ...dialects.entries import entries_of, programs_of
+from ...dialects.entries import programs_of
 from ...dialects.ipu import ProductOp
 from ...dialects.module import node_of, phase_of
 from ...dialects.traits import InputPort
@@ -21,15 +21,6 @@ from ...dialects.vertex import VertexOp
 from ...errors import InvalidInputError, UnsupportedError
 from ...utils.grouping import Finding, grouped_lines
 from .standard import IPU_GROUPS, ONNX_GROUPS, VERTEX_GROUPS, Group
-
-
-def device_ops(root: Operation) -> Iterator[Operation]:
-    """The ops under `root`, without those inside host code."""
-    for op in (op for region in root.regions for block in region.blocks for op in block.ops):
-        if not (isinstance(op, ModuleOp) and entries_of(root)):
-            yield op
-        if op.regions and not isinstance(op, host.CodeOp):
-            yield from device_ops(op)
 
 
 @dataclass(frozen=True)
@@ -48,7 +39,7 @@ class Phase:
 
     def illegal_ops(self, root: Operation) -> Iterator[Operation]:
         """The ops under `root` that may not remain at the end of this phase."""
-        for op in device_ops(root):
+        for op in host.device_ops(root):
             if isinstance(op, host.RegionOp):
                 legal = "onnx" in self.legal_dialects
             else:
@@ -85,7 +76,7 @@ def phases_done(module: ModuleOp) -> int:
             f"the module records the phase {recorded!r}; the phases are {', '.join(PHASE_NAMES)}"
         )
     recorded_count = 0 if recorded is None else PHASE_NAMES.index(recorded) + 1
-    present = {op.dialect_name() for op in device_ops(module)}
+    present = {op.dialect_name() for op in host.device_ops(module)}
     if any(isinstance(op, host.RegionOp) for op in module.walk()):
         present.add("onnx")
     if "tile" in present:

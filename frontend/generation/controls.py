@@ -12,10 +12,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
 from ...dialects import onnx
+from ...dialects.base import values_read_by
 from ...dialects.module import node_of
 from ...dialects.onnx.types import dtype_of
 from ...evaluator import can_evaluate, run_block
-from ...evaluator.prepared import captured_by
 from ...target.dtypes import FLOAT32, Array, DType
 from ...utils.collector import IrOwner
 from .decoder import MASK, POSITIONS, refuse
@@ -24,16 +24,11 @@ from .extents import Extent, Extents, Sizes
 MEASURES = (onnx.ShapeOp, onnx.SizeOp)
 
 
-def sources(op: Operation) -> list[SSAValue]:
-    """Returns the values that `op` reads, in its subgraphs too."""
-    return [*op.operands, *(captured_by(op) if op.regions else ())]
-
-
 def element_sources(op: Operation) -> list[SSAValue]:
     """Returns the values whose elements `op` reads, and not only their types."""
     if isinstance(op, MEASURES):
         return []
-    return [op.input] if isinstance(op, onnx.CastLikeOp) else sources(op)
+    return [op.input] if isinstance(op, onnx.CastLikeOp) else values_read_by(op)
 
 
 def _is_computable(op: Operation) -> bool:
@@ -59,7 +54,7 @@ class Controls:
                 self.constants.update(op.results)
             elif not (all(map(self.is_known, read)) and _is_computable(op)):
                 self.data_ops += [op] if op.results else []
-            elif self.constants.issuperset(sources(op)):
+            elif self.constants.issuperset(values_read_by(op)):
                 self.constants.update(op.results)
             else:
                 self.values.update(op.results)
@@ -75,7 +70,7 @@ class Controls:
             op = waiting.pop().owner
             if isinstance(op, Operation) and op not in found:
                 found.add(op)
-                waiting += filter(self.is_known, sources(op))
+                waiting += filter(self.is_known, values_read_by(op))
         return sorted(found, key=self.order.__getitem__)
 
 

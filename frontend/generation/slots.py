@@ -3,8 +3,9 @@
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import onnx
+from ...dialects.base import values_read_by
 from ...dialects.module import node_of
-from .controls import MEASURES, Controls, element_sources, sources
+from .controls import MEASURES, Controls, element_sources
 from .decoder import GROUP_QUERY_ATTENTION, MASK, op_type, refuse
 from .extents import Extents
 
@@ -51,7 +52,7 @@ def check_slots(controls: Controls, extents: Extents, context: int) -> None:
     masked = set[SSAValue](controls.from_mask)
     for op in controls.data_ops:
         measures = any(isinstance(inner, MEASURES) for inner in op.walk())
-        if measures and not all(map(extents.is_fixed, sources(op))):
+        if measures and not all(map(extents.is_fixed, values_read_by(op))):
             refuse(f"a subgraph of {node_of(op)} reads a shape, which may be that of the cache")
         keyed = [value for value in element_sources(op) if extents.key_axes(value)]
         if not keyed or op_type(op) == GROUP_QUERY_ATTENTION:

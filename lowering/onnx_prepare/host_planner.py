@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from ...dialects import host, onnx
+from ...dialects.base import values_read_by
 from ...dialects.effects import is_pure
 from ...dialects.module import printable
 from ...dialects.onnx.types import shape_of
@@ -28,10 +29,9 @@ def inner_blocks(op: Operation) -> list[Block]:
 
 def free_values(ops: Sequence[Operation]) -> list[SSAValue]:
     """The values that `ops` and their subgraphs read but do not define, each once."""
-    inside = [inner for op in ops for inner in op.walk()]
-    defined: set[SSAValue] = {result for op in inside for result in op.results}
-    defined.update(value for op in inside for block in inner_blocks(op) for value in block.args)
-    return list(dict.fromkeys(v for op in inside for v in op.operands if v not in defined))
+    read = dict.fromkeys(value for op in ops for value in values_read_by(op))
+    inside = set(ops)
+    return [value for value in read if value.owner not in inside]
 
 
 def choose_host_ops(root: Operation) -> Placement:

@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu, onnx
 from ...dialects.attributes import Text
+from ...dialects.base import values_read_by
 from ...dialects.module import node_of
 from ...dialects.ports import mark_ports, ports_with
 from ...dialects.training import (
@@ -20,7 +21,6 @@ from ...dialects.training import (
     warn_untrained,
 )
 from ...errors import InvalidInputError, UnsupportedError
-from ...passes.autodiff.tape import values_read_by
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
 from ...utils.patterns import matching

@@ -7,12 +7,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu
+from ...dialects.base import values_read_by
 from ...dialects.effects import is_pure
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.types import is_static
 from ...errors import UnsupportedError
 from ..rewriting import erase_dead_ops, replace_op
-from .tape import TAPE_GRADIENT_RULES, Tape, is_differentiable, values_read_by
+from .tape import TAPE_GRADIENT_RULES, Tape, is_differentiable
 
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 """The multiplier that spreads seeds apart. It is odd, so no two iterations get the same seed."""

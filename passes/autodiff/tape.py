@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
+from ...dialects.base import values_read_by
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.types import is_static, spec_of
 from ...errors import UnsupportedError
@@ -37,12 +38,6 @@ def gradient(*op_classes: type[Operation]) -> Callable[[_GradientRule], _Gradien
         return rule
 
     return register
-
-
-def values_read_by(op: Operation) -> list[SSAValue]:
-    """The operands of `op`, and the values that its regions capture."""
-    values = (value for inner in op.walk() for value in inner.operands)
-    return list(dict.fromkeys(v for v in values if not (op.regions and op.is_ancestor(v.owner))))
 
 
 def is_differentiable(value: SSAValue) -> bool:

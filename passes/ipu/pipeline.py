@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import ipu
 from ...dialects.attributes import Int
+from ...dialects.base import values_read_by
 from ...dialects.batch import MICRO_BATCHES
 from ...dialects.effects import is_pure
 from ...dialects.ipu import GraphBuilder, Tensor
@@ -20,7 +21,6 @@ from ...dialects.module import DEVICE, Node, ipu_of, node_of, set_ipu
 from ...dialects.types import Spec, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import FLOAT32, INT32
-from ..autodiff.tape import values_read_by
 from ..rewriting import erase_dead_ops, replace_op
 from .support.micro_batches import PipelinePlan, plan_pipeline
 

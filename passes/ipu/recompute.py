@@ -11,12 +11,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analysis.rough_cycles import rough_cycles
-from ...analysis.schedule import bytes_of
 from ...dialects import ipu
 from ...dialects.effects import is_pure
 from ...dialects.module import node_of, target_of
 from ...dialects.overwrites import is_alias, reads_of, reordered_source
 from ...dialects.training import RECOMPUTED_NODES, record_names, second_run
+from ...dialects.types import bytes_of
 from ...errors import InvalidInputError, UnknownCheckpointError
 from ...target import Target
 from ...utils.patterns import matching

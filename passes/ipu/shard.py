@@ -25,15 +25,6 @@ _FOLLOW_FIRST_OPERAND = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.Assign
 """The ops that are placed on the IPU of their first operand."""
 
 
-def _device_ops(block: Block) -> list[Operation]:
-    """Returns the ops of `block` and of its nested regions, apart from host code."""
-    ops: list[Operation] = []
-    for op in block.ops:
-        if not isinstance(op, host.CodeOp):
-            ops += [op, *(inner for region in op.regions for inner in _device_ops(region.block))]
-    return ops
-
-
 def _defining_op(value: SSAValue) -> Operation:
     op = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
     assert op is not None
@@ -76,7 +67,8 @@ class _Sharding:
 
     def __init__(self, module: ModuleOp, count: int, is_pipelined: bool) -> None:
         self._on_ipu: dict[tuple[SSAValue, int], SSAValue] = {}
-        ops, earlier = _device_ops(module.body.block), EarlierWeights(module)
+        ops = [op for op in host.device_ops(module) if not isinstance(op, host.CodeOp)]
+        earlier = EarlierWeights(module)
         if not any(DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp) for op in ops):
             workers = [
                 op

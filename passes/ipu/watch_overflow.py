@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ...analysis.graph.values import has_fact
 from ...codelets.functions import Fact
 from ...dialects import ipu
+from ...dialects.base import values_read_by
 from ...dialects.ipu.constants import stored_blob
 from ...dialects.narrowing import (
     SKIPS_OVERFLOW,
@@ -22,7 +23,6 @@ from ...dialects.narrowing import (
 )
 from ...dialects.ports import mark_ports
 from ...dialects.types import spec_of
-from ..autodiff.tape import values_read_by
 from .support.loss_scale import loss_scale_of
 
 

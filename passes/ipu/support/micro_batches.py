@@ -9,11 +9,11 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects import ipu
+from ....dialects.base import values_read_by
 from ....dialects.effects import is_pure
 from ....dialects.module import node_of
 from ....dialects.origins import stepped_weight
 from ....errors import UnsupportedError
-from ...autodiff.tape import values_read_by
 
 
 class PipelinePlan(NamedTuple):

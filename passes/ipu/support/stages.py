@@ -7,16 +7,15 @@ import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ....analysis.rough_cycles import rough_cycles
-from ....analysis.schedule import bytes_of
 from ....dialects import ipu
+from ....dialects.base import values_read_by
 from ....dialects.effects import is_pure
 from ....dialects.ipu.constants import stored_blob
 from ....dialects.module import target_of
 from ....dialects.origins import node_number, stepped_weight
 from ....dialects.ports import ports_of
-from ....dialects.types import spec_of
+from ....dialects.types import bytes_of, spec_of
 from ....target.dtypes import Array
-from ...autodiff.tape import values_read_by
 
 _MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4

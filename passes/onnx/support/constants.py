@@ -13,7 +13,7 @@ from ....dialects import ipu, onnx
 from ....dialects.limits import check_folded
 from ....dialects.onnx import OnnxOp
 from ....dialects.onnx.types import dtype_of
-from ....dialects.types import is_static, spec_of, type_key
+from ....dialects.types import bytes_of, is_static, spec_of, type_key
 from ....errors import ExecutionError
 from ....evaluator import evaluate
 from ....onnx_io.inference import SMALL_ELEMENTS
@@ -31,10 +31,6 @@ _NEVER_FOLDED = frozenset(
 
 def _size(type: Attribute) -> int:
     return math.prod(spec_of(type).shape) if is_static(type) else 0
-
-
-def _bytes(type: Attribute) -> int:
-    return _size(type) * spec_of(type).dtype.itemsize if is_static(type) else 0
 
 
 def _fits_tiles(type: Attribute) -> bool:
@@ -122,7 +118,7 @@ class ConstantFolder:
             elif missing := [v.owner for v in op.operands if v not in self._values]:
                 worklist += missing
             elif worklist.pop().results[0] not in self._values:
-                self._folded_bytes += sum(map(_bytes, op.result_types))
+                self._folded_bytes += sum(map(bytes_of, op.results))
                 check_folded(self._folded_bytes)
                 self._values.update(zip(op.results, self._evaluate(op), strict=True))
 
