@@ -21,20 +21,6 @@ class InvalidInputError(Error, ValueError):
     """A model, an option, a file or an input is malformed or contradicts another."""
 
 
-class NotDifferentiableError(InvalidInputError):
-    """The loss, or a tensor whose gradient is asked for, holds no floats."""
-
-
-class UnknownCheckpointError(InvalidInputError):
-    """A checkpoint of recomputation names no node that computes a tensor."""
-
-    name = ""
-
-
-class NothingToTrainError(InvalidInputError):
-    """An optimizer was given, and the loss depends on no weight."""
-
-
 class UnsupportedError(Error):
     """The input is valid, but ipuc cannot compile it."""
 

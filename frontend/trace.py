@@ -14,7 +14,6 @@ from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ..dialects import onnx
 from ..dialects.attributes import Int
 from ..dialects.limits import check_shape
 from ..dialects.module import DEVICE, Node, node_of
@@ -231,7 +230,7 @@ class _TraceBuilder(Builder):
         super().__init__(Block(), UnknownLoc(), Inference())
         self._trace = weakref.proxy(trace)  # a circle would keep the trace's constants alive
 
-    def insert(self, op: onnx.OnnxOp) -> None:
+    def insert(self, op: Operation) -> None:
         for result in op.results:
             check_shape(spec_of(result).shape, is_held=self._trace.backend == "cpu")
         self._trace.add(op)

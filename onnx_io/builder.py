@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import helper
 from xdsl.dialects.builtin import DYNAMIC_INDEX, LocationAttr
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects.base import require
@@ -201,7 +201,7 @@ class Builder:
             raise
         return [Value(self, result) for result in op.results]
 
-    def insert(self, op: OnnxOp) -> None:
+    def insert(self, op: Operation) -> None:
         """Puts an op in its place. A frontend that places ops in its own way overrides this."""
         op.location = self.location
         self.block.add_op(op)

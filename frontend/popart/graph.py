@@ -1,7 +1,7 @@
 """The ONNX graph behind a `Builder`, with its tensor ids, inferred types and open scopes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,8 @@ class Graph:
         self._types: dict[str, TypeProto] = {}
         self._values: dict[str, TensorProto] = {}
         self._producers: dict[str, NodeProto] = {}
+        self._taken = Counter[str]()
+        """How many of the ids that are based on each name are known to be taken."""
         if parent is not None:
             parent._children.append(self)
             self.model.graph.name += f"_{self._path()}"
@@ -126,8 +128,11 @@ class Graph:
         """Returns an id, based on `name`, that no enclosing or nested graph has, nor this one."""
         base = self.scoped(name)
         relatives = [*self._self_and_ancestors(), *self._descendants()]
-        candidates = (f"{base}/{n}" if n else base for n in count())
-        return next(id for id in candidates if not any(graph.defines(id) for graph in relatives))
+        while True:
+            id = f"{base}/{n}" if (n := self._taken[base]) else base
+            if not any(graph.defines(id) for graph in relatives):
+                return id
+            self._taken[base] += 1
 
     def use_opset(self, domain: str, version: int) -> None:
         """Fixes the opset of `domain`, or raises an error if the graph already uses another."""

@@ -1,78 +1,108 @@
-"""Lets gradients pass through integers, as PopART's do.
+"""Lets gradients pass through integers, as PopART's do."""
 
-Each integer tensor gets a twin in float32 that computes alike. A cast from an integer keeps its
-value, and takes the twin's gradient.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from ...dialects import ipu, onnx
+from ...dialects.onnx.types import shape_of, tensor_of
+from ...dialects.training import GRADIENT_MARKER
+from ...dialects.types import is_static
+from ...onnx_io.builder import Builder, Value
+from ...onnx_io.inference import Inference
+from ...passes.rewriting import replace_op
+from ...target.dtypes import FLOAT16, FLOAT32
+from ...utils.xdsl_internals import set_type
 
-from .graph import GRAPHCORE, Graph
-
-_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32, TensorProto.UINT32)
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+INTEGER_LOSS = "IntegerLoss___"
+_INTEGERS = ("int8", "uint8", "int32", "uint32")
 _DATA_OPERANDS: dict[str, int | None] = {
     **dict.fromkeys(("Abs", "Add", "Concat", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Sum")),
-    **dict.fromkeys(("Expand", "Flatten", "Gather", "Identity", "IdentityLoss", "Reshape"), 1),
-    **dict.fromkeys(("ReduceSum", "Slice", "Split", "Squeeze", "Tile", "Transpose"), 1),
-    **dict.fromkeys(("Nop", "Unsqueeze"), 1),
+    **dict.fromkeys(("Expand", "Flatten", "Gather", "IdentityLoss", "Nop", "ReduceSum"), 1),
+    **dict.fromkeys(("Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"), 1),
+    **dict.fromkeys(("Transpose", "Unsqueeze"), 1),
 }
 """The ops that have a twin, and how many of their operands are data. None stands for all."""
 
 
-def add_twins(model: ModelProto, wanted: Collection[str]) -> dict[str, tuple[str, int]]:
-    """Adds the twins, and returns the id of that of each `wanted` integer, and its ONNX type."""
-    (typed := Graph()).continue_from(model)
-    nodes: list[NodeProto] = []
-    twins: dict[str, str] = {}
+@dataclass(frozen=True)
+class AddTwins(ModulePass):
+    """Gives each integer that should take a gradient a twin in float32, which computes alike.
 
-    def type_of(id: str) -> int:
-        return typed.type_of(id).tensor_type.elem_type
+    A twin has its integer's exact value, and a cast to a float reads the twin instead:
 
-    def emit(like: NodeProto, op_type: str, inputs: Sequence[str], id: str, **more: Any) -> str:
-        domain = GRAPHCORE if op_type == "Detach" else None
-        nodes.append(helper.make_node(op_type, inputs, [id], like.name, domain=domain, **more))
-        return id
+        n = Cast(x, int32)       n' = ipu.surrogate(Cast(n, float32), x)
+        y = Cast(n, float32)     y = n'
 
-    def twin(like: NodeProto, id: str) -> str:
-        if id not in twins:
-            twins[id] = emit(like, "Cast", [id], f"{id}__float", to=TensorProto.FLOAT)
-        return twins[id]
+    The twin of an input among `gradients` takes its name through a gradient marker. That of the
+    loss becomes the loss, and the integer itself is returned as `INTEGER_LOSS`.
+    """
 
-    def pair(like: NodeProto, id: str, of: str) -> None:
-        """Gives the integer `id` a twin with its exact value, and the gradient of `of`."""
-        exact = emit(like, "Cast", [id], f"{id}__exact", to=TensorProto.FLOAT)
-        name = f"{id}__float"
-        zero = emit(
-            like, "Sub", [of, emit(like, "Detach", [of], f"{name}__fixed")], f"{name}__zero"
-        )
-        twins[id] = emit(like, "Add", [exact, zero], name)
+    name = "popart-add-twins"
 
-    for node in model.graph.node:
-        nodes.append(node)
-        if not node.output or not node.input:
-            continue
-        source, result = node.input[0], node.output[0]
-        if node.op_type == "Cast" and type_of(result) in _INTEGERS:
-            pair(node, result, twin(node, source))
-        elif node.op_type == "Cast" and type_of(source) in _INTEGERS and type_of(result) in _FLOATS:
-            nodes.pop()
-            emit(node, "Cast", [twin(node, source)], result, to=type_of(result))
-        elif node.op_type in _DATA_OPERANDS and type_of(result) in _INTEGERS:
-            count = _DATA_OPERANDS[node.op_type] or len(node.input)
-            (copy := NodeProto()).CopyFrom(node)
-            copy.input[:count] = [twin(node, id) for id in node.input[:count]]
-            copy.output[:] = [f"{id}__alike" for id in node.output]
-            nodes.append(copy)
-            for id, alike in zip(node.output, copy.output, strict=True):
-                pair(node, id, alike)
-    found = {
-        id: (twins[id], type_of(id)) for id in wanted if type_of(id) in _INTEGERS and id in twins
-    }
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    if all(entry.domain != GRAPHCORE for entry in model.opset_import):
-        model.opset_import.append(helper.make_opsetid(GRAPHCORE, 1))
-    return found
+    loss: str | None = None
+    gradients: tuple[str, ...] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        twins, active, inference = dict[SSAValue, SSAValue](), set[SSAValue](), Inference()
+        for old in list(op.ops):
+            is_asked = isinstance(old, onnx.InputOp) and old.tensor.data in self.gradients
+            is_source = is_asked or old.regions or GRADIENT_MARKER in old.attributes
+            if is_source or isinstance(old, ipu.ParameterOp) or not active.isdisjoint(old.operands):
+                active.update(old.results)
+            if not all(map(is_static, (*old.operand_types, *old.result_types))):
+                continue
+            b, replacement = Builder(Block(), old.location, inference), None
+            if isinstance(old, onnx.InputOp):
+                if is_asked and (x := Value(b, old.result)).has_dtype(*_INTEGERS):
+                    b.insert(marker := ipu.GradientMarkerOp.of(_as_float(x, {}), tensor=old.tensor))
+                    twins[x.ssa] = marker.result
+            elif isinstance(old, onnx.OutputOp):
+                if old.tensor.data == self.loss and (x := Value(b, old.value)).has_dtype(
+                    *_INTEGERS
+                ):
+                    b.insert(onnx.OutputOp.make([_as_float(x, twins)], tensor=self.loss))
+                    old.set(tensor=INTEGER_LOSS)
+            elif isinstance(old, onnx.CastOp) and old.input in active:
+                source, result = Value(b, twins.get(old.input, old.input)), Value(b, old.output)
+                if source.has_dtype(FLOAT16, FLOAT32) and result.has_dtype(*_INTEGERS):
+                    twins[old.output] = _twin(result, source.cast(FLOAT32))
+                elif old.input in twins and result.has_dtype(FLOAT16, FLOAT32):
+                    active.add(replacement := source.cast(result.dtype).ssa)
+            else:
+                for result, alike in zip(old.results, _on_twins(b, old, twins), strict=False):
+                    twins[result] = _twin(Value(b, result), alike)
+            for added in b.block.ops:
+                added.attributes |= old.attributes  # which say where the op runs
+            Rewriter.inline_block(b.block, InsertPoint.after(old))
+            if replacement:
+                replace_op(old, [replacement])
+
+
+def _as_float(x: Value, twins: dict[SSAValue, SSAValue]) -> SSAValue:
+    return twins.get(x.ssa) or x.cast(FLOAT32).ssa
+
+
+def _on_twins(b: Builder, op: Operation, twins: dict[SSAValue, SSAValue]) -> Sequence[Value]:
+    """The results of `op` for the twins of its data. It has none if no gradient passes."""
+    op_type = op.op_type.data if isinstance(op, onnx.GraphcoreOp) else getattr(op, "OP_TYPE", "")
+    data = op.operands[: _DATA_OPERANDS.get(op_type, 0)]
+    if not any(operand in twins for operand in data):
+        return ()
+    copy = op.clone()
+    copy.operands = [*(_as_float(Value(b, x), twins) for x in data), *op.operands[len(data) :]]
+    for result in copy.results:
+        set_type(result, tensor_of(shape_of(result.type), FLOAT32))
+    b.insert(copy)
+    return [Value(b, result) for result in copy.results]
+
+
+def _twin(integer: Value, of: Value) -> SSAValue:
+    """A float32 tensor with the value of `integer`, and the gradient of `of`."""
+    integer.builder.insert(twin := ipu.SurrogateOp.of(integer.cast(FLOAT32).ssa, of.ssa))
+    return twin.result

@@ -404,7 +404,7 @@ class TrainingSession(Session):
         )
         current.check_replacement(optimizer)
         with _popart_errors():
-            if program.has_optimizer:
+            if executable.optimizer_state().keys() - {LOSS_SCALE}:  # or else nothing is trained
                 executable.set_optimizer(program.native_optimizer(optimizer))
         program.training = training
         if (scale := optimizer.getLossScalingVal()) == current.getLossScalingVal():

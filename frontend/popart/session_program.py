@@ -2,51 +2,40 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable.executable import Executable
-from ...errors import (
-    ExecutionError,
-    NotDifferentiableError,
-    NothingToTrainError,
-    OutOfMemoryError,
-    UnknownCheckpointError,
-    UnsupportedError,
-)
+from ...driver.pipeline.edits import Pipeline, pipeline
+from ...errors import ExecutionError, OutOfMemoryError, UnsupportedError
 from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...onnx_io.popart_meaning import SESSION
 from ...passes import optimizers as native
 from ...passes.ipu.differentiate import GRADIENT_PREFIX
-from ...target.dtypes import Array, DType
+from ...target.dtypes import Array
 from . import modes, session_model
 from .dataflow import DataFlow
 from .devices import DeviceInfo
 from .enums import ReductionType, VirtualGraphMode
 from .errors import FloatingPointTrap, popart_exception
 from .host_weights import ACCUMULATOR_PREFIX, HostWeights, spec_of
-from .integer_gradients import add_twins
+from .integer_gradients import INTEGER_LOSS, AddTwins
 from .optimizers import Optimizer
 from .options import SessionOptions, ipus_per_replica, node_attributes, warn_ignored
 from .prefixes import hyperparameter_prefix, reservedLossScalingPrefix
+from .session_passes import ApplyOptimizer, Recompute
 
+_T = TypeVar("_T")
 _SCALAR_TYPES = {"FLOAT": np.float32, "FLOAT16": np.float16}
 
 
 class Training(NamedTuple):
     loss: str
     optimizer: Optimizer
-
-
-class _Gradient(NamedTuple):
-    """The tensor whose gradient is returned for an anchor, and the type that it is given."""
-
-    of: str
-    dtype: DType | None = None
 
 
 class SessionProgram:
@@ -86,14 +75,13 @@ class SessionProgram:
         model.metadata_props.add(key=SESSION, value="training" if training else "inference")
         settings = self._settings(model, flow, device) | dict(compile_options)
         self.depth: int = settings.get("micro_batches", 1)
-        self.has_optimizer = training is not None
         self.compiled: Executable | OutOfMemoryError
         try:
             self.compiled = self._compile(model, settings)
         except OutOfMemoryError as error:
             self.compiled = error  # scripts expect it from prepareDevice
-            known = (id for id, each in self._gradients.items() if each.of in self.specs)
-            self.specs |= {id: self.specs[self._gradients[id].of] for id in known}
+            known = self.specs
+            self.specs |= {id: known[of] for id, of in self._gradients.items() if of in known}
         else:
             self._finish(self.compiled)
 
@@ -106,7 +94,7 @@ class SessionProgram:
             raise popart_exception(f"Could not find loss tensor '{self.training.loss}'")
         self._tensors = [id for id in anchors if id in ids]
         self._gradients = {
-            id: _Gradient(of)
+            id: of
             for id in anchors
             if self.training and id not in ids and (of := id.removeprefix(GRADIENT_PREFIX)) in ids
         }
@@ -124,7 +112,7 @@ class SessionProgram:
         settings |= {"replicas": self.replicas, "constant_weights": bool(is_constant)}
         if self.training:
             # A constant would fold away before it got its gradient.
-            wanted = {each.of for each in self._gradients.values()}
+            wanted = set(self._gradients.values())
             settings |= {
                 "frozen": session_model.constants_to_initializers(graph, wanted),
                 "loss": self.training.loss,
@@ -164,61 +152,41 @@ class SessionProgram:
             velocities=optimizer.velocities(ids),
         )
 
-    def _compile(
-        self, model: ModelProto, settings: dict[str, Any], has_twins: bool = False
-    ) -> Executable:
-        """Compiles the model. What PopART allows and `ipuc.compile` refuses takes another try."""
-        gradients = [each.of for each in self._gradients.values()]
+    def _compile(self, model: ModelProto, settings: dict[str, Any]) -> Executable:
+        """Compiles the model, without its pipeline if the compiler cannot build that."""
+        if self.training:
+            passes: Pipeline = settings.get("pipeline") or pipeline()
+            passes = passes.insert_after("onnx-expand-functions", AddTwins)
+            passes = passes.replace(ApplyOptimizer.name, ApplyOptimizer)
+            if settings.get("checkpoints"):
+                passes = passes.replace(Recompute.name, Recompute)
+            settings |= {"pipeline": passes, "gradients": list(self._gradients.values())}
         try:
-            executable = compiler.compile(model, **settings, gradients=gradients)
-        except NothingToTrainError:
-            # Scripts train without weights to get the gradients of inputs.
-            self.has_optimizer = False
-            stepping = "optimizer", "accumulation", "accumulation_reduction", "dynamic_loss_scaling"
-            return self._compile(model, settings | dict.fromkeys((*stepping, "frozen")), has_twins)
+            return compiler.compile(model, **settings)
         except UnsupportedError as error:
             if self.depth == 1:
                 raise
             warn_ignored(f"enablePipelining, as {error}")
-            plain = {"micro_batches": None, "accumulation": self._options.accumulationFactor}
-            self.depth = 1
-            return self._compile(model, settings | plain, has_twins)
-        except UnknownCheckpointError as error:
-            warn_ignored(f"the checkpoint {error.name!r}, which no node of its program computes")
-            kept = [name for name in settings["checkpoints"] if name != error.name]
-            return self._compile(model, settings | {"checkpoints": kept}, has_twins)
-        except NotDifferentiableError:
-            if has_twins:
-                raise
-            return self._compile(*self._with_twins(model, settings), has_twins=True)
-        cut_off = executable.unreached_gradients & self._differentiated
-        if cut_off and not has_twins:
-            return self._compile(*self._with_twins(model, settings), has_twins=True)
-        return executable
+        self.depth = 1
+        plain = {"micro_batches": None, "accumulation": self._options.accumulationFactor}
+        return compiler.compile(model, **settings | plain)
 
-    def _with_twins(
-        self, model: ModelProto, settings: dict[str, Any]
-    ) -> tuple[ModelProto, dict[str, Any]]:
-        """Returns the model and the options with which gradients pass through integers."""
-        loss, wanted = settings["loss"], [each.of for each in self._gradients.values()]
-        twins = add_twins(model, [loss, *wanted])
-        for id, each in self._gradients.items():
-            if each.of in twins and each.of in self._differentiated:
-                twin, type = twins[each.of]
-                self._gradients[id] = _Gradient(twin, helper.tensor_dtype_to_np_dtype(type))
-                self._differentiated.add(twin)
-        return model, settings | {"loss": twins[loss][0] if loss in twins else loss}
+    def _by_id(self, outputs: dict[str, _T]) -> dict[str, _T]:
+        """Returns the program's outputs, with an integer loss in place of its twin."""
+        if self.training and INTEGER_LOSS in outputs:
+            return outputs | {self.training.loss: outputs[INTEGER_LOSS]}
+        return outputs
 
     def _finish(self, executable: Executable) -> None:
         """Gives the program the host's weights, and notes the type of each input and anchor."""
         leading = len(executable.replica_axis) + (self.depth > 1)
-        for id, (shape, dtype) in (executable.inputs | executable.outputs).items():
+        for id, (shape, dtype) in (executable.inputs | self._by_id(executable.outputs)).items():
             self.specs[id] = Spec(shape[leading:], dtype)
-        for id, (of, dtype) in self._gradients.items():
+        for id, of in self._gradients.items():
             if of in executable.unreached_gradients and of not in self._differentiated:
                 raise _no_anchor(id, f": the loss has no gradient for {of!r}")
             shape, computed = self.specs[GRADIENT_PREFIX + of]
-            self.specs[id] = Spec(shape, dtype or computed)
+            self.specs[id] = Spec(shape, self.specs[of].dtype if of in self.inputs else computed)
         self._weights.attach(executable, self.training and self.training.optimizer)
         for id, value in self._held_values(executable).items():
             self.specs[id] = Spec(value.shape[len(executable.replica_axis) :], value.dtype)
@@ -278,12 +246,12 @@ class SessionProgram:
         before = self._held_values(executable) if is_pipelined else {}
         checks = bool(self._options.enableFloatingPointChecks)
         try:
-            results = executable.run(inputs, check_overflow=checks)
+            results = self._by_id(executable.run(inputs, check_overflow=checks))
         except ExecutionError as error:
             if checks and ": overflow: " in str(error):
                 raise FloatingPointTrap(str(error)) from error
             raise
-        for id, (of, _) in self._gradients.items():
+        for id, of in self._gradients.items():
             results[id] = np.asarray(results[GRADIENT_PREFIX + of] * scale).astype(
                 self.specs[id].dtype
             )

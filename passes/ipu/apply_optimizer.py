@@ -32,7 +32,7 @@ from ...dialects.training import (
 )
 from ...dialects.types import spec_of
 from ...dialects.views import Broadcast
-from ...errors import CompileWarning, InvalidInputError, NothingToTrainError
+from ...errors import CompileWarning, InvalidInputError
 from ...target.dtypes import FLOAT16, FLOAT32, INT32, Array
 from ..optimizers import (
     ACCUMULATED,
@@ -169,7 +169,7 @@ def _for_weights(
 ) -> Optimizer:
     """Checks the names in `optimizer`, and returns it with `trained` weights for its patterns."""
     if not trained:
-        raise NothingToTrainError("the loss depends on no weight that the optimizer could train")
+        raise InvalidInputError("the loss depends on no weight that the optimizer could train")
     weights = {*parameters, *ports_with(module, "untrained")}
     known = WeightNames(module, weights - ports_with(module, "optimizer_state"))
     if unknown := [name for name in optimizer.patterns if not known.matching(name)]:

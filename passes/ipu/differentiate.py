@@ -21,7 +21,7 @@ from ...dialects.training import (
     warn_untrained,
 )
 from ...dialects.types import is_static, spec_of
-from ...errors import InvalidInputError, NotDifferentiableError
+from ...errors import InvalidInputError
 from ...target.dtypes import FLOAT16
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
@@ -64,9 +64,7 @@ def _find_float_tensor(named: dict[str, SSAValue], name: str, role: str) -> SSAV
     if name not in named:
         raise InvalidInputError(f"the {role} {name!r} is no tensor on the tiles")
     if not is_differentiable(named[name]):
-        raise NotDifferentiableError(
-            f"the {role} {name!r} must hold floats, not {spec_of(named[name])}"
-        )
+        raise InvalidInputError(f"the {role} {name!r} must hold floats, not {spec_of(named[name])}")
     return named[name]
 
 

@@ -17,7 +17,7 @@ from ...dialects.module import node_of, target_of
 from ...dialects.overwrites import is_alias, reads_of, reordered_source
 from ...dialects.training import RECOMPUTED_NODES, record_names, second_run
 from ...dialects.types import bytes_of
-from ...errors import InvalidInputError, UnknownCheckpointError
+from ...errors import InvalidInputError
 from ...target import Target
 from ...utils.patterns import matching
 from ..rewriting import erase_dead_ops
@@ -118,12 +118,10 @@ def _outputs_of_nodes(
     known = set[str]().union(*names)
     found = {pattern: matching(pattern, known) for pattern in patterns}
     if unknown := [pattern for pattern in patterns if not found[pattern]]:
-        error = UnknownCheckpointError(
+        raise InvalidInputError(
             f"the checkpoint {min(unknown)!r} is no node that computes a tensor on the way to the "
             "loss. A node that only rearranges a tensor, or that was folded away, cannot be one"
         )
-        error.name = min(unknown)
-        raise error
     chosen = set[str]().union(*found.values())
     return {
         source

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from ipuc import popart
+from ipuc import CompileWarning, popart
 
 from support import normal
-from support.popart import F32, Script, gradient
+from support.popart import F32, Script, gradient, session_of, step, weights_of
 
 EIGHT = np.arange(8, dtype=F32).reshape(1, 1, 1, 8)
 
@@ -140,3 +140,60 @@ def test_an_unreduced_loss_has_the_shape_of_its_labels():
     operands = script.inputs(np.full((4, 2), 0.5, F32), np.int32([0, 1, 0, 1]))
     loss = script.builder.aiGraphcore.nllloss(operands, popart.ReductionType.NoReduction)
     assert script.builder.getTensorShape(loss) == [4]
+
+
+def test_an_integer_loss_has_gradients():
+    script = Script()
+    n, m = script.inputs(np.int32([3]), np.int32([2**24 + 1]))
+    y = script.onnx.mul([n, m])
+    loss = script.builder.aiGraphcore.identityloss([y], popart.ReductionType.Sum)
+    session = session_of(script.builder, [loss, gradient(m)], loss, popart.ConstSGD(1))
+    found = step(session, script.feeds)
+    assert {id: (x.dtype, x.item()) for id, x in found.items()} == {
+        loss: (np.int32, 3 * (2**24 + 1)),
+        gradient(m): (np.int32, 3),
+    }
+
+
+def test_a_weight_learns_through_integers_although_no_gradient_is_an_anchor():
+    builder = popart.Builder()
+    ops, w = builder.aiOnnx, builder.addInitializedInputTensor(F32([1.5, 2.5]), "w")
+    whole = ops.cast([ops.neg([ops.cast([w], "INT32")])], "FLOAT")
+    loss = builder.aiGraphcore.identityloss([whole], popart.ReductionType.Sum)
+    session = session_of(builder, [loss], loss, popart.ConstSGD(0.25))
+    assert step(session, {})[loss] == -3
+    assert weights_of(session, w=2)["w"].tolist() == [1.75, 2.75]
+
+
+def test_a_session_without_weights_accumulates_and_takes_a_new_optimizer():
+    builder = popart.Builder()
+    x = builder.addInputTensor("FLOAT", [2])
+    loss = builder.aiGraphcore.l1loss([x], 1.0, popart.ReductionType.Sum)
+    fields = {"enableGradientAccumulation": True, "accumulationFactor": 2}
+    sgd = popart.SGD({"defaultLearningRate": (0.1, False)})
+    session = session_of(builder, [gradient(x)], loss, sgd, **fields)
+    session.updateOptimizerFromHost(popart.SGD({"defaultLearningRate": (0.2, False)}))
+    found = step(session, {x: F32([[1, -2], [-3, 4]])})[gradient(x)]
+    assert found.tolist() == [[1, -1], [-1, 1]]
+
+
+def test_a_checkpoint_that_nothing_reads_gets_a_warning():
+    builder = popart.Builder()
+    ops, w = builder.aiOnnx, builder.addInitializedInputTensor(F32([1, 2]), "w")
+    builder.checkpointOutput([ops.sin([w])])
+    loss = builder.aiGraphcore.identityloss([ops.mul([w, w])], popart.ReductionType.Sum)
+    mode = popart.RecomputationType.Standard
+    with pytest.warns(CompileWarning, match="the checkpoint"):
+        session = session_of(builder, [loss], loss, popart.ConstSGD(1), autoRecomputation=mode)
+    step(session, {})
+    assert weights_of(session, w=2)["w"].tolist() == [-1, -2]
+
+
+def test_the_builder_gives_the_types_that_a_session_computes():
+    script = Script()
+    x, wide, narrow = script.inputs(normal(2, 3), np.int64([1]), np.int32([2]))
+    each = script.onnx.reducesum([x], axes=[])
+    total = script.onnx.add([wide, narrow])
+    assert script.builder.getTensorShape(each) == [2, 3]
+    assert script.builder.getTensorDtypeString(total) == "int32"
+    script.check({each: script.feeds[x], total: np.int32([3])})
