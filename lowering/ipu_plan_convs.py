@@ -81,6 +81,5 @@ class IpuPlanConvs(ModulePass):
                         f"{node_of(product)} multiplies float8, which the matrix engine of "
                         f"{target_of(op).name} does not take"
                     )
-                own = product.memory_share
-                share = self.memory_share if own is None else own.data
+                share = product.memory_share_or(self.memory_share)
                 product.set(plan=best_plan(problem_of(product), share))

@@ -189,7 +189,7 @@ def test_small_updates_add_up_and_replicas_stay_equal(options):
         for _ in range(steps * options.get("accumulation", 1)):
             exe.run({"x": np.ones(*exe.inputs["x"])})
         assert exe.weights()["w"].mean(dtype=np.float64) == pytest.approx(expected, abs=2**-12)
-        first, second = (each.weights["w"] for each in exe._program.checkpoints())
+        first, second = (each.weights["w"] for each in exe._program.saved_states())
         np.testing.assert_array_equal(first, second)
 
 
