@@ -21,6 +21,12 @@ class InvalidInputError(Error, ValueError):
     """A model, an option, a file or an input is malformed or contradicts another."""
 
 
+class OpenShapeError(InvalidInputError):
+    """The model's `inputs` have dimensions that no option sets."""
+
+    inputs: tuple[str, ...] = ()
+
+
 class UnsupportedError(Error):
     """The input is valid, but ipuc cannot compile it."""
 
@@ -33,7 +39,11 @@ class ExecutionError(Error, RuntimeError):
     """A program failed while it ran."""
 
 
-class PrecisionOverflowError(ExecutionError):
+class NonFiniteError(ExecutionError):
+    """A run that checks for overflow has made an infinity or a NaN of finite operands."""
+
+
+class PrecisionOverflowError(NonFiniteError):
     """A finite value has left the range of the float16 or float8 that `precision=` chose for it."""
 
 

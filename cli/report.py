@@ -12,14 +12,14 @@ import click
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.module import replicas_of
-from ..dialects.presets import presets_of
+from ..dialects.presets import input_types, presets_of
 from ..driver.compiler import report_module
-from ..driver.executable.presets import input_types, without_fixed
+from ..driver.executable.presets import without_fixed
 from ..driver.options.declarations import DECLARATIONS, Options
 from ..driver.pipeline.phases import PHASE_NAMES, phases_done
 from ..driver.source import load_module
 from ..driver.specialiser import Specialiser
-from ..errors import InvalidInputError, OutOfMemoryError
+from ..errors import InvalidInputError, OpenShapeError, OutOfMemoryError
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..passes.onnx.support.dimensions import parts_of
 from ..report import tables, text
@@ -27,6 +27,7 @@ from ..report.plain import plain
 from ..report.timeline import trace
 from ..target import Target
 from ..utils.file_guard import note_input
+from ..utils.patterns import matching
 from .command import note
 from .flags import compile_flags
 from .ir_output import write_texts
@@ -76,8 +77,8 @@ def show_one(model: Path, options: Options, watch: Watch, views: Views) -> None:
     """Shows a model's report."""
     try:
         report = _report(model, model.name, options, watch)
-    except InvalidInputError as error:
-        if "input 'past_key_values" in str(error):
+    except OpenShapeError as error:
+        if matching("past_key_values*", error.inputs):
             error.args = (f"{error}\nFor a decoder's fit and rate, give --context N instead",)
         raise
     show(report, views, title_of(model, options))

@@ -12,14 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.entries import programs_of
 from ..dialects.module import replicas_of
-from ..dialects.presets import presets_of
+from ..dialects.presets import input_types, presets_of
 from ..dialects.state import state_of
 from ..dialects.traits import InputPort, InputStream
 from ..dialects.types import Spec
 from ..driver.compiler import compile_module
 from ..driver.executable.executable import Executable
 from ..driver.executable.inputs import check_names, conform, conform_host
-from ..driver.executable.presets import input_types, preset_values
+from ..driver.executable.presets import preset_values
 from ..driver.options.declarations import Options
 from ..driver.pipeline.phases import PHASE_NAMES, Hook, phases_done
 from ..driver.source import load_module, port_names

@@ -6,7 +6,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from ..target.dtypes import Array
+from . import host
 from .ports import ports_of
+from .traits import InputPort
 
 
 class Preset(NamedTuple):
@@ -37,3 +39,17 @@ def presets_of(module: ModuleOp) -> dict[str, Preset]:
         for name, x in ports_of(module).items()
         if x.type is not None
     }
+
+
+def input_types(module: ModuleOp) -> dict[str, Attribute]:
+    """The type of each input that may be fed, presets too, in the model's order.
+
+    The module may be in any dialect. An input that the host reads has its ONNX type.
+    """
+    presets = presets_of(module)
+    ports = {name: op.results[0].type for name, op in InputPort.find_all(module)}
+    types = [(name, t.held if isinstance(t, host.ValueType) else t) for name, t in ports.items()]
+    fixed = ((p.position, name) for name, p in presets.items() if p.position is not None)
+    for position, name in sorted(fixed):
+        types.insert(position, (name, presets[name].type))
+    return dict(types) | {name: p.type for name, p in presets.items() if name not in ports}

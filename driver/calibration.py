@@ -14,9 +14,9 @@ from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder
 from ..dialects.types import Spec
 from ..errors import CompileWarning, Error, InvalidInputError
+from ..evaluator.conform import as_array
 from ..runtime.mpi import job_for
 from .executable.executable import Executable
-from .executable.inputs import as_array
 from .files.numpy_files import parse_numpy, read_data
 from .options.declarations import DECLARATIONS, Options
 from .options.kinds import Example, Sample

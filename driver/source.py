@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
@@ -19,14 +19,17 @@ from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
 from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
+from ..passes.ipu.declare_state import declare_state
+from ..passes.onnx.fix_values import fix_values
+from ..passes.onnx.open_defaults import open_defaults
 from ..utils.collector import collector_paused
+from ..utils.files import as_path
 from ..utils.text_files import read_text
-from .executable.presets import fix_values, open_defaults
 from .files.ir_text import parse_module
+from .files.numpy_files import parse_numpy, read_data
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, phases_done
 from .running import check_pipeline, is_edited
-from .state import declare_state
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -96,7 +99,7 @@ def load_source(
     else:
         module, model = _import_onnx(source, options, hold)
     guess_weights(module)
-    fix_values(module, options.values)
+    fix_values(module, {name: _read_value(given) for name, given in options.values.items()})
     open_defaults(module, options.shapes)
     declare_state(module, options.state)
     _apply_target(module, options)
@@ -114,6 +117,16 @@ def join_entries(programs: Mapping[str, ModuleOp]) -> ModuleOp:
         for key in OF_THE_MACHINE:
             program.attributes.pop(key, None)
     return ModuleOp(list(programs.values()), machine)
+
+
+def _read_value(given: Any) -> Any:
+    """The array in the file that an entry of the option `values` names, or else the entry."""
+    if not (isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".npy"))):
+        return given
+    path = as_path(cast(Any, given))
+    if isinstance(array := parse_numpy(read_data(path), path), list):
+        raise InvalidInputError(f"{DECLARATIONS['values']}: {path} is an archive, not one array")
+    return array
 
 
 def _import_onnx(

@@ -15,6 +15,8 @@ from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.traits import InputPort
 from ..dialects.weight_store import WeightStore
 from ..errors import InvalidInputError
+from ..passes.onnx.fix_values import fix_values
+from ..passes.onnx.open_defaults import closed_defaults, open_defaults
 from ..passes.onnx.support.batch_request import requested_batches
 from ..target.dtypes import Array, Shape, kind
 from ..utils.collector import collector_paused
@@ -23,7 +25,6 @@ from .compiler import compile_module
 from .deciding_inputs import deciding_inputs
 from .executable.executable import Executable
 from .executable.inputs import conform_host
-from .executable.presets import closed_defaults, fix_values, open_defaults
 from .options.declarations import Options
 from .pipeline.phases import Hook, no_hook, phases_done
 from .source import port_names
@@ -56,7 +57,7 @@ class Specialiser:
         for name in self._types.keys() & batches.keys() - {*self._deciding}:
             shape, dtype = shape_of(self._types[name]) or (), dtype_of(self._types[name])
             self._types[name] = tensor_of((batches[name], *shape[1:]), dtype)
-        self._defaults = closed_defaults(module)
+        self._defaults = list(closed_defaults(module))
         self._opened: tuple[list[str], Specialiser] | None = None
         """The defaults that were last fed, and the specialiser in which they are inputs."""
         self._programs = RecentCache[Executable](CACHED_PROGRAMS)

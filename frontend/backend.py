@@ -9,12 +9,11 @@ from onnx import helper
 from onnx.backend import base
 
 from ..dialects.module import replicas_of
-from ..dialects.presets import presets_of
+from ..dialects.presets import input_types, presets_of
 from ..dialects.traits import OutputPort
 from ..driver.compatibility import check_compatible
 from ..driver.executable.executable import Executable
 from ..driver.executable.inputs import check_names
-from ..driver.executable.presets import input_types
 from ..driver.options.declarations import Options
 from ..driver.source import Source, load_module, port_names
 from ..driver.specialiser import Specialiser

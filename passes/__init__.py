@@ -9,14 +9,17 @@ if TYPE_CHECKING:
 
 PASSES = {
     "onnx-fix-shapes": ".onnx.fix_shapes:OnnxFixShapes",
+    "onnx-fix-values": ".onnx.fix_values:OnnxFixValues",
     "onnx-fold": ".onnx.fold:OnnxFold",
     "onnx-freeze-parameters": ".onnx.freeze_parameters:OnnxFreezeParameters",
+    "onnx-open-defaults": ".onnx.open_defaults:OnnxOpenDefaults",
     "ipu-apply-optimizer": ".ipu.apply_optimizer:IpuApplyOptimizer",
     "ipu-approximate-gelu": ".ipu.approximate_gelu:IpuApproximateGelu",
     "ipu-chunk-attention": ".ipu.chunk_attention:IpuChunkAttention",
     "ipu-convert-precision": ".ipu.convert_precision:IpuConvertPrecision",
     "ipu-convert-to-float8": ".ipu.convert_to_float8:IpuConvertToFloat8",
     "ipu-cse": ".ipu.cse:IpuCse",
+    "ipu-declare-state": ".ipu.declare_state:IpuDeclareState",
     "ipu-decompose": ".ipu.decompose:IpuDecompose",
     "ipu-differentiate": ".ipu.differentiate:IpuDifferentiate",
     "ipu-drop-markers": ".ipu.drop_markers:IpuDropMarkers",

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from .._launcher import is_one_of_several_ranks, size_contradiction
-from ..errors import Error, ExecutionError, InvalidInputError, UnsupportedError
+from ..errors import Error, ExecutionError, InvalidInputError, NonFiniteError, UnsupportedError
 
 _T = TypeVar("_T")
 _START_SECONDS = 600
@@ -124,7 +124,8 @@ class _MpiJob(Job):
         return [each.message for each in received]
 
     def fail(self, error: BaseException) -> None:
-        kinds = (kind for kind in (InvalidInputError, UnsupportedError) if isinstance(error, kind))
+        known = InvalidInputError, UnsupportedError, NonFiniteError
+        kinds = (kind for kind in known if isinstance(error, kind))
         self._exchange(_Failed(next(kinds, ExecutionError), str(error) or type(error).__name__))
 
     def _exchange(self, sent: _Reached | _Failed | _Ended) -> list[Any]:

@@ -13,16 +13,16 @@ from ...dialects.onnx import InputOp
 from ...dialects.traits import OutputPort
 from ...driver.compiler import compile_module
 from ...driver.executable.executable import Executable
-from ...driver.executable.presets import fix_values
 from ...driver.fitting import first_fit
 from ...driver.options.declarations import DECLARATIONS, Options
 from ...driver.pipeline.edits import pipeline
 from ...driver.pipeline.phases import Hook, no_hook
 from ...driver.source import Source, join_entries, load_module
-from ...driver.state import declare_state
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError
+from ...passes.ipu.declare_state import declare_state
 from ...passes.ipu.fix_caches import IpuFixCaches
 from ...passes.onnx.fix_shapes import OnnxFixShapes
+from ...passes.onnx.fix_values import fix_values
 from ...report.generation import generation_figures
 from ...target.dtypes import Array
 from ...utils.collector import collector_paused

@@ -11,7 +11,7 @@ from ...dialects.types import Spec
 from ...driver import compiler
 from ...driver.executable.executable import Executable
 from ...driver.pipeline.edits import Pipeline, pipeline
-from ...errors import ExecutionError, OutOfMemoryError, UnsupportedError
+from ...errors import NonFiniteError, OutOfMemoryError, UnsupportedError
 from ...onnx_io.popart_attributes import IPU_NUMBER
 from ...onnx_io.popart_meaning import SESSION
 from ...passes import optimizers as native
@@ -247,8 +247,8 @@ class SessionProgram:
         checks = bool(self._options.enableFloatingPointChecks)
         try:
             results = self._by_id(executable.run(inputs, check_overflow=checks))
-        except ExecutionError as error:
-            if checks and ": overflow: " in str(error):
+        except NonFiniteError as error:
+            if checks:
                 raise FloatingPointTrap(str(error)) from error
             raise
         for id, of in self._gradients.items():

@@ -13,7 +13,7 @@ from ...dialects.batch import set_batch
 from ...dialects.onnx import InputOp
 from ...dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ...dialects.presets import presets_of
-from ...errors import InvalidInputError
+from ...errors import InvalidInputError, OpenShapeError
 from ...target.dtypes import Shape
 from .support.batch_request import BATCH_DIM, has_fixed_batch, requested_batches
 from .support.dimensions import extent_of, parts_of, with_solved_parts
@@ -73,12 +73,15 @@ class OnnxFixShapes(ModulePass):
         seen = _extents_seen(dims, declared | given)
         known = _known_extents(stated, seen)
         shapes = {name: given.get(name, _resolve(i, known)) for name, i in inputs.items()}
-        problems: dict[str, str] = {}
+        problems, open_inputs = dict[str, str](), dict[str, None]()
         for name, input in inputs.items():
             for flag, message in _open_dimensions(input, shapes[name], known, seen, whole):
                 problems.setdefault(flag, message)
+                open_inputs[name] = None
         if problems:
-            raise InvalidInputError("\n".join(problems.values()))
+            error = OpenShapeError("\n".join(problems.values()))
+            error.inputs = tuple(open_inputs)
+            raise error
         for name, input in inputs.items():
             fixed = tensor_of(shapes[name], dtype_of(input.result.type))
             Rewriter.replace_value_with_new_type(input.result, fixed)

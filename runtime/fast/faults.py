@@ -7,7 +7,7 @@ import numpy as np
 
 from ...codelets import Codelet
 from ...dialects.module import Node
-from ...errors import ExecutionError
+from ...errors import NonFiniteError
 from ...target.dtypes import Array, DType, finite_range, kind, widen
 from ..common import as_results
 
@@ -34,7 +34,7 @@ def with_overflow_check(
         overflows = _count(arrays, np.isinf) and not _count(sources, np.isinf)
         if overflows or (_count(arrays, np.isnan) and not _count(sources, np.isnan)):
             what = f"exceeds {finite_range(dtype)[1]:g}" if overflows else "is NaN"
-            raise ExecutionError(f"{node}: overflow: a {dtype} result {what}")
+            raise NonFiniteError(f"{node}: overflow: a {dtype} result {what}")
         return results
 
     return checked
