@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from xdsl.context import Context
@@ -81,11 +82,14 @@ class Programs:
         self._feeds = {1: Feeds(lengths, batch, 1, is_narrow)}
         failures: list[OutOfMemoryError] = []
 
+        alone = cache(lambda: compile_module(self._program(1), options, hook))
+
         def chunks() -> Iterator[int]:
-            """Yields ever shorter chunks, for as long as it is the prompt that overflows."""
             while self.chunk >= _LEAST_CHUNK:
                 yield self.chunk
-                if self.chunk // 4 < _LEAST_CHUNK or failures[-1].report.get("entry") == _STEP:
+                if failures[-1].report.get("entry") == _STEP:
+                    alone()  # which raises, unless it was the prompt's constants that took the room
+                if self.chunk // 4 < _LEAST_CHUNK:
                     return
                 self.chunk //= 4
 
@@ -98,9 +102,11 @@ class Programs:
         """The tokens that `prefill` takes in a run, or 1 if there is no such program."""
         try:
             both, reason = first_fit(chunks(), with_prompt, failures), "it does not fit"
+        except OutOfMemoryError:
+            raise
         except Error as error:
             both, reason = None, str(error)
-        self.step = both or compile_module(self._program(1), options, hook)
+        self.step = both or alone()
         self.prefill = both and both.entry(_PROMPT)
         if both is None and self.chunk >= _LEAST_CHUNK:
             self.drop_prefill(reason)

@@ -288,6 +288,16 @@ def test_a_users_own_passes_run_on_both_entry_points():
     assert seen == each.executable.entries == ["step", "prompt"]
 
 
+def test_the_chunk_shrinks_until_both_entry_points_fit():
+    make = partial(ipuc.Generator, optimum(), 64, tiles=2)
+    peak = make(chunk=4).report()["generation"]["peak_tile_bytes"]
+    each = make(chunk=16, target=ipuc.Target(tile_bytes=peak + 4096))
+    assert each.report()["generation"]["chunk"] == 4
+    assert list(each.generate(given := prompt(9), 3)) == greedy(optimum(), given, 3)
+    with pytest.raises(ipuc.OutOfMemoryError, match="the program does not fit"):
+        make(target=ipuc.Target(tile_bytes=peak // 16 * 8))
+
+
 def test_the_report_counts_both_programs():
     each = generator("optimum")
     figures, step = each.report(10)["generation"], each.executable.report()
