@@ -145,11 +145,10 @@ def _import_onnx(
         )
     loss = () if options.loss is None else (options.loss,)
     arguments = source, (*options.outputs, *loss), options.gradients
-    shared = not options.host_nodes  # which may name any node
     trains = options.optimizer is not None
     if hold:
-        return import_and_hold(*arguments, shared, trains, options.weights)
-    return import_model(*arguments, shared, trains, options.weights), None
+        return import_and_hold(*arguments, trains, options.weights)
+    return import_model(*arguments, trains, options.weights), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

@@ -47,7 +47,6 @@ def import_and_hold(
     source: ModelSource,
     outputs: Sequence[str] = (),
     marked: Sequence[str] = (),
-    shared: bool = False,
     trains: bool = False,
     weights: bool = True,
 ) -> tuple[ModuleOp, HeldModel]:
@@ -65,7 +64,7 @@ def import_and_hold(
         return imported[id(tensor)][1]
 
     with FileCopies() as copies:
-        module = import_proto(model, path, outputs, marked, read_tensor, shared, trains)
+        module = import_proto(model, path, outputs, marked, read_tensor, trains)
     skeleton = copy.deepcopy(model) if model is source else model
     blobs: dict[int, Blob] = {}
     pairs = zip(list(tensors_in(model)), list(tensors_in(skeleton)), strict=True)

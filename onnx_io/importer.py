@@ -56,14 +56,12 @@ _TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Blob]
 _READ_TENSOR: _TensorReader = partial(import_blob, read=read_range)
 _ATTRIBUTE_CLASSES = {"INT": Int, "INTS": Ints, "FLOAT": Real, "FLOATS": Reals, "STRING": Text}
 _CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
-_MAX_SHARED_BYTES = 512
 
 
 def import_model(
     source: ModelSource,
     outputs: Sequence[str] = (),
     marked: Sequence[str] = (),
-    shared: bool = False,
     trains: bool = False,
     weights: bool = True,
 ) -> ModuleOp:
@@ -72,12 +70,11 @@ def import_model(
     `outputs` names tensors to return beside the model's own. `marked` names inner tensors that get
     a gradient marker, so that their gradients can be asked for. Without `weights`, external data
     is not read, and nor are the large initializers of a file.
-    With `shared`, equal Constant nodes of a few integers become one op, named after the first.
     `trains` says that the model will be trained: see `mark_weights`.
     """
     with FileCopies() as copies:
         read_tensor = partial(import_blob, read=copies.read if weights else None)
-        return import_proto(*read_model(source), outputs, marked, read_tensor, shared, trains)
+        return import_proto(*read_model(source), outputs, marked, read_tensor, trains)
 
 
 def import_proto(
@@ -86,7 +83,6 @@ def import_proto(
     outputs: Sequence[str],
     marked: Sequence[str],
     read_tensor: _TensorReader = _READ_TENSOR,
-    shared: bool = False,
     trains: bool = False,
 ) -> ModuleOp:
     """`import_model` for a model that has been read. `read_tensor` gives a dense tensor's data."""
@@ -96,9 +92,7 @@ def import_proto(
     importer = Importer(
         opsets_of(model.opset_import) or {"": 1}, model_path, functions, read_tensor
     )
-    importer = replace(
-        importer, weight_names=weight_names(model), shared=shared, popart=meaning_of(model)
-    )
+    importer = replace(importer, weight_names=weight_names(model), popart=meaning_of(model))
     graph, block = model.graph, Block()
     values: _Values = ChainMap()
 
@@ -171,8 +165,6 @@ class Importer:
     depth: int = 0
     scope: Scope = ()
     weight_names: Mapping[Scope, Mapping[str, str]] = field(default_factory=lambda: {})
-    shared: bool = False
-    """Whether equal Constant nodes of a few integers, in one graph, become one op."""
     popart: PopartMeaning | None = None
     """With this, nodes have PopART's meaning where that departs from ONNX's."""
 
@@ -191,12 +183,7 @@ class Importer:
         Each output that is named in `marked` gets a gradient marker.
         """
         check_nesting(self.depth)
-        constants: dict[bytes | None, SSAValue | None] = {}
         for node in in_dependency_order(nodes):
-            key = _integer_constant(node) if self.shared else None
-            if key in constants and node.output[0] not in marked:
-                _define(values, node.output[0], constants[key])
-                continue
             source, previous = _describe(node), block.last_op
             try:
                 device = ipu_number(node)
@@ -207,8 +194,6 @@ class Importer:
                 raise
             except (VerifyException, ValueError) as error:
                 raise InvalidInputError(f"{source}: {error}") from None
-            if key is not None:
-                constants[key] = results[0]
             for name, result in zip(node.output, results, strict=False):
                 if name in marked and result is not None:
                     result = _add_gradient_marker(name, result, block)
@@ -371,17 +356,6 @@ def _describe(node: NodeProto) -> Node:
                 scope = _text(entry.value)
     name = node.name or next(filter(None, node.output), "")
     return Node(_text(name), _text(node.op_type), scope)
-
-
-def _integer_constant(node: NodeProto) -> bytes | None:
-    """All that a plain Constant node of a few integers says, as bytes. None for any other node."""
-    if node.op_type != "Constant" or node.domain or node.overload or node.input:
-        return None
-    if len(node.attribute) != 1 or len(node.output) != 1 or not node.output[0]:
-        return None
-    value = node.attribute[0]
-    is_shape = value.t.data_type == TensorProto.INT64 and value.ByteSize() <= _MAX_SHARED_BYTES
-    return value.SerializeToString() if is_shape else None
 
 
 def _define(values: _Values, name: str, value: SSAValue | None) -> None:

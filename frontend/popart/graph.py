@@ -28,6 +28,8 @@ GRAPHCORE = "ai.graphcore"
 _IR_VERSION = 6
 # Inference reads the values of shapes, axes and bounds. Larger constants are not worth copying.
 _MAX_INFERENCE_ELEMENTS = 64
+# Their import would need the number of replicas or, to flatten the operand, every extent.
+_KEEP_THEIR_TYPES = ("ReplicatedAllReduce", "Softmax", "LogSoftmax", "Hardmax")
 
 
 def as_tensor_proto(value: Any, name: str = "") -> TensorProto:
@@ -213,7 +215,7 @@ class Graph:
             self._remember_if_small(node.output[0], node.attribute[0].t)
 
     def _infer(self, node: NodeProto) -> list[TypeProto]:
-        if node.op_type == "ReplicatedAllReduce":
+        if node.op_type in _KEEP_THEIR_TYPES and len(node.input) == len(node.output):
             return [self.type_of(id) for id in node.input]
         if node.op_type == "ReplicatedReduceScatter":
             # The extent depends on the number of replicas, which only a session knows.

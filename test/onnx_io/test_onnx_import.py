@@ -269,7 +269,7 @@ def test_a_malformed_graph_is_an_error(body, message):
         folded(model_of(body))
 
 
-def test_equal_integer_constants_share_an_op_unless_nodes_are_named():
+def test_one_of_two_equal_integer_constants_can_be_named():
     inputs, values = {"x": np.zeros((2, 3), np.float32)}, {"a": [3, 2], "b": [6], "c": [3, 2]}
     nodes = []
     for name, value in values.items():
@@ -277,8 +277,6 @@ def test_equal_integer_constants_share_an_op_unless_nodes_are_named():
         nodes.append(support.node("Constant", "", name, name=name, value=tensor))
         nodes.append(support.node("Reshape", f"x {name}", f"y{name}"))
     model = support.make_model(nodes, inputs, [f"y{name}" for name in values])
-    for shared, count in ((False, 3), (True, 2)):
-        assert str(import_model(model, shared=shared)).count("onnx.Constant") == count
     for host_nodes in (None, ["c"]):
         outputs = ipuc.compile(model, host_nodes=host_nodes).run(inputs)
         assert [list(outputs[f"y{name}"].shape) for name in values] == list(values.values())
