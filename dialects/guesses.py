@@ -29,7 +29,7 @@ class _Guess(Absent):
     """
 
     def __init__(self, absent: Absent, seed: int) -> None:
-        super().__init__(absent.spec, absent.name, absent.digest)
+        super().__init__(absent.spec, absent.name)
         self._seed = seed
 
     def _compute(self, part: Part) -> Array:
@@ -68,9 +68,14 @@ def guess_weights(module: ModuleOp) -> None:
     replace_constants(module, guessed)
 
 
+def has_weights(module: ModuleOp) -> bool:
+    """Returns whether the module, or the one of which it is an entry point, had all its data."""
+    return NO_WEIGHTS not in module.attributes and not is_set(module, NO_WEIGHTS)
+
+
 def require_weights(module: ModuleOp, action: str) -> None:
     """Raises if the module was compiled without the data of its weights."""
-    if NO_WEIGHTS in module.attributes or is_set(module, NO_WEIGHTS):
+    if not has_weights(module):
         raise InvalidInputError(
             f"this program can report, but cannot {action}: its weights have no data. Compile it "
             "from a model that has them, or from IR with its side file"

@@ -58,6 +58,11 @@ def find_data(parser: AttrParser, digest: str) -> Array | None:
     )
 
 
+def ignore(parser: AttrParser) -> None:
+    """Makes `parser` read its text as if that named no side file."""
+    cached_on(parser, "_side_files", lambda _: list[Path]())
+
+
 def _paths(parser: AttrParser) -> list[Path]:
     source = input_of(parser)
     return [] if (name := name_in(source)) is None else locate(name, Path(source.name))

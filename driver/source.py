@@ -93,7 +93,7 @@ def load_source(
         module = source.clone()
         _check_ir_input(module, options)
     elif isinstance(source, Path) and is_ir_file(source):
-        module = parse_module(read_text(source), source).module
+        module = parse_module(read_text(source), source, weights=options.weights).module
         verify_module(module)
         _check_ir_input(module, options)
     else:

@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..dialects import onnx
 from ..dialects.base import require
+from ..dialects.blobs import Blob
 from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ..dialects.onnx.einsum import parse_equation
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
@@ -79,14 +80,14 @@ def result_types_for(op: OnnxOp, arrays: Sequence[Array]) -> _Types:
     return Inference().result_types(typed)
 
 
-def _may_decide_shape(array: Array) -> bool:
-    return array.size <= SMALL_ELEMENTS and array.ndim <= 1 and array.dtype != object
+def _may_decide_shape(data: Array | Blob) -> bool:
+    return data.size <= SMALL_ELEMENTS and len(data.shape) <= 1 and data.dtype != object
 
 
 def _shape_data(value: Any) -> Any:
     """The data of a constant that could decide a shape."""
-    array = constant_of(value)
-    return array if array is not None and _may_decide_shape(array) else None
+    is_small = isinstance(op := value.owner, onnx.ConstantOp) and _may_decide_shape(op.value.data)
+    return constant_of(value) if is_small else None
 
 
 def _infer_by_schema(op: OnnxOp, with_shapes: bool = True) -> _Types:

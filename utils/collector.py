@@ -1,16 +1,10 @@
-"""Frees IR promptly. It is full of reference cycles, and holds a model's weights."""
+"""Keeps the cycle collector out of the compiler's way. IR is full of reference cycles."""
 
 import atexit
 import gc
-import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from xdsl.ir import Block, Operation
 
 _is_paused = ContextVar("is_paused", default=False)
 _is_left_to_exit = ContextVar("is_left_to_exit", default=False)
@@ -46,23 +40,3 @@ def collector_paused() -> Generator[None]:
         gc.collect(0)
         if was_enabled:
             gc.enable()
-
-
-class IrOwner:
-    """Frees some IR as soon as this object is dropped, without waiting for the cycle collector.
-
-    The IR is then unusable, so no one may keep a part of it for longer. Its attributes are safe.
-    """
-
-    # At exit, Python may clear this module's globals before the last owner is dropped.
-    _is_finalizing = staticmethod(sys.is_finalizing)
-
-    def __init__(self, roots: "Iterable[Operation | Block]") -> None:
-        # Imported late, so that a process can stop the collector before it loads xDSL.
-        from .xdsl_internals import dismantle
-
-        self._dismantle = partial(dismantle, list(roots))
-
-    def __del__(self) -> None:
-        if not (self._is_finalizing() or _is_left_to_exit.get()):
-            self._dismantle()

@@ -265,17 +265,3 @@ def rewind(parser: AttrParser, position: int) -> None:
 def defined_values(parser: Parser, name: str) -> tuple[SSAValue, ...]:
     """The values that `%name` stands for so far."""
     return parser.ssa_values.get(name, ())
-
-
-def dismantle(roots: Iterable[Operation | Block]) -> None:
-    """Empties each op, block and region under `roots`, so that no cycle keeps what they held.
-
-    xDSL's `erase` leaves an op and its results referring to each other.
-    """
-    nodes: list[Operation | Block | Region] = []
-    for root in roots:
-        nodes.append(root)
-        for op in root.walk():
-            nodes += [op, *op.regions, *(block for region in op.regions for block in region.blocks)]
-    for node in nodes:
-        cast("dict[str, object]", vars(node)).clear()

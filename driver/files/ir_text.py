@@ -84,13 +84,17 @@ def parse_module(
     path: Path | None = None,
     context: Context | None = None,
     implicit_module: bool = True,
+    weights: bool = True,
 ) -> Parsed:
-    """Parses the text of the file `path`, and binds its large constants. It is not verified."""
+    """Parses the text of the file `path`, and with `weights` its side file. It is not verified."""
     name = str(path or "<stdin>")
     if not text.strip():
         raise IrSyntaxError(f"{name} is empty")
     try:
-        module = _Parser(context or new_context(), text, name).parse_module(implicit_module)
+        parser = _Parser(context or new_context(), text, name)
+        if not weights:
+            side_file.ignore(parser)
+        module = parser.parse_module(implicit_module)
     except ParseError as error:
         failure = IrSyntaxError(str(error).rstrip())
         failure.diagnostic = Diagnostic(error.msg, error.span.get_location().line)
@@ -104,7 +108,7 @@ def parse_module(
     for blob in large_blobs(module):
         blob.is_embedded = False  # our tools write a side file
     named = module.attributes.pop(side_file.ATTRIBUTE, None)
-    if named is None:
+    if named is None or not weights:
         return Parsed(module, None)
     if not isinstance(named, StringAttr | BytesAttr):
         raise InvalidInputError(f"{name}: {side_file.ATTRIBUTE} must be a path, not {named}")

@@ -15,9 +15,9 @@ from ...dialects import onnx
 from ...dialects.base import values_read_by
 from ...dialects.module import node_of
 from ...dialects.onnx.types import dtype_of
+from ...dialects.weight_store import WeightStore
 from ...evaluator import can_evaluate, run_block
 from ...target.dtypes import FLOAT32, Array, DType
-from ...utils.collector import IrOwner
 from .decoder import MASK, POSITIONS, refuse
 from .extents import Extent, Extents, Sizes
 
@@ -83,7 +83,6 @@ class ControlFunction:
         """Without `extents`, the values must be constants."""
         self._block = block = Block(arg_types=[onnx.UNKNOWN] * 2)
         self._dtypes = [FLOAT32, FLOAT32]
-        self._owner = IrOwner([block])
         self._stand_ins: dict[tuple[tuple[Extent, ...], DType], SSAValue] = {}
         """The arguments that stand for data of which only the type is read."""
         copies, computed = dict[SSAValue, SSAValue](), dict[Hashable, Sequence[SSAValue]]()
@@ -107,6 +106,7 @@ class ControlFunction:
             copies.update(zip(op.results, computed[key], strict=True))
         results = list(dict.fromkeys(copies[value] for value in values))
         block.add_op(onnx.YieldOp.make(results))
+        self._weights = WeightStore([block])
         self.places = {value: results.index(copies[value]) for value in values}
         """Where each value is among the results. Equal values share a place."""
 

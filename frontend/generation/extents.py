@@ -17,7 +17,6 @@ from ...errors import Error
 from ...lowering.onnx_prepare.expand_functions import OnnxExpandFunctions
 from ...passes.onnx.freeze_parameters import OnnxFreezeParameters
 from ...target.dtypes import DType, Shape
-from ...utils.collector import IrOwner
 from ...utils.xdsl_internals import set_type
 
 
@@ -34,7 +33,6 @@ def types_at(module: ModuleOp, shapes: Mapping[str, Shape]) -> dict[SSAValue, At
     """Returns the type that each value outside subgraphs has when the inputs have these shapes."""
     copies = dict[SSAValue, SSAValue]()
     copy = module.clone(copies)
-    owner = IrOwner([copy])
     for op in list(copy.ops):
         if isinstance(op, onnx.OutputOp):
             Rewriter.erase_op(op)  # Its declared shape may be for other sizes.
@@ -44,9 +42,7 @@ def types_at(module: ModuleOp, shapes: Mapping[str, Shape]) -> dict[SSAValue, At
     readers = {y: onnx.YieldOp.make([copies[y]]) for op in module.ops for y in op.results}
     for prepare in (OnnxFreezeParameters(), OnnxExpandFunctions()):
         prepare.apply(Context(), copy)
-    types: dict[SSAValue, Attribute] = {y: op.operands[0].type for y, op in readers.items()}
-    del owner
-    return types
+    return {y: op.operands[0].type for y, op in readers.items()}
 
 
 class Extent(NamedTuple):

@@ -7,13 +7,15 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from ...dialects.guesses import has_weights, require_weights
+from ...dialects.weight_store import WeightStore
 from ...driver.executable.executable import Executable
 from ...driver.options.declarations import Options
 from ...driver.pipeline.phases import Hook, no_hook
 from ...driver.source import Source
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array
-from ...utils.collector import IrOwner, collector_paused
+from ...utils.collector import collector_paused
 from ...utils.engines import Engine
 from .decoder import LOGITS
 from .feeds import Span
@@ -48,14 +50,14 @@ class Generator:
         checked, chunk = Options.of(options), check_count("chunk", chunk, 1)
         module, decoder = load_decoder(model, checked)
         self._can_run = checked.precision != "float8"
-        self._owner = IrOwner([module])
+        self._module, self._weights = module, WeightStore([module])
         self._compile = partial(Programs, module, decoder, checked, self.context, chunk=chunk)
         self._programs = self._compiled(batch, hook)
         self._turns = Turns()
 
     def _compiled(self, batch: int, hook: Hook = no_hook) -> Programs:
         programs = self._compile(batch=batch, hook=hook)
-        if self._can_run:
+        if self._can_run and has_weights(self._module):
             check_chunks(programs)
         return programs
 
@@ -97,6 +99,7 @@ class Generator:
         `stop_tokens`, or when the context is full, which is a warning if `max_tokens` was given.
         The last three keywords are those of `Executable.run`.
         """
+        require_weights(self._module, "generate")
         if not self._can_run:
             raise UnsupportedError(
                 "the precision float8 needs sample inputs to run, and a generator takes none. "

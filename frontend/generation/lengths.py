@@ -10,8 +10,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import onnx
 from ...dialects.module import node_of
+from ...dialects.weight_store import WeightStore
 from ...target.dtypes import Array
-from ...utils.collector import IrOwner
 from .controls import ControlFunction, Controls
 from .decoder import GROUP_QUERY_ATTENTION, MASK, TOKENS, Decoder, op_type, refuse
 from .exposing import look_up_angles, node_inputs, take_constant_branches
@@ -42,7 +42,7 @@ class Lengths:
     def __init__(self, module: ModuleOp, decoder: Decoder, context: int) -> None:
         self.original, self.decoder, self.context = module, decoder, context
         self.module = module.clone()
-        self._owner = IrOwner([self.module])
+        self._weights = WeightStore([self.module])
         self._controls = take_constant_branches(self.module)
         if counters := look_up_angles(self.module, decoder, self._controls):
             self._controls = Controls(self.module)
