@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..dialects.base import require
+from ..dialects.dense import Dense
 from ..dialects.onnx import OPERATORS, UNKNOWN, ConstantOp, OnnxOp, constant_of
 from ..dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
 from ..target.dtypes import FLOAT32, INT64, Array, DType
@@ -222,7 +223,8 @@ class Builder:
         return self.constant(number, like.dtype)
 
     def constant(self, value: Any, dtype: Any = INT64) -> Value:
-        self.insert(op := ConstantOp.of(np.asarray(value, dtype)))
+        data = value if isinstance(value, Dense) else np.asarray(value, dtype)
+        self.insert(op := ConstantOp.of(data))
         return Value(self, op.output)
 
     def scalar(self, extent: Extent) -> Value:

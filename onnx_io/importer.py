@@ -449,10 +449,6 @@ def _add_gradient_marker(name: str, value: SSAValue, block: Block) -> SSAValue:
 def _add_constant(decoded: DecodedNode) -> Outputs:
     require(len(decoded.attributes) == 1, "it must have exactly one value")
     ((name, value),) = decoded.attributes.items()
-    if isinstance(value, Dense):  # it has no data
-        decoded.block.add_op(op := onnx.ConstantOp.of(value))
-        op.location = decoded.location
-        return op.output
     dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
     return [decoded.constant(value, dtype)]
 

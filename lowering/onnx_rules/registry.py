@@ -13,7 +13,9 @@ from typing import TypeAlias, TypeVar
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import onnx
-from ...dialects.ipu import GraphBuilder, Tensor, constant_of
+from ...dialects.blobs import Blob
+from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.ipu.constants import blob_of
 from ...dialects.types import Spec, spec_of
 from ...target.dtypes import Array
 
@@ -76,11 +78,14 @@ def has_rule(op: Operation) -> bool:
     return rule_for(op) is not None
 
 
+def known_blob(value: SSAValue) -> Blob | None:
+    """What `value` holds, if it is a constant of either dialect."""
+    return owner.value.data if isinstance(owner := value.owner, onnx.ConstantOp) else blob_of(value)
+
+
 def known_value(value: SSAValue) -> Array | None:
-    """The elements of `value`, if it is a constant of either dialect."""
-    if isinstance(owner := value.owner, onnx.ConstantOp):
-        return owner.value.array
-    return constant_of(value)
+    """The elements of `known_blob(value)`."""
+    return None if (blob := known_blob(value)) is None else blob.array
 
 
 def apply_rule(op: onnx.OnnxOp, builder: GraphBuilder) -> list[Tensor]:

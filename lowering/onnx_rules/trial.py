@@ -1,6 +1,5 @@
 """Finds out whether an ONNX rule supports an op, by running it on a copy of the op."""
 
-import math
 from collections.abc import Hashable
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,10 +10,10 @@ from ...dialects import ipu, onnx
 from ...dialects.ipu import GraphBuilder
 from ...dialects.ipu.builder import MAX_FOLDED_ELEMENTS
 from ...dialects.module import replicas_of, set_replicas
-from ...dialects.types import spec_of, type_key
+from ...dialects.types import type_key
 from ...errors import UnsupportedOnTilesError
 from ...passes.rewriting import blamed_on
-from .registry import apply_rule, known_value
+from .registry import apply_rule, known_blob
 
 
 class RuleTrials:
@@ -38,10 +37,9 @@ class RuleTrials:
 
 def _fingerprint(value: SSAValue) -> Hashable:
     """What a rule's outcome may depend on: the type of `value`, and a small constant's elements."""
-    if (array := known_value(value)) is None:
+    if (blob := known_blob(value)) is None:
         return type_key(value.type)
-    small = math.prod(spec_of(value).shape) <= MAX_FOLDED_ELEMENTS
-    return spec_of(value), array.tobytes() if small else None
+    return blob if blob.size <= MAX_FOLDED_ELEMENTS else blob.spec
 
 
 def _try(op: onnx.OnnxOp) -> str | None:
