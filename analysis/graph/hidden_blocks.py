@@ -18,12 +18,11 @@ from xdsl.ir import SSAValue
 from ...codelets.functions import Fact
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import float_limits
+from ...dialects.ipu.constants import float_limits, stored_blob
 from ...dialects.types import spec_of
 from ...target.dtypes import Array, DType, kind
 from ..bounds import Bounds, applied, converted, rounded
 from .attention import Attention, Term, operand_terms
-from .values import constant_behind
 
 _UNDERFLOW = 128
 """A score that lies this far below its row's largest has a weight of exactly 0 in float32."""
@@ -100,7 +99,7 @@ class _Analysis:
         if isinstance(op, ipu.IotaOp):
             return self._of_array(op.evaluate(), term)
         if (terms := operand_terms(term)) is None:
-            blob = constant_behind(term.value)
+            blob = stored_blob(term.value)
             array = ipu.constant_of(term.value) if blob is not None and blob.has_data else None
             return None if array is None else self._of_array(array, term)
         if isinstance(op, ipu.SoftmaxOp | ipu.MatMulOp) or self._is_better_checked(term):
@@ -116,7 +115,7 @@ class _Analysis:
         if term in self._attention.steps or not isinstance(op, ipu.MapOp):
             return False
         if op.FUNCTION.poles:
-            return constant_behind(op.operands[op.FUNCTION.pole_operand]) is None
+            return stored_blob(op.operands[op.FUNCTION.pole_operand]) is None
         return Fact.MONOTONE not in op.FUNCTION.facts and kind(spec_of(term.value).dtype) == "f"
 
     def _of_array(self, array: Array, term: Term) -> Bounds:

@@ -22,13 +22,13 @@ from ...codelets.bits import CODES
 from ...codelets.functions import Hazard
 from ...dialects import ipu
 from ...dialects.blobs import Blob, Statistics, compact
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, float_limits
+from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, float_limits, stored_blob
 from ...dialects.traits import SupportsFloat16
 from ...dialects.types import is_static, spec_of
 from ...target.dtypes import FLOAT16, FLOAT32, kind, widen
 from ..bounds import Bounds, image
 from .standardised import standardised
-from .values import constant_behind, function_of, has_hazard, summed_terms
+from .values import function_of, has_hazard, summed_terms
 from .widening import widened_weights
 
 HALF = float_limits(FLOAT16)
@@ -121,7 +121,7 @@ def is_near_pole(op: Operation, number: int, operand: Range) -> bool:
     if not isinstance(op, ipu.MapOp) or number != op.FUNCTION.pole_operand:
         return False
     # A constant comes no closer by rounding, unless it underflows.
-    near = HALF.smallest_normal if constant_behind(op.operands[number]) else _NEAR_POLE
+    near = HALF.smallest_normal if stored_blob(op.operands[number]) else _NEAR_POLE
     return any(operand.bound.low - near < x < operand.bound.high + near for x in op.FUNCTION.poles)
 
 
@@ -144,7 +144,7 @@ def _is_large_offset(blob: Blob) -> bool:
     low, high, _, _ = _statistics(blob)
     if (size := max(-low, high)) <= _MAX_PLAIN_OFFSET:
         return False
-    if math.prod(blob.spec.shape) > MAX_NEGLIGIBLE_ELEMENTS:  # it is judged by its ends alone
+    if blob.stored_size > MAX_NEGLIGIBLE_ELEMENTS:  # it is judged by its ends alone
         return 0 not in (low, high) and size <= HALF.largest
     sizes = np.abs(widen(compact(blob.array)))
     return bool(sizes.all() and _MAX_PLAIN_OFFSET < np.median(sizes) <= HALF.largest)
@@ -188,9 +188,7 @@ def _range_of(op: Operation, operands: Sequence[Range], widened: Container[SSAVa
             return _joined([*operands, _constant(op.fill.data.statistics)])
         case ipu.MapOp() if not isinstance(op, ipu.WhereOp):
             return _map(op, operands)
-        case ipu.GatherOp() | ipu.DynamicSliceOp() if op.data in widened or constant_behind(
-            op.data
-        ):
+        case ipu.GatherOp() | ipu.DynamicSliceOp() if op.data in widened or stored_blob(op.data):
             return operands[0]._replace(is_exact=False, is_activation=True)  # a table of weights
         case _:
             terms = summed_terms(op)
@@ -215,7 +213,7 @@ def _constant(found: Statistics) -> Range:
 def _parameter(initial: Blob) -> Range:
     """Returns the range of weights, or of a scalar, which may be set to an epsilon or a mask."""
     first = _constant(_statistics(initial))
-    if math.prod(initial.spec.shape) == 1:
+    if initial.size == 1:
         return first._replace(bound=_UNBOUNDED, origin=Origin.RAW)
     bound = Bounds.hull([first.bound, _HALF_RANGE])
     return Range(bound, first.typical, max(first.origin, Origin.SETTABLE))
@@ -243,7 +241,7 @@ def _joined(operands: Sequence[Range]) -> Range:
 
 
 def _product(op: ipu.ProductOp, lhs: Range, rhs: Range) -> Range:
-    has_weights = any(map(constant_behind, op.operands))
+    has_weights = any(map(stored_blob, op.operands))
     is_exact = lhs.is_exact and rhs.is_exact and (not has_weights or can_be_exact(op))
     if lhs.suits_half and rhs.suits_half and not is_exact:
         return Range(_HALF_RANGE, _UNIT, Origin.ROUNDED)

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from ...codelets.bits import CODES
 from ...codelets.functions import FUNCTIONS, Fact, Function, Hazard
 from ...dialects import ipu
-from ...dialects.blobs import Blob, Statistics
+from ...dialects.blobs import Statistics
 from ...dialects.types import is_static, spec_of
 from ...target.dtypes import FLOAT32, kind
 from ..bounds import UNKNOWN, Bounds, applied, converted, rounded, summed
@@ -93,12 +93,6 @@ def has_fact(op: object, fact: Fact) -> bool:
 
 def has_hazard(op: object, hazard: Hazard) -> bool:
     return isinstance(op, ipu.MapOp) and hazard in op.FUNCTION.hazards
-
-
-def constant_behind(value: SSAValue) -> Blob | None:
-    """Returns the constant that `value` is or views, without reading it, or else None."""
-    source = ipu.viewed_source(value)[0].owner
-    return source.value.data if isinstance(source, ipu.ConstantOp) else None
 
 
 def summed_terms(op: Operation) -> int | None:

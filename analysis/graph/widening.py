@@ -1,14 +1,12 @@
 """Finds the weights that are widened from quantised codes."""
 
-import math
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS
+from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, stored_blob
 from ...target.dtypes import kind
-from .values import constant_behind
 
 _STORED = ipu.ConstantOp | ipu.ParameterOp
 _STEPS = ipu.ViewOp | ipu.ElementwiseOp | ipu.UnpackOp
@@ -45,11 +43,10 @@ def widened_weights(root: Operation) -> set[SSAValue]:
 
 
 def _widens_codes(op: Operation) -> bool:
-    if not isinstance(op, ipu.UnpackOp | ipu.CastOp) or not (codes := constant_behind(op.input)):
+    if not isinstance(op, ipu.UnpackOp | ipu.CastOp) or not (codes := stored_blob(op.input)):
         return False
     if isinstance(op, ipu.UnpackOp):
         return True
-    shape, dtype = codes.spec
-    widest = {"i": 2, "u": 2, "f": 1}.get(kind(dtype), 0)
-    is_narrow = dtype.itemsize <= widest and dtype.itemsize < op.to.data.itemsize
-    return is_narrow and math.prod(shape) > MAX_NEGLIGIBLE_ELEMENTS and not codes.is_splat
+    widest = {"i": 2, "u": 2, "f": 1}.get(kind(codes.dtype), 0)
+    is_narrow = codes.dtype.itemsize <= widest and codes.dtype.itemsize < op.to.data.itemsize
+    return is_narrow and codes.size > MAX_NEGLIGIBLE_ELEMENTS

@@ -28,10 +28,10 @@ from ....analysis.graph.ranges import (
 )
 from ....analysis.graph.sensitivity import discrete_inputs
 from ....analysis.graph.standardised import standardised
-from ....analysis.graph.values import constant_behind, has_fact, has_hazard, summed_terms
+from ....analysis.graph.values import has_fact, has_hazard, summed_terms
 from ....codelets.functions import Fact, Hazard
 from ....dialects import ipu
-from ....dialects.ipu.constants import uniform_value
+from ....dialects.ipu.constants import stored_blob, uniform_value
 from ....dialects.traits import Aliases, SupportsFloat16
 
 _FITS = 1.5 * HALF.largest
@@ -153,7 +153,7 @@ def _own_needs(op: Operation, number: int, operand: Range) -> _Needs:
         return _Needs(Origin.SETTABLE, _LINEAR)  # a parameter may be a mask
     if removes_mean(op):
         return _Needs(_BEFORE_PRODUCT, _LINEAR)
-    is_constant = constant_behind(op.operands[number]) is not None
+    is_constant = stored_blob(op.operands[number]) is not None
     if isinstance(op, ipu.AddOp | ipu.SubOp | ipu.RowOp) and not is_constant:
         return _Needs(Origin.RAW, _LINEAR)  # it may cancel
     if summed_terms(op) is not None or isinstance(op, ipu.MulOp | ipu.WhereOp):

@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 from ipuc.dialects import ipu
-from ipuc.dialects.dense import Blob
+from ipuc.dialects.blobs import Absent
 from ipuc.dialects.types import Spec
 from ipuc.passes.ipu.support.precision import plan_precision
 
@@ -16,7 +16,7 @@ def test_a_residual_sum_is_half_and_the_sum_in_a_mean_is_not():
     """No op has a location, and the second weights have no data."""
     module = ModuleOp([])
     graph = ipu.GraphBuilder(InsertPoint.at_end(module.body.block))
-    absent = Blob(Spec((128, 128), np.dtype(np.float32)), None, "0" * 32)
+    absent = Absent(Spec((128, 128), np.dtype(np.float32)))
     x = graph.input("x", (4, 128))
     a = x @ graph.constant(normal(128, 128))
     b = x @ graph.tensor(graph.insert(ipu.ConstantOp.of(value=absent)).result)
