@@ -14,12 +14,7 @@ from ...dialects.attributes import Text
 from ...dialects.base import values_read_by
 from ...dialects.module import node_of
 from ...dialects.ports import mark_ports, ports_with
-from ...dialects.training import (
-    GRADIENT_MARKER,
-    SUBGRAPH_WEIGHT,
-    WeightNames,
-    warn_untrained,
-)
+from ...dialects.training import GRADIENT_MARKER, SUBGRAPH_WEIGHT, WeightNames, warn_untrained
 from ...errors import InvalidInputError, UnsupportedError
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles

@@ -27,9 +27,7 @@ from ...dialects.ports import (
     record_ports,
 )
 from ...dialects.state import state_of
-from ...dialects.training import (
-    WeightNames,
-)
+from ...dialects.training import WeightNames
 from ...dialects.types import spec_of
 from ...dialects.views import Broadcast
 from ...errors import CompileWarning, InvalidInputError

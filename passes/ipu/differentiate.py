@@ -14,12 +14,9 @@ from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import float_limits
 from ...dialects.module import Node
+from ...dialects.origins import NODE
 from ...dialects.ports import Mark, PortInfo, ports_with, record_generated
-from ...dialects.training import (
-    HAS_BACKWARD_PASS,
-    WeightNames,
-    warn_untrained,
-)
+from ...dialects.training import HAS_BACKWARD_PASS, WeightNames, warn_untrained
 from ...dialects.types import is_static, spec_of
 from ...errors import InvalidInputError
 from ...target.dtypes import FLOAT16
@@ -30,6 +27,7 @@ from ..autodiff.tape import is_differentiable
 from ..optimizers import LOSS_SCALE
 from ..rewriting import erase_dead_ops
 from .drop_markers import IpuDropMarkers
+from .number_nodes import IpuNumberNodes
 from .support.loss_scale import FIRST_HALF_SCALE
 
 GRADIENT_PREFIX = "Gradient___"
@@ -93,6 +91,8 @@ class IpuDifferentiate(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
+            if any(NODE in inner.attributes for inner in op.ops):
+                IpuNumberNodes().apply(ctx, op)  # A user's pass may have added unnumbered ops.
             self._differentiate(op, self.loss)
             op.attributes[HAS_BACKWARD_PASS] = UnitAttr()
         elif self.gradients or self.of_parameters:

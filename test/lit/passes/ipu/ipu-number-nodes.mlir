@@ -1,5 +1,6 @@
 // RUN: ipuc-opt %s -p ipu-number-nodes | filecheck %s
 // RUN: ipuc-opt %s -p 'ipu-number-nodes,ipu-differentiate{loss=y gradients=x}' | filecheck %s --check-prefix=GRADIENT
+// RUN: ipuc-opt %s -p 'ipu-differentiate{loss=y gradients=x}' | filecheck %s --check-prefix=GRADIENT
 // RUN: ipuc-opt %s -p ipu-number-nodes,ipu-shard | filecheck %s --check-prefix=SHARD
 
 %x = ipu.input {tensor = "x", shape = [1], dtype = "f32"} : tensor<1xf32>
