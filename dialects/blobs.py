@@ -18,7 +18,7 @@ import numpy as np
 
 from ..errors import InvalidInputError
 from ..target.dtypes import ELEMENTS, Array, DType, Shape, kind, widen
-from ..utils.file_maps import is_immutable
+from ..utils.file_maps import is_immutable, release_pages
 from . import views
 from .types import Spec
 
@@ -27,6 +27,8 @@ SMALL_ELEMENTS = 4096
 _PART_ELEMENTS = 1 << 17
 """About how many elements are scanned at a time. So many stay in the processor's cache."""
 _HASHED_ELEMENTS = 128
+_MAX_STEPS = 64
+"""A longer recipe is computed at once, as it could take deep recursion or exponential time."""
 Part: TypeAlias = tuple[slice, ...]
 """A box within a tensor: a slice with both bounds, and no step, for each axis."""
 
@@ -96,6 +98,7 @@ class Blob(ABC):
         self.is_embedded = False
         """Whether it prints as bytes however large it is, for a tool that writes no side file."""
         self._array: Array | None = None
+        self._steps: int = 1 + sum(operand._steps for operand in operands)
 
     @staticmethod
     def of(value: Any) -> "Blob":
@@ -164,7 +167,15 @@ class Blob(ABC):
         """The elements, which are computed once and then kept."""
         if self._array is None:
             self._array = _read_only(self.read())
+            self.release()
         return self._array
+
+    def release(self) -> None:
+        """Gives back the pages of the mapped files that reading the blob has brought in."""
+        if self._array is not None:
+            release_pages(self._array)
+        for operand in self._operands:
+            operand.release()
 
     def hold(self, equal: Array) -> None:
         """Keeps `equal`, which has the same elements and will not change, in place of `array`."""
@@ -197,7 +208,9 @@ class Blob(ABC):
     @cached_property
     def statistics(self) -> Statistics:
         """It follows from the operands' where that is exact, and else from a scan, part by part."""
-        return self._derived_statistics() or Statistics.of_parts(self.compact()._scan())
+        found = self._derived_statistics() or Statistics.of_parts(self.compact()._scan())
+        self.release()
+        return found
 
     @cached_property
     def digest(self) -> str | None:
@@ -210,9 +223,9 @@ class Blob(ABC):
         return map(self.read, self.parts())
 
     def _settled(self) -> "Blob":
-        """Returns the elements in place of the recipe, if they are few."""
+        """Returns the elements in place of the recipe, if they are few or the recipe is long."""
         is_small = self.has_data and self.stored_size <= SMALL_ELEMENTS
-        return Blob.of(self.read()) if is_small else self
+        return Blob.of(self.read()) if is_small or self._steps > _MAX_STEPS else self
 
     @abstractmethod
     def _compute(self, part: Part) -> Array: ...
@@ -239,8 +252,8 @@ class Blob(ABC):
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            type(other) is type(self)
-            and isinstance(other, Blob)
+            isinstance(other, Blob)
+            and type(other) is type(self)
             and (self.spec, self._settings) == (other.spec, other._settings)
             and self._has_data_of(other)
         )
@@ -317,7 +330,7 @@ class _Viewed(Blob):
         source = _Viewed(self._source, tuple(earlier)) if earlier else self._source
         match last:
             case views.Transpose(perm):
-                return last.apply(source.read(tuple(part[i] for i in np.argsort(perm))))
+                return last.apply(source.read(tuple(part[perm.index(i)] for i in range(len(perm)))))
             case views.Slice(starts, _, steps) if set(steps) == {1}:
                 pairs = zip(part, starts, strict=True)
                 return source.read(tuple(slice(x.start + n, x.stop + n) for x, n in pairs))

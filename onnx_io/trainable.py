@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
 from onnx import GraphProto, ModelProto, StringStringEntryProto
 from xdsl.dialects.builtin import ModuleOp
 
@@ -152,7 +153,7 @@ class _PyTorchRecord:
 
 def _varies(blob: Blob) -> bool:
     """Whether `blob` has more than one number, as is likely if it has no data."""
-    return not blob.has_data or blob.statistics.low < blob.statistics.high
+    return not blob.has_data or bool(np.any(blob.array.flat[:1] != blob.array))
 
 
 def _signature(graph: GraphProto) -> list[tuple[str, str, str]]:

@@ -7,9 +7,10 @@ import shutil
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 _MAX_DISK_SHARE = 0.25
@@ -25,9 +26,9 @@ class _PrivateMap(mmap.mmap):
 
 def read_range(path: Path, offset: int, length: int) -> NDArray[np.uint8]:
     """Returns a read-only copy of some bytes of a file, which is shorter if the file ends first."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        return np.frombuffer(file.read(length), np.uint8)
+    data = np.fromfile(path, np.uint8, count=length, offset=offset)
+    data.flags.writeable = False
+    return data
 
 
 class FileCopies(ExitStack):
@@ -55,15 +56,16 @@ class FileCopies(ExitStack):
         with path.open("rb") as source:
             source.seek(offset)
             while data := source.read(min(length - copied, _BUFFER_BYTES)):
-                copied += self._file.write(data)
-        self._file.flush()
+                if self._file.write(data) < len(data):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                copied += len(data)
         self._used += copied + -copied % _ALIGNMENT
         return self._map[start : start + copied]
 
     def _start_file(self, size: int) -> None:
         if size > shutil.disk_usage(tempfile.gettempdir()).free * _MAX_DISK_SHARE:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         file.truncate(size)
         mapped = _PrivateMap(file.fileno(), size, access=mmap.ACCESS_READ)
         self._file, self._map, self._used = file, np.frombuffer(mapped, np.uint8), 0
@@ -71,9 +73,25 @@ class FileCopies(ExitStack):
 
 def is_immutable(array: NDArray[Any]) -> bool:
     """Returns whether `array` views bytes, a map of `FileCopies`, or a read-only array's memory."""
+    if isinstance(owner := _owner(array), bytes | _PrivateMap):
+        return True
+    return isinstance(owner, np.ndarray) and not owner.flags.writeable
+
+
+def release_pages(array: NDArray[Any]) -> None:
+    """Takes `array` out of the process's memory if it views a map. It can still be read."""
+    if isinstance(owner := _owner(array), _PrivateMap) and hasattr(mmap, "MADV_DONTNEED"):
+        origin = np.frombuffer(owner, np.uint8).ctypes.data
+        start, end = (address - origin for address in byte_bounds(array))
+        start -= start % mmap.PAGESIZE
+        with suppress(OSError, ValueError):  # It is only advice.
+            owner.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
+def _owner(array: NDArray[Any]) -> object:
     owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        if isinstance(owner, np.ndarray) and owner.flags.owndata:
-            return not owner.flags.writeable
+    while isinstance(owner, memoryview) or (
+        isinstance(owner, np.ndarray) and owner.base is not None
+    ):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    return isinstance(owner, bytes | _PrivateMap)
+    return cast(object, owner)

@@ -85,6 +85,13 @@ def test_comparing_computes_nothing():
     assert a.array is a.array and len(calls) == 1
 
 
+def test_a_long_recipe_takes_linear_time():
+    blob = Blob.of(S.repeat(10))
+    for _ in range(2000):
+        blob = Blob.map(np.maximum, FLOAT32, blob, blob)
+    np.testing.assert_array_equal(blob.array, S.repeat(10))
+
+
 def test_a_later_change_to_the_array_does_not_show():
     own = W.copy()
     blob = Blob.of(np.broadcast_to(own, (2, 600, 500))).astype(FLOAT16)

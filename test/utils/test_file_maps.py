@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from ipuc.utils.file_maps import FileCopies, is_immutable
+from ipuc.utils.file_maps import FileCopies, is_immutable, release_pages
 
 
 @pytest.mark.parametrize("has_room", [True, False])
@@ -20,5 +20,6 @@ def test_copies_are_aligned_and_outlive_their_files(has_room, tmp_path, monkeypa
         found = [copies.read(path, *each) for each in ranges]
     os.truncate(path, 0)
     for array, (offset, length) in zip(found, ranges, strict=True):
+        release_pages(array[:5:-1])
         np.testing.assert_array_equal(array, data[offset : offset + length])
         assert is_immutable(array) and array.ctypes.data % 8 == 0

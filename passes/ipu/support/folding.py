@@ -64,6 +64,7 @@ def scaled_weights(weights: Blob, scale: Array, axis: int) -> Blob | None:
             if (subnormal.all(others) & sunk.any(others) & ~is_zero[part[axis]]).any():
                 return None  # a whole channel is lost
             sunk_count += np.count_nonzero(sunk)
+    weights.release()
     if sunk_count > _MAX_SUNK_SHARE * weights.size:
         return None
     return Blob.map(FUNCTIONS["mul"].evaluate, weights.dtype, Blob.of(factors), weights)
