@@ -6,7 +6,7 @@ from typing import Any
 from onnx import GraphProto, NodeProto, defs, helper, numpy_helper
 from xdsl.ir import Attribute, Block, SSAValue
 
-from ..dialects.dense import Blob
+from ..dialects.blobs import Blob
 from ..dialects.onnx import OPERATORS, OnnxOp
 from .tensors import export_type
 

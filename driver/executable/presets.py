@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.dense import Blob
+from ...dialects.blobs import Blob
 from ...dialects.presets import Preset
 from ...errors import InvalidInputError
 from ...evaluator.conform import conform_preset

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...dialects.base import require
-from ...dialects.dense import Blob
+from ...dialects.blobs import Blob
 from ...dialects.ipu import BitCastOp, Tensor
 from ...errors import UnsupportedOnTilesError
 from ...target.dtypes import INT64, Array, compute_dtype

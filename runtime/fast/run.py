@@ -16,7 +16,7 @@ from ...analysis.cycles import cycles_by_op
 from ...analysis.liveness import dying_values, uses_within
 from ...codelets.expression import Expression
 from ...dialects import vertex
-from ...dialects.dense import compact
+from ...dialects.blobs import compact
 from ...dialects.host import FunctionOp, HostStepOp
 from ...dialects.state import state_of
 from ...dialects.vertex import layout_of

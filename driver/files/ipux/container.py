@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ....dialects.dense import compact, raw_bytes
+from ....dialects.blobs import compact, raw_bytes
 from ....errors import InvalidInputError, UnsupportedError
 from ....target.dtypes import BY_IR_NAME, ELEMENTS, Array, kind
 from ....utils.files import writing
