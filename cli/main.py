@@ -177,7 +177,7 @@ def run_command(
     **flags: Any,
 ) -> None:
     """Compiles or loads MODEL, and runs it."""
-    from ..driver.source import is_ir_file
+    from ..driver.importers import is_ir_file
     from . import run
     from .tensor_files import write_outputs
 

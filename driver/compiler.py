@@ -18,10 +18,11 @@ from ..utils.memo import RecentCache
 from .calibration import calibrated, wants_samples
 from .executable.executable import Executable
 from .fitting import fit, retry_start
+from .importers import Source
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import is_edited, run_tasks, tasks_of
-from .source import Source, check_shapes, load_module, load_source
+from .source import check_shapes, load_module, load_source
 
 if TYPE_CHECKING:
     from ..onnx_io.held_model import HeldModel

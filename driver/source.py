@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
@@ -17,33 +16,23 @@ from ..dialects.module import OF_THE_MACHINE, set_replicas, set_target, target_o
 from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
-from ..dialects.verify import verify_module
 from ..errors import InvalidInputError
 from ..passes.ipu.declare_state import declare_state
 from ..passes.onnx.fix_values import fix_values
 from ..passes.onnx.open_defaults import open_defaults
 from ..utils.collector import collector_paused
 from ..utils.files import as_path
-from ..utils.text_files import read_text
-from .files.ir_text import parse_module
 from .files.numpy_files import parse_numpy, read_data
+from .importers import Source, import_source
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, phases_done
 from .running import check_pipeline, is_edited
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
     from ..onnx_io.held_model import HeldModel
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | ModuleOp"
-"""An ONNX model or IR, in any of its forms."""
 _FOR_ONE_PROGRAM = ("loss", "sample_inputs", "state", "values")
 """The options that describe the ports of one program. An entry point's IR has to say those."""
-
-
-def is_ir_file(path: Path) -> bool:
-    return path.suffix.lower() == ".mlir"
 
 
 def port_names(module: ModuleOp, port: type[Port]) -> list[str]:
@@ -85,19 +74,9 @@ def load_source(
 ) -> tuple[ModuleOp, "HeldModel | None"]:
     """What `load_module` returns and, with `hold`, the ONNX model if `source` is one."""
     check_pipeline(options)
-    model = None
-    if isinstance(source, str | os.PathLike):
-        source = Path(source)
-    if isinstance(source, ModuleOp):
-        verify_module(source)
-        module = source.clone()
+    module, is_ir, model = import_source(source, options, hold)
+    if is_ir:
         _check_ir_input(module, options)
-    elif isinstance(source, Path) and is_ir_file(source):
-        module = parse_module(read_text(source), source, weights=options.weights).module
-        verify_module(module)
-        _check_ir_input(module, options)
-    else:
-        module, model = _import_onnx(source, options, hold)
     guess_weights(module)
     fix_values(module, {name: _read_value(given) for name, given in options.values.items()})
     open_defaults(module, options.shapes)
@@ -127,28 +106,6 @@ def _read_value(given: Any) -> Any:
     if isinstance(array := parse_numpy(read_data(path), path), list):
         raise InvalidInputError(f"{DECLARATIONS['values']}: {path} is an archive, not one array")
     return array
-
-
-def _import_onnx(
-    source: object, options: Options, hold: bool
-) -> tuple[ModuleOp, "HeldModel | None"]:
-    # Importing onnx takes a second, which IR input need not pay.
-    from onnx import ModelProto
-
-    from ..onnx_io import import_model
-    from ..onnx_io.held_model import import_and_hold
-
-    if not isinstance(source, Path | bytes | ModelProto):
-        raise InvalidInputError(
-            "a model is a path, bytes, an onnx.ModelProto or an xDSL module, "
-            f"not {type(source).__name__}"
-        )
-    loss = () if options.loss is None else (options.loss,)
-    arguments = source, (*options.outputs, *loss), options.gradients
-    trains = options.optimizer is not None
-    if hold:
-        return import_and_hold(*arguments, trains, options.weights)
-    return import_model(*arguments, trains, options.weights), None
 
 
 def _check_ir_input(module: ModuleOp, options: Options) -> None:

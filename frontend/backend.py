@@ -14,8 +14,9 @@ from ..dialects.traits import OutputPort
 from ..driver.compatibility import check_compatible
 from ..driver.executable.executable import Executable
 from ..driver.executable.inputs import check_names
+from ..driver.importers import Source
 from ..driver.options.declarations import Options
-from ..driver.source import Source, load_module, port_names
+from ..driver.source import load_module, port_names
 from ..driver.specialiser import Specialiser
 from ..errors import Error, InvalidInputError
 from ..evaluator.values import as_tensor

@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, Protocol, cast
 
 from ..driver import compiler
 from ..driver.executable.executable import Executable
+from ..driver.importers import Source
 from ..driver.options.declarations import DECLARATIONS, Options
-from ..driver.source import Source
 from ..errors import InvalidInputError, UnsupportedError
 
 

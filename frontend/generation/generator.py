@@ -10,9 +10,9 @@ import numpy as np
 from ...dialects.guesses import has_weights, require_weights
 from ...dialects.weight_store import WeightStore
 from ...driver.executable.executable import Executable
+from ...driver.importers import Source
 from ...driver.options.declarations import Options
 from ...driver.pipeline.phases import Hook, no_hook
-from ...driver.source import Source
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array
 from ...utils.collector import collector_paused

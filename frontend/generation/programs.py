@@ -15,10 +15,11 @@ from ...dialects.traits import OutputPort
 from ...driver.compiler import compile_module
 from ...driver.executable.executable import Executable
 from ...driver.fitting import first_fit
+from ...driver.importers import Source
 from ...driver.options.declarations import DECLARATIONS, Options
 from ...driver.pipeline.edits import pipeline
 from ...driver.pipeline.phases import Hook, no_hook
-from ...driver.source import Source, join_entries, load_module
+from ...driver.source import join_entries, load_module
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError
 from ...passes.ipu.declare_state import declare_state
 from ...passes.ipu.fix_caches import IpuFixCaches
