@@ -1,6 +1,6 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     bits,
     conv,
     custom,
@@ -14,17 +14,4 @@ from . import (
 )
 from .base import CODELETS, Codelet
 
-__all__ = [
-    "CODELETS",
-    "Codelet",
-    "bits",
-    "conv",
-    "custom",
-    "elementwise",
-    "expression",
-    "indexing",
-    "reduction",
-    "sorting",
-    "split_rows",
-    "transposed",
-]
+__all__ = ["CODELETS", "Codelet"]

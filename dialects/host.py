@@ -156,7 +156,7 @@ class ExpectOp(BaseOp):
 
 @irdl_op_definition
 class PythonOp(BaseOp):
-    """Calls the Python function that is registered under the name `function`."""
+    """Calls the callback, or the check of a number, that has the name `function`."""
 
     name = "host.python"
     inputs = var_operand_def()

@@ -4,7 +4,7 @@ It serves host functions and constant folding. A tensor is an array, a sequence 
 dict, and an empty optional None. Another dialect adds its ops with `prepares`.
 """
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     arithmetic,
     control,
     graphcore,
@@ -21,18 +21,3 @@ from .prepared import prepares
 from .run import can_evaluate, evaluate, run_block
 
 __all__ = ["can_evaluate", "evaluate", "prepares", "run_block"]
-
-FAMILIES = (
-    arithmetic,
-    control,
-    graphcore,
-    indexing,
-    ml,
-    normalisation,
-    python,
-    random_ops,
-    recurrent,
-    resize,
-    windows,
-)
-"""The modules that register their ops with the evaluator when they are imported."""

@@ -28,7 +28,6 @@ class _CallbackName(str):
 
 
 _OPS: dict[tuple[str, str], RegisteredOp] = {}
-_FUNCTIONS: dict[str, Callable[..., Any]] = dict(CHECKS)
 _CALLBACKS = WeakValueDictionary[str, _CallbackName]()
 _callback_numbers = itertools.count()
 
@@ -72,12 +71,6 @@ def attributes_of(op: CustomOp) -> dict[str, Any]:
     return {name: unwrap(value) for name, value in op.attrs.data.items()} if op.attrs else {}
 
 
-def register_function(name: str, function: Callable[..., Any]) -> None:
-    """Registers `function` as the one that `host.python` ops call by `name`."""
-    _require_callable(function, f"the function {name!r}")
-    _FUNCTIONS[name] = function
-
-
 def register_callback(label: str, function: Callable[..., Any]) -> Text:
     """Returns a new name for `function`, such as "label#7", for a `host.python` op to call it by.
 
@@ -92,7 +85,7 @@ def register_callback(label: str, function: Callable[..., Any]) -> Text:
 
 def lookup_function(name: str) -> Callable[..., Any] | None:
     callback = _CALLBACKS.get(name)
-    return _FUNCTIONS.get(name) if callback is None else callback.function
+    return CHECKS.get(name) if callback is None else callback.function
 
 
 def _require_callable(function: object, what: str) -> None:

@@ -1,6 +1,6 @@
 """The `ipu` dialect: a graph of whole tensors with static shapes, and no tiles.
 
-Each family of ops lists its classes in `__all__`, which exports them here and puts them in `IPU`.
+Each op that a family exports is imported here, which puts it in `IPU`.
 """
 
 from xdsl.ir import Dialect

@@ -1,6 +1,3 @@
 """The operators of `ai.onnx.ml`, as onnxruntime computes them, which is what exporters target."""
 
-from . import features, labels, linear, svm, trees
-
-FAMILIES = (features, labels, linear, svm, trees)
-"""Importing a family registers its ops with the evaluator."""
+from . import features, labels, linear, svm, trees  # noqa: F401 (each family registers itself)

@@ -1,6 +1,6 @@
 """The ONNX rules, each of which lowers one `onnx` op to `ipu` ops. A file holds one family."""
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     activation,
     control,
     determinant,
@@ -28,33 +28,5 @@ from . import (
 )
 from .registry import ONNX_RULES, apply_rule, has_rule
 from .support import unsupported_reason
-
-FAMILIES = (
-    activation,
-    control,
-    determinant,
-    einsum,
-    elementwise,
-    indexing,
-    gguf,
-    graphcore,
-    linear,
-    movement,
-    normalisation,
-    optimizers,
-    packing,
-    ordering,
-    patches,
-    pooling,
-    quantisation,
-    random,
-    recurrent,
-    reduction,
-    resize,
-    roi,
-    sampling,
-    signal,
-)
-"""Importing a family registers its rules."""
 
 __all__ = ["ONNX_RULES", "apply_rule", "has_rule", "unsupported_reason"]

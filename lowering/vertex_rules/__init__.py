@@ -1,6 +1,6 @@
 """The vertex rules, each of which lowers one `ipu` op. Importing a family registers its rules."""
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     collectives,
     control,
     cumulate,
@@ -18,22 +18,3 @@ from . import (
     sort,
     transfers,
 )
-
-__all__ = [
-    "collectives",
-    "control",
-    "cumulate",
-    "data",
-    "dynamic",
-    "elementwise",
-    "gather",
-    "links",
-    "movement",
-    "packing",
-    "pool",
-    "random",
-    "reduction",
-    "scatter",
-    "sort",
-    "transfers",
-]

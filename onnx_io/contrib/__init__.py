@@ -4,7 +4,7 @@ A file holds one family. `onnx-fold` replaces each such node by its spelling, so
 folding, gradients and the host need to know nothing of them.
 """
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     activation,
     attention,
     experimental,
@@ -16,18 +16,5 @@ from . import (
     quantised,
 )
 from .table import CONTRIB_OPS, contrib_op_of, expand_contrib
-
-FAMILIES = (
-    activation,
-    attention,
-    experimental,
-    group_query_attention,
-    normalisation,
-    packed_weights,
-    positions,
-    products,
-    quantised,
-)
-"""Importing a family adds its ops to the table."""
 
 __all__ = ["CONTRIB_OPS", "contrib_op_of", "expand_contrib"]

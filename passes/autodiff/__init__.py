@@ -1,6 +1,6 @@
 """Reverse-mode differentiation of the `ipu` dialect. Importing a family registers its rules."""
 
-from . import (
+from . import (  # noqa: F401 (each family registers itself)
     collectives,
     control,
     elementwise,
@@ -13,16 +13,4 @@ from . import (
 )
 from .tape import Tape, gradient
 
-__all__ = [
-    "Tape",
-    "collectives",
-    "control",
-    "elementwise",
-    "gradient",
-    "indexing",
-    "linear",
-    "links",
-    "logarithm",
-    "movement",
-    "reduction",
-]
+__all__ = ["Tape", "gradient"]

@@ -140,10 +140,6 @@ class Value:
         """Returns the lesser of the two. A NaN in this value stays."""
         return (self > limit).select(limit, self)
 
-    def at_least(self, limit: Operand) -> "Value":
-        """Returns the greater of the two. A NaN in this value stays."""
-        return (self < limit).select(limit, self)
-
     def _convert(self, opcode: str, dtype: DType) -> "Value":
         return self.b.value(f"{opcode} {self} to {_type(dtype, self.lanes)}", dtype, self.lanes)
 
