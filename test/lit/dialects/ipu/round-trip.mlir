@@ -175,3 +175,6 @@ ipu.output %x {tensor = "x"}
 // CHECK-NEXT: %where_result = ipu.where %b, %x, %x : tensor<2x3xf32>
 %clip_result = ipu.clip %x, %x, %x : tensor<2x3xf32>
 // CHECK-NEXT: %clip_result = ipu.clip %x, %x, %x : tensor<2x3xf32>
+
+%no_data = ipu.constant {value = dense<512x512xf32, absent>} : tensor<512x512xf32>
+// CHECK: ipu.constant {value = dense<512x512xf32, absent>} : tensor<512x512xf32>
