@@ -25,12 +25,6 @@ from .conv_planner import Problem, best_plan, plan_cost
 from .ipu_plan_convs import is_weight, problem_of
 
 
-def _channel_axes(op: ipu.ProductOp) -> tuple[int, int]:
-    """The axis of the output channels in the weights, and in the result, counted from the end."""
-    rank = len(spec_of(op.result).shape)
-    return (-rank, 1 - rank) if isinstance(op, ipu.ConvOp) else (-1, -1)
-
-
 def _is_own_constant(value: SSAValue) -> bool:
     weights = blob_of(value)
     return is_weight(value) and weights is not None and freed_bytes(value) == weights.nbytes
@@ -39,13 +33,13 @@ def _is_own_constant(value: SSAValue) -> bool:
 def _sibling_key(op: ipu.ProductOp) -> Hashable:
     """What is equal for products that can be merged: all but their number of output channels."""
     shape = list(spec_of(op.rhs).shape)
-    del shape[_channel_axes(op)[0]]
+    del shape[op.channel_axes[0]]
     settings = frozenset(item for item in op.properties.items() if item[0] != "plan")
     return type(op), op.parent, op.lhs, tuple(shape), settings, frozenset(op.attributes.items())
 
 
 def _weight_channels(siblings: Sequence[ipu.ProductOp]) -> Channels:
-    axis = _channel_axes(siblings[0])[0]
+    axis = siblings[0].channel_axes[0]
     return Channels(axis, [spec_of(op.rhs).shape[axis] for op in siblings], siblings[0])
 
 
@@ -97,7 +91,7 @@ def _parting_cycles(merged: Problem, count: int) -> float:
 def _merge(siblings: Sequence[ipu.ProductOp], plan: Plan) -> None:
     """Replaces `siblings`, and the steps that follow each alike, by slices of one product."""
     first, channels = siblings[0], _weight_channels(siblings)
-    axis, graph = _channel_axes(first)[1], _builder(first, siblings)
+    axis, graph = first.channel_axes[1], _builder(first, siblings)
     weights = channels.joined([op.rhs for op in siblings], graph)
     y = graph.op(type(first), graph.tensor(first.lhs), weights, **first.settings() | {"plan": plan})
     replaced: Sequence[ipu.ProductOp | ipu.ElementwiseOp] = siblings

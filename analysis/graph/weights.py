@@ -9,7 +9,6 @@ from ...codelets.conv.exactness import always_rounds
 from ...dialects.blobs import Blob
 from ...dialects.ipu import ConvOp, ProductOp
 from ...dialects.ipu.constants import blob_of
-from ...dialects.types import spec_of
 from ...target.dtypes import kind
 
 
@@ -28,9 +27,8 @@ class Weights(NamedTuple):
 def weights_of(result: SSAValue) -> Iterator[Weights]:
     """Yields the constant operands of the product that gives `result`, if one does."""
     if isinstance(op := result.owner, ProductOp):
-        rank = len(spec_of(result).shape)
-        axes = {1: (1 - rank, -rank)} if isinstance(op, ConvOp) else {1: (-1, -1), 0: (-2, -2)}
-        for position, (result_axis, own_axis) in axes.items():
+        axes = {1: op.channel_axes} if isinstance(op, ConvOp) else {1: op.channel_axes, 0: (-2, -2)}
+        for position, (own_axis, result_axis) in axes.items():
             if (blob := blob_of(op.operands[position])) is not None:
                 yield Weights(op, position, blob, result_axis, own_axis)
 
