@@ -40,7 +40,8 @@ def residents_of(programs: Sequence[ModuleOp]) -> list[list[Resident]]:
 
 
 def verify_entries(module: Operation) -> None:
-    """Checks that a module with entry points holds nothing else, and that they agree."""
+    """Checks that declarations agree, and that a module with entry points holds nothing else."""
+    _verify_declarations(list(module.walk()))
     if not (entries := entries_of(module)):
         return
     taken = {""}
@@ -52,7 +53,6 @@ def verify_entries(module: Operation) -> None:
         if misplaced := OF_THE_MACHINE & op.attributes.keys():
             raise _invalid(op, f"{min(misplaced)} belongs on the module around the entry points")
         taken.add(entry_name(op))
-    _verify_declarations([op for entry in entries for op in entry.walk()])
     residents = residents_of(entries)
     is_allocated = all(op.addresses for declarations in residents for op in declarations)
     for declarations in residents:
@@ -75,7 +75,7 @@ def _verify_declarations(ops: Sequence[Operation]) -> None:
         else:
             continue
         if first.setdefault(what, start) != start:
-            raise _invalid(op, f"the entry points give {what} different types or values")
+            raise _invalid(op, f"{what} is declared with different types or values")
 
 
 def _verify_resident(declarations: Sequence[Resident], allocated: Sequence[ModuleOp]) -> None:

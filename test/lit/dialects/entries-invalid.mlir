@@ -22,7 +22,7 @@ builtin.module @a {
   %w = ipu.parameter {tensor = "w", value = dense<4xf32, 0.0>} : tensor<4xf32>
 }
 builtin.module @b {
-  // expected-error @below {{the entry points give the parameter 'w' different types or values}}
+  // expected-error @below {{the parameter 'w' is declared with different types or values}}
   %w = ipu.parameter {tensor = "w", value = dense<4xf32, 1.0>} : tensor<4xf32>
 }
 
@@ -53,3 +53,9 @@ builtin.module @a {
 }
 // expected-error @below {{the entry point 'b' leaves no room for a constant 4xf32}}
 builtin.module @b {}
+
+// -----
+
+%a = ipu.parameter {tensor = "w", value = dense<4xf32, 0.0>} : tensor<4xf32>
+// expected-error @below {{the parameter 'w' is declared with different types or values}}
+%b = ipu.parameter {tensor = "w", value = dense<4xf32, 1.0>} : tensor<4xf32>
