@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LONG := test/frontend/test_backend_suite.py test/frontend/pytorch test/frontend/generation \
+	test/cli/test_generate.py test/frontend/tile/test_tile_linalg.py test/driver/test_mutation.py
 
-.PHONY: demo test lint onnx-ops gradients reference install
+.PHONY: demo test test-long lint onnx-ops gradients reference install
 
 demo: $(INSTALLED)
 	$(BIN)/ipuc run examples/small_cnn.onnx --dim batch=4 --random-inputs --compare
@@ -10,7 +12,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/lit -sv test/lit
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 $(LONG:%=--ignore=%)
+
+test-long: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 $(LONG)
 	@$(BIN)/python -c 'import onnxscript, torch' 2>/dev/null || \
 		echo "The PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch]'"
 

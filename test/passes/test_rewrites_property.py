@@ -50,6 +50,7 @@ UNUSED = (
     "ipu-serialise-matmuls",
     "ipu-keep-state",
     "tile-to-vertex",
+    "vertex-link-entries",
 )
 """The passes that only lower ops, or carry out requests, that these graphs lack."""
 GRAPHS = [
@@ -125,7 +126,7 @@ def test_a_pass_changes_no_more_than_rounding(name):
 
 @pytest.mark.parametrize("name", REQUIRED)
 def test_a_required_pass_cannot_be_left_out(name):
-    build, seed, ipus = graphs_changed_by(name)[0]
+    build, seed, ipus = max(graphs_changed_by(name), key=lambda graph: graph[2])
     with pytest.raises(ipuc.Error):
         results(*build(seed), without=name, ipus=ipus)
 

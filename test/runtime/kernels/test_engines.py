@@ -180,8 +180,8 @@ def test_the_pool_sleeps_and_works_after_fork(tmp_path):
 def test_ctrl_c_stops_a_run_between_batches_and_the_next_is_right(tmp_path):
     text = """
         import signal
-        from ipuc.runtime.kernels import machine
-        from ipuc.runtime.native import pool, segment
+        from ipuc.runtime.kernels import pool, segment
+        from ipuc.runtime.kernels.code import machine
         segment._BATCH_WORK = 100_000
         expected, the_pool, calls = exe.run(inputs)["y"], pool.pool_for(machine.host_machine()), []
         lead = the_pool._lead
