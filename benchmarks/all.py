@@ -11,8 +11,8 @@ from pathlib import Path
 
 import click
 from compiling import compile_figures
-from evaluator import evaluator_time
 from measure import measure
+from onnx_evaluator import evaluator_time
 from processes import in_new_process
 from scaling import print_scaling
 from startup import RUNS, startup_rows

@@ -1,6 +1,10 @@
 """The kinds of vertex: each has a signature, a numpy body and a cycle cost."""
 
-from . import (  # noqa: F401 (each family registers itself)
+# Importing a family registers it.
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import (
     bits,
     conv,
     custom,

@@ -4,7 +4,11 @@ It serves host functions and constant folding. A tensor is an array, a sequence 
 dict, and an empty optional None. Another dialect adds its ops with `prepares`.
 """
 
-from . import (  # noqa: F401 (each family registers itself)
+# Importing a family registers it.
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import (
     arithmetic,
     control,
     graphcore,

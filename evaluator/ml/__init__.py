@@ -1,3 +1,7 @@
 """The operators of `ai.onnx.ml`, as onnxruntime computes them, which is what exporters target."""
 
-from . import features, labels, linear, svm, trees  # noqa: F401 (each family registers itself)
+# Importing a family registers it.
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import features, labels, linear, svm, trees

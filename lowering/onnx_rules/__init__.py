@@ -1,6 +1,10 @@
 """The ONNX rules, each of which lowers one `onnx` op to `ipu` ops. A file holds one family."""
 
-from . import (  # noqa: F401 (each family registers itself)
+# Importing a family registers it.
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import (
     activation,
     control,
     determinant,

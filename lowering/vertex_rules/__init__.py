@@ -1,6 +1,9 @@
 """The vertex rules, each of which lowers one `ipu` op. Importing a family registers its rules."""
 
-from . import (  # noqa: F401 (each family registers itself)
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import (
     collectives,
     control,
     cumulate,

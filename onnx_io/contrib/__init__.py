@@ -4,7 +4,11 @@ A file holds one family. `onnx-fold` replaces each such node by its spelling, so
 folding, gradients and the host need to know nothing of them.
 """
 
-from . import (  # noqa: F401 (each family registers itself)
+# Importing a family registers it.
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
+from . import (
     activation,
     attention,
     experimental,
