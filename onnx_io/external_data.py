@@ -80,7 +80,10 @@ def _data_file(location: str, model_path: Path | None) -> Path:
     if not (path.is_relative_to(folder.resolve()) or path.parent == model_path.resolve().parent):
         raise ValueError(f"its external data {location!r} lies outside the model's folder")
     if not path.is_file():
-        raise ValueError(f"its external data file {location!r} is missing from {folder}")
+        raise ValueError(
+            f"its external data file {location!r} is missing from {folder}. "
+            "A report can do without it: give weights=False (--no-weights)"
+        )
     return path
 
 
