@@ -16,6 +16,7 @@ from ..codelets.conv.base import ConvPartial
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, micro_batches_of
 from ..dialects.entries import entries_of, entry_name
+from ..dialects.guesses import has_weights
 from ..dialects.module import Node, node_of, replicas_of, target_of
 from ..dialects.narrowing import FLOAT32_NODES
 from ..dialects.ports import ports_with
@@ -62,6 +63,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
         "uncounted_loops": _uncounted_loops(module),
         "float32_nodes": sorted(recorded_names(module, FLOAT32_NODES)),
+        "guessed_weights": not has_weights(module),
         "trained": _trained(module),
         "memory": _memory(usage, code, cautious) | {"state_bytes": _state_bytes(module)},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},

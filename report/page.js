@@ -244,6 +244,7 @@ function showSummary() {
   card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`);
   if (replicas > 1) card("Replicas", count(replicas), "the rates are their sum, and all else is for one");
   if (memory.state_bytes) card("State", bytes(memory.state_bytes), "stays on the chip from run to run");
+  if (report.guessed_weights) card("Weights", "No data", "they are taken to be like trained ones");
   const wide = report.float32_nodes;
   if (wide.length) card("Kept in float32", several(wide.length, "node"), wide.slice(0, 3).map(plain).join(", ") + (wide.length > 3 ? " and more" : ""));
   if (generation) {

@@ -32,6 +32,8 @@ def summary(report: Report) -> str:
         lines.append(f"state   {state:,} bytes stay on the chip from run to run")
     if (share := (work := report["work"])["peak_share"]) is not None:
         lines.append(f"work    {work['macs']:,} multiply-adds, at {share:.1%} of the peak rate")
+    if report["guessed_weights"]:
+        lines.append("weights have no data, and are taken to be like trained ones")
     if trained := report["trained"]:
         weights = grouped_lines(Finding(name, "", "", "weight") for name in trained)
         lines.append(f"trains  {plain(weights[0])}")

@@ -63,8 +63,10 @@ def command(*words):
 def test_the_report_is_that_of_the_real_model(mode, precision, tmp_path):
     options = mode | {"precision": precision, "tiles": 16}
     path = without_data(model := network(), tmp_path / "m.onnx")
-    found = figures(ipuc.compile(path, weights=False, **options).report())
-    np.testing.assert_allclose(found, figures(ipuc.compile(model, **options).report()), rtol=0.03)
+    found = ipuc.compile(path, weights=False, **options).report()
+    real = ipuc.compile(model, **options).report()
+    np.testing.assert_allclose(figures(found), figures(real), rtol=0.03)
+    assert found["guessed_weights"] and not real["guessed_weights"]
 
 
 def test_all_that_needs_the_weights_is_refused(tmp_path):
@@ -112,6 +114,7 @@ def test_the_flag_does_without_external_data_or_a_side_file(tmp_path):
         assert "is missing" in command("report", path).output
         found = json.loads(command("report", path, "--no-weights", "--json", "--tiles", 16).stdout)
         np.testing.assert_allclose(figures(found), expected, rtol=0.03)
+    assert "weights have no data" in command("report", tmp_path / "m.onnx", "--no-weights").stdout
 
 
 def test_a_constant_node_may_lack_its_data(tmp_path):
