@@ -16,6 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from .. import evaluator
 from ..dialects import host, onnx
+from ..dialects.attributes import Text
 from ..dialects.types import spec_of, tensor_type
 from ..evaluator.number_checks import CHECK_CAST, CHECK_DIVISOR, CHECK_INTEGER
 from ..target.dtypes import BOOL, INT64, DType, finite_range, kind
@@ -121,6 +122,8 @@ def finish_numbers(block: Block, numbers: Sequence[Number]) -> None:
             values = *cast.operands, cast.output
             if not _always_fits(*(spec_of(value).dtype for value in values)):
                 _add_check(CHECK_CAST, *values).location = cast.location
+    for op in prologue.ops:
+        op.attributes[host.REASON] = Text("Python's numbers have 64 bits, and are checked")
     ops = [*unchecked, *prologue.ops]
     for op in ops:
         op.detach()

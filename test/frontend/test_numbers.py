@@ -190,3 +190,9 @@ def test_a_branch_can_guard_a_division_of_numbers(backend):
     assert [quotient(-7, 2, True), quotient(7, 0, False)] == [-4, 7]
     with pytest.raises(ipuc.Error, match="division by zero"):
         quotient(7, 0, True)
+
+
+def test_the_report_says_why_arithmetic_on_numbers_is_on_the_host():
+    program = ipuc.jit(lambda x, beta: x * (1 - beta**2)).compile(np.ones(4, np.float32), 0.9)
+    reasons = {op["reason"] for op in program.report()["host_ops"]}
+    assert reasons == {"Python's numbers have 64 bits, and are checked"}
