@@ -44,10 +44,9 @@ class Tokenizer:
             ) from None
         text = read_text(path)
         try:
-            loaded = tokenizers.Tokenizer.from_str(text)
             # A file keeps these from its last use, and transformers too sets them aside.
-            loaded.no_padding()
-            loaded.no_truncation()
+            stored = json.loads(text) | {"padding": None, "truncation": None}
+            loaded = tokenizers.Tokenizer.from_str(json.dumps(stored))
             self._coder = loaded.compile() if hasattr(loaded, "compile") else loaded  # from 1.0 on
         except Exception as error:  # The package raises plain exceptions.
             raise InvalidInputError(f"{path} is no tokenizer: {error}") from None

@@ -50,14 +50,18 @@ def test_it_prints_the_text_and_then_the_figures(tmp_path):
     assert "21 tokens, ended by a full context" in generate("--stop", f"w{unused}")
 
 
-def edit_tokenizer(folder, change):
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    change(tokenizer)
-    tokenizer.save(str(folder / "tokenizer.json"))
+def edit_tokenizer(folder, **changes):
+    path = folder / "tokenizer.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_stored_padding_and_truncation_are_ignored(tmp_path):
-    edit_tokenizer(tmp_path, lambda x: (x.enable_truncation(2), x.enable_padding(length=8)))
+    truncation = {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+    padding = {"strategy": {"Fixed": 8}, "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "w0"}
+    edit_tokenizer(tmp_path, truncation=truncation, padding=padding)
+    stored = tokenizers.Tokenizer.from_file("tokenizer.json")
+    assert stored.padding and stored.truncation
     expected = greedy(genai(), [3, 9, 4], 3)
     unused = min(set(range(VOCABULARY)) - {*expected})
     text = generate("--max-tokens", "3", "--stop", f"w{unused}").split("\n\n")[0]
@@ -67,8 +71,8 @@ def test_stored_padding_and_truncation_are_ignored(tmp_path):
 def test_only_what_could_steer_a_terminal_is_left_out(tmp_path):
     # Spaces, joiners, a soft hyphen, a mark of direction, a private and an unassigned character.
     kept, steering = "\xa0\u3000\u200c\u200d\xad\u200f\ue000\U0001faff\t", "\x1b\r\x9b\u202e\u2067"
-    decoder = tokenizers.decoders.Replace("w", steering + kept)
-    edit_tokenizer(tmp_path, lambda x: setattr(x, "decoder", decoder))
+    decoder = {"type": "Replace", "pattern": {"String": "w"}, "content": steering + kept}
+    edit_tokenizer(tmp_path, decoder=decoder)
     arguments = ("generate", "onnx/model.onnx", *SMALL, "--max-tokens", "2", "--prompt")
     text = ipuc(*arguments, "w3 \a").stdout.split("\n\n")[0]
     assert text == "w3 " + "".join(f"{kept}{token}" for token in greedy(genai(), [3, 0], 2))
