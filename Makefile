@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-LONG := test/frontend/test_backend_suite.py test/frontend/pytorch test/frontend/generation \
-	test/cli/test_generate.py test/frontend/tile/test_tile_linalg.py test/driver/test_mutation.py
+LONG := test/frontend test/cli/test_generate.py test/driver/test_mutation.py \
+	test/passes/ipu/test_pipeline.py test/passes/ipu/test_recompute.py test/runtime/test_replicas.py
 
 .PHONY: demo test test-long lint onnx-ops gradients reference install
 
