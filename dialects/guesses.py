@@ -12,7 +12,7 @@ from ..errors import InvalidInputError
 from ..target.dtypes import INT32, INT64, Array, finite_range, kind
 from .blobs import Absent, Blob, Part
 from .dense import INLINE_ELEMENTS, Dense
-from .narrowing import is_set
+from .entries import entries_of
 from .onnx import ResizeOp
 from .weight_store import replace_constants
 
@@ -69,8 +69,9 @@ def guess_weights(module: ModuleOp) -> None:
 
 
 def has_weights(module: ModuleOp) -> bool:
-    """Returns whether the module, or the one of which it is an entry point, had all its data."""
-    return NO_WEIGHTS not in module.attributes and not is_set(module, NO_WEIGHTS)
+    """Returns whether the module had all its data, and so did all that is loaded with it."""
+    whole = module.parent_op() or module
+    return all(NO_WEIGHTS not in each.attributes for each in (whole, *entries_of(whole)))
 
 
 def require_weights(module: ModuleOp, action: str) -> None:

@@ -160,3 +160,19 @@ def test_a_report_computes_and_copies_no_weight(options, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < weights["a"].nbytes / 2
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_no_entry_point_runs_on_guesses(checked, tmp_path):
+    body = """{
+      %w = ipu.constant {value = dense<256xf32, absent>} : tensor<256xf32>
+      ipu.output %w {tensor = "y"}
+    }"""
+    (path := tmp_path / "m.mlir").write_text(f"builtin.module @a {body}\nbuiltin.module @b {body}")
+    exe = ipuc.compile(path, tiles=4)
+    for entry in (exe, exe.entry("b")):
+        with pytest.raises(ipuc.InvalidInputError, match="its weights have no data"):
+            entry.run({}, checked=checked)
+        assert entry.report()["guessed_weights"]
+    with pytest.raises(ipuc.InvalidInputError, match="its weights have no data"):
+        exe.save(tmp_path / "p.ipux")
