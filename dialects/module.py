@@ -98,6 +98,11 @@ class Node(NamedTuple):
         """The names of the modules around the node, from the outermost to the innermost."""
         return self.scope.split("/")[:-1]  # the exporter ends the path with the node itself
 
+    @property
+    def names(self) -> set[str]:
+        """The names by which an option selects the node: its own, and those of its modules."""
+        return {self.name, *self.modules} - {""}
+
     def location(self) -> LocationAttr:
         """Returns the xDSL location that records this node."""
         return name_location(self.name, _op_location(self.op, self.scope))
@@ -129,7 +134,7 @@ def node_of(op: Operation) -> Node:
 
 def _names_of(*ops: Operation) -> set[str]:
     """Returns the names of the nodes of `ops`, and of the modules around those."""
-    return {name for node in map(node_of, ops) for name in (node.name, *node.modules) if name}
+    return {name for node in map(node_of, ops) for name in node.names}
 
 
 def select_ops(

@@ -7,9 +7,9 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import ipu
-from ..dialects.blobs import Blob
+from ..dialects.blobs import SMALL_ELEMENTS, Blob
 from ..dialects.ipu import GraphBuilder, Tensor
-from ..dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, blob_of, freed_bytes, uniform_value
+from ..dialects.ipu.constants import blob_of, freed_bytes, uniform_value
 from ..dialects.origins import attributes_to_match
 from ..dialects.types import spec_of
 from ..dialects.views import Broadcast
@@ -43,7 +43,7 @@ class Channels(NamedTuple):
         blobs = [blob for x in values if (blob := blob_of(x)) is not None]
         if len(blobs) == len(values):
             return all(
-                blob.size <= MAX_NEGLIGIBLE_ELEMENTS
+                blob.size <= SMALL_ELEMENTS
                 or (freed_bytes(x) == blob.nbytes and self._extent(x) == count)
                 for x, blob, count in zip(values, blobs, self.counts, strict=True)
             )

@@ -21,8 +21,8 @@ from xdsl.ir import Operation, SSAValue
 from ...codelets.bits import CODES
 from ...codelets.functions import Hazard
 from ...dialects import ipu
-from ...dialects.blobs import Blob, Statistics, compact
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, float_limits, stored_blob
+from ...dialects.blobs import SMALL_ELEMENTS, Blob, Statistics, compact
+from ...dialects.ipu.constants import float_limits, stored_blob
 from ...dialects.traits import SupportsFloat16
 from ...dialects.types import is_static, spec_of
 from ...target.dtypes import FLOAT16, FLOAT32, kind, widen
@@ -144,7 +144,7 @@ def _is_large_offset(blob: Blob) -> bool:
     low, high, _, _ = _statistics(blob)
     if (size := max(-low, high)) <= _MAX_PLAIN_OFFSET:
         return False
-    if blob.stored_size > MAX_NEGLIGIBLE_ELEMENTS:  # it is judged by its ends alone
+    if blob.stored_size > SMALL_ELEMENTS:  # it is judged by its ends alone
         return 0 not in (low, high) and size <= HALF.largest
     sizes = np.abs(widen(compact(blob.array)))
     return bool(sizes.all() and _MAX_PLAIN_OFFSET < np.median(sizes) <= HALF.largest)

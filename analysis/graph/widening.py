@@ -5,7 +5,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, stored_blob
+from ...dialects.blobs import SMALL_ELEMENTS
+from ...dialects.ipu.constants import stored_blob
 from ...target.dtypes import kind
 
 _STORED = ipu.ConstantOp | ipu.ParameterOp
@@ -49,4 +50,4 @@ def _widens_codes(op: Operation) -> bool:
         return True
     widest = {"i": 2, "u": 2, "f": 1}.get(kind(codes.dtype), 0)
     is_narrow = codes.dtype.itemsize <= widest and codes.dtype.itemsize < op.to.data.itemsize
-    return is_narrow and codes.size > MAX_NEGLIGIBLE_ELEMENTS
+    return is_narrow and codes.size > SMALL_ELEMENTS

@@ -10,9 +10,6 @@ from ..blobs import SMALL_ELEMENTS, Blob, raw_bytes
 from .data import ConstantOp
 from .movement import ViewOp
 
-MAX_NEGLIGIBLE_ELEMENTS = SMALL_ELEMENTS
-"""The size up to which a constant, such as a bias, is cheap to scan or to store twice."""
-
 
 class FloatLimits(NamedTuple):
     """The precision and the range of a float type."""
@@ -55,7 +52,7 @@ def stored_blob(value: SSAValue) -> Blob | None:
 
 def uniform_value(value: SSAValue) -> float | None:
     """Returns the element of a small constant whose elements are all the same, or else None."""
-    if (blob := stored_blob(value)) is None or not 0 < blob.size <= MAX_NEGLIGIBLE_ELEMENTS:
+    if (blob := stored_blob(value)) is None or not 0 < blob.size <= SMALL_ELEMENTS:
         return None
     elements = raw_bytes(blob.array).reshape(blob.size, -1)
     return blob.array.item(0) if (elements == elements[0]).all() else None

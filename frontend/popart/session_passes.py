@@ -33,7 +33,7 @@ class Recompute(IpuRecompute):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ops = [inner for inner in op.ops if not is_alias(inner)]
         nodes = map(node_of, ops[: turn_of(ops, self.loss or "")])
-        names = {name for node in nodes for name in (node.name, *node.modules)}
+        names = {name for node in nodes for name in node.names}
         kept = tuple(name for name in self.checkpoints if matching(name, names))
         for name in sorted({*self.checkpoints} - {*kept}):
             warn_ignored(f"the checkpoint {name!r}, which no node of its program computes")

@@ -75,7 +75,7 @@ class IpuApplyOptimizer(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         replicas = replicas_of(op)
         statistics = ports_with(op, "statistic")
-        for name, assign in _assigns(op):
+        for name, assign in named_assigns(op):
             if name in statistics:
                 value = GraphBuilder.before(assign).tensor(assign.value)
                 assign.operands[1] = _over_replicas("mean", value, replicas).value
@@ -179,11 +179,11 @@ def _for_weights(
 
 def _changed_by_forward_pass(module: ModuleOp) -> set[str]:
     """The names of the parameters that are assigned so far, and of the state that will be."""
-    assigned = {name for name, _ in _assigns(module)}
+    assigned = {name for name, _ in named_assigns(module)}
     return assigned | {name for name, output in state_of(module).items() if output}
 
 
-def _assigns(module: ModuleOp) -> list[tuple[str, ipu.AssignOp]]:
+def named_assigns(module: ModuleOp) -> list[tuple[str, ipu.AssignOp]]:
     """Returns the assignments outside any region, each with the name of its parameter."""
     assigns = ((op.parameter.owner, op) for op in module.ops if isinstance(op, ipu.AssignOp))
     return [(held.tensor.data, op) for held, op in assigns if isinstance(held, ipu.ParameterOp)]

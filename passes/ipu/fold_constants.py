@@ -8,9 +8,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects.blobs import Blob
+from ...dialects.blobs import SMALL_ELEMENTS, Blob
 from ...dialects.ipu import CastOp, ElementwiseOp, GraphBuilder, IpuOp, MapOp, Tensor, ViewOp
-from ...dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS, blob_of, freed_bytes
+from ...dialects.ipu.constants import blob_of, freed_bytes
 from ...dialects.limits import MAX_FOLDED_BYTES
 from ...dialects.types import spec_of
 from ...target.dtypes import Array, kind
@@ -43,9 +43,7 @@ def _fold(op: IpuOp, builder: GraphBuilder) -> Tensor | None:
         # Repeats along broadcast axes are computed and stored once.
         operands = [operand.compact() for operand in operands]
         size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
-    if size > MAX_NEGLIGIBLE_ELEMENTS and size * dtype.itemsize > sum(
-        map(freed_bytes, set(op.operands))
-    ):
+    if size > SMALL_ELEMENTS and size * dtype.itemsize > sum(map(freed_bytes, set(op.operands))):
         return None
     if sum(operand.nbytes for operand in operands) > MAX_FOLDED_BYTES:
         return None

@@ -10,14 +10,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import ipu
-from ...dialects.blobs import compact
+from ...dialects.blobs import SMALL_ELEMENTS, compact
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import (
-    MAX_NEGLIGIBLE_ELEMENTS,
-    blob_of,
-    float_limits,
-    uniform_value,
-)
+from ...dialects.ipu.constants import blob_of, float_limits, uniform_value
 from ...dialects.types import spec_of
 from ...dialects.views import Transpose
 from ...target.dtypes import FLOAT16, FLOAT32, Array
@@ -91,7 +86,7 @@ def _store_channels_last(weights: SSAValue) -> None:
     """
     while isinstance(op := weights.owner, ipu.CastOp | ipu.AddOp | ipu.SubOp):
         weights = op.operands[0]
-    if isinstance(op, ipu.ConstantOp) and (data := op.value.data).size > MAX_NEGLIGIBLE_ELEMENTS:
+    if isinstance(op, ipu.ConstantOp) and (data := op.value.data).size > SMALL_ELEMENTS:
         order = (*range(2, rank := len(data.shape)), 1, 0)
         if rank > 2 and data.stored_size == data.size:
             stored = GraphBuilder.before(op).constant(data.view(Transpose(order)))

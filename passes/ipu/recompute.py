@@ -114,7 +114,7 @@ def _outputs_of_nodes(
     patterns: Collection[str], ops: Sequence[Operation], forward: Sequence[Step]
 ) -> set[int]:
     """The forward steps of the matching nodes and modules whose results are read outside them."""
-    names = [{node.name, *node.modules} - {""} for node in map(node_of, ops[: len(forward)])]
+    names = [node_of(op).names for op in ops[: len(forward)]]
     known = set[str]().union(*names)
     found = {pattern: matching(pattern, known) for pattern in patterns}
     if unknown := [pattern for pattern in patterns if not found[pattern]]:

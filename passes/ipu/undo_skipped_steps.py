@@ -14,6 +14,7 @@ from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import ipu_of
 from ...dialects.ports import PortInfo, mark_ports, ports_with, record_generated
 from ..optimizers import ACCUMULATED, OVERFLOWED, state_name
+from .apply_optimizer import named_assigns
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,7 @@ class IpuUndoSkippedSteps(ModulePass):
         if not (undone := ports_with(op, "undone")):
             return
         mark_ports(op, "undone", undone, on=False)
-        assigns = {
-            held.tensor.data: assign
-            for assign in op.ops
-            if isinstance(assign, ipu.AssignOp)
-            and isinstance(held := assign.parameter.owner, ipu.ParameterOp)
-        }
+        assigns = dict(named_assigns(op))
         copies: dict[tuple[SSAValue, int], SSAValue] = {}
         accumulates, added = ACCUMULATED in ports_with(op, "optimizer_state"), dict[str, PortInfo]()
 

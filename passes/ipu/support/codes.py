@@ -7,8 +7,8 @@ from xdsl.ir import SSAValue
 from ....analysis.graph.ranges import MAX_HALF_INTEGER
 from ....analysis.graph.values import ValueBounds
 from ....dialects import ipu
+from ....dialects.blobs import SMALL_ELEMENTS
 from ....dialects.ipu import Tensor
-from ....dialects.ipu.constants import MAX_NEGLIGIBLE_ELEMENTS
 from ....dialects.types import spec_of
 from ....target.dtypes import FLOAT16, kind
 
@@ -30,7 +30,7 @@ def is_codes(value: SSAValue) -> bool:
 def _steps_to(value: SSAValue, depth: int) -> list[SSAValue] | None:
     """Returns the values that `in_half` would build for `value`, or None if it cannot build it."""
     match op := value.owner:
-        case ipu.ConstantOp() if math.prod(spec_of(value).shape) <= MAX_NEGLIGIBLE_ELEMENTS:
+        case ipu.ConstantOp() if math.prod(spec_of(value).shape) <= SMALL_ELEMENTS:
             return [value]
         case ipu.UnpackOp() | ipu.CastOp() if kind(spec_of(op.input).dtype) in "iu":
             return [value]
