@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 LONG := test/frontend test/cli/test_generate.py test/driver/test_mutation.py \
 	test/passes/ipu/test_pipeline.py test/passes/ipu/test_recompute.py test/runtime/test_replicas.py
 
-.PHONY: demo test test-long lint onnx-ops gradients reference install
+.PHONY: demo test test-long lint onnx-ops pytorch-ops gradients reference install
 
 demo: $(INSTALLED)
 	$(BIN)/ipuc run examples/small_cnn.onnx --dim batch=4 --random-inputs --compare
@@ -16,8 +16,8 @@ test: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(LONG)
-	@$(BIN)/python -c 'import onnxscript, torch' 2>/dev/null || \
-		echo "The PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch]'"
+	@$(BIN)/python -c 'import expecttest, onnxscript, torch, transformers' 2>/dev/null || \
+		echo "PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch,dev-torch]'"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 
 onnx-ops: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python tools/generate_onnx_ops.py
+
+pytorch-ops: $(INSTALLED)
+	PYTHONPATH=test $(BIN)/python tools/generate_pytorch_ops.py
 
 gradients: $(INSTALLED)
 	PYTHONPATH=test $(BIN)/python tools/generate_gradients.py

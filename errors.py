@@ -47,6 +47,12 @@ class PrecisionOverflowError(NonFiniteError):
     """A finite value has left the range of the float16 or float8 that `precision=` chose for it."""
 
 
+class MismatchError(Error, AssertionError):
+    """A program and PyTorch disagree. `module` is the first submodule to differ, or empty."""
+
+    module: str = ""
+
+
 class OutOfMemoryError(Error):
     """The program does not fit in tile memory. `report` is its full report."""
 

@@ -1,28 +1,17 @@
-"""`ipuc run --compare`: compares our results with those of onnxruntime or ONNX's evaluator."""
+"""`ipuc run --compare`: gets the results to compare with, from onnxruntime or ONNX's evaluator."""
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 
 from ..errors import ExecutionError
 from ..onnx_io.files import read_whole_model
-from ..target.dtypes import Array, kind
 from .command import note
-
-_TOLERANCES = {1: 0.25, 2: 2e-2}
-"""The default tolerance of 8-bit and 16-bit floats, by their size in bytes."""
-
-
-class Comparison(NamedTuple):
-    """Whether two arrays agree, and a phrase that says how closely."""
-
-    agrees: bool
-    verdict: str
 
 
 def reference_outputs(
@@ -70,31 +59,3 @@ def _onnxruntime(model: onnx.ModelProto) -> Any:
 
 def _evaluator(model: onnx.ModelProto) -> Any:
     return import_module("onnx.reference").ReferenceEvaluator(model)
-
-
-def compare(
-    actual: Array | None,
-    expected: Array | None,
-    tolerance: float | None = None,
-    precision: str = "float32",
-) -> Comparison:
-    """Compares an array with the expected one. None stands for an empty optional or sequence.
-
-    Integers must be equal. Floats may differ by `tolerance` times the largest expected magnitude.
-    """
-    if actual is None or expected is None:
-        return Comparison(actual is expected, "equal" if actual is expected else "one is empty")
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return Comparison(False, f"expected {expected.dtype} of shape {list(expected.shape)}")
-    if kind(actual.dtype) != "f":
-        wrong = np.count_nonzero(actual != expected)
-        return Comparison(not wrong, f"{wrong} of {actual.size} differ" if wrong else "equal")
-    narrowest = min(actual.itemsize, int(precision.removeprefix("float")) // 8)
-    allowed = _TOLERANCES.get(narrowest, 1e-4) if tolerance is None else tolerance
-    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-        return Comparison(False, "the infinities or NaNs differ")
-    difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0))
-    error = difference / (float(np.abs(theirs[finite]).max(initial=0)) or 1)
-    return Comparison(error <= allowed, f"off by {error:.1e} of the largest, {allowed:.0e} allowed")

@@ -10,9 +10,10 @@ import onnx
 from ..dialects.module import Node
 from ..driver.options.declarations import Options
 from ..errors import Error, ExecutionError
+from ..evaluator.comparison import compare
 from ..onnx_io.files import read_model
 from ..onnx_io.node_order import in_dependency_order, tensors_read
-from .compare import compare, reference_outputs
+from .compare import reference_outputs
 from .tensor_files import flatten
 
 _TENSORS_PER_RUN = 256

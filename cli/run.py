@@ -156,7 +156,8 @@ def differing_outputs(
     precision: str,
 ) -> list[str]:
     """Prints how each output compares with the reference's, and returns those that differ."""
-    from .compare import compare, reference_outputs  # it imports onnx, which IR input need not
+    from ..evaluator.comparison import compare
+    from .compare import reference_outputs  # it imports onnx, which IR input need not
 
     engine, expected = reference_outputs(reference, inputs, list(outputs))
     differing: list[str] = []

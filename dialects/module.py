@@ -86,12 +86,14 @@ def set_ipu(op: Operation, number: int) -> None:
 
 
 class Node(NamedTuple):
-    """The part of the user's model that an op came from: `loc("name"("op"("scope")))`."""
+    """The part of the user's model that an op came from: `loc("name"("op"("scope"("line"))))`."""
 
     name: str
     op: str
     scope: str = ""
     """The path of modules around the node, where the exporter recorded one."""
+    line: str = ""
+    """The file and the line of the user's code that made the node, where that is known."""
 
     @property
     def modules(self) -> list[str]:
@@ -105,21 +107,22 @@ class Node(NamedTuple):
 
     def location(self) -> LocationAttr:
         """Returns the xDSL location that records this node."""
-        return name_location(self.name, _op_location(self.op, self.scope))
+        return name_location(self.name, _op_location(self.op, self.scope, self.line))
 
     def in_module(self) -> str:
         """Returns the words that name the node and, if it is known, the module around it."""
         return f"{self} in module {self.modules[-1]!r}" if self.modules else str(self)
 
     def __str__(self) -> str:
-        op = printable(self.op)
+        op = printable(f"{self.op} at {self.line}" if self.line else self.op)
         return f"node {self.name!r} ({op})" if self.name else op
 
 
 @lru_cache(maxsize=256)
-def _op_location(op: str, scope: str) -> NameLoc:
+def _op_location(op: str, scope: str, line: str) -> NameLoc:
     """The part of a node's location that follows its name, which many nodes share."""
-    return name_location(op, name_location(scope, NoneAttr()) if scope else NoneAttr())
+    inner = name_location(line, NoneAttr()) if line else NoneAttr()
+    return name_location(op, name_location(scope, inner) if scope or line else inner)
 
 
 def node_of(op: Operation) -> Node:
@@ -129,7 +132,7 @@ def node_of(op: Operation) -> Node:
     while isinstance(location, NameLoc):
         names.append(location.desc.data)
         location = location.location
-    return Node(*names[:3]) if len(names) > 1 else Node(names[0] if names else "", op.name)
+    return Node(*names[:4]) if len(names) > 1 else Node(names[0] if names else "", op.name)
 
 
 def _names_of(*ops: Operation) -> set[str]:

@@ -12,6 +12,9 @@ NODE = "ipu.node"
 """The attribute that numbers an op's node, from `ipu-number-nodes` until `ipu-shard`."""
 OPTIMIZER = "ipu.optimizer"
 """The attribute of an op of the optimizer's step. It names the weight, or is empty for all."""
+SEGMENT = "ipu.segment"
+"""The attribute that numbers the checkpointed part of a model that an op is in, if it is in one.
+`ipu-recompute` keeps what leaves such a part, and removes the attribute."""
 
 
 def node_number(op: Operation) -> int | None:
@@ -28,4 +31,6 @@ def stepped_weight(op: Operation) -> str | None:
 
 def attributes_to_match(op: Operation) -> frozenset[tuple[str, Attribute]]:
     """Returns the attributes that two ops must share to become one: all but their origins."""
-    return frozenset(item for item in op.attributes.items() if item[0] not in (NODE, OPTIMIZER))
+    return frozenset(
+        item for item in op.attributes.items() if item[0] not in (NODE, OPTIMIZER, SEGMENT)
+    )

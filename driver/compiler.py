@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -17,15 +17,13 @@ from ..utils.grouping import Finding, grouped_lines
 from ..utils.memo import RecentCache
 from .calibration import calibrated, wants_samples
 from .executable.executable import Executable
+from .executable.variants import Variants
 from .fitting import fit, retry_start
-from .importers import Source
+from .importers import Held, Source, source_of
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import is_edited, run_tasks, tasks_of
 from .source import check_shapes, load_module, load_source
-
-if TYPE_CHECKING:
-    from ..onnx_io.held_model import HeldModel
 
 _REOPENED = 2
 """How many programs with opened defaults an executable keeps."""
@@ -41,7 +39,7 @@ def compile(model: Source, **options: Any) -> Executable:
 
 @collector_paused()
 def compile_module(
-    module: ModuleOp, options: Options, hook: Hook = no_hook, model: "HeldModel | None" = None
+    module: ModuleOp, options: Options, hook: Hook = no_hook, model: "Held | None" = None
 ) -> Executable:
     """Compiles a module from `load_module`. The module is rewritten, and cannot be reused.
 
@@ -58,7 +56,16 @@ def compile_module(
         reopen = RecentCache[Executable](_REOPENED).of(
             partial(_reopen, model, replace(options, values=fixed))
         )
-    return Executable(snapshots, options.seed, options.optimizer, model, reopen=reopen)
+    variants = model and Variants(model, options, _compile_variant)
+    return Executable(snapshots, options.seed, options.optimizer, variants, reopen=reopen)
+
+
+@collector_paused()
+def _compile_variant(source: Source, options: Options) -> Executable:
+    """Compiles a program that is only simulated, beside one that has been seen to fit."""
+    with warnings.catch_warnings(action="ignore", category=CompileWarning):  # as that has warned
+        module = load_module(source, options)
+        return Executable(lower(module, options, PHASE_NAMES[-1], must_fit=False), options.seed)
 
 
 @collector_paused()
@@ -67,9 +74,7 @@ def report_module(module: ModuleOp, options: Options, hook: Hook = no_hook) -> d
     return report_data(lower(module, options, PHASE_NAMES[-1], hook)[PHASE_NAMES[-1]])
 
 
-def _reopen(
-    model: "HeldModel", options: Options, shapes: tuple[tuple[str, Shape], ...]
-) -> Executable:
+def _reopen(model: Held, options: Options, shapes: tuple[tuple[str, Shape], ...]) -> Executable:
     """The model compiled again, to be fed the inputs in `shapes` in place of their defaults."""
     findings = (Finding(name, "", "", "input") for name, _ in shapes)
     warnings.warn(
@@ -80,11 +85,11 @@ def _reopen(
         stacklevel=4,
     )
     options = replace(options, shapes={**options.shapes, **dict(shapes)})
-    return compile_module(load_module(model.whole(), options), options)
+    return compile_module(load_module(source_of(model), options), options)
 
 
 def lower(
-    module: ModuleOp, options: Options, until: str, hook: Hook = no_hook
+    module: ModuleOp, options: Options, until: str, hook: Hook = no_hook, must_fit: bool = True
 ) -> dict[str, ModuleOp]:
     """Runs the phases through `until`, and returns the module at the end of each, by phase.
 
@@ -103,7 +108,7 @@ def lower(
         at = tasks.index(task)
         snapshots |= run_tasks(tasks[:at], module, options, hook)
         tasks = [calibrated(task, module, options), *tasks[at + 1 :]]
-    if until != PHASE_NAMES[-1]:
+    if until != PHASE_NAMES[-1] or not must_fit:
         return snapshots | run_tasks(tasks, module, options, hook)
     first = retry_start(tasks)
     snapshots |= run_tasks(tasks[:first], module, options, hook)

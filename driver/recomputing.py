@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..analysis.memory import MemoryUsage
 from ..analysis.schedule import Dependencies, plan_schedule
 from ..dialects.module import Node, target_of
+from ..dialects.origins import SEGMENT
 from .options.declarations import Options
 from .pipeline.edits import Slot
 from .running import Task
@@ -34,6 +35,7 @@ class Recomputing:
         self._is_open = (
             options.recompute is None
             and not options.checkpoints
+            and not any(SEGMENT in op.attributes for op in start.ops)
             and self._room > 0
             and options.loss is not None
             and any(map(_is_standard_recompute, tasks))

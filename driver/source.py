@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
@@ -23,13 +23,10 @@ from ..passes.onnx.open_defaults import open_defaults
 from ..utils.collector import collector_paused
 from ..utils.files import as_path
 from .files.numpy_files import parse_numpy, read_data
-from .importers import Source, import_source
+from .importers import Held, Source, import_source
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, phases_done
 from .running import check_pipeline, is_edited
-
-if TYPE_CHECKING:
-    from ..onnx_io.held_model import HeldModel
 
 _FOR_ONE_PROGRAM = ("loss", "sample_inputs", "state", "values")
 """The options that describe the ports of one program. An entry point's IR has to say those."""
@@ -71,8 +68,8 @@ def load_module(source: Source, options: Options) -> ModuleOp:
 @collector_paused()
 def load_source(
     source: Source, options: Options, hold: bool = True
-) -> tuple[ModuleOp, "HeldModel | None"]:
-    """What `load_module` returns and, with `hold`, the ONNX model if `source` is one."""
+) -> tuple[ModuleOp, "Held | None"]:
+    """What `load_module` returns and, with `hold`, the model unless `source` is IR."""
     check_pipeline(options)
     module, is_ir, model = import_source(source, options, hold)
     if is_ir:

@@ -1,5 +1,6 @@
 """Checks a caller's value against a type of the model, and converts it to that type."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -46,6 +47,10 @@ def conform_value(what: str, value: Any, type: Attribute) -> Any:
 def as_array(wanted: str, value: Any) -> Array:
     """`value` as an array. An error starts with `wanted`, which says what it must be."""
     try:
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            from .pytorch import to_array  # numpy takes no bfloat16, nor what needs a gradient
+
+            return to_array(value)
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInputError(f"{wanted}, but it is no array: {error}") from None

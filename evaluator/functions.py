@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeGuard
 from weakref import WeakValueDictionary
 
 from xdsl.ir import Operation
@@ -12,6 +13,11 @@ from ..dialects.dense import Dense
 from ..dialects.onnx import OPERATORS, CustomOp
 from ..errors import InvalidInputError
 from .number_checks import CHECKS
+
+PYTORCH = "org.pytorch"
+"""The domain of the ops of PyTorch's that have no translation."""
+PYTORCH_BY_CHOICE = "org.pytorch.chosen"
+"""The domain of those that are meant to run in PyTorch, as the draws of `torch.compile` are."""
 
 
 class RegisteredOp(NamedTuple):
@@ -56,7 +62,20 @@ def register_op(
 
 def lookup_op(op: Operation) -> RegisteredOp | None:
     """Returns what is registered for `op`, or None if it is no custom op or has no registration."""
+    if is_pytorch_op(op):
+        return RegisteredOp(partial(_run_in_pytorch, op.op_type.data), None)
     return _OPS.get((op.domain.data, op.op_type.data)) if isinstance(op, CustomOp) else None
+
+
+def is_pytorch_op(op: Operation) -> TypeGuard[CustomOp]:
+    """Returns whether `op` stands for an op of PyTorch's, which PyTorch itself is to run."""
+    return isinstance(op, CustomOp) and op.domain.data in (PYTORCH, PYTORCH_BY_CHOICE)
+
+
+def _run_in_pytorch(name: str, *operands: Any, arguments: str) -> Any:
+    from .pytorch import run_op  # PyTorch is an extra
+
+    return run_op(name, *operands, arguments=arguments)
 
 
 def attributes_of(op: CustomOp) -> dict[str, Any]:

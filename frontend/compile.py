@@ -10,7 +10,7 @@ from ..driver import compiler
 from ..driver.executable.executable import Executable
 from ..driver.importers import Source
 from ..driver.options.declarations import DECLARATIONS, Options
-from ..errors import InvalidInputError, UnsupportedError
+from ..errors import InvalidInputError
 
 
 class _Module(Protocol):
@@ -77,14 +77,10 @@ def compile(
     The options are keywords, and None stands for an option's default.
     """
     if _is_pytorch(model):
-        try:
-            from .pytorch.export import export
-        except ModuleNotFoundError as error:
-            raise UnsupportedError(
-                f"a PyTorch model needs {error.name}: install ipuc's extra 'torch'"
-            ) from None
-        model, options = export(model, example_inputs, options)
-    elif example_inputs is not None and options.get("precision") in ("float16", "float8"):
+        from .pytorch.compile import compile_pytorch
+
+        return compile_pytorch(model, example_inputs, options)
+    if example_inputs is not None and options.get("precision") in ("float16", "float8"):
         if options.get("sample_inputs") is None:
             options["sample_inputs"] = _as_sample(example_inputs)
     elif example_inputs is not None:

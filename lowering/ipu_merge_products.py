@@ -64,7 +64,7 @@ def _builder(before: Operation, merged: Sequence[Operation]) -> GraphBuilder:
     scope = os.path.commonpath([node.scope.strip("/") for node in nodes])
     graph = GraphBuilder.before(before)
     if name:
-        graph.location = Node(name, nodes[0].op, scope).location()
+        graph.location = Node(name, nodes[0].op, scope, nodes[0].line).location()
     return graph
 
 

@@ -51,6 +51,13 @@ class Value:
         return len(shape)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape, for a spelling that needs all of it at compile time."""
+        if (shape := shape_of(self.ssa.type)) is None or DYNAMIC_INDEX in shape:
+            raise OpenTypeError
+        return shape
+
+    @property
     def known(self) -> Array | None:
         """The data, if this is a constant."""
         return constant_of(self.ssa)
@@ -138,6 +145,9 @@ class Value:
     def __rfloordiv__(self, other: int) -> "Value":
         return self.builder.map("Div", other, self)
 
+    def equal(self, other: _Operand) -> "Value":
+        return self.builder.map("Equal", self, other)
+
     def __lt__(self, other: _Operand) -> "Value":
         return self.builder.map("Less", self, other)
 
@@ -152,6 +162,12 @@ class Value:
 
     def __and__(self, other: "Value") -> "Value":
         return self.builder.op("And", self, other)
+
+    def __or__(self, other: "Value") -> "Value":
+        return self.builder.op("Or", self, other)
+
+    def __invert__(self) -> "Value":
+        return self.builder.op("Not", self)
 
     __radd__ = __add__
     __rmul__ = __mul__

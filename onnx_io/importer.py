@@ -51,6 +51,8 @@ from .tensors import import_blob, import_sparse_tensor, import_type
 from .trainable import mark_weights, record_ties
 from .upgrade import emit_upgraded
 
+SCOPES = "pkg.torch.onnx.name_scopes"
+"""The metadata of a node that lists the modules around it, and then the node."""
 _Values: TypeAlias = ChainMap[str, SSAValue | None]
 _TensorReader: TypeAlias = Callable[[TensorProto, Path | None], Blob]
 _READ_TENSOR: _TensorReader = partial(import_blob, read=read_range)
@@ -349,7 +351,7 @@ def _describe(node: NodeProto) -> Node:
     """The node's name, type and PyTorch scope, for locations and messages."""
     scope = ""
     for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
+        if entry.key == SCOPES:
             try:
                 scope = "/".join(filter(None, ast.literal_eval(entry.value)))
             except (ValueError, SyntaxError, TypeError):

@@ -2,11 +2,11 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto, ModelProto, StringStringEntryProto
+from onnx import GraphProto, ModelProto, StringStringEntryProto, helper
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import onnx
@@ -17,13 +17,12 @@ from ..target.dtypes import kind
 from ..utils.grouping import Finding, grouped_lines
 from .older_exporter import OlderExport
 
-FROZEN = "ipuc.frozen"
+_FROZEN = "ipuc.frozen"
 """The metadata of a PyTorch parameter that does not require a gradient. PyTorch records none."""
-EXACT = "ipuc.exact_parameters"
+_EXACT = "ipuc.exact_parameters"
 """The metadata of a graph that is known to have no parameter merged or folded away."""
-TIED = "ipuc.tied:"
+_TIED = "ipuc.tied:"
 """With a further name of a tied weight, the metadata of a graph that gives its initializer."""
-
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
@@ -60,20 +59,33 @@ def mark_weights(model: ModelProto, module: ModuleOp) -> None:
             f"this file will not follow PyTorch. Export with {remedy}, or give ipuc.compile "
             "the module itself"
         )
-    warn_of_stale_buffers(graph)
+    _warn_of_stale_buffers(graph)
+
+
+def record_weights(graph: GraphProto, learning: Container[str], ties: Mapping[str, str]) -> None:
+    """Writes into `graph` which of its initializers learn, and the first name of each tied one."""
+    graph.metadata_props.add(key=_EXACT, value="true")
+    for tied, first in ties.items():
+        graph.metadata_props.add(key=_TIED + tied, value=first)
+    for tensor in graph.initializer:
+        info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        info.metadata_props.add(key=_KIND, value="PARAMETER")
+        if tensor.name not in learning:
+            info.metadata_props.add(key=_FROZEN, value="true")
+        graph.value_info.append(info)
 
 
 def record_ties(graph: GraphProto, module: ModuleOp) -> None:
     """Records the further names that the graph's metadata gives each tied weight."""
     ports = ports_of(module)
     for key, name in _as_dict(graph.metadata_props).items():
-        if key.startswith(TIED):
+        if key.startswith(_TIED):
             port = ports.get(name, PortInfo("weight"))
-            ports[name] = replace(port, tied=(*port.tied, key.removeprefix(TIED)))
+            ports[name] = replace(port, tied=(*port.tied, key.removeprefix(_TIED)))
     record_ports(module, ports)
 
 
-def warn_of_stale_buffers(graph: GraphProto) -> None:
+def _warn_of_stale_buffers(graph: GraphProto) -> None:
     """Warns of the buffers that PyTorch's `forward` updates, and that its export only reads."""
     read = {name for node in graph.node for name in node.input}
     updated = {name for _, role, name in _signature(graph) if role == "BUFFER_MUTATION"}
@@ -102,7 +114,7 @@ class _PyTorchRecord:
             for info in (*graph.value_info, *graph.input)
             if info.name in self._initializers
         }
-        self._is_exact = EXACT in _as_dict(graph.metadata_props)
+        self._is_exact = _EXACT in _as_dict(graph.metadata_props)
         self._specs = _signature(graph)
         self._placeholders = {name: fx for fx, role, name in self._specs if role == "PARAMETER"}
         self._parameters = self._placeholders.keys() | {
@@ -130,7 +142,7 @@ class _PyTorchRecord:
         left = self._initializers.union(*map(self._folded_from, varied))
         stand_ins = varied | {name for name in folded if self._folded_from(name) - left}
         weights = stand_ins | (self._parameters & blobs.keys())
-        return {name for name in weights if FROZEN not in self._metadata.get(name, {})}
+        return {name for name in weights if _FROZEN not in self._metadata.get(name, {})}
 
     def lost_parameters(self) -> set[str]:
         """The parameters that the exporter's optimiser merged, folded or dropped."""

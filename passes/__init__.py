@@ -13,6 +13,7 @@ PASSES = {
     "onnx-fold": ".onnx.fold:OnnxFold",
     "onnx-freeze-parameters": ".onnx.freeze_parameters:OnnxFreezeParameters",
     "onnx-open-defaults": ".onnx.open_defaults:OnnxOpenDefaults",
+    "onnx-switch-to-eval": ".onnx.switch_to_eval:OnnxSwitchToEval",
     "ipu-apply-optimizer": ".ipu.apply_optimizer:IpuApplyOptimizer",
     "ipu-approximate-gelu": ".ipu.approximate_gelu:IpuApproximateGelu",
     "ipu-chunk-attention": ".ipu.chunk_attention:IpuChunkAttention",

@@ -19,7 +19,7 @@ def host_ops(module: ModuleOp) -> list[dict[str, str]]:
     for function in (op for op in module.walk() if isinstance(op, host.FunctionOp)):
         for op in function.body.ops:
             if not isinstance(op, host.YieldOp | onnx.ConstantOp):
-                (name, kind, _), given = node_of(op), op.attributes.get(host.REASON)
+                (name, kind, *_), given = node_of(op), op.attributes.get(host.REASON)
                 reason = given.data if isinstance(given, Text) else "the user put it on the host"
                 entry = {"name": name, "op": kind, "reason": reason, "region": function.label.data}
                 entries.setdefault((name, kind), entry)

@@ -384,7 +384,7 @@ function groupsOf(rows, by) {
 function showNodes() {
   const all = nodes.map((node) => {
     const modules = modulesOf(node), module = modules.at(-1) ?? "";
-    const searched = [node.name, node.op, module].join(" ").toLowerCase();
+    const searched = [node.name, node.op, module, node.line].join(" ").toLowerCase();
     return { ...node, plan: node.plan && describePlan(node.plan), modules, module, searched };
   });
   const depth = largest(all.map((node) => node.modules.length));
@@ -394,6 +394,7 @@ function showNodes() {
     ...PARTS.map((part) => swatch(part, percent(row[part], most))));
   const setRows = table("nodes", [
     ...SOURCE, ...(depth ? [minor(path("Module", "module"))] : []),
+    ...(all.some((node) => node.line) ? [minor(text("Line", "line"))] : []),
     number("Cycles", "cycles"), number("Share", "cycles", (n) => percent(n, cycles.total)),
     ...[
       number("Parts", "cycles", bar), number("Compute", "compute"), number("Exchange", "exchange"),

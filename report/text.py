@@ -200,4 +200,5 @@ def rate(per_second: float | None) -> str:
 
 
 def _label(node: Mapping[str, Any]) -> str:
-    return plain(f"{node['name']} ({node['op']})" if node["name"] else node["op"])
+    op = f"{node['op']} at {node['line']}" if node.get("line") else node["op"]
+    return plain(f"{node['name']} ({op})" if node["name"] else op)

@@ -2,8 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -137,20 +137,39 @@ class Program:
                 self._laid_out[:] = self._laid_out or self._first_states()
         return self._laid_out
 
-    def _first_states(self) -> list[State]:
+    def _first_states(self, left_out: Container[str] = ()) -> list[State]:
         require_weights(self.module, "run, be saved or give its weights")
-        initial = {name: op.value.array for name, op in self._parameters.items()}
-        weights = self._to_tile_order({name: initial[name] for name in self.parameters})
+        initial = {n: op.value.array for n, op in self._parameters.items() if n not in left_out}
+        weights = self._to_tile_order({n: initial[n] for n in self.parameters if n in initial})
         for name, held in weights.items():
             held.flags.writeable, op = False, self._parameters[name]
             if op.value.data.stored_size == held.size:  # the IR and the runs share one copy
                 op.value.data.hold(from_tile_order(op, held))
+        state = {name: initial[name] for name in self.state if name in initial}
         return [
-            State(
-                weights | self._to_tile_order({n: initial[n] for n in self.state}), seed=self._seed
-            )
+            State(weights | self._to_tile_order(state), seed=self._seed)
             for _ in self.local_replicas
         ]
+
+    @contextmanager
+    def borrowing(self, lender: "Program", replica: int | None = None) -> Generator[None]:
+        """A context whose runs start from the parameters and the state that `lender` has now.
+
+        Each local replica takes those of its counterpart, or all take those of one `replica`. A
+        parameter that both hold in the same order is shared, as no run writes to one.
+        """
+        shared = self._held.keys() & lender._held.keys()
+        with self._lock:
+            with lender._lock:
+                lent = lender._states if replica is None else [lender._states[replica]]
+                values = [self._to_tile_order(lender._read(state, shared)) for state in lent]
+                pairs = zip(lent, self._first_states(shared), values, strict=True)
+                states = [replace(x, parameters={**own.parameters, **new}) for x, own, new in pairs]
+            self._laid_out[:] = states
+            try:
+                yield
+            finally:
+                self._laid_out.clear()
 
     def _ops(self, kind: type[_Op]) -> list[_Op]:
         return [op for op in self._transfers if isinstance(op, kind)]

@@ -13,3 +13,8 @@ def _seed_random_data(request):
 
     seed = zlib.crc32(request.node.name.encode())
     support.RANDOM.bit_generator.state = np.random.PCG64(seed).state
+
+
+@pytest.fixture
+def torch_seed():
+    pytest.importorskip("torch").manual_seed(0)

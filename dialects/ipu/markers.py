@@ -1,13 +1,21 @@
-"""Identity ops that mark a tensor for `ipu-differentiate`, which then removes them."""
+"""The ops that only inform `ipu-differentiate`, which then removes them."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import Pure
 
 from ...target.dtypes import kind
-from ..attributes import Text
+from ..attributes import Flag, Int, Text
 from ..base import require
 from ..traits import SupportsFloat16
 from ..types import Spec, spec_of
-from .base import PureOp
+from .base import IpuOp, PureOp
 
 
 class MarkerOp(PureOp):
@@ -53,4 +61,48 @@ class SurrogateOp(MarkerOp):
         return [spec]
 
 
-__all__ = ["DetachOp", "GradientMarkerOp", "MarkerOp", "SurrogateOp"]
+@irdl_op_definition
+class CotangentsOp(IpuOp):
+    """Stand-ins for surrogates, whose gradients go to `sources` by the `ipu.gradient_rule`.
+
+    Without such a rule, it is an error if a gradient arrives. The ops of the rule read the gradient
+    of each stand-in in its place. So a gradient is reversed:
+
+        %g = ipu.cotangents %x {rule = 0}
+        %y = ipu.surrogate %x, %g
+        %dx = ipu.neg %g
+        ipu.gradient_rule %dx {rule = 0}
+    """
+
+    name = "ipu.cotangents"
+    sources = var_operand_def()
+    stand_ins = var_result_def()
+    rule = prop_def(Int)
+    is_linear = prop_def(Flag, default_value=Flag(False))
+    """Whether the rule may be given gradients that loss scaling has multiplied."""
+    traits = traits_def(Pure())
+
+    def infer(self) -> list[Spec]:
+        return list(map(spec_of, self.results))
+
+
+@irdl_op_definition
+class GradientRuleOp(IpuOp):
+    """Gives each source of the `ipu.cotangents` with the same `rule` one of `gradients`."""
+
+    name = "ipu.gradient_rule"
+    gradients = var_operand_def()
+    rule = prop_def(Int)
+
+    def infer(self) -> list[Spec]:
+        return []
+
+
+__all__ = [
+    "CotangentsOp",
+    "DetachOp",
+    "GradientMarkerOp",
+    "GradientRuleOp",
+    "MarkerOp",
+    "SurrogateOp",
+]

@@ -284,7 +284,7 @@ class RunOp(VertexOp):
         codelet = self.codelet.data
         if self.nodes is not None:
             count = len(codelet.terms) if isinstance(codelet, Expression) else None
-            whole = all(len(names) == len(Node._fields) for names in self.nodes.data)
+            whole = all(len(names) in (3, len(Node._fields)) for names in self.nodes.data)
             require(whole and len(self.nodes.data) == count, "expected a node for each term")
         operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
         fields = signature_of(codelet, operands).results

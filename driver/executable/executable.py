@@ -3,14 +3,17 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
+from ...dialects.batch import micro_batches_of
 from ...dialects.entries import entry_name, programs_of
 from ...dialects.guesses import require_weights
 from ...dialects.ports import ports_of, ports_with
@@ -19,7 +22,8 @@ from ...dialects.training import WeightNames
 from ...dialects.types import Spec
 from ...dialects.weight_store import WeightStore
 from ...errors import InvalidInputError
-from ...passes.optimizers import Optimizer
+from ...evaluator.conform import as_array
+from ...passes.optimizers import LOSS_SCALE, Optimizer
 from ...report.data import report_data
 from ...runtime import Program
 from ...runtime.replicas import join, split
@@ -36,11 +40,22 @@ from .presets import preset_values, without_fixed
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from ...onnx_io.files import ModelSource
-    from ...onnx_io.held_model import HeldModel
+    from ...torch_io.optimizers import Follower
+    from .variants import Variants
 
 Reopen: TypeAlias = Callable[[tuple[tuple[str, Shape], ...]], "Executable"]
 """Compiles a model again, with the defaults of these names opened as inputs of these shapes."""
+
+
+class TorchOptimizer(Protocol):
+    """An optimizer of `torch.optim`, as a type checker can know it."""
+
+    param_groups: list[dict[str, Any]]
+
+
+def _require_module(module: object) -> None:
+    if not hasattr(module, "named_buffers"):
+        raise InvalidInputError(f"expected a torch.nn.Module, not {type(module).__name__}")
 
 
 class Executable:
@@ -51,7 +66,7 @@ class Executable:
         snapshots: Mapping[str, ModuleOp],
         seed: int = 0,
         optimizer: Optimizer | None = None,
-        model: "HeldModel | ModelSource | None" = None,
+        variants: "Variants[Executable] | None" = None,
         *,
         reopen: Reopen | None = None,
     ) -> None:
@@ -67,7 +82,8 @@ class Executable:
         self._presets = presets_of(self._module)
         self._of_optimizer = ports_with(self._module, "optimizer_state")
         self._compiled_optimizer = self._optimizer = optimizer
-        self._model = model
+        self._variants, self._captured = variants, variants and variants.captured
+        self._followed: Follower | None = None
 
     @property
     def entries(self) -> list[str]:
@@ -153,6 +169,7 @@ class Executable:
         has none, and "native" has them for any size. `IPUC_ENGINE` sets the default.
         """
         require_weights(self._module, "run")
+        inputs = self._flattened(inputs)
         if (reopened := self._reopened_for(inputs)) is not None:
             return reopened.run(inputs, checked, check_overflow, engine)
         job = self._program.job
@@ -160,7 +177,71 @@ class Executable:
             with job.together("checking its inputs"):
                 values = self._conform_inputs(inputs)
             check = "precision" if check_overflow is None else "all" if check_overflow else "none"
-            return self._program.run(values, checked, check, engine)
+            self._follow_optimizer()
+            outputs = self._program.run(values, checked, check, engine)
+        if self._followed is not None:
+            self._followed.note_step()
+        return outputs
+
+    def _flattened(self, inputs: Any) -> Any:
+        is_named = isinstance(cast(object, inputs), Mapping)
+        return self._captured.flatten(inputs) if self._captured and is_named else inputs
+
+    @property
+    def _batch_axes(self) -> Shape:
+        """The axes before one batch of an input: those of the replicas and the micro-batches."""
+        return (*self.replica_axis, *filter(None, [micro_batches_of(self._module)]))
+
+    def evaluate(self, inputs: Mapping[str, Any], checked: bool = False) -> dict[str, Array]:
+        """Computes the outputs in eval mode, on the present weights, and changes nothing.
+
+        Dropout is off, and batch norms use their running statistics. `inputs` are as for `run`, but
+        may have other shapes. The first call for each set of shapes compiles a program.
+        """
+        require_weights(self._module, "run")
+        if self._variants is None:
+            raise InvalidInputError(
+                "a program from a saved file or from IR does not hold its model, and so has no "
+                "eval mode: compile the model, and pass this program's weights() to set_weights"
+            )
+        inputs, axes = self._flattened(inputs), len(self._batch_axes)
+        shapes = {name: spec.shape[axes:] for name, spec in self.inputs.items()}
+        for name in shapes.keys() & inputs if isinstance(cast(object, inputs), Mapping) else ():
+            shape = as_array(f"input {name!r} must be a tensor", inputs[name]).shape[axes:]
+            shapes[name] = shape if len(shape) == len(shapes[name]) else shapes[name]
+        state = {name: spec.shape for name, spec in self._program.state.items()}
+        evaluator = self._variants.for_evaluation(shapes | state)
+        with evaluator._program.borrowing(self._program):
+            return evaluator.run(inputs, checked)
+
+    def compare(self, module: Any, inputs: Any, tolerance: float | None = None) -> dict[str, str]:
+        """Checks the outputs, and any gradients, against a `torch.nn.Module` in eager PyTorch.
+
+        It says how close each is, or raises a `MismatchError` that names the first submodule to
+        differ. Floats may be off by `tolerance` times their largest element. `inputs` are as for
+        `run`, or as `example_inputs`. Dropout is off on both sides, and neither is changed.
+        """
+        require_weights(self._module, "run")
+        _require_module(module)
+        from .comparison import Comparer
+
+        twin = Executable({PHASE_NAMES[-1]: self._module.clone()})
+        comparer = Comparer(module, self._variants, self.weights(), tolerance)
+        given = comparer.named(inputs)
+        scale = self.optimizer_state().get(LOSS_SCALE)
+        probe = comparer.probe(self._report["trained"], None if scale is None else float(scale))
+        with twin._program.borrowing(self._program):
+            values, outputs = twin._conform_inputs(given), twin.run(given)
+        state, verdicts = self._program.read_state(), dict[str, str]()
+        for replica, outer in enumerate(np.ndindex(self.replica_axis)):
+            lent = probe._program.borrowing(self._program, replica) if probe else nullcontext()
+            with lent, comparer.preserving():
+                for inner in np.ndindex(self._batch_axes[len(outer) :]):
+                    index = (*outer, *inner, ...)
+                    batch = {name: value[index] for name, value in values.items()} | state[replica]
+                    own = {name: value[index] for name, value in outputs.items()}
+                    verdicts |= comparer.verdicts(batch, own, probe.run(batch) if probe else {})
+        return verdicts
 
     def _fed_weights(self, inputs: Mapping[str, Any] | None) -> list[str]:
         """The names among `inputs` of defaults that were compiled in as weights."""
@@ -215,10 +296,12 @@ class Executable:
 
         If the module lacks a trained weight, or has it in another shape, nothing is copied.
         """
-        if not hasattr(module, "named_buffers"):
-            raise InvalidInputError(f"expected a torch.nn.Module, not {type(module).__name__}")
+        _require_module(module)
         tensors = dict(module.named_parameters(remove_duplicate=False))
         tensors |= dict(module.named_buffers(remove_duplicate=False))
+        for name in self._program.parameters.keys() - tensors.keys():
+            with suppress(AttributeError):  # a plain attribute may be state too
+                tensors[name] = attrgetter(name)(module).detach()
         constants = ports_with(self._module, "untrained") - tensors.keys()
         weights = {name: value for name, value in self.weights().items() if name not in constants}
         for name, value in weights.items():
@@ -263,12 +346,38 @@ class Executable:
         """The names in `gradients` that the loss does not depend on. Their gradients are zeros."""
         return {x.of for x in ports_of(self._module).values() if x.of and "unreached" in x.marks}
 
-    def set_optimizer(self, optimizer: Optimizer) -> None:
-        """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state."""
+    def set_optimizer(self, optimizer: "Optimizer | TorchOptimizer") -> None:
+        """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state.
+
+        One of `torch.optim` is read again before each run, so that its schedulers take effect.
+        """
         with self._program.job.together("setting the optimizer"):
-            hyperparameters = self._hyperparameters(optimizer)
+            follower = self._follower_of(optimizer)
+            own = follower.present(self._compiled_optimizer) if follower else optimizer
+            hyperparameters = self._hyperparameters(cast(Optimizer, own))
         self._program.set_weights(hyperparameters)
-        self._optimizer = optimizer
+        self._optimizer, self._followed = cast(Optimizer, own), follower
+
+    def _follower_of(self, optimizer: Any) -> "Follower | None":
+        if not hasattr(optimizer, "param_groups"):
+            return None
+        from ...torch_io.optimizers import Follower
+
+        compiled = self._require_optimizer(self._compiled_optimizer)
+        follower = Follower(optimizer, self._captured.parameter_names() if self._captured else {})
+        if None in follower.weights or self._captured is None:
+            shapes = {name: spec.shape for name, spec in self._program.parameters.items()}
+            follower.name_like(compiled, shapes)
+        else:
+            self._captured.require_trained(follower.weights)
+        return follower
+
+    def _follow_optimizer(self) -> None:
+        """Takes over any hyperparameters that PyTorch's optimizer has been given since."""
+        present = self._followed and self._followed.present(self._compiled_optimizer)
+        if present is not None and present is not self._optimizer:
+            self._program.set_weights(self._hyperparameters(present))
+            self._optimizer = present
 
     def _hyperparameters(self, optimizer: Optimizer) -> dict[str, Array]:
         """The parameters that make the program act as `optimizer`. Raises if none can."""
@@ -304,14 +413,12 @@ class Executable:
 
         The value of a fixed input becomes its default.
         """
-        from ...onnx_io.held_model import HeldModel
         from ...onnx_io.weights import set_default, with_weights
 
         require_weights(self._module, "be written as ONNX")
-        if self._model is None:
+        if self._variants is None:
             raise InvalidInputError("this program did not come from an ONNX model")
-        model = self._model.whole() if isinstance(self._model, HeldModel) else self._model
-        exported = with_weights(model, self.weights())
+        exported = with_weights(self._variants.model.whole(), self.weights())
         for name, preset in self._presets.items():
             if preset.is_fixed and preset.value is not None:
                 set_default(exported.graph, name, preset.value)
@@ -327,6 +434,7 @@ class Executable:
         """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
         from ..files.ipux.program import SavedProgram, write
 
+        self._follow_optimizer()
         replicas = self._program.saved_states()
         saved = SavedProgram(self._whole, replicas, self._compiled_optimizer, self._optimizer)
         with self._program.job.together("writing the program"):

@@ -1,1 +1,1 @@
-"""The way in from PyTorch. Only this package's modules import `torch`."""
+"""The ways in from PyTorch: `ipuc.compile` of a module, and the backend of `torch.compile`."""

@@ -13,7 +13,7 @@ from ...dialects.effects import is_pure
 from ...dialects.module import printable
 from ...dialects.onnx.types import shape_of
 from ...dialects.traits import OutputPort
-from ...evaluator.functions import lookup_op
+from ...evaluator.functions import PYTORCH, lookup_op
 from ...passes.onnx.support.misfit_branches import for_both_branches
 from ...passes.onnx.support.pins import is_pinned
 from ..onnx_rules import unsupported_reason
@@ -21,6 +21,7 @@ from ..onnx_rules.trial import RuleTrials
 
 Placement: TypeAlias = dict[onnx.OnnxOp, str | None]
 """The ops for the host, in program order, each with the reason, or None if the user asked."""
+_NO_TRANSLATION = "there is no translation of this op for these operands, so PyTorch runs it"
 
 
 def inner_blocks(op: Operation) -> list[Block]:
@@ -58,8 +59,10 @@ def _choose(
                 yield op, reason
         elif not isinstance(op, onnx.OnnxOp):
             yield from _choose(inner_blocks(op), trials)
-        elif is_pinned(op) or (isinstance(op, onnx.CustomOp) and lookup_op(op)):
+        elif is_pinned(op):
             yield op, None
+        elif isinstance(op, onnx.CustomOp) and lookup_op(op):
+            yield op, _NO_TRANSLATION if op.domain.data == PYTORCH else None
         elif reason := unsupported_reason(op) or (not op.regions and trials.unsupported_reason(op)):
             yield op, reason + (advice_on(op.cond) if isinstance(op, onnx.IfOp) else "")
         elif isinstance(op, onnx.IfOp):

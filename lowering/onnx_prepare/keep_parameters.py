@@ -16,6 +16,7 @@ from ...dialects.module import node_of
 from ...dialects.ports import mark_ports, ports_with
 from ...dialects.training import GRADIENT_MARKER, SUBGRAPH_WEIGHT, WeightNames, warn_untrained
 from ...errors import InvalidInputError, UnsupportedError
+from ...passes.onnx.support.statistics import without_factor
 from ...passes.rewriting import replace_op
 from ...target.dtypes import kind, on_tiles
 from ...utils.patterns import matching
@@ -217,7 +218,7 @@ def _assign_statistics(
     for norm in norms:
         if not norm.settings().get("training_mode"):
             continue
-        running, factors = zip(*map(_without_factor, norm.operands[3:]), strict=True)
+        running, factors = zip(*map(without_factor, norm.operands[3:]), strict=True)
         if not any(isinstance(value.owner, onnx.ParameterOp) for value in running):
             continue
         if norm.parent_op() is not module or any(value in assigned for value in running):
@@ -240,15 +241,3 @@ def _assign_statistics(
                 assign.location = whole.location
                 assigned.append(parameter)
     return assigned
-
-
-def _without_factor(statistic: SSAValue) -> tuple[SSAValue, SSAValue | None]:
-    """The parameter and the factor, if `statistic` is their product. Otherwise itself, and None.
-
-    A factor of (n - 1)/n makes the parameter an unbiased variance, as PyTorch's is.
-    """
-    if isinstance(product := statistic.owner, onnx.MulOp):
-        parameter, factor = product.operands
-        if isinstance(parameter.owner, onnx.ParameterOp):
-            return parameter, factor
-    return statistic, None

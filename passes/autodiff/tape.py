@@ -78,6 +78,7 @@ class Tape:
         self, graph: GraphBuilder, ops: Sequence[Operation], roots: Iterable[SSAValue]
     ) -> None:
         self.graph, self._ops = graph, ops
+        self.rules = dict(TAPE_GRADIENT_RULES)
         self._gradients: dict[SSAValue, Tensor] = {}
         self.active = set(roots)
         """The values that depend on a root."""
@@ -123,7 +124,7 @@ class Tape:
         return not isinstance(op, ipu.DetachOp) and not self.active.isdisjoint(values_read_by(op))
 
     def _apply_gradient_rule(self, op: Operation) -> None:
-        if tape_rule := TAPE_GRADIENT_RULES.get(type(op)):
+        if tape_rule := self.rules.get(type(op)):
             tape_rule(op, self)
             return
         # Shares of one operand meet first: the two of x - x must not swamp what x already has.

@@ -21,6 +21,7 @@ from ...dialects.traits import Aliases
 from ...dialects.types import spec_of
 from ...errors import CompileWarning, InvalidInputError
 from ...target.dtypes import FLOAT16
+from ..autodiff.custom import CustomRules
 from ..rewriting import erase_dead_ops
 from .support.precision import plan_precision
 from .support.wide_ops import out_of_range, values_to_measure, with_followers
@@ -47,7 +48,7 @@ class IpuConvertPrecision(ModulePass):
         if self.precision == "float32":
             return []
         erase_dead_ops(module)
-        in_half = plan_precision(module)
+        in_half = plan_precision(module, CustomRules(module).ops)
         return values_to_measure(op for op in module.walk() if op in in_half)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -71,7 +72,8 @@ class IpuConvertPrecision(ModulePass):
             allow_overflow(op)
         what = "node or module, among those that optimisation leaves, like"
         named = select_ops(ops, self.float32_nodes, "float32_nodes (--float32-node)", what)
-        in_half, kept = plan_precision(module, own_halves), with_followers(module, named)
+        left = own_halves | CustomRules(module).ops  # a rule sees gradients without their scale
+        in_half, kept = plan_precision(module, left), with_followers(module, named)
         if self.largest:
             values = self.measured_values(module)
             if len(values) != len(self.largest):
@@ -81,7 +83,7 @@ class IpuConvertPrecision(ModulePass):
             return in_half
         computing = (op for op in kept if not op.has_trait(Aliases))
         record_names(module, FLOAT32_NODES, {node_of(op).name for op in computing} - {""})
-        return plan_precision(module, own_halves | kept)
+        return plan_precision(module, left | kept)
 
 
 def _warn_of_wide_products(module: ModuleOp, in_half: Collection[Operation]) -> None:

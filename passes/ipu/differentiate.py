@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -22,6 +23,7 @@ from ...errors import InvalidInputError
 from ...target.dtypes import FLOAT16
 from ..autodiff import Tape
 from ..autodiff.control import prepare_control_flow
+from ..autodiff.custom import CustomRules
 from ..autodiff.reach import reached_from
 from ..autodiff.tape import is_differentiable
 from ..optimizers import LOSS_SCALE
@@ -121,7 +123,9 @@ class IpuDifferentiate(ModulePass):
         tape = Tape(graph, list(module.ops), [*asked.values(), *trained.values()])
         reached = reached_from(loss.value)
         is_half = self.precision != "float32" or any(map(_is_half, reached & tape.active))
-        tape.backpropagate([(loss.value, self._scale(module, loss, is_half))])
+        scale = self._scale(module, loss, is_half)
+        tape.rules[ipu.CotangentsOp] = partial(CustomRules(module).apply, scale)
+        tape.backpropagate([(loss.value, scale)])
         added: dict[str, PortInfo] = {}
         for name, value in (asked | trained).items():
             is_reached = tape.get(value) is not None

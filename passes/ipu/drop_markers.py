@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects.ipu import MarkerOp
+from ...dialects.ipu import GradientRuleOp, MarkerOp
 from ..rewriting import erase_dead_ops, replace_op
 
 
@@ -24,8 +24,8 @@ class IpuDropMarkers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.loss is not None:
             return
-        markers = [inner for inner in op.walk() if isinstance(inner, MarkerOp)]
+        markers = [inner for inner in op.walk() if isinstance(inner, MarkerOp | GradientRuleOp)]
         for marker in markers:
-            replace_op(marker, [marker.input])
+            replace_op(marker, [marker.input] if isinstance(marker, MarkerOp) else [])
         if markers:
             erase_dead_ops(op)

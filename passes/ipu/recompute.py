@@ -14,6 +14,7 @@ from ...analysis.rough_cycles import rough_cycles
 from ...dialects import ipu
 from ...dialects.effects import is_pure
 from ...dialects.module import node_of, target_of
+from ...dialects.origins import SEGMENT
 from ...dialects.overwrites import is_alias, reads_of, reordered_source
 from ...dialects.training import RECOMPUTED_NODES, record_names, second_run
 from ...dialects.types import bytes_of
@@ -29,7 +30,8 @@ class IpuRecompute(ModulePass):
     """Computes forward values again in the backward pass, in place of keeping them for it.
 
     It acts if `recompute` is set or there are `checkpoints`: nodes or modules whose outputs must be
-    kept. Only pure ops run again, so dropout reads the same seed and nothing is assigned twice.
+    kept. Ops with one `ipu.segment` count as such a module, unless `recompute` is off. Only pure
+    ops run again, so dropout reads the same seed and nothing is assigned twice.
 
         %h = ipu.tanh %x
         ...                         // the rest of the forward pass, and most of the backward pass
@@ -54,11 +56,19 @@ class IpuRecompute(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.checkpoints and self.recompute is False:
             raise InvalidInputError("checkpoints have no use when recompute is turned off")
-        if self.loss is None or not (self.recompute or self.checkpoints):
+        segments = {x: number for x in op.walk() if (number := x.attributes.pop(SEGMENT, None))}
+        is_marked = bool(segments) and self.recompute is not False
+        if self.loss is None or not (self.recompute or self.checkpoints or is_marked):
             return
         ops = [inner for inner in op.ops if not is_alias(inner)]
         steps, turn = steps_of(ops, target_of(op)), turn_of(ops, self.loss)
         checkpoints = _outputs_of_nodes(self.checkpoints, ops, steps[:turn])
+        checkpoints |= {
+            source
+            for reader, step in zip(ops, steps[:turn], strict=False)
+            for source in step.reads
+            if segments.get(ops[source]) not in (None, segments.get(reader))
+        }
         if repeats := plan_recomputation(steps, turn, self.budget, checkpoints).repeats:
             record_names(op, RECOMPUTED_NODES, {node_of(ops[n]).name for n in repeats})
             repeat_ops(ops, turn, repeats)

@@ -100,12 +100,13 @@ def _fuse(members: Sequence[RunOp]) -> None:
     expression = Expression(tuple(layout_of(x).dtype for x in operands), tuple(terms))
     overwritten, last = _overwritten(members), members[-1]
     nodes = [node_of(op) for op in members]
+    names = [node if node.line else node[:-1] for node in nodes]
     fused = RunOp.make(
         operands,
         last.result_types,
         codelet=expression,
         inplace=None if overwritten is None else numbers[overwritten],
-        nodes=nodes if len(set(nodes)) > 1 and any(node.name for node in nodes) else None,
+        nodes=names if len(set(nodes)) > 1 and any(node.name for node in nodes) else None,
     )
     costs = expression.term_cycles(target_of(last), layout_of(results[-1]).block)
     fused.location = members[costs.index(max(costs))].location

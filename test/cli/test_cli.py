@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from ipuc.cli import compare
+from ipuc.evaluator.comparison import compare
 
 from support import DEMO, make_model, node, normal
 from support.cli import SMALL, assert_computes_the_demo, ipuc, ipuc_opt, refusal, save
@@ -144,7 +144,7 @@ def test_a_result_that_differs_gives_status_1():
 
 
 def test_compare_does_without_onnxruntime(monkeypatch):
-    monkeypatch.setattr(compare, "find_spec", lambda name: None)
+    monkeypatch.setattr("ipuc.cli.compare.find_spec", lambda name: None)
     result = ipuc("run", DEMO, *SMALL, "--random-inputs", "--compare", "--output-tensor", "stem")
     assert "stem agrees with ONNX's reference evaluator" in result.stdout
 
@@ -160,7 +160,7 @@ def test_compare_does_without_onnxruntime(monkeypatch):
     ],
 )
 def test_what_counts_as_agreement(actual, expected, agrees):
-    assert compare.compare(np.array(actual), np.array(expected)).agrees == agrees
+    assert compare(np.array(actual), np.array(expected)).agrees == agrees
 
 
 def test_a_printed_target_can_be_edited_and_used():

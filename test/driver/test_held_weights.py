@@ -96,7 +96,7 @@ def test_settable_weights_are_held_and_saved_once(tmp_path):
     compiled().save(path := tmp_path / "p.ipux")
     assert round(path.stat().st_size / W.nbytes) == 1
     assert copies_held(lambda: after_runs(ipuc.load(path))) == (1, 0)
-    assert ipuc.compile(CONV, **TILES)._model._skeleton.ByteSize() < 1000
+    assert ipuc.compile(CONV, **TILES)._variants.model._skeleton.ByteSize() < 1000
 
 
 def test_a_module_that_a_pass_kept_outlives_the_executable():

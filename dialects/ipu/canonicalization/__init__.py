@@ -17,6 +17,8 @@ PATTERNS: tuple[GraphPattern, ...] = (
     arithmetic.DropNeutralOperand(),
     arithmetic.ExpandPower(),
     arithmetic.SelectConstantSide(),
+    arithmetic.KeepMasksSmall(),
+    arithmetic.ScaleWhereComputed(),
     idioms.FuseGelu(),
     idioms.FuseNormalise(),
     movement.FoldEmpty(),

@@ -7,13 +7,14 @@ import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.traits import Commutative
 
-from ....target.dtypes import FLOAT32, UINT8, compute_dtype, kind
+from ....target.dtypes import BOOL, FLOAT32, UINT8, compute_dtype, kind
 from ...types import spec_of
 from ..builder import GraphBuilder, Tensor
 from ..constants import uniform_value, viewed_source
 from ..elementwise import CastOp, MapOp
-from ..maps import AbsOp, AddOp, DivOp, ExpOp, MulOp, PowOp, SquareOp, SubOp, WhereOp
-from ..movement import ViewOp
+from ..linear import ProductOp
+from ..maps import AbsOp, AddOp, AndOp, DivOp, ExpOp, MulOp, PowOp, SquareOp, SubOp, WhereOp
+from ..movement import BroadcastOp, ReshapeOp, TransposeOp, ViewOp
 from ..packing import UnpackOp
 from ..reduction import ReduceOp
 from .pattern import GraphPattern
@@ -52,18 +53,20 @@ class KeepUnpackedFloats(GraphPattern):
         return builder.tensor(earlier.input).view(*chain) if op.to.data == FLOAT32 else None
 
 
-_NEUTRAL: dict[type[MapOp], float] = {AddOp: -0.0, SubOp: 0.0, MulOp: 1.0, DivOp: 1.0}
+_NEUTRAL: dict[type[MapOp], float] = {AddOp: -0.0, SubOp: 0.0, MulOp: 1.0, DivOp: 1.0, AndOp: True}
 """The right operand that changes nothing. x + 0.0 would lose a -0.0."""
 
 
 class DropNeutralOperand(GraphPattern):
-    """Replaces x + -0, x - 0, x * 1 and x / 1 by x."""
+    """Replaces x + -0, x - 0, x * 1, x / 1 and, for a mask, x & true by x."""
 
     ROOTS = tuple(_NEUTRAL)
 
     def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
         neutral = _NEUTRAL[type(op)]
         shape, dtype = spec_of(op.result)
+        if isinstance(op, AndOp) and dtype != BOOL:
+            return None
         for side in (1, 0) if op.has_trait(Commutative) else (1,):
             if (value := uniform_value(op.operands[side])) is None or value != neutral:
                 continue
@@ -83,6 +86,51 @@ class SelectConstantSide(GraphPattern):
         return builder.tensor(op.operands[1 if condition else 2]).broadcast_to(
             spec_of(op.result).shape
         )
+
+
+class KeepMasksSmall(GraphPattern):
+    """Works on a mask before it is repeated, as one for the keys is for each query.
+
+    %all = ipu.broadcast %keys {shape = [8, 8]}        %seen = ipu.not %keys
+    %y = ipu.not %all                             ->   %y = ipu.broadcast %seen {shape = [8, 8]}
+    """
+
+    ROOTS = (MapOp, ReduceOp)
+
+    def rewrite(self, op: MapOp | ReduceOp, builder: GraphBuilder, /) -> Tensor | None:
+        sources = [x.owner.input if isinstance(x.owner, BroadcastOp) else x for x in op.operands]
+        pairs = zip(sources, op.operands, strict=True)
+        if not any(source is not x and spec_of(x).dtype == BOOL for source, x in pairs):
+            return None
+        small, shape = list(map(builder.tensor, sources)), spec_of(op.result).shape
+        if isinstance(op, MapOp):
+            return builder.op(type(op), *small, **op.settings()).broadcast_to(shape)
+        mask = small[0].reshape(*[1] * (len(shape) - small[0].rank), *small[0].shape)
+        if op.combiner.data not in ("max", "min") or 0 in spec_of(op.input).shape:
+            return None
+        return mask.reduce(op.combiner.data, op.axes.data, keepdims=True).broadcast_to(shape)
+
+
+class ScaleWhereComputed(GraphPattern):
+    """Multiplies a layer's result by a number before it is rearranged, as into attention's heads.
+
+    The factor can then join the layer's weights, or the vertex that adds its bias.
+    """
+
+    ROOTS = (MulOp,)
+
+    def rewrite(self, op: MapOp, builder: GraphBuilder, /) -> Tensor | None:
+        source, factor = op.operands
+        if spec_of(factor).shape or uniform_value(factor) is None:
+            return None
+        while source.has_one_use() and isinstance(source.owner, ReshapeOp | TransposeOp):
+            source = source.owner.input
+        terms = source.owner.operands if isinstance(source.owner, AddOp) else [source]
+        is_layer = source.has_one_use() and any(isinstance(x.owner, ProductOp) for x in terms)
+        origin, chain = viewed_source(op.operands[0])
+        if not is_layer or not chain or origin is not source:
+            return None
+        return (builder.tensor(source) * builder.tensor(factor)).view(*chain)
 
 
 def _is_non_negative(value: SSAValue, depth: int = 8) -> bool:

@@ -16,7 +16,8 @@ _HEADROOM = 4
 
 def _sources(op: Operation) -> list[SSAValue]:
     """Returns the wide floats that `op` reads and gives, with each view traced to its source."""
-    return [ipu.viewed_source(x)[0] for x in (*op.operands, *op.results) if is_wide(x)]
+    read = [op.input] if isinstance(op, ipu.MarkerOp) else op.operands  # a stand-in has no values
+    return [ipu.viewed_source(x)[0] for x in (*read, *op.results) if is_wide(x)]
 
 
 def values_to_measure(ops: Iterable[Operation]) -> list[SSAValue]:

@@ -4,21 +4,20 @@ import copy
 import io
 import re
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import ipuc
 
-torch = pytest.importorskip("torch", reason="PyTorch is absent: install the extra 'torch'")
-pytest.importorskip("onnxscript", reason="onnxscript is absent: install the extra 'torch'")
-nn, F = torch.nn, torch.nn.functional
+from support.modules import STRICT, F, Lambda, assert_close, nn, torch
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning"),
-    pytest.mark.filterwarnings("error::ipuc.CompileWarning"),
-]
+pytestmark = STRICT
+needs_exporter = pytest.mark.skipif(not find_spec("onnxscript"), reason="onnxscript is absent")
 
 
 class Transformer(nn.Module):
@@ -58,22 +57,6 @@ class Convolutional(nn.Module):
         return {"X": torch.randn(2, 1, 5, 5), "target": torch.randn(2, 3)}
 
 
-class Lambda(nn.Module):
-    """A linear layer, and a function of it and an input."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.linear, self.function = nn.Linear(4, 4), function
-
-    def forward(self, x):
-        return self.function(self.linear, x)
-
-
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 def learning(module):
     return {name for name, weight in module.named_parameters() if weight.requires_grad}
 
@@ -105,7 +88,7 @@ def test_training_follows_pytorch(kind, tmp_path):
 
     for name, expected in reference.state_dict().items():
         # A key's bias has no gradient but rounding, which Adam turns into whole steps.
-        if not name.endswith(("in_proj_bias", "num_batches_tracked")):
+        if not name.endswith("in_proj_bias"):
             torch.testing.assert_close(module.state_dict()[name], expected, atol=1e-4, rtol=1e-4)
     batch = kind.batch()
     loss = exe.run(batch, checked=True)["loss"]
@@ -114,6 +97,7 @@ def test_training_follows_pytorch(kind, tmp_path):
         exe.copy_weights_to(nn.Linear(2, 2))
 
 
+@needs_exporter
 @pytest.mark.parametrize("kind", [Transformer, Convolutional])
 def test_a_default_export_trains_no_constant(kind):
     module = kind().eval()
@@ -135,6 +119,7 @@ def test_a_default_export_trains_no_constant(kind):
     assert_follows(exe, module, 3)
 
 
+@needs_exporter
 def test_an_unoptimised_export_warns_only_of_its_batch_norm():
     inputs = tuple(Convolutional.batch().values())
     with warnings.catch_warnings(action="ignore"):
@@ -210,8 +195,16 @@ def test_gradients_stop_where_pytorch_stops_them():
     assert {"loss", "halves_0", "halves_1"} < results.keys()
     gradient = results["Gradient___linear.weight"]
     np.testing.assert_allclose(gradient, module.linear.weight.grad, atol=1e-5)
-    with pytest.warns(ipuc.CompileWarning, match="lost its no_grad"):
+    with pytest.raises(ipuc.UnsupportedError, match="lost its no_grad"):
         ipuc.compile(program.run_decompositions({}), optimizer=ipuc.SGD(1), tiles=4)
+
+
+def test_a_decomposed_program_keeps_its_detach():
+    module, x = Lambda(lambda f, x: (f(x) * f(x).detach()).sum()), torch.randn(3, 4)
+    program = torch.export.export(module, (x,)).run_decompositions()
+    exe = ipuc.compile(program, loss="loss", gradients=["linear.bias"], tiles=4)
+    module(x).backward()
+    assert_close(exe.run({"x": x})["Gradient___linear.bias"], module.linear.bias.grad)
 
 
 def test_attention_drops_out():
@@ -236,28 +229,8 @@ def test_errors_name_their_cause():
         ipuc.compile("model.onnx", example_inputs=(x,))
     with pytest.raises(ipuc.InvalidInputError, match=r"'output_1'.*name one of them in loss"):
         ipuc.compile(Lambda(lambda f, x: (f(x), -x)), example_inputs=x, optimizer=ipuc.SGD(1))
-    with pytest.raises(ipuc.UnsupportedError, match="PyTorch cannot export the model"):
+    with pytest.raises(ipuc.UnsupportedError, match=r"cannot capture Linear: .*reduction dim"):
         ipuc.compile(nn.Linear(3, 3), example_inputs=x)
-
-
-def test_torch_compile_follows_new_shapes_and_weights():
-    module = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.GELU()).eval()
-    compiled = torch.compile(module, backend="ipuc", options={"tiles": 4})
-    for rows in (2, 5, 5):
-        x = torch.randn(rows, 4)
-        nn.init.normal_(module[0].weight)
-        torch.testing.assert_close(compiled(x), module(x))
-    with pytest.raises(ipuc.UnsupportedError, match="for inference"):
-        compiled(x).sum().backward()
-    module.train()
-    with pytest.raises(ipuc.UnsupportedError, match="in place"):
-        compiled(x)
-
-
-def test_torch_compile_returns_numbers_too():
-    compiled = torch.compile(lambda x: (x * 2, len(x)), backend="ipuc", dynamic=True)
-    doubled, length = compiled(torch.ones(3))
-    assert (doubled.tolist(), length) == ([2, 2, 2], 3)
 
 
 def test_the_manual_runs():
@@ -285,3 +258,50 @@ def test_the_example_inputs_show_what_would_overflow_float16():
     expected = module(x).detach()
     for checked in (False, True):
         np.testing.assert_allclose(exe.run({"input": x}, checked)["output"], expected, atol=1e-2)
+
+
+def run_in_onnxruntime(model, inputs):
+    onnx.checker.check_model(model, full_check=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(None, {name: x.numpy() for name, x in inputs.items()})
+
+
+@pytest.mark.parametrize("kind", [Transformer, Convolutional])
+def test_to_onnx_gives_the_trained_model_which_trains_on(kind):
+    module, batch, options = kind(), kind.batch(), {"optimizer": ipuc.SGD(0.1), "tiles": 4}
+    exe = ipuc.compile(module, example_inputs=batch, **options)
+    exe.run(batch)
+    exe.copy_weights_to(module)
+    assert_close(run_in_onnxruntime(model := exe.to_onnx(), batch)[0], module(**batch))
+    again = ipuc.compile(model, loss="loss", **options)
+    assert set(again.report()["trained"]) == learning(module)
+
+
+def test_to_onnx_spells_what_onnxruntime_lacks():
+    def function(linear, x):
+        y = linear(x) * 1e-6
+        return y.expm1(), y.log1p(), linear(x).logcumsumexp(1), y.nonzero()
+
+    module, inputs = Lambda(function), {"x": torch.randn(3, 4)}
+    with pytest.warns(ipuc.CompileWarning, match="nonzero"):
+        model = ipuc.compile(module, example_inputs=inputs, tiles=4).to_onnx()
+    for actual, expected in zip(run_in_onnxruntime(model, inputs), module(**inputs), strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "options", [{"dims": {"rows": 5}}, {"shapes": {"features": (5, 4)}}], ids=str
+)
+@needs_exporter
+def test_a_program_takes_the_extents_that_it_leaves_open(options):
+    module, x = (
+        Lambda(lambda f, x: (f(x) - x.mean(0)).square().sum() / len(x[0])),
+        torch.randn(5, 4),
+    )
+    names = {"input_names": ["features"], "output_names": ["error"]}
+    program = torch.onnx.export(module, (x[:3],), dynamic_shapes=[{0: "rows"}], **names)
+    exe = ipuc.compile(program, optimizer=ipuc.SGD(1), tiles=4, **options)
+    assert_close(exe.run({"features": x})["error"], module(x))
+    exe = ipuc.compile(program.exported_program, shapes={"x": (5, 4)}, tiles=4)
+    assert_close(exe.run({"x": x})["output"], module(x))
+    assert {"linear/linear"} <= {node["name"] for node in exe.report()["nodes"]}

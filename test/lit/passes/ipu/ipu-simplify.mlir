@@ -157,3 +157,28 @@ ipu.output %y {tensor = "y"}
 ipu.output %rms {tensor = "rms"}
 // CHECK:      %rms = ipu.normalise %x {epsilon = 0.5, centre = false, axis = 1}
 // CHECK-NEXT: ipu.output %rms
+
+// -----
+
+// A mask for the keys is not repeated for each query before it has to be.
+%keys = ipu.input {tensor = "keys", shape = [1, 3], dtype = "i1"} : tensor<1x3xi1>
+%queries = ipu.constant {value = dense<2x1xi1, [true, true]>} : tensor<2x1xi1>
+%both = ipu.and %queries, %keys : tensor<2x3xi1>
+%any = ipu.reduce %both {combiner = "max", axes = [1]} : tensor<2x1xi1>
+%y = ipu.xor %both, %any : tensor<2x3xi1>
+ipu.output %y {tensor = "y"}
+// CHECK: %[[ANY:.*]] = ipu.reduce %keys {{.*}} : tensor<1x1xi1>
+// CHECK-NEXT: ipu.xor %keys, %[[ANY]] : tensor<1x3xi1>
+// CHECK-NEXT: ipu.broadcast
+
+// -----
+
+// A scale goes to the product that it follows, before the views.
+%x = ipu.input {tensor = "x", shape = [4, 4], dtype = "f32"} : tensor<4x4xf32>
+%half = ipu.constant {value = dense<f32, 0.5>} : tensor<f32>
+%p = ipu.matmul %x, %x : tensor<4x4xf32>
+%heads = ipu.reshape %p {shape = [4, 2, 2]} : tensor<4x2x2xf32>
+%y = ipu.mul %heads, %half : tensor<4x2x2xf32>
+ipu.output %y {tensor = "y"}
+// CHECK: ipu.mul %p, %half : tensor<4x4xf32>
+// CHECK-NEXT: ipu.reshape

@@ -1,0 +1,1 @@
+"""Runs PyTorch code on tensors without data, and records the ops that it calls."""
