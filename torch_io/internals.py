@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -35,6 +35,7 @@ NEEDS_DATA = (
 """What a fake tensor raises when it is asked for something that its elements decide."""
 _torch: Any = torch
 ASSERT, PACK_SEQUENCE = _torch._assert, _torch._pack_padded_sequence
+_COMPOSITE = _torch._C.DispatchKey.CompositeImplicitAutograd
 _FUNCTION_APPLY = _torch.autograd.Function.apply.__func__.__code__
 
 
@@ -58,7 +59,7 @@ def formals_of(op: Op) -> tuple[Formal, ...]:
 def decomposition_of(op: Op) -> Callable[..., Any] | None:
     """Returns PyTorch's spelling of `op` in simpler ops, if it has one."""
     if is_composite(op):
-        return op.decompose
+        return partial(op._op_dk, _COMPOSITE)  # and not a Python kernel, which may differ
     if op.namespace == "prims":  # in which some decompositions end
         return getattr(op, "impl_aten", None)
     return _core_decompositions().get(op) or decomposition_table.get(op)
@@ -72,8 +73,8 @@ def _core_decompositions() -> dict[Any, Callable[..., Any]]:
 @cache
 def is_composite(op: Op) -> bool:
     """Returns whether eager PyTorch itself runs `op` as other ops."""
-    key, name = _torch._C.DispatchKey.CompositeImplicitAutograd, op.name()
-    return _torch._C._dispatch_has_kernel(name) and op.has_kernel_for_dispatch_key(key)
+    is_known = _torch._C._dispatch_has_kernel(op.name())
+    return is_known and _torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
 
 
 def new_fake_mode() -> Any:

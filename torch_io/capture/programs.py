@@ -62,7 +62,8 @@ class _Interpreter(torch.fx.Interpreter):
     def _run_node(self, n: torch.fx.Node) -> Any:
         """Runs a node, which is still a `detach` if decomposing has made an alias of one."""
         result = super().run_node(n)
-        return result.detach() if n.meta.get("original_aten") is aten.detach.default else result
+        was_detach = str(n.meta.get("original_aten")) == str(aten.detach.default)  # it is a copy
+        return result.detach() if was_detach else result
 
 
 def of_program(program: ExportedProgram, is_differentiated: bool) -> _ProgramSubject:

@@ -190,9 +190,9 @@ class Recorder(internals.DispatchMode):
             op = aten.zeros.default  # ops on the efficient kind are rewritten below autograd
         if op is aten._local_scalar_dense.default:
             return self._item(args[0])
-        if internals.is_composite(op):  # which comes here under `inference_mode`
-            with self:
-                return op.decompose(*args, **kwargs)
+        if internals.is_composite(op) and (spelling := internals.decomposition_of(op)):
+            with self:  # such an op comes here only under `inference_mode`
+                return spelling(*args, **kwargs)
         if view := _AS_VIEWS.get(op):
             arguments = bind(view, args, kwargs)
             seen = self.run(view, arguments)
