@@ -7,14 +7,15 @@ import click
 
 from ..driver.options.declarations import Options
 from ..errors import InvalidInputError, OutOfMemoryError
-from ..frontend.generation.programs import CHUNK, CONTEXT, Programs, load_decoder, with_generation
+from ..frontend.generation.programs import CHUNK, Programs, with_generation
+from ..frontend.generation.sources import load_model
 from ..report import tables, text
 from .report import Views, show, title_of
 from .watch import Watch
 
 
 def show_decoder(
-    model: Path,
+    source: str | Path,
     options: Options,
     watch: Watch,
     context: int | None,
@@ -23,20 +24,20 @@ def show_decoder(
     views: Views,
 ) -> None:
     """Prints the report of a step, or with `sweep` a row for each context or batch."""
-    sizes = {"context": context or CONTEXT, "batch": batch or 1}
-    if sweep is not None and sweep[0] not in sizes:
+    if sweep is not None and sweep[0] not in ("context", "batch"):
         raise InvalidInputError(f"--sweep: a decoder has a context and a batch, not {sweep[0]!r}")
-    module, decoder = load_decoder(model, options)
+    model, path = load_model(source, options), Path(source)
+    sizes = {"context": context or model.context, "batch": batch or 1}
 
     def report(context: int, batch: int) -> text.Report:
-        with watch.compiling(f"{model.name} context={context} batch={batch}", options) as hook:
+        with watch.compiling(f"{path.name} context={context} batch={batch}", options) as hook:
             try:
-                return Programs(module, decoder, options, context, batch, CHUNK, hook).report()
+                return Programs(model, context, batch, CHUNK, hook).report()
             except OutOfMemoryError as error:
-                return with_generation(error.report, None, context, batch)
+                return with_generation(error.report, None, None, context, batch)
 
     if sweep is None:
-        show(report(**sizes), views, f"{title_of(model, options)}, context={sizes['context']}")
+        show(report(**sizes), views, f"{title_of(path, options)}, context={sizes['context']}")
         return
     name, values = sweep
     rows = [tables.generation_row(report(**sizes | {name: value})) for value in values]

@@ -39,7 +39,17 @@ class _RealRange(click.FloatRange):
         return number
 
 
+class _PathOrName(click.Path):
+    """A path, or text that can only be the name of a model on the hub."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from ..frontend.generation.sources import is_hub_name
+
+        return value if is_hub_name(value) else super().convert(value, param, ctx)
+
+
 _PATH = click.Path(path_type=Path, readable=False)
+_language_model_argument = click.argument("model", type=_PathOrName(path_type=Path, readable=False))
 _model_argument = click.argument("model", type=_PATH)
 _input_option = click.option(
     "-i",
@@ -61,7 +71,7 @@ _context_option = click.option(
     "--context",
     type=click.IntRange(2, _MAX_COUNT),
     metavar="N",
-    help="The tokens that a decoder's cache holds. Default: 2048.",
+    help="The tokens that a decoder's cache holds. Default: 2048, or the model's own limit.",
 )
 _SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
@@ -237,9 +247,10 @@ def run_command(
 
 
 @main.command("generate", cls=Command)
-@_model_argument
-@click.option("--prompt", required=True, metavar="TEXT", help="The text to continue.")
-@click.option("--tokenizer", type=_PATH, help="Default: the tokenizer.json beside MODEL.")
+@_language_model_argument
+@click.option("--prompt", required=True, metavar="TEXT", help="The text to continue or translate.")
+@click.option("--chat", is_flag=True, help="Give the prompt as a message, by the model's template.")
+@click.option("--tokenizer", type=_PATH, help="A tokenizer.json. Default: that of MODEL.")
 @_context_option
 @click.option(
     "--max-tokens",
@@ -264,34 +275,30 @@ def run_command(
     "--stop",
     multiple=True,
     metavar="TOKEN",
-    help="End after this token. Default: eos_token_id in the configuration beside MODEL.",
+    help="End after this token. Default: eos_token_id in the configuration of MODEL.",
 )
 @_checked_option
 @_engine_option
 @watch_flags
 @compile_flags
 def generate_command(
-    model: Path,
+    model: str | Path,
     prompt: str,
+    chat: bool,
     tokenizer: Path | None,
     context: int | None,
     stop: tuple[str, ...],
     watch: Watch,
     **flags: Any,
 ) -> None:
-    """Continues a prompt with the decoder MODEL, and says what that would take on the chip."""
-    from ..frontend.generation.generator import Generator, check_prompt
-    from ..frontend.generation.programs import CONTEXT
-    from . import generate
+    """Continues a prompt with MODEL, and says what that would take on the chip.
 
-    names = ("max_tokens", "temperature", "top_k", "top_p", "checked", "engine")
-    settings = {name: flags.pop(name) for name in names}
-    options, coder = Options.of(flags), generate.Tokenizer(tokenizer, model)
-    settings |= {"seed": options.seed, "stop_tokens": generate.stop_tokens(model, coder, stop)}
-    check_prompt(tokens := coder.encode(prompt), context or CONTEXT)
-    with watch.compiling(model.name, options) as hook:
-        generator = Generator(model, context or CONTEXT, hook=hook, **flags)
-    generate.stream(generator, coder, prompt, tokens, **settings)
+    MODEL is a decoder's .onnx file, or the folder of a model of transformers, or its OWNER/NAME on
+    the hub.
+    """
+    from .generate import generate
+
+    generate(model, prompt, tokenizer, chat, context, stop, watch, flags)
 
 
 def _read_sweep(
@@ -313,7 +320,7 @@ def _read_sweep(
 
 
 @main.command("report", cls=Command)
-@_model_argument
+@_language_model_argument
 @_input_option
 @click.option("--json", "as_json", is_flag=True, help="Print all the figures, as JSON.")
 @click.option("--html", type=OUTPUT_PATH, metavar="FILE", help="Write the report as one web page.")
@@ -339,7 +346,7 @@ def _read_sweep(
 @watch_flags
 @compile_flags
 def report_command(
-    model: Path,
+    model: str | Path,
     input_files: tuple[str, ...],
     as_json: bool,
     html: Path | None,
@@ -354,10 +361,20 @@ def report_command(
 ) -> None:
     """Shows the memory and the estimated speed of MODEL, even if it does not fit.
 
-    With --context, --batch or a sweep of the context, MODEL is a decoder that keeps its cache.
+    With --context, --batch or a sweep of the context, MODEL is a decoder that keeps its cache. So
+    is a model of transformers, by its folder, config.json or OWNER/NAME, unless --shape gives the
+    arguments of one call.
     """
-    if (context or batch) and (against is not None or largest or input_files or _is_saved(model)):
-        raise click.UsageError("--context and --batch take no --against, --largest, -i or .ipux")
+    from ..frontend.generation.sources import is_pretrained
+
+    source, model = model, Path(model)
+    is_call = is_pretrained(source) and flags["shapes"] and not (context or batch or sweep)
+    is_decoder = context or batch or is_pretrained(source)
+    if is_decoder and (against is not None or largest or input_files or _is_saved(model)):
+        raise click.UsageError(
+            "--context and --batch take no --against, --largest, -i or .ipux, and nor does a model "
+            "of transformers"
+        )
     if sum(choice is not None for choice in (html or trace, sweep, against, largest)) > 1:
         raise click.UsageError(
             "give only one of --html or --trace, --sweep, --against and --largest"
@@ -371,10 +388,15 @@ def report_command(
         show_report(model, input_files, views)
         return
     sweeps_context = sweep is not None and sweep[0] == "context"
-    if context or batch or (sweeps_context and not report.has_dimension(model, "context")):
+    if is_call:
+        from .module_report import show_module
+
+        show_module(source, flags, views)
+        return
+    if is_decoder or (sweeps_context and not report.has_dimension(model, "context")):
         from .decoder_report import show_decoder
 
-        show_decoder(model, Options.of(flags), watch, context, batch, sweep, views)
+        show_decoder(source, Options.of(flags), watch, context, batch, sweep, views)
         return
     if input_files:
         flags = report.with_inputs(model, flags, input_files)

@@ -118,6 +118,8 @@ class Blob(ABC):
     @staticmethod
     def join(blobs: Sequence["Blob"], axis: int) -> "Blob":
         """Returns the blobs side by side along `axis`."""
+        if each := _for_each_slice(blobs):
+            return Sliced.of_each([Blob.join(own, axis) for own in each])
         return _Joined(blobs, axis % len(blobs[0].shape))._settled()
 
     @staticmethod
@@ -126,9 +128,15 @@ class Blob(ABC):
 
         Repeats along broadcast axes are computed and stored once.
         """
+        if each := _for_each_slice(operands):
+            return Sliced.of_each([Blob.map(function, dtype, *own) for own in each])
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         mapped = _Mapped(function, dtype, *(operand.compact() for operand in operands))
         return mapped._settled().view(views.Broadcast(shape))
+
+    def of_slice(self, number: int) -> "Blob":
+        """Returns the blob as one slice of a tensor-parallel program has it."""
+        return self
 
     def astype(self, dtype: DType) -> "Blob":
         return self if dtype == self.dtype else Blob.map(_Cast(dtype), dtype, self)
@@ -307,6 +315,55 @@ class Absent(Blob):
     @property
     def _settings(self) -> Hashable:
         return self.digest or id(self)
+
+
+class Sliced(Blob):
+    """A tensor that differs between the slices of a tensor-parallel program.
+
+    A recipe applies to the tensor of each slice. Only those have elements that can be read.
+    """
+
+    def __init__(self, slices: Sequence[Blob]) -> None:
+        super().__init__(slices[0].spec, *slices)
+        self.slices = self._operands
+
+    @staticmethod
+    def of_each(slices: Sequence[Blob]) -> Blob:
+        """Returns the blob for these tensors, which is a plain one if they are one number."""
+        is_shared = all(x.is_splat and x.has_data and x == slices[0] for x in slices)
+        return slices[0] if is_shared else Sliced(slices)
+
+    def of_slice(self, number: int) -> Blob:
+        return self.slices[number]
+
+    def view(self, *chain: views.View) -> Blob:
+        return Sliced([each.view(*chain) for each in self.slices]) if chain else self
+
+    @property
+    def is_splat(self) -> bool:
+        return False
+
+    def _compute(self, part: Part) -> Array:
+        raise InvalidInputError(f"a {self.spec} constant is needed whole, and differs by slice")
+
+    def _derived_statistics(self) -> Statistics | None:
+        known = self.slices if self.has_data else self.slices[:1]
+        lows, highs, finite, whole = zip(*(each.statistics for each in known), strict=True)
+        return Statistics(min(lows), max(highs), all(finite), all(whole))
+
+    @cached_property
+    def _repeated(self) -> frozenset[int]:
+        return frozenset[int].intersection(*(each._repeated for each in self.slices))
+
+    @property
+    def _settings(self) -> Hashable:
+        return None
+
+
+def _for_each_slice(blobs: Sequence[Blob]) -> list[list[Blob]]:
+    """Returns the blobs as each slice has them, or nothing if all slices have the same."""
+    count = next((len(blob.slices) for blob in blobs if isinstance(blob, Sliced)), 0)
+    return [[blob.of_slice(number) for blob in blobs] for number in range(count)]
 
 
 class _Viewed(Blob):

@@ -5,6 +5,7 @@ dense<64x64xf32, 0.0>             a splat, which is never stored expanded
 dense<2xf32, bytes "0100c07f…">   what decimals cannot say, such as a NaN's payload
 dense<64x64xf32, blob "9f86…">    large: a digest, with the data in a side file
 dense<64x64xf32, absent>          no data at all
+dense<2xi32, slices [[0, 1], 2]>  any of these for each slice of a tensor-parallel program
 """
 
 import math
@@ -19,7 +20,7 @@ from ..errors import InvalidInputError
 from ..target.dtypes import Array, describe, kind, widen
 from . import side_file
 from .attributes import PlainAttr
-from .blobs import Absent, Blob, compact, raw_bytes
+from .blobs import Absent, Blob, Sliced, compact, raw_bytes
 from .literals import format_literal, parse_literal
 from .types import Spec, parse_spec
 
@@ -60,6 +61,20 @@ def _format_elements(blob: Blob) -> str:
     return format_literal(elements[0] if blob.is_splat else elements)
 
 
+def _format_content(blob: Blob) -> str:
+    if isinstance(blob, Sliced):
+        return f"slices [{', '.join(map(_format_content, blob.slices))}]"
+    if is_inline(blob):
+        return _format_elements(blob)
+    if blob.is_embedded:
+        return f'bytes "{raw_bytes(blob.array).tobytes().hex()}"'
+    if blob.digest is None:
+        return "absent"
+    if blob.has_data:
+        _PRINTED[blob.digest] = blob
+    return f'blob "{blob.digest}"'
+
+
 @irdl_attr_definition
 class Dense(PlainAttr[Blob]):
     """The attribute that holds a constant tensor."""
@@ -91,18 +106,7 @@ class Dense(PlainAttr[Blob]):
         return cls(cast(Blob, weakref.ref(blob)))
 
     def format_bare(self) -> str:
-        blob = self.data
-        if is_inline(blob):
-            content = _format_elements(blob)
-        elif blob.is_embedded:
-            content = f'bytes "{raw_bytes(blob.array).tobytes().hex()}"'
-        elif blob.digest is None:
-            content = "absent"
-        else:
-            content = f'blob "{blob.digest}"'
-            if blob.has_data:
-                _PRINTED[blob.digest] = blob
-        return f"dense<{describe(*blob.spec)}, {content}>"
+        return f"dense<{describe(*self.data.spec)}, {_format_content(self.data)}>"
 
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Blob:
@@ -133,6 +137,12 @@ def _find_blob(parser: AttrParser, spec: Spec, digest: str) -> Blob:
 
 
 def _parse_content(parser: AttrParser, spec: Spec) -> Blob:
+    if parser.parse_optional_keyword("slices"):
+        square = parser.Delimiter.SQUARE
+        each = parser.parse_comma_separated_list(square, lambda: _parse_content(parser, spec))
+        if not each or any(isinstance(blob, Sliced) for blob in each):
+            raise ValueError("each slice needs one tensor")
+        return Sliced(each)
     if parser.parse_optional_keyword("absent"):
         return Absent(spec)
     if parser.parse_optional_keyword("blob"):

@@ -5,6 +5,8 @@ tensor without data answers with random numbers of a typical size. What is compu
 false, and so the module is marked, and never runs.
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
@@ -30,7 +32,11 @@ class _Guess(Absent):
 
     def __init__(self, absent: Absent, seed: int) -> None:
         super().__init__(absent.spec, absent.name)
-        self._seed = seed
+        self._absent, self._seed = absent, seed
+
+    @property
+    def _settings(self) -> Hashable:
+        return self._absent  # so that two modules of one model share their weights
 
     def _compute(self, part: Part) -> Array:
         shape = [cut.stop - cut.start for cut in part]
@@ -77,7 +83,11 @@ def has_weights(module: ModuleOp) -> bool:
 def require_weights(module: ModuleOp, action: str) -> None:
     """Raises if the module was compiled without the data of its weights."""
     if not has_weights(module):
-        raise InvalidInputError(
-            f"this program can report, but cannot {action}: its weights have no data. Compile it "
-            "from a model that has them, or from IR with its side file"
-        )
+        raise no_weights(action)
+
+
+def no_weights(action: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"this program can report, but cannot {action}: its weights have no data. Compile it "
+        "from a model that has them, or from IR with its side file"
+    )

@@ -15,8 +15,8 @@ from .entries import earlier_entries, program_of
 
 _Op = TypeVar("_Op", bound=Operation)
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
-_REPLICAS = "ipu.replicas"
-OF_THE_MACHINE = frozenset((_TARGET, _IPUS, _REPLICAS))
+_REPLICAS, _SLICES = "ipu.replicas", "ipu.tensor_parallel"
+OF_THE_MACHINE = frozenset((_TARGET, _IPUS, _REPLICAS, _SLICES))
 """The attributes that hold for all entry points, and so stand on the module around them."""
 DEVICE = "ipu.device"
 """The attribute that holds the number of an op's IPU. Without it, that is 0."""
@@ -48,11 +48,15 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def _count_of(op: Operation, key: str) -> int:
+    module = op.get_toplevel_object()
+    recorded = module.attributes.get(key) if isinstance(module, ModuleOp) else None
+    return max(recorded.data, 1) if isinstance(recorded, Int) else 1
+
+
 def ipus_of(op: Operation) -> int:
     """How many IPUs the module that holds `op` has, in each replica."""
-    module = op.get_toplevel_object()
-    recorded = module.attributes.get(_IPUS) if isinstance(module, ModuleOp) else None
-    return max(recorded.data, 1) if isinstance(recorded, Int) else 1
+    return _count_of(op, _IPUS)
 
 
 def set_ipus(module: ModuleOp, count: int) -> None:
@@ -61,13 +65,20 @@ def set_ipus(module: ModuleOp, count: int) -> None:
 
 def replicas_of(op: Operation) -> int:
     """How many copies of the program that holds `op` run side by side."""
-    module = op.get_toplevel_object()
-    recorded = module.attributes.get(_REPLICAS) if isinstance(module, ModuleOp) else None
-    return max(recorded.data, 1) if isinstance(recorded, Int) else 1
+    return _count_of(op, _REPLICAS)
 
 
 def set_replicas(module: ModuleOp, count: int) -> None:
     module.attributes[_REPLICAS] = Int(count)
+
+
+def slices_of(op: Operation) -> int:
+    """How many slices each replica has, which run the program that holds `op` on other weights."""
+    return _count_of(op, _SLICES)
+
+
+def set_slices(module: ModuleOp, count: int) -> None:
+    (module.parent_op() or module).attributes[_SLICES] = Int(count)
 
 
 def tile_count(op: Operation) -> int:

@@ -23,10 +23,11 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import InvalidInputError
-from .attributes import Int, PlainAttr, Text, Texts
+from .attributes import Int, Ints, PlainAttr, Text, Texts
 from .base import require
 from .dense import Dense
 from .literals import format_literal, quote
+from .splits import Split
 
 PORTS = "ipu.ports"
 """The module attribute that holds the record."""
@@ -47,13 +48,13 @@ Mark: TypeAlias = Literal[
 ]
 
 _ALLOWED: dict[Role, str] = {
-    "weight": "tied type dims untrained known maybe_buffer statistic undone read_in_float16",
+    "weight": "tied type dims split untrained known maybe_buffer statistic undone read_in_float16",
     "input": "rebatched",
     "output": "",
     "preset": "type dims value position rebatched",
-    "state": "next type dims value position undone narrowed read_in_float16 rebatched",
+    "state": "next type dims value position split undone narrowed read_in_float16 rebatched",
     "gradient": "of unreached",
-    "optimizer_state": "of read_in_float16",
+    "optimizer_state": "of split read_in_float16",
 }
 """The fields and marks that each role may have."""
 _REQUIRED: dict[Role, str] = {"preset": "type value", "gradient": "of"}
@@ -64,6 +65,7 @@ _LITERALS: dict[str, type[PlainAttr[Any]]] = {
     "tied": Texts,
     "dims": Texts,
     "position": Int,
+    "split": Ints,
 }
 
 
@@ -86,6 +88,8 @@ class PortInfo:
     """That default or value. A weight that is a default has its own instead."""
     position: int | None = None
     """Where a fixed input stood among the model's inputs."""
+    split: tuple[int, ...] = ()
+    """The fields of the `Split` by which the slices of a tensor-parallel program divide it."""
     marks: frozenset[Mark] = frozenset()
 
     def given(self) -> dict[str, Any]:
@@ -147,6 +151,9 @@ class PortsAttr(Data[tuple[tuple[str, PortInfo], ...]]):
         for name, count in Counter(name for name, _ in self.data).items():
             require(count == 1, f"the port {name!r} is recorded {count} times")
         for name, port in self.data:
+            axis, *sizes = port.split or (0, 1, 1)
+            is_split = len(sizes) == 2 and axis >= 0 < min(sizes) and sizes[0] % sizes[1] == 0
+            require(is_split, f"the split of {name!r} needs an axis, a block and its units")
             has = {*port.given(), *port.marks}
             if extra := has.difference(_ALLOWED[port.role].split()):
                 raise VerifyException(f"the {port.role} {name!r} cannot have {min(extra)!r}")
@@ -161,6 +168,11 @@ def ports_of(module: Operation) -> dict[str, PortInfo]:
     if not isinstance(record, PortsAttr):
         raise InvalidInputError(f"{PORTS} must be #{PortsAttr.name}<...>, not {record}")
     return dict(record.data)
+
+
+def splits_of(module: Operation) -> dict[str, Split]:
+    """Returns the split of each parameter or state of which a slice holds only a part."""
+    return {name: Split(*port.split) for name, port in ports_of(module).items() if port.split}
 
 
 def ports_with(module: Operation, word: Role | Mark) -> set[str]:

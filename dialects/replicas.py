@@ -14,6 +14,8 @@ from .types import Spec
 OPERATORS = ("add", "mean", "mul", "min", "max", "and", "or", "square_add", "local")
 GROUPS = ("all", "consecutive", "orthogonal", "none")
 """The ways to group replicas. These and `OPERATORS` are in the order of PopART's enums."""
+SLICES = "slices"
+"""The group of the slices of one replica, in a tensor-parallel program."""
 
 
 def groups_of(replicas: int, group: str, size: int) -> list[range]:
@@ -32,7 +34,7 @@ class Collective(BaseOp):
     operator = prop_def(Text, default_value=Text("add"))
     group = prop_def(Text, default_value=Text("all"))
     group_size = prop_def(Int, default_value=Int(0))
-    """The replicas in each consecutive or orthogonal group. Other groups ignore it."""
+    """The members of a consecutive or orthogonal group, or the slices. Other groups ignore it."""
     replicas = prop_def(Int, default_value=Int(1))
     """The module's number of replicas, on which the result's shape may depend."""
 
@@ -41,17 +43,27 @@ class Collective(BaseOp):
         """The number of replicas in each group."""
         return {"all": self.replicas.data, "none": 1}.get(self.group.data, self.group_size.data)
 
-    def groups(self) -> list[range]:
-        """Returns the replicas of each group."""
-        return groups_of(self.replicas.data, self.group.data, self.member_count)
+    def groups(self, slices: int = 1) -> list[range]:
+        """Returns the members of each group, where slice s of replica r is `r * slices + s`.
+
+        In a group of replicas, each slice meets the same slice of the others.
+        """
+        if self.group.data == SLICES:
+            return groups_of(self.replicas.data * slices, "consecutive", slices)
+        return [
+            range(group.start * slices + number, group.stop * slices, group.step * slices)
+            for group in groups_of(self.replicas.data, self.group.data, self.member_count)
+            for number in range(slices)
+        ]
 
     def result_spec(self, given: Spec) -> Spec:
         """Verifies the properties, and returns the result type for an operand of type `given`."""
         operator, replicas, members = self.operator.data, self.replicas.data, self.member_count
         require(operator in OPERATORS, f"the operator must be one of {', '.join(OPERATORS)}")
-        require(self.group.data in GROUPS, f"the group must be one of {', '.join(GROUPS)}")
+        known = *GROUPS, SLICES
+        require(self.group.data in known, f"the group must be one of {', '.join(known)}")
         require(0 < replicas <= MAX_REPLICAS, f"expected 1 to {MAX_REPLICAS} replicas")
-        divides = members > 0 and replicas % members == 0
+        divides = members > 0 and (replicas % members == 0 or self.group.data == SLICES)
         require(divides, f"groups of {members} do not divide {replicas} replicas")
         size = math.prod(given.shape)
         if self.GATHERS:

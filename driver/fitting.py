@@ -22,7 +22,7 @@ from ..dialects.module import ipu_of
 from ..errors import OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
-from .options.declarations import MAX_IPUS, Options
+from .options.declarations import MAX_IPUS, MAX_SLICES, Options
 from .pipeline.edits import Slot
 from .pipeline.phases import PHASES, Hook, no_hook
 from .pipeline.standard import RETRY_START
@@ -110,11 +110,12 @@ def fit(
 
     larger = islice(_with_more_ipus(tasks, start, options, nearest.usage), left)
     if more := first_fit(larger, tried, failures):
-        report["ipus_needed"] = more.ipus
+        report["ipus_needed"] = count = more.ipus * more.tensor_parallel
+        split = f"tensor_parallel={more.tensor_parallel} (--tensor-parallel) and "
         report["advice"].insert(
             0,
-            f"It fits on {more.ipus} IPUs: use ipus={more.ipus} (--ipus). That was tried with "
-            f"memory_share={more.memory_share:g}.",
+            f"It fits on {count} IPUs: use {split * (more.tensor_parallel > 1)}ipus={more.ipus} "
+            f"(--ipus). That was tried with memory_share={more.memory_share:g}.",
         )
     raise OutOfMemoryError(explain_overflow(report), report)
 
@@ -176,27 +177,43 @@ def _with_more_ipus(
     tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage
 ) -> Iterator[Options]:
     """Yields options with ever more IPUs, from the number that should hold what overflowed."""
-    cuts = any(isinstance(task, Slot) and "ipus" in options_received(task) for task in tasks)
-    likely = _likely_ipus(usage, trains=options.loss is not None)
-    if not cuts or likely is None or any(map(ipu_of, start.walk())):
+    received = {x for task in tasks if isinstance(task, Slot) for x in options_received(task)}
+    finer = _likely_slices(usage) if "tensor_parallel" in received else 1
+    likely = _likely_ipus(usage, finer, trains=options.loss is not None)
+    slices = options.tensor_parallel * finer
+    if "ipus" not in received or not likely or slices > MAX_SLICES:
         return
-    for number, count in enumerate(range(max(likely, options.ipus + 1), MAX_IPUS + 1), 1):
-        share = options.memory_share * _SHARE_FACTOR**number
-        yield replace(options, ipus=count, memory_share=share, explain_inplace=False)
+    if any(map(ipu_of, start.walk())):
+        return
+    least = max(likely, options.ipus + 1) if finer == 1 else likely
+    for number, count in enumerate(range(least, MAX_IPUS + 1), 1):
+        more = replace(options, ipus=count, tensor_parallel=slices, explain_inplace=False)
+        yield replace(more, memory_share=options.memory_share * _SHARE_FACTOR**number)
 
 
-def _likely_ipus(usage: MemoryUsage, trains: bool) -> int | None:
-    """How many IPUs should hold what overflowed, or None if a cut between nodes cannot help.
+def _likely_slices(usage: MemoryUsage) -> int:
+    """Into how many parts the weights should be divided, as no cut can divide one.
+
+    If a weight exceeds an IPU, each part of it is to take at most half of one.
+    """
+    capacity = usage.target.tiles * usage.target.data_bytes
+    largest = max((x.total_bytes for x in usage.live_at_peak if x.permanent), default=0)
+    return 1 if largest <= capacity else 2 ** math.ceil(math.log2(2 * largest / capacity))
+
+
+def _likely_ipus(usage: MemoryUsage, slices: int, trains: bool) -> int | None:
+    """How many IPUs should hold one of `slices` of what overflowed, or None if a cut cannot help.
 
     A cut divides the weights. It divides the activations only if a backward pass keeps them.
     """
-    capacity = usage.target.tiles * usage.target.data_bytes
+    capacity = usage.target.tiles * usage.target.data_bytes * slices
     if any(variable.total_bytes > capacity for variable in usage.live_at_peak):
         return None
     fullest = (usage.peak_tile_bytes - usage.target.reserved_bytes) * usage.target.tiles
     passing = usage.peak_total_bytes - usage.always_live_bytes
     if trains:
-        return math.ceil(_UNEVENNESS * fullest * usage.ipus / capacity)
+        held = fullest * usage.ipus if slices == 1 else usage.peak_total_bytes
+        return math.ceil(_UNEVENNESS * held / capacity)
     if passing >= capacity:
         return None
     return math.ceil(_UNEVENNESS * usage.always_live_bytes / (capacity - passing))

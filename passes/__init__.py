@@ -42,6 +42,7 @@ PASSES = {
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",
+    "ipu-tensor-parallel": ".ipu.tensor_parallel:IpuTensorParallel",
     "ipu-simplify": ".ipu.simplify:IpuSimplify",
     "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
     "ipu-skip-integer-casts": ".ipu.skip_integer_casts:IpuSkipIntegerCasts",

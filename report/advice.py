@@ -51,7 +51,15 @@ def _cause(usage: MemoryUsage, trains: bool) -> str:
         f"At the peak, {stored} take {_size(weights)} and {passing} {_size(peak - weights)}; "
         f"the tiles have {_size(capacity)} for both."
     )
-    if peak <= capacity:
+    held = (variable for variable in usage.live_at_peak if variable.permanent)
+    largest = max(held, key=lambda variable: variable.total_bytes, default=None)
+    if largest and largest.total_bytes > _capacity(usage.target):
+        text += (
+            f" The {largest.spec} of {largest.node} alone takes {_size(largest.total_bytes)}, "
+            "which is more than one IPU has. A cut cannot divide it, and tensor_parallel "
+            "(--tensor-parallel) can."
+        )
+    elif peak <= capacity:
         excess = usage.peak_tile_bytes - usage.target.tile_bytes
         text += (
             " That is enough in sum, but uneven tiles or gaps between variables leave tile "

@@ -1,6 +1,6 @@
 """The figures of a vertex program, as plain JSON data. All cycle counts are estimates."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Sized
 from dataclasses import asdict
 from typing import Any
@@ -17,7 +17,7 @@ from ..dialects import host, vertex
 from ..dialects.batch import batch_of, micro_batches_of
 from ..dialects.entries import entries_of, entry_name
 from ..dialects.guesses import has_weights
-from ..dialects.module import Node, node_of, replicas_of, target_of
+from ..dialects.module import Node, node_of, replicas_of, slices_of, target_of
 from ..dialects.narrowing import FLOAT32_NODES
 from ..dialects.ports import ports_with
 from ..dialects.state import state_of
@@ -51,13 +51,15 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     samples = batch * replicas_of(module) * (micro_batches_of(module) or 1)
     code, on_host = estimate_code(module), host_ops(module)
     cautious = cautious_tile_bytes(usage, code.total)
-    ipus = ipu_figures(steps, usage, samples, cautious)
+    held = _state_bytes(module)
+    ipus = ipu_figures(steps, usage, samples, cautious, held)
     numbers = {node: number for number, node in enumerate(by_node)}
     nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
     return {
         "target": asdict(target),
         **({"entry": name} if (name := entry_name(module)) else {}),
         "replicas": replicas_of(module),
+        "tensor_parallel": slices_of(module),
         "micro_batches": micro_batches_of(module),
         "rebatched_inputs": sorted(ports_with(module, "rebatched")),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
@@ -65,7 +67,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "float32_nodes": sorted(recorded_names(module, FLOAT32_NODES)),
         "guessed_weights": not has_weights(module),
         "trained": _trained(module),
-        "memory": _memory(usage, code, cautious) | {"state_bytes": _state_bytes(module)},
+        "memory": _memory(usage, code, cautious) | {"state_bytes": sum(held.values())},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
         "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers, module, on_host),
         "ipus": ipus,
@@ -113,10 +115,13 @@ def _memory(usage: MemoryUsage, code: CodeBytes, cautious: Array) -> dict[str, A
     }
 
 
-def _state_bytes(module: ModuleOp) -> int:
+def _state_bytes(module: ModuleOp) -> Counter[int]:
+    """Returns the bytes of state on each IPU."""
     state, held = state_of(module), (op for op in module.ops if isinstance(op, vertex.ParameterOp))
-    layouts = (layout_of(op.result) for op in held if op.tensor.data in state)
-    return sum(layout.tile_bytes * layout.tile_count for layout in layouts)
+    sizes, tiles = Counter[int](), target_of(module).tiles
+    for layout in (layout_of(op.result) for op in held if op.tensor.data in state):
+        sizes[layout.tile_span[0] // tiles] += layout.tile_bytes * layout.tile_count
+    return sizes
 
 
 def _uncounted_loops(module: ModuleOp) -> list[str]:

@@ -13,7 +13,11 @@ from ..target.dtypes import Array
 
 
 def ipu_figures(
-    steps: Sequence[StepCost], usage: MemoryUsage, batch: int, cautious_bytes: Array
+    steps: Sequence[StepCost],
+    usage: MemoryUsage,
+    batch: int,
+    cautious_bytes: Array,
+    state_bytes: Counter[int],
 ) -> dict[str, Any]:
     """Returns the memory and cycles of each IPU, the bytes on each link, and the pipelined rate.
 
@@ -35,6 +39,7 @@ def ipu_figures(
                 "ipu": number,
                 "peak_tile_bytes": int(sizes.max()),
                 "verdict": verdict_of(sizes, cautious[number], usage.target.tile_bytes),
+                "state_bytes": state_bytes[number],
                 "cycles": int(cycles[number]),
             }
             for number, sizes in enumerate(used)

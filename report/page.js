@@ -243,7 +243,10 @@ function showSummary() {
   if (work.peak_share !== null) card("Share of the peak rate", percent(work.peak_share, 1), `${compact(work.macs)} multiply-adds`);
   card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`);
   if (replicas > 1) card("Replicas", count(replicas), "the rates are their sum, and all else is for one");
-  if (memory.state_bytes) card("State", bytes(memory.state_bytes), "stays on the chip from run to run");
+  const slices = report.tensor_parallel;
+  if (slices > 1) card("Slices", count(slices), `on ${count(slices * replicas * report.ipus.each.length)} IPUs in all. Memory, work and bytes are for one`);
+  if (generation) card("Cache", bytes(generation.cache_bytes), `${percent(generation.cache_share, 1)} of the memory in use`);
+  else if (memory.state_bytes) card("State", bytes(memory.state_bytes), "stays on the chip from run to run");
   if (report.guessed_weights) card("Weights", "No data", "they are taken to be like trained ones");
   const wide = report.float32_nodes;
   if (wide.length) card("Kept in float32", several(wide.length, "node"), wide.slice(0, 3).map(plain).join(", ") + (wide.length > 3 ? " and more" : ""));

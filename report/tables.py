@@ -56,8 +56,7 @@ def generation_row(report: Report) -> dict[str, Any]:
     speeds = ("tokens_per_second", "seconds_per_token", "chunk_seconds", "first_token_seconds")
     speeds += ("tokens_per_second_with_transfers",)
     unknown = dict.fromkeys(() if figures["fits"] else speeds)
-    sizes = {"cache_bytes": report["memory"]["state_bytes"]}
-    return figures | unknown | sizes | {"tile_bytes": report["target"]["tile_bytes"]}
+    return figures | unknown | {"tile_bytes": report["target"]["tile_bytes"]}
 
 
 def generation_sweep(rows: Sequence[Mapping[str, Any]]) -> str:

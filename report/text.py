@@ -47,6 +47,7 @@ def summary(report: Report) -> str:
             f"ipu {each['ipu']:<3} {_VERDICTS[each['verdict']]}: "
             f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
             f"{each['cycles']:,} estimated cycles"
+            + (f", {each['state_bytes']:,} bytes of state" if each["state_bytes"] else "")
             for each in ipus["each"]
         ]
         lines += [
@@ -62,6 +63,9 @@ def summary(report: Report) -> str:
         f"{each['cycles']:,} estimated cycles"
         for each in report.get("entries", ())
     ]
+    if (count := report["tensor_parallel"]) > 1:
+        total = count * len(ipus["each"]) * report["replicas"]
+        lines.append(f"slices  {count} on {total:,} IPUs in all: memory, work and bytes are one's")
     if (count := report["replicas"]) > 1:
         lines.append(f"copies  {count:,} replicas: the rates are their sum")
     if count := report["micro_batches"]:
@@ -117,14 +121,18 @@ def generation_summary(report: Report) -> str:
     """Returns a few lines on the fit and the rates of generation."""
     figures, capacity = report["generation"], report["target"]["tile_bytes"]
     peak, unless = figures["peak_tile_bytes"], "" if figures["fits"] else ", if it fitted"
+    encoder = figures["encoder_seconds"]
     return "\n".join(
         [
             f"context {figures['context']:,} tokens for a batch of {figures['batch']:,} "
             f"{'is ' * (figures['verdict'] == 'tight')}{_VERDICTS[figures['verdict']]}: "
             f"{peak:,} bytes on the fullest tile "
             f"({peak / capacity:.0%})",
+            f"cache   {figures['cache_bytes']:,} bytes, {figures['cache_share']:.0%} of the memory "
+            "in use",
             f"first   {duration(figures['first_token_seconds'])} estimated to the first token, "
-            f"after {figures['prompt_tokens']:,} in chunks of {figures['chunk']}",
+            f"after {figures['prompt_tokens']:,} in chunks of {figures['chunk']}"
+            + (f", and {duration(encoder)} in the encoder" if encoder else ""),
             f"rate    {rate(figures['tokens_per_second'])} tokens per second estimated on the "
             f"chip{unless}",
             f"        {rate(figures['tokens_per_second_with_transfers'])} with transfers: the host "

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -33,9 +33,12 @@ from .in_place import Journal
 from .mpi import Job, job_for
 from .overflow import HALF_OVERFLOWS_AT, MAX_HALF, OverflowCheck
 from .replicas import Rendezvous, ReplicaHost, join, split
+from .slices import Parts, Slice
 from .state import Host, State
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
+_Runner: TypeAlias = Callable[[int, Host], None]
+"""Runs the slice of this number."""
 
 
 class SavedState(NamedTuple):
@@ -78,7 +81,9 @@ class Program:
         self._transfers = [op for op in module.walk() if isinstance(op, vertex.TransferOp)]
         self.inputs = self._specs(vertex.InputOp, "tensor")
         self.outputs = self._specs(vertex.OutputOp, "tensor")
-        self._held, state = self._specs(vertex.ParameterOp, "tensor"), state_of(module)
+        self._parts, state = Parts(module), state_of(module)
+        held = self._specs(vertex.ParameterOp, "tensor").items()
+        self._held = {name: self._parts.whole_spec(name, spec) for name, spec in held}
         narrowed = ports_with(module, "narrowed")
         self._read_in_float16 = narrowed | ports_with(module, "read_in_float16")
         self.parameters = {name: spec for name, spec in self._held.items() if name not in state}
@@ -110,15 +115,12 @@ class Program:
         ]
         self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         loaded = list(module.get_toplevel_object().walk())
-        buffers = (op for op in (*loaded, *module.ops) if isinstance(op, vertex.RemoteBufferOp))
-        self._buffers = {op.buffer.data: op for op in buffers}
         self._lock: threading.RLock = beside._lock if beside else threading.RLock()
-        self._fast_programs: dict[tuple[str, OverflowCheck], FastProgram] = {}
+        self._fast_programs: dict[tuple[str, OverflowCheck], list[FastProgram]] = {}
         stateful = vertex.AssignOp | vertex.RemoteStoreOp | vertex.SeedOp
         self.changes_state = any(
             isinstance(op, stateful) or (isinstance(op, OnnxOp) and op.RANDOM) for op in loaded
         )
-        self._collectives = self._ops(vertex.CollectiveOp)
         self.replicas = replicas_of(module)
         if self.replicas > MAX_REPLICAS:
             raise InvalidInputError(f"a program has at most {MAX_REPLICAS} replicas")
@@ -126,10 +128,19 @@ class Program:
         self.local_replicas = self.job.local_replicas(self.replicas)
         self._beside, self._seed = beside, seed
         self._laid_out: list[State] = []
+        self._made_slices: list[Slice] = []
+
+    @property
+    def _slices(self) -> list[Slice]:
+        if not self._made_slices:
+            with self._lock:
+                made = (Slice(self.module, number) for number in range(self._parts.count))
+                self._made_slices = self._made_slices or list(made)
+        return self._made_slices
 
     @property
     def _states(self) -> list[State]:
-        """The state of each local replica. It is made on first use, and shared by entry points."""
+        """The state of each slice of each local replica, in turn. Entry points share it."""
         if self._beside:
             return self._beside._states
         if not self._laid_out:
@@ -139,17 +150,36 @@ class Program:
 
     def _first_states(self, left_out: Container[str] = ()) -> list[State]:
         require_weights(self.module, "run, be saved or give its weights")
-        initial = {n: op.value.array for n, op in self._parameters.items() if n not in left_out}
-        weights = self._to_tile_order({n: initial[n] for n in self.parameters if n in initial})
-        for name, held in weights.items():
-            held.flags.writeable, op = False, self._parameters[name]
-            if op.value.data.stored_size == held.size:  # the IR and the runs share one copy
-                op.value.data.hold(from_tile_order(op, held))
-        state = {name: initial[name] for name in self.state if name in initial}
+        slices = [self._first_values(number, left_out) for number in range(self._parts.count)]
         return [
             State(weights | self._to_tile_order(state), seed=self._seed)
             for _ in self.local_replicas
+            for weights, state in slices
         ]
+
+    def _first_values(
+        self, number: int, left_out: Container[str]
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Returns a slice's weights as runs hold them, and its state as the model has it."""
+        ops = {name: op for name, op in self._parameters.items() if name not in left_out}
+        blobs = {name: op.value.data.of_slice(number) for name, op in ops.items()}
+        weights = self._to_tile_order({n: blobs[n].array for n in self.parameters if n in ops})
+        for name, held in weights.items():
+            held.flags.writeable = False
+            if blobs[name].stored_size == held.size:  # the IR and the runs share one copy
+                blobs[name].hold(from_tile_order(ops[name], held))
+        return weights, {name: blobs[name].array for name in self.state if name in ops}
+
+    def _by_replica(self, states: Sequence[State]) -> list[Sequence[State]]:
+        count = self._parts.count
+        return [states[first : first + count] for first in range(0, len(states), count)]
+
+    def _for_slices(
+        self, values: Iterable[Mapping[str, Array]], copy: bool | None = None
+    ) -> list[dict[str, Array]]:
+        """Returns what each slice of some replicas holds of their whole `values`."""
+        parts = (self._parts.of(x, number) for x in values for number in range(self._parts.count))
+        return [self._to_tile_order(part, copy) for part in parts]
 
     @contextmanager
     def borrowing(self, lender: "Program", replica: int | None = None) -> Generator[None]:
@@ -161,9 +191,11 @@ class Program:
         shared = self._held.keys() & lender._held.keys()
         with self._lock:
             with lender._lock:
-                lent = lender._states if replica is None else [lender._states[replica]]
-                values = [self._to_tile_order(lender._read(state, shared)) for state in lent]
-                pairs = zip(lent, self._first_states(shared), values, strict=True)
+                lent = lender._by_replica(lender._states)
+                lent = lent if replica is None else [lent[replica]]
+                values = self._for_slices(lender._read(states, shared) for states in lent)
+                firsts = (states[0] for states in lent for _ in range(self._parts.count))
+                pairs = zip(firsts, self._first_states(shared), values, strict=True)
                 states = [replace(x, parameters={**own.parameters, **new}) for x, own, new in pairs]
             self._laid_out[:] = states
             try:
@@ -184,12 +216,17 @@ class Program:
                 )
         return specs
 
-    def _fast(self, engine: str, check: OverflowCheck) -> FastProgram:
+    def _runner(self, checked: bool, check: OverflowCheck, engine: str) -> _Runner:
+        if checked:
+            return lambda number, host: CheckedRun(
+                self._slices[number].module, host, check != "none"
+            ).run()
         if (key := (engine, check)) not in self._fast_programs:
             with self._lock:
                 if key not in self._fast_programs:
-                    self._fast_programs[key] = fast_program(self.module, engine, check)
-        return self._fast_programs[key]
+                    modules = (each.module for each in self._slices)
+                    self._fast_programs[key] = [fast_program(x, engine, check) for x in modules]
+        return lambda number, host: self._fast_programs[key][number].run(host)
 
     def run(
         self,
@@ -240,10 +277,10 @@ class Program:
         journal, before = Journal(), self._states[0]
         try:
             if runs_twice:
-                self._run_replicas(each, self._fast("numpy", check).run, journal)
+                self._run_replicas(each, self._runner(False, check, "numpy"), journal)
             hosts = self._run_replicas(each, run, journal)
             with self.job.together("ending a run"):
-                outputs = list(map(self._outputs, hosts))
+                outputs = list(map(self._outputs, hosts[:: self._parts.count]))
                 joined = join(outputs) if self.replicas > 1 else outputs[0]
             if unless_finite and all(self.job.all_gather("skipping a step", _are_finite(outputs))):
                 raise unless_finite
@@ -255,29 +292,26 @@ class Program:
             raise
         return joined
 
-    def _runner(self, checked: bool, check: OverflowCheck, engine: str) -> Callable[[Host], None]:
-        """Returns the function that runs one replica."""
-        if checked:
-            return lambda host: CheckedRun(self.module, host, check != "none").run()
-        return self._fast(engine, check).run
-
     def _run_replicas(
-        self, inputs: Sequence[Mapping[str, Array]], run: Callable[[Host], None], journal: Journal
+        self, inputs: Sequence[Mapping[str, Array]], run: _Runner, journal: Journal
     ) -> list[ReplicaHost]:
-        """Calls `run` with a new host for each local replica, and returns those hosts."""
-        local = self.local_replicas
-        rendezvous = Rendezvous(self.job, local, self._collectives)
+        """Calls `run` with a new host for each slice of each local replica, and returns those."""
+        slices, count = self._slices, self._parts.count
+        local = range(self.local_replicas.start * count, self.local_replicas.stop * count)
+        rendezvous = Rendezvous(self.job, local, [each.collectives for each in slices])
         hosts = [
-            ReplicaHost(given, state, self._buffers, rendezvous, replica)
-            for given, state, replica in zip(inputs, list(self._states), local, strict=True)
+            ReplicaHost(
+                inputs[n // count], state, slices[n % count].buffers, rendezvous, own, count
+            )
+            for n, (state, own) in enumerate(zip(list(self._states), local, strict=True))
         ]
 
-        def run_replica(replica: int) -> None:
-            host = hosts[local.index(replica)]
+        def run_replica(member: int) -> None:
+            host = hosts[local.index(member)]
             host.journal = journal
             # Overflow and NaN are results, as on the device; and padding holds NaN.
             with np.errstate(all="ignore"):
-                run(host)
+                run(member % count, host)
 
         def cancel() -> None:
             for host in hosts:
@@ -300,19 +334,24 @@ class Program:
 
     def weights(self) -> dict[str, Array]:
         """Returns a copy of the current value of each parameter, on the first local replica."""
-        return {name: x.copy() for name, x in self._read(self._states[0], self.parameters).items()}
+        first = self._read(self._by_replica(self._states)[0], self.parameters)
+        return {name: x.copy() for name, x in first.items()}
 
     def replica_weights(self) -> list[dict[str, Array]]:
         """Returns the parameters of each local replica. The caller must not change the arrays."""
-        return [self._read(state, self.parameters) for state in self._states]
+        return [self._read(states, self.parameters) for states in self._by_replica(self._states)]
 
     def set_replica_weights(self, weights: Sequence[Mapping[str, Array]]) -> None:
         """Replaces the named parameters of each local replica by its own values."""
-        self._replace([self._to_tile_order(own, copy=True) for own in weights])
+        self._replace(self._for_slices(weights, copy=True))
 
-    def _read(self, state: State, names: Iterable[str]) -> dict[str, Array]:
-        """Returns parameters in the model's own shapes, as views where that is possible."""
-        return {n: from_tile_order(self._parameters[n], state.parameters[n]) for n in names}
+    def _read(self, slices: Sequence[State], names: Iterable[str]) -> dict[str, Array]:
+        """Returns a replica's parameters in the model's own shapes, as views where they can be."""
+
+        def parts(name: str) -> list[Array]:
+            return [from_tile_order(self._parameters[name], x.parameters[name]) for x in slices]
+
+        return {name: self._parts.joined(name, parts(name)) for name in names}
 
     def _to_tile_order(
         self, values: Mapping[str, Array], copy: bool | None = None
@@ -340,12 +379,12 @@ class Program:
     def read_state(self) -> list[dict[str, Array]]:
         """Returns a copy of the model's state on each local replica."""
         with self._lock:
-            each = (self._read(state, self.state).items() for state in self._states)
+            each = (self._read(x, self.state).items() for x in self._by_replica(self._states))
             return [{n: x.astype(self.state[n].dtype, "C") for n, x in held} for held in each]
 
     def set_state(self, values: Sequence[Mapping[str, Array]]) -> None:
         """Replaces some of the model's state on each local replica. Each must match `state`."""
-        self._replace(list(map(self._to_tile_order, values)))
+        self._replace(self._for_slices(values))
 
     def _replace(self, held: Sequence[Mapping[str, Array]]) -> None:
         with self._lock:
@@ -354,7 +393,7 @@ class Program:
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
-        self._replace([self._to_tile_order(weights, copy=True)] * len(self.local_replicas))
+        self._replace(self._for_slices([weights], copy=True) * len(self.local_replicas))
 
     def saved_states(self) -> list[SavedState]:
         """Returns the state of every replica, those of other ranks too. All ranks must call it.
@@ -363,10 +402,12 @@ class Program:
         """
         with self.job.turn, self._lock:
             ranks = self.job.all_gather("saving the program", self._states)
-            return [self._saved(state) for of_rank in ranks for state in of_rank]
+            return [
+                self._saved(states) for of_rank in ranks for states in self._by_replica(of_rank)
+            ]
 
-    def _saved(self, state: State) -> SavedState:
-        held = self._read(state, self._held)
+    def _saved(self, slices: Sequence[State]) -> SavedState:
+        state, held = slices[0], self._read(slices, self._held)
         held |= {name: held[name].astype(self._held[name].dtype) for name in self.state}
         return SavedState(held, state.slots, state.seed, state.seeds_drawn)
 
@@ -374,19 +415,21 @@ class Program:
         """Replaces the state with one that `saved_states` returned for the same program."""
         if len(saved_states) != self.replicas:
             raise InvalidInputError(f"it has {len(saved_states)} states, and needs {self.replicas}")
-        states = [self._restored(saved_states[replica]) for replica in self.local_replicas]
+        states = [
+            x for replica in self.local_replicas for x in self._restored(saved_states[replica])
+        ]
         with self._lock:
             self._states[:] = states
 
-    def _restored(self, saved: SavedState) -> State:
+    def _restored(self, saved: SavedState) -> list[State]:
         weights, slots, seed, seeds_drawn = saved
         if {name: Spec(x.shape, x.dtype) for name, x in weights.items()} != self._held:
             raise InvalidInputError("the state does not match the program's parameters")
         for (name, slot), item in slots.items():
-            buffer = self._buffers.get(name)
+            buffer = self._slices[0].buffers.get(name)
             if not buffer or slot >= buffer.slots.data or buffer.item != (item.shape, item.dtype):
                 raise InvalidInputError(f"the state does not match the remote buffer {name!r}")
-        return State(self._to_tile_order(weights), slots, seed, seeds_drawn)
+        return [State(own, slots, seed, seeds_drawn) for own in self._for_slices([weights])]
 
     @property
     def random_state(self) -> tuple[int, int]:

@@ -30,9 +30,12 @@ class Rendezvous:
     The replicas also wait for each other at the end, so a run succeeds on all of them or on none.
     """
 
-    def __init__(self, job: Job, local: range, ops: Sequence[vertex.CollectiveOp]) -> None:
-        self._job, self._local, self._ops = job, local, ops
-        self._numbers = {op: number for number, op in enumerate(ops)}
+    def __init__(
+        self, job: Job, local: range, ops: Sequence[Sequence[vertex.CollectiveOp]]
+    ) -> None:
+        """`ops` has the collectives of each slice. Each slice counts as a replica in `local`."""
+        self._job, self._local, self._ops, self._slices = job, local, ops[0], len(ops)
+        self._numbers = {op: number for own in ops for number, op in enumerate(own)}
         self._barrier = threading.Barrier(len(local), self._compute_results)
         self._arrivals: dict[int, _Arrival] = {}
         self._results: dict[int, Array] = {}
@@ -65,8 +68,8 @@ class Rendezvous:
     def _announce_first_error(self) -> BaseException:
         """Tells the other ranks the error of the first replica that failed, and returns it."""
         replica, error = min(self._errors.items())
-        if isinstance(error, Error) and len(self._local) * self._job.size > 1:
-            error.args = (f"replica {replica}: {error}",)
+        if isinstance(error, Error) and len(self._local) * self._job.size > self._slices:
+            error.args = (f"replica {replica // self._slices}: {error}",)
         self._job.fail(error)
         return error
 
@@ -119,7 +122,7 @@ class Rendezvous:
             raise
         if (collective := arrivals[0].collective) is None:
             return
-        for group in self._ops[collective].groups():
+        for group in self._ops[collective].groups(self._slices):
             if any(replica in self._local for replica in group):
                 given = [cast(Array, arrivals[replica].value) for replica in group]
                 self._results.update(
@@ -135,7 +138,7 @@ class Rendezvous:
             if arrival.collective != arrivals[0].collective:
                 raise ExecutionError(
                     f"the replicas took different paths: replica 0 is at {self._where(arrivals[0])}"
-                    f", and replica {replica} is at {self._where(arrival)}"
+                    f", and replica {replica // self._slices} is at {self._where(arrival)}"
                 )
         return arrivals
 
@@ -145,7 +148,10 @@ class Rendezvous:
 
 
 class ReplicaHost(Host):
-    """The `Host` of one replica, which adds collectives and a random sequence of its own."""
+    """The `Host` of one replica, which adds collectives and a random sequence of its own.
+
+    Each of its slices has one too, and they all draw the same numbers.
+    """
 
     def __init__(
         self,
@@ -153,14 +159,15 @@ class ReplicaHost(Host):
         state: State,
         buffers: Mapping[str, vertex.RemoteBufferOp],
         rendezvous: Rendezvous,
-        replica: int,
+        member: int,
+        slices: int = 1,
     ) -> None:
         super().__init__(inputs, state, buffers)
-        self.rendezvous, self.replica = rendezvous, replica
+        self.rendezvous, self.member, self.replica = rendezvous, member, member // slices
 
     def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:  # pyright: ignore[reportIncompatibleVariableOverride]
         if isinstance(op, vertex.CollectiveOp):
-            return (self.rendezvous.collect(self.replica, op, *sent),)
+            return (self.rendezvous.collect(self.member, op, *sent),)
         return super().serve(op, *sent)
 
     def _draw_seed(self, salt: int) -> np.random.SeedSequence:

@@ -13,7 +13,7 @@ from ..errors import InvalidInputError, UnsupportedError
 from ..onnx_io.trainable import record_weights
 from ..target.dtypes import Shape
 from ..utils.structures import is_tensor, named_leaves
-from .capture.attributes import Attributes
+from .capture.attributes import evaluating
 from .capture.interception import dropout_argument
 from .capture.module import Capture, Request, capture
 from .capture.subject import Subject
@@ -72,9 +72,7 @@ class CapturedModel:
             raise UnsupportedError("an exported program has only one mode: compile its module")
         data = {weight.name: weight.data for weight in self.capture.weights.values()}
         request = Request(output=self.request.output, data=data)
-        with Attributes(self.subject.module):
-            for module in self.subject.module.modules():
-                module.training = False
+        with evaluating(self.subject.module):
             return self.of(self.subject.resized(shapes), request, outputs=self.outputs)
 
     def without_dropout(self) -> "CapturedModel":

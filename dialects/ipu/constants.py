@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ...target.dtypes import Array, DType, float_info
 from .. import views
-from ..blobs import SMALL_ELEMENTS, Blob, raw_bytes
+from ..blobs import SMALL_ELEMENTS, Blob, Sliced, raw_bytes
 from .data import ConstantOp
 from .movement import ViewOp
 
@@ -40,8 +40,8 @@ def blob_of(value: SSAValue) -> Blob | None:
 
 
 def constant_of(value: SSAValue) -> Array | None:
-    """Returns the elements of `blob_of(value)`, for a caller that needs each of them."""
-    return None if (blob := blob_of(value)) is None else blob.array
+    """Returns the elements of `blob_of(value)`, unless they differ from slice to slice."""
+    return None if isinstance(blob := blob_of(value), Sliced | None) else blob.array
 
 
 def stored_blob(value: SSAValue) -> Blob | None:
@@ -52,7 +52,7 @@ def stored_blob(value: SSAValue) -> Blob | None:
 
 def uniform_value(value: SSAValue) -> float | None:
     """Returns the element of a small constant whose elements are all the same, or else None."""
-    if (blob := stored_blob(value)) is None or not 0 < blob.size <= SMALL_ELEMENTS:
+    if isinstance(blob := stored_blob(value), Sliced | None) or not 0 < blob.size <= SMALL_ELEMENTS:
         return None
     elements = raw_bytes(blob.array).reshape(blob.size, -1)
     return blob.array.item(0) if (elements == elements[0]).all() else None

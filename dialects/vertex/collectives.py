@@ -5,8 +5,8 @@ from typing import ClassVar
 from xdsl.irdl import irdl_op_definition, operand_def, result_def
 
 from ..base import require
-from ..module import replicas_of
-from ..replicas import Collective
+from ..module import replicas_of, slices_of
+from ..replicas import SLICES, Collective
 from .attributes import VariableType, layout_of
 from .transfers import TransferOp
 
@@ -23,6 +23,9 @@ class CollectiveOp(Collective, TransferOp):
         require(layout_of(self.result).spec == spec, f"the result must be a {spec}")
         own, recorded = self.replicas.data, replicas_of(self)
         require(own == recorded, f"it is for {own} replicas, but the program has {recorded}")
+        own, recorded = self.member_count, slices_of(self)
+        is_right = self.group.data != SLICES or own == recorded
+        require(is_right, f"it is for {own} slices, but the program has {recorded}")
 
 
 @irdl_op_definition

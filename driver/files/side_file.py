@@ -15,7 +15,7 @@ from xdsl.ir import Attribute
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
 
-from ...dialects.blobs import Blob, raw_bytes
+from ...dialects.blobs import Blob, Sliced, raw_bytes
 from ...dialects.dense import Dense, is_inline
 from ...dialects.ports import PortsAttr
 from ...dialects.side_file import ATTRIBUTE, candidates, name_in
@@ -28,7 +28,8 @@ _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 def _blobs_in(attributes: Iterable[Attribute]) -> Iterator[Blob]:
     for attribute in attributes:
         if isinstance(attribute, Dense):
-            yield attribute.data
+            blob = attribute.data
+            yield from blob.slices if isinstance(blob, Sliced) else [blob]
         elif isinstance(attribute, PortsAttr):
             yield from (port.value.data for _, port in attribute.data if port.value is not None)
         elif isinstance(attribute, ArrayAttr):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ...passes.optimizers import Optimizer
     from ..pipeline.edits import Pipeline
 
-MAX_IPUS = 256
+MAX_IPUS, MAX_SLICES = 256, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +77,13 @@ class Options(OptionSet):
         "--ipus",
         "Cut the model across this many IPUs.",
         kinds.integer(1, MAX_IPUS),
+        default=1,
+        phase="ipu",
+    )
+    tensor_parallel: Integer = Option(
+        "--tensor-parallel",
+        "Divide each layer's weights among this many slices, each with IPUs of its own.",
+        kinds.integer(1, MAX_SLICES),
         default=1,
         phase="ipu",
     )

@@ -108,9 +108,11 @@ IPU_GROUPS = (
     Group(
         "distribute",
         "These decide where each tensor is held and for how long, which is what decides the fit. "
-        "They follow the merging of equal ops, which would undo their copies. The cut comes after "
+        "They follow the merging of equal ops, which would undo their copies. Slicing is first, as "
+        "it sets the size of each weight. The cut comes after "
         "recomputation has changed the loads, and a pipeline needs the cut.",
         (
+            Entry("ipu-tensor-parallel", takes="tensor_parallel", reads="partials"),
             Entry("ipu-sink-widening", reads="memory_share"),
             Entry("ipu-offload-weights", takes="remote_weights", reads="memory_share"),
             Entry("ipu-keep-state", takes="state", reads="outputs"),

@@ -1,27 +1,24 @@
 """`ipuc.Generator`."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...dialects.guesses import has_weights, require_weights
-from ...dialects.weight_store import WeightStore
+from ...dialects.guesses import no_weights
 from ...driver.executable.executable import Executable
-from ...driver.importers import Source
 from ...driver.options.declarations import Options
 from ...driver.pipeline.phases import Hook, no_hook
 from ...errors import InvalidInputError, UnsupportedError
 from ...target.dtypes import Array
 from ...utils.collector import collector_paused
 from ...utils.engines import Engine
-from .decoder import LOGITS
-from .feeds import Span
-from .probes import check_chunks
-from .programs import CHUNK, CONTEXT, Programs, check_sizes, chunked_tokens, load_decoder
-from .sampling import Sampling, check_count
+from .model import CONTEXT, LOGITS, LanguageModel, Span
+from .programs import CHUNK, Programs, check_sizes, chunked_tokens, shaped_for
+from .sampling import Sampling, check_count, token_list, token_rows
+from .sources import load_model
 from .turns import Call, Ending, Turns
 
 _Run: TypeAlias = Callable[[Executable, dict[str, Array]], dict[str, Array]]
@@ -30,35 +27,35 @@ _Run: TypeAlias = Callable[[Executable, dict[str, Array]], dict[str, Array]]
 class Generator:
     """Generates tokens with a decoder whose keys and values stay on the chip.
 
-    The model is in Optimum's layout or onnxruntime-genai's. It is compiled once for `batch`
-    prompts, with a cache of `context` tokens for each. Prompts go in by `chunk` tokens at a time.
-    The other keywords are the options of `ipuc.compile`.
+    The model is one of transformers, its folder or its name on the hub, or an ONNX file in
+    Optimum's layout or onnxruntime-genai's. It is compiled once for `batch` prompts, with a cache
+    of `context` tokens for each. Prompts go in by `chunk` tokens at a time. The other keywords are
+    the options of `ipuc.compile`.
     """
 
     @collector_paused()
     def __init__(
         self,
-        model: Source,
-        context: int = CONTEXT,
+        model: Any,
+        context: int | None = None,
         *,
         batch: int = 1,
         chunk: int = CHUNK,
         hook: Hook = no_hook,
         **options: Any,
     ) -> None:
-        self.context, batch = check_sizes(context, batch)
-        checked, chunk = Options.of(options), check_count("chunk", chunk, 1)
-        module, decoder = load_decoder(model, checked)
+        asked, batch = check_sizes(CONTEXT if context is None else context, batch)
+        checked, self._chunk = Options.of(options), check_count("chunk", chunk, 1)
+        self._model = model if isinstance(model, LanguageModel) else load_model(model, checked)
+        self.context = self._model.context if context is None else asked
         self._can_run = checked.precision != "float8"
-        self._module, self._weights = module, WeightStore([module])
-        self._compile = partial(Programs, module, decoder, checked, self.context, chunk=chunk)
         self._programs = self._compiled(batch, hook)
         self._turns = Turns()
 
     def _compiled(self, batch: int, hook: Hook = no_hook) -> Programs:
-        programs = self._compile(batch=batch, hook=hook)
-        if self._can_run and has_weights(self._module):
-            check_chunks(programs)
+        programs = Programs(self._model, self.context, batch, self._chunk, hook)
+        if self._can_run and self._model.has_weights:
+            programs.check_chunks()
         return programs
 
     @property
@@ -87,7 +84,8 @@ class Generator:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int = 0,
-        stop_tokens: Iterable[int] = (),
+        stop_tokens: Iterable[int] | None = None,
+        encoder_inputs: Mapping[str, Any] | None = None,
         checked: bool = False,
         check_overflow: bool | None = None,
         engine: Engine | None = None,
@@ -97,9 +95,11 @@ class Generator:
         For a list of prompts it yields lists, with None for a prompt that has ended. More prompts
         than `batch` take a new compilation. A prompt ends after `max_tokens`, after one of the
         `stop_tokens`, or when the context is full, which is a warning if `max_tokens` was given.
+        The stop tokens are by default the model's own. An encoder runs once, on `encoder_inputs`.
         The last three keywords are those of `Executable.run`.
         """
-        require_weights(self._module, "generate")
+        if not self._model.has_weights:
+            raise no_weights("generate")
         if not self._can_run:
             raise UnsupportedError(
                 "the precision float8 needs sample inputs to run, and a generator takes none. "
@@ -108,7 +108,9 @@ class Generator:
         prompts, is_batch = self._prompts(token_ids)
         sampling, seed = Sampling(temperature, top_k, top_p), check_count("seed", seed, 0)
         most = None if max_tokens is None else check_count("max_tokens", max_tokens, 0)
-        stops = set(_token_list("stop_tokens", stop_tokens))
+        stop_tokens = self._model.stop_tokens if stop_tokens is None else stop_tokens
+        stops = set(token_list("stop_tokens", stop_tokens))
+        encoded = self._model.encoder_inputs(encoder_inputs, len(prompts), self.context)
         with self._turns.lock:
             if len(prompts) > self._programs.rows:
                 replicas = len(self.executable.local_replicas)
@@ -122,15 +124,13 @@ class Generator:
             return program.run(inputs, checked, check_overflow, engine)
 
         self._turns.begin(call := Call(["max_tokens" if most == 0 else None for _ in prompts]))
-        steps = self._steps(programs, call, prompts, most, stops, choosers, run)
+        steps = self._steps(programs, call, prompts, encoded, most, stops, choosers, run)
         return steps if is_batch else (tokens[0] for tokens in steps)
 
     def _prompts(self, token_ids: Any) -> tuple[list[list[int]], bool]:
         """Returns the prompts as lists, and whether they were given as a batch."""
-        given = _items("token_ids", token_ids)
-        is_batch = bool(given) and isinstance(given[0], Iterable)
-        prompts = [_token_list("a prompt", each) for each in (given if is_batch else [given])]
-        vocabulary = self.executable.outputs[LOGITS].shape[-1]
+        prompts, is_batch = token_rows("token_ids", token_ids, "a prompt")
+        vocabulary = self._programs.vocabulary
         for prompt in prompts:
             check_prompt(prompt, self.context)
             if max(prompt) >= vocabulary:
@@ -142,6 +142,7 @@ class Generator:
         programs: Programs,
         call: Call,
         prompts: Sequence[list[int]],
+        encoded: Mapping[str, Array],
         most: int | None,
         stops: Collection[int],
         choosers: Sequence[Callable[[Array], int]],
@@ -160,14 +161,15 @@ class Generator:
                 logits: dict[int, Array] = {}
                 with self._turns.turn(call, programs.step):
                     if count == 0:
-                        _read_prompts(programs, rows, run)
+                        _read_prompts(programs, rows, encoded, run)
                     for served, inputs in programs.runs(programs.step, spans):
                         found = run(programs.step, inputs)[LOGITS].reshape(len(rows), -1)
                         logits |= {number: found[number] for number in served}
                 new: list[int | None] = [None] * len(prompts)
                 count += 1
                 for number in active:
-                    new[number] = token = choosers[number](logits[number])
+                    scores = self._model.scores(logits[number], rows[number], lengths[number])
+                    new[number] = token = choosers[number](scores)
                     rows[number].append(token)
                     if token in stops or count == most:
                         endings[number] = "stop" if token in stops else "max_tokens"
@@ -181,8 +183,10 @@ class Generator:
             warnings.warn(message, stacklevel=2)
 
 
-def _read_prompts(programs: Programs, rows: Sequence[list[int]], run: _Run) -> None:
-    """Empties the cache, and puts all but the last token of each row in it."""
+def _read_prompts(
+    programs: Programs, rows: Sequence[list[int]], encoded: Mapping[str, Array], run: _Run
+) -> None:
+    """Empties the cache, runs any encoder, and puts all but each row's last token in the cache."""
     step, held = programs.step, [0] * len(rows)
 
     def feed(program: Executable, width: int, ends: Sequence[int]) -> None:
@@ -195,6 +199,9 @@ def _read_prompts(programs: Programs, rows: Sequence[list[int]], run: _Run) -> N
 
     chunked = [chunked_tokens(len(row), programs.context, programs.chunk) for row in rows]
     step.reset_state()
+    if programs.encoder is not None:  # An idle row repeats another.
+        filled = {name: np.resize(x, (len(rows), *x.shape[1:])) for name, x in encoded.items()}
+        run(programs.encoder, shaped_for(programs.encoder, filled))
     if programs.prefill is not None:
         feed(programs.prefill, programs.chunk, chunked)
     feed(step, 1, [len(row) - 1 for row in rows])
@@ -206,15 +213,3 @@ def check_prompt(prompt: Sequence[int], context: int) -> None:
             f"a prompt needs from 1 to {context - 1} tokens in a context of {context}, "
             f"and this one has {len(prompt)}"
         )
-
-
-def _items(what: str, given: Any) -> list[Any]:
-    is_one_thing = getattr(given, "ndim", 1) == 0 or isinstance(given, str | bytes)
-    if is_one_thing or not isinstance(given, Iterable):
-        raise InvalidInputError(f"{what} must be a list of token ids, not {given!r}")
-    array = cast(Any, given)
-    return list(array.tolist() if hasattr(array, "tolist") else array)
-
-
-def _token_list(what: str, given: Any) -> list[int]:
-    return [check_count(f"each token of {what}", token, 0) for token in _items(what, given)]

@@ -1,9 +1,10 @@
-"""Chooses the next token from a decoder's logits."""
+"""Checks the tokens that a user gives, and chooses the next from a decoder's logits."""
 
 import numbers
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -55,3 +56,22 @@ class Sampling:
         totals = np.exp(gaps).cumsum()
         kept = totals[: np.searchsorted(totals, (self.top_p or 1) * totals[-1]) + 1]
         return int(order[np.searchsorted(kept, random.random() * kept[-1], side="right")])
+
+
+def _items(what: str, given: Any) -> list[Any]:
+    is_one_thing = getattr(given, "ndim", 1) == 0 or isinstance(given, str | bytes)
+    if is_one_thing or not isinstance(given, Iterable):
+        raise InvalidInputError(f"{what} must be a list of token ids, not {given!r}")
+    array = cast(Any, given)
+    return list(array.tolist() if hasattr(array, "tolist") else array)
+
+
+def token_list(what: str, given: Any) -> list[int]:
+    return [check_count(f"each token of {what}", token, 0) for token in _items(what, given)]
+
+
+def token_rows(what: str, given: Any, row: str = "") -> tuple[list[list[int]], bool]:
+    """Returns one list of tokens or several as a list of rows, and whether there were several."""
+    items = _items(what, given)
+    is_batch = bool(items) and isinstance(items[0], Iterable)
+    return [token_list(row or what, each) for each in (items if is_batch else [items])], is_batch

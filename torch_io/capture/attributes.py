@@ -4,7 +4,8 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
@@ -97,3 +98,12 @@ class Attributes:
 
     def __exit__(self, *_: object) -> None:
         self.restore()
+
+
+@contextmanager
+def evaluating(root: torch.nn.Module) -> Generator[None]:
+    """A context in which a module is as after `eval()`, and at whose end it is as it was."""
+    with Attributes(root):
+        for module in root.modules():
+            module.training = False
+        yield

@@ -21,6 +21,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import Parser
 
 from ....dialects.attributes import Int, Ints, TargetAttr
+from ....dialects.blobs import Blob, Sliced
 from ....dialects.dense import Dense
 from ....dialects.literals import format_literal, to_literal
 from ....dialects.ports import PortsAttr
@@ -96,6 +97,8 @@ class _Encoder:
                 if (text := self._texts.get(attribute)) is None:
                     text = self._texts[attribute] = str(attribute)
                 return ["text", text]
+            case Dense(data=Sliced(slices=slices)):
+                return ["slices", [self._arrays.add(each.array) for each in slices]]
             case Dense():
                 return ["dense", self._arrays.add(attribute.array)]
             case PortsAttr(data=ports):
@@ -176,6 +179,11 @@ class _Decoder:
                 return Parser(self._context, text).parse_attribute()
             case ["dense", record]:
                 return Dense.of(read_array(record, self._data))
+            case ["slices", [_, *_] as records]:
+                each = [Blob.of(read_array(record, self._data)) for record in records]
+                if any(blob.spec != each[0].spec for blob in each):
+                    raise ValueError("the slices of a constant differ in type")
+                return Dense(Sliced(each))
             case ["ports", str(text), numbers]:
                 ports = dict(expect(self._entry(["text", text]), PortsAttr).data)
                 for name, value in self._named(numbers).items():

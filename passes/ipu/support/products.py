@@ -27,6 +27,11 @@ def iota(graph: GraphBuilder, count: int) -> Tensor:
     return graph.tensor(graph.insert(ipu.IotaOp.of(count=count)).result)
 
 
+def from_front(indices: Tensor, extent: int) -> Tensor:
+    """Returns `indices` without negative ones. One that is out of range stops the run."""
+    return indices.builder.gather(iota(indices.builder, extent), indices)
+
+
 def split_product(
     op: ipu.ProductOp,
     axis: ipu.ProductAxis,

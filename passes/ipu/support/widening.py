@@ -10,7 +10,7 @@ from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.ipu.constants import stored_blob
 from ....dialects.types import spec_of
 from ....dialects.views import Broadcast, Reshape, Slice, Transpose
-from .products import Positions, iota, take_entries
+from .products import Positions, from_front, take_entries
 
 
 def _is_stored(x: Tensor) -> bool:
@@ -98,7 +98,7 @@ def _part_of_view(
             if isinstance(positions, range):
                 positions = range(starts[axis], stops[axis])[positions.start : positions.stop]
             elif x.shape[axis] != result.shape[axis]:
-                positions = _from_front(positions, result.shape[axis]) + starts[axis]
+                positions = from_front(positions, result.shape[axis]) + starts[axis]
             part, others = widen_part(x, axis, positions), [*map(slice, starts, stops, steps)]
             others[axis] = slice(None)
             return None if part is None else part[tuple(others)]
@@ -106,11 +106,6 @@ def _part_of_view(
             return _part_of_reshape(x, spec_of(op.result).shape, axis, positions)
         case _:
             return None
-
-
-def _from_front(indices: Tensor, extent: int) -> Tensor:
-    """`indices` without negative ones. One that is out of range stops the run."""
-    return indices.builder.gather(iota(indices.builder, extent), indices)
 
 
 def _part_of_reshape(
@@ -137,7 +132,7 @@ def _part_of_reshape(
         return None if part is None else part.reshape(*_resized(shape, axis, positions.size))
     if positions.size >= x.shape[own]:  # as many blocks as there are
         return take_entries(widen_again(x).reshape(*shape), axis, positions)
-    indices = _from_front(positions, extent)
+    indices = from_front(positions, extent)
     if (part := widen_part(x, own, indices / block)) is None:
         return None
     part = part.reshape(before, indices.size, block, -1).moveaxis(1, 0)

@@ -11,14 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
-from ...dialects import onnx
-from ...dialects.base import values_read_by
-from ...dialects.module import node_of
-from ...dialects.onnx.types import dtype_of
-from ...dialects.weight_store import WeightStore
-from ...evaluator import can_evaluate, run_block
-from ...target.dtypes import FLOAT32, Array, DType
-from .decoder import MASK, POSITIONS, refuse
+from ....dialects import onnx
+from ....dialects.base import values_read_by
+from ....dialects.module import node_of
+from ....dialects.onnx.types import dtype_of
+from ....dialects.weight_store import WeightStore
+from ....evaluator import can_evaluate, run_block
+from ....target.dtypes import FLOAT32, Array, DType
+from ..model import MASK, POSITIONS, refuse
 from .extents import Extent, Extents, Sizes
 
 MEASURES = (onnx.ShapeOp, onnx.SizeOp)

@@ -8,24 +8,19 @@ from typing import NoReturn
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DictionaryAttr, ModuleOp
 from xdsl.ir import Operation
 
-from ...dialects import onnx
-from ...dialects.onnx.types import shape_of
-from ...dialects.traits import OutputPort
-from ...errors import UnsupportedError
-from ...target.dtypes import Shape
+from ....dialects import onnx
+from ....dialects.onnx.types import shape_of
+from ....dialects.traits import OutputPort
+from ....target.dtypes import Shape
+from ..model import LOGITS, MASK, POSITIONS, TOKENS, refuse
 from .extents import Sizes, types_at
 
-TOKENS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
 SWITCHES = {"use_cache_branch": True, "num_logits_to_keep": 0}
 """The inputs that are fixed, if a decoder has them."""
 _PAST = re.compile(r"past(?:_key_values)?(?=[._])")
 _PRESENT = "present", "present_key_values"
 _LENGTH = re.compile("seq|len|past", re.IGNORECASE)
 GROUP_QUERY_ATTENTION = "GroupQueryAttention"
-
-
-def refuse(reason: str) -> NoReturn:
-    raise UnsupportedError(f"cannot generate with this model: {reason}")
 
 
 @dataclass(frozen=True)

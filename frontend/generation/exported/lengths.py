@@ -8,12 +8,13 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import onnx
-from ...dialects.module import node_of
-from ...dialects.weight_store import WeightStore
-from ...target.dtypes import Array
+from ....dialects import onnx
+from ....dialects.module import node_of
+from ....dialects.weight_store import WeightStore
+from ....target.dtypes import Array
+from ..model import MASK, TOKENS, refuse
 from .controls import ControlFunction, Controls
-from .decoder import GROUP_QUERY_ATTENTION, MASK, TOKENS, Decoder, op_type, refuse
+from .decoder import GROUP_QUERY_ATTENTION, Decoder, op_type
 from .exposing import look_up_angles, node_inputs, take_constant_branches
 from .extents import Extents, Sizes
 from .slots import check_slots

@@ -7,17 +7,21 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import onnx
-from ...dialects.module import node_of
-from ...dialects.onnx.types import shape_of, tensor_of
-from ...errors import ExecutionError, UnsupportedError
-from ...passes.ipu.fix_caches import SLOTS
-from ...target.dtypes import Array, Shape, kind
+from ....dialects import onnx
+from ....dialects.module import node_of
+from ....dialects.onnx.types import shape_of, tensor_of
+from ....dialects.traits import OutputPort
+from ....driver.options.declarations import Options
+from ....errors import ExecutionError, UnsupportedError
+from ....passes.ipu.fix_caches import SLOTS
+from ....passes.onnx.fix_shapes import OnnxFixShapes
+from ....target.dtypes import Array, Shape, kind
+from ..model import MASK, POSITIONS, TOKENS, Span, refuse
 from .controls import ControlFunction
-from .decoder import MASK, POSITIONS, TOKENS, refuse
 from .extents import Sizes, types_at
 from .lengths import Crossing, Lengths, true_values
 
@@ -26,16 +30,6 @@ _DENSE = 64
 _LONGEST_SQUARE = 512
 """The longest prompt for which masks, of a size that is its square, are compared then."""
 _LOWEST_HALF = float(np.finfo(np.float16).min)
-
-
-class Span(NamedTuple):
-    """The tokens that a run adds to one row. Without any, the row is idle."""
-
-    tokens: Sequence[int]
-    start: int
-    """How many tokens the row's cache holds so far."""
-    prompt: int = 0
-    """The length of the row's prompt."""
 
 
 class _Fed(NamedTuple):
@@ -68,7 +62,16 @@ class Feeds:
         """The true values that the latest run needed, as the next chunk needs them again."""
 
     def module(self) -> ModuleOp:
-        """Returns a module to compile, with an input in the place of each wrong control."""
+        """Returns the decoder at its sizes. For a chunk, it gives only the caches."""
+        module, shapes = self._with_fed_inputs(), self._decoder.shapes(self._batch, self.sizes)
+        OnnxFixShapes(shapes=Options(shapes=shapes).for_pass("shapes")).apply(Context(), module)
+        for name, port in list(OutputPort.find_all(module)) if self.width > 1 else ():
+            if name not in self._decoder.state.values():
+                Rewriter.erase_op(port)
+        return module
+
+    def _with_fed_inputs(self) -> ModuleOp:
+        """Returns a copy of the model, with an input in the place of each wrong control."""
         if not self._fed:
             return self._lengths.original.clone()
         module = self._lengths.module.clone()

@@ -2,11 +2,12 @@
 
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import onnx
-from ...dialects.base import values_read_by
-from ...dialects.module import node_of
+from ....dialects import onnx
+from ....dialects.base import values_read_by
+from ....dialects.module import node_of
+from ..model import MASK, refuse
 from .controls import MEASURES, Controls, element_sources
-from .decoder import GROUP_QUERY_ATTENTION, MASK, op_type, refuse
+from .decoder import GROUP_QUERY_ATTENTION, op_type
 from .extents import Extents
 
 _ORDERLESS = """

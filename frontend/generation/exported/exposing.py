@@ -5,17 +5,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import onnx
-from ...dialects.attributes import Ints
-from ...dialects.module import node_of
-from ...dialects.onnx.types import shape_of
-from ...onnx_io.builder import Builder, Value
-from ...onnx_io.inference import Inference
-from ...passes.onnx.support.misfit_branches import inline_branch
-from ...passes.rewriting import blamed_on, replace_op
-from ...target.dtypes import INT64
+from ....dialects import onnx
+from ....dialects.attributes import Ints
+from ....dialects.module import node_of
+from ....dialects.onnx.types import shape_of
+from ....onnx_io.builder import Builder, Value
+from ....onnx_io.inference import Inference
+from ....passes.onnx.support.misfit_branches import inline_branch
+from ....passes.rewriting import blamed_on, replace_op
+from ....target.dtypes import INT64
+from ..model import refuse
 from .controls import ControlFunction, Controls
-from .decoder import GROUP_QUERY_ATTENTION, Decoder, op_type, refuse
+from .decoder import GROUP_QUERY_ATTENTION, Decoder, op_type
 from .extents import Sizes, types_at
 
 _ROTARY = {

@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...dialects import onnx
-from ...dialects.onnx.types import dtype_of, shape_of, tensor_of
-from ...errors import Error
-from ...lowering.onnx_prepare.expand_functions import OnnxExpandFunctions
-from ...passes.onnx.freeze_parameters import OnnxFreezeParameters
-from ...target.dtypes import DType, Shape
-from ...utils.xdsl_internals import set_type
+from ....dialects import onnx
+from ....dialects.onnx.types import dtype_of, shape_of, tensor_of
+from ....errors import Error
+from ....lowering.onnx_prepare.expand_functions import OnnxExpandFunctions
+from ....passes.onnx.freeze_parameters import OnnxFreezeParameters
+from ....target.dtypes import DType, Shape
+from ....utils.xdsl_internals import set_type
 
 
 class Sizes(NamedTuple):

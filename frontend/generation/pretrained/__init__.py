@@ -1,0 +1,1 @@
+"""Language models of transformers, which are captured with a static cache."""

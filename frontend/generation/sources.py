@@ -1,0 +1,57 @@
+"""Tells the forms in which a language model can come from one another."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from ...driver.options.declarations import DECLARATIONS, Options
+from ...errors import InvalidInputError, UnsupportedError
+from .model import LanguageModel
+
+_OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
+_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]*$")
+
+
+def is_hub_name(source: object) -> bool:
+    """Returns whether `source` is text that can only be meant as OWNER/NAME on the hub.
+
+    "Qwen/Qwen2.5-0.5B" is. "models/gpt2.onx" is not, for its suffix, and nor is "models/gpt2" if
+    there is a folder "models".
+    """
+    match = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+    return bool(match and not _FILE_SUFFIX.search(match[0]) and not os.path.lexists(match[1]))
+
+
+def is_pretrained(source: object) -> bool:
+    """Returns whether `source` is a model of transformers, its config, its folder or its name."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
+        return is_hub_name(source) or os.path.isdir(path) or path.suffix.lower() == ".json"
+    loaded = sys.modules.get("transformers")  # as it is, if there is such a model
+    return bool(loaded) and isinstance(source, loaded.PreTrainedModel | loaded.PreTrainedConfig)
+
+
+def require_transformers(purpose: str) -> None:
+    try:
+        __import__("torch"), __import__("transformers")
+    except ImportError as error:
+        raise UnsupportedError(
+            f"{purpose} needs the package {error.name}: pip install 'ipuc[transformers]'"
+        ) from None
+
+
+def load_model(source: Any, options: Options) -> LanguageModel:
+    if given := [name for name in _OWN_OPTIONS if DECLARATIONS[name] in options.changed()]:
+        raise InvalidInputError(f"{DECLARATIONS[given[0]]} cannot apply to a generator")
+    if not is_pretrained(source):
+        from .exported.model import ExportedModel
+
+        return ExportedModel(source, options)
+    require_transformers("a model's folder or name")
+    from .pretrained.loading import load_pretrained
+    from .pretrained.model import PretrainedModel
+
+    return PretrainedModel(load_pretrained(source, options.weights), options)
