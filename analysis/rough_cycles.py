@@ -4,6 +4,7 @@ import math
 
 from xdsl.ir import Operation
 
+from ..codelets.conv import Work
 from ..codelets.conv.amp import peak_macs
 from ..dialects import ipu
 from ..dialects.ipu.product import Product
@@ -29,6 +30,11 @@ def rough_cycles(op: Operation, target: Target) -> float:
         cycles += target.sync_cycles + traffic / target.exchange_bytes_per_cycle
     if isinstance(op, ipu.ProductOp):
         cycles += _product_cycles(op.product, target)
+    if isinstance(op, ipu.PackedMatMulOp):
+        groups, rows, blocks, outputs = op.product.extents
+        work = Work(groups, rows, (), blocks * op.block, outputs)
+        alone = min(op.vertex(engine).estimate(target, work, op.block) for engine in (False, True))
+        cycles += target.product_cycles + target.sync_cycles + alone / target.tiles
     return cycles
 
 

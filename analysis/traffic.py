@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from ..codelets.conv import ConvPartial, ExpandKernel
+from ..codelets.packed_product import PackedProduct
 from ..dialects.vertex import ExchangeOp, Layout, Piece, RunOp, layout_of
 from ..dialects.views import Broadcast, Slice, chain_shape
 from ..target import Target
@@ -49,7 +50,8 @@ def traffic(op: ExchangeOp, target: Target) -> Traffic:
 
 
 def _starts_product(op: Operation) -> bool:
-    return isinstance(op, RunOp) and isinstance(op.codelet.data, ConvPartial | ExpandKernel)
+    starts = ConvPartial | ExpandKernel | PackedProduct
+    return isinstance(op, RunOp) and isinstance(op.codelet.data, starts)
 
 
 @lru_cache(maxsize=4096)

@@ -11,6 +11,7 @@ from . import (
     elementwise,
     expression,
     indexing,
+    packed_product,
     reduction,
     sorting,
     split_rows,

@@ -165,6 +165,13 @@ def pack_codes(array: Array) -> Array:
     return reduce(np.bitwise_or, (fields[..., n::count] << n * bits for n in range(count)))
 
 
+def code_values(data: Array, codes: str) -> Array:
+    """Returns the float32 values of the `codes` in each byte, along a new last axis."""
+    values = np.array(CODES[codes], FLOAT32)
+    fields = np.arange(256)[:, None] >> np.arange(0, 8, _bits(codes))
+    return values[fields % values.size].take(data, axis=0)
+
+
 @register
 @dataclass(frozen=True)
 class Unpack(Codelet):
@@ -185,9 +192,7 @@ class Unpack(Codelet):
         return Signature((Field(UINT8, names),), (result,), extents=extents)
 
     def run(self, site: Site, *operands: Array) -> Array:
-        values = np.array(CODES[self.codes], FLOAT32)
-        fields = np.arange(256)[:, None] >> np.arange(0, 8, _bits(self.codes))
-        return values[fields % values.size].take(operands[0], axis=0)
+        return code_values(operands[0], self.codes)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         """Returns the cycles of a cast from integers, and one more to shift and mask each code."""

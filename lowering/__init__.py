@@ -15,6 +15,7 @@ PASSES = {
     "onnx-to-ipu": ".onnx_to_ipu:OnnxToIpu",
     "host-extract": ".host_extract:HostExtract",
     "ipu-lower-convs": ".ipu_lower_convs:IpuLowerConvs",
+    "ipu-merge-packed-products": ".ipu_merge_packed_products:IpuMergePackedProducts",
     "ipu-merge-products": ".ipu_merge_products:IpuMergeProducts",
     "ipu-plan-convs": ".ipu_plan_convs:IpuPlanConvs",
     "ipu-to-vertex": ".ipu_to_vertex:IpuToVertex",

@@ -263,7 +263,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     results = work.positions * work.groups * work.outputs
     result_bytes = results * step.result_dtype.itemsize
     partial_bytes = results * vertex.partials.itemsize
-    reduction = _reduction(target, step, vertex, work, inputs_split)
+    reduction = reduction_cost(target, step, work, inputs_split)
     cast = (vertex.partials != step.result_dtype) * (272 + results / 2)
     cycles = cycles + select(inputs_split > 1, reduction.cycles, cast)
     after = select(inputs_split > 1, reduction.temporary_bytes, result_bytes * (cast > 0))
@@ -303,14 +303,14 @@ def _transposed_result_cycles(problem: Problem) -> float:
     return 2 * (target.sync_cycles + transfer_cycles(target, elements * size / target.tiles, size))
 
 
-def _reduction(target: Target, step: Product, vertex: ConvPartial, work: Work, depth: Any) -> Cost:
+def reduction_cost(target: Target, step: Product, work: Work, depth: Any) -> Cost:
     """The cost of summing `depth` partials for each result, with the work spread over all tiles."""
-    size = vertex.partials.itemsize
+    size = step.partials.itemsize
     total = step.groups * step.batch * math.prod(step.field) * step.outputs
     columns = np.maximum(-(-total // target.tiles), -(-MIN_TILE_BYTES // (size * depth)))
     gathered = depth * columns * size
     outputs = np.minimum(work.outputs, step.outputs)  # padding is not sent
     busiest = np.maximum(gathered, work.positions * work.groups * outputs * size)
     moving = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
-    summing = target.launch_cycles + column_sum_cycles(target, vertex.partials, depth, columns)
+    summing = target.launch_cycles + column_sum_cycles(target, step.partials, depth, columns)
     return Cost(target.sync_cycles + moving + summing, gathered)

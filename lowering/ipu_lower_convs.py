@@ -11,18 +11,18 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..codelets.conv import ConvPartial1x1Out, ExpandKernel
-from ..dialects import ipu, vertex
+from ..dialects import ipu
 from ..dialects.base import require
 from ..dialects.blobs import Blob
 from ..dialects.ipu import GraphBuilder, Plan, Tensor
 from ..dialects.ipu.constants import blob_of
-from ..dialects.module import ipu_of, target_of
-from ..dialects.narrowing import may_overflow
-from ..dialects.types import Spec, spec_of, tensor_type
-from ..dialects.vertex import Axis, Layout, VariableType, layout_of
+from ..dialects.module import target_of
+from ..dialects.types import Spec, spec_of
+from ..dialects.vertex import Axis, Layout, layout_of
 from ..passes.rewriting import apply_rules
 from .conv_planner import blocks_of
 from .ipu_plan_convs import is_weight
+from .packed_products import lower_packed_product
 from .tiling.splitting import block_for, grid_axes, halo_axes
 from .tiling.vertex_builder import VertexBuilder
 
@@ -63,8 +63,7 @@ class _ProductLowering:
     def __init__(self, op: ipu.ProductOp, plan: Plan, graph: GraphBuilder) -> None:
         target = target_of(op)
         self.plan, self.graph = plan, graph
-        self.tiles = VertexBuilder(graph.inserter, op.location, target, ipu_of(op))
-        self.tiles.may_overflow = may_overflow(op)
+        self.tiles = VertexBuilder.for_op(op, graph)
         self.product, self.step = op.product, op.product.serial_part(plan)
         self.vertex = op.product.vertex(plan, target)
         if op.log2_scale is not None:
@@ -95,10 +94,7 @@ class _ProductLowering:
         if count == 1:
             weights = self._with_expanded_kernel(weights[None])[0] if self.plan.expand else weights
             placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
-            partials = self._multiply(*placed)
-            if total := self.tiles.reduce_in_runs(partials, dtype):
-                return self._read(total)[..., 0]
-            return self._read(self.tiles.reduce_partials(partials, dtype))[0]
+            return self.tiles.read_sum(self.graph, self._multiply(*placed), dtype)
 
         x_axis, weights_axis = {"rows": (0, None), "inputs": (-1, -2), "outputs": (None, -1)}[axis]
         x_stack = self._stack(x, x_axis, is_weight=False)
@@ -114,7 +110,8 @@ class _ProductLowering:
             partials = self._multiply(fetch_x(index), fetch_weights(index))
             return self.tiles.reduce_partials(partials, result_dtype)
 
-        y = self._read(self.tiles.cast(self.tiles.serial(count, iteration, summed), dtype))
+        total = self.tiles.cast(self.tiles.serial(count, iteration, summed), dtype)
+        y = self.tiles.read_tensor(self.graph, total)
         if summed:
             return y[0]
         if axis == "rows":
@@ -180,12 +177,7 @@ class _ProductLowering:
         return self.tiles.run(codelet, x, weights)
 
     def _place(self, x: Tensor, layout: Callable[[Spec], Layout]) -> SSAValue:
-        type = VariableType(layout(spec_of(x.value)))
-        return self.tiles.insert(vertex.PlaceOp.make([x.value], [type])).result
-
-    def _read(self, variable: SSAValue) -> Tensor:
-        type = tensor_type(*layout_of(variable).spec)
-        return self.graph.tensor(self.tiles.insert(vertex.ReadOp.make([variable], [type])).result)
+        return self.tiles.place_tensor(x, layout(spec_of(x.value)))
 
 
 def _lower(op: ipu.ProductOp, graph: GraphBuilder) -> Tensor:
@@ -213,4 +205,4 @@ class IpuLowerConvs(ModulePass):
     name = "ipu-lower-convs"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {ipu.ProductOp: [_lower]})
+        apply_rules(op, {ipu.ProductOp: [_lower], ipu.PackedMatMulOp: [lower_packed_product]})

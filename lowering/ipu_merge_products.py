@@ -57,7 +57,7 @@ def _next_steps(values: Sequence[SSAValue], channels: Channels) -> list[ipu.Elem
     return ops if all(n == uses[0].index or channels.can_join(xs) for n, xs in operands) else None
 
 
-def _builder(before: Operation, merged: Sequence[Operation]) -> GraphBuilder:
+def builder_for_merged(before: Operation, merged: Sequence[Operation]) -> GraphBuilder:
     """A builder whose ops belong to a node that is named after all the nodes of `merged`."""
     nodes = [node_of(op) for op in merged]
     name = " + ".join(dict.fromkeys(node.name for node in nodes if node.name))
@@ -91,13 +91,13 @@ def _parting_cycles(merged: Problem, count: int) -> float:
 def _merge(siblings: Sequence[ipu.ProductOp], plan: Plan) -> None:
     """Replaces `siblings`, and the steps that follow each alike, by slices of one product."""
     first, channels = siblings[0], _weight_channels(siblings)
-    axis, graph = first.channel_axes[1], _builder(first, siblings)
+    axis, graph = first.channel_axes[1], builder_for_merged(first, siblings)
     weights = channels.joined([op.rhs for op in siblings], graph)
     y = graph.op(type(first), graph.tensor(first.lhs), weights, **first.settings() | {"plan": plan})
     replaced: Sequence[ipu.ProductOp | ipu.ElementwiseOp] = siblings
     channels = channels._replace(axis=axis)
     while steps := _next_steps([op.result for op in replaced], channels):
-        graph = _builder(first, steps)
+        graph = builder_for_merged(first, steps)
         operands = [
             graph.tensor(y.value) if xs[0] is replaced[0].result else channels.joined(xs, graph)
             for xs in zip(*(op.operands for op in steps), strict=True)

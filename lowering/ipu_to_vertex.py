@@ -33,7 +33,8 @@ class IpuToVertex(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_rules(op, {ipu.MapOp: [expand_trigonometry], ScatterOp: [share_scatter]})
-        if product := next((p for p in op.walk() if isinstance(p, ipu.ProductOp)), None):
+        products = (p for p in op.walk() if isinstance(p, ipu.ProductOp | ipu.PackedMatMulOp))
+        if product := next(products, None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")
         emit = Emitter(op, self.memory_share)
         candidates = (inner for inner in op.walk() if isinstance(inner, ipu.ElementwiseOp))

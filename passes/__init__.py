@@ -36,6 +36,7 @@ PASSES = {
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
     "ipu-pipeline": ".ipu.pipeline:IpuPipeline",
+    "ipu-quantise-weights": ".ipu.quantise_weights:IpuQuantiseWeights",
     "ipu-rebatch": ".ipu.rebatch:IpuRebatch",
     "ipu-round-stochastically": ".ipu.round_stochastically:IpuRoundStochastically",
     "ipu-recompute": ".ipu.recompute:IpuRecompute",

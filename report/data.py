@@ -1,5 +1,6 @@
 """The figures of a vertex program, as plain JSON data. All cycle counts are estimates."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Sized
 from dataclasses import asdict
@@ -13,6 +14,7 @@ from ..analysis.memory import LiveVariable, MemoryUsage, memory_usage
 from ..analysis.verdict import MARGIN, cautious_tile_bytes, verdict_of
 from ..codelets.conv.amp import peak_macs
 from ..codelets.conv.base import ConvPartial
+from ..codelets.packed_product import PackedProduct
 from ..dialects import host, vertex
 from ..dialects.batch import batch_of, micro_batches_of
 from ..dialects.entries import entries_of, entry_name
@@ -267,12 +269,15 @@ def _plan(step: StepCost) -> dict[str, Any] | None:
     """
     if not isinstance(op := step.op, vertex.RunOp):
         return None
-    if not isinstance(codelet := op.codelet.data, ConvPartial):
+    if not isinstance(codelet := op.codelet.data, ConvPartial | PackedProduct):
         return None
     layout, loop = layout_of(op.results[0]), op.parent_op()
     parts = [1 if axis.grid is None else layout.grid[axis.grid] for axis in layout.axes]
-    # A product of shards that were placed by hand has one group on each tile.
-    inputs, rows, *field, groups, outputs = (1, 1, parts[0], 1) if codelet.shard_ranks else parts
+    if isinstance(codelet, PackedProduct):
+        parts = [parts[0], parts[-2], math.prod(parts[1:-2]), parts[-1]]
+    elif codelet.shard_ranks:  # what was placed by hand has one group on each tile
+        parts = [1, 1, parts[0], 1]
+    inputs, rows, *field, groups, outputs = parts
     serial = loop.count if isinstance(loop, vertex.LoopOp) and node_of(loop) == step.node else None
     return {
         "groups": groups,

@@ -134,6 +134,13 @@ class Options(OptionSet):
         phase="ipu",
         needs="precision",
     )
+    weight_bits: Option[int | None, SupportsIndex] = Option(
+        "--weight-bits",
+        "Quantise the constant weights of products and tables to 4 or 8 bits, in blocks of 32.",
+        kinds.BITS,
+        default=None,
+        phase="ipu",
+    )
     partials: Option[str] = Option(
         "--partials",
         "The type in which float16 products are summed: float32 or float16.",

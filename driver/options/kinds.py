@@ -208,6 +208,7 @@ def _pipeline(value: Any) -> "Pipeline":
 EXTENT = integer(0, 2**39)
 """No tensor can span more elements."""
 SWITCH = Kind(_one_of(True, False))
+BITS = Kind(lambda value: _one_of(4, 8)(_integer(value)), "4|8", int)
 SEED = Kind(_seed, "N", int)
 SHARE = Kind(_share, "SHARE", float)
 FACTOR = Kind(_factor, "FACTOR", float)

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects import host
 from ...dialects.batch import batch_of, pending_batches
 from ...dialects.entries import programs_of
-from ...dialects.ipu import ProductOp
+from ...dialects.ipu import PackedMatMulOp, ProductOp
 from ...dialects.module import node_of, phase_of
 from ...dialects.traits import InputPort
 from ...dialects.types import is_static
@@ -93,7 +93,7 @@ def _is_unfinished(op: Operation) -> bool:
     """Whether the phase of the op's dialect would still have work to do on it."""
     if isinstance(op, VertexOp):
         return bool(op.variables) and op.addresses is None
-    if isinstance(op, ProductOp):
+    if isinstance(op, ProductOp | PackedMatMulOp):
         return op.plan is None
     if op.has_trait(InputPort) and op.dialect_name() == "ipu":
         return batch_of(op) is not None

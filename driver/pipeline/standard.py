@@ -94,7 +94,8 @@ IPU_GROUPS = (
     ),
     Group(
         "refine",
-        "These rewrites have no gradients of their own, or should reach the backward pass too.",
+        "These rewrites have no gradients of their own, or should reach the backward pass too. "
+        "Weights are quantised once equal ones are merged, so that a tied weight is stored once.",
         (
             Entry("ipu-narrow-products"),
             Entry("ipu-round-stochastically", takes="stochastic_rounding"),
@@ -102,6 +103,7 @@ IPU_GROUPS = (
             Entry("ipu-cse"),
             Entry("ipu-skip-integer-casts"),
             Entry("ipu-pair-extremes"),
+            Entry("ipu-quantise-weights", takes="weight_bits"),
             Entry("ipu-serialise-matmuls"),
         ),
     ),
@@ -125,9 +127,10 @@ IPU_GROUPS = (
     ),
     Group(
         "plan",
-        "The graph is final. Products are merged only if their plans show a gain, and an op may "
-        "overwrite an operand only once the order is known.",
+        "The graph is final. Products of floats are merged only if their plans show a gain, and an "
+        "op may overwrite an operand only once the order is known.",
         (
+            Entry("ipu-merge-packed-products"),
             Entry("ipu-plan-convs", takes="partials half_partials", reads="memory_share"),
             Entry("ipu-merge-products", reads="memory_share"),
             Entry("ipu-schedule"),

@@ -21,8 +21,11 @@ def _unpack_bytes(x: Tensor, codes: str) -> Tensor:
     return values.reshape(*x.shape[:-1], math.prod(values.shape[-2:]))
 
 
-def unpacked(x: Tensor) -> Tensor:
-    """`x`, or for a constant of a type under 8 bits, its values, unpacked on the tiles."""
+def unpacked(x: Tensor, along: int | None = None) -> Tensor:
+    """`x`, or for a constant of a type under 8 bits, its values, unpacked on the tiles.
+
+    The codes are packed `along` that axis if it suits, and else along the last one that does.
+    """
     if (codes := x.dtype.name) not in CODES:
         return x
     array, count = x.constant, codes_per_byte(codes)
@@ -30,7 +33,7 @@ def unpacked(x: Tensor) -> Tensor:
     if x.size < 2:
         return x.builder.constant(array, FLOAT32)
     suitable = [axis for axis, n in enumerate(x.shape) if -n % count <= n * _MAX_PADDING]
-    axis = max(suitable, default=int(np.argmax(x.shape)))
+    axis = max(suitable, key=lambda a: (a == along, a), default=int(np.argmax(x.shape)))
     rows, extent = np.moveaxis(array, axis, -1), x.shape[axis]
     padding = np.zeros((*rows.shape[:-1], -extent % count), rows.dtype)
     data = pack_codes(np.concatenate([rows, padding], -1))

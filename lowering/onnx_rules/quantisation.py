@@ -147,7 +147,7 @@ def _dequantised(
     x: Tensor, scale: Tensor, zero_point: Tensor | None = None, axis: int = 1, block_size: int = 0
 ) -> Tensor:
     """The float32 values of the codes `x`. Constants may have a type under 8 bits."""
-    shape, floats = x.shape, _as_floats(x)
+    shape, floats, within_block = x.shape, _as_floats(x), None
     zero_point = None if zero_point is None or _is_zero(zero_point) else unpacked(zero_point)
     given = [scale.widen()] if zero_point is None else [scale.widen(), zero_point]
     factor, *zero = (_per_block(parameter, x, axis, block_size) for parameter in given)
@@ -155,9 +155,10 @@ def _dequantised(
         # With an axis for the blocks, the parameters broadcast, and need not be repeated.
         axis = x.axis(axis)
         x = x.reshape(*shape[:axis], -1, block_size, *shape[axis + 1 :])
+        within_block = axis + 1
         blocks = (*x.shape[: axis + 1], 1, *x.shape[axis + 2 :])
         factor, *zero = (p.reshape(*blocks) if p.size > 1 else p.reshape() for p in given)
-    steps = _steps(unpacked(x), *zero)
+    steps = _steps(unpacked(x, within_block), *zero)
     if floats is not None:
         steps = steps.with_gradient_of(floats.reshape(*x.shape))
     return (steps * factor).reshape(*shape)

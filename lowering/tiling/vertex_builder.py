@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from xdsl.builder import Builder
@@ -17,9 +17,10 @@ from ...codelets.elementwise import Cast, Map
 from ...codelets.indexing import DynamicSlice, DynamicUpdate
 from ...codelets.reduction import Reduce
 from ...dialects import vertex
-from ...dialects.module import set_ipu
-from ...dialects.narrowing import allow_overflow
-from ...dialects.types import Spec
+from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.module import ipu_of, set_ipu, target_of
+from ...dialects.narrowing import allow_overflow, may_overflow
+from ...dialects.types import Spec, tensor_type
 from ...dialects.vertex import Layout, Piece, VariableType, layout_of
 from ...dialects.vertex.signatures import result_layouts
 from ...dialects.views import Transpose
@@ -42,6 +43,13 @@ class VertexBuilder:
         self.ipu = ipu
         self.may_overflow: bool = False
         """Whether new vertices are free to overflow, as the op that they compute is."""
+
+    @classmethod
+    def for_op(cls, op: Operation, graph: GraphBuilder) -> Self:
+        """A builder for the vertices of `op`, which inserts them among the ops of `graph`."""
+        builder = cls(graph.inserter, op.location, target_of(op), ipu_of(op))
+        builder.may_overflow = may_overflow(op)
+        return builder
 
     def insert(self, op: _Op) -> _Op:
         op.location = self.location
@@ -75,6 +83,21 @@ class VertexBuilder:
         """A new variable with `layout`, made of a piece of each source, and `fill` elsewhere."""
         op = vertex.ExchangeOp.make(sources, [VariableType(layout)], pieces=pieces, fill=fill)
         return self.insert(op).result
+
+    def place_tensor(self, x: Tensor, layout: Layout) -> SSAValue:
+        """A variable with `layout` that holds a tensor of the `ipu` graph."""
+        return self.insert(vertex.PlaceOp.make([x.value], [VariableType(layout)])).result
+
+    def read_tensor(self, graph: GraphBuilder, variable: SSAValue) -> Tensor:
+        """`variable` as a tensor of the `ipu` graph."""
+        type = tensor_type(*layout_of(variable).spec)
+        return graph.tensor(self.insert(vertex.ReadOp.make([variable], [type])).result)
+
+    def read_sum(self, graph: GraphBuilder, partials: SSAValue, dtype: DType) -> Tensor:
+        """The sum over the first axis of a product's `partials`, as a tensor of `dtype`."""
+        if total := self.reduce_in_runs(partials, dtype):
+            return self.read_tensor(graph, total)[..., 0]
+        return self.read_tensor(graph, self.reduce_partials(partials, dtype))[0]
 
     def move(self, variable: SSAValue, layout: Layout) -> SSAValue:
         """`variable` with `layout`: itself if it has that layout, or else a copy."""

@@ -24,7 +24,7 @@ from ...codelets.transposed import MultiSliceRows
 from ...dialects import ipu, vertex
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Axis, Layout, layout_of
-from ...dialects.views import Chain, Reshape, Slice, Transpose
+from ...dialects.views import Broadcast, Chain, Reshape, Slice, Transpose
 from ...errors import UnsupportedOnTilesError
 from ...target import Target
 from ...target.dtypes import INT32, Shape
@@ -162,18 +162,22 @@ def lower_gather(emit: Emitter, op: ipu.GatherOp) -> LazyTensor:
     positions = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
     table = _stored_for_product(emit, op.data) if axis == 0 else None
     if table and (rows := _gather_in_place(emit, table, positions)):
-        return emit.view(LazyTensor.of(rows), Reshape(spec.shape))
+        return emit.view(LazyTensor.of(rows), Transpose((0, 2, 1, 3)), Reshape(spec.shape))
     return gather(emit, data, positions, axis, op.batch_axes.data)
 
 
 def _stored_for_product(emit: Emitter, matrix: SSAValue) -> SSAValue | None:
-    """The variable `[R, 1, D]` of a weight `[R, D]`, if a product streams it from where it lies."""
+    """The variable `[R, B, D]` of a weight's R rows, if a product reads it where it lies.
+
+    B counts the blocks of a quantised weight, and is 1 for any other.
+    """
     shape = spec_of(matrix).shape
-    if len(shape) != 2 or not isinstance(matrix.owner, ipu.ConstantOp | ipu.ParameterOp):
+    if len(shape) < 2 or not isinstance(matrix.owner, ipu.ConstantOp | ipu.ParameterOp):
         return None
     for views, layout in _placements(matrix):
-        in_order = access(shape, views).run == math.prod(shape)
-        if in_order and layout.shape == (shape[0], 1, shape[1]) and not is_wasteful(layout):
+        in_order = access(shape, views).run == math.prod(shape) == math.prod(layout.shape)
+        has_rows = len(layout.shape) == 3 and layout.shape[0] == shape[0]
+        if in_order and has_rows and not is_wasteful(layout):
             part = emit.view(emit[matrix], *views).only_part
             if part and not (stored := emit.resolve(part, layout)).views:
                 return stored.source
@@ -190,16 +194,15 @@ def _placements(tensor: SSAValue, views: Chain = ()) -> Iterator[tuple[Chain, La
 
 
 def _gather_in_place(emit: Emitter, table: SSAValue, indices: LazyTensor) -> SSAValue | None:
-    """Rows of a variable `[R, 1, D]`, or None if the partial results would outweigh the table."""
+    """Rows of a variable `[R, B, D]`, or None if the partial results would outweigh the table."""
     layout, count = layout_of(table), math.prod(indices.shape)
-    rows, _, width = layout.block
+    rows, width = layout.block[0], math.prod(layout.block[1:])
     # A partial result is written, sent and merged, and a table that moves is only sent.
     if 3 * count > rows or 2 * count * width * layout.dtype.itemsize > emit.memory_limit:
         return None
-    everywhere = Layout(
-        (1, count), INT32, (Axis.whole(1), Axis.whole(count)), layout.grid, layout.tiles
-    )
-    positions = emit.place(emit.view(indices, Reshape((1, count))), everywhere)
+    shape, axes = (layout.shape[1], count), (layout.axes[1], Axis.whole(count))
+    everywhere = Layout(shape, INT32, axes, layout.grid, layout.tiles)
+    positions = emit.place(emit.view(indices, Reshape((1, count)), Broadcast(shape)), everywhere)
     return emit.reduce_partials(
         emit.run(MultiSliceRows(layout.dtype), table, positions), layout.dtype
     )

@@ -16,7 +16,7 @@ from ...dialects.blobs import Blob
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import blob_of, stored_blob
 from ...dialects.module import target_of
-from ...dialects.types import spec_of
+from ...dialects.types import bytes_of, spec_of
 from ...dialects.views import Reshape, Slice, Transpose, View
 from ...errors import UnsupportedError
 from ..rewriting import apply_rules, erase_dead_ops
@@ -26,6 +26,7 @@ _MAX_RESIDENT_ELEMENTS = 256
 """A constant of up to this many elements stays on the tiles."""
 _SLICE_SHARE = 0.5
 """The share of the room for temporaries that a weight's slice may take. The product needs more."""
+_MAX_SLICES = 256
 
 
 def _is_weight(value: SSAValue) -> bool:
@@ -143,6 +144,18 @@ class _PartialLoads:
                 return split_product(op, axis, count, self._slice, in_loop=True)
         return None
 
+    def packed_product(self, op: ipu.PackedMatMulOp, graph: GraphBuilder) -> Tensor | None:
+        """Cuts a product whose codes are too large into slices of its output channels."""
+        share = self._memory_share if op.memory_share is None else op.memory_share.data
+        room, size = share * self._chip_bytes, sum(map(bytes_of, op.operands[1:]))
+        if op.plan is not None or not _is_weight(op.data) or size <= room:
+            return None
+        x, *stored = map(graph.tensor, op.operands)
+        outputs = op.product.outputs
+        step = max(int(outputs * room * _SLICE_SHARE / size), math.ceil(outputs / _MAX_SLICES))
+        cuts = ([y.along(-3, slice(n, n + step)) for y in stored] for n in range(0, outputs, step))
+        return graph.concat([graph.op(type(op), x, *cut, **op.settings()) for cut in cuts], -1)
+
     def _slice(self, weight: Tensor, axis: int, positions: Positions) -> Tensor:
         assert isinstance(positions, Tensor)
         return self.buffers.take(weight, positions, axis)
@@ -188,6 +201,7 @@ class IpuOffloadWeights(ModulePass):
                 ipu.GatherOp: [rules.gather],
                 ipu.DynamicSliceOp: [rules.dynamic_slice],
                 ipu.ProductOp: [rules.product],
+                ipu.PackedMatMulOp: [rules.packed_product],
             },
         )
         for reader in list(filter(_reads_elements, op.walk())):

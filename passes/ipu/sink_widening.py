@@ -15,6 +15,7 @@ from ...dialects.module import target_of
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ..rewriting import erase_dead_ops, replace_op
+from .support.packed_products import packed_product
 from .support.products import split_product
 from .support.widening import widen_again, widen_part
 
@@ -40,6 +41,13 @@ def _gather_rows(op: ipu.GatherOp, graph: GraphBuilder) -> Tensor | None:
     return None if rows is None else rows.reshape(*spec_of(op.result).shape)
 
 
+def _fuse(op: ipu.MatMulOp) -> bool:
+    """Replaces `op` by a product that reads the codes itself, and returns whether it could."""
+    if (result := packed_product(op, GraphBuilder.before(op))) is not None:
+        replace_op(op, [result.value])
+    return result is not None
+
+
 def _in_slabs(op: ipu.ProductOp, weights: list[int], room: float) -> Tensor | None:
     """Computes a product in slabs of its weight, if the widened weight is too large for `room`."""
     if isinstance(op, ipu.ConvOp) and op.groups.data > 1:
@@ -58,8 +66,9 @@ def _in_slabs(op: ipu.ProductOp, weights: list[int], room: float) -> Tensor | No
 class IpuSinkWidening(ModulePass):
     """Widens each quantised weight just before each op that reads it, and no more than it needs.
 
-    A gather takes the rows of codes first. A product whose widened weight would take too much of
-    `memory_share` is cut into slabs of output channels. Nothing moves into a loop.
+    A matrix product with blocks of codes along its summed axis becomes an `ipu.packed_matmul`. Any
+    other product whose widened weight would take too much of `memory_share` is cut into slabs of
+    output channels. A gather takes the rows of codes first. No other widening moves into a loop.
 
         %table = ipu.cast %codes {to = "f32"} : tensor<1000x64xf32>
         %rows = ipu.gather %table, %ids : tensor<8x64xf32>
@@ -75,9 +84,10 @@ class IpuSinkWidening(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not (widened := widened_weights(op)):
-            return
+        widened = widened_weights(op)
         for reader in list(op.walk()):
+            if isinstance(reader, ipu.MatMulOp) and _fuse(reader):
+                continue
             if isinstance(reader, ipu.IpuOp) and widened.isdisjoint(reader.results):
                 operands = enumerate(reader.operands)
                 if weights := [n for n, x in operands if x in widened]:

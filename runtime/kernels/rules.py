@@ -13,8 +13,10 @@ from ...codelets.base import Codelet
 from ...codelets.bits import CODES, Unpack, codes_per_byte
 from ...codelets.conv.base import ConvPartial
 from ...codelets.conv.expand import ExpandKernel
+from ...codelets.conv.mac import ConvPartialHorizontalMac
 from ...codelets.elementwise import Cast, Map
 from ...codelets.indexing import MultiUpdate, UpdateAlong
+from ...codelets.packed_product import PackedProduct
 from ...codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ...codelets.split_rows import FinishRows, RowFunction, SummariseRows
 from ...codelets.transposed import Transpose
@@ -99,7 +101,9 @@ def _has_rule(op: vertex.RunOp) -> bool:
         case SummariseRows() | FinishRows() | Softmax() | Normalise() | RmsNormalise():
             return codelet.dtype.kind == "f"
         case _:
-            return isinstance(codelet, Extremes | ExpandKernel | Transpose | UpdateAlong)
+            return isinstance(
+                codelet, Extremes | ExpandKernel | PackedProduct | Transpose | UpdateAlong
+            )
 
 
 def has_kernel(op: Operation) -> bool:
@@ -228,19 +232,22 @@ class Translator:
 
     @_run.register
     def _unpack(self, codelet: Unpack, op: Operation, x: Tensor) -> Tensor:
-        values, count = CODES[codelet.codes], codes_per_byte(codelet.codes)
+        return self._stored(op, _code_values(x, codelet.codes))
 
-        def integers(function: str, a: Expression, b: Expression | int) -> Apply:
-            other = Scalar(np.array(b, INT32)) if isinstance(b, int) else b
-            return Apply(function, (a, other), INT32)
-
-        shifts = Tensor.of(np.arange(0, 8, 8 // count, dtype=INT32))
-        code = Apply(NIBBLE, (cast(x.expand(len(x.shape)), INT32), shifts), INT32)
-        if count > 2:
-            code = integers("and", code, len(values) - 1)
-        if sign := -int(min(values)):
-            code = integers("sub", integers("xor", code, sign), sign)
-        return self._stored(op, cast(code, FLOAT32))
+    @_run.register
+    def _packed(self, codelet: PackedProduct, op: Operation, x: Tensor, *stored: Tensor) -> Tensor:
+        plan, (*_, rows, blocks, block) = self.plan, x.shape
+        scales, *zeros = (each.expand(len(x.shape)) for each in stored[1:])
+        zero = zeros[0] if codelet.zero is None else codelet.zero
+        value = apply("mul", apply("sub", _code_values(stored[0], codelet.codes), zero), scales)
+        dtype = codelet.dtype if codelet.engine else FLOAT32
+        weights = plan.compute(rounded(value, dtype), order=range(len(scales.shape)))
+        groups, outputs = math.prod(x.shape[:-3]), stored[0].shape[-3]
+        weights = plan.reshape(weights, groups, outputs, blocks * block).transpose((0, 2, 1))
+        x = plan.reshape(x, groups, rows, blocks * block).transpose((1, 0, 2))
+        plain = ConvPartialHorizontalMac(dtype, FLOAT32)
+        sums = convolve(plan, plain, x, weights, (rows, groups, outputs), None)
+        return plan.reshape(sums.transpose((1, 0, 2)), *held_shape(op.results[0]))
 
     @_run.register
     def _reduce(self, codelet: Reduce, op: Operation, x: Tensor) -> Tensor:
@@ -353,6 +360,25 @@ class Translator:
         (windows,) = (is_pointwise and self._parts.get(x)) or [None]
         sums = convolve(self.plan, codelet, x, w, shape[1:], rounding, windows, self._watch(op))
         return sums.expand(0)
+
+
+def _code_values(x: Tensor, codes: str) -> Expression:
+    """Returns the values of the integer `codes` in each byte, along a new last axis."""
+    x = x.expand(len(x.shape))
+    if codes not in CODES:
+        return cast(x, FLOAT32)
+    values, count = CODES[codes], codes_per_byte(codes)
+
+    def integers(function: str, a: Expression, b: int) -> Apply:
+        return Apply(function, (a, Scalar(np.array(b, INT32))), INT32)
+
+    shifts = Tensor.of(np.arange(0, 8, 8 // count, dtype=INT32))
+    code = Apply(NIBBLE, (cast(x, INT32), shifts), INT32)
+    if count > 2:
+        code = integers("and", code, len(values) - 1)
+    if sign := -int(min(values)):
+        code = integers("sub", integers("xor", code, sign), sign)
+    return cast(code, FLOAT32)
 
 
 def _square(x: Expression) -> Expression:

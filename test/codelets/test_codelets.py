@@ -21,6 +21,7 @@ from ipuc.codelets import (
 )
 from ipuc.codelets.custom import BODIES, Body, Custom, Shard
 from ipuc.codelets.expression import Expression, Term
+from ipuc.codelets.packed_product import PackedProduct
 from ipuc.codelets.window import Window
 from ipuc.dialects import vertex
 from ipuc.dialects.vertex import Axis, Layout, VariableType, layout_of
@@ -202,6 +203,18 @@ def raw_bits():
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
 
 
+def packed_products():
+    x, scales, zeros = normal(3, 3, 4), normal(5, 3, 1), normal(5, 3, 1)
+    data = RANDOM.integers(0, 256, (5, 3, 2), np.uint8)
+    codes = np.stack([data & 15, data >> 4], -1).reshape(5, 3, 4).astype(FLOAT32)
+    placed = [(x, [split(0, 2), split(1, 2), None])]
+    placed += [(each, [split(2, 3), split(1, 2), None]) for each in (data, scales, zeros)]
+    expected = np.einsum("mbi,nbi->mn", x, (codes - 8) * scales)[None]
+    yield Case(PackedProduct(FLOAT32, "uint4", FLOAT32, False, 8), placed[:3], expected)
+    expected = np.einsum("mbi,nbi->mn", x, (codes - zeros) * scales)[None]
+    yield Case(PackedProduct(FLOAT32, "uint4", FLOAT32, True), placed, expected)
+
+
 def rms_case():
     x = normal(5, 7)
     expected = x / np.sqrt(np.square(x).mean(1, keepdims=True) + FLOAT32.type(0.5))
@@ -231,6 +244,7 @@ CASES = [
     *reductions(),
     *orders(),
     *raw_bits(),
+    *packed_products(),
 ]
 
 

@@ -150,7 +150,7 @@ def test_with_other_options_and_after_saving(options, tmp_path):
 def test_float16_products():
     model, inputs = layers(2, 128)
     executable = check_model(model, inputs, 1e-2, precision="float16", **FEW)
-    products = [line for line in executable.ir("ipu").splitlines() if "ipu.matmul" in line]
+    products = [line for line in executable.ir("ipu").splitlines() if "ipu.packed_matmul" in line]
     assert ["xf16>" in line for line in products] == [True, True]
     assert stored_bytes(executable) <= 1.2 * file_bytes(model)
 

@@ -29,3 +29,15 @@ ipu.output %y {tensor = "y"}
 // Any other reader widens all of it, and no earlier than it must.
 ipu.output %table {tensor = "table"}
 // CHECK-NEXT: ipu.unpack %bytes {{.*}} : tensor<6x2x2xf32>
+
+// A product with blocks along its summed axis reads the codes itself.
+%blocks = ipu.constant {value = dense<3x2x1xui8, [0, 1, 2, 3, 4, 5]>} : tensor<3x2x1xui8>
+%each = ipu.constant {value = dense<3x2x1xf32, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]>} : tensor<3x2x1xf32>
+%pairs = ipu.unpack %blocks {codes = "int4"} : tensor<3x2x1x2xf32>
+%values = ipu.reshape %pairs {shape = [3, 2, 2]} : tensor<3x2x2xf32>
+%scaled = ipu.mul %values, %each : tensor<3x2x2xf32>
+%matrix = ipu.reshape %scaled {shape = [3, 4]} : tensor<3x4xf32>
+%weights = ipu.transpose %matrix {perm = [1, 0]} : tensor<4x3xf32>
+%z = ipu.matmul %rows, %weights : tensor<2x3xf32>
+ipu.output %z {tensor = "z"}
+// CHECK: ipu.packed_matmul %{{.*}}, %blocks, %each {codes = "int4", zero = 0} : tensor<2x3xf32>
