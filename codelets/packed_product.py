@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -109,8 +110,7 @@ class PackedProduct(Codelet):
         known = [operand for operand in constants if operand is not None]
         if constants[0] is not None or len(known) < len(constants) - 1:
             return None
-        weights = self._widened(*known)
-        return lambda x: self._multiply(site, x, weights)
+        return partial(self._multiply, site, weights=self._widened(*known))
 
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.prod(operands[0]) * operands[1][-3]

@@ -17,6 +17,7 @@ PASSES = {
     "ipu-lower-convs": ".ipu_lower_convs:IpuLowerConvs",
     "ipu-merge-packed-products": ".ipu_merge_packed_products:IpuMergePackedProducts",
     "ipu-merge-products": ".ipu_merge_products:IpuMergeProducts",
+    "ipu-plan-packed-products": ".ipu_plan_packed_products:IpuPlanPackedProducts",
     "ipu-plan-convs": ".ipu_plan_convs:IpuPlanConvs",
     "ipu-to-vertex": ".ipu_to_vertex:IpuToVertex",
     "tile-to-vertex": ".tile_to_vertex:TileToVertex",

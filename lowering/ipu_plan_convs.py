@@ -1,6 +1,5 @@
 """The `ipu-plan-convs` pass, which records the convolution planner's choices in the IR."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,15 +9,13 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
-from ..dialects.entries import earlier_entries
 from ..dialects.ipu.state import writes_state_in_place
 from ..dialects.module import node_of, select_ops, target_of
-from ..dialects.types import bytes_of, spec_of
+from ..dialects.types import spec_of
 from ..dialects.views import Transpose
 from ..errors import UnsupportedError
 from ..target.dtypes import FLOAT16
 from .conv_planner import Problem, best_plan
-from .packed_planner import PackedProblem, best_packed_plan
 
 
 def is_weight(value: SSAValue) -> bool:
@@ -55,32 +52,12 @@ def problem_of(op: ipu.ProductOp) -> Problem:
     )
 
 
-def _plan_packed(program: ModuleOp, memory_share: float) -> None:
-    """Plans the products with packed weights, each knowing the plan of its codes' first reader."""
-    first: dict[Hashable, ipu.Plan] = {}
-    for op in (op for each in (*earlier_entries(program), program) for op in each.walk()):
-        if not isinstance(op, ipu.PackedMatMulOp):
-            continue
-        source, product = ipu.viewed_source(op.data)[0].owner, op.product
-        is_stored = isinstance(source, ipu.ConstantOp | ipu.ParameterOp)
-        key = (source.value, spec_of(op.data)) if is_stored else op
-        if op.plan is None:
-            blocks = product.groups * product.inputs * product.outputs
-            sizes = op.block, sum(map(bytes_of, op.operands[1:])) // blocks
-            problem = PackedProblem(
-                product, op.vertex(), *sizes, target_of(op), is_stored, first.get(key)
-            )
-            share = memory_share if op.memory_share is None else op.memory_share.data
-            op.set(plan=best_packed_plan(problem, share))
-        assert op.plan is not None
-        first.setdefault(key, op.plan.data)
-
-
 @dataclass(frozen=True)
 class IpuPlanConvs(ModulePass):
     """Writes a plan on each matrix product and convolution that has none.
 
-    The options are defaults, which an op's own `partials` and `memory_share` override.
+    The options are defaults, which an op's own `partials` and `memory_share` override. A product
+    with packed weights always sums in float32.
     """
 
     name = "ipu-plan-convs"
@@ -91,10 +68,10 @@ class IpuPlanConvs(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _plan_packed(op, self.memory_share)
         products = [inner for inner in op.walk() if isinstance(inner, ipu.ProductOp)]
         what = "product in a node or module"
-        named = set(select_ops(products, self.half_partials, "half_partials", what))
+        packed = [inner for inner in op.walk() if isinstance(inner, ipu.PackedMatMulOp)]
+        named = set(select_ops([*products, *packed], self.half_partials, "half_partials", what))
         for product in products:
             is_half = spec_of(product.lhs).dtype == FLOAT16
             asked = self.partials == "float16" or product in named

@@ -52,8 +52,7 @@ def _best_split(problem: PackedProblem, scheme: Plan, limit: float) -> tuple[Pla
     x_bytes, weight_bytes = groups * rows * x_run, groups * outputs * blocks * problem.block_bytes
     stays = (parts[1] == 1) & problem.is_stored
     if (home := problem.earlier) is not None:
-        is_alike = ((home.groups, home.inputs, home.outputs) == parts[[0, 2, 3]].T).all(1)
-        stays &= is_alike & (home.batch == 1)
+        stays &= np.equal(parts.T, home.splits).all(1)
     cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, parts[3] % 2 == 0)
     cycles += vertex.launch_cycles(target) + vertex.estimate(target, work, problem.block)
     reduction = reduction_cost(target, step, work, parts[2])

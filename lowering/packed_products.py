@@ -16,7 +16,7 @@ from .tiling.vertex_builder import VertexBuilder
 
 def lower_packed_product(op: ipu.PackedMatMulOp, graph: GraphBuilder) -> Tensor:
     """Sends the activations to the tiles of the codes, multiplies there, and sums the partials."""
-    require(op.plan, "it has no plan: run ipu-plan-convs first")
+    require(op.plan, "it has no plan: run ipu-plan-packed-products first")
     assert op.plan is not None
     plan, product, tiles = op.plan.data, op.product, VertexBuilder.for_op(op, graph)
     step, vertex = product.serial_part(plan), op.vertex(engine=plan.vertex == "1x1")

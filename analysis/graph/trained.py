@@ -59,7 +59,8 @@ def _looks_trained(blob: Blob) -> bool:
     low, high, is_finite, is_whole = blob.statistics
     if not is_finite or is_whole or 0 in (low, high) or _is_sinusoid(blob):
         return False
-    return any(np.mean(blob.read(part) == 0) <= _SPARSE for part in blob.parts())
+    parts = map(blob.read, blob.parts())
+    return any(int(np.count_nonzero(part)) >= (1 - _SPARSE) * part.size for part in parts)
 
 
 def is_trained_weight(op: ipu.ConstantOp) -> bool:

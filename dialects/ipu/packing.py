@@ -68,6 +68,10 @@ class PackedMatMulOp(PureOp):
         outputs, blocks = spec_of(self.data).shape[-3:-1]
         return Product(dtype, FLOAT32, math.prod(groups), rows, (), blocks, outputs, Window())
 
+    def memory_share_or(self, default: float) -> float:
+        """Returns the op's own `memory_share`, or else `default`."""
+        return default if self.memory_share is None else self.memory_share.data
+
     def vertex(self, engine: bool = False) -> PackedProduct:
         """Returns the codelet for the op's types, or raises ValueError if there is none."""
         dtype, scales = spec_of(self.input).dtype, spec_of(self.scales).dtype

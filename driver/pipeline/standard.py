@@ -130,9 +130,10 @@ IPU_GROUPS = (
         "The graph is final. Products of floats are merged only if their plans show a gain, and an "
         "op may overwrite an operand only once the order is known.",
         (
-            Entry("ipu-merge-packed-products"),
             Entry("ipu-plan-convs", takes="partials half_partials", reads="memory_share"),
             Entry("ipu-merge-products", reads="memory_share"),
+            Entry("ipu-merge-packed-products"),
+            Entry("ipu-plan-packed-products", reads="memory_share"),
             Entry("ipu-schedule"),
             Entry("ipu-inplace", reads="inplace explain_inplace"),
         ),

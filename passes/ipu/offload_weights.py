@@ -146,7 +146,7 @@ class _PartialLoads:
 
     def packed_product(self, op: ipu.PackedMatMulOp, graph: GraphBuilder) -> Tensor | None:
         """Cuts a product whose codes are too large into slices of its output channels."""
-        share = self._memory_share if op.memory_share is None else op.memory_share.data
+        share = op.memory_share_or(self._memory_share)
         room, size = share * self._chip_bytes, sum(map(bytes_of, op.operands[1:]))
         if op.plan is not None or not _is_weight(op.data) or size <= room:
             return None

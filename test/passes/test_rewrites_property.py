@@ -23,6 +23,7 @@ REQUIRED = (
     "onnx-to-ipu",
     "ipu-shard",
     "ipu-plan-convs",
+    "ipu-plan-packed-products",
     "ipu-lower-convs",
     "ipu-to-vertex",
     "vertex-allocate",

@@ -46,6 +46,12 @@ def quantised_product(g):
     return g.MatMul(x, g.DequantizeLinear(codes(g, 16, 600), 0.013))
 
 
+def quantised_siblings(g):
+    x = g.input(g.normal(2, 16))
+    weights = (g.DequantizeLinear(codes(g, 16, n), g.normal(n)) for n in (260, 300))
+    return g.Concat(*(g.MatMul(x, each) for each in weights), axis=1)
+
+
 def round_trip(g):
     whole = g.Cast(g.input(g.random.integers(-90, 90, 16, np.int8)), to=FLOAT)
     return g.Cast(g.Cast(g.Mul(whole, 3), to=INT32), to=FLOAT)
@@ -76,7 +82,7 @@ def layered_model(seed):
     """A model with one output for each motif, named after it, and the inputs to run it on."""
     dense = norm_before_dense, norm_before_huge_weights, scaled_operands, sibling_products
     quantised = quantised_product, quantised_table, round_trip, spread
-    return model_of((*dense, *quantised, grouped_heads, large_constant), seed)
+    return model_of((*dense, *quantised, grouped_heads, large_constant, quantised_siblings), seed)
 
 
 def attention_model(seed):

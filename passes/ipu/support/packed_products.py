@@ -3,16 +3,20 @@
 import math
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ....codelets.packed_product import INTEGER_CODES
 from ....dialects import ipu
 from ....dialects.ipu import GraphBuilder, Tensor
-from ....dialects.ipu.constants import uniform_value
+from ....dialects.ipu.constants import stored_blob
 from ....dialects.types import spec_of
 from ....dialects.views import Chain, Reshape, Slice, Transpose
 from ....target.dtypes import FLOAT16, FLOAT32, Shape
 
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_FLOATS = {_BFLOAT16, FLOAT16, FLOAT32}
 _MAX_BLOCK = 256
 """No tile takes part of a block, so longer ones would leave too few ways to split a product."""
 
@@ -45,7 +49,8 @@ def _origin(shape: Shape, chain: Chain) -> _Origin | None:
                         return None
                 axes = [own if n > 1 else [] for own, n in zip(axes, shape, strict=True)]
             case Reshape():
-                left, axes = [pair for pair in zip(axes, before, strict=True) if pair[1] > 1], []
+                left = [pair for pair in zip(axes, before, strict=True) if pair[1] > 1]
+                axes = list[list[int]]()
                 for extent in shape:
                     merged, size = list[int](), 1
                     while size < extent:
@@ -62,10 +67,10 @@ def _origin(shape: Shape, chain: Chain) -> _Origin | None:
 
 
 def _source(x: Tensor) -> tuple[Tensor, Chain]:
-    """Returns what `x` is a view of, past any casts between float16 and float32."""
+    """Returns what `x` is a view of, past any casts among the `_FLOATS`."""
     value, chain = ipu.viewed_source(x.value)
     op = value.owner
-    if isinstance(op, ipu.CastOp) and {spec_of(op.input).dtype, op.to.data} == {FLOAT16, FLOAT32}:
+    if isinstance(op, ipu.CastOp) and {spec_of(op.input).dtype, op.to.data} <= _FLOATS:
         source, earlier = _source(x.builder.tensor(op.input))
         return source, (*earlier, *chain)
     return x.builder.tensor(value), chain
@@ -106,6 +111,14 @@ def _stored_codes(values: Tensor, inner: int) -> tuple[Tensor, str] | None:
     return data.reshape(*values.shape[:inner], -1, *values.shape[inner + 1 :]), op.codes.data
 
 
+def _one_integer(x: Tensor) -> int | None:
+    """Returns the integer that a constant has throughout, or else None."""
+    if (blob := stored_blob(x.value)) is None:
+        return None
+    low, high, is_finite, is_whole = blob.statistics
+    return int(low) if is_finite and is_whole and low == high else None
+
+
 class _Weights(NamedTuple):
     """The operands and properties of an `ipu.packed_matmul` but for its activations."""
 
@@ -126,11 +139,9 @@ def _packed(weights: Tensor) -> _Weights | None:
     inner, is_whole = origin.axes[-1][-1], tuple(map(math.prod, outer)) == weights.shape[:-1]
     if not (is_whole and values.shape == core.shape and origin.kept[inner].start == 0):
         return None
-    zero = uniform_value(zeros[0].value) if zeros else 0
-    zero = int(zero) if zero is not None and float(zero).is_integer() else None
+    zero = _one_integer(zeros[0]) if zeros else 0
     source, views = _source(scales)
-    if source.dtype == FLOAT16:
-        scales = source.view(*views)
+    scales = source.view(*views) if source.dtype == FLOAT16 else scales.widen()
     shared = [scales] if zero is not None else [scales, zeros[0].widen()]
     shared = [x.reshape(*[1] * (core.rank - x.rank), *x.shape) for x in shared]
     if core.shape[inner] > _MAX_BLOCK or any(x.shape[inner] > 1 for x in shared):
@@ -157,7 +168,7 @@ def packed_product(op: ipu.MatMulOp, graph: GraphBuilder) -> Tensor | None:
     """
     shape, dtype = spec_of(op.result)
     is_plain = op.plan is None and op.accumulator == FLOAT32 and not op.keeps_partials
-    if not (is_plain and dtype in (FLOAT16, FLOAT32) and min(op.product.extents)):
+    if not (is_plain and dtype in _FLOATS and min(op.product.extents)):
         return None
     lhs, rhs = (graph.tensor(value) for value in op.operands)
     if not any(isinstance(_source(x)[0].value.owner, ipu.MulOp) for x in (lhs, rhs)):
@@ -175,10 +186,11 @@ def packed_product(op: ipu.MatMulOp, graph: GraphBuilder) -> Tensor | None:
             each.transpose(*order, len(shape)).reshape(*groups, -1, *each.shape[-2:])
             for each in packed.operands
         ]
+        x = x.widen() if dtype == _BFLOAT16 else x
         x = x.transpose(*order).reshape(*groups, -1, x.shape[-1])
         settings = {"codes": packed.codes, "zero": packed.zero, "memory_share": op.memory_share}
         y = graph.op(ipu.PackedMatMulOp, x, *stored, **settings)
         axes = [*shared, *of_x, x_axis, *of_weights, weights_axis]
-        y = y.reshape(*(shape[axis] for axis in axes))
+        y = y.astype(dtype).reshape(*(shape[axis] for axis in axes))
         return y.transpose(*map(axes.index, range(len(shape))))
     return None

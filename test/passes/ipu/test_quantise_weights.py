@@ -2,6 +2,7 @@
 
 import copy
 
+import ml_dtypes
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -66,6 +67,14 @@ def test_products(x, w, operands, precision, bits):
     assert "Unpack" not in executable.ir("vertex")
 
 
+def test_bfloat16():
+    x, w = (normal(*shape, dtype=ml_dtypes.bfloat16) for shape in ((3, 64), (64, 40)))
+    y = (x.astype(np.float32) @ rounded(w.astype(np.float32), axis=0)).astype(x.dtype)
+    model = make_model([node("MatMul", "x w", "y")], {"x": x}, w=w)
+    executable = check_model(model, {"x": x}, expected={"y": y}, weight_bits=4, tiles=8)
+    assert "PackedProduct" in executable.ir("vertex")
+
+
 def test_blocks_of_zeros_and_an_infinite_activation():
     x, w = normal(2, 64), normal(64, 12)
     w[32:, 3], x[1, 5] = 0, np.inf
@@ -109,7 +118,12 @@ def language_model():
 @BITS
 @pytest.mark.parametrize(
     "options",
-    [{}, {"precision": "float16"}, {"ipus": 2}, {"remote_weights": True, "memory_share": 0.005}],
+    [
+        {},
+        {"precision": "float16", "half_partials": ["MatMul_p"]},
+        {"ipus": 2},
+        {"remote_weights": True, "memory_share": 0.005},
+    ],
     ids=str,
 )
 def test_a_tied_table_with_other_options_and_after_saving(options, bits, tmp_path):

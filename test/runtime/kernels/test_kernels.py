@@ -12,6 +12,7 @@ from ipuc.codelets.conv.mac import ConvPartialHorizontalMac, ConvPartialVertical
 from ipuc.codelets.elementwise import Cast, Map
 from ipuc.codelets.functions import FUNCTIONS
 from ipuc.codelets.indexing import MultiUpdate, UpdateAlong
+from ipuc.codelets.packed_product import INTEGER_CODES, PackedProduct, codes_in_byte, storage_of
 from ipuc.codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ipuc.codelets.split_rows import FinishRows, SummariseRows
 from ipuc.codelets.transposed import Transpose
@@ -301,6 +302,18 @@ def test_a_sum_of_decoded_rows(codes, rows):
     decoded = program.run(Unpack(codes), values((rows, 3, 16), UINT8))
     shifted = program.run(Map("sub", FLOAT32, (None, 2.5)), decoded)
     program.check(program.run(Reduce("add", FLOAT32, FLOAT32, (-3, -2, -1)), shifted))
+
+
+@pytest.mark.parametrize("codes", INTEGER_CODES)
+@pytest.mark.parametrize(("groups", "rows"), [((), 1), ((), 19), ((2,), 3)])
+def test_a_product_with_packed_weights(codes, groups, rows):
+    program, zero, is_constant = Vertices(), pick(None, 3), pick(False, True)
+    x = RANDOM.integers(-4, 5, (*groups, rows, 3, 16)).astype(FLOAT32)
+    data = values((*groups, 21, 3, 16 // codes_in_byte(codes)), storage_of(codes))
+    shared = RANDOM.integers(1, 5, (1 + (zero is None), *groups, 21, 3, 1)).astype(FLOAT32)
+    stored = [program.operand(each, is_constant) for each in (data, *shared)]
+    codelet = PackedProduct(FLOAT32, codes, FLOAT32, rows > 1, zero)
+    program.check(program.run(codelet, x, *stored))
 
 
 @pytest.mark.parametrize("special", [1.0, 1e4, np.inf, np.nan])

@@ -1,7 +1,7 @@
 // RUN: ipuc-opt %s -p 'ipu-sink-widening{memory_share=0.0000004}' | filecheck %s
 
 %bytes = ipu.constant {value = dense<6x2xui8, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]>} : tensor<6x2xui8>
-%scale = ipu.constant {value = dense<6x1xf32, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]>} : tensor<6x1xf32>
+%scale = ipu.constant {value = dense<6x4xf32, 0.5>} : tensor<6x4xf32>
 %codes = ipu.unpack %bytes {codes = "int4"} : tensor<6x2x2xf32>
 %steps = ipu.reshape %codes {shape = [6, 4]} : tensor<6x4xf32>
 %table = ipu.mul %steps, %scale : tensor<6x4xf32>
@@ -12,7 +12,7 @@
 %rows = ipu.gather %table, %ids {axis = 0} : tensor<2x4xf32>
 // CHECK:      ipu.gather %bytes, %ids {axis = 0} : tensor<2x2xui8>
 // CHECK-NEXT: ipu.unpack {{.*}} {codes = "int4"} : tensor<2x2x2xf32>
-// CHECK:      ipu.gather %scale, %ids {axis = 0} : tensor<2x1xf32>
+// CHECK:      ipu.gather %scale, %ids {axis = 0} : tensor<2x4xf32>
 // CHECK-NEXT: ipu.mul
 
 // A product widens a slab at a time.
@@ -40,4 +40,4 @@ ipu.output %table {tensor = "table"}
 %weights = ipu.transpose %matrix {perm = [1, 0]} : tensor<4x3xf32>
 %z = ipu.matmul %rows, %weights : tensor<2x3xf32>
 ipu.output %z {tensor = "z"}
-// CHECK: ipu.packed_matmul %{{.*}}, %blocks, %each {codes = "int4", zero = 0} : tensor<2x3xf32>
+// CHECK: ipu.packed_matmul %rows, %{{.*}}, %each {codes = "int4", zero = 0} : tensor<2x3xf32>
