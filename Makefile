@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-LONG := test/frontend test/cli/test_generate.py test/driver/test_mutation.py \
+LONG := test/frontend test/cli/test_generate.py test/cli/test_generate_pretrained.py \
+	test/driver/test_mutation.py \
 	test/passes/ipu/test_pipeline.py test/passes/ipu/test_recompute.py test/runtime/test_replicas.py
 
-.PHONY: demo test test-long lint onnx-ops pytorch-ops gradients reference install
+.PHONY: demo test test-long test-hub lint onnx-ops pytorch-ops gradients reference install
 
 demo: $(INSTALLED)
 	$(BIN)/ipuc run examples/small_cnn.onnx --dim batch=4 --random-inputs --compare
@@ -12,12 +13,15 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/lit -sv test/lit
-	$(BIN)/pytest -q -n 2 $(LONG:%=--ignore=%)
+	$(BIN)/pytest -q -n 2 $(LONG:%=--ignore=%) --ignore=test/test_hub.py
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(LONG)
 	@$(BIN)/python -c 'import expecttest, onnxscript, torch, transformers' 2>/dev/null || \
 		echo "PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch,dev-torch]'"
+
+test-hub: $(INSTALLED)
+	$(BIN)/pytest -q -rs test/test_hub.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

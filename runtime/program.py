@@ -225,7 +225,8 @@ class Program:
             with self._lock:
                 if key not in self._fast_programs:
                     modules = (each.module for each in self._slices)
-                    self._fast_programs[key] = [fast_program(x, engine, check) for x in modules]
+                    with np.errstate(all="ignore"):  # as in a run, for what is computed only once
+                        self._fast_programs[key] = [fast_program(x, engine, check) for x in modules]
         return lambda number, host: self._fast_programs[key][number].run(host)
 
     def run(

@@ -41,7 +41,11 @@ COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
 
 WITH_OUTPUT = ["README", "tour", "python-api", "extending"]
 """They are whole scripts, and their other blocks show what the last command printed."""
-TESTED_ELSEWHERE = {"pytorch": "test_pytorch.py", "writing-a-pass": "test_pass_api.py"}
+TESTED_ELSEWHERE = {
+    "pytorch": "test_pytorch.py",
+    "transformers": "test_hub.py",
+    "writing-a-pass": "test_pass_api.py",
+}
 NOT_RUN = re.compile(r"#|make |source |pip |mpiexec |optimum-cli |\S*python (benchmarks/|-m onnx)")
 """The commands that install, download, measure speed or start these tests."""
 

@@ -9,10 +9,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ...analysis.graph.widening import widened_weights
 from ...dialects import host, ipu
 from ...dialects.entries import earlier_entries
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import blob_of, stored_blob
+from ...dialects.ipu.constants import blob_of
 from ...dialects.module import replicas_of, set_slices, slices_of
 from ...dialects.ports import PortInfo, ports_of, record_ports, splits_of
 from ...dialects.splits import Split
@@ -57,7 +58,7 @@ class IpuTensorParallel(ModulePass):
         _record_splits(op, plan)
         set_slices(op, self.tensor_parallel)
         slices = Slices(self.tensor_parallel, replicas_of(op))
-        _Splitting(plan, slices, self.partials == "float16").run(op)
+        _Splitting(op, plan, slices, self.partials == "float16").run()
         for inner in list(op.walk()):
             _add_before_sending(inner)
         erase_dead_ops(op)
@@ -88,15 +89,17 @@ def _add_before_sending(op: Operation) -> None:
 class _Splitting:
     """Rewrites each op of a module in place, to work on a slice's parts."""
 
-    def __init__(self, plan: Plan, slices: Slices, has_half_partials: bool) -> None:
-        self._plan, self._slices, self._has_half_partials = plan, slices, has_half_partials
+    def __init__(self, module: ModuleOp, plan: Plan, slices: Slices, half_partials: bool) -> None:
+        self._plan, self._slices, self._has_half_partials = plan, slices, half_partials
+        # The plan speaks of the values as they are before any has a new type.
+        self._operands = {op: tuple(op.operands) for op in host.device_ops(module)}
+        self._blobs = {x: blob_of(x) for operands in self._operands.values() for x in operands}
+        self._widened = widened_weights(module)
         self._new: dict[SSAValue, SSAValue] = {}
         self._converted: dict[tuple[SSAValue, Split | None, Block | None], SSAValue] = {}
 
-    def run(self, module: ModuleOp) -> None:
-        ops = {op: tuple(op.operands) for op in host.device_ops(module)}
-        self._blobs = {x: blob_of(x) for operands in ops.values() for x in operands}
-        for op, operands in ops.items():
+    def run(self) -> None:
+        for op, operands in self._operands.items():
             splits = [self._plan.operands.get((op, n)) for n in range(len(operands))]
             pairs = zip(operands, splits, strict=True)
             op.operands = [self._as(value, split, op) for value, split in pairs]
@@ -152,7 +155,7 @@ class _Splitting:
             case ipu.ScatterOp() if split.axis == op.axis.data:
                 indices, are_checked = op.indices, not op.drop_out_of_range.data
                 graph = GraphBuilder.before(op)
-                own = self._slices.indices(graph.tensor(indices), split, are_checked, once=False)
+                own = self._slices.indices(graph.tensor(indices), split, are_checked)
                 op.operands[1] = own.value
                 return {"drop_out_of_range": True}
             case _:
@@ -165,9 +168,7 @@ class _Splitting:
         split = splits[0]
         assert split is not None
         if isinstance(op, ipu.GatherOp):
-            own = slices.indices(operands[1], split, not op.zero_out_of_range.data, once=True)
-            settings = op.settings() | {"zero_out_of_range": True}
-            return slices.combined(graph.op(ipu.GatherOp, operands[0], own, **settings), "add")
+            return slices.combined(slices.gathered(op, split), "add")
         if isinstance(op, ipu.ReduceOp):
             combiner = op.combines_with
             owned = slices.owned(operands[0], split, combiner)
@@ -176,11 +177,15 @@ class _Splitting:
             return total.astype(dtype)
         assert isinstance(op, ipu.ProductOp)
         # Zeros in one operand will do if the other is known to be finite.
-        spared = next((n for n in (1, 0) if _is_finite(operands[n])), None)
+        spared = next((n for n in (1, 0) if self._is_finite(self._operands[op][n])), None)
         for number, own in enumerate(splits):
             if own and number != spared:
                 operands[number] = slices.owned(operands[number], own, "add")
         return slices.combined(self._term(op, operands), "add").astype(dtype)
+
+    def _is_finite(self, value: SSAValue) -> bool:
+        blob = self._blobs[value]
+        return value in self._widened if blob is None else blob.statistics.is_finite
 
     def _term(self, op: ipu.ProductOp, operands: list[Tensor]) -> Tensor:
         """Builds a slice's term of a product, which could overflow a type that holds the sum."""
@@ -191,8 +196,3 @@ class _Splitting:
         elif dtype != FLOAT16 and op.accumulator != dtype:
             operands = [x.widen() for x in operands]
         return operands[0].builder.op(type(op), *operands, **settings)
-
-
-def _is_finite(x: Tensor) -> bool:
-    blob = stored_blob(x.value)
-    return blob is not None and blob.statistics.is_finite

@@ -1,6 +1,7 @@
 """A tensor-parallel program computes what the plain one does, with whatever it is combined."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -173,3 +174,34 @@ def test_convolutions_and_recurrent_layers_are_split_too(slices):
     for checked in (False, True):
         assert_alike(split.run({"x": x}, checked), plain.run({"x": x}))
     assert_alike(split.weights(), plain.weights())
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantised_weights_are_split_as_they_are_packed(bits):
+    sizes = {"hidden_size": 96, "intermediate_size": 160, "tie_word_embeddings": True}
+    model = random_model("llama", **sizes)
+    plain, split = (
+        ipuc.Generator(model, 24, tensor_parallel=n, weight_bits=bits, tiles=8) for n in (1, 2)
+    )
+    expected = list(plain.generate(PROMPT, 6))
+    for checked in (False, True):
+        assert list(split.generate(PROMPT, 6, checked=checked)) == expected
+    assert (
+        split.executable.ir("ipu").count("ipu.unpack") <= 2
+    )  # of the embedding's rows, in each entry point
+    whole, part = (x.report()["memory"]["always_live_bytes"] for x in (plain, split))
+    assert part < 0.75 * whole
+
+
+def test_the_advice_for_a_weight_larger_than_an_ipu_is_a_split_that_fits():
+    with torch.device("meta"):
+        module = nn.Sequential(nn.Embedding(9000, 64), nn.Linear(64, 9000))
+    options = {"example_inputs": torch.tensor([0]), "tiles": 2}
+    with pytest.raises(ipuc.OutOfMemoryError, match="more than one IPU has") as raised:
+        ipuc.compile(module, ipus=8, **options)
+    text = str(raised.value)
+    assert "uneven" not in text
+    slices, ipus = re.search(r"tensor_parallel=(\d+) .* ipus=(\d+)", text).groups()
+    report = ipuc.compile(module, tensor_parallel=int(slices), ipus=int(ipus), **options).report()
+    assert report["memory"]["fits"]
+    assert raised.value.report["ipus_needed"] == int(slices) * int(ipus)

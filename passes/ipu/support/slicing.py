@@ -73,16 +73,27 @@ class Slices:
         mask = self._constant(part.builder, is_owned, np.dtype(bool))
         return mask.where(part, part.builder.constant(identity(combiner, part.dtype), part.dtype))
 
-    def indices(self, whole: Tensor, split: Split, are_checked: bool, once: bool) -> Tensor:
+    def indices(self, whole: Tensor, split: Split, are_checked: bool) -> Tensor:
         """Returns indices into a slice's part, which are out of range for entries that it lacks.
 
-        If they `are_checked`, one that is out of range of the whole stops the run. With `once`,
-        only the owner of an entry finds it.
+        If they `are_checked`, one that is out of range of the whole stops the run.
         """
-        graph = whole.builder
         whole = from_front(whole, split.block) if are_checked else whole.astype(INT64)
-        own = whole - self._constant(graph, lambda n: split.held(n, self.count).start, whole.dtype)
-        if not once or split.units % self.count == 0:
-            return own
-        first = self._constant(graph, lambda n: n * split.width(self.count), whole.dtype)
-        return (whole < first).where(graph.constant(-1, whole.dtype), own)
+        start = self._constant(
+            whole.builder, lambda n: split.held(n, self.count).start, whole.dtype
+        )
+        return whole - start
+
+    def gathered(self, op: ipu.GatherOp, split: Split) -> Tensor:
+        """Returns the entries that `op` takes from a slice's part, and zeros for others' entries.
+
+        The gather stays a plain one, which needs only some rows of a remote or quantised table.
+        """
+        graph, width, paired = GraphBuilder.before(op), split.width(self.count), op.batch_axes.data
+        own = self.indices(graph.tensor(op.indices), split, not op.zero_out_of_range.data)
+        first = self._constant(graph, lambda n: width - len(split.owned(n, self.count)), own.dtype)
+        is_owned, table = (own >= first) & (own < width), graph.tensor(op.data)
+        rows = graph.gather(table, is_owned.where(own, 0), split.axis, batch_axes=paired)
+        before, after = [1] * (split.axis - paired), [1] * (table.rank - split.axis - 1)
+        mask = is_owned.reshape(*own.shape[:paired], *before, *own.shape[paired:], *after)
+        return mask.where(rows, graph.constant(0, rows.dtype))
