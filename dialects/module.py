@@ -78,7 +78,7 @@ def slices_of(op: Operation) -> int:
 
 
 def set_slices(module: ModuleOp, count: int) -> None:
-    (module.parent_op() or module).attributes[_SLICES] = Int(count)
+    module.attributes[_SLICES] = Int(count)
 
 
 def tile_count(op: Operation) -> int:

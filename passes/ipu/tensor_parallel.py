@@ -1,7 +1,8 @@
 """The `ipu-tensor-parallel` pass."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,18 +12,18 @@ from xdsl.rewriter import Rewriter
 
 from ...analysis.graph.widening import widened_weights
 from ...dialects import host, ipu
-from ...dialects.entries import earlier_entries
+from ...dialects.entries import programs_of
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import blob_of
 from ...dialects.module import replicas_of, set_slices, slices_of
-from ...dialects.ports import PortInfo, ports_of, record_ports, splits_of
+from ...dialects.ports import PortInfo, ports_of, record_ports
 from ...dialects.splits import Split
 from ...dialects.types import Spec, spec_of, tensor_type
 from ...errors import InvalidInputError
 from ...target.dtypes import FLOAT16, FLOAT32
 from ..rewriting import erase_dead_ops, replace_op
 from .support.slicing import Slices
-from .support.split_planner import Plan, plan_splits, port_name
+from .support.split_planner import Plan, plan_splits
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class IpuTensorParallel(ModulePass):
     """
 
     name = "ipu-tensor-parallel"
+    spans_entries: ClassVar[bool] = True
 
     tensor_parallel: int = 1
     partials: str = "float32"
@@ -48,26 +50,26 @@ class IpuTensorParallel(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.tensor_parallel == 1:
             return
-        settled: dict[str, Split | None] = {}
-        for entry in (earlier := earlier_entries(op)):
-            settled |= dict.fromkeys(filter(None, map(port_name, entry.ops))) | splits_of(entry)
-        if slices_of(op) > 1 and not earlier:
+        if slices_of(op) > 1:
             raise InvalidInputError(f"this IR is already one of {slices_of(op)} slices")
-        erase_dead_ops(op)
-        plan = plan_splits(op, self.tensor_parallel, settled)
-        _record_splits(op, plan)
         set_slices(op, self.tensor_parallel)
         slices = Slices(self.tensor_parallel, replicas_of(op))
-        _Splitting(op, plan, slices, self.partials == "float16").run()
-        for inner in list(op.walk()):
-            _add_before_sending(inner)
-        erase_dead_ops(op)
+        settled: dict[Hashable, Split | None] = {}  # Entry points share what they store.
+        for program in programs_of(op):
+            erase_dead_ops(program)
+            plan = plan_splits(program, self.tensor_parallel, settled)
+            settled = plan.stored | settled
+            _record_splits(program, plan)
+            _Splitting(program, plan, slices, self.partials == "float16").run()
+            for inner in list(program.walk()):
+                _add_before_sending(inner)
+            erase_dead_ops(program)
 
 
 def _record_splits(module: ModuleOp, plan: Plan) -> None:
     ports = ports_of(module)
-    for value, split in plan.values.items():
-        if (name := port_name(value.owner)) is not None:
+    for name, split in plan.stored.items():
+        if isinstance(name, str) and split is not None:
             ports[name] = replace(ports.get(name, PortInfo("weight")), split=tuple(split))
     record_ports(module, ports)
 

@@ -205,3 +205,13 @@ def test_the_advice_for_a_weight_larger_than_an_ipu_is_a_split_that_fits():
     report = ipuc.compile(module, tensor_parallel=int(slices), ipus=int(ipus), **options).report()
     assert report["memory"]["fits"]
     assert raised.value.report["ipus_needed"] == int(slices) * int(ipus)
+
+
+def test_entry_points_split_a_weight_alike():
+    """A step gathers its experts and a chunk runs them all, which alone would split them apart."""
+    model = random_model("mixtral", intermediate_size=256)
+    alone, both = (
+        ipuc.Generator(model, 32, chunk=chunk, tensor_parallel=2, tiles=8).report()["memory"]
+        for chunk in (1, 8)
+    )
+    assert both["always_live_bytes"] < 1.05 * alone["always_live_bytes"]

@@ -11,7 +11,7 @@ sum. The rows of `w1` are another, which sends as much for half the weights, and
 
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     values: Mapping[SSAValue, Split]
     operands: Mapping[Operand, Split]
     """How each op wants its operands, which may not be how they come."""
+    stored: dict[Hashable, Split | None]
+    """The split of each parameter and state by its name, and of each constant by its blob."""
 
 
 class _Link(NamedTuple):
@@ -69,14 +71,10 @@ def _is_weight(op: object) -> bool:
     return isinstance(op, ipu.ParameterOp)
 
 
-def port_name(op: object) -> str | None:
-    return op.tensor.data if isinstance(op, ipu.ParameterOp | ipu.InputOp) else None
-
-
 class _Graph:
     """The links of a module."""
 
-    def __init__(self, module: ModuleOp, whole: frozenset[str]) -> None:
+    def __init__(self, module: ModuleOp, whole: Container[Hashable]) -> None:
         self.ops, self._whole = list(host.device_ops(module)), whole
         self._shared: dict[_End, tuple[Hashable, Sequence[_End]]] = {}
         """The tensors that share memory: a state and its next value, or what a loop carries."""
@@ -93,12 +91,19 @@ class _Graph:
             if _is_weight(op) or is_derived:
                 self.of_weights.update(op.results)
 
+    def key_of(self, op: object) -> Hashable:
+        """Returns what a weight or a state is known by in all entry points, and else None."""
+        if isinstance(op, ipu.ConstantOp):
+            return op.value.data if _is_weight(op) else None
+        if isinstance(op, ipu.InputOp):
+            return op.tensor.data if op.tensor.data in self.state else None
+        return op.tensor.data if isinstance(op, ipu.ParameterOp) else None
+
     def _shared_ends(self, op: Operation, outputs: Mapping[str, Operation]) -> Iterator[list[_End]]:
-        name = port_name(op)
-        if name in self._whole:
+        if (key := self.key_of(op)) in self._whole:
             return
-        if isinstance(op, ipu.InputOp) and name in self.state:
-            following = outputs.get(self.state[name] or "")
+        if isinstance(op, ipu.InputOp) and key is not None:
+            following = outputs.get(self.state[op.tensor.data] or "")
             if following is None or following.operands[0].type == op.result.type:
                 yield [op.result, *([(following, 0)] if following else [])]
         elif _is_weight(op):
@@ -163,9 +168,7 @@ class _Graph:
 
     def stored(self, value: _End) -> int:
         """Returns the elements of a weight or a state, and 0 for any other tensor."""
-        op = None if isinstance(value, tuple) else value.owner
-        is_stored = _is_weight(op) or port_name(op) in self.state
-        return _size(value) if is_stored and not isinstance(value, tuple) else 0
+        return 0 if isinstance(value, tuple) or self.key_of(value.owner) is None else _size(value)
 
 
 def _other_ends(end: _End) -> list[_End]:
@@ -198,7 +201,7 @@ class _Planner:
         self.splits |= {end: Split(*along, units) for end, along in region.ends.items()}
 
     def follow(self, value: SSAValue, split: Split) -> None:
-        """Splits a parameter or a state as an earlier entry point has."""
+        """Splits a weight or a state as an earlier entry point has."""
         along = Along(split.axis, split.block)
         if value not in self.splits:
             region = self._graph.region(value, along)
@@ -224,12 +227,12 @@ class _Planner:
                 self.take(region, region.units)
 
 
-def plan_splits(module: ModuleOp, slices: int, settled: Mapping[str, Split | None]) -> Plan:
-    """Returns the splits of a module. Those of the parameters and state in `settled` are given."""
-    graph = _Graph(module, frozenset(name for name, split in settled.items() if split is None))
+def plan_splits(module: ModuleOp, slices: int, settled: Mapping[Hashable, Split | None]) -> Plan:
+    """Returns the splits of a module. `settled` has those of what earlier entry points store."""
+    graph = _Graph(module, {key for key, split in settled.items() if split is None})
     planner = _Planner(graph, slices)
-    ports = [(op, settled.get(port_name(op) or "")) for op in graph.ops]
-    given = [(op.results[0], split) for op, split in ports if split]
+    keys = {op.results[0]: key for op in graph.ops if (key := graph.key_of(op)) is not None}
+    given = [(value, split) for value, key in keys.items() if (split := settled.get(key))]
     for value, split in given:
         planner.follow(value, split)
     planner.take_best(ends_at_products=False)
@@ -240,4 +243,5 @@ def plan_splits(module: ModuleOp, slices: int, settled: Mapping[str, Split | Non
         link = graph.link(value, Along(split.axis, split.block))
         splits |= dict.fromkeys(link.ends if link else (), split)
     values = {end: split for end, split in splits.items() if not isinstance(end, tuple)}
-    return Plan(values, {end: split for end, split in splits.items() if isinstance(end, tuple)})
+    operands = {end: split for end, split in splits.items() if isinstance(end, tuple)}
+    return Plan(values, operands, {key: values.get(value) for value, key in keys.items()})
