@@ -299,8 +299,9 @@ class FastProgram:
             for number, (operand, x) in enumerate(zip(op.operands, operands, strict=True))
             if (x.shape, storage_dtype(x.dtype)) == result
             if ownership.can_overwrite(operand) and self._check != "all"
-            # A later term might read it through another view.
-            if not (isinstance(codelet, Expression) and ownership.has_views(operand))
+            # A later term might read it through another view, or as another operand.
+            if not isinstance(codelet, Expression)
+            or not (ownership.has_views(operand) or op.operands[:].count(operand) > 1)
         ]
         registers = [self._register_of[operand] for operand in op.operands]
         kernel = kernel_for(
