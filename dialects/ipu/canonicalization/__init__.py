@@ -12,6 +12,7 @@ PATTERNS: tuple[GraphPattern, ...] = (
     movement.DropEmptyParts(),
     movement.DropShapePreserving(),
     movement.GatherToSlice(),
+    movement.ScatterWhereStored(),
     arithmetic.DropLosslessCast(),
     arithmetic.KeepUnpackedFloats(),
     arithmetic.DropNeutralOperand(),

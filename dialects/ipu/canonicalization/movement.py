@@ -11,8 +11,8 @@ from ...types import spec_of
 from ..base import PureOp
 from ..builder import GraphBuilder, Tensor
 from ..constants import constant_of, viewed_source
-from ..data import ConstantOp
-from ..indexing import GatherOp
+from ..data import ConstantOp, InputOp
+from ..indexing import GatherOp, ScatterOp
 from ..linear import ProductOp
 from ..movement import ConcatOp, PadOp, ViewOp
 from ..reduction import ReduceOp
@@ -98,6 +98,32 @@ class GatherToSlice(GraphPattern):
         stop = int(flat[-1]) + step
         taken = data.along(axis, slice(int(flat[0]), stop if stop >= 0 else None, step))
         return taken.reshape(*spec_of(op.result).shape)
+
+
+class ScatterWhereStored(GraphPattern):
+    """Scatters along an input's own axis, where that axis was moved to the front for the purpose.
+
+    ScatterND, and so PyTorch's `index_copy`, indexes only leading axes. Without the transposes
+    around it, the scatter can update a state in place.
+    """
+
+    ROOTS = (ScatterOp,)
+
+    def rewrite(self, op: ScatterOp, builder: GraphBuilder, /) -> Tensor | None:
+        (source, chain), shape = viewed_source(op.data), spec_of(op.data).shape
+        if op.axis.data or not chain or not isinstance(source.owner, InputOp):
+            return None
+        stored, indices = spec_of(source).shape, builder.tensor(op.indices)
+        for axis in range(1, len(stored)):
+            front = views.Transpose((axis, *range(axis), *range(axis + 1, len(stored))))
+            is_same = views.simplify_chain(stored, (front,)) == views.simplify_chain(stored, chain)
+            if is_same and front.shape_after(stored) == shape and all(shape) and indices.size:
+                rows = builder.tensor(op.updates).reshape(indices.size, *shape[1:])
+                operands = builder.tensor(source), indices.reshape(-1), rows.moveaxis(0, axis)
+                return builder.op(ScatterOp, *operands, **op.settings() | {"axis": axis}).view(
+                    front
+                )
+        return None
 
 
 class FoldEmpty(GraphPattern):

@@ -182,3 +182,16 @@ ipu.output %y {tensor = "y"}
 ipu.output %y {tensor = "y"}
 // CHECK: ipu.mul %p, %half : tensor<4x4xf32>
 // CHECK-NEXT: ipu.reshape
+
+// -----
+
+// A scatter works along the input's own axis, and the transposes around it cancel.
+%cache = ipu.input {tensor = "cache", shape = [2, 5, 3], dtype = "f32"} : tensor<2x5x3xf32>
+%at = ipu.input {tensor = "at", shape = [1], dtype = "i32"} : tensor<1xi32>
+%new = ipu.input {tensor = "new", shape = [1, 2, 3], dtype = "f32"} : tensor<1x2x3xf32>
+%rows = ipu.transpose %cache {perm = [1, 0, 2]} : tensor<5x2x3xf32>
+%written = ipu.scatter %rows, %at, %new {axis = 0} : tensor<5x2x3xf32>
+%next = ipu.transpose %written {perm = [1, 0, 2]} : tensor<2x5x3xf32>
+ipu.output %next {tensor = "next"}
+// CHECK:      %[[NEXT:.*]] = ipu.scatter %cache, %at, %{{.*}} {axis = 1} : tensor<2x5x3xf32>
+// CHECK-NEXT: ipu.output %[[NEXT]]
