@@ -23,6 +23,8 @@ class TileLoadBalancer:
         self._weights: dict[int, Array] = defaultdict(partial(np.zeros, target.tiles, np.int64))
         self._readers = Counter[SSAValue]()
         self._next_tile = 0
+        self._apart: dict[Layout, Layout] = {}
+        self._last_apart = target.tiles
 
     def _can_move(self, layout: Layout) -> bool:
         return isinstance(layout.tiles, int) and 2 * layout.tile_count <= self._tiles
@@ -32,6 +34,18 @@ class TileLoadBalancer:
         first = self._next_tile if self._next_tile + layout.tile_count <= self._tiles else 0
         self._next_tile = first + layout.tile_count
         return replace(layout, tiles=first)
+
+    def apart(self, layout: Layout) -> Layout:
+        """`layout` on tiles of its own, so that its vertices can share a compute set with others.
+
+        They are taken from the last tile down, as other layouts start at the first. Equal layouts
+        get the same tiles, so that their variables meet without an exchange.
+        """
+        if layout not in self._apart and self._can_move(layout):
+            end = self._last_apart if self._last_apart >= layout.tile_count else self._tiles
+            self._last_apart = end - layout.tile_count
+            self._apart[layout] = replace(layout, tiles=self._last_apart)
+        return self._apart.get(layout, layout)
 
     def balance_weight(self, layout: Layout, ipu: int) -> Layout:
         """A weight's layout, moved to other tiles if its own hold far more than the rest."""

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
+from ...analysis.traffic import transfer_cycles
 from ...dialects.types import Spec
-from ...dialects.vertex import Layout, layout_of
+from ...dialects.vertex import Layout, ParameterOp, RunOp, layout_of
 from ...dialects.views import (
     Broadcast,
     Chain,
@@ -22,7 +23,7 @@ from ...target.dtypes import Shape
 from ..emitter import Emitter
 from ..tiling.costs import block_transfer_cycles, move_cycles
 from ..tiling.lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
-from ..tiling.splitting import spread
+from ..tiling.splitting import MIN_TILE_BYTES, spread
 
 _SMALL_BLOCK_BYTES = 1024
 """The size of a block whose work takes about as long as the exchange that would spread it."""
@@ -131,14 +132,19 @@ def cheapest_layout(
     operand: LazyTensor,
     axes: Sequence[int],
     cycles: Callable[[Layout, Shape], float],
+    order: Shape | None = None,
 ) -> tuple[WorkingLayout, Shape]:
     """The working layout in which work along `axes` ends soonest, and those axes in it.
 
     `cycles` costs the work for a layout and such axes, which count from the end. The choice is
-    among the layout that `operand` has, one with whole rows, and some with split rows.
+    among the layout that `operand` has, one with whole rows, and some with split rows. The
+    new layouts have their axes in `order`, which by default is the operand's own.
     """
     target, lying = emit.target, existing_layout(emit, operand)
-    rows = even_layout(emit, operand.spec, operand.axis_order, axes)
+    rows = even_layout(emit, operand.spec, order or operand.axis_order, axes)
+    transposes = order is not None and _innermost(operand, order) != _innermost(
+        operand, operand.axis_order
+    )
     counts = (max(target.tiles // share, 1) for share in _TILE_SHARES)
     split = [rows._replace(layout=spread(rows.layout.spec, count)) for count in counts]
     must_move = any(map(emit.is_on_tiles, operand.parts))
@@ -148,13 +154,21 @@ def cheapest_layout(
 
     def total(working: WorkingLayout) -> float:
         ends = [working.layout, lying.layout] if lying else [working.layout]
-        moves = must_move and working != lying
-        entry = target.sync_cycles + block_transfer_cycles(target, *ends) if moves else 0
+        moving = block_transfer_cycles(target, *ends)
+        if transposes:
+            size = max(layout.block_bytes for layout in ends)
+            moving = transfer_cycles(target, size, operand.spec.dtype.itemsize)
+        entry = target.sync_cycles + moving if must_move and working != lying else 0
         return entry + cycles(working.layout, along(working))
 
     own = [lying] if lying and lying.axes_of(axes) is not None else []
     best = min(dict.fromkeys([*own, rows, *split]), key=total)
     return best, along(best)
+
+
+def _innermost(operand: LazyTensor, order: Shape) -> list[int]:
+    """The last axis in `order` that has several elements, if there is one."""
+    return [axis for axis in order if operand.shape[axis] > 1][-1:]
 
 
 def without_broadcast(emit: Emitter, operand: LazyTensor, rank: int) -> LazyTensor:
@@ -186,11 +200,15 @@ def elementwise(
     computed = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
     in_turn = [operands[leader], *operands[:leader], *operands[leader + 1 :]]
     full = [operand for operand in in_turn if operand.shape == computed]
+    if full and not _updates_in_place(emit, full[0]):
+        # The others can then travel with the partials, and need no sync of their own.
+        full.sort(key=lambda operand: not _is_small_sum(emit, operand))
     candidates = (existing_layout(emit, operand) for operand in full)
     working = next(
         (c for c in candidates if c and all(c.views_for(x.shape) is not None for x in operands)),
         None,
     )
+    must_move = working is None and any(emit.is_on_tiles(p) for x in full for p in x.parts)
     if working is None:
         largest = max(operands, key=lambda operand: math.prod(operand.shape))
         order = largest.axis_order if full else tuple(range(len(shape)))
@@ -198,9 +216,46 @@ def elementwise(
     elif source := next((x.only_part.source for x in full if x.only_part), None):
         working = working._replace(layout=emit.load_balancer.balance_result(source, working.layout))
     if work is not None:
-        working = working._replace(layout=_spread_by_cost(emit, working.layout, work, len(full)))
+        layout = _spread_by_cost(emit, working.layout, work, len(full))
+        if must_move and layout == working.layout:
+            layout = _in_single_vectors(emit, layout, work)
+        working = working._replace(layout=layout)
     result = run(*(working.place_operand(emit, operand) for operand in operands))
     return emit.view(working.wrap_result(emit, result), Broadcast(shape))
+
+
+def _variable_of(emit: Emitter, operand: LazyTensor) -> SSAValue | None:
+    """The one variable that `operand` is a view of, if it has one yet."""
+    part = operand.only_part
+    return emit.resolve(part).source if part and emit.is_on_tiles(part) else None
+
+
+def _is_small_sum(emit: Emitter, operand: LazyTensor) -> bool:
+    """Whether `operand` has just been reduced from partials, into small blocks."""
+    variable = _variable_of(emit, operand)
+    if variable is None or not isinstance(run := variable.owner, RunOp):
+        return False
+    is_sum = any(layout_of(x).combiner == "add" for x in run.operands)
+    return is_sum and layout_of(variable).block_bytes <= MIN_TILE_BYTES
+
+
+def _updates_in_place(emit: Emitter, operand: LazyTensor) -> bool:
+    """Whether `operand` lies in the memory of a parameter or of a value that a loop carries."""
+    variable = _variable_of(emit, operand)
+    while variable and isinstance(run := variable.owner, RunOp) and run.inplace is not None:
+        variable = run.operands[run.inplace.data]
+    return variable is not None and isinstance(variable.owner, ParameterOp | Block)
+
+
+def _in_single_vectors(emit: Emitter, layout: Layout, work: Callable[[Shape], int]) -> Layout:
+    """`layout`, or if that is less `work`, one in which each worker has at most one vector.
+
+    It is for operands that have to move in any case, so that it costs no further exchange.
+    """
+    target = emit.target
+    # `spread` rounds blocks up, so it is asked for less than a vector for each worker.
+    finer = spread(layout.spec, target.tiles, (), target.workers * target.vector_bytes * 2 // 3)
+    return emit.load_balancer.apart(finer) if work(finer.block) < work(layout.block) else layout
 
 
 def _spread_by_cost(
