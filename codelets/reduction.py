@@ -28,6 +28,7 @@ from .base import (
     vector_width,
 )
 from .combiners import UFUNCS, Combiner, combine, identity
+from .elementwise import Map
 from .window import Window
 
 
@@ -40,6 +41,17 @@ def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) ->
     """Returns the cycles to combine `depth` rows of `columns` elements: numbers or arrays."""
     rounds = -(-columns // (2 * target.workers * vector_width(target, dtype)))
     return 153 + target.workers * (2 * depth + 9) * rounds
+
+
+def run_sum_cycles(target: Target, dtype: DType, depth: Any, runs: Any) -> Any:
+    """Returns the cycles to combine each of `runs` runs of `depth` elements: numbers or arrays.
+
+    With fewer runs than workers, the workers share each run.
+    """
+    sharing = np.maximum(target.workers // np.maximum(runs, 1), 1)
+    vectors = -(-depth // (sharing * vector_width(target, dtype)))
+    rounds = -(-runs // target.workers)
+    return _start_cycles(target) + target.workers * (rounds * (12 + vectors) + 2 * sharing)
 
 
 @register
@@ -89,11 +101,7 @@ class Reduce(Codelet):
         innermost = next((axis for axis in range(-1, -len(block) - 1, -1) if block[axis] > 1), -1)
         if innermost not in self.axes:
             return column_sum_cycles(target, self.source, depth, outputs)
-        # Contiguous runs. With fewer runs than workers, the workers share each run.
-        sharing = max(target.workers // max(outputs, 1), 1)
-        vectors = math.ceil(depth / sharing / vector_width(target, self.source))
-        runs = math.ceil(outputs / target.workers)
-        return _start_cycles(target) + target.workers * (runs * (12 + vectors) + 2 * sharing)
+        return int(run_sum_cycles(target, self.source, depth, outputs))
 
 
 @register
@@ -199,6 +207,16 @@ def _row_sums(x: Array, axis: int) -> Array:
     return np.expand_dims(np.einsum("...i->...", np.moveaxis(x, axis, -1)), axis)
 
 
+GUARD_PASSES = ("is_nan", "where")
+"""What a guarded softmax computes for each row, besides what a plain one does."""
+
+
+def cleared_rows(y: Array, sums: Array) -> Array:
+    """Returns `y` with zeros in the rows whose sum is NaN."""
+    is_lost = np.isnan(sums)
+    return np.where(is_lost, 0, y) if is_lost.any() else y
+
+
 @dataclass(frozen=True)
 class RowCodelet(Codelet):
     """A codelet that maps each row, which a tile holds whole, to a new row."""
@@ -242,11 +260,21 @@ class Softmax(RowCodelet):
     CODE_BYTES = 1600
     ELEMENT_CYCLES = (6, 2.5)  # max, subtract, exp, sum and scale
 
+    guarded: bool = False
+    """Whether a row whose sum is NaN, as when it is masked throughout, gives zeros."""
+
     def map_rows(self, x: Array) -> Array:
         y = x - _row_maxima(x, self.axis)
         np.exp(y, out=y)
-        y /= _row_sums(y, self.axis)  # a product with the reciprocal could miss an exact 1
-        return y
+        sums = _row_sums(y, self.axis)
+        y /= sums  # a product with the reciprocal could miss an exact 1
+        return cleared_rows(y, sums) if self.guarded else y
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        rows = math.prod(results[0]) // max(results[0][self.axis], 1)
+        each = sum(Map(function, FLOAT32).element_cycles for function in GUARD_PASSES)
+        guard = stream_cycles(target, (rows,), FLOAT32, each, 0) if self.guarded else 0
+        return super().cycles(target, operands, results) + guard
 
 
 @register

@@ -7,6 +7,7 @@ all the summaries of its rows, it combines them and finishes its own piece.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,9 +26,9 @@ from .base import (
     stream_cycles,
 )
 from .elementwise import Map
-from .reduction import Reduce
+from .reduction import GUARD_PASSES, Reduce, cleared_rows
 
-RowFunction: TypeAlias = Literal["softmax", "normalise", "rms_normalise"]
+RowFunction: TypeAlias = Literal["softmax", "guarded_softmax", "normalise", "rms_normalise"]
 
 
 class _Pieces(NamedTuple):
@@ -51,10 +52,14 @@ def _summarise_softmax(x: Array, pieces: _Pieces) -> list[Array]:
     return [top, pieces.sum(np.exp(x - np.where(top == -np.inf, 0, top)))]
 
 
-def _finish_softmax(x: Array, summaries: Sequence[Array], pieces: _Pieces, _: float) -> Array:
+def _finish_softmax(
+    x: Array, summaries: Sequence[Array], pieces: _Pieces, _: float, guarded: bool = False
+) -> Array:
     tops, sums = summaries
     top = tops.max(pieces.axis, keepdims=True)
-    return np.exp(x - top) / pieces.sum(sums * np.exp(tops - top))
+    total = pieces.sum(sums * np.exp(tops - top))
+    y = np.exp(x - top) / total
+    return cleared_rows(y, total) if guarded else y
 
 
 def _summarise_norm(x: Array, pieces: _Pieces) -> list[Array]:
@@ -124,6 +129,10 @@ _METHODS: dict[RowFunction, _Method] = {
         last_passes=("mul",),
     ),
 }
+_METHODS["guarded_softmax"] = _METHODS["softmax"]._replace(
+    finish=partial(_finish_softmax, guarded=True),
+    row_passes=(*_METHODS["softmax"].row_passes, *GUARD_PASSES),
+)
 
 
 def _pass_cycles(target: Target, functions: Sequence[str], block: Shape, dtype: DType) -> int:

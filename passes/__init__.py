@@ -30,7 +30,9 @@ PASSES = {
     "ipu-fold-affine": ".ipu.fold_affine:IpuFoldAffine",
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
     "ipu-fold-operand-scales": ".ipu.fold_operand_scales:IpuFoldOperandScales",
+    "ipu-fuse-nan-guards": ".ipu.fuse_nan_guards:IpuFuseNanGuards",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
+    "ipu-move-negations": ".ipu.move_negations:IpuMoveNegations",
     "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
     "ipu-number-nodes": ".ipu.number_nodes:IpuNumberNodes",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
@@ -54,6 +56,7 @@ PASSES = {
     "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",
     "vertex-link-entries": ".vertex.link_entries:VertexLinkEntries",
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",
+    "vertex-reuse-exchanges": ".vertex.reuse_exchanges:VertexReuseExchanges",
     "vertex-share-syncs": ".vertex.share_syncs:VertexShareSyncs",
 }
 """Where the class of each pass is defined."""

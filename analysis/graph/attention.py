@@ -46,7 +46,7 @@ def operand_terms(term: Term) -> list[Term] | None:
     match op:
         case ipu.ElementwiseOp() | ipu.BroadcastOp() | ipu.DetachOp() | ipu.SurrogateOp():
             return [aligned(value) for value in op.operands]
-        case ipu.SoftmaxOp() if op.axis.data == term.keys:
+        case ipu.SoftmaxOp() if op.axis.data == term.keys and op.guarded is None:
             return [aligned(op.input)]
         case ipu.MatMulOp() if set(axes) == {len(shape) - 2, len(shape) - 1}:
             return [aligned(op.lhs, len(shape) - 1), aligned(op.rhs, len(shape) - 2)]

@@ -1,6 +1,13 @@
 """Reductions, and the ops that normalise rows."""
 
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import Pure
 
 from ...codelets.combiners import UFUNCS, Combiner, combine
@@ -82,6 +89,9 @@ class SoftmaxOp(RowOp):
     """exp(x) / sum(exp(x)) along `axis`, computed in float32."""
 
     name = "ipu.softmax"
+    guarded = opt_prop_def(Flag)
+    """With it, a row that would be NaN is 0. Only `ipu-fuse-nan-guards` sets it, on a final graph.
+    """
 
 
 @irdl_op_definition

@@ -65,6 +65,7 @@ IPU_GROUPS = (
         (
             Entry("ipu-simplify"),
             Entry("ipu-approximate-gelu", takes="approximate_gelu"),
+            Entry("ipu-move-negations"),
             Entry("ipu-fold-constants"),
             Entry("ipu-fold-affine"),
             Entry("ipu-fold-operand-scales"),
@@ -134,6 +135,7 @@ IPU_GROUPS = (
             Entry("ipu-merge-products", reads="memory_share"),
             Entry("ipu-merge-packed-products"),
             Entry("ipu-plan-packed-products", reads="memory_share"),
+            Entry("ipu-fuse-nan-guards"),
             Entry("ipu-schedule"),
             Entry("ipu-inplace", reads="inplace explain_inplace"),
         ),
@@ -156,6 +158,7 @@ VERTEX_GROUPS = (
         (
             Entry("vertex-fuse-elementwise"),
             Entry("vertex-balance-constants"),
+            Entry("vertex-reuse-exchanges", reads="memory_share"),
             Entry("vertex-share-syncs", reads="memory_share"),
             Entry("vertex-merge-compute-sets"),
             Entry("vertex-link-entries"),

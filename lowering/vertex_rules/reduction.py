@@ -95,7 +95,9 @@ def _row_codelets(op: ipu.RowOp, axis: int) -> tuple[Codelet, SummariseRows, Fin
     """The vertex that computes `op` on whole rows, and the two that do so on split ones."""
     shape, dtype = spec_of(op.input)
     if not isinstance(op, ipu.NormaliseOp):
-        function, epsilon, whole = "softmax", 0.0, Softmax(dtype, axis)
+        guarded = isinstance(op, ipu.SoftmaxOp) and op.guarded is not None and op.guarded.data
+        function, epsilon = "guarded_softmax" if guarded else "softmax", 0.0
+        whole = Softmax(dtype, axis, guarded)
     elif op.centre.data:
         function, epsilon = "normalise", op.epsilon.data
         whole = Normalise(dtype, axis, epsilon)
@@ -118,7 +120,10 @@ def _shared(summarise: SummariseRows, layout: Layout) -> tuple[Layout, Layout]:
 @lowers(ipu.SoftmaxOp, ipu.NormaliseOp)
 def lower_row_op(emit: Emitter, op: ipu.RowOp) -> LazyTensor:
     operand, target = emit[op.input], emit.target
-    length = operand.shape[op.axis.data]
+    length, order = operand.shape[op.axis.data], None
+    if isinstance(op, ipu.SoftmaxOp) and op.axis.data == len(operand.shape) - 1:
+        # The product that sums over attention's weights wants each row in one run.
+        order = tuple(sorted(operand.axis_order, key=lambda axis: axis == op.axis.data))
 
     def cycles(layout: Layout, axes: Shape) -> float:
         if len(axes) != 1:
@@ -136,7 +141,7 @@ def lower_row_op(emit: Emitter, op: ipu.RowOp) -> LazyTensor:
     if length == 1:
         working, axis = row_layout(emit, operand, op.axis.data)
     else:
-        working, (axis,) = cheapest_layout(emit, operand, [op.axis.data], cycles)
+        working, (axis,) = cheapest_layout(emit, operand, [op.axis.data], cycles, order)
     whole, summarise, finish = _row_codelets(op, axis)
     rows = working.place_operand(emit, operand)
     if working.layout.axes[axis] == Axis.whole(length):

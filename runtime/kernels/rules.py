@@ -139,7 +139,7 @@ def _finished(
     function: RowFunction, x: Tensor, summaries: Sequence[Tensor], length: int, epsilon: float
 ) -> tuple[Expression, Expression]:
     """Returns a softmax or a norm as a numerator, and a denominator for each row."""
-    if function == "softmax":
+    if function in ("softmax", "guarded_softmax"):
         top, total, *powers = summaries
         return powers[0] if powers else _powers(x, top), total
     deviation = apply("sqrt", apply("add", apply("div", summaries[-1], length), epsilon))
@@ -305,8 +305,14 @@ class Translator:
         powers = self.plan.compute(_powers(x, top))
         return [top, total(powers), powers]
 
-    def _finish(self, op: Operation, numerator: Expression, denominator: Expression) -> Tensor:
-        quotient = apply("div", numerator, self.plan.compute(denominator))
+    def _finish(
+        self, op: Operation, function: RowFunction, numerator: Expression, denominator: Expression
+    ) -> Tensor:
+        divisor = self.plan.compute(denominator)
+        quotient = apply("div", numerator, divisor)
+        if function == "guarded_softmax":
+            is_lost = Apply("is_nan", (divisor,), FLOAT32)
+            quotient = Apply("where", (is_lost, Scalar(np.zeros((), FLOAT32)), quotient), FLOAT32)
         return self._stored(op, rounded(quotient, layout_of(op.results[0]).dtype))
 
     @_run.register
@@ -314,11 +320,13 @@ class Translator:
         self, codelet: Softmax | Normalise | RmsNormalise, op: Operation, x: Tensor
     ) -> Tensor:
         function, length = _ROW_FUNCTIONS[type(codelet)], x.shape[codelet.axis]
+        if isinstance(codelet, Softmax) and codelet.guarded:
+            function = "guarded_softmax"
         summaries, epsilon = (
             self._summaries(function, x, codelet.axis),
             getattr(codelet, "epsilon", 0),
         )
-        return self._finish(op, *_finished(function, x, summaries, length, epsilon))
+        return self._finish(op, function, *_finished(function, x, summaries, length, epsilon))
 
     @_run.register
     def _summarise(self, codelet: SummariseRows, op: Operation, x: Tensor) -> Tensor:
@@ -335,8 +343,8 @@ class Translator:
         source, *summaries = self._parts.get(joined, [joined])
         if source != x or not summaries:
             summaries = [joined.cut(-1, n, n + 1).transpose(rows) for n in range(joined.shape[-1])]
-        length, epsilon = codelet.length, codelet.epsilon
-        return self._finish(op, *_finished(codelet.function, x, summaries, length, epsilon))
+        function, length, epsilon = codelet.function, codelet.length, codelet.epsilon
+        return self._finish(op, function, *_finished(function, x, summaries, length, epsilon))
 
     @_run.register
     def _expand(self, codelet: ExpandKernel, op: Operation, x: Tensor) -> Tensor:

@@ -34,10 +34,12 @@ EXACT = (
     "ipu-cse",
     "ipu-skip-integer-casts",
     "ipu-pair-extremes",
+    "ipu-move-negations",
     "ipu-schedule",
     "ipu-inplace",
     "vertex-fuse-elementwise",
     "vertex-balance-constants",
+    "vertex-reuse-exchanges",
     "vertex-share-syncs",
     "vertex-merge-compute-sets",
 )

@@ -70,6 +70,19 @@ def spread(g):
     return g.Sub(g.ReduceMax(x), g.ReduceMin(x))
 
 
+def rotation(g):
+    x, sines = g.input(g.normal(3, 8)), g.input(g.normal(8))
+    turned = g.Concat(g.Neg(g.Slice(x, [4], [8], [1])), g.Slice(x, [0], [4], [1]), axis=1)
+    return g.Mul(turned, sines)
+
+
+def nan_guard(g):
+    scores = g.normal(3, 5)
+    scores[1] = -np.inf
+    weights = g.Softmax(g.input(scores))
+    return g.Where(g.IsNaN(weights), 0.0, weights)
+
+
 def long_attention(g):
     """Causal attention whose scores do not fit on four tiles."""
     queries, keys, values = (g.input(g.normal(*shape)) for shape in ((480, 2), (2, 480), (480, 2)))
@@ -82,7 +95,8 @@ def layered_model(seed):
     """A model with one output for each motif, named after it, and the inputs to run it on."""
     dense = norm_before_dense, norm_before_huge_weights, scaled_operands, sibling_products
     quantised = quantised_product, quantised_table, round_trip, spread
-    return model_of((*dense, *quantised, grouped_heads, large_constant, quantised_siblings), seed)
+    others = grouped_heads, large_constant, quantised_siblings, rotation, nan_guard
+    return model_of((*dense, *quantised, *others), seed)
 
 
 def attention_model(seed):
