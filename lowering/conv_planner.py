@@ -17,7 +17,7 @@ from ..analysis.traffic import transfer_cycles
 from ..codelets.conv import ConvPartial, ExpandKernel, Work
 from ..codelets.conv.amp import max_units
 from ..codelets.conv.base import select
-from ..codelets.reduction import column_sum_cycles
+from ..codelets.reduction import column_sum_cycles, run_sum_cycles
 from ..codelets.transposed import Transpose
 from ..dialects.ipu.plan import Method, Plan, SerialAxis
 from ..dialects.ipu.product import Product
@@ -42,6 +42,8 @@ class Problem:
     rhs_is_weight: bool = False
     rhs_is_table: bool = False
     """Whether a gather reads the right operand too. It can then be stored only to be streamed."""
+    rhs_written: SerialAxis | None = None
+    """The axis at whose positions a run writes the right operand in place, as it does a cache."""
 
 
 class Cost(NamedTuple):
@@ -80,6 +82,10 @@ def schemes(problem: Problem) -> Iterator[Plan]:
     if flatten or not product.field:
         # The vertices hold one operand and stream the other. Streaming a weight pays for few rows.
         swaps = [True] if problem.lhs_is_weight and not problem.rhs_is_weight else [False, True]
+        if problem.rhs_written and product.batch <= product.inputs:
+            # The written axis must not be the innermost, or a row goes in element by element.
+            # With more rows, the cache is cheaper to transpose than the result.
+            swaps = [problem.rhs_written == "outputs"]
     expansions = [False, True] if product.taps > 1 and product.inputs < _FEW_CHANNELS else [False]
     for method in get_args(Method):
         narrower = (
@@ -311,6 +317,9 @@ def reduction_cost(target: Target, step: Product, work: Work, depth: Any) -> Cos
     gathered = depth * columns * size
     outputs = np.minimum(work.outputs, step.outputs)  # padding is not sent
     busiest = np.maximum(gathered, work.positions * work.groups * outputs * size)
-    moving = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
-    summing = target.launch_cycles + column_sum_cycles(target, step.partials, depth, columns)
-    return Cost(target.sync_cycles + moving + summing, gathered)
+    in_columns = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
+    in_columns = in_columns + column_sum_cycles(target, step.partials, depth, columns)
+    in_runs = transfer_cycles(target, busiest, size)
+    in_runs = in_runs + run_sum_cycles(target, step.partials, depth, columns)
+    fixed = target.sync_cycles + target.launch_cycles
+    return Cost(fixed + np.minimum(in_columns, in_runs), gathered)

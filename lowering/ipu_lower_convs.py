@@ -21,7 +21,7 @@ from ..dialects.types import Spec, spec_of
 from ..dialects.vertex import Axis, Layout, layout_of
 from ..passes.rewriting import apply_rules
 from .conv_planner import blocks_of
-from .ipu_plan_convs import is_weight
+from .ipu_plan_convs import is_weight, written_axis
 from .packed_products import lower_packed_product
 from .tiling.splitting import block_for, grid_axes, halo_axes
 from .tiling.vertex_builder import VertexBuilder
@@ -69,6 +69,7 @@ class _ProductLowering:
         if op.log2_scale is not None:
             self.vertex = replace(self.vertex, log2_scale=op.log2_scale.data)
         self.holds_weight = is_weight(op.lhs if plan.swap else op.rhs)
+        self.streams_cache = plan.swap and written_axis(op) == "outputs"
         self.axes, self.grid = grid_axes(self.step.extents, blocks_of(self.step, plan, self.vertex))
 
     def lower(self, x: Tensor, weights: Tensor) -> Tensor:
@@ -94,7 +95,12 @@ class _ProductLowering:
         if count == 1:
             weights = self._with_expanded_kernel(weights[None])[0] if self.plan.expand else weights
             placed = self._place(x, self._x_layout), self._place(weights, self._weights_layout)
-            return self.tiles.read_sum(self.graph, self._multiply(*placed), dtype)
+            partials = self._multiply(*placed)
+            if self.streams_cache and layout_of(partials).combiner is not None:
+                # The few partials of a tile are cheaper to transpose than whole rows of scores.
+                total = self.tiles.reduce_transposed(partials, (0, 2, 3, 1), dtype)
+                return self.tiles.read_tensor(self.graph, total)[0].moveaxis(-1, 0)
+            return self.tiles.read_sum(self.graph, partials, dtype)
 
         x_axis, weights_axis = {"rows": (0, None), "inputs": (-1, -2), "outputs": (None, -1)}[axis]
         x_stack = self._stack(x, x_axis, is_weight=False)

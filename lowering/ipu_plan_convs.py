@@ -1,5 +1,6 @@
 """The `ipu-plan-convs` pass, which records the convolution planner's choices in the IR."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from ..analysis.strides import access
 from ..dialects import ipu
+from ..dialects.ipu.plan import SerialAxis
 from ..dialects.ipu.state import writes_state_in_place
 from ..dialects.module import node_of, select_ops, target_of
 from ..dialects.types import spec_of
@@ -45,10 +48,28 @@ def is_tied_table(value: SSAValue) -> bool:
     )
 
 
+def written_axis(op: ipu.ProductOp) -> SerialAxis | None:
+    """The axis of `op` along which a scatter replaces rows of its right operand, a state."""
+    state, views = ipu.viewed_source(op.rhs)
+    if not (isinstance(op, ipu.MatMulOp) and is_weight(op.rhs)):
+        return None
+    if not isinstance(scatter := state.owner, ipu.ScatterOp):
+        return None
+    shape, axis = spec_of(state).shape, scatter.axis.data
+    rows = shape[axis], math.prod(shape[axis + 1 :])
+    *_, inputs, outputs = zip(spec_of(op.rhs).shape, access(shape, views).strides, strict=True)
+    return "outputs" if rows == outputs else "inputs" if rows == inputs else None
+
+
 def problem_of(op: ipu.ProductOp) -> Problem:
     """The planner's description of `op`."""
     return Problem(
-        op.product, target_of(op), is_weight(op.lhs), is_weight(op.rhs), is_tied_table(op.rhs)
+        op.product,
+        target_of(op),
+        is_weight(op.lhs),
+        is_weight(op.rhs),
+        is_tied_table(op.rhs),
+        rhs_written=written_axis(op),
     )
 
 

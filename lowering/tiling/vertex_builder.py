@@ -174,6 +174,13 @@ class VertexBuilder:
             return None
         return self.run(in_runs, self.exchange(runs, [variable], [piece]))
 
+    def reduce_transposed(self, variable: SSAValue, perm: Shape, dtype: DType) -> SSAValue:
+        """As `reduce_partials`, for partials that arrive with their axes in the order `perm`."""
+        layout, order = layout_of(variable), Transpose(perm)
+        axes = tuple(layout.axes[number] for number in perm)
+        gathered = self.gathered(replace(layout, shape=order.shape_after(layout.shape), axes=axes))
+        return self.reduce_partials(self.exchange(gathered, [variable], [Piece((order,))]), dtype)
+
     def gathered(self, layout: Layout) -> Layout:
         """An even layout of the same partials, in which those of each result share a tile."""
         partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)

@@ -76,7 +76,10 @@ def convolve(
         is_thin = group is not None and columns <= _THIN <= groups
     if is_thin:
         # In the order [G, O, N, *field, *depth], a row of weights is used up before the next.
-        y, taps = Tensor.empty(shape, sums_dtype), x.shape[g + 1 :]
+        # The scores of a few queries over a streamed cache are read along its rows.
+        is_scores = g == 1 and 1 < columns < _WIDE <= rows and not w.is_constant
+        y = Tensor.empty(shape, sums_dtype, (1, 2, 0) if is_scores else range(len(shape)))
+        taps = x.shape[g + 1 :]
         x = x.transpose((*by_group, *range(g + 1, len(x.shape)))).expand(1)
         w = plan.reshape(w.transpose((0, 2, 1)), groups, columns, *[1] * g, *taps)
         sums = y.transpose((g, g + 1, *range(g))).expand(g + 2, len(taps))
