@@ -391,7 +391,7 @@ def report_command(
     if is_call:
         from .module_report import show_module
 
-        show_module(source, flags, views)
+        show_module(source, flags, watch, views)
         return
     if is_decoder or (sweeps_context and not report.has_dimension(model, "context")):
         from .decoder_report import show_decoder

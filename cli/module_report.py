@@ -9,12 +9,13 @@ from ..driver.options.declarations import Options
 from ..errors import OutOfMemoryError
 from ..frontend.generation.sources import require_transformers
 from .report import Views, show, title_of
+from .watch import Watch
 
 _INTEGERS = "_ids", "_mask", "labels", "_positions"
 """The endings of the names that transformers gives to inputs of integers."""
 
 
-def show_module(source: str | Path, flags: Mapping[str, Any], views: Views) -> None:
+def show_module(source: str | Path, flags: Mapping[str, Any], watch: Watch, views: Views) -> None:
     """Prints the report of the model, called with the arguments that `shapes` names."""
     require_transformers("a model's folder or name")
     from ..frontend.generation.pretrained.loading import load_pretrained
@@ -28,8 +29,9 @@ def show_module(source: str | Path, flags: Mapping[str, Any], views: Views) -> N
         name: torch.empty(shape, device="meta").to(int if name.endswith(_INTEGERS) else model.dtype)
         for name, shape in options.shapes.items()
     }
-    try:
-        report = compile_pytorch(model, inputs, flags).report()
-    except OutOfMemoryError as error:
-        report = error.report
+    with watch.compiling(Path(source).name, options) as hook:
+        try:
+            report = compile_pytorch(model, inputs, flags, hook).report()
+        except OutOfMemoryError as error:
+            report = error.report
     show(report, views, title_of(Path(source), options))

@@ -30,11 +30,11 @@ _REOPENED = 2
 
 
 @collector_paused()
-def compile(model: Source, **options: Any) -> Executable:
+def compile(model: Source, hook: Hook = no_hook, /, **options: Any) -> Executable:
     """Compiles an ONNX model or IR, with the keywords of `Options`."""
     checked = Options.of(options)
     module, held = load_source(model, checked)
-    return compile_module(module, checked, model=held)
+    return compile_module(module, checked, hook, held)
 
 
 @collector_paused()

@@ -11,6 +11,7 @@ from ...driver import compiler
 from ...driver.executable.executable import Executable
 from ...driver.options.declarations import Options
 from ...driver.options.kinds import Example
+from ...driver.pipeline.phases import Hook, no_hook
 from ...errors import InvalidInputError
 from ...evaluator.pytorch import to_array
 from ...passes.onnx.support.batch_request import BATCH_DIM
@@ -24,7 +25,9 @@ from ...torch_io.optimizers import Follower
 _FOR_CAPTURE = "dims", "shapes", "outputs", "gradients", "precision", "weights"
 
 
-def compile_pytorch(source: Any, example_inputs: Any, given: Mapping[str, Any]) -> Executable:
+def compile_pytorch(
+    source: Any, example_inputs: Any, given: Mapping[str, Any], hook: Hook = no_hook
+) -> Executable:
     """Compiles a `Module`, an `ExportedProgram` or an `ONNXProgram`."""
     options = {name: value for name, value in given.items() if value is not None}
     optimizer, loss = options.get("optimizer"), options.get("loss")
@@ -38,7 +41,7 @@ def compile_pytorch(source: Any, example_inputs: Any, given: Mapping[str, Any]) 
     elif is_differentiated and source.exported_program is not None:
         subject = programs.of_onnx_program(source)  # whose program still has each parameter
     else:
-        return compiler.compile(source.model_proto, **options)
+        return compiler.compile(source.model_proto, hook, **options)
 
     # The others may need the loss, or the optimizer's weights, which only the capture can name.
     asked = Options.of({"loss": "loss"} | {x: options[x] for x in _FOR_CAPTURE if x in options})
@@ -58,12 +61,14 @@ def compile_pytorch(source: Any, example_inputs: Any, given: Mapping[str, Any]) 
         first = {tied: x.name for x in model.capture.weights.values() for tied in x.tied}
         options["gradients"] = list(dict.fromkeys(first.get(x, x) for x in asked.gradients))
     if not isinstance(optimizer, torch.optim.Optimizer):
-        return compiler.compile(model, **options)
+        return compiler.compile(model, hook, **options)
     follower = Follower(optimizer, model.parameter_names())
     if None in follower.weights:
         raise InvalidInputError("the optimizer has a parameter that is not the module's")
     options["optimizer"] = follower.present()
-    executable = compiler.compile(model.with_learning({*filter(None, follower.weights)}), **options)
+    executable = compiler.compile(
+        model.with_learning({*filter(None, follower.weights)}), hook, **options
+    )
     if model.has_data:
         known = executable.optimizer_state()
         executable.set_weights({name: x for name, x in follower.state().items() if name in known})

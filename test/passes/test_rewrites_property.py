@@ -51,6 +51,7 @@ UNUSED = (
     "host-extract",
     "ipu-decompose",
     "ipu-serialise-matmuls",
+    "ipu-tensor-parallel",
     "ipu-keep-state",
     "tile-to-vertex",
     "vertex-link-entries",

@@ -153,6 +153,16 @@ def _matmul(op: ipu.MatMulOp, lhs: Samples, rhs: Samples) -> list[Tensor]:
     return _rebuilt(op, *(x.aligned(len(shape), dropped) for x in (lhs, rhs)))
 
 
+@batch_rule(ipu.PackedMatMulOp)
+def _packed_matmul(op: ipu.PackedMatMulOp, x: Samples, *stored: Samples) -> Tensor:
+    if not all(each.is_shared for each in stored):
+        raise UnsupportedError("each sample would have packed weights of its own")
+    *groups, _, length = x.shape
+    rows = x.stacked().moveaxis(0, len(groups)).reshape(*groups, -1, length)
+    (y,) = _rebuilt(op, rows, *(each.tensor for each in stored), plan=None)
+    return y.reshape(*groups, x.count, -1).moveaxis(len(groups), 0)
+
+
 @batch_rule(ipu.ConvOp)
 def _conv(op: ipu.ConvOp, x: Samples, weights: Samples) -> Tensor | list[Tensor]:
     if weights.is_shared:

@@ -197,7 +197,7 @@ def test_a_dropped_generator_is_freed_without_the_collector():
         next(tokens)
         programs = [x._program for x in (each.executable, each._programs.prefill)]
         arrays = [x for program in programs for x in program._states[0].parameters.values()]
-        modules = each._compile.args[0], each.executable._module
+        modules = each._model._module, each.executable._module
         weights = [op.value.data for x in modules for op in x.walk() if "value" in op.properties]
         held = [weakref.ref(x) for x in (each, *programs, *arrays, *(x.array for x in weights))]
         del each, tokens, programs, arrays, modules, weights

@@ -11,8 +11,8 @@
 %z = ipu.add %y, %bias : tensor<1x2xf32>
 ipu.output %z {tensor = "z"}
 
-// CHECK:      weight "w2" {split = [0, 4, 4]}
 // CHECK:      ipu.tensor_parallel = #ipu.int<2>
+// CHECK:      weight "w2" {split = [0, 4, 4]}
 // CHECK:      dense<2x2xf32, slices {{\[}}[1.0, 2.0, 5.0, 6.0], [3.0, 4.0, 7.0, 8.0]]>
 // CHECK:      dense<2x2xf32, slices {{\[}}[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]]>
 // CHECK:      %[[T:.*]] = ipu.tanh %{{.*}} : tensor<1x2xf32>
