@@ -29,8 +29,9 @@ class Slice:
             return Dense.symbol(blob.of_slice(number))
 
         if slices_of(module) > 1:
-            replace_constants(whole := module.get_toplevel_object().clone(), own)
+            whole = (module.parent_op() or module).clone()
             assert isinstance(whole, ModuleOp)
+            replace_constants(whole, own)
             module = programs_of(whole)[entries_beside(module).index(module)]
         self.module = module
         self.collectives = [op for op in module.walk() if isinstance(op, vertex.CollectiveOp)]

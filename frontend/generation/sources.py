@@ -3,8 +3,9 @@
 import os
 import re
 import sys
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ...driver.options.declarations import DECLARATIONS, Options
 from ...errors import InvalidInputError, UnsupportedError
@@ -28,15 +29,16 @@ def is_hub_name(source: object) -> bool:
 def is_pretrained(source: object) -> bool:
     """Returns whether `source` is a model of transformers, its config, its folder or its name."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        return is_hub_name(source) or os.path.isdir(path) or path.suffix.lower() == ".json"
+        given = cast(str | os.PathLike[str], source)
+        return is_hub_name(given) or os.path.isdir(given) or Path(given).suffix.lower() == ".json"
     loaded = sys.modules.get("transformers")  # as it is, if there is such a model
     return bool(loaded) and isinstance(source, loaded.PreTrainedModel | loaded.PreTrainedConfig)
 
 
 def require_transformers(purpose: str) -> None:
     try:
-        __import__("torch"), __import__("transformers")
+        for package in ("torch", "transformers"):
+            import_module(package)
     except ImportError as error:
         raise UnsupportedError(
             f"{purpose} needs the package {error.name}: pip install 'ipuc[transformers]'"

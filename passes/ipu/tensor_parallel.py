@@ -108,7 +108,8 @@ class _Splitting:
             blocks = (region.block for region in op.regions if region.blocks)
             defined = [*op.results, *(x for block in blocks for x in block.args)]
             if own := [x for x in defined if x in self._plan.values]:
-                op.set(**self._settings(op, splits))  # pyright: ignore[reportAttributeAccessIssue]
+                assert isinstance(op, ipu.IpuOp)
+                op.set(**self._settings(op))
                 for value in own:
                     self._retype(value)
             elif defined and any(splits):
@@ -136,7 +137,7 @@ class _Splitting:
             self._converted[key] = x.value
         return self._converted[key]
 
-    def _settings(self, op: Operation, splits: list[Split | None]) -> dict[str, Any]:
+    def _settings(self, op: Operation) -> dict[str, Any]:
         """Returns the properties that change for an op whose results are split."""
         if op.regions:
             return {}

@@ -127,12 +127,12 @@ class _Graph:
             return None
         if op.results and op.results[0] not in self.of_weights and blob_of(op.results[0]):
             return None  # Each reader gets a constant of its own.
-        ends = [*((op, number) for number in range(len(op.operands))), *op.results]
+        ends: list[_End] = [*((op, number) for number in range(len(op.operands))), *op.results]
         if (splits := split_together(op, ends.index(end), along)) is None:
             return None
         return _Link(op, {end: own for end, own in zip(ends, splits, strict=True) if own})
 
-    def seeds(self) -> Iterator[tuple[_End, Along]]:
+    def seeds(self) -> Iterator[tuple[Operand, Along]]:
         """Yields each axis of each weight, where a product or a gather reads it."""
         for op in self.ops:
             count = 2 if isinstance(op, ipu.ProductOp) else int(isinstance(op, ipu.GatherOp))
@@ -213,10 +213,10 @@ class _Planner:
 
     def take_best(self, ends_at_products: bool) -> None:
         seen, ranked = set[tuple[_End, Along]](), list[tuple[float, _Region]]()
-        for seed in self._graph.seeds():
-            if seed in seen or seed[0][0] in self.taken.links:  # pyright: ignore[reportIndexIssue]
+        for operand, along in self._graph.seeds():
+            if (operand, along) in seen or operand[0] in self.taken.links:
                 continue
-            region = self._graph.region(*seed, self.taken if ends_at_products else None)
+            region = self._graph.region(operand, along, self.taken if ends_at_products else None)
             seen.update(region.ends.items())
             stored, units = sum(map(self._graph.stored, region.ends)), region.units
             if units > 1 and stored > _LEAST_SHARE * self._total:

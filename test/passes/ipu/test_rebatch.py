@@ -362,3 +362,21 @@ def test_each_pure_core_op_that_reads_a_tensor_has_a_rule():
     readers = [op for op in pure if op.get_irdl_definition().operands]
     lacking = [op for op in readers if rule_for(op) is None and not issubclass(op, ipu.MarkerOp)]
     assert lacking == []
+
+
+def test_a_packed_product_takes_more_rows(tmp_path):
+    codes, x = np.arange(24).reshape(2, 3, 1, 4) % 7, normal(BATCH, 2, 1, 4)
+    (path := tmp_path / "packed.mlir").write_text(f"""
+        %x = ipu.input {{tensor = "x", shape = [1, 2, 1, 4], dtype = "f32"}}
+            attributes {{ipu.batch = #ipu.int<{BATCH}>}} : tensor<1x2x1x4xf32>
+        %rows = ipu.reshape %x {{shape = [2, 1, 4]}} : tensor<2x1x4xf32>
+        %c = ipu.constant {{value = dense<2x3x1x4xi8, {codes.ravel().tolist()}>}}
+            : tensor<2x3x1x4xi8>
+        %s = ipu.constant {{value = dense<2x3x1x1xf32, 0.5>}} : tensor<2x3x1x1xf32>
+        %y = ipu.packed_matmul %rows, %c, %s {{codes = "int8", zero = 0}} : tensor<2x1x3xf32>
+        %z = ipu.reshape %y {{shape = [1, 2, 3]}} : tensor<1x2x3xf32>
+        ipu.output %z {{tensor = "z"}}
+    """)
+    expected = np.einsum("bgk,gnk->bgn", x[:, :, 0], codes[:, :, 0] / 2)
+    found = ipuc.compile(path, tiles=4).run({"x": x})["z"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
