@@ -3,9 +3,12 @@
 # pyright: basic, reportMissingImports=false
 
 import copy
+import json
 import os
 from collections.abc import Generator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,7 +16,10 @@ import transformers
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from ....errors import InvalidInputError, UnsupportedError
+from ....utils.text_files import read_text
+from ..sources import is_hub_name
 
+_MAX_LAYERS = 4096
 _SAFELY = {"trust_remote_code": False}
 _DECODERS = (transformers.MODEL_FOR_CAUSAL_LM_MAPPING,)
 _WITH_ENCODERS = (
@@ -29,20 +35,27 @@ def _reading(source: Any) -> Generator[None]:
         yield
     except Exception as error:  # The hub, the files and the configs each have their own kinds.
         cause = " ".join(str(error).split())
+        name = "the config" if isinstance(source, PreTrainedConfig) else source
         if "trust_remote_code" in cause:
             cause = "it needs code of its own, which ipuc never runs. Load it yourself, in Python"
-        raise InvalidInputError(f"cannot load {os.fspath(source)}: {cause}") from None
+        raise InvalidInputError(f"cannot load {name}: {cause}") from None
 
 
 def load_config(source: Any) -> PreTrainedConfig:
     if isinstance(source, PreTrainedConfig):
         return copy.deepcopy(source)
-    if os.path.isdir(source) or os.fspath(source).lower().endswith(".json"):
-        file = os.path.join(source, "config.json") if os.path.isdir(source) else source
-        if not os.path.isfile(file):
-            raise InvalidInputError(f"cannot read {os.fspath(file)}: there is no such file")
-    with _reading(source):
-        return AutoConfig.from_pretrained(source, **_SAFELY)
+    if is_hub_name(source):
+        with _reading(source):
+            return AutoConfig.from_pretrained(source, **_SAFELY)
+    file = Path(source, "config.json") if os.path.isdir(source) else Path(source)
+    text = read_text(file)
+    # transformers reads only plain UTF-8, which is not all that an editor saves.
+    with _reading(file), TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(json.loads(text)))
+        try:
+            return AutoConfig.from_pretrained(folder, **_SAFELY)
+        except ValueError as error:
+            raise ValueError(str(error).replace(folder, str(file))) from None
 
 
 def _class_of(config: PreTrainedConfig, generates: bool) -> Any:
@@ -73,6 +86,8 @@ def load_pretrained(source: Any, with_weights: bool, generates: bool = True) -> 
             "the model is stored quantised by another library. Take the model that it was made "
             "from, with weight_bits (--weight-bits)"
         )
+    if getattr(config.get_text_config(decoder=True), "num_hidden_layers", 0) > _MAX_LAYERS:
+        raise InvalidInputError(f"the config has more than the limit of {_MAX_LAYERS:,} layers")
     model_class = _class_of(config, generates)
     if not isinstance(config, model_class.config_class):  # the text model of a larger one
         config = config.get_text_config()
@@ -80,7 +95,7 @@ def load_pretrained(source: Any, with_weights: bool, generates: bool = True) -> 
     config._attn_implementation = config._experts_implementation = None
     config.transformers_weights, config.dtype = None, torch.float32
     if not with_weights:
-        with torch.device("meta"):
+        with _reading(source), torch.device("meta"):
             return model_class(config).eval()
     with _reading(source):
         model, found = model_class.from_pretrained(

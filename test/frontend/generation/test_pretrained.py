@@ -172,3 +172,22 @@ def test_a_model_that_a_static_cache_would_change_is_refused():
         generator(model)
     with pytest.raises(ipuc.UnsupportedError, match="keeps more than keys and values"):
         generator(random_model("mamba"))
+
+
+def test_a_config_may_be_saved_by_any_editor(tmp_path):
+    encoding = "utf-8-sig"
+    text, file = random_model("llama").config.to_json_string(), tmp_path / "sizes.json"
+    file.write_text(text, encoding, newline="\r\n")
+    assert generator(file, None, weights=False, chunk=1).context == 64
+    file.write_text(text.rstrip("}\n") + ",}", encoding)
+    with pytest.raises(ipuc.InvalidInputError, match=r"sizes\.json: .* line \d+"):
+        generator(file, weights=False)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"num_hidden_layers": 10**8}, "limit of 4,096"), ({"vocab_size": -5}, "negative dimension")],
+)
+def test_sizes_that_no_model_has_are_refused(sizes, message):
+    with pytest.raises(ipuc.InvalidInputError, match=message):
+        generator(transformers.LlamaConfig(**sizes), weights=False)
