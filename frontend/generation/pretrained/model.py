@@ -67,6 +67,8 @@ class PretrainedModel(LanguageModel):
             self.start_token = model.generation_config.decoder_start_token_id
         limits = filter(None, (getattr(config, name, None) for name in _LIMITS))
         self.context = min(_WITH_ENCODER if self._has_encoder else CONTEXT, *limits, CONTEXT)
+        self._longest = _longest_with_one_rope(config)
+        self.context = min(self.context, self._longest or self.context)
         self._data: dict[str, Blob] = {}
         """The weights as they were first captured, which all entry points share."""
         self._states: dict[int, dict[str, torch.Tensor]] = {}
@@ -75,6 +77,11 @@ class PretrainedModel(LanguageModel):
         return self._options
 
     def reader(self, context: int, batch: int, width: int) -> _Reader:
+        if self._longest and context > self._longest:
+            refuse(
+                f"its long rope turns all of a prompt otherwise once that is past {self._longest} "
+                "tokens, which a chunk cannot know. Take a context within that, or its ONNX export"
+            )
         state = dict(self._state(context))
         encoded = tuple(state.pop(ENCODED).shape) if self._has_encoder else ()
         subject = Decoding(self._model, _tokens(width) | state, (), context, encoded)
@@ -162,6 +169,14 @@ class PretrainedModel(LanguageModel):
         allowed = torch.finfo(model.dtype).eps ** 0.5 * 4 * expected.nan_to_num(0, 0, 0).abs().max()
         if ((found - expected).abs() > allowed).any():
             refuse(f"in PyTorch, {type(model).__name__} gives other logits with a static cache")
+
+
+def _longest_with_one_rope(config: Any) -> int | None:
+    """Returns the length past which a rotary embedding takes other frequencies, if it does."""
+    ropes = getattr(config, "rope_parameters", None) or {}
+    each = (ropes, *(x for x in ropes.values() if isinstance(x, dict)))  # or by kind of layer
+    lengths = (x["original_max_position_embeddings"] for x in each if "long_factor" in x)
+    return min(lengths, default=None)
 
 
 def _tokens(width: int) -> dict[str, torch.Tensor]:

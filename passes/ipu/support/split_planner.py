@@ -120,8 +120,8 @@ class _Graph:
     def link(self, end: _End, along: Along) -> _Link | None:
         """Returns what else is split if `end` is, or None if it has to be whole."""
         if end in self._shared:
-            site, ends = self._shared[end]
-            return _Link(site, dict.fromkeys(ends, along))
+            site, together = self._shared[end]
+            return _Link(site, dict.fromkeys(together, along))
         op = end[0] if isinstance(end, tuple) else end.owner
         if isinstance(op, Block) or not all(is_static(x.type) for x in op.operands):
             return None

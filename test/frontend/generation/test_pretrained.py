@@ -191,3 +191,12 @@ def test_a_config_may_be_saved_by_any_editor(tmp_path):
 def test_sizes_that_no_model_has_are_refused(sizes, message):
     with pytest.raises(ipuc.InvalidInputError, match=message):
         generator(transformers.LlamaConfig(**sizes), weights=False)
+
+
+def test_a_long_rope_takes_only_contexts_in_which_it_does_not_change():
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 24}
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 4.0}
+    model = random_model("llama", rope_parameters=rope | factors)
+    assert list(generator(model, None).generate(PROMPT)) == greedy(model, PROMPT, 24 - len(PROMPT))
+    with pytest.raises(ipuc.UnsupportedError, match="past 24 tokens"):
+        generator(model, 25)
