@@ -43,7 +43,7 @@ class _PathOrName(click.Path):
     """A path, or text that can only be the name of a model on the hub."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from ..frontend.generation.sources import is_hub_name
+        from ..frontend.generation.hub_names import is_hub_name
 
         return value if is_hub_name(value) else super().convert(value, param, ctx)
 

@@ -1,7 +1,6 @@
 """Tells the forms in which a language model can come from one another."""
 
 import os
-import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -9,21 +8,10 @@ from typing import Any, cast
 
 from ...driver.options.declarations import DECLARATIONS, Options
 from ...errors import InvalidInputError, UnsupportedError
+from .hub_names import is_hub_name
 from .model import LanguageModel
 
 _OWN_OPTIONS = ("state", "shapes", "loss", "micro_batches", "sample_inputs")
-_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]*$")
-
-
-def is_hub_name(source: object) -> bool:
-    """Returns whether `source` is text that can only be meant as OWNER/NAME on the hub.
-
-    "Qwen/Qwen2.5-0.5B" is. "models/gpt2.onx" is not, for its suffix, and nor is "models/gpt2" if
-    there is a folder "models".
-    """
-    match = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
-    return bool(match and not _FILE_SUFFIX.search(match[0]) and not os.path.lexists(match[1]))
 
 
 def is_pretrained(source: object) -> bool:

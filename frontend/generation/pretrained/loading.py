@@ -17,7 +17,7 @@ from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from ....errors import InvalidInputError, UnsupportedError
 from ....utils.text_files import read_text
-from ..sources import is_hub_name
+from ..hub_names import is_hub_name
 
 _MAX_LAYERS = 4096
 _SAFELY = {"trust_remote_code": False}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ipuc
-from ipuc.frontend.generation.sources import is_hub_name
+from ipuc.frontend.generation.hub_names import is_hub_name
 
 from support.language_models import greedy, random_model, torch, transformers
 
