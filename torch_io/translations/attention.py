@@ -51,7 +51,7 @@ def attention(
         is_bool = mask.dtype == BOOL
         sees_any = b.reduce("ReduceMax", mask if is_bool else b.detach(mask), [-1])
         sees_any = sees_any if is_bool else ~sees_any.equal(-math.inf)
-        mask = mask | ~sees_any if is_bool else sees_any.where(mask, 0)
+        mask = mask.equal(sees_any) if is_bool else sees_any.where(mask, 0)
     if mask is not None:
         open_, closed = (b.tensor(x, scores.dtype) for x in (0, -math.inf))
         scores += mask.where(open_, closed) if mask.dtype == BOOL else mask.cast(scores.dtype)

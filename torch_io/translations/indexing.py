@@ -34,9 +34,15 @@ def _as_indices(index: Value) -> Value:
     return index if index.dtype in (INT32, INT64) else index.cast(INT64)
 
 
+def _never_negative(b: Site, index: Value) -> Value:
+    """Clears the sign bit, so that a negative index is out of range, and does not wrap round."""
+    index = _as_indices(index)
+    return b.op("BitwiseAnd", index, b.constant(extremes(index.dtype)[1], index.dtype))
+
+
 @translates("index_select", is_dynamic=True)
 def index_select(b: Site, x: Value, dim: int, index: Value) -> Value:
-    return b.op("Gather", at_least_vector(x), at_least_vector(index), axis=dim)
+    return b.op("Gather", at_least_vector(x), _never_negative(b, at_least_vector(index)), axis=dim)
 
 
 @translates("embedding", is_dynamic=True)
@@ -53,7 +59,7 @@ def embedding(
         learning = by_frequency() if scale_grad_by_freq else rows
         return indices.equal(padding_idx).unsqueeze(-1).where(0, learning)
 
-    rows = b.op("Gather", weight, indices)
+    rows = b.op("Gather", weight, _never_negative(b, indices))
     is_plain = padding_idx < 0 and not scale_grad_by_freq
     return rows if is_plain else b.with_gradient_of(rows, as_it_learns)
 
@@ -84,7 +90,7 @@ def embedding_bag(
         blank = b.full(fill, (bags + 1, rows.size(1)), rows.dtype)
         return b.op("ScatterND", blank, bag, rows, reduction=reduction)
 
-    rows = b.op("Gather", weight, indices).widen()
+    rows = b.op("Gather", weight, _never_negative(b, indices)).widen()
     rows = rows * per_sample_weights.unsqueeze(1).widen() if per_sample_weights else rows
     sizes = by_bag(b.full(1, (count, 1), rows.dtype))
     if mode < 2:
@@ -185,7 +191,7 @@ def _cropped(x: Value, like: Value, but: int | None = None) -> Value:
 
 @translates("gather")
 def gather(b: Site, x: Value, dim: int, index: Value) -> Value:
-    x, index = at_least_vector(x), at_least_vector(index)
+    x, index = at_least_vector(x), _never_negative(b, at_least_vector(index))
     return b.op("GatherElements", _cropped(x, index, dim % x.rank), index, axis=dim)
 
 
@@ -201,7 +207,7 @@ def scatter(
 ) -> Value:
     if 0 in index.shape:
         return x
-    x, index = numeric(at_least_vector(x)), at_least_vector(index)
+    x, index = numeric(at_least_vector(x)), _never_negative(b, at_least_vector(index))
     src = _cropped(at_least_vector(src).cast(x.dtype), index)
     reduction = "none" if reduce is None else _REDUCTIONS[reduce]
 
@@ -248,6 +254,7 @@ def index_reduce(
 def put(b: Site, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     if 0 in index.shape:
         return x
+    index = (index < 0).where(index + math.prod(x.shape), index)  # which only this op allows
     flat = x.reshape(-1), 0, index.reshape(-1), source.reshape(-1)
     return reshape(scatter(b, *flat, "add" if accumulate else None), x.shape)
 

@@ -109,3 +109,22 @@ def digamma(x: Tensor) -> Tensor:
 def spherical_bessel(x: Tensor) -> Tensor:
     x = _single(x)
     return torch.where(x == 0, 1, torch.where(x.isinf(), 0, x.sin() / x))
+
+
+@spells("std.correction")
+def deviation(x: Tensor, dim: list[int] | None, correction: float | None, keepdim: bool) -> Tensor:
+    """Scales by a power of two where squares would leave float32. PyTorch sums in double."""
+    if x.is_complex() or not x.numel():
+        raise NoTranslationError
+    wide = x if x.dtype == torch.float64 else x.float()
+    size = wide.abs().amax(dim or (), keepdim=True)
+    scale = torch.where(size > 2.0**50, 2.0**-80, torch.where(size < 2.0**-40, 2.0**80, 1.0))
+    spread = (wide * scale).var(dim, correction=correction, keepdim=True).sqrt() / scale
+    return (spread if keepdim else spread.sum(dim or ())).to(x.dtype)
+
+
+@spells("std_mean.correction")
+def deviation_and_mean(
+    x: Tensor, dim: list[int] | None, correction: float | None, keepdim: bool
+) -> tuple[Tensor, Tensor]:
+    return deviation(x, dim, correction, keepdim), x.mean(dim, keepdim)

@@ -206,3 +206,28 @@ def test_a_draw_has_its_mean_and_its_deviation(name):
     assert (first != second).any()
     assert first.mean() == pytest.approx(mean, abs=deviation / 12)
     assert first.std() == pytest.approx(deviation, rel=0.08)
+
+
+@pytest.mark.parametrize("size", [1e30, 1e-30])
+def test_a_deviation_is_right_where_its_square_leaves_float32(size):
+    module = Function(lambda x: (x.std(), *torch.std_mean(x, 1)))
+    assert_computes(module, (torch.randn(3, 5) * size,))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, index: F.embedding(index, x),
+        lambda x, index: F.embedding_bag(index[None], x),
+        lambda x, index: x.index_select(1, index),
+        lambda x, index: x.gather(0, index[None]),
+        lambda x, index: x.scatter(0, index[None], 1.0),
+    ],
+)
+def test_a_negative_index_is_an_error_where_it_is_in_pytorch(function):
+    x, index = torch.randn(3, 4), torch.tensor([1, -1])
+    exe = assert_computes(Function(function), (x, index.abs()))
+    with pytest.raises((IndexError, RuntimeError)):
+        function(x, index)
+    with pytest.raises(ipuc.ExecutionError, match="out of range"):
+        exe.run({"xs_0": x, "xs_1": index})
