@@ -21,7 +21,17 @@ from .collectives import (
 )
 from .control import CallOp, FunctionOp, IfOp, LoopOp, YieldOp
 from .layout import Axis, Layout
-from .ops import HAND_PLACED, ConstantOp, ExchangeOp, IpuCopyOp, PlaceOp, ReadOp, RunOp, VertexOp
+from .ops import (
+    HAND_PLACED,
+    ConstantOp,
+    ExchangeOp,
+    IpuCopyOp,
+    PlaceOp,
+    ReadOp,
+    RunOp,
+    VertexOp,
+    has_addresses,
+)
 from .timing import BarrierOp, CycleCountOp
 from .transfers import (
     AssignOp,
@@ -89,6 +99,7 @@ __all__ = [
     "VariableType",
     "VertexOp",
     "YieldOp",
+    "has_addresses",
     "layout_of",
     "vertex_name",
 ]

@@ -373,3 +373,8 @@ def _require_same_value(spec: Spec, layout: Layout) -> None:
 
 
 OPS = (ConstantOp, ExchangeOp, RunOp, IpuCopyOp, PlaceOp, ReadOp)
+
+
+def has_addresses(root: Operation) -> bool:
+    """Returns whether any variable under `root` is allocated, and so relies on the ops' order."""
+    return any(isinstance(op, VertexOp) and op.addresses for op in root.walk())

@@ -43,12 +43,13 @@ class Programs:
         context, batch = check_sizes(context, batch)
         self.model, self.context, self.batch = model, context, batch
         self._readers = {1: model.reader(context, batch, 1)}
+        encoder = model.encoder(context, batch)
         failures: list[OutOfMemoryError] = []
 
         def compile_entries(**readers: int) -> Executable:
             entries = {name: self._readers[width].module() for name, width in readers.items()}
-            if (encoder := model.encoder(context, batch)) is not None:
-                entries[_ENCODER] = encoder
+            if encoder is not None:
+                entries[_ENCODER] = encoder.clone()
             module = join_entries(entries) if len(entries) > 1 else entries[_STEP]
             with warnings.catch_warnings():  # That a row is computed as if alone is what is wanted.
                 warnings.filterwarnings("ignore", "the model is fixed at batch 1", CompileWarning)

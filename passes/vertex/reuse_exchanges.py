@@ -14,7 +14,7 @@ from ...codelets.expression import Expression
 from ...dialects import vertex
 from ...dialects.module import target_of
 from ...dialects.overwrites import blocks_of
-from ...dialects.vertex import ExchangeOp, RunOp, layout_of
+from ...dialects.vertex import ExchangeOp, RunOp, has_addresses, layout_of
 from ..rewriting import replace_op
 
 _KEPT_SHARE = 0.003
@@ -70,7 +70,7 @@ class VertexReuseExchanges(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, vertex.VertexOp) and inner.addresses for inner in op.walk()):
+        if has_addresses(op):
             return
         kept_bytes = _KEPT_SHARE * self.memory_share * target_of(op).tile_bytes
         for block in list(blocks_of(op)):

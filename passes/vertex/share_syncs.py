@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from ...dialects import vertex
 from ...dialects.module import ipu_of, target_of
 from ...dialects.overwrites import blocks_of
-from ...dialects.vertex import ExchangeOp, RunOp, layout_of
+from ...dialects.vertex import ExchangeOp, RunOp, has_addresses, layout_of
 
 _LOOKAHEAD = 32
 """How many ops ahead an op may come from."""
@@ -105,7 +105,7 @@ class VertexShareSyncs(ModulePass):
     memory_share: float = 0.6
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, vertex.VertexOp) and inner.addresses for inner in op.walk()):
+        if has_addresses(op):
             return
         early_bytes = _EARLY_SHARE * self.memory_share * target_of(op).tile_bytes
         for block in list(blocks_of(op)):

@@ -67,7 +67,7 @@ class Decoding(Subject):
         positions = arguments[START][:, None] + torch.arange(tokens.shape[1])
         if model.config.is_encoder_decoder:
             hidden = torch.zeros(self.encoded, dtype=model.dtype)
-            result, _ = decode_after(model, hidden, tokens, own, arguments)
+            result, _ = _decode_after(model, hidden, tokens, own, arguments)
         else:
             takes_positions = POSITIONS in inspect.signature(model.forward).parameters
             given = {POSITIONS: positions} if takes_positions else {}
@@ -76,7 +76,7 @@ class Decoding(Subject):
         return ({LOGITS: result.logits} if tokens.shape[1] == 1 else {}) | _contents(own, OWN)
 
 
-def decode_after(
+def _decode_after(
     model: Any, hidden: torch.Tensor, tokens: torch.Tensor, own: Any, given: Mapping[str, Any]
 ) -> tuple[Any, Any]:
     """Runs a decoder on an encoder's result, and returns its results and its cache of that."""
@@ -106,6 +106,6 @@ class Encoding(Subject):
         hidden = model.get_encoder()(**inputs, return_dict=True).last_hidden_state
         mask = {ENCODER_MASK: inputs[MASK]} if MASK in inputs else {}
         token = torch.zeros(1, 1, dtype=torch.int64)
-        _, cross = decode_after(model, hidden, token, _own_cache(model, 2, {}), mask)
+        _, cross = _decode_after(model, hidden, token, _own_cache(model, 2, {}), mask)
         results = _contents(cross, CROSS) | {NEXT + name: x for name, x in mask.items()}
         return results | ({ENCODED: hidden} if self.gives_encoded else {})
