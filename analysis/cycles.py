@@ -39,6 +39,7 @@ from ..target.dtypes import kind
 from .liveness import address_of
 from .overlap import Turns, turns_of
 from .rings import ring
+from .starts import start_cycles
 from .traffic import traffic
 
 _BRANCH_CYCLES = 30
@@ -125,16 +126,16 @@ def _block_costs(block: Block, target: Target, times: int) -> Iterator[StepCost]
                 arriving.add(op.result)
             yield _exchange(op, target, times, needs_sync=bool(op.operands) and not shares_sync)
         elif not isinstance(op, ConstantOp | InputOp | ParameterOp):
+            if not isinstance(op, RunOp):
+                yield from _op_costs(op, target, times)
+            elif op.starts_set:
+                yield from _compute_set(op, arriving, target, times)
             arriving.clear()
-            yield from _op_costs(op, target, times)
 
 
 def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
-    """Yields the costs of any op but an exchange, and of the steps in its regions."""
-    if isinstance(op, RunOp):
-        if op.starts_set:
-            yield from _compute_set(op, target, times)
-    elif isinstance(op, CycleCountOp):
+    """Yields the costs of any op but an exchange or a run, and of the steps in its regions."""
+    if isinstance(op, CycleCountOp):
         yield _control(op, times * COUNTER_READ_CYCLES)
     elif isinstance(op, IpuCopyOp):
         layout = layout_of(op.result)
@@ -262,11 +263,21 @@ def _exchange(op: ExchangeOp, target: Target, times: int, needs_sync: bool) -> S
     )
 
 
-def _compute_set(first: RunOp, target: Target, times: int) -> list[StepCost]:
-    """Returns a cost for each vertex of a compute set. The slowest bears all the set's cycles."""
+def _compute_set(
+    first: RunOp, arrived: set[SSAValue], target: Target, times: int
+) -> list[StepCost]:
+    """Returns a cost for each vertex of a compute set. The slowest bears all the set's cycles.
+
+    `arrived` holds the results of the exchanges just before it.
+    """
     steps = [_run(op, target, times) for op in first.compute_set()]
     slowest = max(steps, key=lambda step: step.compute)
-    steps = [step if step is slowest else step._replace(compute=0) for step in steps]
+    cycles = slowest.compute
+    if arrived:
+        tiles = min(sum(step.tiles for step in steps), target.tiles)
+        copies = min(max(layout_of(value).copies for value in arrived), target.tiles)
+        cycles += times * round(start_cycles(target, tiles, copies))
+    steps = [step._replace(compute=cycles if step is slowest else 0) for step in steps]
     return [share for step in steps for share in _by_node(step, target)]
 
 
@@ -295,7 +306,7 @@ def _run(op: RunOp, target: Target, times: int) -> StepCost:
         op,
         node_of(op),
         vertex_name(codelet),
-        compute=times * (codelet.launch_cycles(target) + depth * int(cycles)),
+        compute=times * (target.launch_cycles + depth * int(cycles)),
         tiles=results[0].tile_count,
         macs=times * codelet.macs([x.shape for x in operands], [y.shape for y in results]),
     )

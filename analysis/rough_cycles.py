@@ -11,6 +11,7 @@ from ..dialects.ipu.product import Product
 from ..dialects.overwrites import is_alias
 from ..dialects.types import bytes_of
 from ..target import Target
+from .starts import step_cycles
 
 
 def rough_cycles(op: Operation, target: Target) -> float:
@@ -27,14 +28,14 @@ def rough_cycles(op: Operation, target: Target) -> float:
     traffic = sum(map(bytes_of, (*op.operands, *op.results))) / target.tiles
     cycles = inner + target.launch_cycles + traffic / target.vector_bytes
     if not isinstance(op, ipu.ElementwiseOp):
-        cycles += target.sync_cycles + traffic / target.exchange_bytes_per_cycle
+        cycles += step_cycles(target, target.tiles) + traffic / target.exchange_bytes_per_cycle
     if isinstance(op, ipu.ProductOp):
         cycles += _product_cycles(op.product, target)
     if isinstance(op, ipu.PackedMatMulOp):
         groups, rows, blocks, outputs = op.product.extents
         work = Work(groups, rows, (), blocks * op.block, outputs)
         alone = min(op.vertex(engine).estimate(target, work, op.block) for engine in (False, True))
-        cycles += target.product_cycles + target.sync_cycles + alone / target.tiles
+        cycles += _second_step_cycles(target) + alone / target.tiles
     return cycles
 
 
@@ -48,5 +49,9 @@ def _product_cycles(product: Product, target: Target) -> float:
     moved = macs ** (2 / 3) * (2 * product.dtype.itemsize + product.partials.itemsize)
     # A chip with no units for these types is refused later, by name.
     rate = max(peak_macs(target, product.dtype, product.partials), 1)
-    fixed = target.product_cycles + target.sync_cycles
-    return fixed + macs / rate + moved / target.exchange_bytes_per_cycle
+    return _second_step_cycles(target) + macs / rate + moved / target.exchange_bytes_per_cycle
+
+
+def _second_step_cycles(target: Target) -> float:
+    """Returns a product's fixed cycles beyond any op's: one more step, and a row's multicast."""
+    return step_cycles(target, target.tiles, math.sqrt(target.tiles))

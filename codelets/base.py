@@ -133,10 +133,6 @@ class Codelet(ABC):
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         """Returns the estimated cycles of one tile that holds blocks of these shapes."""
 
-    def launch_cycles(self, target: Target) -> int:
-        """Returns the fixed cost of a compute set of such vertices."""
-        return target.launch_cycles
-
     def check(self, target: Target, blocks: Sequence[Shape]) -> None:  # noqa: B027
         """Raises ValueError if the vertex cannot work on these blocks of its operands."""
 

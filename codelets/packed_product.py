@@ -115,9 +115,6 @@ class PackedProduct(Codelet):
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.prod(operands[0]) * operands[1][-3]
 
-    def launch_cycles(self, target: Target) -> int:
-        return target.launch_cycles + target.product_cycles
-
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         *groups, rows, blocks, block = operands[0]
         work = Work(math.prod(groups), rows, (), blocks * block, operands[1][-3])

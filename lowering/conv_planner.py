@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from ..analysis.starts import step_cycles
 from ..analysis.traffic import transfer_cycles
 from ..codelets.conv import ConvPartial, ExpandKernel, Work
 from ..codelets.conv.amp import max_units
@@ -251,7 +252,9 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
         w_cycles = _transposing_cycles(problem, work.groups, work.inputs, columns)
         if not streams_weight:
             x_cycles = transfer_cycles(target, x_bytes, size, paired)
-    cycles = target.sync_cycles + select(x_stays, 0, x_cycles) + select(w_stays, 0, w_cycles)
+    tiles = parts[0] * rows_split * inputs_split * outputs_split
+    cycles = step_cycles(target, tiles, np.maximum(rows_split, outputs_split))
+    cycles = cycles + select(x_stays, 0, x_cycles) + select(w_stays, 0, w_cycles)
     if streams_weight and step.outputs > 1:
         cycles = cycles + _transposed_result_cycles(problem)
     # A weight that needs no exchange is stored in this layout, so only its padding is extra.
@@ -264,7 +267,7 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
         elements = work.positions * work.groups * work.inputs
         cycles = cycles + target.launch_cycles + ExpandKernel.estimate(elements)
         operand_bytes = operand_bytes + elements * size
-    cycles = cycles + vertex.launch_cycles(target) + vertex.estimate(target, work)
+    cycles = cycles + target.launch_cycles + vertex.estimate(target, work)
 
     results = work.positions * work.groups * work.outputs
     result_bytes = results * step.result_dtype.itemsize
@@ -321,5 +324,5 @@ def reduction_cost(target: Target, step: Product, work: Work, depth: Any) -> Cos
     in_columns = in_columns + column_sum_cycles(target, step.partials, depth, columns)
     in_runs = transfer_cycles(target, busiest, size)
     in_runs = in_runs + run_sum_cycles(target, step.partials, depth, columns)
-    fixed = target.sync_cycles + target.launch_cycles
+    fixed = step_cycles(target, -(-total // columns)) + target.launch_cycles
     return Cost(fixed + np.minimum(in_columns, in_runs), gathered)

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..analysis.starts import step_cycles
 from ..analysis.traffic import transfer_cycles
 from ..codelets.conv import Work
 from ..codelets.packed_product import PackedProduct
@@ -53,8 +54,9 @@ def _best_split(problem: PackedProblem, scheme: Plan, limit: float) -> tuple[Pla
     stays = (parts[1] == 1) & problem.is_stored
     if (home := problem.earlier) is not None:
         stays &= np.equal(parts.T, home.splits).all(1)
-    cycles = target.sync_cycles + transfer_cycles(target, x_bytes, x_run, parts[3] % 2 == 0)
-    cycles += vertex.launch_cycles(target) + vertex.estimate(target, work, problem.block)
+    cycles = step_cycles(target, parts.prod(0), np.maximum(parts[1], parts[3]))
+    cycles += transfer_cycles(target, x_bytes, x_run, parts[3] % 2 == 0)
+    cycles += target.launch_cycles + vertex.estimate(target, work, problem.block)
     reduction = reduction_cost(target, step, work, parts[2])
     cycles += (parts[2] > 1) * reduction.cycles
     moving = transfer_cycles(target, weight_bytes, blocks * problem.block_bytes)

@@ -37,7 +37,9 @@ class Target:
     launch_cycles: int = _cycles(38, "starting one compute set")
     link_bytes_per_cycle: int = _figure(24, "what the link between two IPUs carries", _MAX_WIDTH)
     link_cycles: int = _cycles(840, "the latency of a copy between two IPUs")
-    product_cycles: int = _cycles(1000, "the fixed cost of a product, beyond its vertices")
+    product_cycles: int = _cycles(
+        1000, "what a product's two steps take to start on 1,472 tiles; all steps pay in proportion"
+    )
     float8_units: int = _figure(0, "units of the matrix engine that take float8", 16, least=0)
     host_bytes_per_second: int = _figure(
         5_500_000_000, "what the link to the host carries", _MAX_RATE

@@ -215,10 +215,6 @@ class ConvPartial(Codelet):
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.ceil(self.estimate(target, self.work(operands)))
 
-    def launch_cycles(self, target: Target) -> int:
-        # What was placed by hand is the bare vertex, without the library around it.
-        return target.launch_cycles + (0 if self.shard_ranks else target.product_cycles)
-
     def macs(self, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         if self.shard_ranks:
             return math.prod(results[0]) * operands[0][-1]

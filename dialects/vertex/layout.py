@@ -151,6 +151,11 @@ class Layout:
         named = {axis.grid for axis in self.axes}
         return tuple(g for g, parts in enumerate(self.grid) if g not in named and parts > 1)
 
+    @cached_property
+    def copies(self) -> int:
+        """The number of tiles that hold each block, through a multicast."""
+        return math.prod(self.grid[axis] for axis in self.multicast_axes)
+
     @property
     def has_copies(self) -> bool:
         """Whether an element is on several tiles, through a multicast or a halo."""

@@ -2,6 +2,7 @@
 
 import math
 
+from ...analysis.starts import step_cycles
 from ...analysis.traffic import transfer_cycles
 from ...codelets import Codelet
 from ...dialects.vertex import Layout
@@ -26,10 +27,16 @@ def block_transfer_cycles(target: Target, *layouts: Layout) -> float:
 
 
 def move_cycles(target: Target, source: Layout, result: Layout) -> float:
-    """The cycles of the exchange that takes a tensor from one layout to another, with its sync."""
+    """The cycles of the exchange that takes a tensor from one layout to another for a vertex."""
     if source == result:
         return 0
-    return target.sync_cycles + block_transfer_cycles(target, source, result)
+    return arrival_cycles(target, result) + block_transfer_cycles(target, source, result)
+
+
+@memoised
+def arrival_cycles(target: Target, layout: Layout) -> float:
+    """The fixed cycles of an exchange into `layout`: its sync, and the start of the next vertex."""
+    return float(step_cycles(target, layout.tile_count, layout.copies))
 
 
 def _run_length(layout: Layout) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...analysis.starts import start_cycles
 from ...analysis.traffic import transfer_cycles
 from ...codelets.sorting import Sort
 from ...target import Target
@@ -34,7 +35,8 @@ def plan_sort(
         work = Sort(dtype, min(count, size), merges=merges).cycles(target, [block], [block])
         pair = dtype.itemsize + INT32.itemsize
         exchange = target.sync_cycles + transfer_cycles(target, block[0] * size * pair, size * pair)
-        return target.launch_cycles + work + exchanges * exchange
+        start = start_cycles(target, -(-rows * chunks // block[0]))
+        return start + target.launch_cycles + work + exchanges * exchange
 
     def tree(fan: int, depth: int) -> float:
         size = block_for(length, fan**depth)

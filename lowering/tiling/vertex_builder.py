@@ -203,7 +203,9 @@ class VertexBuilder:
             if summed:
                 updated = self.run(Map("add", layout.dtype), carried, entry, inplace=0)
             else:
-                index = self.move(body.args[0], layout.scalar(INT32))
+                # There it shares the step of the iteration's first exchange.
+                with self.at(InsertPoint.at_start(body)):
+                    index = self.move(body.args[0], layout.scalar(INT32))
                 updated = self.run(DynamicUpdate(layout.dtype), carried, index, entry, inplace=0)
             self.insert(vertex.YieldOp.make([updated]))
         zeros = self.exchange(layout, fill=np.zeros((), layout.dtype))

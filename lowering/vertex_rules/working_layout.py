@@ -21,7 +21,7 @@ from ...dialects.views import (
 )
 from ...target.dtypes import Shape
 from ..emitter import Emitter
-from ..tiling.costs import block_transfer_cycles, move_cycles
+from ..tiling.costs import arrival_cycles, block_transfer_cycles, move_cycles
 from ..tiling.lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
 from ..tiling.splitting import MIN_TILE_BYTES, spread
 
@@ -158,7 +158,8 @@ def cheapest_layout(
         if transposes:
             size = max(layout.block_bytes for layout in ends)
             moving = transfer_cycles(target, size, operand.spec.dtype.itemsize)
-        entry = target.sync_cycles + moving if must_move and working != lying else 0
+        moving += arrival_cycles(target, working.layout)
+        entry = moving if must_move and working != lying else 0
         return entry + cycles(working.layout, along(working))
 
     own = [lying] if lying and lying.axes_of(axes) is not None else []

@@ -123,7 +123,7 @@ def test_split_rows_give_what_whole_rows_do(name, shape, axis, dtype):
 
 @pytest.mark.parametrize(
     ("name", "shape", "bound"),
-    [("norm", (64, 768), 2200), ("rms", (1, 576), 1300), ("softmax", (1, 49152), 7000)],
+    [("norm", (64, 768), 2800), ("rms", (1, 576), 1600), ("softmax", (1, 49152), 7800)],
 )
 def test_few_rows_are_split_over_the_tiles(name, shape, bound):
     op_class, properties, _ = ROW_OPS[name]

@@ -1,0 +1,25 @@
+"""What a compute set waits after an exchange, beyond the sync. docs/cost-model.md has the basis."""
+
+from typing import Any
+
+import numpy as np
+
+from ..target import Target
+
+_PRODUCT_DOUBLINGS = 26
+"""The doublings that `product_cycles` pays for: twice 1,472 tiles, and one multicast to 32."""
+
+
+def start_cycles(target: Target, tiles: Any, copies: Any = 1) -> Any:
+    """Returns the cycles that a compute set on `tiles` tiles takes to start after an exchange.
+
+    `copies` is the number of tiles that the exchange's widest multicast reaches. Each doubling of
+    either costs the same. On an mk2, one tile waits for nothing, all tiles for 405 cycles, and
+    twice that if all have received the same data. It takes numbers or arrays.
+    """
+    return target.product_cycles * np.log2(tiles * copies) / _PRODUCT_DOUBLINGS
+
+
+def step_cycles(target: Target, tiles: Any, copies: Any = 1) -> Any:
+    """Returns the fixed cycles of an exchange that feeds a compute set: the sync and the start."""
+    return target.sync_cycles + start_cycles(target, tiles, copies)
