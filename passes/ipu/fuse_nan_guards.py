@@ -1,16 +1,28 @@
 """The `ipu-fuse-nan-guards` pass."""
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...analysis.graph.values import ValueBounds
 from ...dialects import ipu
 from ...dialects.ipu.constants import uniform_value
 from ...dialects.module import ipu_of
+from ...dialects.types import spec_of
+from ...target.dtypes import kind
 from ..rewriting import erase_dead_ops, replace_op
+
+
+def _keeps_nans(op: object) -> TypeGuard[ipu.ViewOp | ipu.CastOp]:
+    """Whether `op` hands on the zeros and the NaNs of a softmax, and makes no new NaN."""
+    if isinstance(op, ipu.CastOp):
+        dtype = spec_of(op.result).dtype
+        return kind(dtype) == "f" and dtype.itemsize > 1  # narrower floats may lack 0 or NaN
+    return isinstance(op, ipu.ViewOp)
 
 
 def _guarded_softmax(op: ipu.MapOp) -> ipu.SoftmaxOp | None:
@@ -23,8 +35,8 @@ def _guarded_softmax(op: ipu.MapOp) -> ipu.SoftmaxOp | None:
         return None
     if {use.operation for use in kept.uses} != {test, op}:
         return None
-    while isinstance(view := kept.owner, ipu.ViewOp) and view.input.has_one_use():
-        kept = view.input
+    while _keeps_nans(step := kept.owner) and step.input.has_one_use():
+        kept = step.input
     softmax = kept.owner
     return softmax if isinstance(softmax, ipu.SoftmaxOp) and ipu_of(softmax) == ipu_of(op) else None
 
@@ -39,15 +51,21 @@ class IpuFuseNanGuards(ModulePass):
         %y = ipu.softmax %x {axis = 1}        ->   %z = ipu.softmax %x {guarded = true, axis = 1}
         %lost = ipu.is_nan %y
         %z = ipu.where %lost, %zero, %y
+
+    Views and casts may lie between the two. Even that test is left out if the scores are proved to
+    be finite. That no row is masked is not enough, as a NaN or an infinite score clears a row too.
     """
 
     name = "ipu-fuse-nan-guards"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         guards = [inner for inner in op.walk() if isinstance(inner, ipu.WhereOp)]
+        bounds = ValueBounds()
         for guard in guards:
             if softmax := _guarded_softmax(guard):
-                softmax.set(guarded=True)
+                scores = bounds[softmax.input]
+                if scores.may_be_nan or not np.isfinite(scores.magnitude):
+                    softmax.set(guarded=True)
                 replace_op(guard, [guard.operands[2]])
         if any(guard.parent is None for guard in guards):
             erase_dead_ops(op)

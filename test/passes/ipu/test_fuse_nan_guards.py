@@ -25,3 +25,15 @@ def test_rows_that_would_be_nan_are_zeros(length, vertex, dtype, tmp_path):
     on.save(tmp_path / "a.ipux")
     for how in ({"checked": True}, {"engine": "numpy"}, {"engine": "native"}):
         assert_same(ipuc.load(tmp_path / "a.ipux").run({"x": x}, **how), {"y": rows.astype(dtype)})
+
+
+def test_the_guard_is_fused_through_a_cast():
+    x = normal(4, 9)
+    x[0], x[1, -1], x[2, 3] = -np.inf, np.nan, np.inf
+    rows = np.concatenate([np.zeros((3, 9)), np.exp(x[3:]) / np.exp(x[3:]).sum()])
+    nodes = [node("Softmax", "x", "p"), node("Cast", "p", "s", to=10), node("IsNaN", "s", "n")]
+    model = make_model([*nodes, node("Where", "n zero s", "y")], {"x": x}, zero=np.float16(0))
+    executable = ipuc.compile(model, tiles=4)
+    assert "guarded" in executable.ir("vertex") and "is_nan" not in executable.ir("vertex")
+    for checked in (False, True):
+        assert_same(executable.run({"x": x}, checked=checked), {"y": rows.astype(np.float16)})

@@ -26,3 +26,24 @@ ipu.output %b {tensor = "b"}
 ipu.output %c_safe {tensor = "c"}
 // CHECK:      %c = ipu.softmax %x {axis = 1} :
 // CHECK:      ipu.output %c_safe
+
+// A cast keeps the NaNs.
+%half_zero = ipu.constant {value = dense<f16, 0.0>} : tensor<f16>
+%d = ipu.softmax %x {axis = 1} : tensor<2x3xf32>
+%d_half = ipu.cast %d {to = "f16"} : tensor<2x3xf16>
+%d_lost = ipu.is_nan %d_half : tensor<2x3xi1>
+%d_safe = ipu.where %d_lost, %half_zero, %d_half : tensor<2x3xf16>
+ipu.output %d_safe {tensor = "d"}
+// CHECK:      %d = ipu.softmax %x {guarded = true, axis = 1}
+// CHECK-NEXT: %d_half = ipu.cast %d
+// CHECK-NEXT: ipu.output %d_half
+
+// Scores that are proved finite need no guard.
+%counts = ipu.input {tensor = "counts", shape = [2, 3], dtype = "i32"} : tensor<2x3xi32>
+%scores = ipu.cast %counts {to = "f32"} : tensor<2x3xf32>
+%e = ipu.softmax %scores {axis = 1} : tensor<2x3xf32>
+%e_lost = ipu.is_nan %e : tensor<2x3xi1>
+%e_safe = ipu.where %e_lost, %zero, %e : tensor<2x3xf32>
+ipu.output %e_safe {tensor = "e"}
+// CHECK:      %e = ipu.softmax %scores {axis = 1} :
+// CHECK-NEXT: ipu.output %e
