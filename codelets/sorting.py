@@ -13,6 +13,8 @@ from .combiners import UFUNCS, Combiner
 
 NO_POSITION = 2**31 - 1
 """The position of an element that only pads a row. It sorts last, whatever its value."""
+_RESTART_OPERATIONS = 3
+"""What it costs to start the workers again, in comparisons."""
 
 
 def _rank_keys(values: Array) -> Array:
@@ -30,6 +32,11 @@ def _rank_keys(values: Array) -> Array:
 def _rows_per_worker(target: Target, block: Shape, axis: int) -> int:
     """Returns how many rows along `axis` the busiest worker takes."""
     return math.ceil(math.prod(block) / max(block[axis], 1) / target.workers)
+
+
+def _workers_per_row(target: Target, block: Shape, axis: int) -> int:
+    """Returns how many workers can share each row along `axis`."""
+    return max(target.workers * block[axis] // max(math.prod(block), 1), 1)
 
 
 @register
@@ -69,9 +76,25 @@ class Sort(Codelet):
         return np.argsort(packed, kind="stable" if self.merges else None)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        """Returns the cycles for a worker to pass each element through a heap of `count`."""
-        levels = 1 if self.merges else self.count.bit_length()
-        operations = _rows_per_worker(target, operands[0], -1) * operands[0][-1] * levels
+        """Returns the cycles for a worker to pass each element through a heap of `count`.
+
+        With few rows, the workers may each take a piece of one, and then merge the pieces in pairs.
+        They share a merge too: each finds by bisection where its part of the result begins.
+        """
+        block, length = operands[0], operands[0][-1]
+        sharing = _workers_per_row(target, block, -1)
+        piece = math.ceil(length / sharing)
+
+        def merge(size: int) -> int:
+            return math.ceil(size / sharing) + size.bit_length() + _RESTART_OPERATIONS
+
+        if self.merges:
+            alone, shared = length, merge(length)
+        else:
+            kept = min(self.count, piece)
+            alone = length * self.count.bit_length()
+            shared = piece * kept.bit_length() + (sharing - 1).bit_length() * merge(kept * sharing)
+        operations = _rows_per_worker(target, block, -1) * min(alone, shared)
         return 200 + target.workers * operations * (16 if self.dtype.itemsize == 8 else 10)
 
 
@@ -100,5 +123,13 @@ class Cumulate(Codelet):
         return scanned.astype(self.dtype, copy=False)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        operations = _rows_per_worker(target, results[0], self.axis) * (8 + results[0][self.axis])
-        return 150 + target.workers * operations * (6 if self.dtype.itemsize == 8 else 2)
+        """Returns the cycles for a worker to scan each row, or for several to share one.
+
+        Each of those first totals its piece, and then scans it from the sum of the totals before.
+        """
+        block, length = results[0], results[0][self.axis]
+        sharing = _workers_per_row(target, block, self.axis)
+        each = target.workers * (6 if self.dtype.itemsize == 8 else 2)
+        alone = 150 + each * _rows_per_worker(target, block, self.axis) * (8 + length)
+        shared = 2 * (150 + each * (8 + math.ceil(length / sharing))) + each * sharing
+        return min(alone, shared) if sharing > 1 else alone
