@@ -39,7 +39,7 @@ from ..target.dtypes import kind
 from .liveness import address_of
 from .overlap import Turns, turns_of
 from .rings import ring
-from .starts import start_cycles
+from .starts import multicast_width, start_cycles
 from .traffic import traffic
 
 _BRANCH_CYCLES = 30
@@ -275,7 +275,7 @@ def _compute_set(
     cycles = slowest.compute
     if arrived:
         tiles = min(sum(step.tiles for step in steps), target.tiles)
-        copies = min(max(layout_of(value).copies for value in arrived), target.tiles)
+        copies = min(max(map(multicast_width, arrived)), target.tiles)
         cycles += times * round(start_cycles(target, tiles, copies))
     steps = [step._replace(compute=cycles if step is slowest else 0) for step in steps]
     return [share for step in steps for share in _by_node(step, target)]

@@ -1,10 +1,15 @@
 """What a compute set waits after an exchange, beyond the sync. docs/cost-model.md has the basis."""
 
+import math
 from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
+from ..dialects.vertex import ExchangeOp, layout_of
+from ..dialects.views import Broadcast
 from ..target import Target
+from .strides import access
 
 _PRODUCT_DOUBLINGS = 26
 """The doublings that `product_cycles` pays for: twice 1,472 tiles, and one multicast to 32."""
@@ -23,3 +28,18 @@ def start_cycles(target: Target, tiles: Any, copies: Any = 1) -> Any:
 def step_cycles(target: Target, tiles: Any, copies: Any = 1) -> Any:
     """Returns the fixed cycles of an exchange that feeds a compute set: the sync and the start."""
     return target.sync_cycles + start_cycles(target, tiles, copies)
+
+
+def multicast_width(variable: SSAValue) -> int:
+    """Returns how many tiles receive the same data in the exchange that makes `variable`.
+
+    They are the copies of its layout, and the tiles along each axis that a view only repeats.
+    """
+    op, layout = variable.owner, layout_of(variable)
+    assert isinstance(op, ExchangeOp)
+    views = op.pieces.data[0].views
+    if not (any(isinstance(view, Broadcast) for view in views) and op.is_view):
+        return layout.copies
+    strides = access(layout_of(op.operands[0]).shape, views).strides
+    grids = (axis.grid for axis, stride in zip(layout.axes, strides, strict=True) if not stride)
+    return layout.copies * math.prod(layout.grid[grid] for grid in grids if grid is not None)

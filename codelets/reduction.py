@@ -31,6 +31,9 @@ from .combiners import UFUNCS, Combiner, combine, identity
 from .elementwise import Map
 from .window import Window
 
+_RUN_SETUP_CYCLES = 430
+"""What a reduction along runs takes beyond PopLibs' estimate: an mk1 sums one float in 704."""
+
 
 def _start_cycles(target: Target) -> int:
     """Returns the cycles to start a reduction and its workers."""
@@ -43,15 +46,22 @@ def column_sum_cycles(target: Target, dtype: DType, depth: Any, columns: Any) ->
     return 153 + target.workers * (2 * depth + 9) * rounds
 
 
-def run_sum_cycles(target: Target, dtype: DType, depth: Any, runs: Any) -> Any:
-    """Returns the cycles to combine each of `runs` runs of `depth` elements: numbers or arrays.
+def _run_sum_cycles(target: Target, dtype: DType, depth: int, runs: int, setup: int) -> int:
+    """Returns the cycles to combine each of `runs` runs of `depth` elements.
 
-    With fewer runs than workers, the workers share each run.
+    A worker takes two instructions for a vector. With few runs, the workers may share each, and a
+    second pass then joins their results. Each pass costs `setup` more.
     """
-    sharing = np.maximum(target.workers // np.maximum(runs, 1), 1)
-    vectors = -(-depth // (sharing * vector_width(target, dtype)))
-    rounds = -(-runs // target.workers)
-    return _start_cycles(target) + target.workers * (rounds * (12 + vectors) + 2 * sharing)
+
+    def one_pass(length: int) -> int:
+        vectors = -(-length // vector_width(target, dtype))
+        rounds = -(-runs // target.workers)
+        return setup + target.workers * rounds * (12 + 2 * vectors)
+
+    sharing = max(target.workers // max(runs, 1), 1)
+    restart = target.launch_cycles + _start_cycles(target) if setup else 0
+    shared = one_pass(-(-depth // sharing)) + restart + one_pass(sharing)
+    return _start_cycles(target) + min(one_pass(depth), shared)
 
 
 @register
@@ -96,12 +106,16 @@ class Reduce(Codelet):
         return combine(self.combiner, x, self.axes).astype(self.dtype, copy=False)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        block, outputs = operands[0], math.prod(results[0])
+        return self.pass_cycles(target, operands[0], _RUN_SETUP_CYCLES)
+
+    def pass_cycles(self, target: Target, block: Shape, setup: int = 0) -> int:
+        """Returns the cycles to reduce `block`, by default as a part of another vertex's work."""
         depth = math.prod(block[axis] for axis in self.axes)
+        outputs = math.prod(n for axis, n in enumerate(block, -len(block)) if axis not in self.axes)
         innermost = next((axis for axis in range(-1, -len(block) - 1, -1) if block[axis] > 1), -1)
         if innermost not in self.axes:
             return column_sum_cycles(target, self.source, depth, outputs)
-        return int(run_sum_cycles(target, self.source, depth, outputs))
+        return _run_sum_cycles(target, self.source, depth, outputs, setup)
 
 
 @register
@@ -133,7 +147,9 @@ class Extremes(Codelet):
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         """Each half costs what it does alone, but the vertex starts once."""
-        return 2 * self._halves[0].cycles(target, operands, results) - _start_cycles(target)
+        low, high = self._halves
+        again = high.pass_cycles(target, operands[0]) - _start_cycles(target)
+        return low.cycles(target, operands, results) + again
 
 
 @register

@@ -178,7 +178,7 @@ class _SplitRowCodelet(Codelet):
 
     def _reduction_cycles(self, target: Target, block: Shape, dtype: DType) -> int:
         total = Reduce("add", dtype, FLOAT32, (self.axis,))
-        return self._method.numbers * total.cycles(target, [block], [self._with_row(block, 1)])
+        return self._method.numbers * total.pass_cycles(target, block)
 
 
 @register

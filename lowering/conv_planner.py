@@ -15,15 +15,17 @@ import numpy as np
 
 from ..analysis.starts import step_cycles
 from ..analysis.traffic import transfer_cycles
+from ..codelets.base import vector_width
 from ..codelets.conv import ConvPartial, ExpandKernel, Work
 from ..codelets.conv.amp import max_units
 from ..codelets.conv.base import select
-from ..codelets.reduction import column_sum_cycles, run_sum_cycles
+from ..codelets.reduction import column_sum_cycles
 from ..codelets.transposed import Transpose
 from ..dialects.ipu.plan import Method, Plan, SerialAxis
 from ..dialects.ipu.product import Product
 from ..target import Target
-from ..target.dtypes import Array, Shape
+from ..target.dtypes import Array, DType, Shape, compute_dtype
+from .tiling.reduction_plan import DEEP, STAGED_DEPTH
 from .tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, halo_blocks
 
 _SERIAL_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
@@ -313,16 +315,41 @@ def _transposed_result_cycles(problem: Problem) -> float:
 
 
 def reduction_cost(target: Target, step: Product, work: Work, depth: Any) -> Cost:
-    """The cost of summing `depth` partials for each result, with the work spread over all tiles."""
-    size = step.partials.itemsize
+    """The cost of summing `depth` partials for each result, as `plan_reduction` will do it."""
     total = step.groups * step.batch * math.prod(step.field) * step.outputs
-    columns = np.maximum(-(-total // target.tiles), -(-MIN_TILE_BYTES // (size * depth)))
-    gathered = depth * columns * size
     outputs = np.minimum(work.outputs, step.outputs)  # padding is not sent
+    fixed, columns, fan = _reductions(target, step.partials, total).take(depth, 1, mode="clip")
+    size = step.partials.itemsize
+    gathered = fan * columns * size
     busiest = np.maximum(gathered, work.positions * work.groups * outputs * size)
-    in_columns = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
-    in_columns = in_columns + column_sum_cycles(target, step.partials, depth, columns)
-    in_runs = transfer_cycles(target, busiest, size)
-    in_runs = in_runs + run_sum_cycles(target, step.partials, depth, columns)
-    fixed = step_cycles(target, -(-total // columns)) + target.launch_cycles
-    return Cost(fixed + np.minimum(in_columns, in_runs), gathered)
+    moving = transfer_cycles(target, busiest, np.minimum(columns, outputs) * size)
+    return Cost(fixed + moving, gathered)
+
+
+@lru_cache(maxsize=256)
+def _reductions(target: Target, dtype: DType, total: int) -> Array:
+    """For each depth, how the partials of `total` results are summed, in one stage or in two.
+
+    The rows are the cycles apart from the first exchange's bytes, which depend on the senders, and
+    the columns and the partials of each that a tile receives in it.
+    """
+
+    def stage(dtype: DType, fan: Array, results: Any) -> tuple[Array, Array, Array]:
+        least = np.maximum(
+            -(-MIN_TILE_BYTES // (dtype.itemsize * fan)), vector_width(target, dtype)
+        )
+        columns = np.maximum(-(-results // target.tiles), np.minimum(least, total))
+        cycles = step_cycles(target, -(-results // columns)) + target.launch_cycles
+        cycles += column_sum_cycles(target, dtype, fan, columns)
+        run = columns * dtype.itemsize
+        return cycles, columns, transfer_cycles(target, fan * run, run)
+
+    depth = np.maximum(np.arange(target.tiles + 1), 1)
+    fan = np.ceil(np.sqrt(depth)).astype(np.int64)
+    groups = -(-depth // fan)
+    alone, columns, moving = stage(dtype, depth, total)
+    first, first_columns, first_moving = stage(dtype, fan, total * groups)
+    second, _, second_moving = stage(compute_dtype(dtype), groups, total)
+    both = first + second + second_moving
+    pays = (depth >= STAGED_DEPTH) & (both + first_moving < alone + moving)
+    return np.where(pays | (depth >= DEEP), [both, first_columns, fan], [alone, columns, depth])

@@ -113,7 +113,9 @@ class _ProductLowering:
 
         def iteration(index: SSAValue) -> SSAValue:
             result_dtype = self.vertex.partials if summed else dtype
-            partials = self._multiply(fetch_x(index), fetch_weights(index))
+            # What is sliced comes first, so that both operands then arrive in one step.
+            held = fetch_weights(index) if x_axis is None else None
+            partials = self._multiply(fetch_x(index), held or fetch_weights(index))
             return self.tiles.reduce_partials(partials, result_dtype)
 
         total = self.tiles.cast(self.tiles.serial(count, iteration, summed), dtype)

@@ -9,13 +9,11 @@ import numpy as np
 from xdsl.builder import Builder
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...analysis.traffic import layout_traffic
 from ...codelets import Codelet
 from ...codelets.elementwise import Cast, Map
 from ...codelets.indexing import DynamicSlice, DynamicUpdate
-from ...codelets.reduction import Reduce
 from ...dialects import vertex
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import ipu_of, set_ipu, target_of
@@ -26,6 +24,7 @@ from ...dialects.vertex.signatures import result_layouts
 from ...dialects.views import Transpose
 from ...target import Target
 from ...target.dtypes import INT32, Array, DType, Shape
+from .reduction_plan import plan_reduction
 from .splitting import spread
 
 _Op = TypeVar("_Op", bound=Operation)
@@ -95,8 +94,6 @@ class VertexBuilder:
 
     def read_sum(self, graph: GraphBuilder, partials: SSAValue, dtype: DType) -> Tensor:
         """The sum over the first axis of a product's `partials`, as a tensor of `dtype`."""
-        if total := self.reduce_in_runs(partials, dtype):
-            return self.read_tensor(graph, total)[..., 0]
         return self.read_tensor(graph, self.reduce_partials(partials, dtype))[0]
 
     def move(self, variable: SSAValue, layout: Layout) -> SSAValue:
@@ -138,55 +135,18 @@ class VertexBuilder:
 
     def reduce_partials(self, variable: SSAValue, dtype: DType) -> SSAValue:
         """`variable` as `dtype`, with the partial results that several tiles hold combined."""
-        layout = layout_of(variable)
-        if layout.combiner is None:
-            return self.cast(variable, dtype)
-        partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
-        gathered = self.move(variable, self.gathered(layout))
-        from_end = tuple(number - len(layout.axes) for number in partial)
-        return self.run(Reduce(layout.combiner, layout.dtype, dtype, from_end), gathered)
-
-    def reduce_in_runs(self, variable: SSAValue, dtype: DType) -> SSAValue | None:
-        """As `reduce_partials` for a partial first axis, which becomes the last. None if slower.
-
-        With few results on a tile, each worker sums one result's partials, which lie in a run.
-        """
-        layout = layout_of(variable)
-        if layout.combiner is None:
-            return None
-        columns, rank = self.gathered(layout), len(layout.shape)
-        order = Transpose((*range(1, rank), 0))
-        axes = tuple(columns.axes[number] for number in order.perm)
-        runs, piece = (
-            replace(columns, shape=order.shape_after(layout.shape), axes=axes),
-            Piece((order,)),
-        )
-        in_runs = Reduce(layout.combiner, layout.dtype, dtype, (-1,))
-
-        def cycles(piece: Piece, gathered: Layout, codelet: Reduce) -> int:
-            (result,) = result_layouts(codelet, [gathered])
-            moving = layout_traffic(self.target, (layout,), (piece,), gathered).cycles
-            return moving + codelet.cycles(self.target, [gathered.block], [result.block])
-
-        if cycles(piece, runs, in_runs) >= cycles(
-            Piece(), columns, replace(in_runs, axes=(-rank,))
-        ):
-            return None
-        return self.run(in_runs, self.exchange(runs, [variable], [piece]))
+        for gathered, codelet in plan_reduction(self.target, layout_of(variable), dtype).stages:
+            variable = self.run(codelet, self.move(variable, gathered))
+        return self.cast(variable, dtype)
 
     def reduce_transposed(self, variable: SSAValue, perm: Shape, dtype: DType) -> SSAValue:
         """As `reduce_partials`, for partials that arrive with their axes in the order `perm`."""
         layout, order = layout_of(variable), Transpose(perm)
         axes = tuple(layout.axes[number] for number in perm)
-        gathered = self.gathered(replace(layout, shape=order.shape_after(layout.shape), axes=axes))
-        return self.reduce_partials(self.exchange(gathered, [variable], [Piece((order,))]), dtype)
-
-    def gathered(self, layout: Layout) -> Layout:
-        """An even layout of the same partials, in which those of each result share a tile."""
-        partial = tuple(number for number, axis in enumerate(layout.axes) if axis.partial)
-        joined = self.spread(layout.spec, whole=partial)
-        axes = tuple(a._replace(partial=number in partial) for number, a in enumerate(joined.axes))
-        return replace(joined, axes=axes, combiner=layout.combiner)
+        turned = replace(layout, shape=order.shape_after(layout.shape), axes=axes)
+        gathered, codelet = plan_reduction(self.target, turned, dtype).stages[0]
+        arrived = self.exchange(gathered, [variable], [Piece((order,))])
+        return self.reduce_partials(self.run(codelet, arrived), dtype)
 
     def take(self, stack: SSAValue, index: SSAValue) -> SSAValue:
         """The entry at `index` along the first axis of `stack`, which must not be split."""
@@ -203,11 +163,25 @@ class VertexBuilder:
             if summed:
                 updated = self.run(Map("add", layout.dtype), carried, entry, inplace=0)
             else:
-                # There it shares the step of the iteration's first exchange.
-                with self.at(InsertPoint.at_start(body)):
+                # Beside the last exchange, the index needs no step of its own.
+                moves = [op for op in body.ops if isinstance(op, vertex.ExchangeOp)]
+                with self.at(InsertPoint.after(moves[-1]) if moves else InsertPoint.at_end(body)):
                     index = self.move(body.args[0], layout.scalar(INT32))
                 updated = self.run(DynamicUpdate(layout.dtype), carried, index, entry, inplace=0)
             self.insert(vertex.YieldOp.make([updated]))
+        _count_where_read(body)
         zeros = self.exchange(layout, fill=np.zeros((), layout.dtype))
         loop = vertex.LoopOp.make([zeros], [zeros.type], [Region(body)], count=count)
         return self.insert(loop).results[0]
+
+
+def _count_where_read(body: Block) -> None:
+    """Lets the tiles that first receive a loop's index count for themselves, with no exchange."""
+    readers = {use.operation for use in body.args[0].uses}
+    moves = [op for op in body.ops if op in readers and isinstance(op, vertex.ExchangeOp)]
+    if not moves or len(moves) < len(readers) or moves[0].pieces.data != (Piece(),):
+        return
+    index = Rewriter.replace_value_with_new_type(body.args[0], moves[0].result.type)
+    for move in moves:
+        if move.result.type == index.type:
+            Rewriter.replace_op(move, [], [index])

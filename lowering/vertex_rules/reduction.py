@@ -17,6 +17,7 @@ from ...target.dtypes import Shape, compute_dtype
 from ..emitter import Emitter, lowers
 from ..tiling.costs import block_transfer_cycles, move_cycles, vertex_cycles
 from ..tiling.lazy_tensor import LazyTensor
+from ..tiling.reduction_plan import plan_reduction
 from .working_layout import (
     WorkingLayout,
     cheapest_layout,
@@ -39,14 +40,9 @@ def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
 
     def cycles(layout: Layout, axes: Shape) -> float:
         codelet = on_each_tile(layout, axes)
-        first = vertex_cycles(emit.target, codelet, layout)
         (partials,) = result_layouts(codelet, [layout])
-        if partials.combiner is None:
-            return first
-        second = Reduce(combiner, partials.dtype, spec.dtype, axes)
-        gathered = emit.spread(partials.spec, tuple(len(layout.shape) + axis for axis in axes))
-        gather = move_cycles(emit.target, partials, gathered)
-        return first + gather + vertex_cycles(emit.target, second, gathered)
+        rest = plan_reduction(emit.target, partials, spec.dtype)
+        return vertex_cycles(emit.target, codelet, layout) + rest.cycles
 
     working, axes = cheapest_layout(emit, operand, op.axes.data, cycles)
     reduced = emit.run(on_each_tile(working.layout, axes), working.place_operand(emit, operand))
@@ -60,19 +56,15 @@ def lower_extremes(emit: Emitter, op: ipu.ExtremesOp) -> list[LazyTensor]:
     def cycles(layout: Layout, axes: Shape) -> float:
         first = vertex_cycles(target, Extremes(axes), layout, layout)
         partials, _ = result_layouts(Extremes(axes), [layout, layout])
-        if partials.combiner is None:
-            return first
-        gathered = emit.gathered(partials)
-        gather = move_cycles(target, partials, gathered)
-        return first + gather + vertex_cycles(target, Extremes(axes), gathered, gathered)
+        return first + plan_reduction(target, partials, partials.dtype).cycles
 
     working, axes = cheapest_layout(emit, lows, op.axes.data, cycles)
     low = working.place_operand(emit, lows)
     high = low if op.highs is op.lows else working.place_operand(emit, highs)
     results = emit.run_all(Extremes(axes), low, high)
-    if (partials := layout_of(results[0])).combiner is not None:
-        gathered = emit.gathered(partials)
-        results = emit.run_all(Extremes(axes), *(emit.move(x, gathered) for x in results))
+    partials = layout_of(results[0])
+    for gathered, codelet in plan_reduction(target, partials, partials.dtype).stages:
+        results = emit.run_all(codelet, *(emit.move(x, gathered) for x in results))
     return [working.wrap_result(emit, x, spec_of(op.least).shape) for x in results]
 
 

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
 
 import ipuc
+from ipuc import tile
 from ipuc.analysis.rings import ring
 from ipuc.codelets.conv import ConvPartial1x1Out
 from ipuc.dialects.ipu import GraphBuilder, Plan, Serialisation
@@ -146,3 +147,47 @@ def test_only_an_even_split_of_the_outputs_doubles_the_receive_rate(outputs, rat
     graph.output("y", graph.matmul(x, graph.constant(normal(64, 96)), plan=plan))
     largest = ipuc.compile(module, tiles=64).report()["copies"]["largest"][0]
     assert largest["cycles"] == pytest.approx(1024 * 64 * 4 / rate, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("tiles", "count", "microseconds", "error"),
+    [(1, 1, 0.44, 0.05), (1, 4864, 3.97, 0.05), (1216, 1216, 1.97, 0.2), (1216, 19456, 2.1, 0.2)],
+)
+def test_sums_take_what_they_do_on_an_mk1(tiles, count, microseconds, error):
+    def total(x):
+        shards = tile.tile_put_sharded(x, range(tiles))
+        if tiles == 1:
+            return tile.tile_map(tile.reduce_sum_p, shards, axes=(0,)).array
+        return shards.array.sum()
+
+    report = ipuc.jit(total, target="mk1").report(np.zeros((tiles, count // tiles), FLOAT))
+    assert report["cycles"]["total"] == pytest.approx(1600 * microseconds, rel=error)
+
+
+@pytest.mark.parametrize(
+    ("tiles", "put", "start"),
+    [(1472, "sharded", 0), (1472, "replicated", 809), (16, "replicated", 308)],
+)
+def test_a_product_placed_by_hand_waits_after_an_exchange(tiles, put, start):
+    """Without an exchange it is the lone vertex that a Bow runs in 4N + 332 cycles."""
+
+    def multiply(x, w):
+        lhs = tile.tile_put_sharded(x, range(tiles))
+        rhs = getattr(tile, f"tile_put_{put}")(w, range(tiles))
+        return tile.tile_map(tile.dot_general_p, lhs, rhs, dimension_numbers=(([1], [1]), ([], [])))
+
+    x, w = np.zeros((tiles, 96, 16), HALF), np.zeros((tiles, 16, 16), HALF)
+    report = ipuc.jit(multiply, target=BOW).report(x, w if put == "sharded" else w[0])
+    assert report["cycles"]["compute"] == pytest.approx(4 * 96 + 332 + start, abs=2)
+
+
+def test_a_serial_product_takes_two_steps_an_iteration():
+    plan = Plan("1x1", batch=2, inputs=4, outputs=2, serial=3, serial_axis="outputs")
+    module = ModuleOp([])
+    graph = GraphBuilder(InsertPoint.at_end(module.body.block))
+    x, w = normal(8, 64), normal(64, 96)
+    graph.output("y", graph.matmul(graph.input("x", x.shape, FLOAT), graph.constant(w), plan=plan))
+    executable = ipuc.compile(module, tiles=16)
+    np.testing.assert_allclose(executable.run({"x": x}, checked=True)["y"], x @ w, atol=1e-4)
+    # One more may gather the result.
+    assert executable.report()["cycles"]["sync"] <= (2 * 3 + 1) * BOW.sync_cycles

@@ -41,12 +41,3 @@ def test_a_large_operand_is_transposed_on_the_tiles():
     ]
     executable = check_model(make_model(nodes, inputs), inputs, tiles=8)
     assert "popops::Transpose<half>" in executable.ir("vertex")
-
-
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_the_partials_of_few_results_are_summed_in_runs(dtype):
-    inputs = {"x": normal(1, 1000, dtype=dtype) / 8}
-    # Each tile has several results, as one result's partials would lie in a run already.
-    model = make_model([node("MatMul", "x w", "y")], inputs, w=normal(1000, 150, dtype=dtype))
-    lines = check_model(model, inputs, tiles=64).ir("vertex").splitlines()
-    assert any("transpose [1, 2, 3, 0]" in line and " of add" in line for line in lines)

@@ -58,7 +58,7 @@ def test_costly_functions_of_few_elements_are_spread(build, bound):
 @pytest.mark.parametrize(
     ("shape", "count", "bound"),
     [
-        ((1, 49152), 50, 80_000),
+        ((1, 49152), 50, 35_000),
         ((1, 49152), 1, 8000),
         ((3, 1001), 7, 15_000),
         ((1, 1000), 1000, 100_000),
@@ -123,7 +123,7 @@ def test_split_rows_give_what_whole_rows_do(name, shape, axis, dtype):
 
 @pytest.mark.parametrize(
     ("name", "shape", "bound"),
-    [("norm", (64, 768), 2800), ("rms", (1, 576), 1600), ("softmax", (1, 49152), 7800)],
+    [("norm", (64, 768), 3000), ("rms", (1, 576), 1600), ("softmax", (1, 49152), 8000)],
 )
 def test_few_rows_are_split_over_the_tiles(name, shape, bound):
     op_class, properties, _ = ROW_OPS[name]
