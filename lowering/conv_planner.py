@@ -31,6 +31,8 @@ from .tiling.splitting import MIN_TILE_BYTES, all_splits, block_for, cheapest, h
 _SERIAL_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
 _NEARLY = 1.1
 """If no plan fits, one with this many times the least memory will do."""
+_CYCLES_PER_EXCESS_BYTE = 0.125
+"""What a plan must save for each byte of a weight that a tile stores beyond an even share."""
 _FEW_CHANNELS = 16
 """Fewer input channels than this leave the matrix engine idle, unless the kernel is expanded."""
 
@@ -264,6 +266,9 @@ def _cost(problem: Problem, scheme: Plan, blocks: list[Any], parts: list[Any]) -
     operand_bytes = x_bytes + select(w_stays, (w_bytes - fair_share) * scheme.serial, w_bytes)
     streamed_share = step.groups * step.batch * step.inputs * size / target.tiles
     operand_bytes = operand_bytes - x_stays * streamed_share
+    # A small product starts sooner on fewer tiles, but a model's weights would pile up on them.
+    excess = w_stays * (w_bytes - fair_share) + x_stays * (x_bytes - streamed_share)
+    cycles = cycles + excess * _CYCLES_PER_EXCESS_BYTE
 
     if scheme.expand:
         elements = work.positions * work.groups * work.inputs
