@@ -37,7 +37,9 @@ SUM_MICROSECONDS = {
 """By the tiles that hold the floats, and their number. Those on one tile set constants."""
 
 
-def convolution_cycles(batch: int, kernel: int, side: int, inputs: int, outputs: int, groups: int):
+def convolution_cycles(
+    batch: int, kernel: int, side: int, inputs: int, outputs: int, groups: int
+) -> int:
     """The estimated cycles of a convolution that is padded to keep its size."""
     module = ModuleOp([])
     graph = ipu.GraphBuilder(InsertPoint.at_end(module.body.block))
