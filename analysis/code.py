@@ -30,7 +30,7 @@ _VERTEX_BYTES = 12
 """A vertex's state, beside a pointer to each operand and result."""
 _STEP_BYTES = 18
 """The control code of a step: a product, which is four of them, has 70 in Poplar's profiles."""
-_MESSAGE_BYTES = 4
+MESSAGE_BYTES = 4
 """One instruction, to send or to receive."""
 
 
@@ -71,11 +71,11 @@ def estimate_code(module: ModuleOp) -> CodeBytes:
             state = _VERTEX_BYTES + _POINTER_BYTES * len(layouts)
             code.vertex_state[involved] += state + op.codelet.data.STATE_BYTES
         elif isinstance(op, ExchangeOp):
-            pattern = op.pieces, *layouts, *map(address_of, values)
+            pattern = op.pieces, op.rows, op.axis, *layouts, *map(address_of, values)
             exchanges.setdefault(pattern, op)
     for op in exchanges.values():
         for layout, counts in messages(op):
-            np.add.at(code.exchange_code, layout.tile_numbers, _MESSAGE_BYTES * counts)
+            np.add.at(code.exchange_code, layout.tile_numbers, MESSAGE_BYTES * counts)
     for (_, size), present in kinds.items():
         code.vertex_code[present] += size
     return code

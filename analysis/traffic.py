@@ -10,10 +10,12 @@ from xdsl.ir import Operation
 
 from ..codelets.conv import ConvPartial, ExpandKernel
 from ..codelets.packed_product import PackedProduct
+from ..dialects.module import target_of
 from ..dialects.vertex import ExchangeOp, Layout, Piece, RunOp, layout_of
 from ..dialects.views import Broadcast, Slice, chain_shape
 from ..target import Target
 from ..target.dtypes import Array
+from .routing import Routed, contiguous_run, routed_traffic
 from .strides import access
 
 
@@ -39,6 +41,8 @@ def transfer_cycles(target: Target, size: Any, run_bytes: Any, paired: Any = Fal
 
 def traffic(op: ExchangeOp, target: Target) -> Traffic:
     """Returns the bytes and the cycles of an exchange."""
+    if routed := _routed(op, target):
+        return Traffic(routed.received_bytes, routed.cycles)
     sources = tuple(layout_of(source) for source in op.operands)
     result, readers = layout_of(op.result), op.result.uses
     paired = (
@@ -47,6 +51,12 @@ def traffic(op: ExchangeOp, target: Target) -> Traffic:
         and any(use.index == 0 and _starts_product(use.operation) for use in readers)
     )
     return layout_traffic(target, sources, op.pieces.data, result, paired)
+
+
+def _routed(op: ExchangeOp, target: Target) -> Routed | None:
+    if (taken := op.taken) is None:
+        return None
+    return routed_traffic(target, layout_of(op.operands[0]), *taken, layout_of(op.result))
 
 
 def _starts_product(op: Operation) -> bool:
@@ -69,7 +79,7 @@ def layout_traffic(
     for source, piece in zip(sources, pieces, strict=True):
         ranges = piece.ranges(chain_shape(source.shape, piece.views))
         run = min(
-            access(source.shape, piece.views).run, _contiguous_run(source), _contiguous_run(result)
+            access(source.shape, piece.views).run, contiguous_run(source), contiguous_run(result)
         )
         run_bytes = size * (1 if piece.strides and piece.strides[-1] > 1 else run)
         received = _elements_held(result, ranges) * size
@@ -87,6 +97,10 @@ def messages(op: ExchangeOp) -> Iterator[tuple[Layout, Array]]:
     A sender streams its part of a piece once. A receiver takes a message from each of its senders.
     """
     result = layout_of(op.result)
+    if routed := _routed(op, target_of(op)):
+        yield layout_of(op.operands[0]), routed.sent_messages
+        yield result, routed.received_messages
+        return
     for value, piece, ranges in op.placed_pieces():
         source = layout_of(value)
         received = _elements_held(result, ranges) / _message_elements(source, piece, result)
@@ -106,16 +120,6 @@ def _message_elements(source: Layout, piece: Piece, result: Layout) -> float:
     overlaps = (min(a * m, b * n) / max(a, b, 1) for a, m in held for b, n in wanted)
     repeats = (extent for stride, extent in wanted if not stride)
     return math.prod(max(factor, 1) for factor in (*overlaps, *repeats))
-
-
-def _contiguous_run(layout: Layout) -> int:
-    """Returns how many consecutive elements of the whole tensor lie together on a tile."""
-    run = 1
-    for axis, extent in zip(reversed(layout.axes), reversed(layout.shape), strict=True):
-        run *= min(axis.block, extent)
-        if axis.block != extent:
-            break
-    return max(run, 1)
 
 
 def _elements_held(layout: Layout, ranges: Sequence[range]) -> Array:

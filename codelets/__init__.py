@@ -13,6 +13,7 @@ from . import (
     indexing,
     packed_product,
     reduction,
+    scattering,
     sorting,
     split_rows,
     transposed,

@@ -6,7 +6,7 @@ The cycle formulas of the slicing vertices follow the estimators in Graphcore's 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class ResolveIndices(Codelet):
     source: DType
     extent: int
     lenient: bool = False
+    clears_sign: bool = False
+    """Whether each index first loses its sign bit, which puts -1 and its like out of range."""
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         return broadcast_signature(shapes, [self.source], INT32)
@@ -54,17 +56,50 @@ class ResolveIndices(Codelet):
 
     def resolve(self, indices: Array) -> Array:
         """Returns the positions for `indices`. It is the body, without a `Site`."""
+        given = indices
+        if self.clears_sign:
+            indices = np.asarray(given & np.iinfo(given.dtype).max)
         valid = (indices < self.extent) & (indices >= (0 if self.lenient else -self.extent))
         positions = indices.astype(INT32)
         if self.lenient:
             return np.where(valid, positions, INT32.type(-1))
         if not valid.all():
-            wrong = indices[~valid].flat[0]
+            wrong = given[~valid].flat[0]
             raise IndexError(f"index {wrong} is out of range for an axis of {self.extent} elements")
         return np.where(positions < 0, positions + self.extent, positions)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return stream_cycles(target, results[0], self.source, 12, 167)
+
+
+_RESOLVING_CYCLES = 3
+"""What a gather's vertex adds for each index that it resolves: two comparisons and an addition."""
+_GATHER_VECTOR_CYCLES = 5
+"""A worker's cycles for each vector that a gather copies, as measured. PopLibs estimates 2."""
+
+
+def _indices(resolves: ResolveIndices | None) -> Field:
+    return Field(resolves.source if resolves else INT32, ("g", "i"))
+
+
+def slicing_cycles(
+    target: Target, dtype: DType, slices: Any, width: Any, parts: Any = 1, vector_cycles: int = 2
+) -> Any:
+    """Returns the cycles to copy `slices` rows of `width` elements, given as numbers or arrays.
+
+    The workers share the rows. The tile holds one in `parts` of them, and skips the others.
+    """
+    each = -(-slices // target.workers)
+    copied, vectors = -(-each // parts), -(-width // vector_width(target, dtype))
+    return target.workers * (30 + copied * (19 + vector_cycles * vectors) + 8 * (each - copied))
+
+
+def updating_cycles(target: Target, dtype: DType, indices: Any, slices: Any, width: Any) -> Any:
+    """Returns the cycles to read `indices`, and combine `slices` rows of `width` into a table.
+
+    So that no two workers write one row, they divide the rows, and each reads all the indices.
+    """
+    return 5 * target.workers * indices + slicing_cycles(target, dtype, slices, 2 * width)
 
 
 @register
@@ -73,8 +108,8 @@ class MultiSlice(Codelet):
     """Gathers rows `[G, I]` of a table `[G, A, R, D]`, giving `[partial R, G, A, I, D]`.
 
     G counts the groups, each with its own I indices. R counts the rows, and A and D are the axes
-    before and after them. A tile writes zeros for the rows that it does not hold, so the partials
-    can be merged.
+    before and after them. The rows that a tile does not hold are zeros, so `PickRows` or a merging
+    `Reduce` can join the partials.
     """
 
     NAME = "popops::MultiSlice"
@@ -82,14 +117,25 @@ class MultiSlice(Codelet):
     ONLY_MOVES = True
 
     dtype: DType
+    parts: int = 1
+    """For the estimate: the tile holds the rows of one in so many indices."""
+    resolves: ResolveIndices | None = None
+    """What the vertex first does to each index, unless they are positions already."""
+
+    def __post_init__(self) -> None:
+        expect(self.parts > 0, "parts must be positive")
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
-        operands = Field(self.dtype, ("g", "a", "r", "d")), Field(INT32, ("g", "i"))
+        operands = Field(self.dtype, ("g", "a", "r", "d")), _indices(self.resolves)
         result = Field(self.dtype, (Partial("r"), "g", "a", "i", "d"))
         return Signature(operands, (result,), combiner="merge")
 
+    def padding(self, operand: int) -> float | None:
+        return 0 if operand == 1 else None
+
     def run(self, site: Site, *operands: Array) -> Array:
         table, indices = operands
+        indices = self.resolves.resolve(indices) if self.resolves else indices
         rows = indices - site.origin(0, 2)[..., None, None]
         absent = (rows < 0) | (rows >= table.shape[-2])
         rows[absent] = 0
@@ -100,15 +146,57 @@ class MultiSlice(Codelet):
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         *outer, width = results[0]
-        return int(self.estimate(target, math.prod(outer), width))
+        resolving = _RESOLVING_CYCLES * math.prod(operands[1]) if self.resolves else 0
+        return resolving + int(self.estimate(target, math.prod(outer), width, self.parts))
 
-    def estimate(self, target: Target, slices: Any, width: Any) -> Any:
-        """Returns the cycles for `slices` rows of `width` elements, given as numbers or arrays.
+    def estimate(self, target: Target, slices: Any, width: Any, parts: Any = 1) -> Any:
+        """Returns the cycles for `slices` rows of `width` elements, given as numbers or arrays."""
+        return slicing_cycles(target, self.dtype, slices, width, parts, _GATHER_VECTOR_CYCLES)
 
-        Each row is charged as if the tile held it.
-        """
-        vectors = -(-width // vector_width(target, self.dtype))
-        return target.workers * (30 + -(-slices // target.workers) * (19 + 2 * vectors))
+
+@register
+@dataclass(frozen=True)
+class PickRows(Codelet):
+    """The second stage of a gather: takes each row from the partial of the tile that held it.
+
+    The operands are the partials of a `MultiSlice`, and its indices. A negative one gives zeros.
+    """
+
+    NAME = "popops::PickRows"
+    TEMPLATE = ("dtype",)
+    ONLY_MOVES = True
+    FIXED_CYCLES: ClassVar[int] = 900
+    """What the quicker measured gathers in two stages take beyond their steps and copies."""
+
+    dtype: DType
+    rows: int
+    """How many rows of the table each tile of the first stage holds."""
+    resolves: ResolveIndices | None = None
+    """As in `MultiSlice`."""
+
+    def __post_init__(self) -> None:
+        expect(self.rows > 0, "rows must be positive")
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        operands = Field(self.dtype, ("r", "g", "a", "i", "d")), _indices(self.resolves)
+        (result,) = MultiSlice(self.dtype).signature(shapes).results
+        return Signature(operands, (result,), whole=frozenset("r"), combiner="merge")
+
+    def passes_through(self, shapes: Sequence[Shape]) -> bool:
+        return shapes[0][0] == 1
+
+    def padding(self, operand: int) -> float | None:
+        return 0 if operand == 1 else None
+
+    def run(self, site: Site, *operands: Array) -> Array:
+        partials, indices = operands
+        indices = self.resolves.resolve(indices) if self.resolves else indices
+        owners = np.clip(indices // self.rows, 0, partials.shape[-5] - 1)
+        return np.take_along_axis(partials, owners[..., None, :, None, :, None], -5)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        copying = MultiSlice(self.dtype, 1, self.resolves).cycles(target, operands, results)
+        return self.FIXED_CYCLES + copying
 
 
 @register
@@ -124,6 +212,11 @@ class MultiUpdate(Codelet):
 
     combiner: Updater
     dtype: DType
+    parts: int = 1
+    """As in `MultiSlice`."""
+
+    def __post_init__(self) -> None:
+        expect(self.parts > 0, "parts must be positive")
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         table, indices = MultiSlice(self.dtype).signature(shapes).operands
@@ -134,12 +227,13 @@ class MultiUpdate(Codelet):
 
     def run(self, site: Site, *operands: Array) -> Array:
         table, indices, updates = operands
-        return self._update(table.copy(), indices - site.origin(0, 2)[..., None, None], updates)
+        return self.update(table.copy(), indices - site.origin(0, 2)[..., None, None], updates)
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
-        return self._update if operand == 0 else None
+        return self.update if operand == 0 else None
 
-    def _update(self, table: Array, rows: Array, updates: Array) -> Array:
+    def update(self, table: Array, rows: Array, updates: Array) -> Array:
+        """Overwrites `table`, and returns it. The `rows` count from its first."""
         held = np.nonzero((rows >= 0) & (rows < table.shape[-2]))
         if not held[0].size:
             return table
@@ -160,16 +254,17 @@ class MultiUpdate(Codelet):
         return table
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        *outer, width = operands[2]
-        return int(self.estimate(target, math.prod(outer), width))
+        groups, outer, count, width = operands[2]
+        return int(self.estimate(target, groups, outer, count, width, self.parts))
 
-    def estimate(self, target: Target, slices: Any, width: Any) -> Any:
-        """Returns the cycles for `slices` rows of `width` elements, given as numbers or arrays.
-
-        To combine an update, the vertex also reads the row that it changes.
-        """
-        reads = 1 if self.combiner == "replace" else 2
-        return MultiSlice(self.dtype).estimate(target, slices, reads * width)
+    def estimate(
+        self, target: Target, groups: Any, outer: Any, count: Any, width: Any, parts: Any
+    ) -> Any:
+        """Returns the cycles for a block of updates, whose extents are numbers or arrays."""
+        if self.combiner == "replace":
+            return slicing_cycles(target, self.dtype, groups * outer * count, width, parts)
+        held = -(-groups * count // parts)
+        return updating_cycles(target, self.dtype, groups * count, held * outer, width)
 
 
 @register
@@ -221,7 +316,7 @@ class UpdateAlong(Codelet):
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         width = math.prod(operands[2][len(operands[2]) + self.axis + 1 :])
-        return int(MultiSlice(self.dtype).estimate(target, math.prod(operands[2]) // width, width))
+        return int(slicing_cycles(target, self.dtype, math.prod(operands[2]) // width, width))
 
 
 def _entry_index(index: Array, stack: Array, rank: int) -> tuple[Any, ...]:

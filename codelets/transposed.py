@@ -67,6 +67,11 @@ class MultiSliceRows(Codelet):
     ONLY_MOVES = True
 
     dtype: DType
+    parts: int = 1
+    """As in `MultiSlice`."""
+
+    def __post_init__(self) -> None:
+        expect(self.parts > 0, "parts must be positive")
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         operands = Field(self.dtype, ("r", "g", "d")), Field(INT32, ("g", "i"))
@@ -84,4 +89,6 @@ class MultiSliceRows(Codelet):
         return MultiSlice(self.dtype).run(by_rows, table, indices)[..., 0, :, :]
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        return MultiSlice(self.dtype).cycles(target, operands, results)
+        """A `Reduce` merges its partials, so it must clear the rows that it skips."""
+        clearing = (self.parts > 1) * math.prod(results[0]) // vector_width(target, self.dtype)
+        return clearing + MultiSlice(self.dtype, self.parts).cycles(target, operands, results)

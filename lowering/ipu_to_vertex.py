@@ -7,14 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import ipu
-from ..dialects.ipu.indexing import ScatterOp
 from ..dialects.module import node_of
 from ..errors import UnsupportedError
 from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
 from .vertex_rules.links import move_to_ipus
-from .vertex_rules.shared_scatter import share_scatter
 from .vertex_rules.trigonometry import expand_trigonometry
 
 
@@ -32,7 +30,7 @@ class IpuToVertex(ModulePass):
     explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {ipu.MapOp: [expand_trigonometry], ScatterOp: [share_scatter]})
+        apply_rules(op, {ipu.MapOp: [expand_trigonometry]})
         products = (p for p in op.walk() if isinstance(p, ipu.ProductOp | ipu.PackedMatMulOp))
         if product := next(products, None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")

@@ -19,7 +19,7 @@ class ExchangeAssembler:
         layout = layout_of(op.result)
         self._spec = layout.shape, layout.dtype if dtype is None else dtype
         self._fill = None if op.fill is None else op.fill.array
-        self._is_view = op.is_view
+        self._is_view, self._taken = op.is_view, op.taken
         self._pieces: list[tuple[Piece, tuple[slice, ...]]] = [
             (piece, tuple(slice(r.start, r.stop, r.step) for r in ranges))
             for _, piece, ranges in op.placed_pieces()
@@ -28,6 +28,12 @@ class ExchangeAssembler:
     def __call__(self, *sources: Array) -> Array:
         if self._is_view:
             return apply_chain(sources[0], self._pieces[0][0].views)
+        if self._taken is not None:
+            rows, axis = self._taken
+            result = np.take(sources[0], rows, axis)
+            if self._fill is not None:
+                result[(*[slice(None)] * axis, rows < 0)] = self._fill
+            return result
         result = np.empty(*self._spec) if self._fill is None else self._filled()
         for source, (piece, where) in zip(sources, self._pieces, strict=True):
             result[(*where, ...)] = apply_chain(source, piece.views)

@@ -26,10 +26,10 @@ from .attributes import VariableType, layout_of
 from .ops import PureUntilAllocated, VertexOp, require_complete
 
 
-def _require_equal_layouts(what: str, *sides: Sequence[SSAValue]) -> None:
+def _require_equal_layouts(what: str, *sides: Sequence[SSAValue], partials: bool = False) -> None:
     layouts = [[layout_of(value) for value in side] for side in sides]
     require(all(side == layouts[0] for side in layouts), f"{what} must have equal layouts")
-    for layout in layouts[0]:
+    for layout in () if partials else layouts[0]:
         require_complete(layout)
 
 
@@ -117,7 +117,8 @@ class LoopOp(VertexOp):
         counts = self.body.block.args and layout_of(self.iteration).spec == ((), INT32)
         require(counts, "the body's first argument must be an i32 scalar")
         sides = self.operands, self.carried, yielded(self.body, YieldOp), self.results
-        _require_equal_layouts("initial values, arguments, yielded values and results", *sides)
+        what = "initial values, arguments, yielded values and results"
+        _require_equal_layouts(what, *sides, partials=True)
         if self.conditional.data:
             _require_condition(self.operands)
 

@@ -21,10 +21,11 @@ from xdsl.traits import ConstantLike, EffectInstance, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.expression import Expression
-from ...target.dtypes import Shape
+from ...target.dtypes import INT32, Array, Shape
 from ...utils.memo import memoised
 from ..attributes import Flag, Int, Ints
 from ..base import BaseOp, parse_operand_list, parse_value, require
+from ..blobs import Sliced
 from ..dense import Dense
 from ..effects import FreshResults
 from ..module import Node, node_of, target_of, tile_count
@@ -143,6 +144,10 @@ class ExchangeOp(VertexOp):
     """Fills a variable with `fill`, then with a piece of each source in turn.
 
     vertex.exchange %a[transpose [1, 0]] at [1, 1] stride [2, 2], %b {fill = dense<f32, 0.0>}
+
+    With `rows`, it is instead numpy's `take` of them along `axis` of one source. -1 takes `fill`.
+
+    vertex.exchange %a {rows = dense<3xi32, [2, 0, 2]>, axis = 0}
     """
 
     name = "vertex.exchange"
@@ -150,10 +155,19 @@ class ExchangeOp(VertexOp):
     result = result_def(VariableType)
     pieces = prop_def(PiecesAttr)
     fill = opt_prop_def(Dense)
+    rows = opt_prop_def(Dense)
+    axis = opt_prop_def(Int)
     traits = traits_def(PureUntilAllocated())
+
+    @property
+    def taken(self) -> tuple[Array, int] | None:
+        """The `rows` and their `axis`, if the op has them."""
+        return None if self.rows is None or self.axis is None else (self.rows.array, self.axis.data)
 
     def placed_pieces(self) -> list[tuple[SSAValue, Piece, tuple[range, ...]]]:
         """Each source and its piece, with the positions that it fills along each axis."""
+        if self.rows is not None:
+            return [(self.operands[0], Piece(), tuple(map(range, layout_of(self.result).shape)))]
         return [
             (source, piece, piece.ranges(chain_shape(layout_of(source).shape, piece.views)))
             for source, piece in zip(self.operands, self.pieces.data, strict=True)
@@ -162,14 +176,37 @@ class ExchangeOp(VertexOp):
     @property
     def is_view(self) -> bool:
         """Whether the result is all of one view of one source."""
-        if len(self.pieces.data) != 1:
+        if len(self.pieces.data) != 1 or self.rows is not None:
             return False
         ((_, _, ranges),) = self.placed_pieces()
         return tuple(map(len, ranges)) == layout_of(self.result).shape
 
+    def _check_rows(self) -> None:
+        require(self.pieces.data == (Piece(),), "rows are taken from one source, without views")
+        require(self.rows is not None and self.axis is not None, "rows go with an axis")
+        assert self.rows is not None and self.axis is not None
+        source, layout = layout_of(self.operands[0]), layout_of(self.result)
+        blob, axis = self.rows.data, self.axis.data
+        require(0 <= axis < len(source.shape), f"the source has no axis {axis}")
+        is_list = blob.dtype == INT32 and blob.has_data and blob.size and blob.shape
+        require(is_list and not isinstance(blob, Sliced), "the rows must be a list of i32")
+        spec = Spec((*source.shape[:axis], *blob.shape, *source.shape[axis + 1 :]), source.dtype)
+        require(layout.spec == spec, f"the rows make a {spec}, not a {layout.spec}")
+        lowest, rows = 0 if self.fill is None else -1, blob.array
+        inside = lowest <= rows.min() and rows.max() < source.shape[axis]
+        require(inside, f"the rows must be from {lowest} to {source.shape[axis] - 1}")
+        for each in (source, layout):
+            require_complete(each)
+            require(not each.has_copies, "rows cannot be taken from or into copies")
+
     def check(self) -> None:
         layout, pieces = layout_of(self.result), self.pieces.data
         require(len(pieces) == len(self.operands), "expected one piece for each source")
+        if self.fill is not None:
+            require(self.fill.data.spec == ((), layout.dtype), "the fill must be one element")
+        if self.rows is not None or self.axis is not None:
+            self._check_rows()
+            return
         for source, piece in zip(map(layout_of, self.operands), pieces, strict=True):
             if source.dtype != layout.dtype:
                 raise VerifyException(f"a {source.spec} cannot fill a {layout.spec}")
@@ -178,7 +215,6 @@ class ExchangeOp(VertexOp):
                 whole = len(pieces) == 1 and _keeps_partials(source, piece, layout)
                 require(whole, "partials can only move whole, and stay partials")
         if self.fill is not None:
-            require(self.fill.data.spec == ((), layout.dtype), "the fill must be one element")
             require_complete(layout)
             return
         boxes = tuple(ranges for _, _, ranges in self.placed_pieces())
@@ -287,7 +323,8 @@ class RunOp(VertexOp):
             whole = all(len(names) in (3, len(Node._fields)) for names in self.nodes.data)
             require(whole and len(self.nodes.data) == count, "expected a node for each term")
         operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
-        fields = signature_of(codelet, operands).results
+        signature = signature_of(codelet, operands)
+        fields = signature.results
         require(len(fields) == len(results), f"expected {len(fields)} results, not {len(results)}")
         if operands:
             for expected, found in zip(result_layouts(codelet, operands), results, strict=True):
@@ -296,7 +333,8 @@ class RunOp(VertexOp):
         else:
             for field, layout in zip(fields, results, strict=True):
                 check_field("the result", field, layout)
-                require_complete(layout)
+                if layout.combiner != signature.combiner:
+                    require_complete(layout)
         try:
             codelet.check(target_of(self), [layout.block for layout in operands])
         except ValueError as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xdsl.utils.exceptions import VerifyException
 
 from ...codelets.base import Codelet, Field, Partial, Signature, Slide
+from ...codelets.indexing import PickRows
 from ...codelets.reduction import Extremes, Reduce
 from ...codelets.split_rows import FinishRows
 from ...utils.memo import memoised
@@ -68,7 +69,17 @@ def _result_layouts(codelet: Codelet, operands: Sequence[Layout]) -> list[Layout
             require(whole, f"each tile must hold all of index {label}, not {binding}")
     split = [b.axis.grid for b in bindings.values() if b.axis.grid is not None]
     require(len(split) == len(set(split)), "two indices are split over one grid axis")
-    return [_result_layout(field, signature, bindings, operands[0]) for field in signature.results]
+    results = [
+        _result_layout(field, signature, bindings, operands[0]) for field in signature.results
+    ]
+    if _holds_partials(signature.operands[0]):
+        require(results[0] == operands[0], "operand 0 must have the partials of the result")
+    return results
+
+
+def _holds_partials(field: Field) -> bool:
+    """Whether an operand is itself the partial results, which the vertex continues."""
+    return any(isinstance(index, Partial) for index in field.indices)
 
 
 def check_field(name: str, field: Field, layout: Layout) -> None:
@@ -80,12 +91,13 @@ def check_field(name: str, field: Field, layout: Layout) -> None:
 
 
 def _check_partials(codelet: Codelet, signature: Signature, field: Field, layout: Layout) -> None:
-    if layout.combiner is None:
+    if layout.combiner is None or _holds_partials(field):
         return
     if layout.combiner == "summary":
         require(isinstance(codelet, FinishRows), "only FinishRows may read these partials")
         return
-    consumer = isinstance(codelet, Reduce | Extremes) and signature.combiner == layout.combiner
+    joins = isinstance(codelet, Reduce | Extremes | PickRows)
+    consumer = joins and signature.combiner == layout.combiner
     require(consumer, f"only a Reduce with {layout.combiner} may read these partials")
     reduced = {index.label for index in signature.results[0].indices if isinstance(index, Partial)}
     for index, axis in zip(field.indices, layout.axes, strict=True):
@@ -97,6 +109,8 @@ def _bind(name: str, field: Field, layout: Layout, bindings: dict[str, _Binding]
     for number, index in enumerate(field.indices):
         binding = _Binding(layout.shape[number], layout.axes[number]._replace(partial=False))
         where = f"axis {number} of {name}"
+        if isinstance(index, Partial):
+            continue
         if index is None:
             require(binding == (1, Axis.whole(1)), f"{where} must be one element, not {binding}")
             continue

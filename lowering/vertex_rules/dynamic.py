@@ -10,7 +10,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from ...codelets.elementwise import Iota, Map
-from ...codelets.indexing import DynamicSlice, DynamicUpdate
+from ...codelets.indexing import DynamicSlice, DynamicUpdate, ResolveIndices
 from ...dialects.ipu.indexing import DynamicSliceOp, DynamicUpdateOp
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout
@@ -41,7 +41,8 @@ def _stack_layout(emit: Emitter, data: LazyTensor, axes: Shape, window: Shape) -
 
 
 def _start(emit: Emitter, starts: LazyTensor, number: int, extent: int) -> LazyTensor:
-    return resolve_indices(emit, slice_axis(emit, starts, 0, number, number + 1), extent)
+    codelet = ResolveIndices(starts.spec.dtype, extent)
+    return resolve_indices(emit, slice_axis(emit, starts, 0, number, number + 1), codelet)
 
 
 def _entry_index(emit: Emitter, starts: LazyTensor, stack: Layout) -> SSAValue:

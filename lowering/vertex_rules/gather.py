@@ -1,110 +1,59 @@
 """The vertex rule for gathers, and helpers on lazy tensors that other rules share.
 
-The data is seen as a table `[G, A, R, D]`. G counts the groups, which are the batch axes that the
-data shares with the indices. A is the other axes before the gathered one, R the rows along the
-gathered axis, and D the axes after it. Each group has I indices, so the result is `[G, A, I, D]`.
-
-The indices go to the tiles that hold the table. If R is split, each tile gives a partial result for
-its own rows, and the partials are merged.
+`gather_plan` defines the axes G, A, R, D and I, and how they are split over the tiles.
 """
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.strides import access
-from ...analysis.traffic import transfer_cycles
-from ...codelets.indexing import MultiSlice, ResolveIndices
-from ...codelets.reduction import column_sum_cycles
+from ...codelets.indexing import MultiSlice, PickRows, ResolveIndices
 from ...codelets.transposed import MultiSliceRows
 from ...dialects import ipu, vertex
+from ...dialects.ipu.constants import uniform_value, viewed_source
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Axis, Layout, layout_of
 from ...dialects.views import Broadcast, Chain, Reshape, Slice, Transpose
 from ...errors import UnsupportedOnTilesError
-from ...target import Target
-from ...target.dtypes import INT32, Shape
+from ...target.dtypes import INT32, extremes, kind
 from ..emitter import Emitter, is_wasteful, lowers
+from ..tiling.gather_plan import GatherPlan, parts_of, plan_gather
 from ..tiling.lazy_tensor import LazyTensor
-from ..tiling.splitting import all_splits, block_for, cheapest, grid_axes
+from ..tiling.splitting import block_for
+from .routing import constant_positions, route_gather
 from .working_layout import elementwise
 
-
-class GatherPlan(NamedTuple):
-    """The layouts of a gather's operands, and the number of serial iterations over its indices."""
-
-    table: Layout
-    """The layout of the table, `[G, A, R, D]`."""
-    indices: Layout
-    """The layout of one iteration's indices, `[G, I]`."""
-    serial: int
+_SHORT_LIST = 192
+"""The most indices that a tile resolves as it gathers. For more, a step of its own is quicker."""
 
 
-@lru_cache(maxsize=256)
-def plan_gather(
-    table: Spec, count: int, is_stored: bool, target: Target, limit: float
-) -> GatherPlan:
-    """The plan for `count` indices in each group, in the fewest iterations that fit `limit` bytes.
+def indices_of(
+    emit: Emitter, indices: SSAValue, extent: int, lenient: bool
+) -> tuple[LazyTensor, ResolveIndices]:
+    """The indices of a gather or a scatter along an axis of `extent`, and what resolves them.
 
-    A table that `is_stored` has no variable yet, so it can take the plan's layout without an
-    exchange.
+    Clearing the sign bit, which puts a negative index out of range, then needs no vertex.
     """
-    size, codelet = table.dtype.itemsize, MultiSlice(table.dtype)
-    found: list[tuple[float, float, GatherPlan]] = []
-    for serial in (1 << power for power in range(count.bit_length())):
-        extents = (*table.shape, block_for(count, serial))
-        blocks, parts = all_splits(extents, (1,) * 5, target.tiles)
-        groups, outer, rows, width, indices = blocks
-        _, _, row_splits, _, index_splits = parts
-        table_bytes_per_tile = groups * outer * rows * width * size
-        table_is_exchanged = (index_splits > 1) | (not is_stored)
-        result_elements = groups * outer * indices * width
-        cycles = codelet.estimate(target, groups * outer * indices, width) + groups * indices
-        cycles = cycles + table_is_exchanged * transfer_cycles(
-            target, table_bytes_per_tile, width * size
-        )
-        merge_cycles = (
-            transfer_cycles(target, result_elements * size, width * size) + target.sync_cycles
-        )
-        merge_cycles += column_sum_cycles(
-            target, table.dtype, row_splits, -(-result_elements // row_splits)
-        )
-        cycles = serial * (cycles + (row_splits > 1) * merge_cycles)
-        # A stored table keeps its layout, so what a tile holds over its even share is lost.
-        extra_bytes = (
-            table_bytes_per_tile
-            - (~table_is_exchanged) * math.prod(table.shape) * size / target.tiles
-        )
-        cycles = cycles + (~table_is_exchanged) * extra_bytes
-        memory = (
-            extra_bytes
-            + 4 * groups * indices
-            + result_elements * size * np.where(row_splits > 1, 2, 1)
-        )
-        best = cheapest(cycles, memory, limit)
-        plan = _plan(table, extents, blocks[:, best].tolist(), -(-count // extents[-1]))
-        found.append((cycles[best], memory[best], plan))
-        if memory[best] <= limit:
-            return plan
-    least = min(memory for _, memory, _ in found)
-    return next(plan for _, memory, plan in found if memory <= 1.1 * least)
+    (source, views), dtype = viewed_source(indices), spec_of(indices).dtype
+    if (
+        isinstance(op := source.owner, ipu.AndOp)
+        and op.parent is emit.inserter.insertion_point.block
+        and op.operands[0].type == source.type
+        and kind(dtype) == "i"
+        and uniform_value(op.operands[1]) == extremes(dtype)[1]
+    ):
+        codelet = ResolveIndices(dtype, extent, lenient, clears_sign=True)
+        return emit.view(emit[op.operands[0]], *views), codelet
+    return emit[indices], ResolveIndices(dtype, extent, lenient)
 
 
-def _plan(table: Spec, extents: Shape, blocks: list[int], serial: int) -> GatherPlan:
-    axes, grid = grid_axes(extents, blocks)
-    indices = Layout.split(Spec((extents[0], extents[-1]), INT32), [axes[0], axes[-1]], grid)
-    return GatherPlan(Layout.split(table, axes[:-1], grid), indices, serial)
-
-
-def resolve_indices(
-    emit: Emitter, indices: LazyTensor, extent: int, lenient: bool = False
-) -> LazyTensor:
-    """`indices` as int32 positions along an axis of `extent`; see `ResolveIndices`."""
-    codelet = ResolveIndices(indices.spec.dtype, extent, lenient)
+def resolve_indices(emit: Emitter, indices: LazyTensor, codelet: ResolveIndices) -> LazyTensor:
+    """`indices` as int32 positions, in a step of their own."""
     return elementwise(emit, [indices], indices.shape, partial(emit.run, codelet))
 
 
@@ -159,11 +108,18 @@ def lower_gather(emit: Emitter, op: ipu.GatherOp) -> LazyTensor:
         raise UnsupportedOnTilesError("every index is out of range for an empty axis")
     if not extent:
         return LazyTensor(spec, fill=np.zeros((), spec.dtype))
-    positions = resolve_indices(emit, emit[op.indices], extent, op.zero_out_of_range.data)
-    table = _stored_for_product(emit, op.data) if axis == 0 else None
-    if table and (rows := _gather_in_place(emit, table, positions)):
+    batch, lenient = op.batch_axes.data, op.zero_out_of_range.data
+    stored = _stored_for_product(emit, op.data) if axis == 0 else None
+    constants = constant_positions(op.indices, math.prod(data.shape[:batch]), extent, lenient)
+    if constants is not None and stored is None:
+        table = as_table(emit, data, axis, batch)
+        budget = _plan(emit, table, constants.shape[1]).cycles
+        if routed := route_gather(emit, table, constants, budget):
+            return emit.view(routed, Reshape(spec.shape))
+    indices, resolves = indices_of(emit, op.indices, extent, lenient)
+    if stored and (rows := _gather_in_place(emit, stored, indices, resolves)):
         return emit.view(LazyTensor.of(rows), Transpose((0, 2, 1, 3)), Reshape(spec.shape))
-    return gather(emit, data, positions, axis, op.batch_axes.data)
+    return gather(emit, data, indices, axis, batch, resolves)
 
 
 def _stored_for_product(emit: Emitter, matrix: SSAValue) -> SSAValue | None:
@@ -193,44 +149,73 @@ def _placements(tensor: SSAValue, views: Chain = ()) -> Iterator[tuple[Chain, La
             yield views, layout_of(op.result)
 
 
-def _gather_in_place(emit: Emitter, table: SSAValue, indices: LazyTensor) -> SSAValue | None:
+def _gather_in_place(
+    emit: Emitter, table: SSAValue, indices: LazyTensor, resolves: ResolveIndices
+) -> SSAValue | None:
     """Rows of a variable `[R, B, D]`, or None if the partial results would outweigh the table."""
     layout, count = layout_of(table), math.prod(indices.shape)
     rows, width = layout.block[0], math.prod(layout.block[1:])
     # A partial result is written, sent and merged, and a table that moves is only sent.
     if 3 * count > rows or 2 * count * width * layout.dtype.itemsize > emit.memory_limit:
         return None
+    indices = resolve_indices(emit, indices, resolves)
     shape, axes = (layout.shape[1], count), (layout.axes[1], Axis.whole(count))
     everywhere = Layout(shape, INT32, axes, layout.grid, layout.tiles)
     positions = emit.place(emit.view(indices, Reshape((1, count)), Broadcast(shape)), everywhere)
-    return emit.reduce_partials(
-        emit.run(MultiSliceRows(layout.dtype), table, positions), layout.dtype
-    )
+    codelet = MultiSliceRows(layout.dtype, parts_of(layout, 0))
+    return emit.reduce_partials(emit.run(codelet, table, positions), layout.dtype)
+
+
+def _plan(emit: Emitter, table: LazyTensor, count: int) -> GatherPlan:
+    is_stored = table.only_part is not None and not emit.is_on_tiles(table.only_part)
+    return plan_gather(table.spec, count, is_stored, emit.target, emit.memory_limit)
+
+
+def _second_stage(
+    emit: Emitter, codelet: PickRows, partials: SSAValue, indices: SSAValue
+) -> SSAValue:
+    """The rows that a first stage gave for `indices`, if it left `partials` to pick from."""
+    if layout_of(partials).combiner is None:
+        return partials
+    even, (shape, dtype) = emit.spread(layout_of(partials).spec, (0,)), layout_of(indices).spec
+    axes = even.axes[0]._replace(partial=True), *even.axes[1:]
+    layout = replace(even, axes=axes, combiner="merge")
+    beside = replace(layout.scalar(dtype), shape=shape, axes=layout.axes[1::2])
+    return emit.run(codelet, emit.move(partials, layout), emit.move(indices, beside))
 
 
 def gather(
-    emit: Emitter, data: LazyTensor, indices: LazyTensor, axis: int, batch: int = 0
+    emit: Emitter,
+    data: LazyTensor,
+    indices: LazyTensor,
+    axis: int,
+    batch: int = 0,
+    resolves: ResolveIndices | None = None,
 ) -> LazyTensor:
-    """The result of `ipu.gather`, for indices that `resolve_indices` has made."""
+    """The result of `ipu.gather`. Without `resolves`, the indices are positions already."""
     shape = (*data.shape[:axis], *indices.shape[batch:], *data.shape[axis + 1 :])
     table, dtype = as_table(emit, data, axis, batch), data.spec.dtype
     groups, outer, _, width = table.shape
     count = math.prod(indices.shape) // groups
+    plan = _plan(emit, table, count)
+    if resolves and plan.serial * math.prod(plan.indices.block) > _SHORT_LIST:
+        indices, resolves = resolve_indices(emit, indices, resolves), None
     indices = emit.view(indices, Reshape((groups, count)))
-    is_stored = table.only_part is not None and not emit.is_on_tiles(table.only_part)
-    plan = plan_gather(table.spec, count, is_stored, emit.target, emit.memory_limit)
-    placed_table = emit.place(table, plan.table)
+    placed_table, layout = (
+        emit.place(table, plan.table),
+        replace(plan.indices, dtype=indices.spec.dtype),
+    )
+    first = MultiSlice(dtype, parts_of(plan.table), resolves)
+    second = PickRows(dtype, plan.table.block[2], resolves)
 
-    def take(positions: SSAValue) -> SSAValue:
-        return emit.reduce_partials(emit.run(MultiSlice(dtype), placed_table, positions), dtype)
+    def take(chunk: SSAValue) -> SSAValue:
+        return _second_stage(emit, second, emit.run(first, placed_table, chunk), chunk)
 
     if plan.serial == 1:
-        return emit.view(LazyTensor.of(take(emit.place(indices, plan.indices))), Reshape(shape))
-    stack = serial_stack(emit, indices, 1, plan.serial, fill=-1)
+        return emit.view(LazyTensor.of(take(emit.place(indices, layout))), Reshape(shape))
+    stack = serial_stack(emit, indices, 1, plan.serial, fill=0)
     stacked = emit.serial(
-        plan.serial,
-        lambda index: take(emit.move(emit.take(stack, index), plan.indices)),
-        summed=False,
+        plan.serial, lambda index: take(emit.move(emit.take(stack, index), layout)), summed=False
     )
     return emit.view(
         LazyTensor.of(stacked),

@@ -201,7 +201,7 @@ def elementwise(
     computed = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
     in_turn = [operands[leader], *operands[:leader], *operands[leader + 1 :]]
     full = [operand for operand in in_turn if operand.shape == computed]
-    if full and not _updates_in_place(emit, full[0]):
+    if full and not updates_in_place(emit, full[0]):
         # The others can then travel with the partials, and need no sync of their own.
         full.sort(key=lambda operand: not _is_small_sum(emit, operand))
     candidates = (existing_layout(emit, operand) for operand in full)
@@ -240,7 +240,7 @@ def _is_small_sum(emit: Emitter, operand: LazyTensor) -> bool:
     return is_sum and layout_of(variable).block_bytes <= MIN_TILE_BYTES
 
 
-def _updates_in_place(emit: Emitter, operand: LazyTensor) -> bool:
+def updates_in_place(emit: Emitter, operand: LazyTensor) -> bool:
     """Whether `operand` lies in the memory of a parameter or of a value that a loop carries."""
     variable = _variable_of(emit, operand)
     while variable and isinstance(run := variable.owner, RunOp) and run.inplace is not None:

@@ -45,7 +45,9 @@ def plan_reuse(ops: list[Operation], kept_bytes: float) -> list[list[ExchangeOp]
     equal: dict[Hashable, list[ExchangeOp]] = defaultdict(list)
     for op in (op for op in ops if isinstance(op, ExchangeOp)):
         if layout_of(op.result).tile_bytes <= _LARGEST_PART * kept_bytes and _can_be_shared(op):
-            equal[tuple(op.operands), op.result.type, op.pieces, op.fill].append(op)
+            equal[tuple(op.operands), op.result.type, op.pieces, op.fill, op.rows, op.axis].append(
+                op
+            )
     position = {op: number for number, op in enumerate(ops)}
     groups: list[list[ExchangeOp]] = []
     kept: list[list[ExchangeOp]] = []

@@ -290,7 +290,7 @@ class FastProgram:
         operands, results = list(map(layout_of, op.operands)), list(map(layout_of, op.results))
         if codelet.passes_through([layout.whole_shape for layout in operands]):
             ownership.alias(op.results[0], op.operands[0])
-            return self._instruction(op, _identity)
+            return self._instruction(op, _first)
         if op in self._in_place and (overwrite := codelet.overwriter(0)):
             return self._journalled(op, overwrite, op.operands)
         result = results[0].shape, storage_dtype(results[0].dtype)

@@ -117,7 +117,7 @@ def has_kernel(op: Operation) -> bool:
         if not (is_held and all(layout.shape)):
             return False
     if isinstance(op, vertex.ExchangeOp):
-        return all(all(ranges) for _, _, ranges in op.placed_pieces())
+        return op.rows is None and all(all(ranges) for _, _, ranges in op.placed_pieces())
     return not isinstance(op, vertex.RunOp) or is_alias(op) or _has_rule(op)
 
 

@@ -289,7 +289,10 @@ def test_every_codelet_has_a_case():
     paired = {"popnn::SummariseRows", "popnn::FinishRows"}
     # See passes/ipu/test_pair_extremes.py and frontend/tile/test_tile_primitives.py.
     of_two_results = {"popops::Extremes", "poprand::SeededRandom"}
-    assert {case.codelet.NAME for case in CASES} == set(CODELETS) - paired - of_two_results
+    # These start, continue or join partials, as in lowering/vertex_rules/test_indexing_plans.py.
+    staged = ("PickRows", "Fill", "StartTable", "MultiUpdateOp", "MultiUpdateSorted", "LastUpdate")
+    elsewhere = paired | of_two_results | {f"popops::{name}" for name in staged}
+    assert {case.codelet.NAME for case in CASES} == set(CODELETS) - elsewhere
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.codelet.NAME)

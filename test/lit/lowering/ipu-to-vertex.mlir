@@ -49,6 +49,18 @@ builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
   %y = ipu.gather %table, %i {axis = 0} : tensor<5x8xf32>
   ipu.output %y {tensor = "y"}
 }
-// CHECK: vertex.run "popops::ResolveIndices<{{.*}}>" {extent = 100}
-// CHECK: vertex.run "popops::MultiSlice<float>"
+// CHECK: vertex.run "popops::MultiSlice<float>" {resolves = {source = "i64", extent = 100}}
 // CHECK: vertex.output
+
+// -----
+
+// Constant indices need no vertex.
+builtin.module attributes {ipu.target = #ipu.target<{tiles = 4}>} {
+  %table = ipu.input {tensor = "table", shape = [100, 8], dtype = "f32"} : tensor<100x8xf32>
+  %i = ipu.constant {value = dense<3xi64, [7, -1, 7]>} : tensor<3xi64>
+  %y = ipu.gather %table, %i {axis = 0} : tensor<3x8xf32>
+  ipu.output %y {tensor = "y"}
+}
+// CHECK: vertex.input
+// CHECK-NEXT: vertex.exchange %{{.*}} {rows = dense<3xi32, [7, 99, 7]>, axis = 1}
+// CHECK-NEXT: vertex.output

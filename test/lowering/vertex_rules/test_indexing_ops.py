@@ -12,7 +12,6 @@ from ipuc.dialects.ipu.elements import gather_elements, scatter_elements, sort
 from ipuc.dialects.ipu.indexing import DynamicSliceOp, DynamicUpdateOp, ScatterOp
 from ipuc.dialects.ipu.random import BitCastOp, RandomOp
 from ipuc.dialects.ipu.sorting import CumulateOp
-from ipuc.lowering.vertex_rules import shared_scatter
 
 from support import RANDOM, assert_same, make_model, node, normal
 
@@ -84,15 +83,13 @@ def test_scatter(dtype, combiner, tiles):
     check(one(ScatterOp, axis=1, combiner=combiner), operands, expected, tiles=tiles)
 
 
-@pytest.mark.parametrize("combiner", ["replace", "add"])
-def test_a_scatter_of_many_indices_is_serial_and_rounds_once(combiner, monkeypatch):
-    monkeypatch.setattr(shared_scatter, "_MEMORY_SHARE", 0)  # no room for copies of the table
-    data, updates = np.full(5, 4096, "f2"), small("f2", 9001)
-    indices = RANDOM.integers(0, 5, 9001)
-    expected = scattered(data.astype("f4"), indices, updates, combiner).astype("f2")
-    build = one(ScatterOp, axis=0, combiner=combiner)
-    executable = check(build, [data, indices, updates], expected, target=SMALL_TILES)
-    assert "vertex.loop" in executable.ir("vertex")
+def test_a_table_that_leaves_no_room_for_copies_is_updated_in_place_and_rounded_once():
+    data, updates = np.full((8001, 8), 4096, "f2"), small("f2", 4001, 8)
+    indices = RANDOM.integers(0, 5, 4001)
+    expected = scattered(data.astype("f4"), indices, updates, "add").astype("f2")
+    build, options = one(ScatterOp, axis=0, combiner="add"), {"tiles": 8, "memory_share": 0.02}
+    text = check(build, [data, indices, updates], expected, **options).ir("vertex")
+    assert "MultiUpdate<add,float>" in text.split("vertex.loop")[1]
 
 
 def test_scatter_of_a_scalar_of_nothing_and_out_of_range():

@@ -266,3 +266,27 @@ vertex.run "popops::Map<neg,float>"(%x)
 
 // expected-error @below {{the counter is two uint32 words on each tile}}
 %count = vertex.cycle_count : !vertex.var<4xf32, [whole], grid [] from 0>
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [g0:2], grid [2] from 0>
+// expected-error @below {{the rows must be from 0 to 3}}
+%y = vertex.exchange %x {rows = dense<2xi32, [-1, 0]>, axis = 0} : !vertex.var<2xf32, [whole], grid [] from 0>
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [g0:2], grid [2] from 0>
+// expected-error @below {{rows go with an axis}}
+%y = vertex.exchange %x {rows = dense<2xi32, [1, 0]>} : !vertex.var<2xf32, [whole], grid [] from 0>
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [g0:2], grid [2] from 0>
+// expected-error @below {{the rows make a 3xf32, not a 2xf32}}
+%y = vertex.exchange %x {rows = dense<3xi32, [1, 0, 1]>, axis = 0} : !vertex.var<2xf32, [whole], grid [] from 0>
+
+// -----
+
+%x = vertex.input {tensor = "x", shape = [4]} : !vertex.var<4xf32, [g0:2], grid [2] from 0>
+// expected-error @below {{the rows must be a list of i32}}
+%y = vertex.exchange %x {rows = dense<2xi32, absent>, axis = 0} : !vertex.var<2xf32, [whole], grid [] from 0>
