@@ -182,6 +182,24 @@ def index_put(
     return permute(data, np.argsort(order).tolist())
 
 
+def _put_along(b: Site, x: Value, dim: int, index: Value, source: Value, accumulate: bool) -> Value:
+    x, index = at_least_vector(x), _never_negative(b, at_least_vector(index).cast(INT64))
+    indices = [*[None] * (dim % x.rank), index]
+    return reshape(index_put(b, x, indices, at_least_vector(source), accumulate), b.shape)
+
+
+@translates("index_copy")
+def index_copy(b: Site, x: Value, dim: int, index: Value, source: Value) -> Value:
+    return _put_along(b, x, dim, index, source, False)
+
+
+@translates("index_add")
+def index_add(b: Site, x: Value, dim: int, index: Value, source: Value, alpha: float) -> Value:
+    if alpha != 1:
+        source = numeric(source) * b.constant(alpha, x.dtype).cast(numeric(source).dtype)
+    return _put_along(b, x, dim, index, source, True)
+
+
 def _cropped(x: Value, like: Value, but: int | None = None) -> Value:
     """Returns the corner of `x` that has the shape of `like`, `but` for one axis."""
     for axis in range(x.rank):

@@ -222,6 +222,9 @@ def test_a_deviation_is_right_where_its_square_leaves_float32(size):
         lambda x, index: x.index_select(1, index),
         lambda x, index: x.gather(0, index[None]),
         lambda x, index: x.scatter(0, index[None], 1.0),
+        lambda x, index: x.index_add(1, index, x[:, :2], alpha=2),
+        lambda x, index: x.index_add(0, index.int(), x[:2]),
+        lambda x, index: x.index_copy(1, index * torch.tensor([0, 1]), x[:, :2]),
     ],
 )
 def test_a_negative_index_is_an_error_where_it_is_in_pytorch(function):
@@ -229,5 +232,5 @@ def test_a_negative_index_is_an_error_where_it_is_in_pytorch(function):
     exe = assert_computes(Function(function), (x, index.abs()))
     with pytest.raises((IndexError, RuntimeError)):
         function(x, index)
-    with pytest.raises(ipuc.ExecutionError, match="out of range"):
+    with pytest.raises(ipuc.ExecutionError, match="index -1 is out of range"):
         exe.run({"xs_0": x, "xs_1": index})
