@@ -11,8 +11,13 @@ from ...codelets.window import Window
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...dialects.ipu.windows import tap_offsets, taps, transposed_weights
+from ...dialects.types import spec_of
+from ...target.dtypes import Shape
 from .movement import scatter_strided
 from .tape import Gradients, gradient, unbroadcast
+
+_MAX_PHASES = 9
+"""A larger product of strides would make more small convolutions than are worth starting."""
 
 
 def _options(op: ipu.ProductOp) -> dict[str, Any]:
@@ -37,11 +42,40 @@ def _dilate_and_pad(g: Tensor, window: Window, field: tuple[int, ...]) -> Tensor
     return scatter_strided(g, tuple((field + reach).tolist()), reach.tolist(), window.strides)
 
 
+def _transposed(op: ipu.ConvOp, g: Tensor, weights: Tensor, window: Window, field: Shape) -> Tensor:
+    """Returns the gradient of a convolution's input, which has this `field`."""
+    spaced, flipped = _dilate_and_pad(g, window, field), transposed_weights(weights, op.groups.data)
+    settings = {"dilations": window.dilations, "groups": op.groups.data, **_options(op)}
+    return g.builder.conv(spaced, flipped, **settings)
+
+
+def _by_phases(op: ipu.ConvOp, g: Tensor, weights: Tensor, window: Window, field: Shape) -> Tensor:
+    """As `_transposed`, but without multiplying the zeros that a stride would space `g` with.
+
+    Under a stride of 2, the even positions of the input meet only the even taps, and the odd ones
+    the odd taps. Each such phase is a convolution without a stride, and the results interleave.
+    """
+    graph, strides, rank = g.builder, window.strides, len(field)
+    part = tuple(-(-extent // stride) for extent, stride in zip(field, strides, strict=True))
+    outer, phases = spec_of(op.lhs).shape[:2], list[Tensor]()
+    for firsts in np.ndindex(strides):
+        own = weights[(..., *map(slice, firsts, [None] * rank, strides))]
+        if own.size:
+            plain = Window(own.shape[2:], (1,) * rank, window.dilations)
+            phases.append(_transposed(op, g, own, plain, part))
+        else:
+            phases.append(graph.full((*outer, *part), 0, g.dtype))
+    pairs = (axis for n in range(rank) for axis in (rank + 2 + n, n))
+    woven = graph.stack(phases).reshape(*strides, *outer, *part).transpose(rank, rank + 1, *pairs)
+    whole = woven.reshape(*outer, *(n * stride for n, stride in zip(part, strides, strict=True)))
+    return whole[(..., *map(slice, field))]
+
+
 @gradient(ipu.ConvOp)
 def conv_gradient(op: ipu.ConvOp, g: Tensor, y: Tensor, x: Tensor, weights: Tensor) -> Gradients:
     graph, window, groups, options = g.builder, op.window, op.groups.data, _options(op)
-    spaced, flipped = _dilate_and_pad(g, window, x.shape[2:]), transposed_weights(weights, groups)
-    by_x = graph.conv(spaced, flipped, dilations=window.dilations, groups=groups, **options)
+    by_phase = max(window.dilations) == 1 and 1 < math.prod(window.strides) <= _MAX_PHASES
+    by_x = (_by_phases if by_phase else _transposed)(op, g, weights, window, x.shape[2:])
 
     def by_group(t: Tensor) -> Tensor:
         """`[N, C, *field]` as `[groups, positions, C / groups]`."""
