@@ -172,12 +172,12 @@ class Emitter(VertexBuilder):
         return self.exchange(layout, sources, pieces, lazy.fill)
 
     def _transposed_on_tiles(self, part: Part, layout: Layout) -> SSAValue | None:
-        """`part` sent in its source's order and transposed where it arrives, if that is faster."""
-        source = layout_of(part.source)
-        if layout.block_bytes > self.memory_limit * _TRANSPOSED_SHARE:
+        """`part` sent in long runs, and transposed on the tiles, if that is faster."""
+        source, room = layout_of(part.source), self.memory_limit * _TRANSPOSED_SHARE
+        if (plan := plan_transposition(self.target, source, part.views, layout, room)) is None:
             return None
-        if (plan := plan_transposition(self.target, source, part.views, layout)) is None:
-            return None
+        if plan.at_source:
+            return self.exchange(layout, [self.run(plan.codelet, part.source)], [plan.piece])
         return self.run(plan.codelet, self.exchange(plan.arrival, [part.source], [plan.piece]))
 
     def place_invariant(self, lazy: LazyTensor, layout: Layout) -> SSAValue:
