@@ -6,6 +6,7 @@ from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...target.dtypes import INT32
 from .tape import Gradients, gradient, zeros_like
+from .widening import widened_again
 
 
 def zeros_to_ones(x: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ def softmax_gradient(op: ipu.SoftmaxOp, g: Tensor, y: Tensor, x: Tensor) -> Grad
     if _is_selected_from(op.result):
         # A row that is masked throughout is NaN, which attention then replaces by zeros.
         y = (y.map("is_nan") & g.equal(0)).where(0, y)
-    g, y = g.widen(), y.widen()
+    g, y = g.widen(), g.builder.tensor(widened_again(g.builder, y.widen().value))
     return [(y * (g - (g * y).sum(op.axis.data, keepdims=True))).astype(x.dtype)]
 
 
