@@ -7,13 +7,15 @@ from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue, Use
 
 from ..codelets.base import stream_cycles
+from ..codelets.bits import SEED
+from ..codelets.chance import StochasticCast
 from ..codelets.elementwise import Map
 from ..codelets.expression import Expression
 from ..dialects.base import yielded
-from ..dialects.module import Node, ipus_of, node_of, target_of
+from ..dialects.module import Node, chip_of, ipus_of, node_of
 from ..dialects.vertex import (
     AssignOp,
     CallOp,
@@ -82,6 +84,12 @@ class StepCost(NamedTuple):
         types = (value.type for value in (*self.op.results, *self.op.operands))
         return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
 
+    def link(self, tiles: int) -> tuple[int, int] | None:
+        """Returns the source and the destination of a copy between IPUs, or else None."""
+        if not isinstance(self.op, IpuCopyOp):
+            return None
+        return layout_of(self.op.source).tile_span[0] // tiles, self.ipu(tiles)
+
     @property
     def cycles(self) -> int:
         return self.compute + self.exchange + self.sync
@@ -89,7 +97,7 @@ class StepCost(NamedTuple):
 
 def estimate_cycles(module: ModuleOp) -> list[StepCost]:
     """Returns the cost of each step of an allocated vertex program, in program order."""
-    return list(_block_costs(module.body.block, target_of(module), times=1))
+    return list(_block_costs(module.body.block, chip_of(module), times=1))
 
 
 def cycles_by_op(module: ModuleOp) -> dict[Operation, int]:
@@ -101,7 +109,7 @@ def cycles_by_op(module: ModuleOp) -> dict[Operation, int]:
     ops = [op for op in module.walk() if isinstance(op, VertexOp)]
     if not any(isinstance(op, CycleCountOp) for op in ops):
         return {}
-    target, cycles = target_of(module), dict[Operation, int]()
+    target, cycles = chip_of(module), dict[Operation, int]()
     for block in filter(None, {op.parent for op in ops}):
         for step in _block_costs(block, target, 1):
             if step.op.parent is block:
@@ -118,6 +126,8 @@ def _block_costs(block: Block, target: Target, times: int) -> Iterator[StepCost]
     # Exchanges that follow each other, and do not feed each other, share one sync.
     arriving: set[SSAValue] = set()
     for op in block.ops:
+        if isinstance(op, ExchangeOp) and _stands_in_for_generator(op):
+            continue
         if isinstance(op, ExchangeOp):
             shares_sync = bool(arriving) and arriving.isdisjoint(op.operands)
             if not shares_sync:
@@ -131,6 +141,19 @@ def _block_costs(block: Block, target: Target, times: int) -> Iterator[StepCost]
             elif op.starts_set:
                 yield from _compute_set(op, arriving, target, times)
             arriving.clear()
+
+
+def _stands_in_for_generator(op: ExchangeOp) -> bool:
+    """Whether `op` only brings a seed to casts that round by chance, as the chip's need none."""
+
+    def rounds(use: Use) -> bool:
+        codelet = use.operation.codelet.data if isinstance(use.operation, RunOp) else None
+        if not isinstance(codelet, Expression):
+            return isinstance(codelet, StochasticCast)
+        terms = zip(codelet.terms, codelet.codelets, strict=True)
+        return all(isinstance(x, StochasticCast) for term, x in terms if use.index in term.reads)
+
+    return layout_of(op.result).dtype == SEED and all(map(rounds, op.result.uses))
 
 
 def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
@@ -173,7 +196,7 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
 
 
 def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int) -> list[StepCost]:
-    """Returns the steps of a pipeline, of which the busiest IPU's and the copies take the cycles.
+    """Returns the steps of a pipeline, of which the busiest IPU's and link's take the cycles.
 
     A last step holds the cycles in which that IPU waits, as while the pipeline fills.
     """
@@ -192,29 +215,36 @@ def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int)
     once = {key: n // (times * (turns if key[1] is None else count)) for key, n in each.items()}
     schedule = turns_of(once, count, turns)
     waits = max(times * sum(each.length * max(each.busy) for each in schedule) - own, 0)
+    links = Counter[tuple[int, int] | None]()
+    for step in steps:
+        links[step.link(target.tiles)] += step.cycles
+    slowest = max(filter(None, links), key=links.__getitem__, default=None)
+
+    def sets_pace(step: StepCost) -> bool:
+        link = step.link(target.tiles)
+        return link == slowest if link else step.ipu(target.tiles) == busiest
+
     return [
-        step._replace(compute=0, exchange=0, sync=0, overlapped=step.cycles)
-        if is_work and step.ipu(target.tiles) != busiest
-        else step
-        for step, is_work in zip(steps, works, strict=True)
+        step
+        if sets_pace(step)
+        else step._replace(compute=0, exchange=0, sync=0, overlapped=step.cycles)
+        for step in steps
     ] + [StepCost(loop, node_of(loop), WAIT, sync=waits, turns=schedule)]
 
 
 def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:
     """Returns the cost of a collective. An all-reduce is a reduce-scatter, then an all-gather."""
-    layout, members = layout_of(op.result), op.member_count
-    size = math.ceil(math.prod(layout.shape) / (1 if op.SCATTERS else members))
-    size *= layout.dtype.itemsize
+    given, results = list(map(layout_of, op.inputs)), list(map(layout_of, op.outputs))
+    members, dtype = op.member_count, given[0].dtype
+    fragments = (math.ceil(math.prod(y.shape) / (1 if op.SCATTERS else members)) for y in results)
+    size = sum(fragments) * dtype.itemsize
     is_local = op.operator.data == "local"
     halves = [] if is_local else [True] if op.SCATTERS else [False] if op.GATHERS else [True, False]
     rings = [ring(members, size, ipus_of(op), reduces) for reduces in halves]
-    compute = _local_copy_cycles(layout, target)
+    compute = sum(_local_copy_cycles(layout, target) for layout in results)
     if halves[:1] == [True] and (steps := rings[0].steps):
-        add, whole = (
-            Map("max" if kind(layout.dtype) == "b" else "add", layout.dtype),
-            layout_of(op.input),
-        )
-        share = math.ceil(math.prod(whole.block) * (members - 1) / members / steps)
+        add = Map("max" if kind(dtype) == "b" else "add", dtype)
+        share = math.ceil(sum(math.prod(x.block) for x in given) * (members - 1) / members / steps)
         compute += steps * (target.launch_cycles + add.cycles(target, [], [(share,)]))
     moving = sum(r.steps * math.ceil(r.step_bytes / target.link_bytes_per_cycle) for r in rings)
     return StepCost(
@@ -224,7 +254,7 @@ def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:
         compute=times * compute,
         exchange=times * moving,
         sync=times * sum(r.steps for r in rings) * target.link_cycles,
-        tiles=layout.tile_count,
+        tiles=max(layout.tile_count for layout in results),
         link_bytes=times * len(rings) * (members - 1) * size,
     )
 

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects.host import CodeOp
+from ..dialects.module import chip_of, target_of
 from ..dialects.vertex import (
     CallOp,
     FunctionOp,
@@ -93,8 +94,11 @@ class Liveness:
         """The ops that ask to overwrite an operand which is still needed, and so cannot."""
         self._buffer_of: dict[SSAValue, Buffer] = {}
         self._visit(module.body.block)
+        each, computing = chip_of(module).tiles, target_of(module).tiles
         for buffer in self.buffers:
-            if buffer.permanent:
+            # The host uses what lies on an I/O tile while any step runs.
+            is_streamed = computing < each and buffer.layout.tile_span[0] % each >= computing
+            if buffer.permanent or is_streamed:
                 buffer.spans = [[0, len(self.steps) - 1]]
 
     def _visit(self, block: Block) -> None:

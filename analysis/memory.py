@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from ..dialects.entries import entries_of
-from ..dialects.module import Node, node_of, target_of, tile_count
+from ..dialects.module import Node, chip_of, node_of, tile_count
 from ..dialects.types import Spec
 from ..dialects.vertex import Layout
 from ..target import Target
@@ -76,9 +76,15 @@ def tile_key(layout: Layout) -> slice | Array:
     return slice(*layout.tile_span) if isinstance(layout.tiles, int) else layout.tile_numbers
 
 
+def emptiest_tiles(load: Array, count: int) -> int:
+    """Returns the first of the `count` consecutive tiles that have the least `load` in all."""
+    sums = np.append(0, load.cumsum())
+    return int((sums[count:] - sums[:-count]).argmin())
+
+
 def memory_usage(module: ModuleOp) -> MemoryUsage:
     """Returns the memory figures of an allocated vertex program."""
-    target, liveness = target_of(module), Liveness(module)
+    target, liveness = chip_of(module), Liveness(module)
     buffers, steps = liveness.buffers, len(liveness.steps)
     top = np.zeros(tile_count(module), np.int64)
     for buffer in buffers:
@@ -105,7 +111,7 @@ def least_tile_bytes(module: ModuleOp) -> float:
 
     It counts the weights and what passes from node to node, without padding, copies or gaps.
     """
-    tiles, liveness = target_of(module).tiles, Liveness(module)
+    tiles, liveness = chip_of(module).tiles, Liveness(module)
     nodes = list(map(node_of, liveness.steps))
     starts = [n for n in range(1, len(nodes)) if nodes[n] != nodes[n - 1]] + [len(nodes)]
     change = np.zeros((tile_count(module) // tiles, len(nodes) + 1), np.int64)

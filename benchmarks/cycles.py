@@ -2,16 +2,17 @@
 
     .venv/bin/python benchmarks/cycles.py [build/models]
 
-The folder is where get_models.py has written the `MODELS`. docs/cost-model.md names the sources of
-the measurements.
+The folder is where get_models.py has written the `MODELS`. It needs the extra `transformers`,
+and takes about ten minutes. docs/cost-model.md names the sources of the measurements.
 """
 
-import warnings
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
+from published_indexing import print_indexing
+from published_mk1 import print_convolutions, print_sums
+from published_training import print_shipped, print_training, report_of
 from tables import print_table
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint
@@ -35,7 +36,7 @@ MATMUL_TFLOPS = {
 }
 """By type and m, for [m, m] x [m, n] on a Bow, with n from `COLUMNS`."""
 
-MODELS = ("resnet50-any-batch", "resnet50-train", "swin", "bert-large-start", "bert-large-end")
+MODELS = ("resnet50-any-batch", "swin", "bert-large-start", "bert-large-end")
 BATCHES = (1, 2, 4, 8, 16, 32, 64, 90, 96)
 HALF = {"precision": "float16", "partials": "float16"}
 RESNET_RUNS = {
@@ -52,22 +53,10 @@ RESNET_RUNS = {
 }
 """The options, and the samples a second on a C600 for `BATCHES`. The larger ones overflowed."""
 
-TRAINING = HALF | {"target": BOW, "dims": {"batch": 18}}
-TRAINING |= {"loss": "loss", "optimizer": "sgd:0.1,momentum=0.9", "loss_scaling": 1}
-OTHER_RUNS = {
-    "Swin-Tiny, batch 24, C600": (
-        "swin",
-        HALF | {"target": C600, "approximate_gelu": True},
-        24 * C600.clock_hz / 6802,
-    ),
-    "ResNet-50 training, batch 18, one Bow": ("resnet50-train", TRAINING, 18 * 704_000),
-    "The same on 16, reducing at every step": (
-        "resnet50-train",
-        TRAINING | {"replicas": 16},
-        18 * 704_000,
-    ),
-}
-"""The model, its options and its measured cycles."""
+SWIN = HALF | {"target": C600, "approximate_gelu": True}, 24 * C600.clock_hz / 6802
+"""The options of Swin-Tiny at batch 24, and its measured cycles."""
+_SETS_START = 15_000
+"""The products that take fewer cycles than this have set `product_cycles`."""
 
 CODE_BYTES = {
     "bert-large-start": (9.7e6, 12.8e6, 15.5e6, 16.5e6),
@@ -92,34 +81,26 @@ def matmul_cycles(weight: np.ndarray, columns: int) -> int:
     return ipuc.compile(module, target=BOW, partials="float16").report()["cycles"]["total"]
 
 
-def print_vertex() -> list[float]:
+def print_vertex() -> None:
     estimates = {rows: vertex_cycles(rows) for rows in VERTEX_CYCLES}
     errors = [estimates[rows] / cycles - 1 for rows, cycles in VERTEX_CYCLES.items()]
     rows = [["Measured", *VERTEX_CYCLES.values()], ["Estimated", *estimates.values()]]
     print_table(["N", *VERTEX_CYCLES], [*rows, ["Error", *(f"{e:+.1%}" for e in errors)]])
-    return errors
 
 
 def print_matmuls() -> list[float]:
+    """Prints the table of products, and returns the errors of those that set no constant."""
     rows, errors = [], []
     for (dtype, size), published in MATMUL_TFLOPS.items():
         weight, cells = np.eye(size, dtype=dtype), []
         for columns, tflops in zip(COLUMNS, published, strict=False):
             estimate = 2 * size**2 * columns * BOW.clock_hz / matmul_cycles(weight, columns) / 1e12
-            errors.append(tflops / estimate - 1)
+            if 2 * size**2 * columns * BOW.clock_hz / (tflops * 1e12) >= _SETS_START:
+                errors.append(tflops / estimate - 1)
             cells.append(f"{estimate:.3g} / {tflops}")
         rows.append([f"{dtype}, {size}", *cells, *[""] * (len(COLUMNS) - len(cells))])
     print_table(["Type, m", *(f"n = {columns}" for columns in COLUMNS)], rows)
     return errors
-
-
-def report_of(model: Path, **options: Any) -> dict[str, Any]:
-    """The report of a model, whether or not it fits."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # float8's scales do not change its cycles
-            return ipuc.compile(model, **options).report()
-    except ipuc.OutOfMemoryError as error:
-        return error.report
 
 
 def print_resnet(folder: Path) -> list[float]:
@@ -141,15 +122,14 @@ def print_resnet(folder: Path) -> list[float]:
     return errors
 
 
-def print_others(folder: Path) -> list[float]:
-    rows, errors = [], []
-    for name, (model, options, measured) in OTHER_RUNS.items():
-        report = report_of(folder / f"{model}.onnx", **options)
-        errors.append((estimate := report["cycles"]["total"]) / measured - 1)
-        cells = f"{measured:,.0f}", f"{estimate:,}", f"{errors[-1]:+.0%}"
-        rows.append([name, *cells, report["memory"]["verdict"]])
-    print_table(["In float16", "Measured", "Estimated", "Error", "Verdict"], rows)
-    return errors
+def print_swin(folder: Path) -> list[float]:
+    options, measured = SWIN
+    report = report_of(folder / "swin.onnx", **options)
+    error = (estimate := report["cycles"]["total"]) / measured - 1
+    cells = f"{measured:,.0f}", f"{estimate:,}", f"{error:+.0%}", report["memory"]["verdict"]
+    head = ["In float16", "Measured", "Estimated", "Error", "Verdict"]
+    print_table(head, [["Swin-Tiny, batch 24, C600", *cells]])
+    return [error]
 
 
 def print_code(folder: Path) -> None:
@@ -166,13 +146,18 @@ def print_code(folder: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("folder", required=False, type=click.Path(exists=True, path_type=Path))
 def main(folder: Path | None) -> None:
-    errors = print_vertex() + print_matmuls()
+    print_vertex()
+    errors = {"products": print_matmuls(), "convolutions": print_convolutions()}
+    errors["sums"], indexing = print_sums(), print_indexing()
+    errors |= {"gathers": indexing["gather"], "scatters": indexing["scatter"]}
     if folder is not None:
-        errors += print_resnet(folder) + print_others(folder)
+        errors["whole models, inference"] = print_resnet(folder) + print_swin(folder)
         print_code(folder)
-    sizes = np.abs(errors)
-    print(f"Of {len(sizes)} errors in cycles, the median is {np.median(sizes):.0%}", end="")
-    print(f" and the worst {sizes.max():.0%}.")
+    errors["whole models, training"] = print_training()
+    print_shipped()
+    sizes = {kind: np.abs(own) for kind, own in errors.items()}
+    rows = ([kind, len(x), f"{np.median(x):.1%}", f"{x.max():.0%}"] for kind, x in sizes.items())
+    print_table(["Kind of work", "Figures that set no constant", "Median error", "Worst"], rows)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 
 from . import (
     bits,
+    chance,
     conv,
     custom,
     elementwise,

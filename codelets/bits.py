@@ -41,6 +41,11 @@ def _outputs(seed: Array, counter: Array) -> Array:
     return _mix(_mix(seed[..., None] + _GOLDEN_RATIO) + counter.astype(SEED) * _GOLDEN_RATIO)
 
 
+def uniform_at(seed: Array, places: Array) -> Array:
+    """Returns the uniform numbers that `Random` draws from `seed` at these flat indices."""
+    return _fraction(_outputs(seed, places[..., None] + 1))[..., 0]
+
+
 def _distributed(distribution: Distribution, bits: Array) -> Array:
     if distribution == "uniform":
         return _fraction(bits)

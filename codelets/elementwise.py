@@ -3,6 +3,7 @@
 The cycle formulas of `Map` and `Cast` follow the estimators in Graphcore's PopLibs.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def broadcast_signature(
     return Signature(operands, (Field(result, names),))
 
 
+def is_broadcast(block: Shape, result: Shape) -> bool:
+    """Whether an operand's block repeats along the result's, and so can wait in a register."""
+    return math.prod(block) < math.prod(result)
+
+
 @dataclass(frozen=True)
 class Elementwise(Codelet):
     """A vertex that streams through its operands once, and can be a term of an `Expression`."""
@@ -66,6 +72,14 @@ class Elementwise(Codelet):
 
     def signature(self, shapes: Sequence[Shape]) -> Signature:
         return broadcast_signature(shapes, self.operand_dtypes, self.result_dtype)
+
+    def pass_cycles(self, target: Target, block: Shape, held: int) -> int:
+        """The cycles of the loop over a block, if so many operands are `held` in registers."""
+        return stream_cycles(target, block, self.result_dtype, self.element_cycles, 0)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        held = sum(is_broadcast(block, results[0]) for block in operands)
+        return self.start_cycles + self.pass_cycles(target, results[0], held)
 
 
 @register
@@ -160,8 +174,11 @@ class Map(Elementwise):
             return 131
         return 122 if self.definition.arity == 1 else 185 if self.dtype == FLOAT32 else 167
 
-    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        return stream_cycles(target, results[0], self.dtype, self.element_cycles, self.start_cycles)
+    def pass_cycles(self, target: Target, block: Shape, held: int) -> int:
+        """A float in a register spares the instruction that would load a vector of it."""
+        load = self.dtype.itemsize / 8 if kind(self.dtype) == "f" else 0
+        each = max(self.element_cycles - held * load, min(load, self.element_cycles))
+        return stream_cycles(target, block, self.dtype, each, 0)
 
 
 @register
@@ -196,9 +213,6 @@ class Cast(Elementwise):
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
         return np.asarray if self.source == self.dtype else None
-
-    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
-        return stream_cycles(target, results[0], self.dtype, self.element_cycles, self.start_cycles)
 
 
 @register

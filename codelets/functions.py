@@ -104,6 +104,10 @@ def _relu(x: Array, out: Array | None = None) -> Array:
     return np.maximum(x, 0, out=out)
 
 
+def _where_positive(x: Array, y: Array) -> Array:
+    return np.where(x > 0, y, 0)
+
+
 def _rsqrt(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
@@ -202,6 +206,7 @@ _SMOOTH = Fact.MONOTONE
 _IEEE = Fact.MONOTONE | Fact.ROUNDS_ONCE
 _ARITHMETIC = Fact.MONOTONE | Fact.KEEPS_WHOLE
 _EXACT = _ARITHMETIC | Fact.EXACT | Fact.NEVER_OVERFLOWS
+_SELECTS = Fact.EXACT | Fact.NEVER_OVERFLOWS
 _ROUNDING = Fact.MONOTONE | Fact.GIVES_WHOLE
 _BOUNDED = Fact.MONOTONE | Fact.NEVER_OVERFLOWS
 _SQUASHING = _BOUNDED | Fact.SATURATES
@@ -259,6 +264,8 @@ FUNCTIONS = {
         Function("mod", 2, _NUMBER, np.mod, (66.5, 75, 292), hazards=Hazard.JUMPS),
         Function("max", 2, _ANY, np.maximum, (1.5, 1, 7), _EXACT),
         Function("min", 2, _ANY, np.minimum, (1.5, 1, 7), _EXACT),
+        # The gradient of a ReLU, which PopLibs computes with a vector's mask, at the ReLU's cost.
+        Function("where_positive", 2, "f", _where_positive, (1.5, 0.75, 0), _SELECTS),
         Function("atan2", 2, "f", np.arctan2, _ARC, poles=_ZERO, limits=(-math.pi, math.pi)),
         Function("and", 2, "iub", np.bitwise_and, (0, 0, 7)),
         Function("or", 2, "iub", np.bitwise_or, (0, 0, 7)),

@@ -1,6 +1,7 @@
 """What a module and its ops record beside the program: the target, the phase, the source node."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -15,18 +16,40 @@ from .entries import earlier_entries, program_of
 
 _Op = TypeVar("_Op", bound=Operation)
 _TARGET, _PHASE, _IPUS = "ipu.target", "ipu.phase", "ipu.ipus"
-_REPLICAS, _SLICES = "ipu.replicas", "ipu.tensor_parallel"
-OF_THE_MACHINE = frozenset((_TARGET, _IPUS, _REPLICAS, _SLICES))
+_REPLICAS, _SLICES, _IO_TILES = "ipu.replicas", "ipu.tensor_parallel", "ipu.io_tiles"
+OF_THE_MACHINE = frozenset((_TARGET, _IPUS, _REPLICAS, _SLICES, _IO_TILES))
 """The attributes that hold for all entry points, and so stand on the module around them."""
 DEVICE = "ipu.device"
 """The attribute that holds the number of an op's IPU. Without it, that is 0."""
 
 
-def target_of(op: Operation) -> Target:
-    """The target of the module that holds `op`: the mk2, unless it names another."""
+def chip_of(op: Operation) -> Target:
+    """The chip that the module which holds `op` is for: the mk2, unless it names another."""
     module = op.get_toplevel_object()
     recorded = module.attributes.get(_TARGET) if isinstance(module, ModuleOp) else None
     return recorded.data if isinstance(recorded, TargetAttr) else Target()
+
+
+def target_of(op: Operation) -> Target:
+    """The part of the chip on which the work of `op` is planned: all but its I/O tiles."""
+    chip = chip_of(op)
+    return _first_tiles(chip, chip.tiles - count) if (count := io_tiles_of(op)) else chip
+
+
+@lru_cache(maxsize=16)
+def _first_tiles(chip: Target, count: int) -> Target:
+    return replace(chip, tiles=count)
+
+
+def io_tiles_of(op: Operation) -> int:
+    """How many tiles at the end of each IPU do nothing but load and store streams."""
+    recorded = op.get_toplevel_object()
+    recorded = recorded.attributes.get(_IO_TILES) if isinstance(recorded, ModuleOp) else None
+    return max(recorded.data, 0) if isinstance(recorded, Int) else 0
+
+
+def set_io_tiles(module: ModuleOp, count: int) -> None:
+    module.attributes[_IO_TILES] = Int(count)
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
@@ -83,7 +106,7 @@ def set_slices(module: ModuleOp, count: int) -> None:
 
 def tile_count(op: Operation) -> int:
     """Returns the number of tiles on all the IPUs of a replica. They are numbered in one range."""
-    return target_of(op).tiles * ipus_of(op)
+    return chip_of(op).tiles * ipus_of(op)
 
 
 def ipu_of(op: Operation) -> int:

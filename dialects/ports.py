@@ -41,6 +41,7 @@ Mark: TypeAlias = Literal[
     "maybe_buffer",  # The file leaves open which of the two it is.
     "statistic",  # A batch norm keeps it up, and replicas share their mean of it.
     "undone",  # The forward pass changes it, and a step that is skipped must not.
+    "accumulator",  # It sums one replica's gradients from run to run, until a step takes them.
     "unreached",  # The loss does not depend on the tensor, so its gradient is zeros.
     "narrowed",  # The model's float32 is held in float16.
     "read_in_float16",  # It is held wider, but a run casts it to float16.
@@ -54,7 +55,7 @@ _ALLOWED: dict[Role, str] = {
     "preset": "type dims value position rebatched",
     "state": "next type dims value position split undone narrowed read_in_float16 rebatched",
     "gradient": "of unreached",
-    "optimizer_state": "of split read_in_float16",
+    "optimizer_state": "of split accumulator read_in_float16",
 }
 """The fields and marks that each role may have."""
 _REQUIRED: dict[Role, str] = {"preset": "type value", "gradient": "of"}

@@ -12,6 +12,8 @@ from .attributes import DTypeAttr, Int, Ints, Text
 from .base import BaseOp, require
 from .dense import Dense
 from .entries import program_of
+from .ports import ports_with
+from .replicas import held_spec
 from .types import Spec
 
 
@@ -23,6 +25,8 @@ class RemoteBuffer(BaseOp):
     shape = prop_def(Ints)
     dtype = prop_def(DTypeAttr)
     value = opt_prop_def(Dense)
+    shards = opt_prop_def(Int)
+    """With it, each of so many replicas holds only its shard of the flattened slot."""
 
     @property
     def item(self) -> Spec:
@@ -33,7 +37,13 @@ class RemoteBuffer(BaseOp):
         require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")
         require(self.slots.data >= 1, "a remote buffer needs at least one slot")
         whole = Spec((self.slots.data, *self.item.shape), self.item.dtype)
-        require(not self.value or self.value.data.spec == whole, f"its value must be a {whole}")
+        if self.shards is not None:
+            held = self.value and held_spec(self, self.value.data.spec, self.shards)
+            is_state = self.buffer.data in ports_with(self.parent_op() or self, "optimizer_state")
+            require(is_state and held == self.item, "only the optimizer's state can be sharded")
+        else:
+            given = self.value.data.spec if self.value else whole
+            require(given == whole, f"its value must be a {whole}")
 
 
 _DECLARED: WeakKeyDictionary[ModuleOp, Mapping[str, RemoteBuffer]] = WeakKeyDictionary()

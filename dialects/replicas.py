@@ -1,14 +1,18 @@
 """What the collectives of `ipu` and `vertex` share: their operators, and the groups of replicas."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+from xdsl.ir import Operation
 from xdsl.irdl import prop_def
 
 from ..target.chip import MAX_REPLICAS
-from ..target.dtypes import kind
+from ..target.dtypes import Array, kind
 from .attributes import Int, Text
 from .base import BaseOp, require
+from .module import replicas_of
 from .types import Spec
 
 OPERATORS = ("add", "mean", "mul", "min", "max", "and", "or", "square_add", "local")
@@ -25,8 +29,33 @@ def groups_of(replicas: int, group: str, size: int) -> list[range]:
     return [range(first, first + size) for first in range(0, replicas, size)]
 
 
+def shard_spec(whole: Spec, count: int) -> Spec:
+    """Returns the type of one of `count` equal chunks of a tensor that is flattened and padded."""
+    return Spec((-(-math.prod(whole.shape) // count),), whole.dtype)
+
+
+def held_spec(op: Operation, whole: Spec, shards: Int | None) -> Spec:
+    """Returns the type of what a replica holds of a tensor that `op` declares, and may shard."""
+    if shards is None:
+        return whole
+    is_known = op.parent is None or shards.data == replicas_of(op)
+    require(shards.data > 0 and is_known, "there must be one shard for each replica")
+    return shard_spec(whole, shards.data)
+
+
+def shard_of(whole: Array, number: int, count: int) -> Array:
+    """Returns chunk `number` of `count` equal chunks of the flattened array, padded with zeros."""
+    shard = np.zeros(*shard_spec(Spec(whole.shape, whole.dtype), count))
+    part = whole.ravel()[number * shard.size :][: shard.size]
+    shard[: part.size] = part
+    return shard
+
+
 class Collective(BaseOp):
-    """An op to which each member of a group of replicas gives one tensor, and which returns one."""
+    """An op to which each member of a group of replicas gives tensors, with a result for each.
+
+    The operands do not mix. They only travel together, and so share the latency of the links.
+    """
 
     SCATTERS: ClassVar[bool] = False
     GATHERS: ClassVar[bool] = False
@@ -56,8 +85,12 @@ class Collective(BaseOp):
             for number in range(slices)
         ]
 
-    def result_spec(self, given: Spec) -> Spec:
-        """Verifies the properties, and returns the result type for an operand of type `given`."""
+    def result_specs(self, given: Sequence[Spec]) -> list[Spec]:
+        """Verifies the properties, and returns the result types for operands of these types."""
+        require(len({x.dtype for x in given}) == 1, "expected operands of one element type")
+        return list(map(self._result_spec, given))
+
+    def _result_spec(self, given: Spec) -> Spec:
         operator, replicas, members = self.operator.data, self.replicas.data, self.member_count
         require(operator in OPERATORS, f"the operator must be one of {', '.join(OPERATORS)}")
         known = *GROUPS, SLICES
@@ -72,4 +105,4 @@ class Collective(BaseOp):
         takes_bools = operator in ("and", "or", "min", "max", "local")
         require(takes_bools or kind(given.dtype) != "b", f"{operator} needs numbers, not bools")
         require(operator != "mean" or kind(given.dtype) == "f", "mean needs floats")
-        return Spec((-(-size // members),), given.dtype) if self.SCATTERS else given
+        return shard_spec(given, members) if self.SCATTERS else given

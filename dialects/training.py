@@ -1,10 +1,10 @@
 """What a module records about its training, beside the roles of its ports."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..errors import CompileWarning
 from ..utils import patterns
@@ -28,6 +28,17 @@ def second_run(op: Operation, operands: Sequence[SSAValue]) -> Operation:
     copy = op.clone(dict(zip(op.operands, operands, strict=True)))
     copy.location, copy.attributes[RECOMPUTED] = op.location, UnitAttr()
     return copy
+
+
+def first_runs(block: Block) -> dict[SSAValue, SSAValue]:
+    """Returns, for each result of a second run in `block`, the equal result of the first."""
+    seen, firsts = dict[Hashable, Operation](), dict[SSAValue, SSAValue]()
+    for op in block.ops if any(RECOMPUTED in op.attributes for op in block.ops) else ():
+        operands = tuple(firsts.get(x, x) for x in op.operands)
+        first = seen.setdefault((type(op), operands, frozenset(op.properties.items())), op)
+        if first is not op and RECOMPUTED in op.attributes:
+            firsts.update(zip(op.results, first.results, strict=True))
+    return firsts
 
 
 def record_names(module: ModuleOp, key: str, names: Iterable[str]) -> None:

@@ -183,7 +183,7 @@ def _with_more_ipus(
     slices = options.tensor_parallel * finer
     if "ipus" not in received or not likely or slices > MAX_SLICES:
         return
-    if any(map(ipu_of, start.walk())):
+    if options.cut or any(map(ipu_of, start.walk())):
         return
     least = max(likely, options.ipus + 1) if finer == 1 else likely
     for number, count in enumerate(range(least, MAX_IPUS + 1), 1):

@@ -12,7 +12,14 @@ from ..dialects.batch import batch_of
 from ..dialects.entries import entries_of
 from ..dialects.guesses import guess_weights
 from ..dialects.limits import MAX_TILES_OF_A_REPLICA
-from ..dialects.module import OF_THE_MACHINE, set_replicas, set_target, target_of
+from ..dialects.module import (
+    OF_THE_MACHINE,
+    chip_of,
+    io_tiles_of,
+    set_io_tiles,
+    set_replicas,
+    set_target,
+)
 from ..dialects.presets import presets_of
 from ..dialects.traits import InputPort, OutputPort, Port, Stores
 from ..dialects.types import spec_of
@@ -135,7 +142,7 @@ def _check_ir_input(module: ModuleOp, options: Options) -> None:
 
 def _apply_target(module: ModuleOp, options: Options) -> None:
     """Records the target on the module. IR that is past the ipu phase must keep its own."""
-    recorded = target_of(module)
+    recorded = chip_of(module)
     target = options.target or recorded
     if options.tiles is not None:
         if options.tiles > target.tiles:
@@ -154,4 +161,11 @@ def _apply_target(module: ModuleOp, options: Options) -> None:
             f"this IR is already planned for {recorded.name} with {recorded.tiles} tiles. "
             "For another target, start from the model or its onnx IR, or edit ipu.target"
         )
+    if (aside := options.io_tiles or io_tiles_of(module)) >= target.tiles:
+        raise InvalidInputError(
+            f"{DECLARATIONS['io_tiles']}: {aside:,} would leave none of the {target.tiles:,} tiles "
+            "to compute"
+        )
     set_target(module, target)
+    if aside:
+        set_io_tiles(module, aside)

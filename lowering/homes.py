@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Block, Operation
 from ..dialects import ipu, vertex
 from ..dialects.dense import Dense
 from ..dialects.entries import earlier_entries, entry_name
-from ..dialects.module import ipu_of, target_of
+from ..dialects.module import chip_of, ipu_of
 from ..dialects.residents import SOURCE, SOURCE_VIEWS, Resident
 from ..dialects.vertex import Layout, layout_of
 from ..dialects.vertex.attributes import ViewsAttr
@@ -28,7 +28,7 @@ class Homes:
     """The layouts of the constants and parameters in the entry points before `program`."""
 
     def __init__(self, program: ModuleOp) -> None:
-        self._is_entry, tiles = bool(entry_name(program)), target_of(program).tiles
+        self._is_entry, tiles = bool(entry_name(program)), chip_of(program).tiles
         self._homes: dict[tuple[Attribute | None, int], Home] = {}
         ops = (op for entry in earlier_entries(program) for op in entry.walk())
         for op in (op for op in ops if isinstance(op, Resident)):

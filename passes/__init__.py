@@ -31,10 +31,13 @@ PASSES = {
     "ipu-fold-constants": ".ipu.fold_constants:IpuFoldConstants",
     "ipu-fold-operand-scales": ".ipu.fold_operand_scales:IpuFoldOperandScales",
     "ipu-fuse-nan-guards": ".ipu.fuse_nan_guards:IpuFuseNanGuards",
+    "ipu-fuse-selects": ".ipu.fuse_selects:IpuFuseSelects",
     "ipu-inplace": ".ipu.inplace:IpuInplace",
+    "ipu-merge-collectives": ".ipu.merge_collectives:IpuMergeCollectives",
     "ipu-move-negations": ".ipu.move_negations:IpuMoveNegations",
     "ipu-narrow-products": ".ipu.narrow_products:IpuNarrowProducts",
     "ipu-number-nodes": ".ipu.number_nodes:IpuNumberNodes",
+    "ipu-offload-optimizer": ".ipu.offload_optimizer:IpuOffloadOptimizer",
     "ipu-offload-weights": ".ipu.offload_weights:IpuOffloadWeights",
     "ipu-pair-extremes": ".ipu.pair_extremes:IpuPairExtremes",
     "ipu-pipeline": ".ipu.pipeline:IpuPipeline",
@@ -45,6 +48,7 @@ PASSES = {
     "ipu-schedule": ".ipu.schedule:IpuSchedule",
     "ipu-serialise-matmuls": ".ipu.serialise_matmuls:IpuSerialiseMatmuls",
     "ipu-shard": ".ipu.shard:IpuShard",
+    "ipu-shard-optimizer": ".ipu.shard_optimizer:IpuShardOptimizer",
     "ipu-tensor-parallel": ".ipu.tensor_parallel:IpuTensorParallel",
     "ipu-simplify": ".ipu.simplify:IpuSimplify",
     "ipu-sink-widening": ".ipu.sink_widening:IpuSinkWidening",
@@ -58,6 +62,7 @@ PASSES = {
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",
     "vertex-reuse-exchanges": ".vertex.reuse_exchanges:VertexReuseExchanges",
     "vertex-share-syncs": ".vertex.share_syncs:VertexShareSyncs",
+    "vertex-spread-small-variables": ".vertex.spread_small_variables:VertexSpreadSmallVariables",
 }
 """Where the class of each pass is defined."""
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analysis.memory import MemoryUsage
+from ..dialects.module import replicas_of, target_of
 from ..dialects.training import HAS_BACKWARD_PASS, RECOMPUTED_NODES
+from ..dialects.vertex import ParameterOp
 from ..passes.optimizers import OPTIMIZER_OP
 from ..target import TARGETS, Target
 from ..target.dtypes import FLOAT16, FLOAT32
@@ -18,6 +20,8 @@ def advice(module: ModuleOp, usage: MemoryUsage, batch: int) -> list[str]:
     """Returns sentences on why a program does not fit and what would help, or none if it fits."""
     if usage.fits:
         return []
+    if usage.fullest_tile % usage.target.tiles >= target_of(module).tiles:
+        return ["One micro-batch's inputs and outputs need more io_tiles (--io-tiles), or none."]
     trains = HAS_BACKWARD_PASS in module.attributes
     return [
         _cause(usage, trains),
@@ -94,9 +98,14 @@ def _for_training(usage: MemoryUsage, module: ModuleOp) -> Iterator[str]:
         yield "Compute activations again in the backward pass: recompute=True (--recompute)."
     state = (x for x in usage.live_at_peak if x.permanent and x.node.op == OPTIMIZER_OP)
     if (size := sum(variable.total_bytes for variable in state)) > _MIN_SHARE * peak:
+        shard = "divide it among the replicas with shard_optimizer (--shard-optimizer), "
+        is_sharded = any(isinstance(op, ParameterOp) and op.shards for op in module.ops)
         yield (
-            f"The optimizer's state takes {_size(size)}. Train fewer weights with frozen "
-            "(--freeze), or use an optimizer with less: SGD keeps none without momentum."
+            f"The optimizer's state takes {_size(size)}. Keep it off the chip with "
+            "remote_optimizer (--remote-optimizer), "
+            f"{shard if replicas_of(module) > 1 and not is_sharded else ''}train fewer weights "
+            "with frozen (--freeze), or use an optimizer with less: SGD keeps none without "
+            "momentum."
         )
     if weights > _MIN_SHARE * peak:
         yield (

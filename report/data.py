@@ -19,7 +19,7 @@ from ..dialects import host, vertex
 from ..dialects.batch import batch_of, micro_batches_of
 from ..dialects.entries import entries_of, entry_name
 from ..dialects.guesses import has_weights
-from ..dialects.module import Node, node_of, replicas_of, slices_of, target_of
+from ..dialects.module import Node, chip_of, io_tiles_of, node_of, replicas_of, slices_of
 from ..dialects.narrowing import FLOAT32_NODES
 from ..dialects.ports import ports_with
 from ..dialects.state import state_of
@@ -31,6 +31,7 @@ from .advice import advice
 from .host import host_ops, host_transfers, transfer_seconds
 from .ipus import ipu_figures
 from .timeline import pipeline, timeline
+from .trust import trust
 
 _MAX_LARGEST_LIVE = 10
 _MAX_LIVE_AT_PEAK = 30
@@ -45,7 +46,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
     if entries := entries_of(module):
         reports = list(map(report_data, entries))
         return reports[0] | {"entries": list(map(_entry, reports))}
-    target, steps = target_of(module), estimate_cycles(module)
+    target, steps = chip_of(module), estimate_cycles(module)
     by_node: dict[Node, list[StepCost]] = defaultdict(list)
     for step in steps:
         by_node[step.node].append(step)
@@ -63,6 +64,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "replicas": replicas_of(module),
         "tensor_parallel": slices_of(module),
         "micro_batches": micro_batches_of(module),
+        "io_tiles": io_tiles_of(module),
         "rebatched_inputs": sorted(ports_with(module, "rebatched")),
         "recomputed_nodes": sorted(recorded_names(module, RECOMPUTED_NODES)),
         "uncounted_loops": _uncounted_loops(module),
@@ -71,7 +73,8 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "trained": _trained(module),
         "memory": _memory(usage, code, cautious) | {"state_bytes": sum(held.values())},
         "cycles": {"total": _total_cycles(steps), **_cycles(steps), "estimated": True},
-        "time": _time(_total_cycles(steps) / target.clock_hz, samples, transfers, module, on_host),
+        "trust": trust(steps),
+        "time": _time(steps, samples, transfers, module, on_host),
         "ipus": ipus,
         "work": _work(steps, target, len(ipus["each"])),
         "nodes": nodes,
@@ -120,7 +123,7 @@ def _memory(usage: MemoryUsage, code: CodeBytes, cautious: Array) -> dict[str, A
 def _state_bytes(module: ModuleOp) -> Counter[int]:
     """Returns the bytes of state on each IPU."""
     state, held = state_of(module), (op for op in module.ops if isinstance(op, vertex.ParameterOp))
-    sizes, tiles = Counter[int](), target_of(module).tiles
+    sizes, tiles = Counter[int](), chip_of(module).tiles
     for layout in (layout_of(op.result) for op in held if op.tensor.data in state):
         sizes[layout.tile_span[0] // tiles] += layout.tile_bytes * layout.tile_count
     return sizes
@@ -169,12 +172,22 @@ def _batch(module: ModuleOp) -> int:
 
 
 def _time(
-    seconds: float, batch: int, transfers: dict[str, Any], module: ModuleOp, on_host: Sized
+    steps: Sequence[StepCost],
+    batch: int,
+    transfers: dict[str, Any],
+    module: ModuleOp,
+    on_host: Sized,
 ) -> dict[str, Any]:
     """Returns the report's `time`. Nothing in it counts the host's own work."""
+    clock, pipelined = chip_of(module).clock_hz, pipeline(steps)
+    seconds = _total_cycles(steps) / clock
+    in_pipeline = sum(each["turns"] * each["cycles"] for each in pipelined) / clock
     link, remote = transfer_seconds(module)
     waits = {"chip": seconds, "host link": link, "remote memory": remote}
     total, is_all_on_host = sum(waits.values()), bool(on_host) and not seconds
+    if io_tiles_of(module) and (count := micro_batches_of(module)):
+        # Only the first load and the last store have no work to overlap.
+        total -= min(link, in_pipeline) * (count - 1) / count
     return {
         "latency_seconds": seconds,
         "batch": batch,

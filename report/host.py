@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from fractions import Fraction
+from itertools import chain
+from typing import Any, TypeAlias
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from ..dialects import host, onnx, vertex
 from ..dialects.attributes import Text
-from ..dialects.module import node_of, target_of
+from ..dialects.batch import micro_batches_of
+from ..dialects.module import chip_of, ipus_of, node_of, replicas_of, slices_of
 from ..dialects.vertex import layout_of
+
+Transfers: TypeAlias = list[tuple[vertex.TransferOp, Fraction]]
+"""Some transfers, and how often each happens in a run."""
 
 
 def host_ops(module: ModuleOp) -> list[dict[str, str]]:
@@ -26,37 +33,52 @@ def host_ops(module: ModuleOp) -> list[dict[str, str]]:
     return list(entries.values())
 
 
-def _transfers(block: Block, times: int) -> Iterator[tuple[vertex.TransferOp, int]]:
+def _transfers(
+    block: Block, times: int, share: Fraction
+) -> Iterator[tuple[vertex.TransferOp, Fraction]]:
     """Yields each transfer in `block`, and how often it runs.
 
-    A loop with no count is taken to run once, and both sides of a branch are counted.
+    A loop with no count is taken to run once, and both sides of a branch are counted. What runs
+    once in a period falls to each run by its `share`.
     """
     for op in block.ops:
         if isinstance(op, vertex.TransferOp):
-            yield op, times
+            yield op, times * share
         elif isinstance(op, vertex.CallOp):
-            yield from _transfers(op.callee.body.block, times)
+            yield from _transfers(op.callee.body.block, times, share)
         elif isinstance(op, vertex.LoopOp | vertex.IfOp):
             runs = op.runs(times) if isinstance(op, vertex.LoopOp) else times
+            period = op.period.data if isinstance(op, vertex.LoopOp) and op.period else 1
             for region in op.regions:
-                yield from _transfers(region.block, runs)
+                yield from _transfers(region.block, runs, share / period)
 
 
-def _total(transfers: list[tuple[vertex.TransferOp, int]], *kinds: type) -> dict[str, int]:
+def _of_kind(transfers: Transfers, *kinds: type) -> Transfers:
+    return [(op, times) for op, times in transfers if isinstance(op, kinds)]
+
+
+def _moved(op: vertex.TransferOp) -> list[vertex.Layout]:
+    """Returns the layouts of the variables that cross, which a slot's number does not."""
+    crossing = op.variables or op.sent[: 1 if isinstance(op, vertex.OutboundOp) else None]
+    return list(map(layout_of, crossing))
+
+
+def _bytes(layout: vertex.Layout) -> int:
+    return math.prod(layout.shape) * layout.dtype.itemsize
+
+
+def _copies(transfers: Transfers) -> float:
+    return float(sum(times for _, times in transfers))
+
+
+def _total(transfers: Transfers, *kinds: type) -> dict[str, int]:
     """Returns the tensors, copies and bytes of the transfers of these `kinds`."""
-    total = {"tensors": 0, "copies": 0, "bytes": 0}
-    for op, times in transfers:
-        if isinstance(op, kinds):
-            layouts = list(
-                map(
-                    layout_of,
-                    op.variables or op.sent[: 1 if isinstance(op, vertex.OutboundOp) else None],
-                )
-            )
-            total["tensors"] += times * len(layouts)
-            total["copies"] += times
-            total["bytes"] += times * sum(math.prod(x.shape) * x.dtype.itemsize for x in layouts)
-    return total
+    own = _of_kind(transfers, *kinds)
+    return {
+        "tensors": math.ceil(sum(times * len(_moved(op)) for op, times in own)),
+        "copies": math.ceil(_copies(own)),
+        "bytes": math.ceil(sum(times * _bytes(x) for op, times in own for x in _moved(op))),
+    }
 
 
 def host_transfers(module: ModuleOp) -> dict[str, Any]:
@@ -64,7 +86,7 @@ def host_transfers(module: ModuleOp) -> dict[str, Any]:
 
     `to_host` and `to_device` are the sends and receives of host regions.
     """
-    transfers = list(_transfers(module.body.block, 1))
+    transfers = list(_transfers(module.body.block, 1, Fraction(1)))
     return {
         "to_host": _total(transfers, vertex.SendOp),
         "to_device": _total(transfers, vertex.ReceiveOp),
@@ -75,24 +97,38 @@ def host_transfers(module: ModuleOp) -> dict[str, Any]:
     }
 
 
+def _seconds(
+    module: ModuleOp, transfers: Transfers, copies: float, rate: int, machine_rate: int
+) -> float:
+    """Returns the time of some transfers, which all replicas and slices make at once.
+
+    One replica's take turns at `rate`. The IPUs of a machine also share its `machine_rate`.
+    """
+    chip, sizes = chip_of(module), np.zeros(ipus_of(module))
+    for op, times in transfers:
+        for layout in _moved(op):
+            sizes[layout.tile_span[0] // chip.tiles] += times * _bytes(layout)
+    of_all = np.tile(sizes, replicas_of(module) * slices_of(module))
+    busiest = np.add.reduceat(of_all, np.arange(0, of_all.size, chip.machine_ipus)).max()
+    latency = copies * chip.host_latency_ns / 1e9
+    return latency + float(max(sizes.sum() / rate, busiest / machine_rate))
+
+
 def transfer_seconds(module: ModuleOp) -> tuple[float, float]:
     """Returns the estimated time of one run on the link to the host, and on remote memory.
 
-    The inputs go as one copy, and so do the outputs.
+    The inputs go as one copy, and so do the outputs. In a pipeline, those of each micro-batch do.
     """
-    target, transfers = target_of(module), list(_transfers(module.body.block, 1))
-    ports = [_total(transfers, kind) for kind in (vertex.InputOp, vertex.OutputOp)]
-    others = vertex.SendOp, vertex.ReceiveOp, vertex.HostLoadOp, vertex.HostStoreOp
-    link = [
-        *(port | {"copies": min(port["copies"], 1)} for port in ports),
-        _total(transfers, *others),
-    ]
-    remote = [_total(transfers, vertex.RemoteLoadOp, vertex.RemoteStoreOp)]
-
-    def seconds(totals: list[dict[str, int]], rate: int) -> float:
-        return sum(x["copies"] * target.host_latency_ns / 1e9 + x["bytes"] / rate for x in totals)
-
+    chip, transfers = chip_of(module), list(_transfers(module.body.block, 1, Fraction(1)))
+    plain, streams = (vertex.InputOp, vertex.OutputOp), (vertex.HostLoadOp, vertex.HostStoreOp)
+    count = micro_batches_of(module)
+    ports = [_of_kind(transfers, kind) for kind in (streams if count else plain)]
+    others = _of_kind(transfers, vertex.SendOp, vertex.ReceiveOp, *(plain if count else streams))
+    remote = _of_kind(transfers, vertex.RemoteLoadOp, vertex.RemoteStoreOp)
+    copies = (count or 1) * sum(map(bool, ports)) + _copies(others)
+    to_host = chip.host_bytes_per_second, chip.machine_host_bytes_per_second
+    to_memory = chip.remote_bytes_per_second, chip.machine_remote_bytes_per_second
     return (
-        seconds(link, target.host_bytes_per_second),
-        seconds(remote, target.remote_bytes_per_second),
+        _seconds(module, [*chain(*ports), *others], copies, *to_host),
+        _seconds(module, remote, _copies(remote), *to_memory),
     )

@@ -7,8 +7,6 @@ from typing import Any
 from ..analysis.cycles import WAIT, StepCost
 from ..analysis.memory import MemoryUsage
 from ..analysis.verdict import verdict_of
-from ..dialects import vertex
-from ..dialects.vertex import layout_of
 from ..target.dtypes import Array
 
 
@@ -27,9 +25,8 @@ def ipu_figures(
     cycles, crossed = Counter[int](), Counter[tuple[int, int]]()
     for step in steps:
         cycles[step.ipu(tiles)] += (step.cycles + step.overlapped) * (step.kind != WAIT)
-        if isinstance(step.op, vertex.IpuCopyOp):
-            source = layout_of(step.op.source).tile_span[0] // tiles
-            crossed[source, step.ipu(tiles)] += step.link_bytes
+        if link := step.link(tiles):
+            crossed[link] += step.link_bytes
     used = usage.tile_bytes.reshape(-1, tiles)
     cautious = cautious_bytes.reshape(-1, tiles)
     slowest = max(cycles.values(), default=0)

@@ -223,6 +223,15 @@ function verdictNote() {
   return `the fullest tile is at ${share(memory.peak_tile_bytes)}, or ${real}`;
 }
 
+function showTrust() {
+  const { checked_share: share, kinds } = report.trust;
+  if (share === null) return;
+  const checked = kinds.filter((each) => each.median_error && each.cycles >= cycles.total / 200);
+  const errors = checked.map((each) => `${each.kind} ${percent(each.median_error, 1)}`).join(", ");
+  card("Checked on real chips", percent(share, 1),
+    `of the cycles${errors ? `, with median errors for ${errors}` : ""}. The rest is assumed`);
+}
+
 function showSummary() {
   if (report.title) document.title = $("title").textContent = plain(report.title);
   $("target").textContent = `${plain(target.name)}: ${count(target.tiles)} tiles of ` +
@@ -236,6 +245,7 @@ function showSummary() {
     card("Speed", "Unknown", "all the work is on the host, which is not timed");
   } else {
     card("Cycles", (cycles.total < 1e7 ? count : compact)(cycles.total), PARTS.map((part) => `${percent(cycles[part], cycles.total)} ${part}`).join(", "));
+    showTrust();
     card("Latency", seconds(time.latency_seconds), `on the chip${caveats}`);
     card("Samples a second", rate(time.samples_per_second), `at batch ${count(time.batch)} on the chip${caveats}`);
     card("With transfers", rate(time.samples_per_second_with_transfers), `bound by the ${time.bound_by}${caveats}`);
@@ -243,6 +253,7 @@ function showSummary() {
   if (work.peak_share !== null) card("Share of the peak rate", percent(work.peak_share, 1), `${compact(work.macs)} multiply-adds`);
   card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`);
   if (replicas > 1) card("Replicas", count(replicas), "the rates are their sum, and all else is for one");
+  if (report.io_tiles) card("I/O tiles", count(report.io_tiles), "on each IPU, so that transfers overlap the work");
   const slices = report.tensor_parallel;
   if (slices > 1) card("Slices", count(slices), `on ${count(slices * replicas * report.ipus.each.length)} IPUs in all. Memory, work and bytes are for one`);
   if (generation) card("Cache", bytes(generation.cache_bytes), `${percent(generation.cache_share, 1)} of the memory in use`);

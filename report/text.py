@@ -25,6 +25,7 @@ def summary(report: Report) -> str:
         *_doubts(memory, capacity),
         f"cycles  {cycles['total']:,} estimated: "
         + ", ".join(f"{cycles[part]:,} {part}" for part in ("compute", "exchange", "sync")),
+        *_trust(report),
         *_speed(report),
         f"i/o     {time['bytes_to_device']:,} bytes from the host, {time['bytes_to_host']:,} to it",
     ]
@@ -69,7 +70,8 @@ def summary(report: Report) -> str:
     if (count := report["replicas"]) > 1:
         lines.append(f"copies  {count:,} replicas: the rates are their sum")
     if count := report["micro_batches"]:
-        lines.append(f"run     {count:,} micro-batches in a pipeline")
+        aside = f", with {report['io_tiles']:,} tiles for I/O" if report["io_tiles"] else ""
+        lines.append(f"run     {count:,} micro-batches in a pipeline{aside}")
     if count := len(report["recomputed_nodes"]):
         lines.append(f"train   the backward pass computes {count:,} of the nodes again")
     on_host = (Finding(op["name"], op["op"], op["reason"]) for op in report["host_ops"])
@@ -95,6 +97,22 @@ def _doubts(memory: Report, capacity: int) -> Iterator[str]:
             f"of code and a margin of {memory['margin']:.0%}, it is "
             f"{memory['cautious_tile_bytes'] / capacity:.0%}"
         )
+
+
+def _trust(report: Report) -> Iterator[str]:
+    """Yields the lines on how far the cycles have been checked."""
+    trust, total = report["trust"], report["cycles"]["total"]
+    if total:
+        checked = [x for x in trust["kinds"] if x["median_error"] and x["cycles"] >= total / 200]
+        errors = ", ".join(f"{x['kind']} {x['median_error']:.0%}" for x in checked)
+        yield (
+            f"trust   {trust['checked_share']:.0%} of the cycles are of kinds checked on real "
+            f"chips, and {trust['assumed_share']:.0%} rest on assumptions"
+        )
+        yield from [f"        median errors: {errors}"] if errors else ()
+    if loops := report["uncounted_loops"]:
+        named = grouped_lines(Finding(name, "", "", "loop") for name in loops)
+        yield f"        counted once, as the length is unknown: {plain(named[0])}"
 
 
 def _speed(report: Report) -> Iterator[str]:

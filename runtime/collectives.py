@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ..dialects.replicas import Collective
+from ..dialects.replicas import Collective, shard_of
 from ..target.dtypes import Array, widen
 
 _REDUCTIONS: dict[str, Callable[[Sequence[Array]], Array]] = {
@@ -24,7 +24,7 @@ _REDUCTIONS: dict[str, Callable[[Sequence[Array]], Array]] = {
 
 
 def results_for_group(op: Collective, given: Sequence[Array]) -> Sequence[Array]:
-    """Returns the result of `op` for each member of one group, given each member's operand.
+    """Returns a result of `op` for each member of one group, given each member's operand.
 
     Several members may receive the same array.
     """
@@ -34,12 +34,4 @@ def results_for_group(op: Collective, given: Sequence[Array]) -> Sequence[Array]
     if op.operator.data != "local":
         reduced = _REDUCTIONS[op.operator.data]([widen(x) for x in given])
         given = [np.asarray(reduced, given[0].dtype)] * count
-    return [_chunk(x, index, count) for index, x in enumerate(given)] if op.SCATTERS else given
-
-
-def _chunk(whole: Array, index: int, count: int) -> Array:
-    """Returns chunk `index` of `count` equal chunks of the flattened array, padded with zeros."""
-    chunk = np.zeros(-(-whole.size // count), whole.dtype)
-    part = whole.ravel()[index * chunk.size :][: chunk.size]
-    chunk[: part.size] = part
-    return chunk
+    return [shard_of(x, index, count) for index, x in enumerate(given)] if op.SCATTERS else given

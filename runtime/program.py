@@ -18,10 +18,10 @@ from ..dialects.module import replicas_of
 from ..dialects.narrowing import NEEDS_SAMPLES, SKIPS_OVERFLOW, WATCHED, is_set
 from ..dialects.onnx.base import OnnxOp
 from ..dialects.ports import ports_with
+from ..dialects.replicas import shard_of
 from ..dialects.state import state_of
 from ..dialects.traits import OutputPort
 from ..dialects.types import Spec
-from ..dialects.views import apply_chain, invert_chain
 from ..errors import InvalidInputError, PrecisionOverflowError
 from ..target.chip import MAX_REPLICAS
 from ..target.dtypes import FLOAT32, Array, kind, widen
@@ -35,6 +35,7 @@ from .overflow import HALF_OVERFLOWS_AT, MAX_HALF, OverflowCheck
 from .replicas import Rendezvous, ReplicaHost, join, split
 from .slices import Parts, Slice
 from .state import Host, State
+from .stored import stored_tensors
 
 _Op = TypeVar("_Op", bound=vertex.VertexOp)
 _Runner: TypeAlias = Callable[[int, Host], None]
@@ -48,19 +49,6 @@ class SavedState(NamedTuple):
     slots: Mapping[tuple[str, int], Array]
     seed: int
     seeds_drawn: int
-
-
-def to_tile_order(op: vertex.ParameterOp, value: Array, copy: bool | None = None) -> Array:
-    """Returns a parameter's value as a run holds it: after the op's views, and row-major.
-
-    Unless `copy` is set, a value that already lies so in memory is not copied.
-    """
-    return np.array(apply_chain(value, op.views.data), order="C", copy=copy)
-
-
-def from_tile_order(op: vertex.ParameterOp, held: Array) -> Array:
-    """Returns the inverse of `to_tile_order`, as a view where that is possible."""
-    return apply_chain(held, invert_chain(op.shape.data, op.views.data) or ())
 
 
 def _are_finite(outputs: Iterable[Mapping[str, Array]]) -> bool:
@@ -81,12 +69,18 @@ class Program:
         self._transfers = [op for op in module.walk() if isinstance(op, vertex.TransferOp)]
         self.inputs = self._specs(vertex.InputOp, "tensor")
         self.outputs = self._specs(vertex.OutputOp, "tensor")
-        self._parts, state = Parts(module), state_of(module)
-        held = self._specs(vertex.ParameterOp, "tensor").items()
-        self._held = {name: self._parts.whole_spec(name, spec) for name, spec in held}
+        self._specs(vertex.ParameterOp, "tensor")  # which raises if two of one name differ
+        self._stored, state = stored_tensors(module), state_of(module)
+        self._parts = parts = Parts(module, self._stored)
+        self._held = {name: parts.replica_spec(name, x.spec) for name, x in self._stored.items()}
+        self.sharded = parts.sharded.keys()
+        """The parameters of which each replica holds only a shard."""
         narrowed = ports_with(module, "narrowed")
         self._read_in_float16 = narrowed | ports_with(module, "read_in_float16")
-        self.parameters = {name: spec for name, spec in self._held.items() if name not in state}
+        self.replica_parameters = {n: spec for n, spec in self._held.items() if n not in state}
+        self.parameters = self.replica_parameters | {
+            name: parts.unsharded_spec(name) for name in self.sharded
+        }
         self.state = {
             name: spec._replace(dtype=FLOAT32) if name in narrowed else spec
             for name in state
@@ -113,7 +107,6 @@ class Program:
         self.output_names = [
             OutputPort.name_of(op) for op in module.ops if op.has_trait(OutputPort)
         ]
-        self._parameters = {op.tensor.data: op for op in self._ops(vertex.ParameterOp)}
         loaded = list(module.get_toplevel_object().walk())
         self._lock: threading.RLock = beside._lock if beside else threading.RLock()
         self._fast_programs: dict[tuple[str, OverflowCheck], list[FastProgram]] = {}
@@ -151,24 +144,33 @@ class Program:
     def _first_states(self, left_out: Container[str] = ()) -> list[State]:
         require_weights(self.module, "run, be saved or give its weights")
         slices = [self._first_values(number, left_out) for number in range(self._parts.count)]
+
+        def own(values: dict[str, Array], replica: int) -> dict[str, Array]:
+            shards = values.keys() & self._parts.sharded
+            values = values | {n: shard_of(values[n], replica, self.replicas) for n in shards}
+            return self._to_tile_order(values)
+
         return [
-            State(weights | self._to_tile_order(state), seed=self._seed)
-            for _ in self.local_replicas
-            for weights, state in slices
+            State(shared | own(others, replica), seed=self._seed)
+            for replica in self.local_replicas
+            for shared, others in slices
         ]
 
     def _first_values(
         self, number: int, left_out: Container[str]
     ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Returns a slice's weights as runs hold them, and its state as the model has it."""
-        ops = {name: op for name, op in self._parameters.items() if name not in left_out}
-        blobs = {name: op.value.data.of_slice(number) for name, op in ops.items()}
-        weights = self._to_tile_order({n: blobs[n].array for n in self.parameters if n in ops})
+        """Returns the weights that a slice shares with other replicas, as runs hold them.
+
+        It also returns its state and what is sharded, as the model has those.
+        """
+        blobs = {n: x.value.of_slice(number) for n, x in self._stored.items() if n not in left_out}
+        others = {n: x.array for n, x in blobs.items() if n in self.state or n in self.sharded}
+        weights = self._to_tile_order({n: x.array for n, x in blobs.items() if n not in others})
         for name, held in weights.items():
             held.flags.writeable = False
             if blobs[name].stored_size == held.size:  # the IR and the runs share one copy
-                blobs[name].hold(from_tile_order(ops[name], held))
-        return weights, {name: blobs[name].array for name in self.state if name in ops}
+                blobs[name].hold(self._stored[name].from_tile_order(held))
+        return weights, others
 
     def _by_replica(self, states: Sequence[State]) -> list[Sequence[State]]:
         count = self._parts.count
@@ -333,10 +335,19 @@ class Program:
         }
         return {name: host.outputs[name] for name in self.output_names} | streams
 
-    def weights(self) -> dict[str, Array]:
-        """Returns a copy of the current value of each parameter, on the first local replica."""
-        first = self._read(self._by_replica(self._states)[0], self.parameters)
-        return {name: x.copy() for name, x in first.items()}
+    def weights(self, names: Iterable[str]) -> dict[str, Array]:
+        """Returns a copy of the current value of some parameters, on the first local replica.
+
+        One that is `sharded` comes from all replicas, so then all ranks must call it.
+        """
+        replicas, names = self._by_replica(self._states), list(names)
+        values = {name: x.copy() for name, x in self._read(replicas[0], names).items()}
+        if sharded := [name for name in names if name in self.sharded]:
+            with self.job.turn:
+                own = [self._read(states, sharded) for states in replicas]
+                each = [x for rank in self.job.all_gather("reading the state", own) for x in rank]
+            values |= {n: self._parts.unsharded(n, [x[n] for x in each]) for n in sharded}
+        return values
 
     def replica_weights(self) -> list[dict[str, Array]]:
         """Returns the parameters of each local replica. The caller must not change the arrays."""
@@ -350,7 +361,7 @@ class Program:
         """Returns a replica's parameters in the model's own shapes, as views where they can be."""
 
         def parts(name: str) -> list[Array]:
-            return [from_tile_order(self._parameters[name], x.parameters[name]) for x in slices]
+            return [self._stored[name].from_tile_order(x.parameters[name]) for x in slices]
 
         return {name: self._parts.joined(name, parts(name)) for name in names}
 
@@ -363,7 +374,7 @@ class Program:
             if name in self.state:
                 with np.errstate(over="ignore"):
                     value = to_storage_dtype(value.astype(self._held[name].dtype, copy=False))
-            held[name] = to_tile_order(self._parameters[name], value, name in self.state or copy)
+            held[name] = self._stored[name].to_tile_order(value, name in self.state or copy)
         return held
 
     def check_range(self, values: Mapping[str, Array]) -> None:
@@ -394,7 +405,11 @@ class Program:
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         """Replaces the named parameters on every local replica. Each must match `parameters`."""
-        self._replace(self._for_slices([weights], copy=True) * len(self.local_replicas))
+        if self.sharded.isdisjoint(weights):
+            self._replace(self._for_slices([weights], copy=True) * len(self.local_replicas))
+        else:
+            own = [self._parts.of_replica(weights, replica) for replica in self.local_replicas]
+            self.set_replica_weights(own)
 
     def saved_states(self) -> list[SavedState]:
         """Returns the state of every replica, those of other ranks too. All ranks must call it.

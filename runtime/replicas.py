@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from .state import Cancelled, Host, State
 
 
 class _Arrival(NamedTuple):
-    """Where a replica is waiting, and the operand that it brings."""
+    """Where a replica is waiting, and the operands that it brings."""
 
     collective: int | None
     """The index of the collective op, or None at the end of the run."""
-    value: Array | None
+    values: Sequence[Array] = ()
 
 
 class Rendezvous:
@@ -38,14 +38,14 @@ class Rendezvous:
         self._numbers = {op: number for own in ops for number, op in enumerate(own)}
         self._barrier = threading.Barrier(len(local), self._compute_results)
         self._arrivals: dict[int, _Arrival] = {}
-        self._results: dict[int, Array] = {}
+        self._results: dict[int, Sequence[Array]] = {}
         self._errors: dict[int, BaseException] = {}
         self._shared_error: Error | None = None
         """An error that every rank has seen, and that need not be sent to the others."""
 
-    def collect(self, replica: int, op: vertex.CollectiveOp, value: Array) -> Array:
-        """Waits until all replicas reach the collective `op`, and returns this one's result."""
-        self._arrive(replica, _Arrival(self._numbers[op], value))
+    def collect(self, replica: int, op: vertex.CollectiveOp, *values: Array) -> Sequence[Array]:
+        """Waits until all replicas reach the collective `op`, and returns this one's results."""
+        self._arrive(replica, _Arrival(self._numbers[op], values))
         return self._results.pop(replica)
 
     def run(self, work: Callable[[int], None], cancel: Callable[[], None]) -> None:
@@ -102,7 +102,7 @@ class Rendezvous:
     def _run_replica(self, work: Callable[[int], None], replica: int) -> None:
         try:
             work(replica)
-            self._arrive(replica, _Arrival(None, None))
+            self._arrive(replica, _Arrival(None))
         except (threading.BrokenBarrierError, Cancelled):
             pass  # whoever stopped the run has the reason
         except BaseException as error:
@@ -122,12 +122,12 @@ class Rendezvous:
             raise
         if (collective := arrivals[0].collective) is None:
             return
-        for group in self._ops[collective].groups(self._slices):
+        op = self._ops[collective]
+        for group in op.groups(self._slices):
             if any(replica in self._local for replica in group):
-                given = [cast(Array, arrivals[replica].value) for replica in group]
-                self._results.update(
-                    zip(group, results_for_group(self._ops[collective], given), strict=True)
-                )
+                operands = zip(*(arrivals[replica].values for replica in group), strict=True)
+                results = [results_for_group(op, given) for given in operands]
+                self._results.update(zip(group, zip(*results, strict=True), strict=True))
 
     def _all_arrivals(self) -> list[_Arrival]:
         """Returns the arrivals of all ranks, and raises unless they are at the same point."""
@@ -167,14 +167,15 @@ class ReplicaHost(Host):
 
     def serve(self, op: vertex.TransferOp, *sent: Array) -> Sequence[Array]:  # pyright: ignore[reportIncompatibleVariableOverride]
         if isinstance(op, vertex.CollectiveOp):
-            return (self.rendezvous.collect(self.member, op, *sent),)
+            return self.rendezvous.collect(self.member, op, *sent)
         return super().serve(op, *sent)
 
-    def _draw_seed(self, salt: int) -> np.random.SeedSequence:
+    def _draw_seed(self, salt: int, is_shared: bool = False) -> np.random.SeedSequence:
         """Returns this replica's next seed. Replica 0 draws as a program without replicas does."""
         first = super()._draw_seed(salt)
-        key = (*first.spawn_key, self.replica)
-        return np.random.SeedSequence(first.entropy, spawn_key=key) if self.replica else first
+        if is_shared or not self.replica:
+            return first
+        return np.random.SeedSequence(first.entropy, spawn_key=(*first.spawn_key, self.replica))
 
 
 def split(inputs: Mapping[str, Any], count: int) -> list[dict[str, Any]]:

@@ -27,7 +27,10 @@ class State:
     """
 
     parameters: Mapping[str, Array]
-    """Each parameter as the tiles hold it, that is, after the views of its op."""
+    """Each parameter as the tiles hold it, that is, after the views of its op.
+
+    The optimizer's state in remote buffers is here too, so that it is read and set alike.
+    """
     slots: Mapping[tuple[str, int], Array] = field(default_factory=dict[tuple[str, int], Array])
     """The items stored in remote buffers so far, by the buffer's name and the slot."""
     seed: int = 0
@@ -98,7 +101,7 @@ class Host:
         """
         return np.random.default_rng(self._draw_seed(salt=0))
 
-    def _draw_seed(self, salt: int) -> np.random.SeedSequence:
+    def _draw_seed(self, salt: int, is_shared: bool = False) -> np.random.SeedSequence:
         """Returns the next seed of the program's sequence, mixed with `salt`."""
         self._seeds_drawn += 1
         return np.random.SeedSequence(self._initial_state.seed, spawn_key=(salt, self._seeds_drawn))
@@ -144,7 +147,8 @@ class Host:
 
     @serve.register
     def _remote_load(self, op: vertex.RemoteLoadOp, offset: Array | None = None) -> Sequence[Array]:
-        name = op.buffer.data
+        if (name := op.buffer.data) not in self._buffers:
+            return (apply_chain(self.parameter(name), op.views.data),)
         if offset is not None and offset.ndim:
             return (apply_chain(self._load_slots(name, offset), op.views.data),)
         _, slot = self._slot(name, offset)
@@ -176,7 +180,11 @@ class Host:
     def _remote_store(
         self, op: vertex.RemoteStoreOp, value: Array, offset: Array | None = None
     ) -> Sequence[Array]:
-        self._slots[self._slot(op.buffer.data, offset)] = apply_chain(value, op.views.data)
+        name, item = op.buffer.data, apply_chain(value, op.views.data)
+        if name in self._buffers:
+            self._slots[self._slot(name, offset)] = item
+        else:
+            self._parameters[name] = np.asarray(item, order="C")
         return ()
 
     @serve.register
@@ -205,7 +213,8 @@ class Host:
 
     @serve.register
     def _seed(self, op: vertex.SeedOp) -> Sequence[Array]:
-        return (self._draw_seed(op.salt.data).generate_state(1, np.uint64).reshape(()),)
+        drawn = self._draw_seed(op.salt.data, op.shared.data)
+        return (drawn.generate_state(1, np.uint64).reshape(()),)
 
     def parameter(self, name: str) -> Array:
         return self._parameters[name]

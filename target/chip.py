@@ -45,6 +45,13 @@ class Target:
         5_500_000_000, "what the link to the host carries", _MAX_RATE
     )
     remote_bytes_per_second: int = _figure(5_500_000_000, "what remote memory delivers", _MAX_RATE)
+    machine_ipus: int = _figure(4, "IPUs that share a host link and remote memory", MAX_TILES)
+    machine_host_bytes_per_second: int = _figure(
+        12_500_000_000, "what the host link carries for all of those", _MAX_RATE
+    )
+    machine_remote_bytes_per_second: int = _figure(
+        38_400_000_000, "what remote memory delivers to all of those", _MAX_RATE
+    )
     host_latency_ns: int = _figure(
         8810, "the latency of a copy to the host or remote memory", 10**12, least=0
     )
@@ -80,9 +87,15 @@ class Target:
 _MK2 = Target()
 TARGETS = {
     "mk1": replace(
-        _MK2, name="mk1", tiles=1216, tile_bytes=262_144, clock_hz=1_600_000_000, conv_units=8
+        _MK2,
+        name="mk1",
+        tiles=1216,
+        tile_bytes=262_144,
+        clock_hz=1_600_000_000,
+        conv_units=8,
+        machine_host_bytes_per_second=13_800_000_000,
     ),
     "mk2": _MK2,
     "bow": replace(_MK2, name="bow", clock_hz=1_850_000_000),
-    "c600": replace(_MK2, name="c600", clock_hz=1_500_000_000, float8_units=16),
+    "c600": replace(_MK2, name="c600", clock_hz=1_500_000_000, float8_units=16, machine_ipus=1),
 }

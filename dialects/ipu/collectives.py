@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from xdsl.irdl import irdl_op_definition, operand_def, result_def
+from xdsl.irdl import irdl_op_definition, var_operand_def, var_result_def
 
 from ..replicas import Collective
 from ..types import Spec, spec_of
@@ -10,13 +10,13 @@ from .base import IpuOp
 
 
 class CollectiveOp(Collective, IpuOp):
-    """An op that combines one tensor from each member of a group of replicas."""
+    """An op that combines each of its operands over the members of a group of replicas."""
 
-    input = operand_def()
-    result = result_def()
+    inputs = var_operand_def()
+    outputs = var_result_def()
 
     def infer(self) -> list[Spec]:
-        return [self.result_spec(spec_of(self.input))]
+        return self.result_specs(list(map(spec_of, self.inputs)))
 
 
 @irdl_op_definition

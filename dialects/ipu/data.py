@@ -3,13 +3,21 @@
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interfaces import HasFolderInterface
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
 from xdsl.traits import ConstantLike, MemoryWriteEffect
 
 from ...target.dtypes import INT32, Array
-from ..attributes import DTypeAttr, Int, Ints, Text
+from ..attributes import DTypeAttr, Flag, Int, Ints, Text
 from ..base import require
 from ..dense import Dense
+from ..replicas import held_spec
 from ..traits import Assigns, InputPort, OutputPort, ReadsParameter
 from ..types import Spec, spec_of
 from .base import IpuOp, PureOp
@@ -82,11 +90,13 @@ class ParameterOp(IpuOp):
     tensor = prop_def(Text)
     value = prop_def(Dense)
     """The parameter's value before the first run."""
+    shards = opt_prop_def(Int)
+    """With it, each of so many replicas holds only its shard of the flattened value."""
     traits = traits_def(ReadsParameter())
 
     def infer(self) -> list[Spec]:
         require(isinstance(self.parent_op(), ModuleOp | None), "it must stand at the top level")
-        return [self.value.data.spec]
+        return [held_spec(self, self.value.data.spec, self.shards)]
 
 
 @irdl_op_definition
@@ -117,6 +127,8 @@ class SeedOp(IpuOp):
     name = "ipu.seed"
     result = result_def()
     salt = prop_def(Int, default_value=Int(0))
+    shared = prop_def(Flag, default_value=Flag(False))
+    """Whether all replicas draw the same, where each would have a sequence of its own."""
     traits = traits_def(MemoryWriteEffect())
 
     def infer(self) -> list[Spec]:

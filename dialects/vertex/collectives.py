@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from xdsl.irdl import irdl_op_definition, operand_def, result_def
+from xdsl.irdl import irdl_op_definition, var_operand_def, var_result_def
 
 from ..base import require
 from ..module import replicas_of, slices_of
@@ -12,15 +12,16 @@ from .transfers import TransferOp
 
 
 class CollectiveOp(Collective, TransferOp):
-    """A transfer that combines one variable from each member of a group of replicas."""
+    """A transfer that combines each of its variables over the members of a group of replicas."""
 
-    input = operand_def(VariableType)
-    result = result_def(VariableType)
+    inputs = var_operand_def(VariableType)
+    outputs = var_result_def(VariableType)
 
     def check(self) -> None:
         super().check()
-        spec = self.result_spec(layout_of(self.input).spec)
-        require(layout_of(self.result).spec == spec, f"the result must be a {spec}")
+        specs = self.result_specs([layout_of(x).spec for x in self.inputs])
+        is_typed = [layout_of(y).spec for y in self.outputs] == specs
+        require(is_typed, f"the result must be a {' and a '.join(map(str, specs))}")
         own, recorded = self.replicas.data, replicas_of(self)
         require(own == recorded, f"it is for {own} replicas, but the program has {recorded}")
         own, recorded = self.member_count, slices_of(self)

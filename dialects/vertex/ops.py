@@ -28,7 +28,7 @@ from ..base import BaseOp, parse_operand_list, parse_value, require
 from ..blobs import Sliced
 from ..dense import Dense
 from ..effects import FreshResults
-from ..module import Node, node_of, target_of, tile_count
+from ..module import Node, chip_of, node_of, tile_count
 from ..types import Spec, spec_of
 from ..views import Transpose, chain_shape
 from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType, layout_of
@@ -81,7 +81,7 @@ class VertexOp(BaseOp):
             layout.verify()
             last = layout.tile_span[1] - 1
             require(last < tiles, f"tile {last} is out of range for {tiles} tiles")
-        if tiles > (each := target_of(self).tiles):
+        if tiles > (each := chip_of(self).tiles):
             self._check_ipus(each)
         if self.addresses is not None:
             addresses, count = self.addresses.data, len(self.variables)
@@ -336,7 +336,7 @@ class RunOp(VertexOp):
                 if layout.combiner != signature.combiner:
                     require_complete(layout)
         try:
-            codelet.check(target_of(self), [layout.block for layout in operands])
+            codelet.check(chip_of(self), [layout.block for layout in operands])
         except ValueError as error:
             raise VerifyException(f"{codelet.NAME}: {error}") from None
         if self.inplace is not None:

@@ -14,6 +14,7 @@ from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
     opt_operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -22,11 +23,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
-from ..attributes import Int, Ints, Text
+from ..attributes import Flag, Int, Ints, Text
 from ..base import require
 from ..dense import Dense
 from ..host import ValueType, held_types
 from ..remote import RemoteBuffer, check_access, check_load
+from ..replicas import held_spec
 from ..traits import InputPort, InputStream, OutputPort, Stores
 from ..types import Spec, spec_of
 from ..views import chain_shape, invert_chain
@@ -214,6 +216,8 @@ class SeedOp(TransferOp):
     name = "vertex.seed"
     result = result_def(VariableType)
     salt = prop_def(Int, default_value=Int(0))
+    shared = prop_def(Flag, default_value=Flag(False))
+    """Whether all replicas draw the same, where each would have a sequence of its own."""
     traits = traits_def(MemoryWriteEffect())
 
     def check(self) -> None:
@@ -228,6 +232,8 @@ class ParameterOp(InboundOp):
     name = "vertex.parameter"
     tensor = prop_def(Text)
     value = prop_def(Dense)
+    shards = opt_prop_def(Int)
+    """With it, each of so many replicas holds only its shard of the flattened value."""
 
     @property
     def is_permanent(self) -> bool:
@@ -241,7 +247,8 @@ class ParameterOp(InboundOp):
 
     def check(self) -> None:
         super().check()
-        require(self.value.data.spec == self.spec, f"the value must be a {self.spec}")
+        held = held_spec(self, self.value.data.spec, self.shards)
+        require(held == self.spec, f"the value must be a {self.spec}")
         reorders = invert_chain(self.shape.data, self.views.data) is not None
         require(reorders, "a parameter cannot be sliced or broadcast")
 

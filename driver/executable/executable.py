@@ -228,7 +228,9 @@ class Executable:
         twin = Executable({PHASE_NAMES[-1]: self._module.clone()})
         comparer = Comparer(module, self._variants, self.weights(), tolerance)
         given = comparer.named(inputs)
-        scale = self.optimizer_state().get(LOSS_SCALE)
+        scale = self._program.weights(self._program.parameters.keys() & {LOSS_SCALE}).get(
+            LOSS_SCALE
+        )
         probe = comparer.probe(self._report["trained"], None if scale is None else float(scale))
         with twin._program.borrowing(self._program):
             values, outputs = twin._conform_inputs(given), twin.run(given)
@@ -288,8 +290,8 @@ class Executable:
 
     def weights(self) -> dict[str, Array]:
         """The current value of each of the model's parameters, as arrays that the caller owns."""
-        parameters = self._program.weights().items()
-        return {name: value for name, value in parameters if name not in self._of_optimizer}
+        names = self._program.parameters
+        return self._program.weights(name for name in names if name not in self._of_optimizer)
 
     def copy_weights_to(self, module: Any) -> None:
         """Copies the trained weights and running statistics into a `torch.nn.Module`, in place.
@@ -315,9 +317,17 @@ class Executable:
             tensor.copy_(tensor.new_tensor(value.astype(np.promote_types(value.dtype, np.float32))))
 
     def optimizer_state(self) -> dict[str, Array]:
-        """The optimizer's hyperparameters and state, which `set_weights` can restore."""
-        parameters = self._program.weights().items()
-        return {name: value for name, value in parameters if name in self._of_optimizer}
+        """The optimizer's hyperparameters and state, which `set_weights` can restore.
+
+        State that is sharded is joined, so under MPI every rank must then make this call.
+        """
+        names = self._program.parameters
+        return self._program.weights(name for name in names if name in self._of_optimizer)
+
+    @property
+    def sharded_state(self) -> list[str]:
+        """The names of the optimizer's state of which each replica holds only a shard."""
+        return list(self._program.sharded)
 
     def state(self) -> dict[str, Array]:
         """The current value of each input that stays on the chip, in arrays of the caller's own."""
@@ -452,7 +462,7 @@ class Executable:
         self._program.set_weights(values)
 
     def replica_weights(self) -> list[dict[str, Array]]:
-        """For each local replica, a copy of its parameters, with the optimizer's."""
+        """For each local replica, a copy of its parameters, with its share of the optimizer's."""
         each = self._program.replica_weights()
         return [{name: value.copy() for name, value in own.items()} for own in each]
 
@@ -461,7 +471,7 @@ class Executable:
         with self._program.job.together("setting weights"):
             if len(weights) != len(self.local_replicas):
                 raise InvalidInputError(f"expected weights for {len(self.local_replicas)} replicas")
-            values = [conform_weights(own, self._program.parameters) for own in weights]
+            values = [conform_weights(own, self._program.replica_parameters) for own in weights]
             for own in values:
                 self._program.check_range(own)
         self._program.set_replica_weights(values)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _Program = TypeVar("_Program")
 _KEPT = 4
 """For how many shapes of its inputs an executable keeps a program to evaluate with."""
-_OF_THE_MACHINE = "ipus", "micro_batches", "replicas", "remote_weights"
+_OF_THE_MACHINE = "ipus", "micro_batches", "io_tiles", "replicas", "remote_weights"
 
 
 class Variants(Generic[_Program]):
@@ -32,7 +32,8 @@ class Variants(Generic[_Program]):
 
     def _forward_only(self, **changes: Any) -> Options:
         training = (x.name for x in DECLARATIONS.values() if x.needs in ("loss", "optimizer"))
-        cleared = dict.fromkeys((*training, "loss", "remote_weights", "stochastic_rounding"))
+        others = "loss", "cut", "remote_weights", "stochastic_rounding"
+        cleared = dict.fromkeys((*training, *others))
         return replace(self.options, **cleared | {"constant_weights": False} | changes)
 
     def for_evaluation(self, shapes: Mapping[str, Shape]) -> _Program:

@@ -80,6 +80,13 @@ class Options(OptionSet):
         default=1,
         phase="ipu",
     )
+    cut: Names = Option(
+        "--cut",
+        "The node or module at which each IPU after the first begins. It sets the number of IPUs.",
+        kinds.names("NODE"),
+        default=(),
+        phase="ipu",
+    )
     tensor_parallel: Integer = Option(
         "--tensor-parallel",
         "Divide each layer's weights among this many slices, each with IPUs of its own.",
@@ -94,6 +101,14 @@ class Options(OptionSet):
         kinds.integer(1, 2**24),
         default=None,
         phase="ipu",
+    )
+    io_tiles: Integer = Option(
+        "--io-tiles",
+        "Set this many tiles of each IPU aside, so that a pipeline's transfers overlap its work.",
+        kinds.integer(0, MAX_TILES),
+        default=0,
+        phase="ipu",
+        needs="micro_batches",
     )
     remote_weights: Option[bool] = Option(
         "--remote-weights/--no-remote-weights",
@@ -272,6 +287,22 @@ class Options(OptionSet):
         phase="onnx",
         needs="optimizer",
     )
+    shard_optimizer: Option[bool] = Option(
+        "--shard-optimizer/--no-shard-optimizer",
+        "Let each replica keep and update only its share of the optimizer's state.",
+        kinds.SWITCH,
+        default=False,
+        phase="ipu",
+        needs="optimizer",
+    )
+    remote_optimizer: Option[bool] = Option(
+        "--remote-optimizer/--no-remote-optimizer",
+        "Keep the optimizer's state in remote memory between steps.",
+        kinds.SWITCH,
+        default=False,
+        phase="ipu",
+        needs="optimizer",
+    )
     accumulation: Integer = Option(
         "--accumulation",
         "Combine the gradients of this many runs for each step of the optimizer.",
@@ -330,6 +361,11 @@ class Options(OptionSet):
         kinds.PIPELINE,
         default=None,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cut and self.ipus == 1:
+            object.__setattr__(self, "ipus", len(self.cut) + 1)
 
     @property
     def of_parameters(self) -> bool:

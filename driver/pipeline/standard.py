@@ -89,7 +89,7 @@ IPU_GROUPS = (
                 "ipu-apply-optimizer",
                 takes="optimizer gradients loss_scaling dynamic_loss_scaling accumulation "
                 "accumulation_reduction",
-                reads="stochastic_rounding trained",
+                reads="micro_batches stochastic_rounding trained",
             ),
         ),
     ),
@@ -99,7 +99,6 @@ IPU_GROUPS = (
         "Weights are quantised once equal ones are merged, so that a tied weight is stored once.",
         (
             Entry("ipu-narrow-products"),
-            Entry("ipu-round-stochastically", takes="stochastic_rounding"),
             Entry("ipu-group-heads"),
             Entry("ipu-cse"),
             Entry("ipu-skip-integer-casts"),
@@ -112,18 +111,25 @@ IPU_GROUPS = (
         "distribute",
         "These decide where each tensor is held and for how long, which is what decides the fit. "
         "They follow the merging of equal ops, which would undo their copies. Slicing is first, as "
-        "it sets the size of each weight. The cut comes after "
-        "recomputation has changed the loads, and a pipeline needs the cut.",
+        "it sets the size of each weight, and what draws random numbers needs its final shape. "
+        "The cut comes after recomputation has changed the loads, and a pipeline needs the cut. "
+        "Only collectives on one IPU can merge, and the order that this gives the step decides "
+        "when its state is loaded.",
         (
             Entry("ipu-tensor-parallel", takes="tensor_parallel", reads="partials"),
+            Entry("ipu-shard-optimizer", takes="shard_optimizer"),
+            Entry("ipu-fuse-selects"),
             Entry("ipu-sink-widening", reads="memory_share"),
             Entry("ipu-offload-weights", takes="remote_weights", reads="memory_share"),
             Entry("ipu-keep-state", takes="state", reads="outputs"),
             Entry("ipu-watch-overflow", reads="dynamic_loss_scaling"),
-            Entry("ipu-recompute", takes="recompute checkpoints", reads="loss"),
-            Entry("ipu-shard", takes="ipus", reads="micro_batches"),
-            Entry("ipu-pipeline", takes="micro_batches", reads="accumulation_reduction"),
+            Entry("ipu-round-stochastically", takes="stochastic_rounding"),
+            Entry("ipu-recompute", takes="recompute checkpoints", reads="loss ipus micro_batches"),
+            Entry("ipu-shard", takes="ipus cut", reads="micro_batches"),
+            Entry("ipu-pipeline", takes="micro_batches"),
             Entry("ipu-undo-skipped-steps"),
+            Entry("ipu-merge-collectives", reads="memory_share"),
+            Entry("ipu-offload-optimizer", takes="remote_optimizer"),
         ),
     ),
     Group(
@@ -160,6 +166,7 @@ VERTEX_GROUPS = (
             Entry("vertex-balance-constants"),
             Entry("vertex-reuse-exchanges", reads="memory_share"),
             Entry("vertex-share-syncs", reads="memory_share"),
+            Entry("vertex-spread-small-variables"),
             Entry("vertex-merge-compute-sets"),
             Entry("vertex-link-entries"),
             Entry("vertex-allocate", reads="explain_inplace"),

@@ -29,6 +29,13 @@ def spec_of(array: Array) -> Spec:
     return Spec(array.shape, array.dtype)
 
 
+def device_values(executable: Executable) -> list[dict[str, Array]]:
+    """Returns the parameters of each replica, with any sharded state whole."""
+    state = executable.optimizer_state() if executable.sharded_state else {}
+    whole = {name: state[name] for name in executable.sharded_state}
+    return [own | whole for own in executable.replica_weights()]
+
+
 class _Link(NamedTuple):
     """The parameter of the program that an id on the host stands for."""
 
@@ -75,7 +82,7 @@ class HostWeights:
 
     def attach(self, executable: Executable, optimizer: Optimizer | None) -> None:
         """Finds the program's parameter for each id, and gives it the host's values."""
-        device = executable.replica_weights()
+        device = device_values(executable)
         self._links = {id: _Link(id, id) for id in self.weight_ids if id in device[0]}
         for weight in list(self._links) if optimizer else ():
             assert optimizer is not None
@@ -103,7 +110,7 @@ class HostWeights:
         return self._scaled(id, np.stack(each) if len(each) > 1 else each[0])
 
     def from_device(self, executable: Executable) -> None:
-        device = executable.replica_weights()
+        device = device_values(executable)
         self.values |= {id: self._from(device, id) for id in self._links}
 
     def to_device(self, executable: Executable) -> None:
@@ -113,12 +120,13 @@ class HostWeights:
                 return value.astype(np.int32)
             return value if scale == 1 else np.asarray(value / scale)
 
-        executable.set_replica_weights(
-            [
-                {link.parameter: parameter(id, replica) for id, link in self._links.items()}
-                for replica in range(self._replicas)
-            ]
-        )
+        each = [
+            {link.parameter: parameter(id, replica) for id, link in self._links.items()}
+            for replica in range(self._replicas)
+        ]
+        whole = {name: each[0][name] for name in each[0].keys() & executable.sharded_state}
+        executable.set_replica_weights([{n: x[n] for n in x.keys() - whole} for x in each])
+        executable.set_weights(whole)
 
     def current(self, id: str, device: list[dict[str, Array]]) -> Array | None:
         """Returns what each replica holds of an id now, stacked, or None if it is no parameter."""

@@ -1,6 +1,7 @@
 """PopART's modes of execution, as options of `ipuc.compile`. Each takes its hints off the nodes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,18 @@ from ...dialects.types import Spec
 from ...onnx_io.popart_attributes import ipu_number
 from ...target.dtypes import Array, kind
 from .builder_attributes import PHASE, RECOMPUTE, STAGE
-from .enums import RecomputationType, RecomputeType, SyntheticDataMode, VirtualGraphMode
+from .enums import (
+    RecomputationType,
+    RecomputeType,
+    ReplicatedTensorSharding,
+    SyntheticDataMode,
+    TensorStorage,
+    VirtualGraphMode,
+)
 from .errors import popart_exception
 from .options import SessionOptions, warn_ignored
 from .session_model import take_all
+from .settings import TensorLocationSettings
 
 _LEAST_SCALING_PERIOD = 200
 """The fewest steps between two doublings of the loss scaling. One that overflows costs a step."""
@@ -26,6 +35,8 @@ def pipelining(
     """Returns the options for `enablePipelining`, after the checks that PopART makes."""
     marked = {node.output[0]: stage for node, stage in take_all(graph, STAGE) if node.output}
     if not options.enablePipelining:
+        if options.numIOTiles:
+            warn_ignored("SessionOptions.numIOTiles without enablePipelining")
         return {}
     if options.virtualGraphMode == VirtualGraphMode.Off:
         raise popart_exception(
@@ -50,7 +61,7 @@ def pipelining(
             "ipuc pipelines training only with enableGradientAccumulation. Without it, PopART "
             "updates weights while micro-batches are in flight, which changes results"
         )
-    return {"micro_batches": depth, "accumulation": None}
+    return {"micro_batches": depth, "accumulation": None, "io_tiles": options.numIOTiles}
 
 
 def _count_stages(graph: GraphProto, marked: dict[str, int]) -> int:
@@ -95,6 +106,21 @@ def execution_phases(
     if not has_constant_weights:
         warn_ignored("execution phases for weights that can change, which stay on the chip")
     return {"remote_weights": has_constant_weights}
+
+
+def optimizer_location(options: SessionOptions, trains: bool) -> dict[str, Any]:
+    """Returns the options for `optimizerStateTensorLocationSettings`."""
+    given, plain = options.optimizerStateTensorLocationSettings, TensorLocationSettings()
+    if not trains or given is None:
+        return {}
+    storage, sharding = given.location.storage, given.location.replicatedTensorSharding
+    honoured = replace(plain.location, storage=storage, replicatedTensorSharding=sharding)
+    if given != replace(plain, location=honoured):
+        warn_ignored("the thresholds, tile sets and domain of optimizerStateTensorLocationSettings")
+    is_sharded = (
+        sharding == ReplicatedTensorSharding.On and options.getGlobalReplicationFactor() > 1
+    )
+    return {"remote_optimizer": storage == TensorStorage.OffChip, "shard_optimizer": is_sharded}
 
 
 def rounding_and_scaling(options: SessionOptions, trains: bool) -> dict[str, Any]:

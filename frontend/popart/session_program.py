@@ -22,7 +22,7 @@ from .dataflow import DataFlow
 from .devices import DeviceInfo
 from .enums import ReductionType, VirtualGraphMode
 from .errors import FloatingPointTrap, popart_exception
-from .host_weights import ACCUMULATOR_PREFIX, HostWeights, spec_of
+from .host_weights import ACCUMULATOR_PREFIX, HostWeights, device_values, spec_of
 from .integer_gradients import INTEGER_LOSS, AddTwins
 from .optimizers import Optimizer
 from .options import SessionOptions, ipus_per_replica, node_attributes, warn_ignored
@@ -124,6 +124,7 @@ class SessionProgram:
         settings |= modes.pipelining(graph, options, ipus, flow.batchesPerStep(), trains)
         settings |= modes.recomputation(graph, options, trains)
         settings |= modes.execution_phases(graph, options, bool(is_constant))
+        settings |= modes.optimizer_location(options, trains)
         settings |= modes.rounding_and_scaling(options, trains)
         settings |= modes.synthetic_inputs(options, self.inputs)
         if options.virtualGraphMode == VirtualGraphMode.Manual:
@@ -168,7 +169,11 @@ class SessionProgram:
                 raise
             warn_ignored(f"enablePipelining, as {error}")
         self.depth = 1
-        plain = {"micro_batches": None, "accumulation": self._options.accumulationFactor}
+        plain = {
+            "micro_batches": None,
+            "io_tiles": None,
+            "accumulation": self._options.accumulationFactor,
+        }
         return compiler.compile(model, **settings | plain)
 
     def _by_id(self, outputs: dict[str, _T]) -> dict[str, _T]:
@@ -200,7 +205,7 @@ class SessionProgram:
 
     def _held_values(self, executable: Executable) -> dict[str, Array]:
         """Returns the anchored weights, state and hyperparameters, as they are now."""
-        device = executable.replica_weights() if self._held else []
+        device = device_values(executable) if self._held else []
         found: dict[str, Array] = {}
         for id in self._held:
             if (each := self._weights.current(id, device)) is not None:

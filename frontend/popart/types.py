@@ -185,7 +185,7 @@ class InputSettings:
 
 @dataclass
 class TensorLocation:
-    """Where PopART would store a tensor. It is recorded in the model, and has no effect.
+    """Where PopART would store a tensor. Only that of the optimizer's state has an effect.
 
     The tile sets may be left out from the arguments by position.
     """

@@ -26,7 +26,12 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x.widen() - x.max(axis, keepdims=True).widen()
     y = shifted - shifted.map("exp").sum(axis, keepdims=True).map("log")
-    return y.with_gradient_of(softmax(x.widen(), axis=axis).map("log")).astype(x.dtype)
+    if x.dtype == FLOAT32:
+        return y.with_gradient_of(softmax(x, axis=axis).map("log"))
+    # As in PyTorch, the gradient reads the narrow result, so that nothing wide is kept for it.
+    y, wide = y.astype(x.dtype), x.widen()
+    probabilities = y.detach().widen().map("exp")
+    return y.with_gradient_of(wide - (probabilities * wide).sum(axis, keepdims=True))
 
 
 def _normalise_rows(x: Tensor, rows: tuple[int, ...], epsilon: float) -> Tensor:

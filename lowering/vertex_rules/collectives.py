@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
 from ...dialects.module import node_of, replicas_of
 from ...dialects.types import spec_of
-from ...dialects.vertex import VariableType, collectives
+from ...dialects.vertex import Layout, VariableType, collectives
 from ...errors import InvalidInputError
-from ..emitter import Emitter, lowers
+from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 
 _LOWERED: dict[type[Operation], type[collectives.CollectiveOp]] = {
@@ -21,19 +21,27 @@ _LOWERED: dict[type[Operation], type[collectives.CollectiveOp]] = {
 
 
 @lowers(*_LOWERED)
-def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> LazyTensor:
+def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> list[LazyTensor]:
     if (own := op.replicas.data) != replicas_of(op):
         raise InvalidInputError(
             f"{node_of(op)} needs replicas={own} (--replicas), not {replicas_of(op)}"
         )
-    spec = spec_of(op.result)
-    if not math.prod(spec.shape):
-        return LazyTensor(spec, fill=np.zeros((), spec.dtype))
-    if isinstance(op, ipu.ReplicatedAllReduceOp):  # elementwise, so any order will do
-        variable, views = emit.materialise(emit[op.input])
-        type = variable.type
-    else:
-        variable, views = emit.place(emit[op.input], emit.spread(spec_of(op.input))), ()
-        type = VariableType(emit.spread(spec))
-    new = emit.insert(_LOWERED[op.__class__].make([variable], [type], **op.settings()))
-    return emit.view(LazyTensor.of(new.result), *views)
+    specs = {y: spec_of(y) for y in op.outputs}
+    lowered = {y: LazyTensor(spec, fill=np.zeros((), spec.dtype)) for y, spec in specs.items()}
+    sent: dict[SSAValue, StoredTensor] = {}
+    layouts: list[Layout] = []
+    for x, y in zip(op.inputs, op.outputs, strict=True):
+        if not math.prod(specs[y].shape):
+            continue
+        if isinstance(op, ipu.ReplicatedAllReduceOp):  # elementwise, so any order will do
+            sent[y] = emit.materialise(emit[x])
+            layouts.append(sent[y].layout)
+        else:
+            sent[y] = StoredTensor(emit.place(emit[x], emit.spread(spec_of(x))), ())
+            layouts.append(emit.spread(specs[y]))
+    if sent:
+        operands, types = [x.variable for x in sent.values()], list(map(VariableType, layouts))
+        new = emit.insert(_LOWERED[op.__class__].make(operands, types, **op.settings()))
+        for (y, stored), result in zip(sent.items(), new.outputs, strict=True):
+            lowered[y] = emit.view(LazyTensor.of(result), *stored.views)
+    return list(lowered.values())

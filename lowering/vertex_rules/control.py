@@ -1,6 +1,6 @@
 """Vertex rules for loops, branches and calls.
 
-Each argument of a body takes the layout that its first reader wants.
+Each argument of a body takes the layout that its first reader wants, unless the op is guarded.
 """
 
 from collections.abc import Sequence
@@ -20,12 +20,14 @@ from ...target.dtypes import BOOL, INT32
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from .links import CARRIED_IPUS
+from .working_layout import existing_layout
 
 
-def _lower_body(emit: Emitter, region: Region) -> list[StoredTensor]:
+def _lower_body(emit: Emitter, region: Region, like: Sequence[SSAValue] = ()) -> list[StoredTensor]:
     """Lowers the ops of a body in place, and returns how its arguments are stored.
 
     Their variables are appended to the block's arguments, until `_finish_body` builds a new block.
+    The last arguments are stored as the values `like` are, where those have a layout yet.
     """
     block, arguments = region.block, region.block.args
 
@@ -34,6 +36,9 @@ def _lower_body(emit: Emitter, region: Region) -> list[StoredTensor]:
 
     for argument in arguments:
         emit.bind(argument, emit.defer(argument, add_argument))
+    for argument, value in zip(reversed(arguments), reversed(like), strict=False):
+        if working := existing_layout(emit, emit[value]):
+            emit.resolve(emit.view(emit[argument], *working.views).parts[0], working.layout)
     emit.lower_block(block)
     return [emit.stored(argument) for argument in arguments]
 
@@ -94,7 +99,8 @@ def _as_loop(
     emit: Emitter, op: ipu.CarryingOp, ipus: Ints | None = None, **settings: Any
 ) -> list[LazyTensor]:
     """Lowers `op` to a `vertex.loop` that carries all its operands. The body takes a counter."""
-    arguments = _lower_body(emit, op.body)
+    # A guarded body updates its values where they lie, as a copy would cost as much as its work.
+    arguments = _lower_body(emit, op.body, op.initial if isinstance(op, ipu.GuardedOp) else ())
     carried = arguments[1:]
     body, _ = _finish_body(emit, op.body, arguments, carried, ipus)
     initial = _placed(emit, [emit[x] for x in op.operands], carried, ipus)

@@ -7,7 +7,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu, vertex
 from ...dialects.attributes import Ints
-from ...dialects.module import DEVICE, ipu_of, target_of
+from ...dialects.module import DEVICE, chip_of, ipu_of
 from ...dialects.vertex import VariableType
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
@@ -27,7 +27,7 @@ def lower_ipu_copy(emit: Emitter, op: ipu.IpuCopyOp) -> LazyTensor:
 
 def move_to_ipus(module: ModuleOp) -> None:
     """Shifts each variable to the tiles of its op's IPU. Those of IPU 1 follow those of IPU 0."""
-    tiles = target_of(module).tiles
+    tiles = chip_of(module).tiles
     for op in module.walk():
         if not isinstance(op, vertex.VertexOp):
             continue

@@ -13,7 +13,7 @@ from ...dialects import ipu
 from ...dialects.types import spec_of
 from ...dialects.vertex import Axis, Layout, layout_of
 from ...dialects.vertex.signatures import result_layouts
-from ...target.dtypes import Shape, compute_dtype
+from ...target.dtypes import FLOAT16, FLOAT32, Shape, compute_dtype
 from ..emitter import Emitter, lowers
 from ..tiling.costs import block_transfer_cycles, move_cycles, vertex_cycles
 from ..tiling.lazy_tensor import LazyTensor
@@ -27,16 +27,25 @@ from .working_layout import (
 )
 
 
+def _before_widening(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
+    """The operand of `op`, or the float16 that it was cast from, which the vertex widens itself."""
+    source, views = ipu.viewed_source(op.input)
+    if not isinstance(cast := source.owner, ipu.CastOp) or cast.parent is not op.parent:
+        return emit[op.input]
+    widens = (spec_of(cast.input).dtype, cast.to.data) == (FLOAT16, FLOAT32)
+    return emit.view(emit[cast.input], *views) if widens else emit[op.input]
+
+
 @lowers(ipu.ReduceOp)
 def lower_reduce(emit: Emitter, op: ipu.ReduceOp) -> LazyTensor:
-    operand, spec, combiner = emit[op.input], spec_of(op.result), op.combines_with
+    operand, spec, combiner = _before_widening(emit, op), spec_of(op.result), op.combines_with
     if not math.prod(operand.shape):
         return LazyTensor(spec, fill=np.array(identity(combiner, spec.dtype)).astype(spec.dtype))
 
     def on_each_tile(layout: Layout, axes: Shape) -> Reduce:
         is_split = any(layout.axes[axis].grid is not None for axis in axes)
         partials = compute_dtype(spec.dtype) if is_split else spec.dtype
-        return Reduce(combiner, spec.dtype, partials, axes)
+        return Reduce(combiner, operand.spec.dtype, partials, axes)
 
     def cycles(layout: Layout, axes: Shape) -> float:
         codelet = on_each_tile(layout, axes)

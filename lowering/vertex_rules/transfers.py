@@ -1,18 +1,21 @@
 """Vertex rules for the ops that move data to and from the host and remote buffers."""
 
+from dataclasses import replace
+
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
 from ...dialects.ipu.state import writes_state_in_place
-from ...dialects.module import ipu_of, set_ipu
+from ...dialects.module import io_tiles_of, ipu_of, set_ipu, target_of
 from ...dialects.traits import InputPort
 from ...dialects.types import Spec, spec_of
-from ...dialects.vertex import Layout, Piece, VariableType
+from ...dialects.vertex import Layout, Piece, VariableType, layout_of
 from ...dialects.views import Chain
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
+from ..tiling.splitting import spread
 
 _INBOUND: dict[type[Operation], type[vertex.InboundOp]] = {
     ipu.InputOp: vertex.InputOp,
@@ -27,19 +30,27 @@ _OUTBOUND: dict[type[Operation], type[vertex.OutboundOp]] = {
 }
 
 
+def _port_layout(op: Operation, working: Layout) -> Layout:
+    """Returns where the host meets a variable: for a stream on the I/O tiles, if there are any."""
+    if isinstance(op, ipu.HostLoadOp | ipu.HostStoreOp) and (count := io_tiles_of(op)):
+        return replace(spread(working.spec, count), tiles=target_of(op).tiles)
+    return working
+
+
 @lowers(*_INBOUND)
 def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> LazyTensor:
     offset = [emit.place(emit[x], emit.spread(spec_of(x))) for x in op.operands]
     properties = op.settings() | {"shape": spec_of(op.results[0]).shape, "dtype": None}
 
     def receive(layout: Layout, views: Chain) -> SSAValue:
-        new = _INBOUND[type(op)].make(offset, [VariableType(layout)], views=views, **properties)
+        landing = VariableType(_port_layout(op, layout))
+        new = _INBOUND[type(op)].make(offset, [landing], views=views, **properties)
         # An input or a parameter can wait for its first reader. The rest keep their order.
         can_wait = op.has_trait(InputPort) or isinstance(op, ipu.ParameterOp)
         with emit.at(emit.top_level if can_wait else InsertPoint.before(op)):
             emit.insert(new).location = op.location
             set_ipu(new, ipu_of(op))
-        return new.result
+            return emit.move(new.result, layout)
 
     return emit.defer(op.results[0], receive, always=True)
 
@@ -47,6 +58,7 @@ def lower_inbound(emit: Emitter, op: ipu.IpuOp) -> LazyTensor:
 @lowers(*_OUTBOUND)
 def lower_outbound(emit: Emitter, op: ipu.IpuOp) -> list[LazyTensor]:
     variable, views = emit.materialise(emit[op.operands[0]])
+    variable = emit.move(variable, _port_layout(op, layout_of(variable)))
     offset = [emit.scalar(operand) for operand in op.operands[1:]]
     emit.insert(_OUTBOUND[type(op)].make([variable, *offset], views=views, **op.settings()))
     return []

@@ -11,6 +11,7 @@ from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...dialects.ipu.constants import uniform_value
 from ...errors import UnsupportedError
+from ...target.dtypes import FLOAT32
 from .tape import Gradients, gradient, unbroadcast, zeros_like
 
 
@@ -43,10 +44,17 @@ def _widened(g: Tensor, x: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
     return g * slope(x.widen()).astype(x.dtype)
 
 
+def _square(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """Returns the gradient of a square. That from a sum is doubled before it is broadcast."""
+    if isinstance(repeats := g.value.owner, ipu.BroadcastOp) and g.dtype == FLOAT32:
+        return x * (g.builder.tensor(repeats.input) * 2)
+    return g * x * 2
+
+
 _UNARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ipu.NegOp: lambda g, y, x: -g,
     ipu.AbsOp: lambda g, y, x: g * x.map("sign"),
-    ipu.SquareOp: lambda g, y, x: g * x * 2,
+    ipu.SquareOp: _square,
     ipu.ReluOp: lambda g, y, x: (y > 0).where(g, 0),
     ipu.ExpOp: lambda g, y, x: g * y,
     ipu.Expm1Op: lambda g, y, x: g * x.map("exp"),
@@ -113,7 +121,7 @@ def _where(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Gra
 
 _BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradients]] = {
     ipu.AddOp: lambda g, y, a, b: (g, g),
-    ipu.SubOp: lambda g, y, a, b: (g, -g),
+    ipu.SubOp: lambda g, y, a, b: (g, -unbroadcast(g, b.shape)),
     ipu.MulOp: lambda g, y, a, b: (g * b, g * a),
     ipu.DivOp: lambda g, y, a, b: (g / b, -g * y / b),
     ipu.StrictDivOp: lambda g, y, a, b: (g / b, -g * y / b),
@@ -123,6 +131,7 @@ _BINARY: dict[type[ipu.MapOp], Callable[[Tensor, Tensor, Tensor, Tensor], Gradie
     ipu.MaxOp: _extremum,
     ipu.MinOp: _extremum,
     ipu.Atan2Op: _atan2,
+    ipu.WherePositiveOp: lambda g, y, a, b: (zeros_like(y), a.map("where_positive", g)),
 }
 """Each gives the operands' gradients, from the result's gradient, the result and the operands."""
 

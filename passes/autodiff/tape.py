@@ -59,7 +59,7 @@ def unbroadcast(g: Tensor, shape: Sequence[int]) -> Tensor:
 def operand_gradients(op: Operation, g: Tensor) -> Gradients:
     """Applies the `GradientRule` of `op` to `g`, the gradient of its first result."""
     rule = next(filter(None, map(_GRADIENT_RULES.get, type(op).__mro__)), None)
-    if rule is None:
+    if rule is None or (isinstance(op, ipu.CollectiveOp) and len(op.results) > 1):
         what = "work on the host" if isinstance(op, ipu.ReceiveOp) else op.name
         raise UnsupportedError(f"{what} has no gradient, and lies on the way to the loss")
     values = [op.results[0], *op.operands]

@@ -1,9 +1,8 @@
 """The `ipu-pipeline` pass, which follows the plan of `support/micro_batches.py`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,15 +16,23 @@ from ...dialects.base import values_read_by
 from ...dialects.batch import MICRO_BATCHES
 from ...dialects.effects import is_pure
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.module import DEVICE, Node, ipu_of, node_of, set_ipu
+from ...dialects.module import DEVICE, Node, io_tiles_of, ipu_of, node_of, set_ipu
 from ...dialects.types import Spec, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import FLOAT32, INT32
 from ..rewriting import erase_dead_ops, replace_op
-from .support.micro_batches import PipelinePlan, plan_pipeline
+from .support.micro_batches import PipelinePlan, Term, plan_pipeline
 
-_Key: TypeAlias = tuple[str, SSAValue | int]
-"""What a pipeline carries: an IPU's "turn", or a value's "stash", "sum", "next" or "outbox"."""
+
+class _Counter(NamedTuple):
+    """Counts the turns on one IPU. With `slots`, it goes round the stashes of that many slots."""
+
+    ipu: int
+    slots: int | None = None
+
+
+_Key: TypeAlias = tuple[str, SSAValue] | _Counter
+"""What a pipeline carries: a counter, or a value's "stash", "sum", "next" or "outbox"."""
 _STORED = ipu.ConstantOp | ipu.ParameterOp | ipu.IpuCopyOp | ipu.FunctionOp
 """The ops that run once, before the pipeline, unless they read a micro-batch."""
 _OFF_CHIP = ipu.SendOp | ipu.ReceiveOp | ipu.HostLoadOp | ipu.HostStoreOp | ipu.RemoteBufferOp
@@ -79,9 +86,17 @@ class _Pipeline:
             if (slots := stage - plan.stages[_owner(value)])
         }
         """How many micro-batches of each stashed value are on their way at once."""
-        for value in plan.gradients:
-            if isinstance(copy := value.owner, ipu.IpuCopyOp):
-                self._segments.setdefault((plan.stages[copy] + 1, ipu_of(copy)), [])
+        self._terms = defaultdict[tuple[int, int], list[tuple[SSAValue, Term]]](list)
+        """The terms that each stage adds on each IPU, each with its gradient."""
+        for gradient, terms in plan.gradients.items():
+            for term in terms:
+                self._segments.setdefault(place := (term.stage, ipu_of(_owner(gradient))), [])
+                self._terms[place].append((gradient, term))
+        rings = (
+            _Counter(ipu_of(_owner(x)), slots) for x, slots in self._slots.items() if slots > 1
+        )
+        turns = map(_Counter, sorted({number for _, number in self._segments}))
+        self._counters = list(dict.fromkeys([*turns, *rings]))
 
     def _on(self, number: int) -> GraphBuilder:
         self._graph.attributes = {DEVICE: Int(number)}
@@ -89,9 +104,9 @@ class _Pipeline:
         return self._graph
 
     def _initial(self, key: _Key) -> Tensor:
+        if isinstance(key, _Counter):
+            return self._on(key.ipu).full((), 0, INT32)
         kind, value = key
-        if isinstance(value, int):
-            return self._on(value).full((), 0, INT32)
         graph, (shape, dtype) = self._on(ipu_of(_owner(value))), spec_of(value)
         if kind == "next":
             return graph.tensor(value)
@@ -102,13 +117,13 @@ class _Pipeline:
         """Adds the op, and returns the final value of all that it carries."""
         plan = self._plan
         keys: list[_Key] = [
-            *(("turn", number) for number in sorted({number for _, number in self._segments})),
+            *self._counters,
             *(("stash", value) for value in self._slots),
             *(("sum", value) for value in plan.gradients),
             *(("next", op.result) for op in plan.stages if isinstance(op, ipu.ParameterOp)),
         ]
         initial = list(map(self._initial, keys))
-        ipus = [x if isinstance(x, int) else ipu_of(_owner(x)) for _, x in keys]
+        ipus = [key.ipu if isinstance(key, _Counter) else ipu_of(_owner(key[1])) for key in keys]
 
         def turn(_: Tensor, *carried: Tensor) -> list[Tensor]:
             held = dict(zip(keys, carried, strict=True))
@@ -125,45 +140,44 @@ class _Pipeline:
         # The later stages go first, so each slot of a stash is read before it is written again.
         for stage, number in sorted(self._segments, reverse=True):
             self._stage(held, stage, number)
-        for op, stage in self._plan.stages.items():
+        for op in self._plan.stages:
             if isinstance(op, ipu.IpuCopyOp):
                 graph = self._on(ipu_of(op))
                 graph.location = op.location
                 arrived = graph.op(ipu.IpuCopyOp, held["outbox", op.result], **op.settings())
-                self._stash(held, op.result, arrived, held["turn", ipu_of(op)] - stage)
-        for key in [key for key in held if isinstance(key[1], int)]:
-            assert isinstance(key[1], int)
-            self._on(key[1])
-            held[key] += 1
+                self._stash(held, op.result, arrived)
+        for counter in self._counters:
+            self._on(counter.ipu)
+            # An integer division would take a tile thousands of cycles.
+            after = held[counter] + 1
+            held[counter] = after.equal(counter.slots).where(0, after) if counter.slots else after
 
-    def _slot(self, value: SSAValue, micro_batch: Tensor) -> Tensor:
-        return micro_batch.map("mod", self._slots[value]).reshape(1)
+    def _slot(self, held: dict[_Key, Tensor], value: SSAValue) -> Tensor:
+        """Returns the slot of a value's stash that this turn writes."""
+        return held[_Counter(ipu_of(_owner(value)), self._slots[value])]
 
-    def _stash(self, held: dict[_Key, Tensor], value: SSAValue, x: Tensor, batch: Tensor) -> None:
+    def _stash(self, held: dict[_Key, Tensor], value: SSAValue, x: Tensor) -> None:
         if self._slots[value] > 1:
-            ring, slot = held["stash", value], self._slot(value, batch)
+            ring, slot = held["stash", value], self._slot(held, value).reshape(1)
             x = self._graph.op(ipu.DynamicUpdateOp, ring, slot, x[None], axes=[0])
         held["stash", value] = x
 
-    def _restored(self, held: dict[_Key, Tensor], value: SSAValue, batch: Tensor) -> Tensor:
-        ring = held["stash", value]
-        if self._slots[value] == 1:
+    def _restored(self, held: dict[_Key, Tensor], value: SSAValue, stage: int) -> Tensor:
+        ring, slots = held["stash", value], self._slots[value]
+        if slots == 1:
             return ring
-        slot = self._slot(value, batch)
-        entry = self._graph.op(ipu.DynamicSliceOp, ring, slot, axes=[0], sizes=[1])
+        slot, age = self._slot(held, value), stage - self._plan.stages[_owner(value)]
+        if age < slots:
+            slot = slot + (slot < age).where(self._graph.constant(slots - age, INT32), -age)
+        entry = self._graph.op(ipu.DynamicSliceOp, ring, slot.reshape(1), axes=[0], sizes=[1])
         return entry.reshape(*ring.shape[1:])
 
     def _stage(self, held: dict[_Key, Tensor], stage: int, number: int) -> None:
         """Adds the `ipu.stage` that runs the ops of a stage on the IPU `number`."""
-        graph, ops, plan = self._on(number), self._segments[stage, number], self._plan
+        graph, ops = self._on(number), self._segments[stage, number]
         copies = [op for op in ops if isinstance(op, ipu.IpuCopyOp)]
         made = [y for op in ops if op not in copies for y in op.results]
-        summed = [
-            x
-            for x in plan.gradients
-            if ipu_of(_owner(x)) == number
-            if plan.stages[_owner(x)] + isinstance(x.owner, ipu.IpuCopyOp) == stage
-        ]
+        summed = dict.fromkeys(gradient for gradient, _ in self._terms[stage, number])
         for op in copies:
             held["outbox", op.result] = graph.full(
                 spec_of(op.result).shape, 0, spec_of(op.result).dtype
@@ -172,11 +186,11 @@ class _Pipeline:
             (kind, y) for y in made for kind in ("stash", "next") if (kind, y) in held
         ]
         keys += [*(("sum", x) for x in summed), *(("outbox", op.result) for op in copies)]
-        batch = held["turn", number] - stage
+        batch = held[_Counter(number)] - stage
 
         def run(*carried: Tensor) -> list[Tensor]:
             inner = held | dict(zip(keys, carried, strict=True))
-            self._emit(inner, ops, summed, batch, number)
+            self._emit(inner, stage, number)
             self._on(number)  # for the yield
             return [inner[key] for key in keys]
 
@@ -186,16 +200,12 @@ class _Pipeline:
         final = self._on(number).ops(ipu.StageOp, is_due, *initial, regions=[body], number=stage)
         held.update(zip(keys, final, strict=True))
 
-    def _emit(
-        self,
-        held: dict[_Key, Tensor],
-        ops: Sequence[Operation],
-        summed: Sequence[SSAValue],
-        batch: Tensor,
-        number: int,
-    ) -> None:
-        """Adds `ops` for the micro-batch `batch`, and updates what they change of `held`."""
-        graph, values, waiting = self._graph, dict[SSAValue, SSAValue](), set(summed)
+    def _emit(self, held: dict[_Key, Tensor], stage: int, number: int) -> None:
+        """Adds the ops of a stage on the IPU `number`, and updates what they change of `held`."""
+        graph, values = self._graph, dict[SSAValue, SSAValue]()
+        waiting = defaultdict[SSAValue, list[tuple[SSAValue, Term]]](list)
+        for gradient, term in self._terms[stage, number]:
+            waiting[term.value].append((gradient, term))
 
         def repeat(op: Operation) -> None:
             for value in values_read_by(op):
@@ -206,16 +216,16 @@ class _Pipeline:
             op = value.owner
             if value not in values and isinstance(op, Operation):
                 if op in self._plan.stages:
-                    values[value] = self._restored(held, value, batch).value
+                    values[value] = self._restored(held, value, stage).value
                 elif is_pure(op) and not isinstance(op, _STORED):
                     repeat(op)
             return graph.tensor(values.get(value, value))
 
         def add(value: SSAValue) -> None:
-            waiting.remove(value)
-            held["sum", value] += read(value).widen()
+            for gradient, term in waiting.pop(value):
+                held["sum", gradient] += read(value).view(*term.views).widen()
 
-        for op in ops:
+        for op in self._segments[stage, number]:
             self._on(number).location = op.location
             match op:
                 case ipu.InputOp():
@@ -237,10 +247,10 @@ class _Pipeline:
                     repeat(op)
             for value in op.results:
                 if value in self._slots:
-                    self._stash(held, value, read(value), batch)
+                    self._stash(held, value, read(value))
                 if value in waiting:
                     add(value)
-        for value in [value for value in summed if value in waiting]:
+        for value in list(waiting):
             add(value)
 
 
@@ -260,9 +270,10 @@ def _step_with(plan: PipelinePlan, totals: dict[SSAValue, Tensor], module: Modul
             for position, value in enumerate(inner.operands):
                 source, views = ipu.viewed_source(value)
                 if source in totals:
-                    graph = GraphBuilder.before(op)
+                    graph = GraphBuilder.before(inner)
+                    graph.attributes = graph.attributes | {DEVICE: Int(ipu_of(_owner(source)))}
                     total = graph.tensor(totals[source].value).view(*views)
-                    if isinstance(op, ipu.CastOp):
+                    if isinstance(op, ipu.CastOp):  # so that the sum is not rounded on its way
                         new[op.result] = total.astype(op.to.data).value
                     inner.operands[position] = total.astype(spec_of(value).dtype).value
     for old, value in new.items():
@@ -274,8 +285,9 @@ class IpuPipeline(ModulePass):
     """Runs the graph for several micro-batches, with its IPUs working on different ones at once.
 
     Inputs and outputs become streams. One op fills the pipeline, keeps it full and flushes it, so
-    the program does not grow with the count. The optimizer then steps once, with the mean or the
-    sum of the gradients. For five micro-batches, `tanh(exp(x))` on two IPUs becomes, in outline:
+    the program does not grow with the count. The optimizer then steps once, with the mean of the
+    gradients. With `io_tiles`, loads and stores are stages of their own, which overlap the others.
+    For five micro-batches, `tanh(exp(x))` on two IPUs becomes, in outline:
 
         ipu.pipeline %stash {turns = 6, micro_batches = 5} {
           ipu.stage %has_work_1 {number = 1} { ipu.host_store(ipu.tanh(%stash)) }
@@ -287,7 +299,6 @@ class IpuPipeline(ModulePass):
     name = "ipu-pipeline"
 
     micro_batches: int | None = None
-    accumulation_reduction: str = "mean"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.micro_batches is None:
@@ -300,15 +311,14 @@ class IpuPipeline(ModulePass):
                 )
         erase_dead_ops(op)
         _draw_once(op)
-        plan = plan_pipeline(op.body.block)
+        plan = plan_pipeline(op.body.block, overlaps=bool(io_tiles_of(op)))
         final = _Pipeline(op, plan, self.micro_batches).build()
         totals = {x: _at_end(op, x).tensor(final["sum", x].value) for x in plan.gradients}
-        if self.accumulation_reduction == "mean":
-            totals = {x: total / self.micro_batches for x, total in totals.items()}
-        _step_with(plan, totals, op)
+        _step_with(plan, {x: total / self.micro_batches for x, total in totals.items()}, op)
         for old in reversed(list(op.ops)):
             is_view = isinstance(old, ipu.ViewOp) and not old.result.uses
-            if is_view or (old in plan.stages and not isinstance(old, ipu.ParameterOp)):
+            is_staged = old in plan.stages and not isinstance(old, ipu.ParameterOp)
+            if is_view or is_staged or old in plan.absorbed:
                 Rewriter.erase_op(old)
         for changed in (x.result for x in plan.stages if isinstance(x, ipu.ParameterOp)):
             graph = _at_end(op, changed)

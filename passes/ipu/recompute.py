@@ -50,6 +50,8 @@ class IpuRecompute(ModulePass):
     loss: str | None = None
     recompute: bool | None = None
     checkpoints: tuple[str, ...] = ()
+    ipus: int = 1
+    micro_batches: int | None = None
     budget: int = 0
     """The bytes that may be live at once, weights apart. With 0, it aims at the lowest peak."""
 
@@ -69,7 +71,11 @@ class IpuRecompute(ModulePass):
             for source in step.reads
             if segments.get(ops[source]) not in (None, segments.get(reader))
         }
-        if repeats := plan_recomputation(steps, turn, self.budget, checkpoints).repeats:
+        budget, stashes = self.budget, 0.0
+        if self.micro_batches and self.ipus > 1:
+            # The first of K IPUs has a K-th of the values, and stashes them for 2K - 2 turns.
+            budget, stashes = budget // self.ipus, 2 - 2 / self.ipus
+        if repeats := plan_recomputation(steps, turn, budget, checkpoints, stashes).repeats:
             record_names(op, RECOMPUTED_NODES, {node_of(ops[n]).name for n in repeats})
             repeat_ops(ops, turn, repeats)
             erase_dead_ops(op)

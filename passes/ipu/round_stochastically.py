@@ -1,52 +1,32 @@
 """The `ipu-round-stochastically` pass."""
 
-import math
 import warnings
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
-from ...codelets.bits import SEED
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
-from ...dialects.ipu.constants import blob_of, float_limits
-from ...dialects.module import Node, replicas_of
+from ...dialects.ipu.constants import blob_of
+from ...dialects.ipu.random import rounds_stochastically
+from ...dialects.module import Node
 from ...dialects.origins import stepped_weight
 from ...dialects.types import spec_of
 from ...errors import CompileWarning
-from ...target.dtypes import FLOAT32, INT32, DType, kind
+from ...target.dtypes import FLOAT32
 from ..optimizers import origin_in_step
 from ..rewriting import replace_op
 
 _SALT = 0x5352
-_EXPONENT = 0x7F800000
-
-
-def rounds_stochastically(dtype: DType) -> bool:
-    """Whether the pass makes casts to `dtype` round by chance: float16 and bfloat16."""
-    return kind(dtype) == "f" and dtype.itemsize == 2
 
 
 def _narrows(op: object) -> bool:
     if not isinstance(op, ipu.CastOp) or blob_of(op.input) is not None:
         return False
     return spec_of(op.input).dtype == FLOAT32 and rounds_stochastically(op.to.data)
-
-
-def _rounded(x: Tensor, seed: Tensor, dtype: DType) -> Tensor:
-    """Returns `x` as one of its neighbours in `dtype`, by chances that make it right on average."""
-    graph, limits = x.builder, float_limits(dtype)
-    exponent = graph.op(ipu.BitCastOp, x, to=INT32).map("and", _EXPONENT)
-    power = graph.op(ipu.BitCastOp, exponent, to=FLOAT32)
-    greatest = 2.0 ** math.floor(math.log2(limits.largest))
-    gap = power.map("clip", limits.smallest_normal, greatest) * limits.epsilon
-    gaps = x.map("strict_div", gap)
-    below, chance = gaps.map("floor"), graph.op(ipu.RandomOp, seed, shape=x.shape)
-    return ((chance < gaps - below).where(below + 1, below) * gap).astype(dtype)
 
 
 @dataclass(frozen=True)
@@ -72,13 +52,11 @@ class IpuRoundStochastically(ModulePass):
             if (is_step := stepped_weight(cast) is not None) not in seeds:
                 seeds[is_step] = self._seed(op, is_step)
             graph = GraphBuilder.before(cast)
-            seed = graph.tensor(seeds[is_step].value) + graph.constant(np.array(number, SEED))
-            replace_op(cast, [_rounded(graph.tensor(cast.input), seed, cast.to.data).value])
+            operands = graph.tensor(cast.input), seeds[is_step]
+            rounded = graph.op(ipu.StochasticCastOp, *operands, to=cast.to, salt=number)
+            replace_op(cast, [rounded.value])
 
     def _seed(self, module: ModuleOp, is_step: bool) -> Tensor:
         location, attributes = origin_in_step() if is_step else (Node("", "Seed").location(), None)
         graph = GraphBuilder(InsertPoint.at_start(module.body.block), location, attributes)
-        seed, replicas = graph.seed(_SALT + is_step), replicas_of(module)
-        if is_step and replicas > 1:
-            return graph.op(ipu.ReplicatedAllReduceOp, seed, operator="max", replicas=replicas)
-        return seed
+        return graph.op(ipu.SeedOp, salt=_SALT + is_step, shared=is_step)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -15,11 +16,18 @@ from ...dialects.attributes import Int
 from ...dialects.ipu import GraphBuilder
 from ...dialects.module import DEVICE, ipu_of, ipus_of, node_of, set_ipu, set_ipus
 from ...dialects.origins import NODE, OPTIMIZER, stepped_weight
+from ...dialects.training import first_runs
 from ...dialects.types import is_static
 from ...errors import InvalidInputError
 from ..rewriting import erase_dead_ops, replace_op
 from .support.following import EarlierWeights
-from .support.stages import is_available_on_every_ipu, place_optimizer, plan_stages
+from .support.stages import (
+    CUT,
+    is_available_on_every_ipu,
+    place_optimizer,
+    plan_stages,
+    stages_from,
+)
 
 _FOLLOW_FIRST_OPERAND = ipu.OutputOp | ipu.SendOp | ipu.HostStoreOp | ipu.AssignOp | ipu.CallOp
 """The ops that are placed on the IPU of their first operand."""
@@ -65,11 +73,16 @@ def _expand_all_reduce(op: ipu.AllReduceOp) -> None:
 class _Sharding:
     """Places the ops of a module on `count` IPUs, and inserts the copies between them."""
 
-    def __init__(self, module: ModuleOp, count: int, is_pipelined: bool) -> None:
+    def __init__(
+        self, module: ModuleOp, count: int, cut: Sequence[str], is_pipelined: bool
+    ) -> None:
         self._on_ipu: dict[tuple[SSAValue, int], SSAValue] = {}
         ops = [op for op in host.device_ops(module) if not isinstance(op, host.CodeOp)]
-        earlier = EarlierWeights(module)
-        if not any(DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp) for op in ops):
+        earlier, self._first_runs = EarlierWeights(module), first_runs(module.body.block)
+        by_hand = [op for op in ops if DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp)]
+        if by_hand and cut:
+            raise InvalidInputError(f"{CUT} cannot apply: {node_of(by_hand[0])} has an IPU already")
+        if not by_hand:
             workers = [
                 op
                 for op in module.ops
@@ -77,7 +90,8 @@ class _Sharding:
             ]
             steps = [op for op in workers if stepped_weight(op) is not None]
             model = [op for op in workers if stepped_weight(op) is None]
-            placed = plan_stages(model, count, by_cycles=is_pipelined or bool(steps))
+            by_cycles = is_pipelined or bool(steps)
+            placed = stages_from(model, cut) if cut else plan_stages(model, count, by_cycles)
             placed = earlier.follow(placed)
             for op, stage in (placed | place_optimizer(steps, placed)).items():
                 set_ipu(op, stage)
@@ -109,6 +123,9 @@ class _Sharding:
         owner = _defining_op(value)
         if ipu_of(owner) == number:
             return value
+        # A copy of a second run would send the backward pass to and fro between the IPUs.
+        if (first := self._first_runs.get(value)) is not None:
+            return self._value_on(first, number)
         if (value, number) not in self._on_ipu:
             if is_available_on_every_ipu(value):
                 new = owner.clone_without_regions()
@@ -132,19 +149,27 @@ class IpuShard(ModulePass):
     """Places each op on an IPU, and copies the tensors that cross between IPUs.
 
     If any op has an `ipu.device` attribute, the pass follows those, and an op without one is on IPU
-    0, or on the IPU of the op around it. Otherwise the pass cuts the graph into stages itself. A
-    constant or an input is stored on each IPU that reads it; a parameter lies on one, and is copied
-    to the others. A weight's gradient, its update and its optimizer's state stay with its layer.
-    An entry point reads a weight where an earlier one has placed it.
+    0, or on the IPU of the op around it. Otherwise each IPU after the first begins at a node or
+    module that `cut` names, or the pass finds such places itself. A constant or an input is stored
+    on each IPU that reads it; a parameter lies on one, and is copied to the others. A weight's
+    gradient, its update and its optimizer's state stay with its layer. An entry point reads a
+    weight where an earlier one has placed it.
     """
 
     name = "ipu-shard"
 
     ipus: int = 1
+    cut: tuple[str, ...] = ()
     micro_batches: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         count = max(self.ipus, ipus_of(op))
+        if self.cut and count not in (1, stages := len(self.cut) + 1):
+            raise InvalidInputError(
+                f"{CUT} makes {stages} stages, but ipus (--ipus) is {count}: name one place for "
+                "each IPU after the first"
+            )
+        count = max(count, len(self.cut) + 1)
         for reduction in [inner for inner in op.walk() if isinstance(inner, ipu.AllReduceOp)]:
             _expand_all_reduce(reduction)
         for inner in op.walk():
@@ -156,7 +181,7 @@ class IpuShard(ModulePass):
                 )
         if count > 1:
             set_ipus(op, count)
-            _Sharding(op, count, self.micro_batches is not None)
+            _Sharding(op, count, self.cut, self.micro_batches is not None)
             erase_dead_ops(op)
         for inner in op.walk():
             inner.attributes.pop(NODE, None)

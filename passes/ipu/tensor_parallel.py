@@ -82,7 +82,7 @@ def _add_before_sending(op: Operation) -> None:
     sums = [x for x in sums if isinstance(x, ipu.ReplicatedAllReduceOp) and x.parent is op.parent]
     if [(x.group.data, x.operator.data) for x in sums] == [("slices", "add")] * 2:
         graph = GraphBuilder.before(op)
-        terms = graph.tensor(sums[0].input) + graph.tensor(sums[1].input)
+        terms = graph.tensor(sums[0].inputs[0]) + graph.tensor(sums[1].inputs[0])
         replace_op(op, [graph.op(type(sums[0]), terms, **sums[0].settings()).value])
         for each in sums:
             Rewriter.erase_op(each)

@@ -10,9 +10,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...analysis.memory import tile_key
+from ...analysis.memory import emptiest_tiles, tile_key
 from ...dialects.entries import programs_of
-from ...dialects.module import target_of, tile_count
+from ...dialects.module import chip_of, target_of, tile_count
 from ...dialects.residents import residents_of
 from ...dialects.vertex import ExchangeOp, OutputOp, VariableType, layout_of
 
@@ -36,19 +36,19 @@ class VertexBalanceConstants(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         tiles, load = target_of(op).tiles, np.zeros(tile_count(op), np.int64)
+        each = chip_of(op).tiles
         movable: list[list[SSAValue]] = []
         for declarations in residents_of(programs_of(op)):
-            variables: list[SSAValue] = [each.result for each in declarations]
+            variables: list[SSAValue] = [held.result for held in declarations]
             if all(map(_is_movable, variables)):
                 movable.append(variables)
             else:
                 layout = layout_of(variables[0])
                 load[tile_key(layout)] += layout.tile_bytes
-        for variables in sorted(movable, key=lambda each: -layout_of(each[0]).tile_count):
+        for variables in sorted(movable, key=lambda held: -layout_of(held[0]).tile_count):
             layout = layout_of(variables[0])
-            base = layout.tile_span[0] // tiles * tiles
-            sums = np.append(0, load[base : base + tiles].cumsum())
-            first = base + int((sums[layout.tile_count :] - sums[: -layout.tile_count]).argmin())
+            base = layout.tile_span[0] // each * each
+            first = base + emptiest_tiles(load[base : base + tiles], layout.tile_count)
             load[first : first + layout.tile_count] += layout.tile_bytes
             if first != layout.tiles:
                 moved = VariableType(replace(layout, tiles=first))

@@ -9,8 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...codelets.elementwise import Cast, Map
-from ...codelets.expression import Expression, Term, can_be_term
+from ...codelets.expression import Expression, Term, TermCodelet, can_be_term
 from ...dialects import vertex
 from ...dialects.attributes import Ints
 from ...dialects.module import node_of, target_of
@@ -95,7 +94,7 @@ def _fuse(members: Sequence[RunOp]) -> None:
     terms: list[Term] = []
     for op in members:
         codelet = op.codelet.data
-        assert isinstance(codelet, Map | Cast)
+        assert isinstance(codelet, TermCodelet)
         terms.append(Term.of(codelet, [numbers[x] for x in op.operands]))
     expression = Expression(tuple(layout_of(x).dtype for x in operands), tuple(terms))
     overwritten, last = _overwritten(members), members[-1]

@@ -72,9 +72,11 @@ def _is_plain(dtype: DType) -> bool:
     return dtype.kind in "iub" or dtype in (FLOAT16, FLOAT32)
 
 
-def _has_term(codelet: Map | Cast) -> bool:
+def _has_term(codelet: Codelet) -> bool:
     if isinstance(codelet, Map):
         return _is_plain(codelet.dtype) and has_vector_form(codelet.function, codelet.dtype)
+    if not isinstance(codelet, Cast):
+        return False
     # numpy's results for negative floats differ from those of the CPU's own instruction.
     is_wide_unsigned = codelet.dtype.kind == "u" and codelet.dtype.itemsize >= INT32.itemsize
     return _is_plain(codelet.dtype) and not (codelet.source.kind == "f" and is_wide_unsigned)
@@ -121,9 +123,10 @@ def has_kernel(op: Operation) -> bool:
     return not isinstance(op, vertex.RunOp) or is_alias(op) or _has_rule(op)
 
 
-def _term(codelet: Map | Cast, operands: Sequence[Expression], watch: Watch | None) -> Expression:
+def _term(codelet: Codelet, operands: Sequence[Expression], watch: Watch | None) -> Expression:
     if isinstance(codelet, Cast):
         return cast(operands[0], codelet.dtype, watch)
+    assert isinstance(codelet, Map)
     remaining, dtypes = iter(operands), codelet.definition.operand_dtypes(codelet.dtype)
     arguments = [
         next(remaining) if scalar is None else Scalar(widen(np.array(scalar, dtype)))

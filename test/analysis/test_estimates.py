@@ -87,11 +87,14 @@ def test_each_field_of_a_target_moves_the_estimate(name):
         model = make_model(nodes, {"x": (512, 256)}, weights=weights, v=np.ones((16, 64), FLOAT))
         options = {"precision": "float8", "sample_inputs": {"x": np.ones((512, 256), FLOAT)}}
         options = options if name == "float8_units" else {}
-        options["remote_weights"] = name.startswith("remote")
+        options["remote_weights"] = "remote" in name
+        options["replicas"] = 4 if name.startswith("machine") else 1
         report = ipuc.compile(model, target=target, ipus=2, **options).report()
         return report["time"], report["memory"]["peak_tile_bytes"]
 
     target = ipuc.Target(tiles=16, tile_bytes=220_000, float8_units=16)
+    if name.startswith("machine"):  # so that what the IPUs share is the bound
+        target = replace(target, host_bytes_per_second=10**11, remote_bytes_per_second=10**11)
     less = 8 if name.endswith("_units") else getattr(target, name) * 3 // 4
     assert figures(replace(target, **{name: less})) != figures(target)
 

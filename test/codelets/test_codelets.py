@@ -12,6 +12,7 @@ from ipuc.codelets import (
     CODELETS,
     Codelet,
     bits,
+    chance,
     conv,
     elementwise,
     indexing,
@@ -201,6 +202,14 @@ def raw_bits():
     fractions = [(z >> 40) / 2**24 for z in split_mix(next(split_mix(7, 1)), 5)]
     operands = [(np.array(7, np.uint64), []), (normal(5), [split(0, 3)])]
     yield Case(bits.Random("uniform"), operands, np.array(fractions, FLOAT32))
+    # The variable is the transpose of a tensor, whose elements draw in their own order.
+    drawn = np.array([(z >> 40) / 2**24 for z in split_mix(next(split_mix(7, 1)), 35)])
+    drawn, seed = drawn.reshape(7, 5).T, (np.array([[7]], np.uint64), [None, None])
+    draws = chance.Draws((chance.Reordering((7, 5), perm=(1, 0)),))
+    yield Case(chance.Dropout(FLOAT32, draws, 0.5, 2.0), [rows(x), seed], x * 2 * (drawn >= 0.5))
+    between = np.full((5, 7), 1 + 2**-12, FLOAT32)
+    rounded = np.where(drawn < 0.25, 1 + 2**-10, 1).astype(FLOAT16)
+    yield Case(chance.StochasticCast.to(FLOAT16, draws), [rows(between), seed], rounded)
 
 
 def packed_products():

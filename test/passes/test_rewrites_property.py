@@ -53,10 +53,13 @@ UNUSED = (
     "ipu-serialise-matmuls",
     "ipu-tensor-parallel",
     "ipu-keep-state",
+    "ipu-merge-collectives",
     "tile-to-vertex",
     "vertex-link-entries",
+    "vertex-spread-small-variables",
 )
-"""The passes that only lower ops, or carry out requests, that these graphs lack."""
+"""The passes that only lower ops, or carry out requests, that these graphs lack, or that wait for
+replicas or for many layers. Tests of their own compare those, on against off."""
 GRAPHS = [
     *((layered_model, seed, 1 + seed) for seed in range(2)),
     *((awkward_model, seed, 1) for seed in range(14)),
@@ -106,7 +109,11 @@ def fired_by_options():
     """The passes that float16 or training sets to work, which the tests of those features cover."""
     statistics = {name: normal(4) ** 2 for name in ("scale", "shift", "mean", "variance")}
     norm = node("BatchNormalization", ["x", *statistics], "n m v", training_mode=1)
-    nodes = [node("MatMul", "n w", "p"), node("ReduceL2", "p", "loss", keepdims=0)]
+    nodes = [
+        node("Relu", "n", "r"),
+        node("MatMul", "r w", "p"),
+        node("ReduceL2", "p", "loss", keepdims=0),
+    ]
     model = make_model([norm, *nodes], {"x": (2, 4, 3)}, w=normal(3, 3), **statistics)
     training = {"loss": "loss", "optimizer": ipuc.SGD(0.1)}
     return set().union(*(watched(model, precision="float16", **more)[1] for more in ({}, training)))

@@ -208,6 +208,8 @@ def test_ranks_train_as_one_replica_does(tmp_path):
     for name in ("2_0", "2_1", "4_0", "4_2"):
         close(dict(np.load(tmp_path / f"weights{name}.npz")), expected)
     close(train(ipuc.load(tmp_path / "half4.ipux"), BATCHES[2:]), expected)
+    train(alone := trainer(1))
+    close(dict(np.load(tmp_path / "state2.npz")), alone.optimizer_state())
     drawn = np.concatenate([np.load(tmp_path / f"seeds{first}.npy") for first in (0, 2)])
     np.testing.assert_array_equal(drawn, seeds(4).run()["seed"])
 

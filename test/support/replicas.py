@@ -77,6 +77,9 @@ def _rank_trains(folder):
         first.save(folder / f"half{replicas}.ipux")
         weights = train(ipuc.load(folder / f"half{replicas}.ipux"), BATCHES[2:])
         np.savez(folder / f"weights{replicas}_{first.local_replicas[0]}.npz", **weights)
+    sharded = trainer(4, shard_optimizer=True, remote_optimizer=True)
+    train(sharded)
+    np.savez(folder / f"state{sharded.local_replicas[0]}.npz", **sharded.optimizer_state())
     drawing = seeds(4)
     np.save(folder / f"seeds{drawing.local_replicas[0]}.npy", drawing.run()["seed"])
 

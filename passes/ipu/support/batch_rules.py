@@ -84,7 +84,7 @@ def _shifted(axes: Sequence[int], dropped: int) -> list[int]:
     return [axis + 1 - dropped for axis in axes]
 
 
-@batch_rule(ipu.ElementwiseOp, ipu.BitCastOp, ipu.IpuCopyOp)
+@batch_rule(ipu.ElementwiseOp, ipu.BitCastOp, ipu.DropOp, ipu.StochasticCastOp, ipu.IpuCopyOp)
 def _elementwise(op: ipu.IpuOp, *operands: Samples) -> list[Tensor]:
     shape = _result_shape(op)
     return _rebuilt(op, *(x.aligned(len(shape), _idle_axes(shape)) for x in operands))

@@ -48,12 +48,17 @@ def kept_bytes(steps: Sequence[Step], turn: int) -> int:
 
 
 def plan_recomputation(
-    steps: Sequence[Step], turn: int, budget: int = 0, checkpoints: Collection[int] = ()
+    steps: Sequence[Step],
+    turn: int,
+    budget: int = 0,
+    checkpoints: Collection[int] = (),
+    stashes: float = 0,
 ) -> Recomputation:
     """Returns the cheapest plan found that holds at most `budget` bytes at once.
 
     If there is none, it is the plan with the lowest peak. The backward pass starts at step `turn`.
-    No step runs more than twice, and the `checkpoints` run once.
+    No step runs more than twice, and the `checkpoints` run once. A pipeline also holds what is kept
+    for its other micro-batches: so many `stashes` on average, and the more the earlier it is made.
 
     The planner starts by keeping every value that the backward pass reads. It then drops them one
     by one, each time the one that frees the most memory for the cycles that it costs to repeat.
@@ -65,7 +70,7 @@ def plan_recomputation(
 
     Here the plan's `repeats` are {1: 9}: the tanh runs again just before step 9.
     """
-    planner, total = _Planner(steps, turn, checkpoints), kept_bytes(steps, turn)
+    planner, total = _Planner(steps, turn, checkpoints, stashes), kept_bytes(steps, turn)
 
     def plans_for(limit: float) -> list[Recomputation]:
         return [planner.drop_until(limit, share * total) for share in _SEGMENT_SHARES]
@@ -89,9 +94,13 @@ class _Outcome(NamedTuple):
 class _Planner:
     """Drops kept values one at a time, the one that saves the most for its cycles first."""
 
-    def __init__(self, steps: Sequence[Step], turn: int, checkpoints: Collection[int]) -> None:
+    def __init__(
+        self, steps: Sequence[Step], turn: int, checkpoints: Collection[int], stashes: float
+    ) -> None:
         self._steps = steps
         self._bytes = np.array([step.bytes for step in steps], np.float64)
+        elapsed = np.cumsum([step.cycles + 1 for step in steps[:turn]])
+        self._stashed = self._bytes[:turn] * 2 * stashes * (1 - elapsed / elapsed.max(initial=1))
         last_read = np.arange(len(steps))
         self._first_need: dict[int, int] = {}
         """For each forward step that the backward pass reads, the first step that does so."""
@@ -159,6 +168,7 @@ class _Planner:
         held = [n for n in first if n in dropped or last[n] > first[n]]
         copies = self._live([first[n] for n in held], [last[n] for n in held], self._bytes[held])
         live = copies + self._live(np.arange(len(ends)), ends, self._bytes)
+        live += self._stashed[kept].sum()
         cycles = sum(self._steps[n].cycles for n in first)
         plan = Recomputation(dict(sorted(first.items())), int(live.max()), cycles)
         return _Outcome(plan, live, int(copies.max()))

@@ -34,7 +34,7 @@ def split_together(op: Operation, place: int, along: Along) -> list[Along | None
     if rule is None and not isinstance(op, ipu.ReshapeOp):
         return None
     shapes = [spec_of(value).shape for value in (*op.operands, *op.results)]
-    if any(0 in shape for shape in shapes):
+    if any(0 in shape for shape in shapes) or (len(op.results) > 1 and rule is _elementwise):
         return None
     if rule is None:
         other = _reshaped(shapes[place], shapes[1 - place], along)

@@ -1,7 +1,9 @@
 """Cuts a graph into consecutive stages, with balanced loads and few bytes between them."""
 
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -11,12 +13,14 @@ from ....dialects import ipu
 from ....dialects.base import values_read_by
 from ....dialects.effects import is_pure
 from ....dialects.ipu.constants import stored_blob
-from ....dialects.module import target_of
+from ....dialects.module import select_ops, target_of
 from ....dialects.origins import node_number, stepped_weight
 from ....dialects.ports import ports_of
 from ....dialects.types import bytes_of, spec_of
+from ....errors import InvalidInputError
 from ....target.dtypes import Array
 
+CUT = "cut (--cut)"
 _MAX_CANDIDATE_CUTS = 512
 _CROSSING_WEIGHT = 4
 """A byte that crosses a cut costs as much as so many stored ones: it is held twice, and sent."""
@@ -26,6 +30,8 @@ _MEMORY_WEIGHT = 0.25
 """A cut by cycles also evens out memory, which counts this much where the cycles count 1."""
 _FULL_SHARE = 0.6
 """The share of an IPU beyond which weights and their state leave too little for activations."""
+_TIED_SHARE = 0.05
+"""The share of an IPU beyond which a tied table is too large to copy."""
 _OVERFLOW_COST = 100
 """The weight of memory beyond `_FULL_SHARE`. It is so high that a fit comes before balance."""
 
@@ -40,6 +46,23 @@ def _weight_bytes(value: SSAValue) -> int:
     if isinstance(source.owner, ipu.ParameterOp):
         return bytes_of(source)
     return 0 if (stored := stored_blob(value)) is None else stored.nbytes
+
+
+def _nodes(ops: Sequence[Operation]) -> dict[Operation, Hashable]:
+    """Returns what tells the node of each op from the others.
+
+    A node that only views a weight has no op among `ops` but those of its gradient. It counts as
+    part of the first node that reads the view.
+    """
+    keys = {op: op if (node := node_number(op)) is None else node for op in ops}
+    readers = defaultdict[Hashable, list[Hashable]](list)
+    for op, key in keys.items():
+        for value in values_read_by(op):
+            while isinstance(view := value.owner, ipu.ViewOp) and view not in keys:
+                readers[node_number(view)].append(key)
+                value = view.input
+    joined = {node: each[0] for node, each in readers.items() if node not in each}
+    return {op: joined.get(key, key) for op, key in keys.items()}
 
 
 def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
@@ -57,13 +80,46 @@ def _units(ops: Sequence[Operation]) -> dict[Operation, int]:
         if not is_pure(op) or any(x in place or isinstance(x, ipu.InputOp) for x in sources):
             place[op] = number
     first: dict[Hashable, int] = {}
-    keys = {op: op if (node := node_number(op)) is None else node for op in ops}
+    keys = _nodes(ops)
     for number, op in reversed(list(enumerate(ops))):
         readers = (place.get(use.operation) for y in op.results for use in y.uses)
         own = place.setdefault(op, min((n for n in readers if n is not None), default=number))
         first[keys[op]] = min(first.get(keys[op], own), own)
     ranks = {start: rank for rank, start in enumerate(sorted(set(first.values())))}
     return {op: ranks[first[keys[op]]] for op in ops}
+
+
+def stages_from(ops: Sequence[Operation], cut: Sequence[str]) -> dict[Operation, int]:
+    """Returns the IPU of each op, if each after the first begins at a node or module of `cut`.
+
+    An output layer that is tied to a large trained table goes back to that table's IPU, with all
+    that follows it. The last IPU would otherwise hold a copy of the table and of its gradient.
+    """
+    unit_of, starts = _units(ops), dict[str, int]()
+    for name in cut:
+        named = select_ops(ops, [name], CUT, "node or module, among those that compute, like")
+        # Only another entry point may have it, and then this one ends before it.
+        starts[name] = min((unit_of[op] for op in named), default=len(ops) + len(starts))
+    for (before, first), (name, start) in pairwise([(None, 0), *starts.items()]):
+        if start <= first:
+            where = "with the model" if before is None else f"no later than {before!r}"
+            raise InvalidInputError(
+                f"{CUT}: {name!r} begins {where}, which would leave an IPU without work"
+            )
+    placed = {op: bisect_right(list(starts.values()), unit) for op, unit in unit_of.items()}
+    readers, tied = defaultdict[SSAValue, list[Operation]](list), list[tuple[int, int, int]]()
+    for op in sorted(ops, key=unit_of.__getitem__):
+        for source in (ipu.viewed_source(value)[0] for value in values_read_by(op)):
+            readers[source] += [op] if isinstance(source.owner, ipu.ParameterOp) else []
+    for weight, own in readers.items():
+        if own and placed[own[0]] < placed[own[-1]] == len(cut):
+            unit = min(unit_of[op] for op in own if placed[op] == len(cut))
+            tied.append((unit, placed[own[0]], bytes_of(weight)))
+    target = target_of(ops[0])
+    if sum(size for *_, size in tied) > _TIED_SHARE * target.tiles * target.data_bytes:
+        start, home, _ = min(tied)
+        placed |= {op: home for op, unit in unit_of.items() if unit >= start}
+    return placed
 
 
 def plan_stages(

@@ -138,6 +138,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "abs": _abs,
     "sign": _sign,
     "square": lambda x: x * x,
+    "where_positive": lambda x, y: (x > 0).select(y, 0),
     "relu": lambda x: (x <= 0).select(0, x),
     "exp": exp,
     "log": log,

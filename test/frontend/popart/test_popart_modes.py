@@ -10,7 +10,7 @@ import ipuc
 from ipuc import popart
 from ipuc.frontend.popart.options import FIELDS
 
-from support import ROOT, normal
+from support import ROOT, assert_same, normal
 from support.popart import F32, options, session_of, step, weights_of
 
 MANUAL = {"virtualGraphMode": popart.VirtualGraphMode.Manual}
@@ -238,3 +238,34 @@ def test_the_example_that_pipelines_gives_the_weights_of_one_ipu():
     for id, initial in example["network"]()[-1].items():
         assert abs(expected[id] - initial).max() > 1e-3
         np.testing.assert_allclose(found[id], expected[id], atol=1e-6)
+
+
+def test_the_optimizer_s_location_and_io_tiles_take_effect():
+    def trained(**more):
+        builder, _, loss = network()
+        optimizer = popart.SGD({"defaultMomentum": (0.9, True)})
+        replicas = {"enableReplicatedGraphs": True, "replicatedGraphCount": 2, "ipus": 6}
+        fields = PIPELINED | ACCUMULATING | replicas | more
+        session = session_of(builder, [loss], loss, optimizer, 2, **fields)
+        for batch in batches:
+            step(session, {"x": batch})
+        session.weightsToHost()
+        held = {id: np.empty((8, 8), F32) for id in ("w0", "w5", "Accl___w0")}
+        session.readWeights(popart.PyWeightsIO(held))
+        return held, session.executable
+
+    batches = normal(2, 2, 6, 2, 32, 8)
+    off_chip = popart.TensorLocation(
+        popart.TensorStorage.OffChip, popart.ReplicatedTensorSharding.On
+    )
+    merged = popart.ReplicatedCollectivesSettings(True, True, True, True)
+    with warnings.catch_warnings(action="error"):
+        found, exe = trained(
+            optimizerStateTensorLocationSettings=popart.TensorLocationSettings(off_chip),
+            replicatedCollectivesSettings=merged,
+            numIOTiles=1,
+        )
+    report = exe.report()
+    assert report["io_tiles"] == 1
+    assert report["host_transfers"]["remote_loads"]["bytes"] == WEIGHTS.nbytes / 2
+    assert_same(found, trained()[0])

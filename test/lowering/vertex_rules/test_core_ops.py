@@ -52,6 +52,7 @@ ON_FLOATS = {
     "gelu_erf": lambda x: x / 2 * (1 + math.erf(x / math.sqrt(2))),
     "round": round,
     "strict_div": lambda x, y: x / y,
+    "where_positive": lambda x, y: y if x > 0 else 0,
     "to_float8": lambda x, factor: min(max(x * factor, -240), 240),
     "is_nan": math.isnan,
     "is_inf": math.isinf,

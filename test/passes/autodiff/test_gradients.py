@@ -67,6 +67,7 @@ def check_gradient(build, reference, *arrays):
 erf = np.vectorize(math.erf)
 FORMULAS = {
     "relu": lambda x: np.maximum(x, 0),
+    "where_positive": lambda x, y: np.where(x > 0, y, 0),
     "rsqrt": lambda x: x**-0.5,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": erf,

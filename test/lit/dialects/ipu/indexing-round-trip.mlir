@@ -16,5 +16,9 @@
 // CHECK: %scan = ipu.cumulate %x {axis = 1, combiner = "max"} : tensor<2x3xf32>
 %noise = ipu.random %seed {shape = [2, 3], distribution = "normal"} : tensor<2x3xf32>
 // CHECK: %noise = ipu.random %seed {shape = [2, 3], distribution = "normal"} : tensor<2x3xf32>
+%dropped = ipu.drop %x, %seed {ratio = 0.5, scale = 2.0} : tensor<2x3xf32>
+// CHECK: %dropped = ipu.drop %x, %seed {ratio = 0.5, scale = 2.0} : tensor<2x3xf32>
+%rounded = ipu.stochastic_cast %x, %seed {to = "bf16", salt = 3} : tensor<2x3xbf16>
+// CHECK: %rounded = ipu.stochastic_cast %x, %seed {to = "bf16", salt = 3} : tensor<2x3xbf16>
 %bits = ipu.bit_cast %x {to = "i32"} : tensor<2x3xi32>
 // CHECK: %bits = ipu.bit_cast %x {to = "i32"} : tensor<2x3xi32>

@@ -63,12 +63,13 @@ builtin.module attributes {ipu.ports = #ipu.ports<gradient "Gradient___w" {of = 
 // ACCUMULATE-NEXT: %[[LAST:.*]] = ipu.equal %[[COUNT]], %[[THREE]] attributes
 // ACCUMULATE:      %[[HELD:.*]] = ipu.parameter {tensor = "Optimizer___accumulator___w"
 // ACCUMULATE-NEXT: %[[SUM:.*]] = ipu.add %[[HELD]], %g
-// ACCUMULATE:      %[[FACTOR:.*]] = ipu.if %[[LAST]] {
-// ACCUMULATE-NEXT:   %[[FOUR:.*]] = ipu.constant {value = dense<f32, 4.0>}
-// ACCUMULATE-NEXT:   ipu.div %[[SUM]], %[[FOUR]] attributes
-// ACCUMULATE:        %[[NORM:.*]] = ipu.sqrt
-// ACCUMULATE:        ipu.div %[[LIMIT]], %[[NORM]] attributes
-// ACCUMULATE:      ipu.periodic %[[LAST]], %[[SUM]], %w {{.*}}period = 4
+// ACCUMULATE:      %[[MEAN:.*]], %[[SQUARES:.*]] = ipu.periodic %[[LAST]], %[[SUM]], {{.*}}period = 4
+// ACCUMULATE:        %[[FOUR:.*]] = ipu.constant {value = dense<f32, 4.0>}
+// ACCUMULATE-NEXT:   ipu.div %{{.*}}, %[[FOUR]] attributes
+// ACCUMULATE:      %[[NORM:.*]] = ipu.sqrt %[[SQUARES]]
+// ACCUMULATE:      ipu.div %[[LIMIT]], %[[NORM]] attributes
+// ACCUMULATE:      %[[FACTOR:.*]] = ipu.where
+// ACCUMULATE:      ipu.periodic %[[LAST]], %[[MEAN]], %w {{.*}}period = 4
 // ACCUMULATE:        ipu.mul %{{.*}}, %[[FACTOR]]
 // ACCUMULATE:        ipu.sub
 // ACCUMULATE:      ipu.assign %[[HELD]],

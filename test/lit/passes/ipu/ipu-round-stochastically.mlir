@@ -1,11 +1,9 @@
 // RUN: ipuc-opt %s -p 'ipu-round-stochastically{stochastic_rounding=true}' | filecheck %s
 
-// CHECK: ipu.seed
+// CHECK: %[[SEED:.*]] = ipu.seed
 %x = ipu.input {tensor = "x", shape = [4], dtype = "f32"} : tensor<4xf32>
 %half = ipu.cast %x {to = "f16"} : tensor<4xf16>
-// CHECK:      ipu.floor
-// CHECK-NEXT: ipu.random
-// CHECK:      %[[HALF:.*]] = ipu.cast {{.*}} {to = "f16"}
+// CHECK:      %[[HALF:.*]] = ipu.stochastic_cast %x, %[[SEED]] {to = "f16"}
 
 // Widening loses nothing.
 %wide = ipu.cast %half {to = "f32"} : tensor<4xf32>
