@@ -45,15 +45,15 @@ class Target:
         5_500_000_000, "what the link to the host carries", _MAX_RATE
     )
     remote_bytes_per_second: int = _figure(5_500_000_000, "what remote memory delivers", _MAX_RATE)
+    host_latency_ns: int = _figure(
+        8810, "the latency of a copy to the host or remote memory", 10**12, least=0
+    )
     machine_ipus: int = _figure(4, "IPUs that share a host link and remote memory", MAX_TILES)
     machine_host_bytes_per_second: int = _figure(
         12_500_000_000, "what the host link carries for all of those", _MAX_RATE
     )
     machine_remote_bytes_per_second: int = _figure(
         38_400_000_000, "what remote memory delivers to all of those", _MAX_RATE
-    )
-    host_latency_ns: int = _figure(
-        8810, "the latency of a copy to the host or remote memory", 10**12, least=0
     )
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ipu
 from ...dialects.module import node_of, replicas_of
-from ...dialects.types import spec_of
+from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, VariableType, collectives
 from ...errors import InvalidInputError
 from ..emitter import Emitter, StoredTensor, lowers
@@ -26,7 +26,7 @@ def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> list[LazyTensor]:
         raise InvalidInputError(
             f"{node_of(op)} needs replicas={own} (--replicas), not {replicas_of(op)}"
         )
-    specs = {y: spec_of(y) for y in op.outputs}
+    specs: dict[SSAValue, Spec] = {y: spec_of(y) for y in op.outputs}
     lowered = {y: LazyTensor(spec, fill=np.zeros((), spec.dtype)) for y, spec in specs.items()}
     sent: dict[SSAValue, StoredTensor] = {}
     layouts: list[Layout] = []

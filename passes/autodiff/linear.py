@@ -45,8 +45,8 @@ def _dilate_and_pad(g: Tensor, window: Window, field: tuple[int, ...]) -> Tensor
 def _transposed(op: ipu.ConvOp, g: Tensor, weights: Tensor, window: Window, field: Shape) -> Tensor:
     """Returns the gradient of a convolution's input, which has this `field`."""
     spaced, flipped = _dilate_and_pad(g, window, field), transposed_weights(weights, op.groups.data)
-    settings = {"dilations": window.dilations, "groups": op.groups.data, **_options(op)}
-    return g.builder.conv(spaced, flipped, **settings)
+    settings: dict[str, Any] = {"groups": op.groups.data, **_options(op)}
+    return g.builder.conv(spaced, flipped, dilations=window.dilations, **settings)
 
 
 def _by_phases(op: ipu.ConvOp, g: Tensor, weights: Tensor, window: Window, field: Shape) -> Tensor:

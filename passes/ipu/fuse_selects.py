@@ -21,7 +21,7 @@ def _is_zero(value: SSAValue) -> bool:
     return (number := uniform_value(value)) == 0 and not np.signbit(number)
 
 
-def _masked_by_sign(op: ipu.WhereOp, graph: GraphBuilder) -> Tensor | None:
+def _masked_by_sign(op: ipu.MapOp, graph: GraphBuilder) -> Tensor | None:
     test, (_, chosen, other) = op.operands[0].owner, op.operands
     if not (isinstance(test, ipu.GreaterOp) and _is_zero(other) and _is_zero(test.operands[1])):
         return None
@@ -31,7 +31,7 @@ def _masked_by_sign(op: ipu.WhereOp, graph: GraphBuilder) -> Tensor | None:
     return x.map("where_positive", y).broadcast_to(spec_of(op.result).shape)
 
 
-def _dropped(op: ipu.MulOp, graph: GraphBuilder) -> Tensor | None:
+def _dropped(op: ipu.MapOp, graph: GraphBuilder) -> Tensor | None:
     x, select = graph.tensor(op.operands[0]), op.operands[1].owner
     if not isinstance(select, ipu.WhereOp) or not _is_zero(select.operands[2]):
         return None

@@ -37,7 +37,8 @@ def plan_shards(module: ModuleOp) -> dict[SSAValue, Shape]:
         if (name := stepped_weight(op)) and math.prod(spec_of(op.results[0]).shape) > 1
     }
     state = (op.result for op, weight in state_of_weights(module).items() if weight in reduced)
-    sharded = {value: spec_of(value).shape for value in (*reduced.values(), *state)}
+    first: list[SSAValue] = [*reduced.values(), *state]
+    sharded = {value: spec_of(value).shape for value in first}
     held = (op for op in module.ops if isinstance(op, ipu.ParameterOp))
     weights: set[SSAValue] = {op.result for op in held if op.tensor.data in reduced}
     for op in module.walk():

@@ -56,7 +56,11 @@ def plan_moves(module: ModuleOp) -> dict[SSAValue, int]:
         groups.setdefault(root := tied.find(buffer.values[0]), []).extend(buffer.values)
         share = sum(last - first + 1 for first, last in buffer.spans) / len(liveness.steps)
         weights[root] = weights.get(root, 0) + share * buffer.layout.tile_bytes
-    load, piled, small = np.zeros(tile_count(module)), np.zeros(tile_count(module)), []
+    load, piled, small = (
+        np.zeros(tile_count(module)),
+        np.zeros(tile_count(module)),
+        list[SSAValue](),
+    )
     for root, values in groups.items():
         layout = layout_of(root)
         is_small = 2 * layout.tile_count <= target.tiles > layout.tile_span[0] % each

@@ -80,7 +80,7 @@ def _with_sums_across_ipus(block: Block, step: set[Operation]) -> set[Operation]
     return step
 
 
-def _only_leads_to(value: SSAValue, ops: Container[Operation]) -> bool:
+def _only_leads_to(value: SSAValue, ops: Container[object]) -> bool:
     """Whether nothing but `ops`, and what lies in their regions, reads `value` or a view of it."""
     block = value.owner.parent if isinstance(value.owner, Operation) else value.owner
     assert block is not None
