@@ -18,11 +18,12 @@ from ..driver.options.declarations import Options
 from ..errors import InvalidInputError
 from ..runtime.mpi import job_for
 from ..target.dtypes import FLOAT32, Array
+from ..utils.device_scope import current_device
 from ..utils.memo import RecentCache
 from .outline import outline
 from .python_numbers import finish_numbers
 from .scopes import outside_compilation_scope_if_needed
-from .trace import Trace, current_device, current_trace
+from .trace import Trace, current_trace
 from .traced_program import TracedProgram
 from .trees import Tree, flatten
 from .values import Number, as_array, as_tracer, exact_array, is_number, read_integers

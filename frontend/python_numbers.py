@@ -20,8 +20,9 @@ from ..dialects.attributes import Text
 from ..dialects.types import spec_of, tensor_type
 from ..evaluator.number_checks import CHECK_CAST, CHECK_DIVISOR, CHECK_INTEGER
 from ..target.dtypes import BOOL, INT64, DType, finite_range, kind
+from ..utils.device_scope import current_device
 from .scopes import outside_compilation_scope_if_needed
-from .trace import Trace, Tracer, active_trace, current_device
+from .trace import Trace, Tracer, active_trace
 from .values import FLOAT64, Number, RoundedNumber, as_tracer, convert, promotion_level, unify
 
 

@@ -1,11 +1,12 @@
-"""Context managers that place the ops of a traced function on an IPU or on the host."""
+"""Context managers that place the ops of a traced function or a module on an IPU or on the host."""
 
 import re
 from collections.abc import Generator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ..errors import InvalidInputError
-from .trace import current_device, current_trace
+from ..utils.device_scope import on_device
+from .trace import current_trace
 
 
 @contextmanager
@@ -13,11 +14,8 @@ def ipu_scope(device: str) -> Generator[None]:
     """Places ops on the IPU of this name, such as "/device:IPU:0"."""
     if not (match := re.fullmatch(r"/?(?:device:)?IPU:(\d+)", str(device), re.IGNORECASE)):
         raise InvalidInputError(f"ipu_scope takes a name like '/device:IPU:0', not {device!r}")
-    token = current_device.set(int(match[1]))
-    try:
+    with on_device(int(match[1])):
         yield
-    finally:
-        current_device.reset(token)
 
 
 @contextmanager

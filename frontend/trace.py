@@ -23,10 +23,9 @@ from ..onnx_io.builder import Builder
 from ..onnx_io.inference import Inference
 from ..target import Target
 from ..target.dtypes import DType, Shape
+from ..utils.device_scope import current_device
 from .operators import Operators
 
-current_device: ContextVar[int | None] = ContextVar("device", default=None)
-"""The IPU that an `ipu_scope` names. Outside any, ops run on IPU 0."""
 _current: ContextVar["Trace | None"] = ContextVar("trace", default=None)
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _OWN_CODE = tuple(os.path.join(_ROOT, folder, "") for folder in ("frontend", "onnx_io", "utils"))

@@ -47,7 +47,7 @@ def origin_in_step(weight: str = "") -> tuple[LocationAttr, dict[str, Attribute]
     return Node(weight, OPTIMIZER_OP).location(), {OPTIMIZER: Text(weight)}
 
 
-_RARE = ("half_state", "sums_replicas", "replica_groups", "as_popart", "velocities")
+_RARE = "half_state", "sums_replicas", "replica_groups", "as_popart", "velocities", "no_masters"
 """The settings that an optimizer's text leaves out unless they are used."""
 LOSS_SCALE = state_name("loss_scaling")
 """The parameter that holds a loss scaling which is dynamic."""
@@ -102,6 +102,8 @@ class Optimizer(ABC):
     """Whether PopART's rules hold: no weight has a master, and clipping acts on other tensors."""
     velocities: Mapping[str, float] = field(default_factory=dict[str, Any])
     """The weights that keep a velocity even at a momentum of 0, each with PopART's scaling."""
+    no_masters: bool = False
+    """Whether a narrow weight takes its updates itself, and so loses those that are too small."""
 
     def __post_init__(self) -> None:
         for each in fields(self):

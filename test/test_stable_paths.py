@@ -25,8 +25,8 @@ def named_paths(text):
 def resolves(path):
     try:
         resolve_name(path)
-    except (ImportError, AttributeError):
-        return False
+    except (ImportError, AttributeError) as error:
+        return error.name == "torch"  # That is an extra.
     return True
 
 

@@ -70,6 +70,14 @@ class Marker(Enum):
     """Gives the extent of `x` along `dim`."""
     CHOOSE = "cond"
     """Gives `chosen` if `condition` holds, and else `otherwise`. Only that side is computed."""
+    CARRIED = "carried"
+    """Gives `initial`, or within the REPEAT that names its results, what the last trip has left."""
+    REPEAT = "loop"
+    """Gives `following` after `count` trips, in each of which it is computed from `carried`."""
+    CALLBACK = "callback"
+    """Gives what the host's `function` makes of `inputs`."""
+    CUSTOM = "custom"
+    """Gives what the custom operator `op_type` of `domain` makes of `inputs` and `attributes`."""
 
 
 class Origin(NamedTuple):
@@ -81,6 +89,8 @@ class Origin(NamedTuple):
     """The user's file and line, as "model.py:12"."""
     segment: int | None = None
     """The number of the checkpointed function around it."""
+    ipu: int | None = None
+    """The IPU that it is placed on by hand."""
 
 
 @dataclass(eq=False, slots=True)

@@ -227,6 +227,20 @@ TABLES = "_parameters", "_buffers", "_modules"
 """The attributes of a module whose entries pass for attributes themselves."""
 
 
+def pre_hooks_of(module: torch.nn.Module) -> dict[int, Any]:
+    """Returns the module's own table of the hooks that run before its `forward`."""
+    return module._forward_pre_hooks
+
+
+def without_subclasses() -> Any:
+    """Returns a context in which a subclass of `Tensor` is not asked about the calls on it."""
+    return _torch._C.DisableTorchFunctionSubclass()
+
+
+NOT_INTERCEPTED = _torch._C._disabled_torch_function_impl
+"""The `__torch_function__` of a subclass on which ops give plain tensors."""
+
+
 def note_step(optimizer: torch.optim.Optimizer) -> None:
     """Tells the optimizer's schedulers that it has stepped, or they would warn."""
     vars(optimizer)["_opt_called"] = True

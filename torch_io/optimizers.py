@@ -16,20 +16,22 @@ from ..target.dtypes import Array
 from .internals import note_step
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
+    """One of our optimizers, as the counterpart of one of PyTorch's."""
+
     optimizer: type[Optimizer]
     switches: Mapping[str, Any] = {}
     """Settings of ours that have no key in PyTorch's groups."""
 
 
-_KINDS: dict[type, _Kind] = {
-    torch.optim.SGD: _Kind(ours.SGD),
-    torch.optim.Adam: _Kind(ours.Adam),
-    torch.optim.AdamW: _Kind(ours.AdamW),
-    torch.optim.Adamax: _Kind(ours.Adam, {"mode": "adamax"}),
-    torch.optim.Adagrad: _Kind(ours.AdaGrad),
-    torch.optim.RMSprop: _Kind(ours.RMSProp),
-    torch.optim.Adadelta: _Kind(ours.AdaDelta),
+_KINDS: dict[type, Kind] = {
+    torch.optim.SGD: Kind(ours.SGD),
+    torch.optim.Adam: Kind(ours.Adam),
+    torch.optim.AdamW: Kind(ours.AdamW),
+    torch.optim.Adamax: Kind(ours.Adam, {"mode": "adamax"}),
+    torch.optim.Adagrad: Kind(ours.AdaGrad),
+    torch.optim.RMSprop: Kind(ours.RMSProp),
+    torch.optim.Adadelta: Kind(ours.AdaDelta),
 }
 _SETTINGS = {
     **{
@@ -38,6 +40,7 @@ _SETTINGS = {
     },
     **{"lr": "learning_rate", "eps": "epsilon", "rho": "alpha"},
     "decoupled_weight_decay": "decoupled",
+    "max_weight_norm": "max_weight_norm",
 }
 """Our name for each key of a group, but for `betas`."""
 _LACKING = "amsgrad", "maximize", "lr_decay"
@@ -58,12 +61,12 @@ class Follower:
     Those of its largest group are the optimizer's own, and the other groups are `overrides`.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer, names: Mapping[int, str]) -> None:
-        """`names` has the weight that each parameter is, by the parameter's id."""
-        if type(optimizer) not in _KINDS:
+    def __init__(self, optimizer: Any, names: Mapping[int, str], kind: Kind | None = None) -> None:
+        """`names` has the weight that each parameter is, by its id. `kind` overrides the class."""
+        if kind is None and type(optimizer) not in _KINDS:
             known = ", ".join(kind.__name__ for kind in _KINDS)
             raise UnsupportedError(f"ipuc takes {known}, but not {type(optimizer).__name__}")
-        self._optimizer, self._kind = optimizer, _KINDS[type(optimizer)]
+        self._optimizer, self._kind = optimizer, kind or _KINDS[type(optimizer)]
         self._groups = [[names.get(id(x)) for x in g["params"]] for g in optimizer.param_groups]
         sizes = list(map(len, self._groups))
         self._main = sizes.index(max(sizes))

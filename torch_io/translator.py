@@ -19,7 +19,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..dialects import ipu, onnx
 from ..dialects.attributes import Int
 from ..dialects.dense import Dense
-from ..dialects.module import Node
+from ..dialects.module import DEVICE, Node
 from ..dialects.onnx.types import contradicts
 from ..dialects.origins import SEGMENT
 from ..dialects.types import is_static
@@ -34,8 +34,9 @@ from . import translations  # noqa: F401 (which fill the table)
 from .capture.weights import blob_of
 from .decompositions import Decompositions, Spelling
 from .graph import Call, Marker, Number, Var, leaves, map_leaves, vars_in
-from .host_calls import call_pytorch
+from .host_calls import call_custom, call_python, call_pytorch
 from .internals import Op, is_composite
+from .loops import add_loop
 from .table import TRANSLATIONS, HostOnlyError, NoTranslationError, Site, parameters_for, type_of
 
 _Results: TypeAlias = Sequence[Value | None]
@@ -91,9 +92,10 @@ class Translator:
         read = {*results, *(var for call in calls for var in call.operands)}
         scope = _Scope(values, set(roots), read)
         for call in calls:
-            modules, line, segment = call.origin
+            modules, line, segment, device = call.origin
             node = Node(names[call], call.kind, "/".join([*modules, call.kind]), line)
-            attributes: dict[str, Attribute] = {} if segment is None else {SEGMENT: Int(segment)}
+            marks = (SEGMENT, segment), (DEVICE, device)
+            attributes: dict[str, Attribute] = {key: Int(n) for key, n in marks if n is not None}
             b = replace(self._site, location=node.location(), attributes=attributes)
             try:
                 self._add_call(b, call, scope)
@@ -282,6 +284,14 @@ class Translator:
                 regions = [Region(Block([end])) for end in ends]
                 b.insert(op := onnx.IfOp.make([given["condition"].ssa], types, regions))
                 return b.wrap(op.results)
+            case Marker.CARRIED:
+                return [b.op("Identity", x) for x in given["initial"]]
+            case Marker.REPEAT:
+                return add_loop(b, **given)
+            case Marker.CALLBACK:
+                return call_python(b, types, **given)
+            case Marker.CUSTOM:
+                return call_custom(b, types, **given)
         number = self._rules.setdefault(given["rule"], len(self._rules))
         if marker is Marker.RULE:
             b.insert(ipu.GradientRuleOp.of(*(g.ssa for g in given["gradients"]), rule=number))

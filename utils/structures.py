@@ -17,19 +17,28 @@ def attributes_of(value: object) -> dict[str, Any] | None:
     return None if is_code or is_tensor(value) else getattr(value, "__dict__", None)
 
 
-def map_named(function: Callable[[str, Any], Any], value: Any, stem: str) -> Any:
+def map_named(
+    function: Callable[[str, Any], Any], value: Any, stem: str, whole: tuple[type, ...] = ()
+) -> Any:
     """Returns a copy of `value` with `function(name, leaf)` in the place of each leaf.
 
     A name is the keys on the way to the leaf, after `stem` unless the first is a word. With the
     stem "output", `{"h": [a]}` has the leaf "h_0", and `(a, b)` has "output_0" and "output_1".
+    An object of one of the classes in `whole` is a leaf.
     """
 
     def visit(node: Any, keys: tuple[Any, ...], around: tuple[int, ...]) -> Any:
         def children(items: Any) -> dict[Any, Any]:
             return {key: visit(item, (*keys, key), (*around, id(node))) for key, item in items}
 
+        def as_leaf() -> Any:
+            words = keys if keys and isinstance(keys[0], str) else (stem, *keys)
+            return function("_".join(map(str, words)), node)
+
         if id(node) in around:
             return node
+        if isinstance(node, whole):
+            return as_leaf()
         if isinstance(node, Mapping):
             new = children(cast(Any, node).items())
             if not isinstance(node, MutableMapping):
@@ -47,14 +56,13 @@ def map_named(function: Callable[[str, Any], Any], value: Any, stem: str) -> Any
             new = children(attributes.items())
             (node := copy.copy(node)).__dict__.update(new)
             return node
-        words = keys if keys and isinstance(keys[0], str) else (stem, *keys)
-        return function("_".join(map(str, words)), node)
+        return as_leaf()
 
     return visit(value, (), ())
 
 
-def named_leaves(value: Any, stem: str) -> list[tuple[str, Any]]:
+def named_leaves(value: Any, stem: str, whole: tuple[type, ...] = ()) -> list[tuple[str, Any]]:
     """Returns each leaf of `value` with the name that `map_named` gives it."""
     found: list[tuple[str, Any]] = []
-    map_named(lambda name, leaf: found.append((name, leaf)), value, stem)
+    map_named(lambda name, leaf: found.append((name, leaf)), value, stem, whole)
     return found

@@ -356,6 +356,11 @@ class Executable:
         """The names in `gradients` that the loss does not depend on. Their gradients are zeros."""
         return {x.of for x in ports_of(self._module).values() if x.of and "unreached" in x.marks}
 
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """The optimizer with which the program steps, as it was last set."""
+        return self._optimizer
+
     def set_optimizer(self, optimizer: "Optimizer | TorchOptimizer") -> None:
         """Uses the hyperparameters of `optimizer` from now on, and keeps the optimizer's state.
 
@@ -440,15 +445,18 @@ class Executable:
         with writing(as_path(path)) as file:
             file.write(data)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the program and its current state to an .ipux file, for `ipuc.load`."""
+    def save(self, path: str | os.PathLike[str], attachments: Mapping[str, bytes] = {}) -> None:
+        """Writes the program and its current state to an .ipux file, for `ipuc.load`.
+
+        `attachments` are stored with it, for a frontend that needs more than the program.
+        """
         from ..files.ipux.program import SavedProgram, write
 
         self._follow_optimizer()
         replicas = self._program.saved_states()
         saved = SavedProgram(self._whole, replicas, self._compiled_optimizer, self._optimizer)
         with self._program.job.together("writing the program"):
-            write(saved, as_path(path))
+            write(saved, as_path(path), attachments)
 
     def set_weights(self, weights: Mapping[str, Any], check_overflow: bool = True) -> None:
         """Copies new values into some parameters. If one value is invalid, none is changed.

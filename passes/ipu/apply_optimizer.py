@@ -128,7 +128,9 @@ class IpuApplyOptimizer(ModulePass):
 
     def _has_master(self, weight: Tensor, optimizer: Optimizer) -> bool:
         is_rounded = self.stochastic_rounding and rounds_stochastically(weight.dtype)
-        return weight.dtype != FLOAT32 and not is_rounded and not optimizer.as_popart
+        return weight.dtype != FLOAT32 and not (
+            is_rounded or optimizer.as_popart or optimizer.no_masters
+        )
 
     def _train(
         self,

@@ -82,19 +82,22 @@ class _Sharding:
         by_hand = [op for op in ops if DEVICE in op.attributes or isinstance(op, ipu.IpuCopyOp)]
         if by_hand and cut:
             raise InvalidInputError(f"{CUT} cannot apply: {node_of(by_hand[0])} has an IPU already")
-        if not by_hand:
-            workers = [
-                op
-                for op in module.ops
-                if not _only_supplies_data(op) and not isinstance(op, _FOLLOW_FIRST_OPERAND)
-            ]
-            steps = [op for op in workers if stepped_weight(op) is not None]
-            model = [op for op in workers if stepped_weight(op) is None]
+        workers = [
+            op
+            for op in module.ops
+            if not _only_supplies_data(op) and not isinstance(op, _FOLLOW_FIRST_OPERAND)
+        ]
+        steps = [op for op in workers if stepped_weight(op) is not None]
+        model = [op for op in workers if stepped_weight(op) is None]
+        if by_hand:
+            placed = place_optimizer(steps, {op: ipu_of(op) for op in model})
+            placed = {op: placed[op] for op in steps if DEVICE not in op.attributes}
+        else:
             by_cycles = is_pipelined or bool(steps)
             placed = stages_from(model, cut) if cut else plan_stages(model, count, by_cycles)
-            placed = earlier.follow(placed)
-            for op, stage in (placed | place_optimizer(steps, placed)).items():
-                set_ipu(op, stage)
+            placed = place_optimizer(steps, earlier.follow(placed))
+        for op, stage in placed.items():
+            set_ipu(op, stage)
         for op in reversed(ops):
             if _only_supplies_data(op) and (
                 readers := [ipu_of(use.operation) for use in op.results[0].uses if _reads(use)]
@@ -151,9 +154,9 @@ class IpuShard(ModulePass):
     If any op has an `ipu.device` attribute, the pass follows those, and an op without one is on IPU
     0, or on the IPU of the op around it. Otherwise each IPU after the first begins at a node or
     module that `cut` names, or the pass finds such places itself. A constant or an input is stored
-    on each IPU that reads it; a parameter lies on one, and is copied to the others. A weight's
-    gradient, its update and its optimizer's state stay with its layer. An entry point reads a
-    weight where an earlier one has placed it.
+    on each IPU that reads it; a parameter lies on one, and is copied to the others. In each case a
+    weight's gradient, its update and its optimizer's state stay with its layer. An entry point
+    reads a weight where an earlier one has placed it.
     """
 
     name = "ipu-shard"

@@ -16,6 +16,7 @@ from .. import internals
 from ..graph import Marker, bind, leaves, map_leaves
 from ..internals import Op, aten, formals_of, pytree
 from .backwards import DifferentiatingRecorder
+from .ctc import ctc_loss
 from .recorder import Recorder, UnseenTensorError
 
 _WHOLE: dict[Any, Op] = {
@@ -137,6 +138,7 @@ class Interception(OpenMode):
             internals.ASSERT: lambda *_, **__: None,
             internals.PACK_SEQUENCE: _refuse_packing,
             torch.tensor: _tensor,
+            torch.ctc_loss: ctc_loss,
             torch.Tensor.__getitem__: _get_item,
             torch.Tensor.__setitem__: _set_item,
             torch.Tensor.numpy: self._numpy,

@@ -19,6 +19,7 @@ from .backwards import DifferentiatingRecorder
 from .complex_numbers import split_complex
 from .functionalise import functionalise
 from .interception import Interception
+from .marks import Marks
 from .numbers import SYMBOLIC
 from .origins import Origins
 from .recorder import Recorder, UnseenTensorError
@@ -56,7 +57,7 @@ class Capture:
     inputs: dict[str, Var]
     outputs: dict[str, Var]
     taps: dict[str, Var]
-    """What each call of a submodule returns, in the order in which the calls end."""
+    """What each call of a submodule returns, in the order in which the calls end, and each mark."""
     updates: dict[Var, Var]
     """The next value of each of the module's tensors that the call changes."""
     weights: dict[Var, Weight] = field(default_factory=dict)
@@ -71,7 +72,9 @@ class Capture:
 def named_outputs(returned: Any, lone: str) -> dict[str, Any]:
     """Returns the tensors that `forward` has returned, under the names of the outputs."""
     kinds = torch.Tensor, *SYMBOLIC
-    found = [(name, x) for name, x in named_leaves(returned, "output") if isinstance(x, kinds)]
+    found = [
+        (name, x) for name, x in named_leaves(returned, "output", kinds) if isinstance(x, kinds)
+    ]
     if [name for name, _ in found] in (["output"], ["output_0"]):
         return {lone: found[0][1]}
     if len(dict(found)) < len(found):
@@ -148,16 +151,19 @@ class _Recording:
         recorder.strangers = {} if earlier else None
         self.tensors = named_tensors(subject.module, attributes)
         self._taps: dict[str, Var] = {}
+        self._inner_loss: torch.Tensor | None = None
         try:
             with (
                 internals.tracing(origins.checkpointed),
                 recorder.recording(),
                 origins.following(self._tap),
+                Marks(subject.module, recorder, origins, self._tap).active(),
                 Interception(recorder, way.keeps_whole),
             ):
                 inputs, outputs = self._run(origins)
                 updates = self._updates(attributes.changes())
-            ends = [outputs, self._taps, updates]
+            lasting = {name: x for name, x in self._taps.items() if x not in recorder.expired}
+            ends = [outputs, lasting, updates]
             recorder.graph.outputs = [var for named in ends for var in named.values()]
             graph = split_complex(
                 functionalise(recorder.graph, recorder.fake_mode), recorder.fake_mode
@@ -204,7 +210,7 @@ class _Recording:
         returned = named_outputs(self.subject.call(arguments, origins), request.output)
         outputs = {name: self._result(value) for name, value in returned.items()}
         if isinstance(recorder, DifferentiatingRecorder):
-            loss = returned.get(request.loss or "loss")
+            loss = returned.get(request.loss or "loss", self._inner_loss)
             losses = returned.values() if loss is None else [loss]
             recorder.add_backwards(filter(torch.is_tensor, losses))
         return inputs, outputs
@@ -219,8 +225,9 @@ class _Recording:
         if internals.has_own_derivatives():  # The results are not yet those of the whole batch.
             return
         with internals.without_function_modes():
-            results = named_results(call, returned).items()
-            self._taps |= {name: self.recorder.snapshot(tensor) for name, tensor in results}
+            results = named_results(call, returned)
+            self._taps |= {name: self.recorder.snapshot(x) for name, x in results.items()}
+        self._inner_loss = results.get(self._request.loss or "", self._inner_loss)
 
     def _updates(self, changes: list[Change]) -> dict[Var, Var]:
         """Returns the next value of each of the module's tensors that the call has changed."""

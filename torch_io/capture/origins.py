@@ -19,12 +19,14 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ...errors import Error, UnsupportedError
+from ...utils.device_scope import current_device
 from .. import internals
 from ..graph import Origin
 
-_NOT_THE_USERS = tuple(
-    os.path.join(folder, "")
-    for folder in (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_NOT_THE_USERS = (
+    os.path.join(os.path.dirname(torch.__file__), ""),
+    *(os.path.join(_PACKAGE, folder, "") for folder in ("torch_io", "poptorch")),
 )
 _MOST_CHARACTERS = 300
 """How much of the first line of PyTorch's own message an error repeats."""
@@ -82,10 +84,21 @@ class Origins:
             yield
 
     @contextmanager
+    def scope(self, name: str) -> Generator[None]:
+        """A context whose calls count as those of a submodule `name` of the present one."""
+        self._open.append(path := ".".join([*self._open[-1:], name]))
+        yield  # An exception leaves it open, for its message.
+        while self._open.pop() != path:
+            pass
+
+    def new_segment(self) -> int:
+        return next(self._segments)
+
+    @contextmanager
     def checkpointed(self) -> Generator[None]:
         """A context whose calls form one segment, unless they are in one already."""
         around = self._segment
-        self._segment = next(self._segments) if around is None else around
+        self._segment = self.new_segment() if around is None else around
         try:
             yield
         finally:
@@ -99,11 +112,11 @@ class Origins:
         self._given = around
 
     def here(self) -> Origin:
-        given = self._given or Origin(tuple(self._open))
+        given = self._given or Origin(tuple(self._open), ipu=current_device.get())
         frames = _frames_until(self._outermost)
         frame = next((x for x in frames if is_the_users(x.f_code.co_filename)), None)
         line = frame and f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        return Origin(given.modules, line or given.line, self._segment)
+        return Origin(given.modules, line or given.line, self._segment, given.ipu)
 
     def function_frame(self) -> FrameType | None:
         """Returns the frame of the outermost `torch.autograd.Function` that is running."""

@@ -2,7 +2,7 @@
 
 # pyright: basic, reportMissingImports=false
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,6 +49,7 @@ class Recorder(internals.DispatchMode):
         """The ids of real tensors that are to have gradients, whatever they say themselves."""
         self.strangers: dict[Var, torch.Tensor] | None = None
         """If this is a dict, it takes in the fake tensors whose making was not recorded."""
+        self.expired = set[Var]()
         self._vars: dict[int, tuple[torch.Tensor, Var]] = {}
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._is_paused = False
@@ -106,6 +107,10 @@ class Recorder(internals.DispatchMode):
     def assign(self, tensor: torch.Tensor, var: Var) -> None:
         self._vars[id(tensor)] = tensor, var  # keeping the tensor keeps its id its own
 
+    def expire(self, inner: Collection[Var]) -> None:
+        """Makes it an error to read the tensors of a loop's body, which exist only within it."""
+        self.expired.update(inner)
+
     def adopt(self, tensor: torch.Tensor) -> Var:
         """Returns a new tensor of the graph for a fake one that was made while `paused`."""
         self.assign(tensor, var := Var.like(tensor))
@@ -113,6 +118,8 @@ class Recorder(internals.DispatchMode):
 
     def var(self, tensor: torch.Tensor) -> Var:
         if (entry := self._vars.get(id(self.substitute(tensor)))) is not None:
+            if entry[1] in self.expired:
+                raise UnsupportedError("it uses a tensor from within a loop. Carry that out")
             return entry[1]
         if self.strangers is None:
             raise UnseenTensorError("it uses a tensor that is left from an earlier trace")

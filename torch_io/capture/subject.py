@@ -76,14 +76,18 @@ class Subject:
             return self.with_tensors(blank)
 
 
-def of_module(module: torch.nn.Module, example_inputs: Any) -> Subject:
-    """Returns the subject for a tuple of arguments, a dict of keywords or one tensor."""
-    if example_inputs is None:
-        raise InvalidInputError("a torch.nn.Module needs example_inputs, such as (x, y)")
+def require_capturable(module: torch.nn.Module) -> None:
     if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
         raise UnsupportedError("a ScriptModule cannot be captured: give the module itself")
     if any(map(torch.nn.parameter.is_lazy, module.parameters())):
         raise InvalidInputError("the module has lazy layers: call it once, to give them weights")
+
+
+def of_module(module: torch.nn.Module, example_inputs: Any) -> Subject:
+    """Returns the subject for a tuple of arguments, a dict of keywords or one tensor."""
+    if example_inputs is None:
+        raise InvalidInputError("a torch.nn.Module needs example_inputs, such as (x, y)")
+    require_capturable(module)
     if isinstance(example_inputs, Mapping):
         args, kwargs = (), dict(example_inputs)
     else:

@@ -1,10 +1,16 @@
-"""LSTM, GRU and the plain recurrent layer."""
+"""LSTM, GRU, the plain recurrent layer, and the CTC loss."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.dialects.builtin import DictionaryAttr
+
+from ...dialects.attributes import Int, Text
+from ...dialects.onnx.graphcore import GraphcoreOp
+from ...dialects.types import tensor_type
 from ...onnx_io.builder import Value
-from ..table import NoTranslationError, Site, concat, translates
+from ...target.dtypes import on_tiles
+from ..table import HostOnlyError, NoTranslationError, Site, concat, translates
 from .movement import take
 from .random import dropout as drop_out
 
@@ -63,3 +69,28 @@ _recurrent("lstm", "LSTM", (0, 3, 1, 2))
 _recurrent("gru", "GRU", (1, 0, 2), linear_before_reset=1)
 _recurrent("rnn_tanh", "RNN", (0,), "Tanh")
 _recurrent("rnn_relu", "RNN", (0,), "Relu")
+
+
+@translates("ctc_loss.Tensor")
+def ctc_loss(
+    b: Site,
+    log_probs: Value,
+    targets: Value,
+    input_lengths: Value,
+    target_lengths: Value,
+    blank: int,
+    reduction: int,
+    zero_infinity: bool,
+) -> Value:
+    """Returns the loss of each sample, for the one form that a capture records."""
+    if reduction or (log_probs.rank, targets.rank) != (3, 2) or not on_tiles(log_probs.dtype):
+        raise HostOnlyError
+    operands = [x.ssa for x in (log_probs, targets, input_lengths, target_lengths)]
+    attrs = {
+        "reduction": Text("None"),
+        "blank": Int(blank),
+        "zeroInfinity": Int(int(zero_infinity)),
+    }
+    types = [tensor_type(*b.spec())]
+    b.insert(op := GraphcoreOp.make(operands, types, op_type="Ctc", attrs=DictionaryAttr(attrs)))
+    return Value(b, op.results[0])

@@ -1,11 +1,12 @@
 """Writes a program to an .ipux file, and reads it back. docs/saved-programs.md has the format."""
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ....analysis.memory import find_overlap, memory_usage
@@ -16,7 +17,7 @@ from ....passes.optimizers import Optimizer
 from ....runtime.program import SavedState
 from ...pipeline.phases import PHASES, check_legal, phases_done
 from ..migration import migrate
-from .container import ArrayWriter, read_file, write_file
+from .container import ArrayWriter, read_array, read_file, write_file
 from .functions import with_portable_names
 from .module import decode_module, encode_module
 from .state import decode_optimizer, decode_state, encode_optimizer, encode_state
@@ -33,14 +34,25 @@ class SavedProgram(NamedTuple):
     """The optimizer as it was last set."""
 
 
-def write(saved: SavedProgram, path: Path) -> None:
+def write(saved: SavedProgram, path: Path, attachments: Mapping[str, bytes] = {}) -> None:
     arrays = ArrayWriter()
     index = encode_module(with_portable_names(saved.module), arrays) | {
         "replicas": [encode_state(replica, arrays) for replica in saved.replicas],
         "compiled_optimizer": encode_optimizer(saved.compiled_optimizer),
         "optimizer": encode_optimizer(saved.optimizer),
     }
+    if attachments:
+        data = {name: np.frombuffer(x, np.uint8) for name, x in attachments.items()}
+        index["attachments"] = {name: arrays.add(x) for name, x in data.items()}
     write_file(path, index, arrays)
+
+
+def read_attachments(path: Path) -> dict[str, bytes]:
+    """Returns what a frontend has stored beside the program. That means nothing to `read`."""
+    text, data = read_file(path)
+    with blamed_on_file(path):
+        records = json.loads(text).get("attachments", {})
+        return {name: read_array(record, data).tobytes() for name, record in records.items()}
 
 
 def read(path: Path) -> SavedProgram:

@@ -487,3 +487,24 @@ def test_an_embedding_spares_its_padding_and_scales_by_frequency():
             return (self.table(words) - 1).square().mean()
 
     assert_steps(Words(), {"words": torch.tensor([[0, 1, 2, 2], [2, 1, 4, 0]])})
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("targets", [[[1, 1, 2], [3, 0, 0], [2, 2, 2]], [1, 1, 2, 3, 2, 2, 2]])
+def test_ctc_loss_takes_its_lengths_at_run_time(targets, reduction):
+    def forward(scores, targets, times, sizes):
+        return F.ctc_loss(scores, targets, times, sizes, 0, reduction, True).square().sum()
+
+    scores = torch.randn(6, 3, 4).log_softmax(2).requires_grad_()
+    inputs = scores, *map(torch.tensor, (targets, [6, 3, 4], [3, 1, 3]))
+    asked = {"example_inputs": inputs, "loss": "loss", "gradients": ["xs_0"], "tiles": 4}
+    exe, given = (
+        ipuc.compile(Function(forward), **asked),
+        {f"xs_{n}": x for n, x in enumerate(inputs)},
+    )
+    for checked in False, True:
+        found = exe.run(given, checked)
+        assert_close(found["loss"], loss := forward(*inputs))
+        assert_close(found["Gradient___xs_0"], torch.autograd.grad(loss, scores)[0])
+    with pytest.raises(ipuc.ExecutionError, match="7"):
+        exe.run(given | {"xs_2": torch.tensor([7, 3, 4])})
