@@ -18,6 +18,8 @@ from .utils import lazy as _lazy
 
 if TYPE_CHECKING:
     from . import backend, dialects, eager, lowering, ops, passes, popart, tile
+    from . import poptorch as poptorch
+    from . import pytorch as pytorch
     from .driver.executable.executable import Executable
     from .driver.executable.loading import load
     from .driver.pipeline.edits import Pipeline, pipeline
@@ -75,7 +77,9 @@ __all__ = [
 ]
 
 _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart", "tile")
-_ATTRIBUTES = {name: f".{name}" for name in _MODULES} | _lazy.by_attribute(
+_NEED_PYTORCH = "poptorch", "pytorch"
+"""They are not in `__all__`, so that `from ipuc import *` works without that extra."""
+_ATTRIBUTES = {name: f".{name}" for name in (*_MODULES, *_NEED_PYTORCH)} | _lazy.by_attribute(
     ".driver.executable.executable:Executable",
     ".driver.executable.loading:load",
     ".driver.pipeline.edits:Pipeline",

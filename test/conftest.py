@@ -18,3 +18,8 @@ def _seed_random_data(request):
 @pytest.fixture
 def torch_seed():
     pytest.importorskip("torch").manual_seed(0)
+
+
+@pytest.fixture
+def small_ipu_model(monkeypatch):
+    monkeypatch.setenv("POPTORCH_SMALL_IPU_MODEL", "1")
