@@ -5,6 +5,9 @@ LONG := test/frontend test/cli/test_generate.py test/cli/test_generate_pretraine
 	test/driver/test_mutation.py \
 	test/passes/ipu/test_pipeline.py test/passes/ipu/test_recompute.py test/runtime/test_replicas.py
 
+SAY_IF_NO_JAX := @$(BIN)/python -c 'import flax, optax' 2>/dev/null || \
+	echo "JAX tests are skipped. For make test-long to run them: $(BIN)/pip install -e '.[dev-jax]'"
+
 .PHONY: demo test test-long test-hub lint onnx-ops pytorch-ops gradients reference install
 
 demo: $(INSTALLED)
@@ -14,11 +17,13 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/lit -sv test/lit
 	$(BIN)/pytest -q -n 2 $(LONG:%=--ignore=%) --ignore=test/test_hub.py
+	$(SAY_IF_NO_JAX)
 
 test-long: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 $(LONG)
 	@$(BIN)/python -c 'import expecttest, onnxscript, torch, transformers' 2>/dev/null || \
 		echo "PyTorch tests were skipped. To run them: $(BIN)/pip install -e '.[torch,dev-torch]'"
+	$(SAY_IF_NO_JAX)
 
 test-hub: $(INSTALLED)
 	$(BIN)/pytest -q -rs test/test_hub.py

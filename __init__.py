@@ -1,5 +1,6 @@
 """ipuc: an open compiler toolchain for Graphcore's IPU."""
 
+import os as _os
 from typing import TYPE_CHECKING, Any
 
 from ._launcher import end_job_on_exception as _end_job_on_exception
@@ -77,9 +78,10 @@ __all__ = [
 ]
 
 _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart", "tile")
-_NEED_PYTORCH = "poptorch", "pytorch"
-"""They are not in `__all__`, so that `from ipuc import *` works without that extra."""
-_ATTRIBUTES = {name: f".{name}" for name in (*_MODULES, *_NEED_PYTORCH)} | _lazy.by_attribute(
+__path__.append(_os.path.join(__path__[0], "public"))
+_NEED_EXTRAS = "jax", "poptorch", "pytorch"
+"""They are not in `__all__`, so that `from ipuc import *` works without them."""
+_ATTRIBUTES = {name: f".{name}" for name in (*_MODULES, *_NEED_EXTRAS)} | _lazy.by_attribute(
     ".driver.executable.executable:Executable",
     ".driver.executable.loading:load",
     ".driver.pipeline.edits:Pipeline",

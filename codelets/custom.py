@@ -171,8 +171,8 @@ class Custom(Codelet):
             raise self._failure(f"declares {len(places)} outputs, but returned {len(values)}")
         for number, (value, place) in enumerate(zip(values, places, strict=True)):
             found = f"a {type(value).__name__}, not a numpy value"
-            if isinstance(value, np.ndarray | np.generic):
-                array = np.asarray(cast(Any, value))
+            if hasattr(value, "__array__"):  # as JAX's arrays have too
+                array = np.asarray(value)
                 if (array.shape, array.dtype) == (place.shape, place.dtype):
                     place[...] = array
                     continue

@@ -117,6 +117,24 @@ def _population_count(x: Array) -> Array:
     return np.bitwise_count(x.view(f"u{x.itemsize}"))
 
 
+def _threefry(key: Array, counter: Array) -> Array:
+    """Threefry-2x32 with 20 rounds (Salmon and others, 2011). Each 64 bits hold two words."""
+    (k0, k1), (x, y) = (
+        [np.atleast_1d(half).astype(np.uint32) for half in (wide >> np.uint64(32), wide)]
+        for wide in (key.astype(np.uint64), counter.astype(np.uint64))
+    )
+    keys = k0, k1, k0 ^ k1 ^ np.uint32(0x1BD11BDA)
+    x, y = x + k0, y + k1
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x += y
+            y = (y << turn | y >> 32 - turn) ^ x
+        x += keys[group % 3]
+        y += keys[(group + 1) % 3] + np.uint32(group)
+    hashed = x.astype(np.uint64) << np.uint64(32) | y
+    return hashed.reshape(np.broadcast_shapes(key.shape, counter.shape)).astype(key.dtype)
+
+
 def _to_float8(x: Array, factor: Array) -> Array:
     return np.clip(x * factor, -FLOAT8_MAX, FLOAT8_MAX)
 
@@ -272,6 +290,8 @@ FUNCTIONS = {
         Function("xor", 2, "iub", np.bitwise_xor, (0, 0, 7)),
         Function("shift_left", 2, "iu", np.left_shift, (0, 0, 7)),
         Function("shift_right", 2, "iu", np.right_shift, (0, 0, 7)),
+        # A round takes an add, an xor and three instructions to rotate. With 64 bits, 126 in all.
+        Function("threefry", 2, "iu", _threefry, (0, 0, 80)),
         Function("equal", 2, _ANY, np.equal, _COMPARE, is_predicate=True),
         Function("not_equal", 2, _ANY, np.not_equal, (5, 2.75, 5.5), is_predicate=True),
         Function("less", 2, _ANY, np.less, _COMPARE, is_predicate=True),

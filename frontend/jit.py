@@ -23,6 +23,7 @@ from ..utils.memo import RecentCache
 from .outline import outline
 from .python_numbers import finish_numbers
 from .scopes import outside_compilation_scope_if_needed
+from .staging import stager_for
 from .trace import Trace, current_trace
 from .traced_program import TracedProgram
 from .trees import Tree, flatten
@@ -80,7 +81,8 @@ class _TracedFunction:
             for scope in trace.host_scopes:
                 outline(scope)
             _narrow_arguments(body.block)
-        self._program = TracedProgram(body.block, jitted.options)
+        resident = jitted.finish(body.block, signature.tree)
+        self._program = TracedProgram(body.block, jitted.options, resident)
 
     @property
     def executable(self) -> Executable:
@@ -139,8 +141,13 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if stager := stager_for(args, kwargs):
+            return stager.bind(self, args, kwargs)
         if current_trace() is not None:
             return self._inline(args, kwargs)
+        return self._run(*args, **kwargs)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         job = job_for(self.options.replicas)
         with job.turn:
             with job.together("compiling a function"):
@@ -164,6 +171,13 @@ class Jitted:
         """Returns the report of the program that `compile` gives for these arguments."""
         return self.compile(*args, **kwargs).report()
 
+    def finish(self, block: Block, tree: Tree) -> Mapping[int, int]:
+        """Sees a whole trace, and returns the result that replaces each argument on the chip."""
+        return {}
+
+    def _static_arguments(self, args: Sequence[Any]) -> dict[int, Any]:
+        return {i % len(args): args[i] for i in self._static_argnums if -len(args) <= i < len(args)}
+
     def _traced_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _TracedFunction:
         if not args and not kwargs and self._last is not None:
             return self._last
@@ -173,8 +187,7 @@ class Jitted:
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], Tree, dict[int, Any]]:
         """Returns the tensor arguments, the tree of their containers, and the static arguments."""
-        count = len(args)
-        static = {i % count: args[i] for i in self._static_argnums if -count <= i < count}
+        static = self._static_arguments(args)
         dynamic = [None if index in static else value for index, value in enumerate(args)]
         return *flatten((dynamic, dict(kwargs))), static
 
@@ -216,13 +229,13 @@ class Jitted:
         return self._cache.get(signature, lambda: _TracedFunction(call, signature, self)), arrays
 
 
-def _positions(given: Any) -> tuple[int, ...]:
-    """Returns `static_argnums` as a tuple of integers."""
+def positions(what: str, given: Any) -> tuple[int, ...]:
+    """Returns an option such as `static_argnums` as a tuple of integers."""
     try:
         items = () if given is None else given if np.iterable(given) else [given]
-        return read_integers("static_argnums", items, _MAX_STATIC)
+        return read_integers(what, items, _MAX_STATIC)
     except TypeError:
-        raise InvalidInputError(f"static_argnums must be integers, not {given!r}") from None
+        raise InvalidInputError(f"{what} must be integers, not {given!r}") from None
 
 
 @overload
@@ -250,7 +263,7 @@ def jit(
     """
     if backend not in BACKENDS:
         raise InvalidInputError(f"the backend must be 'ipu' or 'cpu', not {backend!r}")
-    static = _positions(static_argnums)
+    static = positions("static_argnums", static_argnums)
     settings = Options.of(options)
 
     def decorate(function: Callable[..., Any]) -> Jitted:

@@ -135,6 +135,8 @@ class Trace:
         self.host_scope: HostScope | None = None
         self.prologue = HostScope("number_arguments", Block(), [])
         """The host's work on number arguments, which is to come before all other ops."""
+        self.node: Node | None = None
+        """The node of new ops, if that is not the line of Python that makes them."""
         self._bodies: list[Body] = []
         self.builder: Builder = _TraceBuilder(self)
 
@@ -203,7 +205,8 @@ class Trace:
 
     def add(self, op: _Op) -> _Op:
         """Appends an op whose results have types, with its source line and its placement."""
-        op.location = Node(user_line(), node_of(op).op.removeprefix("onnx.")).location()
+        kind = node_of(op).op.removeprefix("onnx.")
+        op.location = (self.node or Node(user_line(), kind)).location()
         block = self._bodies[-1].block
         if self.host_scope is None:
             if device := current_device.get():

@@ -42,6 +42,7 @@ COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
 WITH_OUTPUT = ["README", "tour", "python-api", "extending"]
 """They are whole scripts, and their other blocks show what the last command printed."""
 TESTED_ELSEWHERE = {
+    "jax": "test_jax_tiles.py",
     "poptorch": "test_poptorch_examples.py",
     "pytorch": "test_pytorch.py",
     "transformers": "test_hub.py",

@@ -26,7 +26,7 @@ def resolves(path):
     try:
         resolve_name(path)
     except (ImportError, AttributeError) as error:
-        return error.name == "torch"  # That is an extra.
+        return error.name in ("jax", "torch")  # Those are extras.
     return True
 
 

@@ -28,6 +28,7 @@ from .device import IpuTargetType, is_ipu_model
 from .dot import IpuConvVertexType, Precision, dot_general_p
 from .elementwise import RoundingMethod
 from .indexing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
+from .jax_names import BUILT_IN
 from .mapping import fori_loop, tile_map
 from .placing import (
     ipu_cycle_count,
@@ -90,3 +91,4 @@ __all__: list[str] = [
     "tile_sharded_identity",
 ]
 __all__ += catalogue.__all__
+BUILT_IN.update({name[:-2]: globals()[name] for name in __all__ if name.endswith("_p")})

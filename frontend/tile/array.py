@@ -11,6 +11,7 @@ from ...dialects.types import Spec
 from ...errors import InvalidInputError
 from ...target.dtypes import FLOAT32, Array, DType, Shape
 from .. import ops
+from ..staging import is_foreign_tracer, staged
 from ..trace import Tracer
 from ..trees import register_container
 from ..values import as_array, check_size, read_integers
@@ -56,6 +57,8 @@ def as_data(value: Any) -> Any:
     The tiles have no float64, so it is narrowed to float32, as JAX does.
     """
     value = value.array if isinstance(value, TileShardedArray) else value
+    if is_foreign_tracer(value):
+        return value.astype(FLOAT32) if value.dtype == np.float64 else value
     data = value if isinstance(value, Tracer) else as_array(value)
     if data.dtype != np.float64:
         return data
@@ -138,10 +141,12 @@ class TileShardedArray:
             raise InvalidInputError(f"there are too many indices for a {self.aval}")
         items[place : place + 1] = [slice(None)] * spare
         rows, *spans = map(_as_range, items, self.shape)
+        if steps := [span.step for span in spans if span.step != 1]:
+            raise InvalidInputError(f"a slice of a shard cannot have the step {steps[0]}")
         first_wide = next((n for n, span in enumerate(spans) if len(span) > 1), len(spans))
         if tuple(map(len, spans[first_wide + 1 :])) != self.tile_shape[first_wide + 1 :]:
             raise InvalidInputError(f"this slice of a {self.tile_aval} shard is not contiguous")
-        kept = slice(rows.start, rows.stop)
+        kept = slice(rows.start, None if rows.stop < 0 < len(rows) else rows.stop, rows.step)
         return TileShardedArray(self.array[(kept, *items[1:])], self.tiles[kept])
 
     def reshape(self, shape: Sequence[int]) -> "TileShardedArray":
@@ -172,9 +177,13 @@ class TileShardedArray:
         if len(shards := dict.fromkeys(str(x.tile_aval) for x in arrays)) != 1:
             found = " and ".join(shards) or "none"
             raise InvalidInputError(f"concatenate needs shards of one type, but has {found}")
-        data = [x.array for x in arrays]
-        join = ops.concatenate if any(isinstance(x, Tracer) for x in data) else np.concatenate
-        return cls(join(data), tuple(tile for x in arrays for tile in x.tiles))
+        tiles = tuple(tile for x in arrays for tile in x.tiles)
+        return cls(_concatenated([x.array for x in arrays]), tiles)
+
+
+@staged
+def _concatenated(data: Sequence[Any]) -> Any:
+    return (ops.concatenate if any(isinstance(x, Tracer) for x in data) else np.concatenate)(data)
 
 
 def _as_range(item: int | slice, extent: int) -> range:
@@ -184,11 +193,7 @@ def _as_range(item: int | slice, extent: int) -> range:
         raise TileIndexError(f"the index {item} is outside an axis of {extent}") from None
     except (TypeError, ValueError):
         raise TileTypeError(f"an index must be a static integer or slice, not {item!r}") from None
-    if isinstance(span, int):
-        return range(span, span + 1)
-    if span.step != 1:
-        raise InvalidInputError(f"a slice cannot have the step {span.step}; use tile_gather")
-    return span
+    return range(span, span + 1) if isinstance(span, int) else span
 
 
 def require_sharded(name: str, values: Sequence[object]) -> None:
@@ -201,11 +206,11 @@ def require_sharded(name: str, values: Sequence[object]) -> None:
         )
 
 
-def _rebuild(tiles: Tiles, children: Sequence[Any]) -> TileShardedArray:
+def rebuild(tiles: Tiles, children: Sequence[Any]) -> TileShardedArray:
     """Rebuilds a flattened sharded array without checks, as messages put text in place of data."""
     rebuilt = object.__new__(TileShardedArray)
     vars(rebuilt).update(array=children[0], tiles=tiles)
     return rebuilt
 
 
-register_container(TileShardedArray, lambda x: ((x.array,), x.tiles), _rebuild)
+register_container(TileShardedArray, lambda x: ((x.array,), x.tiles), rebuild)

@@ -9,6 +9,7 @@ from ...codelets.elementwise import Cast, Iota
 from ...dialects.types import Spec
 from ...target.dtypes import INT32, Array
 from .. import ops
+from ..staging import staged
 from ..trace import current_trace
 from ..values import as_array, as_dtype, as_tracer, check_size
 from .array import TileShardedArray, as_shape, as_tiles
@@ -64,6 +65,7 @@ def _filled(shape: Sequence[int], fill_value: Any, dtype: Any) -> Array:
     return np.broadcast_to(value, as_shape(shape))
 
 
+@staged
 def fill(shape: Sequence[int], fill_value: Any, dtype: Any) -> Any:
     """Returns an ordinary array of `shape`, filled with `fill_value`."""
     filled = _filled(shape, fill_value, dtype)

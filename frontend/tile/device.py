@@ -25,7 +25,10 @@ class Device(NamedTuple):
 def current_device() -> Device:
     """Returns the device of the current trace, or else the default IPU."""
     trace = current_trace()
-    platform, target = (trace.backend, trace.target) if trace else ("ipu", Target())
+    return device_of(trace.backend, trace.target) if trace else device_of("ipu", Target())
+
+
+def device_of(platform: str, target: Target) -> Device:
     kind = IpuTargetType.IPU_MODEL if platform == "ipu" else IpuTargetType.CPU
     return Device(platform, kind, target.tiles, target.workers)
 

@@ -10,10 +10,12 @@ from ...target.dtypes import INT32, INT64, Array
 from .. import ops
 from ..ops.control import counted_loop
 from ..python_numbers import checked_convert
+from ..staging import staged, stager_for
 from ..trace import Tracer, current_trace
 from ..values import as_tracer, convert
 from .array import TileShardedArray, as_integers, as_tiles, require_sharded
-from .errors import TileKeyError, tile_assert
+from .errors import tile_assert
+from .jax_names import own_attribute, own_primitive
 from .placing import barrier
 from .primitive import Primitive, Tiles, tracing_for_tiles
 
@@ -59,6 +61,7 @@ def _map_on_numpy(
     return cast(Sequence[Any], ops.callback(all_tiles, *operands, returns=returns))
 
 
+@staged
 def tile_map(
     primitive: Primitive | None,
     *arrays: TileShardedArray,
@@ -73,8 +76,8 @@ def tile_map(
     """
     if primitive is None:
         return arrays
-    if not isinstance(cast(object, primitive), Primitive):
-        raise TileKeyError(f"tile_map: {primitive!r} is not a primitive of ipuc.tile")
+    primitive = own_primitive(primitive)
+    attributes = {name: own_attribute(value) for name, value in attributes.items()}
     require_sharded(primitive.name, arrays)
     common = _common_tiles(primitive.name, arrays, tiles)
     operands = [x.array for x in (barrier(arrays) if sync and arrays else arrays)]
@@ -103,6 +106,8 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     Under a trace the loop stays in the program, and the bounds may be traced. The body must keep
     the value's containers, types and tiles.
     """
+    if stager := stager_for(lower, upper, init):
+        return stager.fori_loop(lower, upper, body, init)
     lower, upper = _loop_bound(lower), _loop_bound(upper)
     if current_trace() is None:
         for index in range(lower, upper):

@@ -8,6 +8,7 @@ import numpy as np
 from ...analysis.cycles import COUNTER_READ_CYCLES
 from ...dialects import tile
 from .. import ops
+from ..staging import staged
 from ..trace import Tracer
 from ..values import as_array, check_size
 from .array import TileShardedArray, as_data, as_integers, as_tiles, require_sharded
@@ -15,6 +16,7 @@ from .errors import TileTypeError, tile_assert
 from .primitive import add_op, tracing_for_tiles
 
 
+@staged
 def tile_put_sharded(array: Any, tiles: Sequence[int]) -> TileShardedArray:
     """Returns `array` with its row i placed on `tiles[i]`."""
     data, tiles = as_data(array), as_tiles(tiles)
@@ -27,6 +29,7 @@ def tile_put_sharded(array: Any, tiles: Sequence[int]) -> TileShardedArray:
     return TileShardedArray(data, tiles)
 
 
+@staged
 def tile_put_replicated(array: Any, tiles: Sequence[int]) -> TileShardedArray:
     """Returns a copy of `array` on each tile, stacked along a new first axis."""
     data, tiles = as_data(array), as_tiles(tiles)
@@ -52,6 +55,7 @@ def tile_constant_replicated(data: Any, tiles: Sequence[int]) -> TileShardedArra
     return tile_put_sharded(np.repeat(array[None], len(tiles), 0), tiles)
 
 
+@staged
 def tile_gather(
     arr: Any, indices: Sequence[int], tiles: Sequence[int], copy: bool = False
 ) -> TileShardedArray:
@@ -81,6 +85,7 @@ def barrier(arrays: Sequence[TileShardedArray]) -> tuple[TileShardedArray, ...]:
     return tuple(map(TileShardedArray, results, lists))
 
 
+@staged
 def tile_data_barrier(*arrays: TileShardedArray) -> Any:
     """Returns the arrays once all of them are ready: a tuple, or a single array by itself."""
     require_sharded("tile_data_barrier", arrays)
@@ -91,6 +96,7 @@ def tile_data_barrier(*arrays: TileShardedArray) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+@staged
 def ipu_cycle_count(*arrays: TileShardedArray, sync: bool = False) -> tuple[TileShardedArray, ...]:
     """Returns the arrays, followed by the estimated cycles so far on the tiles of the first.
 

@@ -13,6 +13,7 @@ import numpy as np
 from ...codelets.bits import FRACTION_BITS, SEED_WORD, SEED_WORDS, Distribution, SeededRandom
 from ...dialects import tile
 from ...target.dtypes import FLOAT32, INT32, INT64, kind
+from ..staging import staged
 from ..trace import Trace, Tracer, current_trace
 from ..values import as_dtype, as_tracer, check_spread
 from .array import TileShardedArray, as_shape, as_tiles, require_sharded
@@ -123,6 +124,7 @@ def _floats(
     return tile_map(_SCALED, drawn, dtype=dtype, low=low, scale=scale)
 
 
+@staged
 def tile_random_uniform(
     tiles: Sequence[int], size: int, dtype: Any = FLOAT32, offset: float = 0, scale: float = 1
 ) -> TileShardedArray:
@@ -139,6 +141,7 @@ def tile_random_uniform(
     return _uniform_integers(as_tiles(tiles), size, INT32, int(offset), int(scale))
 
 
+@staged
 def tile_random_normal(
     tiles: Sequence[int], size: int, dtype: Any = FLOAT32, mean: float = 0, stddev: float = 1
 ) -> TileShardedArray:
@@ -146,11 +149,13 @@ def tile_random_normal(
     return _floats(tiles, size, "normal", dtype, mean, stddev)
 
 
+@staged
 def tile_get_hw_seeds(tiles: Sequence[int]) -> TileShardedArray:
     """Returns the seeds of each tile's generator: four uint32 words for each of six workers."""
     return _load(as_tiles(tiles)).tile_reshape(_SEEDS_SHAPE)
 
 
+@staged
 def tile_set_hw_seeds(seeds: TileShardedArray) -> TileShardedArray:
     """Returns `seeds`, from which the later draws of this trace on their tiles follow."""
     require_sharded("tile_set_hw_seeds", [seeds])

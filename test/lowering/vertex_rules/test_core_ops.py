@@ -22,6 +22,19 @@ def gelu(x):
     return x / 2 * (1 + math.tanh(0.7978845608 * x * (1 + 0.044715 * x * x)))
 
 
+def threefry(key, counter):
+    """The low word of Threefry-2x32-20, as a signed number."""
+    (k0, k1), (x, y) = (divmod(wide % 2**64, 2**32) for wide in (key, counter))
+    keys, turns = (k0, k1, k0 ^ k1 ^ 0x1BD11BDA), (13, 15, 26, 6, 17, 29, 16, 24)
+    for n in range(21):
+        if n % 4 == 0:
+            x, y = x + keys[n // 4 % 3], (y + keys[(n // 4 + 1) % 3] + n // 4) % 2**32
+        if n < 20:
+            x += y
+            y = ((y << turns[n % 8] | y >> 32 - turns[n % 8]) ^ x) % 2**32
+    return y - 2**32 * (y >> 31)
+
+
 ON_ALL_NUMBERS = {
     "abs": abs,
     "sign": sign,
@@ -67,6 +80,7 @@ ON_INTEGERS = {
     "population_count": lambda x: (x % 2**32).bit_count(),
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
+    "threefry": threefry,
 }
 ON_BOOLEANS = {**ON_BITS, "not": operator.not_, "equal": operator.eq, "max": operator.or_}
 FORMULAS = {"float32": ON_FLOATS, "float16": ON_FLOATS, "int32": ON_INTEGERS, "bool": ON_BOOLEANS}
