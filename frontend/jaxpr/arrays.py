@@ -17,7 +17,7 @@ _THREEFRY = "threefry2x32"
 
 
 def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def spec_of(aval: Any) -> Spec:
@@ -47,6 +47,6 @@ def to_jax(array: Array, aval: Any) -> Any:
         return np.zeros(array.shape, aval.dtype)
     if is_key(aval.dtype):
         words = np.stack([array >> KEY.type(32), array], -1).astype(np.uint32)
-        return jax.random.wrap_key_data(words, impl=_THREEFRY)
+        return jax.random.wrap_key_data(jax.numpy.asarray(words), impl=_THREEFRY)
     is_weak = aval.weak_type and not array.shape and array.dtype.itemsize >= 4
     return jax.numpy.asarray(array.item() if is_weak else array)

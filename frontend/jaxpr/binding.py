@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
@@ -42,7 +43,7 @@ class _Call:
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
         leaves, self._arguments = flatten(arguments)
         self._function = function
-        self._fixed = {n: x for n, x in enumerate(leaves) if not isinstance(x, jax.core.Tracer)}
+        self._fixed = {n: x for n, x in enumerate(leaves) if not isinstance(x, Tracer)}
         self._count = len(leaves)
 
     def __repr__(self) -> str:
@@ -59,7 +60,7 @@ class _Call:
         types = [tensor_type(*spec_of(jax.typeof(x))) for x in operands]
         with jax.ensure_compile_time_eval(), trace.body(repr(self), types) as body:
             leaves, tree = flatten(self(list(map(trace.wrap, body.block.args))))
-            return tree, tuple(jax.core.ShapedArray(*as_tracer(x).spec) for x in leaves)
+            return tree, tuple(ShapedArray(*as_tracer(x).spec) for x in leaves)
 
     def on_numpy(self, *operands: Any) -> list[Array]:
         returned = contextvars.Context().run(self, list(map(np.asarray, operands)))
@@ -86,7 +87,7 @@ def trace_call(t: Translator, *operands: Tensor, call: _Call, avals: Any) -> lis
 
 class _Jax:
     def is_tracer(self, value: Any) -> bool:
-        return isinstance(value, jax.core.Tracer)
+        return isinstance(value, Tracer)
 
     def claims(self, arguments: Any) -> bool:
         return _is_staging.get() or any(map(self.is_tracer, flatten(arguments)[0]))

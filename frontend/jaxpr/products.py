@@ -80,7 +80,8 @@ def convolve(
     )
     groups = feature_group_count * batch_group_count
     if field:
-        x = t.pad(x, *zip(*padding, strict=True), 0, lhs_dilation)
+        before, after = zip(*padding, strict=True)
+        x = t.pad(x, before, after, 0, lhs_dilation)
         y = t.conv(x, weights, window_strides, rhs_dilation, groups)
     else:
         y = t.conv(x[..., None], weights[..., None], groups=groups)[..., 0]
