@@ -20,6 +20,7 @@ from ..dialects.types import spec_of, tensor_type
 from ..dialects.vertex import Axis, Layout, VariableType, layout_of
 from ..passes.rewriting import blamed_on, replace_op
 from ..target.dtypes import FLOAT32, INT32
+from .carried_shards import carried_tiles
 from .tiling.vertex_builder import VertexBuilder
 
 _MAX_RUNS = 64
@@ -122,12 +123,24 @@ class _TileOpLowering:
         return self._put(op, drawn.reshape(*shards.shape).value)
 
 
+def _pin(argument: SSAValue, tiles: Sequence[int]) -> None:
+    """Places an argument of a loop's body before all else reads it, which decides its layout."""
+    loop = argument.owner.parent_op()
+    assert loop is not None
+    graph, readers = GraphBuilder.after(argument), list(argument.uses)
+    builder = VertexBuilder(graph.inserter, loop.location, target_of(loop), ipu_of(loop))
+    variable = builder.place_tensor(graph.tensor(argument), tile.sharded(spec_of(argument), tiles))
+    pinned = builder.read_tensor(graph, variable).value
+    for use in readers:
+        use.operation.operands[use.index] = pinned
+
+
 @dataclass(frozen=True)
 class TileToVertex(ModulePass):
     """Lowers `tile` ops, whose data the user placed by hand, to vertices and exchanges.
 
-    A value that stays on its tiles costs no exchange. The vertices meet the rest of the graph
-    through `vertex.place` and `vertex.read`.
+    A value that stays on its tiles costs no exchange, and a loop carries it there. The vertices
+    meet the rest of the graph through `vertex.place` and `vertex.read`.
     """
 
     name = "tile-to-vertex"
@@ -135,7 +148,10 @@ class TileToVertex(ModulePass):
     inplace: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in [o for o in op.walk() if isinstance(o, tile.TileOp | tile.BarrierOp)]:
+        placed = [o for o in op.walk() if isinstance(o, tile.TileOp | tile.BarrierOp)]
+        for argument, tiles in carried_tiles(op).items() if placed else ():
+            _pin(argument, tiles)
+        for inner in placed:
             with blamed_on(inner):
                 lowering = _TileOpLowering(inner, self.inplace)
                 replace_op(inner, [lowering.read(result) for result in lowering.results()])
