@@ -13,7 +13,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ..target import Target
-from ..target.dtypes import FLOAT16, FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind
+from ..target.dtypes import FLOAT16, FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind, widen
 from .base import Codelet, Field, Signature, Site, expect, labels, register, stream_cycles
 from .functions import FUNCTIONS, Fact, Function, convert
 
@@ -213,6 +213,40 @@ class Cast(Elementwise):
 
     def overwriter(self, operand: int) -> Callable[..., Array] | None:
         return np.asarray if self.source == self.dtype else None
+
+
+@register
+@dataclass(frozen=True)
+class Rotation2d(Codelet):
+    """Rotates two shards by a cosine and a sine, and gives `c·x - s·y` and `s·x + c·y`."""
+
+    NAME = "ipuc::Rotation2d"
+    TEMPLATE = ("dtype",)
+
+    dtype: DType
+
+    def __post_init__(self) -> None:
+        expect(kind(self.dtype) == "f", f"a rotation cannot take {self.dtype}")
+
+    def signature(self, shapes: Sequence[Shape]) -> Signature:
+        expect(len(shapes) == 3 and shapes[1], "expected an angle and two shards for each tile")
+        names = labels(len(shapes[1]))
+        angles, shards = Field(self.dtype, (names[0], "cs")), Field(self.dtype, names)
+        return Signature((angles, shards, shards), (shards, shards), extents={"cs": 2})
+
+    def run(self, site: Site, *operands: Array) -> tuple[Array, ...]:
+        angles, x, y = map(widen, operands)
+        c, s = (angles[..., n, *[None] * (len(site.shapes[0]) - 1)] for n in range(2))
+        return convert(c * x - s * y, self.dtype), convert(s * x + c * y, self.dtype)
+
+    def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
+        """Each result is a pass that starts as a binary function does, with c and s in registers.
+
+        A vector takes a multiplication and a multiply-add, beside which its loads and store issue.
+        """
+        each = {FLOAT32: 1, FLOAT16: 0.5}.get(self.dtype, 1 + _WIDENING_CYCLES)
+        start = Map("add", self.dtype).start_cycles
+        return 2 * stream_cycles(target, results[0], self.dtype, each, start)
 
 
 @register

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...codelets.bits import BitCast
-from ...codelets.elementwise import Cast, Map
-from ...codelets.expression import Expression, Term
+from ...codelets.elementwise import Cast, Map, Rotation2d
 from ...codelets.functions import FUNCTIONS
 from ...errors import InvalidInputError
 from ...target.dtypes import BOOL, kind
@@ -147,12 +146,7 @@ def rotation2d(tiles: Tiles, operands: Sequence[Any]) -> list[Any]:
     )
     if (dtype := x.dtype) != y.dtype or dtype != angle.dtype or kind(dtype) != "f":
         raise TileTypeError("rotation2d needs floats of one type")
-    c, s = (angle[:, n].reshape((len(tiles), *(1,) * (x.ndim - 1))) for n in range(2))
-    products = Term("mul", dtype, (0, 1)), Term("mul", dtype, (2, 3))
-    return [
-        run_codelet(Expression((dtype,) * 4, (*products, Term(join, dtype, (4, 5)))), tiles, xs)[0]
-        for join, xs in (("sub", (c, x, s, y)), ("add", (s, x, c, y)))
-    ]
+    return run_codelet(Rotation2d(dtype), tiles, operands)
 
 
 def elementwise_primitive(

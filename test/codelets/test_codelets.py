@@ -297,7 +297,7 @@ def test_every_codelet_has_a_case():
     # These two only work as a pair, and lowering/vertex_rules/test_cliffs.py runs them so.
     paired = {"popnn::SummariseRows", "popnn::FinishRows"}
     # See passes/ipu/test_pair_extremes.py and frontend/tile/test_tile_primitives.py.
-    of_two_results = {"popops::Extremes", "poprand::SeededRandom"}
+    of_two_results = {"popops::Extremes", "poprand::SeededRandom", "ipuc::Rotation2d"}
     # These start, continue or join partials, as in lowering/vertex_rules/test_indexing_plans.py.
     staged = ("PickRows", "Fill", "StartTable", "MultiUpdateOp", "MultiUpdateSorted", "LastUpdate")
     elsewhere = paired | of_two_results | {f"popops::{name}" for name in staged}

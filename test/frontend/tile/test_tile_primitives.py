@@ -67,6 +67,26 @@ def test_rotation(jit):
 
 
 @ALL_WAYS
+@pytest.mark.parametrize("shape", [(3,), (3, 7)])
+def test_rotation_of_halves(jit, shape):
+    angles = np.float16([[0.5, 0.75], [1, 0], [0, -1]])
+    x, y = (INTS.reshape(2, -1)[:, : np.prod(shape)].reshape(2, *shape)).astype(np.float16)
+    found = jit(lambda *xs: tile_map(tile.rotation2d_p, *map(put, xs)))(angles, x, y)
+    c, s = angles.T
+    assert_same(found, [(c * x.T - s * y.T).T, (s * x.T + c * y.T).T])
+
+
+def test_a_rotation_costs_what_was_measured():
+    """TessellateIPU records 1,436 cycles on an mk2, with one reading of the counter."""
+    function = ipuc.jit(
+        lambda *xs: tile_map(tile.rotation2d_p, *(tile.tile_put_replicated(x, [0]) for x in xs))
+    )
+    report = function.report(*(np.ones(size, np.float32) for size in (2, 512, 512)))
+    cycles = report["cycles"]["total"] + tile.ipu_cycle_count_overhead()
+    assert cycles == pytest.approx(1436, rel=0.05)
+
+
+@ALL_WAYS
 def test_random_integers(jit):
     def function():
         ranges = (-2, 5), (-(2**31), 2**32)
