@@ -170,7 +170,8 @@ class ConvPartial1x1Out(AmpPartial):
 
     def estimate(self, target: Target, work: Work) -> Any:
         workers, load = target.workers, self.weight_load_cycles(target)
-        first, later = (self._pass_cycles(work.positions, workers, z) for z in (1, 0))
+        writes = int(not self.accumulates)
+        first, later = (self._pass_cycles(work.positions, workers, z) for z in (writes, 0))
         in_groups, out_groups = work.inputs // self.grains.inputs, work.outputs // self.out_group
         passes = self.out_group // self.units
         c = int(self.float_partials or self.units == 16)

@@ -72,15 +72,22 @@ def _for_blas(matrices: Array) -> Array:
     return matrices if by_rows or by_columns else np.ascontiguousarray(matrices)
 
 
-def accumulate_in_half(x: Array, weights: Array, window: Window, field: Shape, group: int) -> Array:
-    """Convolves as `convolve`, but rounds to float16 after each tap of each `group` of channels."""
+def accumulate_in_half(
+    x: Array, weights: Array, window: Window, field: Shape, group: int, start: Array | None = None
+) -> Array:
+    """Convolves as `convolve`, but rounds to float16 after each tap of each `group` of channels.
+
+    The sums begin at `start`, which has the shape of the result, or else at zero.
+    """
     x, weights = widen(x), widen(weights)
     *lead, batch = x.shape[: -2 - window.rank]
     groups, channels = x.shape[-2:]
     windows = patches(x, window, field)
     total = np.zeros((*lead, groups, batch * math.prod(field), weights.shape[-1]), FLOAT16)
-    for start in range(0, channels, group):
-        cut = slice(start, start + group)
+    if start is not None:
+        total = start.reshape(*lead, -1, groups, weights.shape[-1]).swapaxes(-3, -2)
+    for first in range(0, channels, group):
+        cut = slice(first, first + group)
         for tap in np.ndindex(window.kernel):
             rows = windows[..., *tap, cut].reshape(*total.shape[:-1], -1)
             term = _matmul(rows, weights[..., *tap, cut, :])

@@ -89,12 +89,15 @@ class ConvPartial(Codelet):
     partials: DType
     window: Window = field(default=Window(), kw_only=True)
     shard_ranks: Shape = field(default=(), kw_only=True)
+    accumulates: bool = field(default=False, kw_only=True)
+    """A product of shards adds to its third operand, which holds the partials so far."""
     log2_scale: int = field(default=0, kw_only=True)
     """Each product of float8 operands is multiplied by two to this power."""
 
     def __post_init__(self) -> None:
         expect(self.takes_float8 or not self.log2_scale, "only products of float8 have a scale")
         expect(abs(self.log2_scale) <= MAX_LOG2_SCALE, "log2_scale is out of range")
+        expect(self.shard_ranks or not self.accumulates, "only a product of shards accumulates")
         if ranks := self.shard_ranks:
             expect(len(ranks) == 2 and set(ranks) <= {1, 2}, "shard_ranks must be two of 1 and 2")
             expect(not self.window.rank, "a product of shards has no window")
@@ -138,7 +141,8 @@ class ConvPartial(Codelet):
         if self.shard_ranks:
             n, o = ("n",) * (self.shard_ranks[0] - 1), ("o",) * (self.shard_ranks[1] - 1)
             shards = Field(self.dtype, ("g", *n, "c")), Field(self.dtype, ("g", *o, "c"))
-            return Signature(shards, (Field(self.partials, ("g", *n, *o)),))
+            sums = (Field(self.partials, ("g", *n, *o)),)
+            return Signature(shards + sums * self.accumulates, sums)
         window = self.window
         out, taps = labels(window.rank, "f"), labels(window.rank, "k")
         x = Field(self.dtype, ("n", *map(Slide, out, window.spans, window.strides), "g", "c"))
@@ -150,7 +154,7 @@ class ConvPartial(Codelet):
     def work(self, blocks: Sequence[Shape]) -> Work:
         """Returns the work of a tile that holds these blocks of the operands."""
         if self.shard_ranks:
-            (groups, *rows, inputs), (_, *columns, _) = blocks
+            (groups, *rows, inputs), (_, *columns, _) = blocks[:2]
             return Work(groups, math.prod(rows), (), inputs, math.prod(columns))
         (batch, *extents, groups, inputs), outputs = blocks[0], blocks[1][-1]
         return Work(groups, batch, self.window.output_field(tuple(extents)), inputs, outputs)
@@ -173,7 +177,7 @@ class ConvPartial(Codelet):
     def specialise(
         self, site: Site, constants: Sequence[Array | None]
     ) -> Callable[..., Array] | None:
-        x, weights = constants
+        x, weights, *_ = constants
         if x is not None or weights is None or self.shard_ranks:
             return None
         dense = np.ascontiguousarray(widen(weights))
@@ -184,9 +188,9 @@ class ConvPartial(Codelet):
         return run
 
     def run(self, site: Site, *operands: Array) -> Array:
-        x, weights = operands
         if self.shard_ranks:
-            return self.multiply_shards(x, weights)
+            return self.multiply_shards(*operands)
+        x, weights = operands
         parts, _, *out, _, _ = site.shapes[0]
         rank = len(site.shapes[0])
         if self.float_partials:
@@ -196,21 +200,27 @@ class ConvPartial(Codelet):
         sums = [self._sums(x[..., cut], weights[..., cut, :], tuple(out), held) for cut in cuts]
         return np.stack(sums, -rank)
 
-    def multiply_shards(self, lhs: Array, rhs: Array) -> Array:
-        """Returns the products under `shard_ranks`. Axes before the shards' own are batch axes."""
+    def multiply_shards(self, lhs: Array, rhs: Array, start: Array | None = None) -> Array:
+        """Returns the products under `shard_ranks`, added to the partials `start` if given.
+
+        Axes before the shards' own are batch axes.
+        """
         lead = lhs.shape[: -self.shard_ranks[0]]
         rows, columns, inputs = lhs.shape[len(lead) : -1], rhs.shape[len(lead) : -1], lhs.shape[-1]
         x = lhs.reshape(*lead, math.prod(rows), 1, inputs)
         weights = rhs.reshape(*lead, 1, math.prod(columns), inputs).swapaxes(-1, -2)
-        return self._sums(x, weights, (), inputs).reshape((*lead, *rows, *columns))
+        return self._sums(x, weights, (), inputs, start).reshape((*lead, *rows, *columns))
 
-    def _sums(self, x: Array, weights: Array, field: Shape, held: int) -> Array:
+    def _sums(
+        self, x: Array, weights: Array, field: Shape, held: int, start: Array | None = None
+    ) -> Array:
         """Returns the convolution, rounded as on tiles that each hold `held` input channels."""
         if self.float_partials:
-            return convolve(x, weights, self.window, field)
+            sums = convolve(x, weights, self.window, field)
+            return sums if start is None else np.add(sums, start.reshape(sums.shape), out=sums)
         if self.log2_scale:
             weights = np.ldexp(widen(weights), self.log2_scale)
-        return accumulate_in_half(x, weights, self.window, field, self.rounding_group(held))
+        return accumulate_in_half(x, weights, self.window, field, self.rounding_group(held), start)
 
     def cycles(self, target: Target, operands: Sequence[Shape], results: Sequence[Shape]) -> int:
         return math.ceil(self.estimate(target, self.work(operands)))
@@ -222,6 +232,8 @@ class ConvPartial(Codelet):
 
     def clearing_cycles(self, target: Target, work: Work) -> Any:
         """Returns the cycles to zero the partials, for a vertex that only ever adds to them."""
+        if self.accumulates:
+            return 0
         grain = self.grains.outputs
         per_round = target.workers * max(target.vector_bytes // self.partials.itemsize, 1)
         rounds = ceil_div(work.positions * grain, per_round)

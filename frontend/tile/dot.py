@@ -1,4 +1,4 @@
-"""`dot_general_p`: on each tile, `lhs @ rhs.T` of two vectors or matrices."""
+"""`dot_general_p`: on each tile, `lhs @ rhs.T` of two vectors or matrices, plus any partials."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...codelets.conv import ConvPartial
+from ...dialects.types import Spec
 from ...errors import InvalidInputError
 from ...lowering.tiling.tile_dot import for_target
 from ...target.dtypes import FLOAT16, Array, DType, Shape, widen
@@ -47,14 +48,17 @@ class _Product:
     partials: DType
     on_amp: bool
     in_groups: bool
+    accumulates: bool
 
     def vertex(self) -> ConvPartial:
         """Returns the codelet for this product, or raises an error if it cannot take the sizes."""
         if self.on_amp:
-            return dot_vertices.amp_product(
+            vertex = dot_vertices.amp_product(
                 self.lhs, self.rhs, self.dtype, self.partials, self.in_groups
             )
-        return dot_vertices.mac_product(self.lhs, self.rhs, self.dtype, self.partials)
+        else:
+            vertex = dot_vertices.mac_product(self.lhs, self.rhs, self.dtype, self.partials)
+        return replace(vertex, accumulates=self.accumulates)
 
 
 def _check_dimensions(dimension_numbers: Any, lhs: Shape, rhs: Shape) -> None:
@@ -92,9 +96,11 @@ def _checked_product(
     """Returns the `_Product` of these shards and attributes, after the checks of both backends."""
     if unknown:
         raise InvalidInputError(f"dot_general has no attribute {', '.join(unknown)}")
-    if len(shapes) != 2:
-        raise InvalidInputError(f"dot_general takes 2 operands, not {len(shapes)}")
-    (lhs, rhs), dtype = shapes, dtypes[0]
+    if len(shapes) not in (2, 3):
+        raise InvalidInputError(
+            f"dot_general takes 2 operands, or 3 with the partials to add to, not {len(shapes)}"
+        )
+    (lhs, rhs, *added), dtype = shapes, dtypes[0]
     _check_dimensions(dimension_numbers, lhs, rhs)
     tile_assert(dtype == dtypes[1], f"dot_general: the types differ: {dtype} and {dtypes[1]}")
     known = (None, *Precision, *(level.value for level in Precision))
@@ -106,20 +112,23 @@ def _checked_product(
         )
     try:
         partials: DType = np.dtype(
-            dtype if preferred_element_type is None else preferred_element_type
+            dtypes[-1] if preferred_element_type is None else preferred_element_type
         )
     except TypeError as error:
         raise InvalidInputError(f"dot_general: preferred_element_type: {error}") from None
     dot_vertices.require_partials(dtype, partials)
+    sums = Spec((*lhs[:-1], *rhs[:-1]), partials)
+    if added and (given := Spec(added[0], dtypes[2])) != sums:
+        raise InvalidInputError(f"dot_general: the partials must be {sums} shards, not {given}")
     on_amp = ipu_vertex_type != IpuConvVertexType.ConvPartialHMAC
-    return _Product(lhs, rhs, dtype, partials, on_amp, in_groups)
+    return _Product(lhs, rhs, dtype, partials, on_amp, in_groups, bool(added))
 
 
 def _lower(tiles: Shape, operands: list[Tracer], **attributes: Any) -> Sequence[Tracer]:
     shapes, dtypes = [x.shape[1:] for x in operands], [x.dtype for x in operands]
     vertex = _checked_product(shapes, dtypes, **attributes).vertex()
-    blocks = [(1, *shape) for shape in shapes]
-    return run_codelet(for_target(vertex, active_trace().target, blocks), tiles, operands)
+    codelet = for_target(vertex, active_trace().target, [(1, *shape) for shape in shapes])
+    return run_codelet(codelet, tiles, operands, inplace=2 if vertex.accumulates else None)
 
 
 def _evaluate(*shards: Array, **attributes: Any) -> Array:
@@ -128,15 +137,18 @@ def _evaluate(*shards: Array, **attributes: Any) -> Array:
     float16 partials round after each input group, as they do on a tile.
     """
     product = _checked_product([x.shape for x in shards], [x.dtype for x in shards], **attributes)
-    lhs, rhs = shards
+    lhs, rhs, *added = shards
     if product.on_amp and product.partials == FLOAT16:
         vertex = dot_vertices.amp_vertex(product.dtype, product.partials)
-        return replace(vertex, shard_ranks=(lhs.ndim, rhs.ndim)).multiply_shards(lhs, rhs)
-    return np.asarray(np.inner(widen(lhs), widen(rhs)), product.partials)
+        return replace(vertex, shard_ranks=(lhs.ndim, rhs.ndim)).multiply_shards(*shards)
+    return np.asarray(sum(added, np.inner(widen(lhs), widen(rhs))), product.partials)
 
 
 dot_general_p = Primitive("dot_general", _lower, _evaluate)
 """The product of two shards, contracted along the last axis of each.
+
+A third operand holds partials, to which the product is added in place. Their type is the default
+`preferred_element_type`.
 
 Its attributes are JAX's `dimension_numbers`, `precision` and `preferred_element_type`, and:
 

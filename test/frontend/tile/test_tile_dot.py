@@ -246,3 +246,44 @@ def test_a_chip_with_8_units():
     function = ipuc.jit(product().__wrapped__, target="mk1")
     assert re.search(r"<half,half,true,true,8,4,", function.compile(*operands).ir("vertex"))
     assert_array_almost_equal(function(*operands).array, exact(*operands), decimal=2)
+
+
+def adding(backend="ipu", checked=False, **attributes):
+    def function(lhs, rhs, partials):
+        last = [lhs.ndim - 2], [rhs.ndim - 2]
+        shards = (tile.tile_put_sharded(x, TILES) for x in (lhs, rhs, partials))
+        return tile.tile_map(
+            tile.dot_general_p, *shards, dimension_numbers=(last, ([], [])), **attributes
+        )
+
+    return ipuc.jit(function, backend=backend, checked=checked)
+
+
+@pytest.mark.parametrize("vertex", [AMP, HMAC])
+@pytest.mark.parametrize("lhs", [(5, 32), (32,)])
+@pytest.mark.parametrize(("dtype", "partials"), AMP_NAMES)
+def test_a_product_adds_to_its_partials_in_place(dtype, partials, lhs, vertex):
+    operands = [np.round(2 * x) for x in seeded(lhs, (16, 32), dtype)]
+    sums = exact(*operands)
+    start = np.arange(sums.size).reshape(sums.shape).astype(partials)
+    attributes, expected = {"ipu_vertex_type": vertex, "in_groups": True}, sums + start
+    for way in ({}, {"checked": True}, {"backend": "cpu"}):
+        found = adding(**way, **attributes)(*operands, start).array
+        assert_array_equal(found, expected.astype(partials), strict=True)
+    program = adding(**attributes).ir(*operands, start)
+    assert program.count("vertex.run") == 1 and "inplace = 2" in program
+
+
+@pytest.mark.parametrize("way", [{}, {"checked": True}, {"backend": "cpu"}])
+def test_half_partials_round_after_each_group_from_their_start(way):
+    lhs, rhs = np.full((2, 1, 32), 1 / 16, HALF), np.ones((2, 16, 32), HALF)
+    found = adding(**way, in_groups=True)(lhs, rhs, np.full((2, 1, 16), 2048, HALF))
+    assert_array_equal(found.array, 2048)  # 2048 + 1 rounds to even, twice
+
+
+@pytest.mark.parametrize("backend", ["ipu", "cpu"])
+@pytest.mark.parametrize(("shape", "dtype"), [((16, 5), FLOAT), ((5, 16), HALF)])
+def test_partials_must_have_the_type_of_the_product(backend, shape, dtype):
+    function = adding(backend, preferred_element_type=FLOAT)
+    with pytest.raises(ipuc.Error, match="the partials must be 5x16xf32 shards"):
+        function(*seeded((5, 16), (16, 16), HALF), np.zeros((2, *shape), dtype))
