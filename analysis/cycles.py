@@ -116,8 +116,7 @@ def cycles_by_op(module: ModuleOp) -> dict[Operation, int]:
                 cycles[step.op] = cycles.get(step.op, 0) + step.cycles
     for op in ops:
         if isinstance(op, LoopOp) and (end := op.body.block.last_op):
-            cycles[op], turn, sync = _loop_overheads(op, target)
-            cycles[end] = turn + sync
+            cycles[op], cycles[end] = map(sum, _loop_overheads(op, target))
     return cycles
 
 
@@ -169,8 +168,8 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
     elif isinstance(op, CollectiveOp):
         yield _collective(op, target, times)
     elif isinstance(op, LoopOp):
-        (entry, turn, sync), runs = _loop_overheads(op, target), op.runs(times)
-        yield _control(op, times * entry + runs * turn, runs * sync)
+        (entry, turn), runs = _loop_overheads(op, target), op.runs(times)
+        yield _control(op, *(times * a + runs * b for a, b in zip(entry, turn, strict=True)))
         steps = _block_costs(op.body.block, target, runs)
         if op.period:
             steps = (step.shared_by(op.period.data) for step in steps)
@@ -259,14 +258,15 @@ def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:
     )
 
 
-def _loop_overheads(op: LoopOp, target: Target) -> tuple[int, int, int]:
-    """Returns the cycles to enter a loop, and the compute and sync cycles of each iteration."""
+def _loop_overheads(op: LoopOp, target: Target) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Returns the compute and the sync cycles of entering a loop, and those of each iteration.
+
+    It takes a sync to tell all tiles a limit, once, or a condition, each time.
+    """
+    entry = _copy_cycles(op.operands, op.results, target)
     turn = _BRANCH_CYCLES + _copy_cycles(yielded(op.body, YieldOp), op.results, target)
-    return (
-        _copy_cycles(op.operands, op.results, target),
-        turn,
-        op.conditional.data * target.sync_cycles,
-    )
+    sync = target.sync_cycles
+    return (entry, op.is_limited * sync), (turn, op.conditional.data * sync)
 
 
 def _local_copy_cycles(layout: Layout, target: Target, cycles_per_byte: float = 0.25) -> int:

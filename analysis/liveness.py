@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from ..dialects.base import yielded
 from ..dialects.host import CodeOp
 from ..dialects.module import chip_of, target_of
 from ..dialects.vertex import (
     CallOp,
+    ExchangeOp,
     FunctionOp,
     Layout,
     LoopOp,
@@ -18,6 +21,7 @@ from ..dialects.vertex import (
     TransferOp,
     VariableType,
     VertexOp,
+    YieldOp,
     layout_of,
 )
 
@@ -64,6 +68,44 @@ def address_of(value: SSAValue) -> int:
     return op.addresses.data[list(op.variables).index(value)]
 
 
+class Arrival(NamedTuple):
+    """The result of an exchange that a loop's body yields, perhaps after updates in place."""
+
+    result: SSAValue
+    carried: SSAValue
+    """The argument of the body that it becomes."""
+    is_vacant: bool
+    """Whether nothing needs that argument's memory by then, so that the exchange can write it."""
+
+
+def arrivals(loop: LoopOp) -> Iterator[Arrival]:
+    """Yields an `Arrival` for each carried value that an exchange in the body makes anew."""
+    block = loop.body.block
+    position = {op: number for number, op in enumerate(block.ops)}
+    last_reader = {value: op for op, dying in dying_values(block).items() for value in dying}
+
+    def last_use_of_memory(value: SSAValue) -> int:
+        while True:
+            op = last_reader[value]
+            if isinstance(op, LoopOp) and value in op.operands:
+                value = op.results[op.operands.index(value)]
+            elif _updated(op) is value:
+                value = op.results[0]
+            else:
+                return position[op]
+
+    for carried, value in zip(loop.carried, yielded(loop.body, YieldOp), strict=True):
+        while isinstance(value, OpResult) and not value.index and (older := _updated(value.op)):
+            value = older
+        if isinstance(op := value.owner, ExchangeOp) and op.parent is block:
+            yield Arrival(value, carried, last_use_of_memory(carried) < position[op])
+
+
+def _updated(op: Operation) -> SSAValue | None:
+    """Returns the operand that `op` asks to overwrite with its first result, if there is one."""
+    return op.operands[op.inplace.data] if isinstance(op, RunOp) and op.inplace else None
+
+
 @dataclass(eq=False)
 class Buffer:
     """A piece of tile memory, and the variables that occupy it one after another."""
@@ -93,6 +135,8 @@ class Liveness:
         self.illegal_inplace: list[RunOp] = []
         """The ops that ask to overwrite an operand which is still needed, and so cannot."""
         self._buffer_of: dict[SSAValue, Buffer] = {}
+        self._lands_in: dict[Operation | Block, SSAValue] = {}
+        """For an exchange that writes a loop's carried variable directly, that variable."""
         self._visit(module.body.block)
         each, computing = chip_of(module).tiles, target_of(module).tiles
         for buffer in self.buffers:
@@ -123,7 +167,7 @@ class Liveness:
 
     def _overwritten(self, op: Operation, reusable: list[SSAValue]) -> SSAValue | None:
         if not isinstance(op, RunOp) or op.inplace is None:
-            return None
+            return self._lands_in.get(op)
         if (operand := op.operands[op.inplace.data]) in reusable:
             return operand
         self.illegal_inplace.append(op)
@@ -142,6 +186,8 @@ class Liveness:
             )
             self._define(carried, result)
         self._define(op.iteration, None)
+        if not op.micro_batches:  # the host may read a pipeline's variables during any step
+            self._lands_in.update({a.result.owner: a.carried for a in arrivals(op) if a.is_vacant})
         self._visit(op.body.block)
         for value in op.variables:
             self._extend(value)

@@ -14,6 +14,7 @@ from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
 from .vertex_rules.links import move_to_ipus
 from .vertex_rules.trigonometry import expand_trigonometry
+from .vertex_rules.trip_counts import count_ahead
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class IpuToVertex(ModulePass):
     explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {ipu.MapOp: [expand_trigonometry]})
+        apply_rules(op, {ipu.MapOp: [expand_trigonometry], ipu.LoopOp: [count_ahead]})
         products = (p for p in op.walk() if isinstance(p, ipu.ProductOp | ipu.PackedMatMulOp))
         if product := next(products, None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")

@@ -57,6 +57,7 @@ PASSES = {
     "ipu-watch-overflow": ".ipu.watch_overflow:IpuWatchOverflow",
     "vertex-allocate": ".vertex.allocate:VertexAllocate",
     "vertex-balance-constants": ".vertex.balance_constants:VertexBalanceConstants",
+    "vertex-double-buffer": ".vertex.double_buffer:VertexDoubleBuffer",
     "vertex-fuse-elementwise": ".vertex.fuse_elementwise:VertexFuseElementwise",
     "vertex-link-entries": ".vertex.link_entries:VertexLinkEntries",
     "vertex-merge-compute-sets": ".vertex.merge_compute_sets:VertexMergeComputeSets",

@@ -17,7 +17,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
-from ...target.dtypes import BOOL, INT32
+from ...target.dtypes import BOOL, INT32, INT64
 from ..attributes import Flag, Int, Ints
 from ..base import require, yielded
 from ..effects import CalleeEffects
@@ -65,6 +65,8 @@ class LoopOp(VertexOp):
     final = var_result_def(VariableType)
     count = opt_prop_def(Int)
     conditional = prop_def(Flag, default_value=Flag(False))
+    limited = opt_prop_def(Flag)
+    """Makes its first value an i64 scalar, read once on entry, that bounds the iterations."""
     period = opt_prop_def(Int)
     """Says that the body runs in only one of so many runs, which the estimate of cycles heeds."""
     micro_batches = opt_prop_def(Int)
@@ -94,6 +96,11 @@ class LoopOp(VertexOp):
         return range(self.count.data if self.count else 2**31)
 
     @property
+    def is_limited(self) -> bool:
+        """Whether its first initial value bounds the iterations."""
+        return self.limited is not None and self.limited.data
+
+    @property
     def spans_ipus(self) -> bool:
         return self.micro_batches is not None
 
@@ -112,7 +119,8 @@ class LoopOp(VertexOp):
             spare = turns - self.micro_batches.data
             fits = self.micro_batches.data > 0 and all(0 <= s <= spare for s in (0, *stages))
             require(fits, "a pipeline needs a turn for each micro-batch in each stage")
-        require(self.count or self.conditional.data, "a loop needs a count or a condition")
+        ends = self.count or self.conditional.data or self.is_limited
+        require(ends, "a loop needs a count or a condition")
         require(not self.count or self.count.data >= 0, "the count cannot be negative")
         counts = self.body.block.args and layout_of(self.iteration).spec == ((), INT32)
         require(counts, "the body's first argument must be an i32 scalar")
@@ -121,6 +129,9 @@ class LoopOp(VertexOp):
         _require_equal_layouts(what, *sides, partials=True)
         if self.conditional.data:
             _require_condition(self.operands)
+        if self.is_limited:
+            is_count = self.operands and layout_of(self.operands[0]).spec == ((), INT64)
+            require(is_count, "the limit must be an i64 scalar")
 
 
 @irdl_op_definition

@@ -162,6 +162,7 @@ VERTEX_GROUPS = (
         "finish",
         "Each of these changes how long variables live, so their addresses come last.",
         (
+            Entry("vertex-double-buffer"),
             Entry("vertex-fuse-elementwise"),
             Entry("vertex-balance-constants"),
             Entry("vertex-reuse-exchanges", reads="memory_share"),

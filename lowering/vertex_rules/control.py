@@ -20,6 +20,7 @@ from ...target.dtypes import BOOL, INT32
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from .links import CARRIED_IPUS
+from .trip_counts import LimitedLoopOp
 from .working_layout import existing_layout
 
 
@@ -113,6 +114,11 @@ def _as_loop(
 @lowers(ipu.LoopOp)
 def lower_loop(emit: Emitter, op: ipu.LoopOp) -> list[LazyTensor]:
     return _as_loop(emit, op, **op.settings())
+
+
+@lowers(LimitedLoopOp)
+def lower_limited_loop(emit: Emitter, op: LimitedLoopOp) -> list[LazyTensor]:
+    return _as_loop(emit, op, limited=True, **op.settings())
 
 
 @lowers(ipu.PipelineOp)

@@ -169,7 +169,8 @@ class CheckedRun:
         self._put_blocks(
             op.results, self._take_blocks(op.operands, [v for v in dying if v not in captured])
         )
-        for iteration in op.iterations:
+        limit = max(int(self._load(op.results[0])), 0) if op.is_limited else None
+        for iteration in op.iterations[:limit]:
             if op.conditional.data and not self._load(op.results[0]):
                 break
             self._store(op.iteration, np.array(iteration, INT32))

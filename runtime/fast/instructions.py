@@ -78,16 +78,18 @@ def loop(
     body: Body,
     iterations: range,
     conditional: bool,
+    limited: bool,
     owned: Sequence[bool],
     registers: Registers,
     *initial: Array,
 ) -> Any:
     """Runs a `vertex.loop`. A `conditional` one stops once the first carried value is false.
 
-    It may overwrite those of the `initial` values that are `owned`.
+    A `limited` one runs at most as often as its first value says. It may overwrite those of the
+    `initial` values that are `owned`.
     """
     carried = [x if is_owned else copy(x) for x, is_owned in zip(initial, owned, strict=True)]
-    for iteration in iterations:
+    for iteration in iterations[: max(int(initial[0]), 0) if limited else None]:
         if conditional and not carried[0]:
             break
         carried = body(registers, [np.array(iteration, INT32), *carried])

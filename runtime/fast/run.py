@@ -348,7 +348,8 @@ class FastProgram:
         owned = [
             uses[x] == 1 and not ownership.has_views(x) and ownership.claim(x) for x in op.operands
         ]
-        run = partial(loop, self._body(op.body), op.iterations, op.conditional.data, owned)
+        body = self._body(op.body)
+        run = partial(loop, body, op.iterations, op.conditional.data, op.is_limited, owned)
         return self._control(op, run, ownership)
 
     @_translate.register
