@@ -55,7 +55,8 @@ def _incremented(value: SSAValue) -> SSAValue | None:
 
 def plan_counting(loop: ipu.LoopOp) -> Counting | None:
     """Returns how a conditional loop counts, or None if anything else may end it."""
-    (iteration, *carried), following = loop.body.block.args, yielded(loop.body, ipu.YieldOp)
+    iteration, *carried = list[SSAValue](loop.body.block.args)
+    following = yielded(loop.body, ipu.YieldOp)
     if not loop.conditional.data or loop.results[0].uses or carried[0].uses:
         return None
     sides = _operands_of(following[0], "less") or _operands_of(following[0], "greater")[::-1]
