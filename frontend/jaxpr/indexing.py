@@ -11,6 +11,7 @@ import numpy as np
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...target.dtypes import INT32, Shape
+from .arrays import KEY, is_key
 from .movement import clamped
 from .translator import RefusedError, Translator, rule
 
@@ -104,8 +105,9 @@ def gather(
     if not _is_clipped(mode) and mode.name == "FILL_OR_DROP":
         shape = windows.is_inside.shape
         is_inside = windows.is_inside.reshape(*shape, *[1] * (found.rank - len(shape)))
-        is_number = isinstance(fill_value, int | float | np.generic | np.ndarray)
-        found = is_inside.where(found, t.constant(fill_value if is_number else 0, x.dtype))
+        is_of_keys = is_key(t.equation.outvars[0].aval.dtype)
+        fill = np.iinfo(KEY).max if is_of_keys else fill_value
+        found = is_inside.where(found, t.constant(fill, x.dtype))
     return _rearranged(found, windows.labels, windows.labels_in_xla)
 
 

@@ -24,6 +24,8 @@ from .binding import JAX, staging
 from .recognition import recognise
 from .translator import Translator
 
+_SETTINGS = "jax_enable_x64", "jax_threefry_partitionable"
+
 
 class _Arguments(NamedTuple):
     """All of a call's arguments but their shapes and their data."""
@@ -34,6 +36,8 @@ class _Arguments(NamedTuple):
     static: tuple[tuple[str, Hashable, str], ...]
     donated: tuple[int, ...]
     """The positions of the leaves that are donated."""
+    settings: tuple[Any, ...]
+    """Those of JAX's that change what a function computes."""
 
 
 class _Results(NamedTuple):
@@ -94,8 +98,10 @@ class JaxJitted(Jitted):
         self._on_cpu = jax.jit(function, static_argnums=static[0], static_argnames=static[1])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if JAX.claims(jax.tree.leaves((args, kwargs))):
+        if JAX.claims(leaves := jax.tree.leaves((args, kwargs))):
             return self._function(*args, **kwargs)
+        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
+            raise InvalidInputError(f"{self.name}: a ShapeDtypeStruct has no data to run on")
         results = (self._on_cpu if self.backend == "cpu" else self._run)(*args, **kwargs)
         device = device_of(self.backend, self.options.target or Target())
         return jax.tree.map(partial(_on, device), results, is_leaf=_is_sharded)
@@ -117,7 +123,9 @@ class JaxJitted(Jitted):
         donated = tuple(n for n, key in enumerate(keys) if key in given)
         types = tuple((aval.dtype, aval.weak_type) for aval in avals)
         arrays = [to_array(leaf, aval) for (_, leaf), aval in zip(found, avals, strict=True)]
-        return arrays, Tree(description=_Arguments(structure, types, fixed, donated)), static
+        settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
+        described = _Arguments(structure, types, fixed, donated, settings)
+        return arrays, Tree(description=described), static
 
     def _call(self, tree: Tree, static: Mapping[int, Any], leaves: Sequence[Any]) -> Any:
         described: Any = tree.description

@@ -7,10 +7,7 @@ jax = pytest.importorskip("jax", reason="JAX is absent: install the extra 'jax'"
 jnp, lax = jax.numpy, jax.lax
 ipuc_jax = pytest.importorskip("ipuc.jax")
 jit = ipuc_jax.jit
-MARKS = [
-    pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::ipuc.CompileWarning"),
-    pytest.mark.filterwarnings("ignore:os.fork"),
-]
+MARKS = pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::ipuc.CompileWarning")
 
 
 def assert_alike(found, expected, tolerance=1e-5, of_largest=True):

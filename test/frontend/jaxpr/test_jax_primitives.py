@@ -356,6 +356,7 @@ def random_numbers(seed):
                 jax.random.split(raw),
                 jax.random.clone(key),
             ),
+            jnp.take(keys[0], jnp.array([n, 9])),
             *(jax.random.bits(key, (3, 5), dtype) for dtype in (np.uint8, np.uint32)),
             *(
                 jax.vmap(partial(jax.random.normal, shape=[9]))(keys[0]),

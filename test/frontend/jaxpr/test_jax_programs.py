@@ -180,7 +180,6 @@ def test_a_transformer_takes_about_the_cycles_of_its_twin():
         jit(model.apply).report(weights, tokens),
         jit(partial(model.apply, weights)).report(tokens),
     )
-    print([report["cycles"]["total"] / twin for report in reports])
     assert all(report["cycles"]["total"] <= 1.25 * twin for report in reports)
 
 
@@ -226,6 +225,15 @@ def test_arguments_are_as_for_jax():
     assert_alike(jit(jnp.negative, tiles=2)(np.arange(3.0)), -jnp.arange(3.0))
     with pytest.raises(ipuc.InvalidInputError, match="static"):
         jit(function)(tree, "text")
+    with pytest.raises(ipuc.InvalidInputError, match="no data"):
+        jit(jnp.negative)(jax.ShapeDtypeStruct((2,), np.float32))
+
+
+def test_both_of_jax_s_ways_to_count_give_its_numbers():
+    jitted = jit(draw := lambda key: jax.random.bits(jax.random.split(key)[1], (5,)), tiles=2)
+    for is_partitionable in False, True:
+        with jax.threefry_partitionable(is_partitionable):
+            assert_alike(jitted(jax.random.key(3)), draw(jax.random.key(3)))
 
 
 def test_a_jitted_function_is_inlined_in_any_trace():

@@ -122,6 +122,17 @@ def test_cycles_seeds_and_factorisations():
     np.testing.assert_allclose(rebuilt, x, atol=1e-5)
 
 
+def test_a_loop_of_jax_s_keeps_its_shards_in_place_and_syncs_once():
+    def timed(x, count):
+        x, start = tile.ipu_cycle_count(tile.tile_put_sharded(x, TILES))
+        x, middle = tile.ipu_cycle_count(tile.tile_map(tile.exp_inplace_p, x))
+        x = lax.fori_loop(0, count, lambda _, x: tile.tile_map(tile.exp_inplace_p, x), x)
+        return start, middle, tile.ipu_cycle_count(x)[1], x
+
+    start, middle, end = (x.array[0, 0] for x in jit(timed)(normal(2, 512), 32)[:3])
+    assert 32 * (middle - start) >= 0.95 * (end - middle)
+
+
 def test_the_manual_runs():
     pytest.importorskip("flax")
     page = (ROOT / "docs" / "jax.md").read_text()

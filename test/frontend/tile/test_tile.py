@@ -197,7 +197,7 @@ def test_cycle_count(way):
         (lambda x: tile_map(tile.reduce_sum_p, put(x), axes=[0]), NotImplementedError, "last"),
         (lambda x: tile.tile_gather(x, [3], [0]), AssertionError, "index 3"),
         (lambda x: tile.tile_data_barrier(put(x), put(x > 0)), TypeError, "one size"),
-        (lambda x: put(x)[::2], ValueError, "step"),
+        (lambda x: put(x)[:, ::2], ValueError, "step"),
         (lambda x: put(x)[:, :, 0], ValueError, "not contiguous"),
         (lambda x: put(x)[0, 0, 0, 0], ValueError, "too many"),
         (lambda x: put(x).reshape((4, 15)), ValueError, "first axis"),
@@ -221,3 +221,11 @@ def test_fori_loop_keeps_the_containers_of_its_value(jit, wrap):
     found = jit(function)(INTS)
     assert type(found) is type(wrap(INTS))
     assert_same([inner(found)], [INTS + 9])
+
+
+@pytest.mark.parametrize("key", [slice(None, None, 2), slice(None, None, -1), slice(3, 0, -2)])
+@pytest.mark.parametrize("wrap", [ipuc.jit, lambda function: function])
+def test_a_slice_of_the_tiles_may_have_a_step(key, wrap):
+    x, tiles = np.arange(8, dtype=np.float32).reshape(4, 2), (3, 4, 5, 9)
+    found = wrap(lambda x: tile.tile_map(tile.neg_p, tile.tile_put_sharded(x, tiles)[key]))(x)
+    assert found.tiles == tiles[key] and np.array_equal(found.array, -x[key])
