@@ -11,6 +11,7 @@ from support import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SECTION = (ROOT / "docs" / "python-api.md").read_text().partition("## Stable import paths")[2]
 STABLE = dict(re.findall(r"^\| `(ipuc[\w.]*)` \| (.*) \|$", SECTION, re.MULTILINE))
+EXTRAS = {"ipuc.jax": "jax", "ipuc.poptorch": "torch", "ipuc.pytorch": "torch"}
 
 
 def named_paths(text):
@@ -26,7 +27,7 @@ def resolves(path):
     try:
         resolve_name(path)
     except (ImportError, AttributeError) as error:
-        return error.name in ("jax", "torch")  # Those are extras.
+        return error.name in EXTRAS.values()
     return True
 
 
@@ -40,6 +41,8 @@ def test_paths_are_found_and_a_wrong_one_does_not_resolve():
 
 @pytest.mark.parametrize("path", STABLE)
 def test_a_stable_module_has_its_names(path):
+    if extra := EXTRAS.get(path):
+        pytest.importorskip(extra)
     module = import_module(path)
     names = re.findall(r"`(\w+)`", STABLE[path])
     if "__all__" in names:

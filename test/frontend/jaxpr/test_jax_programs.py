@@ -262,6 +262,16 @@ def test_the_compiler_s_options_apply(options, tmp_path):
     np.testing.assert_array_equal(ipuc.load(tmp_path / "a.ipux").run({"arg0": x})["result0"], found)
 
 
+def test_a_cut_names_a_scope_of_jax_s():
+    weights = Perceptron().init(jax.random.key(0), x := normal(2, 4))
+    report = jit(Perceptron().apply, cut=["Perceptron.Dense_0"], tiles=2).report(weights, x)
+    steps = (step for step in report["timeline"] if step["compute"])
+    ipus = {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
+    assert [ipus[f"Perceptron.Dense_{n}/dot_general"] for n in (1, 0)] == [0, 1]
+    with pytest.raises(ipuc.InvalidInputError, match="`cut`"):
+        jit(ipuc.ipu_scope("/device:IPU:1")(jnp.sin))(x)
+
+
 def test_a_print_runs_each_time(capsys):
     jitted = jit(lambda n: lax.fori_loop(0, n, lambda i, _: jax.debug.print("at {i}", i=i), None))
     jitted(2)
