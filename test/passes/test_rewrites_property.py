@@ -55,6 +55,7 @@ UNUSED = (
     "ipu-keep-state",
     "ipu-merge-collectives",
     "tile-to-vertex",
+    "vertex-double-buffer",
     "vertex-link-entries",
     "vertex-spread-small-variables",
 )

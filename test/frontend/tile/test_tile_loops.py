@@ -148,3 +148,19 @@ def test_cannon_gives_the_product(jit, side):
 def test_cannons_loop_costs_what_its_unrolled_form_does(side, block):
     x, cannon = np.zeros((side * side, block, block), "f2"), partial(EXAMPLE["cannon"], side=side)
     assert cycles(cannon, x, x) <= 1.05 * cycles(partial(cannon, loop=EXAMPLE["unrolled"]), x, x)
+
+
+@pytest.mark.parametrize("count", [4, 5])
+def test_two_buffers_change_the_cycles_and_no_result(count):
+    def ring(x):
+        def step(_, x):
+            return tile.tile_map(tile.neg_inplace_p, tile.tile_gather(x, [1, 2, 0], x.tiles))
+
+        return tile.fori_loop(0, count, step, tile.tile_put_sharded(x, range(3)))
+
+    x, cycles = np.arange(768, dtype=np.float32).reshape(3, 256), []
+    for passes in ipuc.pipeline(), ipuc.pipeline().without("vertex-double-buffer"):
+        jitted = ipuc.jit(ring, checked=True, pipeline=passes)
+        np.testing.assert_array_equal(jitted(x), np.roll(x, -count, 0) * (-1) ** count)
+        cycles.append(jitted.report()["cycles"]["total"])
+    assert cycles[0] < cycles[1]
