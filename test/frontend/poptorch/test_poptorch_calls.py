@@ -375,3 +375,11 @@ def test_a_model_that_does_not_fit_has_a_report():
     with pytest.raises(poptorch.Error, match="fit") as caught:
         poptorch.inferenceModel(nn.Linear(1024, 1024))(torch.ones(1, 1024))
     assert caught.value.report["memory"]["verdict"] == "overflows"
+
+
+def test_what_poptorch_itself_cannot_compile():
+    def forward(x):
+        return x[x > 0], x[:0] + 1
+
+    with pytest.warns(UserWarning, match="run on the host"):
+        close(poptorch.inferenceModel(forward)(x := torch.tensor([1.0, -1, 2])), forward(x))

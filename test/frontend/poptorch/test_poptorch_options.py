@@ -246,3 +246,34 @@ def test_the_log_level():
     logger.setLevel(logging.NOTSET)
     with pytest.raises(ValueError, match="log level"):
         poptorch.setLogLevel(5)
+
+
+@pytest.mark.parametrize(
+    ("name", "members"),
+    [
+        ("DataLoaderMode", "Sync Async AsyncRebatched"),
+        ("AutoStage", "SameAsIpu AutoIncrement"),
+        ("OutputMode", "Final EveryN All Sum Default"),
+        ("ReductionType", "Sum Mean NoReduction"),
+        ("MeanReductionStrategy", "Running Post PostAndLoss"),
+        ("SharingStrategy", "SharedMemory FileSystem Fork ForkServer"),
+        ("ConnectionType", "Always OnDemand Never"),
+        ("CommGroupType", "All Consecutive Orthogonal NoGrouping"),
+        ("SyncPattern", "Full SinglePipeline ReplicaAndLadder"),
+        ("Liveness", "AlwaysLive OffChipAfterFwd OffChipAfterFwdNoOverlap OffChipAfterEachPhase"),
+        ("MultiConvPlanType", "Parallel Serial"),
+        ("VariableRetrievalMode", "OnePerGroup AllReduceReplicas AllReplicas"),
+    ],
+)
+def test_an_enum_counts_from_zero_and_pickles(name, members):
+    kind = getattr(poptorch, name)
+    assert [(x, x.name) for x in pickle.loads(pickle.dumps([*kind]))] == [
+        *enumerate(members.split())
+    ]
+
+
+def test_the_errors_of_hardware_can_be_named():
+    assert {poptorch.RecoverableError, poptorch.UnrecoverableError} < {
+        *poptorch.Error.__subclasses__()
+    }
+    assert poptorch.RecoverableError("a").recovery_action == poptorch.Error("a").location == ""
