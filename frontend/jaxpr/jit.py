@@ -5,6 +5,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,8 @@ from .binding import JAX, staging
 from .recognition import recognise
 from .translator import Translator
 
-_SETTINGS = "jax_enable_x64", "jax_threefry_partitionable"
+_SETTINGS = itemgetter(*jax.config.values)
+"""Picks the settings that JAX has by now. A module that a trace imports may define more."""
 
 
 class _Arguments(NamedTuple):
@@ -37,7 +39,7 @@ class _Arguments(NamedTuple):
     donated: tuple[int, ...]
     """The positions of the leaves that are donated."""
     settings: tuple[Any, ...]
-    """Those of JAX's that change what a function computes."""
+    """JAX's own, of which some change what a function computes."""
 
 
 class _Results(NamedTuple):
@@ -123,8 +125,7 @@ class JaxJitted(Jitted):
         donated = tuple(n for n, key in enumerate(keys) if key in given)
         types = tuple((aval.dtype, aval.weak_type) for aval in avals)
         arrays = [to_array(leaf, aval) for (_, leaf), aval in zip(found, avals, strict=True)]
-        settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
-        described = _Arguments(structure, types, fixed, donated, settings)
+        described = _Arguments(structure, types, fixed, donated, _SETTINGS(jax.config.values))
         return arrays, Tree(description=described), static
 
     def _call(self, tree: Tree, static: Mapping[int, Any], leaves: Sequence[Any]) -> Any:

@@ -236,6 +236,13 @@ def test_both_of_jax_s_ways_to_count_give_its_numbers():
             assert_alike(jitted(jax.random.key(3)), draw(jax.random.key(3)))
 
 
+def test_a_changed_setting_of_jax_s_traces_again():
+    jitted = jit(lambda n: jax.random.bits(jax.random.key(n), (2,)), tiles=2)
+    jitted(1)
+    with jax.default_prng_impl("rbg"), pytest.raises(ipuc.UnsupportedError, match="key<rbg>"):
+        jitted(1)
+
+
 def test_a_jitted_function_is_inlined_in_any_trace():
     inner, x = jit(lambda x: jnp.sin(x).sum()), normal(3)
     assert_as_xla(lambda x: jax.grad(inner)(x) + inner(np.ones(2)), x)
