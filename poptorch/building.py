@@ -93,6 +93,7 @@ class Build:
         prints = {name: x for name, x in trace.prints.items() if _is_used(capture, name)}
         gradients += [name for name, settings in prints.items() if settings["print_gradient"]]
         found = compile_options(options, session, examples, trains)
+        found |= {"partials": "float32"} if trace.needs_float_partials else {}
         schedule, stages = _schedule(capture, trace, session)
         found |= schedule | {"outputs": [*outputs, *prints], "gradients": gradients}
         return cls(model, found, trace.returned, prints, groups, stages)

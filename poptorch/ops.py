@@ -211,6 +211,8 @@ def set_overlap_for_output(output_tensors: Any, mode: OverlapMode) -> Any:
 class MultiConv:
     """A context of convolutions that PopTorch plans together. Here each is planned alone."""
 
+    _has_float_partials = False
+
     def _accept(self, *_: Any, **__: Any) -> Self:
         return self
 
@@ -218,8 +220,10 @@ class MultiConv:
     perConvReservedTiles = cycleBackOff = _accept
 
     def partialsTypes(self, value: Any) -> Self:
-        if not {*leaves([value])} <= {torch.float16, torch.float32}:
+        """If any is float32, all the program's partials are, as it has one type for them."""
+        if not (types := {*leaves([value])}) <= {torch.float16, torch.float32}:
             raise ValueError(f"partials are torch.float16 or torch.float32, not {value!r}")
+        self._has_float_partials = torch.float32 in types
         return self
 
     def planType(self, value: MultiConvPlanType | None) -> Self:
@@ -232,6 +236,7 @@ class MultiConv:
                 raise Error("a MultiConv cannot be within another")
             trace.in_multi_conv, self._start = True, len(trace.marks.recorder.graph.calls)
             trace.left_out.add("MultiConv")
+            trace.needs_float_partials |= self._has_float_partials
 
     def __exit__(self, failure: type | None, *_: object) -> None:
         if (trace := current_trace()) and failure is None:

@@ -57,6 +57,7 @@ class Trace:
     overlapped_outputs: list[torch.Tensor] = field(default_factory=list)
     has_checkpoints: bool = False
     in_multi_conv: bool = False
+    needs_float_partials: bool = False
     scopes: list[ExitStack] = field(default_factory=list)
     block_numbers: Iterator[int] = field(default_factory=itertools.count)
     _ipus: dict[str, int] = field(default_factory=dict)

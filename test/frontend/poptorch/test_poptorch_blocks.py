@@ -348,6 +348,18 @@ def test_hints_change_no_result_and_say_so():
     assert [str(x.message).split()[-1] for x in caught] == ["MultiConv", "set_available_memory"]
 
 
+def test_a_multi_conv_s_float_partials_prevail():
+    def forward(x, w):
+        with poptorch.MultiConv().partialsTypes([torch.float]):
+            return F.conv1d(x, w)
+
+    x, w = torch.zeros(1, 512, 8), torch.ones(16, 512, 1)
+    x[:, :32], x[:, 32:64], x[:, 64] = 3000, -3000, 1  # whose running sum leaves float16
+    model = poptorch.inferenceModel(forward, options(Precision__setPartialsType=torch.half))
+    with pytest.warns(ipuc.CompileWarning, match="MultiConv"):
+        close(model(x.half(), w.half()), forward(x, w).half())
+
+
 @pytest.mark.parametrize(("depth", "message"), [(1, "needs a convolution"), (2, "within another")])
 def test_a_multi_conv_is_neither_empty_nor_nested(depth, message):
     def forward(x, depth):
