@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from tables import print_table
 from torch import nn
 
 from ipuc import poptorch
@@ -33,14 +34,15 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 def main() -> None:
     x, labels = torch.randn(16, 784), torch.randint(10, (16,))
     arrays = {"x": x.numpy(), "labels": labels.int().numpy()}
-    print("| Model | `Executable.run` | The call adds |\n|---|---:|---:|")
+    rows = []
     for wrap in poptorch.inferenceModel, poptorch.trainingModel:
         (model := wrap(Perceptron()))(x, labels)
         pairs = [
             (seconds(model.executable.run, arrays), seconds(model, x, labels)) for _ in range(1000)
         ]
         run, call = map(statistics.median, zip(*pairs, strict=True))
-        print(f"| `{wrap.__name__}` | {run * 1e3:.2f} ms | {(call - run) * 1e3:.2f} ms |")
+        rows.append([f"`{wrap.__name__}`", f"{run * 1e3:.2f} ms", f"{(call - run) * 1e3:.2f} ms"])
+    print_table(["Model", "`Executable.run`", "The call adds"], rows)
 
 
 if __name__ == "__main__":

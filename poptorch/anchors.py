@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..passes.ipu.differentiate import GRADIENT_PREFIX
 from ..target.dtypes import Array, kind, widen
 from .batches import batches_per_replica
 from .errors import Error
 from .options import Options
 
-GRADIENT, UPDATED, FINAL_LOSS_SCALE = "Gradient___", "UpdatedVar___", "finalLossScale"
+GRADIENT, UPDATED, FINAL_LOSS_SCALE = GRADIENT_PREFIX, "UpdatedVar___", "finalLossScale"
 _FORMATS = {"auto": "g", "fixed": "f", "scientific": "e", "none": ""}
 
 

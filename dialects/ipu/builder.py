@@ -138,6 +138,13 @@ class Tensor:
         """Returns the tensor as float32 if it holds narrower floats, and otherwise unchanged."""
         return self.astype(compute_dtype(self.dtype))
 
+    def polynomial(self, coefficients: Sequence[float]) -> Tensor:
+        """Returns the polynomial of each element, whose coefficients start with the highest."""
+        total = self * coefficients[0]
+        for coefficient in coefficients[1:-1]:
+            total = (total + coefficient) * self
+        return total + coefficients[-1]
+
     def detach(self) -> Tensor:
         """Returns the same elements, through which no gradient flows."""
         return self.builder.op(DetachOp, self) if self._may_have_gradient else self

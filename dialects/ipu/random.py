@@ -13,6 +13,10 @@ from ..types import Spec, spec_of
 from .base import PureOp
 
 
+def _require_seed(seed: Spec) -> None:
+    require(seed == ((), SEED), f"the seed must be a uint64 scalar, not {seed}")
+
+
 @irdl_op_definition
 class RandomOp(PureOp):
     """Random float32 numbers, uniform in [0, 1) or standard normal.
@@ -31,8 +35,8 @@ class RandomOp(PureOp):
         return from_literal(self.distribution.data, Distribution)
 
     def infer(self) -> list[Spec]:
-        seed, known = spec_of(self.seed), get_args(Distribution)
-        require(seed == ((), SEED), f"the seed must be a uint64 scalar, not {seed}")
+        _require_seed(spec_of(self.seed))
+        known = get_args(Distribution)
         require(self.distribution.data in known, f"the distribution must be {' or '.join(known)}")
         require(min(self.shape.data, default=0) >= 0, "an extent cannot be negative")
         return [Spec(self.shape.data, FLOAT32)]
@@ -52,8 +56,8 @@ class StochasticCastOp(PureOp):
     salt = prop_def(Int, default_value=Int(0))
 
     def infer(self) -> list[Spec]:
-        (shape, dtype), seed, to = spec_of(self.input), spec_of(self.seed), self.to.data
-        require(seed == ((), SEED), f"the seed must be a uint64 scalar, not {seed}")
+        _require_seed(spec_of(self.seed))
+        (shape, dtype), to = spec_of(self.input), self.to.data
         require(dtype == FLOAT32 and rounds_stochastically(to), f"cannot round {dtype} to {to}")
         require(0 <= self.salt.data < 2**63, "the salt must be from 0 to 2^63")
         return [Spec(shape, to)]
@@ -70,8 +74,8 @@ class DropOp(PureOp):
     scale = prop_def(Real)
 
     def infer(self) -> list[Spec]:
-        spec, seed = spec_of(self.input), spec_of(self.seed)
-        require(seed == ((), SEED), f"the seed must be a uint64 scalar, not {seed}")
+        _require_seed(spec_of(self.seed))
+        spec = spec_of(self.input)
         require(kind(spec.dtype) == "f", f"expected floats, not {spec}")
         return [spec]
 

@@ -97,18 +97,11 @@ def power_of_two(t: Translator, x: Tensor) -> Tensor:
     return (x * math.log(2)).map("exp")
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[Any]) -> Tensor:
-    total = x * coefficients[0]
-    for coefficient in coefficients[1:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[-1]
-
-
 @rule("erfc")
 def erfc(t: Translator, x: Tensor) -> Tensor:
     size = x.widen().map("abs")
     share = 1 / (1 + size / 2)
-    tail = share * _polynomial(share, _ERFC).map("exp") * (-size.map("square")).map("exp")
+    tail = share * share.polynomial(_ERFC).map("exp") * (-size.map("square")).map("exp")
     return (x < 0).where(2 - tail, tail)
 
 
@@ -117,7 +110,7 @@ def inverse_erf(t: Translator, x: Tensor) -> Tensor:
     x = x.widen()
     w = -(-x.map("square")).map("log1p")
     factor = (w < 5).where(
-        _polynomial(w - 2.5, _ERF_INV_CENTRE), _polynomial(w.map("sqrt") - 3, _ERF_INV_TAILS)
+        (w - 2.5).polynomial(_ERF_INV_CENTRE), (w.map("sqrt") - 3).polynomial(_ERF_INV_TAILS)
     )
     return x.map("abs").equal(1).where(math.inf, factor) * x
 

@@ -2,7 +2,6 @@
 
 # pyright: basic, reportMissingImports=false
 
-import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -10,25 +9,29 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...codelets.combiners import Combiner, identity
 from ...dialects import ipu
 from ...dialects.ipu import Tensor
 from ...target.dtypes import BOOL, INT32, DType, Shape, kind
 from .elementwise import in_total_order
 from .translator import RefusedError, Translator, rule
 
-_COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "min", "or": "max"}
+_COMBINERS: dict[str, Combiner] = {
+    "sum": "add",
+    "prod": "mul",
+    "max": "max",
+    "min": "min",
+    "and": "min",
+    "or": "max",
+}
 
 
-def _combiner(t: Translator) -> str:
+def _combiner(t: Translator) -> Combiner:
     return _COMBINERS[t.equation.primitive.name.removeprefix("cum").rpartition("_")[2]]
 
 
-def _identity(combiner: str, dtype: DType) -> Any:
-    if combiner in ("add", "mul") or dtype == BOOL:
-        return np.array(combiner in ("mul", "min"), dtype)
-    is_float = kind(dtype) == "f"
-    limits = (-math.inf, math.inf) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return np.array(limits[combiner == "min"], dtype)
+def _identity(combiner: Combiner, dtype: DType) -> Any:
+    return np.array(identity(combiner, dtype), dtype)
 
 
 @rule("reduce_sum reduce_prod reduce_max reduce_min")

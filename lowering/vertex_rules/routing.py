@@ -10,6 +10,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...codelets.combiners import Combiner, identity
+from ...codelets.indexing import ResolveIndices
 from ...dialects import vertex
 from ...dialects.ipu.constants import constant_of
 from ...dialects.types import Spec
@@ -24,14 +25,14 @@ _SWAP = Transpose((1, 0, 2, 3))
 
 
 def constant_positions(indices: SSAValue, groups: int, extent: int, lenient: bool) -> Array | None:
-    """`indices` as `ResolveIndices` would give them, or None unless they are valid constants."""
+    """`indices` as `ResolveIndices` gives them, or None unless they are valid constants."""
     if (array := constant_of(indices)) is None:
         return None
-    array = array.reshape(groups, -1)
-    valid = (array < extent) & (array >= (0 if lenient else -extent))
-    if not (lenient or valid.all()):
+    try:
+        positions = ResolveIndices(array.dtype, extent, lenient).resolve(array)
+    except IndexError:  # which the run then raises, if it comes this far
         return None
-    return np.where(valid, array.astype(INT64) % extent, -1)
+    return positions.astype(INT64).reshape(groups, -1)
 
 
 def _across_groups(positions: Array, extent: int) -> Array:

@@ -6,7 +6,6 @@ in multiplying the mantissa by only those bits of 1 / 2π that decide the fracti
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,8 +42,8 @@ def expand_trigonometry(op: ipu.MapOp, graph: GraphBuilder) -> Tensor | None:
     quadrant, angle = _reduced(x.widen())
     square = angle * angle
     # Adding zero keeps the sign of sin(-0.0).
-    sine = angle - (angle * square * _polynomial(square, _SINE) + 0.0)
-    cosine = 1.0 - square * (0.5 - square * _polynomial(square, _COSINE))
+    sine = angle - (angle * square * square.polynomial(_SINE[::-1]) + 0.0)
+    cosine = 1.0 - square * (0.5 - square * square.polynomial(_COSINE[::-1]))
     if name == "cos":
         quadrant = quadrant + 1
     is_even = (quadrant & 1).equal(0)
@@ -52,13 +51,6 @@ def expand_trigonometry(op: ipu.MapOp, graph: GraphBuilder) -> Tensor | None:
         return (is_even.where(sine, -cosine) / is_even.where(cosine, sine)).astype(x.dtype)
     value = is_even.where(sine, cosine)
     return (quadrant & 2).equal(0).where(value, -value).astype(x.dtype)
-
-
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    total = x * coefficients[-1]
-    for coefficient in reversed(coefficients[1:-1]):
-        total = (total + coefficient) * x
-    return total + coefficients[0]
 
 
 def _reduced(x: Tensor) -> tuple[Tensor, Tensor]:

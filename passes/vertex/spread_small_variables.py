@@ -17,7 +17,7 @@ from ...dialects import vertex
 from ...dialects.base import yielded
 from ...dialects.entries import entry_name
 from ...dialects.module import chip_of, target_of, tile_count
-from ...dialects.vertex import VariableType, layout_of
+from ...dialects.vertex import VariableType, has_addresses, layout_of
 
 _TOLERATED_SHARE = 0.02
 """The share of a tile that small variables may take beyond their mean, before any is moved."""
@@ -94,11 +94,12 @@ class VertexSpreadSmallVariables(ModulePass):
     name = "vertex-spread-small-variables"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in op.walk():
-            is_fixed = isinstance(inner, vertex.VertexOp) and inner.addresses is not None
-            if is_fixed or isinstance(inner, _BY_PLACE) or vertex.HAND_PLACED in inner.attributes:
-                return
-        for value, shift in () if entry_name(op) else plan_moves(op).items():
+        by_hand = (
+            isinstance(x, _BY_PLACE) or vertex.HAND_PLACED in x.attributes for x in op.walk()
+        )
+        if entry_name(op) or has_addresses(op) or any(by_hand):
+            return
+        for value, shift in plan_moves(op).items():
             layout = layout_of(value)
             moved = VariableType(replace(layout, tiles=layout.tile_span[0] + shift))
             Rewriter.replace_value_with_new_type(value, moved)

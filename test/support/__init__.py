@@ -109,6 +109,12 @@ def assert_each_close(found, exact, share, floor, size=None):
     assert not wrong.any(), (np.argwhere(wrong), found[wrong], exact[wrong])
 
 
+def ipus_by_node(report):
+    """Returns the IPU on which each node computes."""
+    steps = (step for step in report["timeline"] if step["compute"])
+    return {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
+
+
 def check_model(model, inputs, tolerance=None, expected=None, **options):
     """Compiles for the tiles alone, and compares the fast and the checked run with onnxruntime."""
     if expected is None:

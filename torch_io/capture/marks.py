@@ -174,7 +174,7 @@ def repeat(count: int, body: Callable[..., Any], *tensors: torch.Tensor) -> list
         if written <= own and not attributes.changes() and names == len(marks.names):
             settings = {"count": count, "carried": calls[start].results}
             final = marks.add(Marker.REPEAT, values, following=values, **settings)
-            marks.recorder.expire(own)
+            marks.recorder.expired.update(own)
             return final
         count -= 1
     for _ in range(count):

@@ -2,7 +2,7 @@
 
 # pyright: basic, reportMissingImports=false
 
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,6 +50,7 @@ class Recorder(internals.DispatchMode):
         self.strangers: dict[Var, torch.Tensor] | None = None
         """If this is a dict, it takes in the fake tensors whose making was not recorded."""
         self.expired = set[Var]()
+        """The tensors of the bodies of loops that have ended, which it is an error to read."""
         self._vars: dict[int, tuple[torch.Tensor, Var]] = {}
         self._fakes: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._is_paused = False
@@ -106,10 +107,6 @@ class Recorder(internals.DispatchMode):
 
     def assign(self, tensor: torch.Tensor, var: Var) -> None:
         self._vars[id(tensor)] = tensor, var  # keeping the tensor keeps its id its own
-
-    def expire(self, inner: Collection[Var]) -> None:
-        """Makes it an error to read the tensors of a loop's body, which exist only within it."""
-        self.expired.update(inner)
 
     def adopt(self, tensor: torch.Tensor) -> Var:
         """Returns a new tensor of the graph for a fake one that was made while `paused`."""

@@ -7,7 +7,7 @@ import pytest
 
 import ipuc
 
-from support import RANDOM, normal
+from support import RANDOM, ipus_by_node, normal
 from support.xla import MARKS, assert_alike, assert_as_xla, ipuc_jax, jax, jit, jnp, lax
 
 pytestmark = MARKS
@@ -272,8 +272,7 @@ def test_the_compiler_s_options_apply(options, tmp_path):
 def test_a_cut_names_a_scope_of_jax_s():
     weights = Perceptron().init(jax.random.key(0), x := normal(2, 4))
     report = jit(Perceptron().apply, cut=["Perceptron.Dense_0"], tiles=2).report(weights, x)
-    steps = (step for step in report["timeline"] if step["compute"])
-    ipus = {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
+    ipus = ipus_by_node(report)
     assert [ipus[f"Perceptron.Dense_{n}/dot_general"] for n in (1, 0)] == [0, 1]
     with pytest.raises(ipuc.InvalidInputError, match="`cut`"):
         jit(ipuc.ipu_scope("/device:IPU:1")(jnp.sin))(x)

@@ -12,6 +12,7 @@ import pytest
 import ipuc
 from ipuc.evaluator import functions
 
+from support import ipus_by_node
 from support.modules import F, nn, torch
 from support.poptorch import (
     MARKS,
@@ -27,12 +28,6 @@ from support.poptorch import (
 
 pytestmark = MARKS
 Block, Stage, Phase = poptorch.Block, poptorch.Stage, poptorch.Phase
-
-
-def ipus_by_node(model):
-    report = model.executable.report()
-    steps = (step for step in report["timeline"] if step["compute"])
-    return {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
 
 
 def three_blocks(x, ipus=(None, None, None)):
@@ -62,7 +57,8 @@ def three_blocks(x, ipus=(None, None, None)):
 def test_a_strategy_places_each_block(strategy, given, placed):
     model = poptorch.inferenceModel(three_blocks, options(setExecutionStrategy=strategy))
     close(model(x := torch.randn(8), given), three_blocks(x))
-    assert [ipus_by_node(model)[name] for name in ("sin", "exp", "tanh")] == placed
+    ipus = ipus_by_node(model.executable.report())
+    assert [ipus[name] for name in ("sin", "exp", "tanh")] == placed
     assert model.executable.report()["micro_batches"] is None
 
 

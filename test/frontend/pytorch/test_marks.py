@@ -4,6 +4,7 @@ import pytest
 
 import ipuc
 
+from support import ipus_by_node
 from support.modules import STRICT, Lambda, assert_close, assert_computes, torch
 
 pytestmark = STRICT
@@ -44,9 +45,7 @@ def test_scopes_place_and_name_ops():
     assert_computes(module, (x,), ipus=2)
     with ipuc.ipu_scope("/device:IPU:5"):
         report = ipuc.compile(module, example_inputs=x, ipus=2, tiles=4).report()
-    steps = (step for step in report["timeline"] if step["compute"])
-    ipus = {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
-    assert ipus == {"late/exp": 1, "linear/linear": 0}
+    assert ipus_by_node(report) == {"late/exp": 1, "linear/linear": 0}
 
 
 def test_a_checkpoint_turns_recomputation_on():

@@ -8,7 +8,7 @@ import pytest
 import ipuc
 from ipuc.dialects import vertex
 
-from support import RANDOM, assert_same, make_model, node, normal, reference
+from support import RANDOM, assert_same, ipus_by_node, make_model, node, normal, reference
 
 BATCH, WIDTH = 16, 12
 
@@ -124,14 +124,8 @@ def test_the_gradient_of_a_tied_weight_crosses_once_in_a_step():
     assert max(link["bytes"] for link in links) < 2 * 64 * 64 * 4
 
 
-def ipus_by_node(exe):
-    report = exe.report()
-    steps = (step for step in report["timeline"] if step["compute"])
-    return {report["nodes"][step["node"]]["name"]: step["ipu"] for step in steps}
-
-
 def test_a_cut_puts_each_node_on_the_ipu_that_it_names():
-    ipus = ipus_by_node(ipuc.compile(network(), cut=["Tanh_t0", "Gemm_*3"], tiles=4))
+    ipus = ipus_by_node(ipuc.compile(network(), cut=["Tanh_t0", "Gemm_*3"], tiles=4).report())
     assert [ipus[name] for name in ("Gemm_g0", "Tanh_t0", "Gemm_g2", "Gemm_g3")] == [0, 1, 1, 2]
 
 
@@ -142,7 +136,7 @@ def test_a_cut_returns_a_head_to_its_tied_table_if_that_is_large(rows, ipu):
     nodes += [node("ReduceSumSquare", "y", "loss", keepdims=0)]
     model = make_model(nodes, {"ids": np.arange(4)}, table=normal(rows, 64), w=normal(64, 64))
     exe = ipuc.compile(model, loss="loss", optimizer="sgd:0.1", cut=["MatMul_h"], tiles=4)
-    ipus = ipus_by_node(exe)
+    ipus = ipus_by_node(exe.report())
     assert (ipus["MatMul_h"], ipus["Gemm_y"]) == (1, ipu)
 
 
