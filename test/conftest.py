@@ -1,7 +1,10 @@
 import zlib
+from functools import partialmethod
 
 import numpy as np
 import pytest
+
+import ipuc
 
 pytest.register_assert_rewrite("support")
 
@@ -23,3 +26,10 @@ def torch_seed():
 @pytest.fixture
 def small_ipu_model(monkeypatch):
     monkeypatch.setenv("POPTORCH_SMALL_IPU_MODEL", "1")
+
+
+@pytest.fixture(params=[False, True], ids=["fast", "checked"])
+def both_runs(request, monkeypatch):
+    """Runs a test twice, for a frontend whose calls cannot ask for the checked run."""
+    run = partialmethod(ipuc.Executable.run, checked=request.param)
+    monkeypatch.setattr(ipuc.Executable, "run", run)

@@ -7,7 +7,7 @@ import pytest
 from .modules import STRICT, F, nn, torch
 
 poptorch = pytest.importorskip("ipuc.poptorch")
-MARKS = [*STRICT, pytest.mark.usefixtures("small_ipu_model")]
+MARKS = [*STRICT, pytest.mark.usefixtures("small_ipu_model", "both_runs")]
 
 
 def options(**setters):

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from support.modules import torch
-from support.poptorch import MARKS, options, poptorch
+from support.modules import STRICT, torch
+from support.poptorch import options, poptorch
 
-pytestmark = [*MARKS, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+pytestmark = [*STRICT, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 Mode = poptorch.DataLoaderMode
 
 

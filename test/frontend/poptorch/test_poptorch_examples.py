@@ -16,7 +16,7 @@ from support.poptorch import close, eager_step, same_weights
 pytestmark = STRICT
 
 
-def test_the_images():
+def test_the_images(both_runs):
     example = runpy.run_path(str(ROOT / "examples" / "poptorch_images.py"))
     (samples, others), module = example["datasets"](), example["Network"]()
     expected = copy.deepcopy(module)
@@ -34,7 +34,7 @@ def test_the_images():
     assert example["accuracy"](module, others) == pytest.approx(wanted) and wanted > 0.8
 
 
-def test_the_transformer():
+def test_the_transformer(both_runs):
     example = runpy.run_path(str(ROOT / "examples" / "poptorch_transformer.py"))
     module, samples = example["Transformer"](), example["dataset"](6)
     expected = copy.deepcopy(module).half().float()
