@@ -1,5 +1,6 @@
 """When the variables of a vertex program are live, and which of them share storage."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -179,11 +180,9 @@ class Liveness:
         self._visit(op.body.block)
 
     def _visit_loop(self, op: LoopOp, reusable: list[SSAValue]) -> None:
-        uses = list(uses_within(op))
+        uses, may_go = Counter(uses_within(op)), set(reusable)
         for initial, carried, result in zip(op.operands, op.carried, op.results, strict=True):
-            self._define(
-                result, initial if initial in reusable and uses.count(initial) == 1 else None
-            )
+            self._define(result, initial if initial in may_go and uses[initial] == 1 else None)
             self._define(carried, result)
         self._define(op.iteration, None)
         if not op.micro_batches:  # the host may read a pipeline's variables during any step

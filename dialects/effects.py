@@ -5,13 +5,17 @@ parameters are such ops: they are part of the program's interface even if nothin
 """
 
 from collections.abc import Set
+from functools import cache
 
 from xdsl.ir import Operation
 from xdsl.traits import (
     EffectInstance,
+    IsTerminator,
     MemoryEffect,
     MemoryEffectKind,
+    NoMemoryEffect,
     RecursiveMemoryEffect,
+    SymbolOpInterface,
     is_side_effect_free,
 )
 
@@ -33,6 +37,16 @@ class CalleeEffects(MemoryEffect):
         return RecursiveMemoryEffect.get_effects(callee) if isinstance(callee, Operation) else None
 
 
+@cache
+def is_always_pure(cls: type[Operation]) -> bool:
+    """Whether every op of a class only computes its results, and may go if nothing reads them."""
+    effects = cls.get_traits_of_type(MemoryEffect)
+    is_structural = cls.has_trait(IsTerminator) or cls.has_trait(SymbolOpInterface)
+    return (
+        bool(effects) and all(isinstance(x, NoMemoryEffect) for x in effects) and not is_structural
+    )
+
+
 def is_pure(op: Operation) -> bool:
     """Whether `op` does nothing but compute its results from what it reads."""
-    return is_side_effect_free(op)
+    return is_always_pure(type(op)) or is_side_effect_free(op)

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
-from ..utils.xdsl_internals import cached_on
+from ..utils.memo import cached_on
 
 MAX_NODES = 500_000
 """The most nodes in a model, counting those of subgraphs, and a function's body at each call."""

@@ -19,7 +19,8 @@ from ..errors import InvalidInputError
 from ..target.dtypes import Array
 from ..utils.file_guard import note_input
 from ..utils.files import link_target
-from ..utils.xdsl_internals import cached_on, input_of
+from ..utils.memo import cached_on
+from ..utils.xdsl_internals import input_of
 
 ATTRIBUTE = "ipu.side_file"
 SUFFIX = ".weights.npz"

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
-from xdsl.ir import Attribute, OpResult, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
-from ..utils.xdsl_internals import cached_on
+from ..utils.memo import cached_on
+from ..utils.xdsl_internals import QuickResult
 from .limits import check_shape
 
-VALUES = (OpResult, SSAValue)
+VALUES = (QuickResult, SSAValue)
 """The classes of a value, for `isinstance`, which is far quicker with the exact class first."""
 
 
@@ -71,8 +72,10 @@ def _is_static(type: Attribute) -> bool:
 
 def spec_of(value: SSAValue | Attribute) -> Spec:
     """The shape and dtype of a value, or a type, that must be a static tensor."""
-    type = value.type if isinstance(value, VALUES) else value
-    return cached_on(type, "_spec", _compute_spec)  # the compiler's most frequent question
+    try:
+        return value.type._spec  # pyright: ignore  # the compiler's most frequent question
+    except AttributeError:
+        return cached_on(value.type if isinstance(value, VALUES) else value, "_spec", _compute_spec)
 
 
 def _compute_spec(type: Attribute) -> Spec:

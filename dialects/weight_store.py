@@ -1,11 +1,15 @@
 """Owns the large constants of some IR, so that they are freed without the cycle collector."""
 
 from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from xdsl.ir import Block, Operation
 
+from ..utils.xdsl_internals import Snapshot
 from .blobs import Blob
 from .dense import INLINE_ELEMENTS, Dense
+
+Root: TypeAlias = Operation | Block | Snapshot[Any]
 
 
 class WeightStore:
@@ -15,7 +19,7 @@ class WeightStore:
     as the store does. A clone that is to outlive the store needs a store of its own.
     """
 
-    def __init__(self, roots: Iterable[Operation | Block]) -> None:
+    def __init__(self, roots: Iterable[Root]) -> None:
         self._blobs: list[Blob] = []
         for root in roots:
             replace_constants(root, self._take)
@@ -27,7 +31,7 @@ class WeightStore:
         return Dense.symbol(blob)
 
 
-def replace_constants(root: Operation | Block, replacement: Callable[[Dense], Dense]) -> None:
+def replace_constants(root: Root, replacement: Callable[[Dense], Dense]) -> None:
     """Replaces each constant among the properties of the ops under `root`."""
     for op in root.walk():
         for name, attribute in op.properties.items():

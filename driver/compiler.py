@@ -23,6 +23,7 @@ from .importers import Held, Source, source_of
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
 from .running import is_edited, run_tasks, tasks_of
+from .snapshots import Snapshots
 from .source import check_shapes, load_module, load_source
 
 _REOPENED = 2
@@ -90,13 +91,13 @@ def _reopen(model: Held, options: Options, shapes: tuple[tuple[str, Shape], ...]
 
 def lower(
     module: ModuleOp, options: Options, until: str, hook: Hook = no_hook, must_fit: bool = True
-) -> dict[str, ModuleOp]:
+) -> Snapshots:
     """Runs the phases through `until`, and returns the module at the end of each, by phase.
 
     If the module is already past some phases, the result starts with the last of those.
     """
     done = phases_done(module)
-    snapshots: dict[str, ModuleOp] = {}
+    snapshots = Snapshots()
     if done:
         check_legal(module, PHASES[done - 1])
         check_shapes(module, options)

@@ -22,12 +22,14 @@ from ..dialects.module import ipu_of
 from ..errors import OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
+from ..utils.xdsl_internals import Snapshot
 from .options.declarations import MAX_IPUS, MAX_SLICES, Options
 from .pipeline.edits import Slot
 from .pipeline.phases import PHASES, Hook, no_hook
 from .pipeline.standard import RETRY_START
 from .recomputing import Recomputing
 from .running import Task, options_received, run_tasks
+from .snapshots import Snapshots
 
 _MAX_RETRIES = 4
 _SHARE_FACTOR = 0.5
@@ -89,9 +91,7 @@ def retry_start(tasks: Sequence[Task]) -> int:
     return len(tasks)
 
 
-def fit(
-    tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook
-) -> dict[str, ModuleOp]:
+def fit(tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook) -> Snapshots:
     """Runs the tasks on copies of `start` until a result fits, and returns its snapshots.
 
     If none does, it raises `OutOfMemoryError` with the report of the nearest.
@@ -120,10 +120,11 @@ def fit(
     raise OutOfMemoryError(explain_overflow(report), report)
 
 
-def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> dict[str, ModuleOp]:
+def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> Snapshots:
     """Compiles a copy of `start`, and returns its snapshots by phase if it fits."""
     tasks, options, leaner = setting
-    snapshots = run_tasks(tasks, module := start.clone(), options, hook, start, leaner)
+    copy = Snapshot(start)
+    snapshots = run_tasks(tasks, module := copy.restore(), options, hook, copy, leaner)
     for program in programs_of(module):
         if not (usage := memory_usage(program)).fits:
             raise _Overflow(program, usage)

@@ -11,11 +11,13 @@ from ..dialects.entries import entry_name
 from ..dialects.module import set_phase
 from ..dialects.verify import verify_module
 from ..errors import Error, InvalidInputError
+from ..utils.xdsl_internals import Snapshot
 from .files.reproducer import reproducing
 from .options.declarations import PASS_FIELDS, Options
 from .pipeline import registry
 from .pipeline.edits import Slot, pipeline
 from .pipeline.phases import PHASES, Hook, Phase, check_legal
+from .snapshots import Snapshots
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ class _History:
     Running them again gives the input of a pass that has raised. That spares a copy for each pass.
     """
 
-    copy: ModuleOp
+    copy: Snapshot[ModuleOp]
     passes: list[tuple[ModulePass, Mapping[str, ModulePass]]]
     """Each pass, and the forms of it that ran on entry points with options of their own."""
 
     def replay(self) -> ModuleOp:
-        module = self.copy.clone()
+        module = self.copy.restore()
         for configured, own in self.passes:
             registry.apply_pass(configured, registry.new_context(), module, own)
         return module
@@ -69,23 +71,26 @@ def run_tasks(
     module: ModuleOp,
     options: Options,
     hook: Hook,
-    copy: ModuleOp | None = None,
+    copy: Snapshot[ModuleOp] | None = None,
     own: Mapping[str, Options] | None = None,
-) -> dict[str, ModuleOp]:
+) -> Snapshots:
     """Rewrites `module`, and returns it as it was at the end of each phase that finished.
 
-    `copy` is a clone of the module that the caller already has. It stays as it is. `own` replaces
-    the options of some programs, by their `entry_name`.
+    `copy` is a snapshot of the module that the caller already has. `own` replaces the options of
+    some programs, by their `entry_name`.
     """
-    snapshots: dict[str, ModuleOp] = {}
-    history = _History(copy or module.clone(), [])
+    snapshots, history = Snapshots(), _History(copy or Snapshot(module), [])
     for task in tasks:
         try:
             if isinstance(task, Slot):
                 _run_pass(task, module, options, hook, history, own or {})
+                continue
+            _end_phase(task.phase, module)
+            if task.phase is PHASES[-1]:
+                snapshots[task.phase.name] = module
             else:
-                snapshots[task.phase.name] = _end_phase(task.phase, module)
-                history = _History(snapshots[task.phase.name], [])
+                history = _History(Snapshot(module), [])
+                snapshots[task.phase.name] = history.copy
         except Error as error:
             if absent := _absent_passes(task.phase, options):
                 error.args = (f"{error}\n(This pipeline runs without {', '.join(absent)}.)",)
@@ -107,19 +112,18 @@ def _run_pass(
         registry.apply_pass(configured, registry.new_context(), module, forms)
     history.passes.append((configured, forms))
     if slot.given is not None:
-        history.copy, history.passes = module.clone(), []  # A user's pass is never replayed.
         try:
             verify_module(module)
         except Error as error:
             raise InvalidInputError(f"the pass {slot.name} left invalid IR: {error}") from None
+        history.copy, history.passes = Snapshot(module), []  # A user's pass is never replayed.
 
 
-def _end_phase(phase: Phase, module: ModuleOp) -> ModuleOp:
-    """Checks and records that the phase is done, and returns a module that no pass will change."""
+def _end_phase(phase: Phase, module: ModuleOp) -> None:
+    """Checks and records that the phase is done."""
     check_legal(module, phase)
     verify_module(module)
     set_phase(module, phase.name)
-    return module if phase is PHASES[-1] else module.clone()
 
 
 def configure(slot: Slot, options: Options) -> ModulePass:

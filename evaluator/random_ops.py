@@ -8,7 +8,7 @@ import numpy as np
 from ..dialects import onnx
 from ..dialects.onnx.types import dtype_of
 from ..target.dtypes import Array, DType
-from ..utils.xdsl_internals import cached_on
+from ..utils.memo import cached_on
 from .standard import computes
 
 GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)

@@ -10,7 +10,7 @@ from xdsl.traits import IsTerminator
 
 from ..dialects.onnx import CustomOp, GraphcoreOp, OnnxOp
 from ..target.dtypes import Array
-from ..utils.xdsl_internals import cached_on
+from ..utils.memo import cached_on
 from .functions import lookup_op
 from .prepared import NodeError, PreparedBlock, node_error, prepare, preparer_of
 from .random_ops import GENERATOR

@@ -36,6 +36,7 @@ from ..dialects.training import GRADIENT_MARKER, SUBGRAPH_WEIGHT
 from ..dialects.types import tensor_type
 from ..errors import Error, InvalidInputError, UnsupportedError
 from ..utils.file_maps import FileCopies, read_range
+from ..utils.xdsl_internals import QuickBlock
 from . import graphcore
 from .contrib import CONTRIB_OPS
 from .decoded_node import DecodedNode, Outputs, UnsupportedNodeError
@@ -95,7 +96,7 @@ def import_proto(
         opsets_of(model.opset_import) or {"": 1}, model_path, functions, read_tensor
     )
     importer = replace(importer, weight_names=weight_names(model), popart=meaning_of(model))
-    graph, block = model.graph, Block()
+    graph, block = model.graph, QuickBlock()
     values: _Values = ChainMap()
 
     def add(op: onnx.InputOp | onnx.ParameterOp, role: str) -> None:

@@ -1,47 +1,52 @@
 """What the passes share: the driver of rewrite patterns, and the removal of dead ops."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
-from xdsl.rewriter import Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 from xdsl.utils.exceptions import VerifyException
 
+from ..dialects.effects import is_always_pure
 from ..dialects.host import CodeOp
 from ..dialects.ipu import GraphBuilder, Tensor
 from ..dialects.ipu.canonicalization.pattern import GraphPattern
 from ..dialects.module import node_of
 from ..dialects.positions import error_at
 from ..errors import InvalidInputError, UnsupportedError
-from ..utils.xdsl_internals import is_used
+from ..utils.xdsl_internals import is_used, replace_uses
 
 RewriteRule: TypeAlias = Callable[[Any, GraphBuilder], Tensor | Sequence[Tensor] | None]
 """A function of an op and a builder that returns what replaces the op's results, or None."""
 
 
-@contextmanager
-def blamed_on(op: Operation) -> Generator[None]:
+class blamed_on:
     """Puts the position and the node of `op` in front of an error that is raised inside.
 
     A VerifyException becomes an InvalidInputError. An UnsupportedError that has already been
     traced to an op, such as one inside `op`, passes unchanged.
     """
-    try:
-        yield
-    except VerifyException as error:
-        raise error_at(op, InvalidInputError, f"{node_of(op)}: {error}") from None
-    except UnsupportedError as error:
-        if error.diagnostic is not None:
-            raise
-        raise error_at(op, UnsupportedError, f"{node_of(op)}: {error}") from None
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        op = self._op
+        if isinstance(error, VerifyException):
+            raise error_at(op, InvalidInputError, f"{node_of(op)}: {error}") from None
+        if isinstance(error, UnsupportedError) and error.diagnostic is None:
+            raise error_at(op, UnsupportedError, f"{node_of(op)}: {error}") from None
 
 
 def _is_dead(op: Operation) -> bool:
-    return not is_used(op) and would_be_trivially_dead(op)
+    return not is_used(op) and (is_always_pure(type(op)) or would_be_trivially_dead(op))
 
 
 class _ByRoot(RewritePattern):
@@ -51,17 +56,36 @@ class _ByRoot(RewritePattern):
         self._patterns = patterns
         self._by_class: dict[type[Operation], list[GraphPattern]] = {}
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+    def patterns_for(self, op: Operation) -> list[GraphPattern]:
         if (patterns := self._by_class.get(type(op))) is None:
             patterns = [pattern for pattern in self._patterns if isinstance(op, pattern.ROOTS)]
             self._by_class[type(op)] = patterns
-        if patterns and _is_dead(op):
+        return patterns
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if (patterns := self.patterns_for(op)) and _is_dead(op):
             rewriter.erase(op)
         elif patterns:
             with blamed_on(op):
                 for pattern in patterns:
                     if op.parent is not None:
                         pattern.match_and_rewrite(op, rewriter)
+
+
+class _DirectRewriter(PatternRewriter):
+    """A rewriter for a single sweep, which has no worklist to tell of its changes."""
+
+    def replace(
+        self,
+        op: Operation,
+        new_ops: Operation | Sequence[Operation],
+        new_results: Sequence[SSAValue | None] | None = None,
+        safe_erase: bool = True,
+    ) -> None:
+        if new_ops or new_results is None or None in new_results:
+            super().replace(op, new_ops, new_results, safe_erase)
+        else:
+            replace_op(op, cast("Sequence[SSAValue]", new_results))
 
 
 def apply_patterns(
@@ -71,7 +95,13 @@ def apply_patterns(
 
     With `until_stable`, the ops that a pattern builds are tried too.
     """
-    PatternRewriteWalker(_ByRoot(patterns), apply_recursively=until_stable).rewrite_module(module)
+    by_root = _ByRoot(patterns)
+    if until_stable:
+        PatternRewriteWalker(by_root).rewrite_module(module)
+    else:
+        for op in list(filter(by_root.patterns_for, module.walk())):
+            if op.parent is not None:
+                by_root.match_and_rewrite(op, _DirectRewriter(op))
     erase_dead_ops(module)
 
 
@@ -117,7 +147,8 @@ def erase_dead_ops(root: Operation) -> None:
     for region in root.regions:
         for op in reversed([op for block in region.blocks for op in block.ops]):
             if _is_dead(op):
-                Rewriter.erase_op(op)
+                op.detach()
+                op.erase()
             elif op.regions and not isinstance(op, CodeOp):
                 erase_dead_ops(op)
 
@@ -125,6 +156,6 @@ def erase_dead_ops(root: Operation) -> None:
 def replace_op(op: Operation, values: Sequence[SSAValue]) -> None:
     """Replaces all uses of the results of `op` by `values`, and erases `op`."""
     for result, value in zip(op.results, values, strict=True):
-        result.replace_all_uses_with(value)
+        replace_uses(result, value)
     op.detach()
     op.erase()

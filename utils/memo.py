@@ -1,4 +1,4 @@
-"""Bounded caches: for pure functions, and for programs that are compiled on demand."""
+"""Caches: for pure functions, on objects, and for programs that are compiled on demand."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _T = TypeVar("_T")
+_Owner = TypeVar("_Owner")
 
 
 def memoised(function: _Function) -> _Function:
@@ -25,6 +26,18 @@ def memoised(function: _Function) -> _Function:
         return function(*arguments)
 
     return cast(_Function, call)
+
+
+def cached_on(owner: _Owner, key: str, compute: Callable[[_Owner], _T]) -> _T:
+    """`compute(owner)`, which is kept in the owner itself and so lives exactly as long.
+
+    A table would hash the owner, which is slow for a type, and a weak one would never let go of an
+    owner that its cached value refers to.
+    """
+    try:
+        return owner.__dict__[key]
+    except KeyError:
+        return owner.__dict__.setdefault(key, compute(owner))
 
 
 class RecentCache(Generic[_T]):

@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...target.dtypes import FLOAT32, INT32, Array, DType, Shape, compute_dtype, kind
+from ...utils.xdsl_internals import QuickBlock
 from .. import views
 from ..base import require
 from ..blobs import Blob
@@ -318,7 +319,7 @@ class GraphBuilder:
 
         While `body` runs, this builder, and so each of its tensors, inserts into the region.
         """
-        block = Block(arg_types=[tensor_type(*spec) for spec in arguments])
+        block = QuickBlock(arg_types=[tensor_type(*spec) for spec in arguments])
         outer, self.inserter = self.inserter, Builder(InsertPoint.at_end(block))
         try:
             self.ops(YieldOp, *body(*map(self.tensor, block.args)))

@@ -6,7 +6,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.hints import isa
 
 from ...target.dtypes import DType, Shape
-from ...utils.xdsl_internals import cached_on
+from ...utils.memo import cached_on
 from ..types import element_type, numpy_dtype, tensor_type
 
 

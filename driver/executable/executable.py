@@ -34,6 +34,7 @@ from ..files.ir_text import format_module
 from ..options.declarations import DECLARATIONS
 from ..options.kinds import SEED
 from ..pipeline.phases import PHASE_NAMES
+from ..snapshots import Snapshots
 from .inputs import check_names, conform, conform_host, conform_state, conform_weights
 from .presets import preset_values, without_fixed
 
@@ -63,7 +64,7 @@ class Executable:
 
     def __init__(
         self,
-        snapshots: Mapping[str, ModuleOp],
+        snapshots: Snapshots | dict[str, ModuleOp],
         seed: int = 0,
         optimizer: Optimizer | None = None,
         variants: "Variants[Executable] | None" = None,
@@ -71,7 +72,7 @@ class Executable:
         reopen: Reopen | None = None,
     ) -> None:
         """It takes over the `snapshots`, whose weights are freed as soon as it is dropped."""
-        self._weights = WeightStore(snapshots.values())
+        self._weights = WeightStore((Snapshots() | snapshots).data.values())
         self._reopen = reopen
         self._snapshots = snapshots
         self._whole = self._reported = snapshots[PHASE_NAMES[-1]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...dialects import onnx
 from ...target.dtypes import FLOAT32, Array, kind
-from ...utils.xdsl_internals import cached_on
+from ...utils.memo import cached_on
 from ..standard import computes
 from .forest import Forest, of_ensemble, of_node_list
 from .scores import TRANSFORMS, both_classes, class_labels, floats, rows_of, transformed

@@ -12,7 +12,7 @@ from ...dialects.types import is_static, numpy_dtype
 from ...passes.onnx.support.constants import stays_packed
 from ...passes.onnx.support.subgraph_types import trip_count, yielded
 from ...target.dtypes import on_tiles
-from ...utils.xdsl_internals import cached_on
+from ...utils.memo import cached_on
 from .registry import has_rule, known_value, rule_for
 
 BOUNDARY_OPS = (onnx.InputOp, onnx.OutputOp, onnx.ParameterOp, onnx.ConstantOp)

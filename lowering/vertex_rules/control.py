@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import ipu, vertex
@@ -17,6 +17,7 @@ from ...dialects.types import tensor_type
 from ...dialects.vertex import Layout, VariableType
 from ...dialects.views import Chain
 from ...target.dtypes import BOOL, INT32
+from ...utils.xdsl_internals import QuickBlock
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from .links import CARRIED_IPUS
@@ -72,7 +73,7 @@ def _finish_body(
             placed = zip(_placed(emit, values, places, ipus), places, strict=True)
             results = [StoredTensor(variable, place.views) for variable, place in placed]
         emit.insert(vertex.YieldOp.make([result.variable for result in results]))
-    new = Block(arg_types=[argument.variable.type for argument in arguments])
+    new = QuickBlock(arg_types=[argument.variable.type for argument in arguments])
     for argument, variable in zip(arguments, new.args, strict=True):
         argument.variable.replace_all_uses_with(variable)
     new.add_ops([old.detach_op(op) for op in list(old.ops)])

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.rewriter import Rewriter
 
 from ...dialects import ipu, vertex
 from ...dialects.attributes import Ints
 from ...dialects.module import DEVICE, chip_of, ipu_of
 from ...dialects.vertex import VariableType
+from ...utils.xdsl_internals import set_type
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
 
@@ -41,6 +41,4 @@ def move_to_ipus(module: ModuleOp) -> None:
             if (shift := number * tiles) and isinstance(value.type, VariableType):
                 old = value.type.data.tiles
                 new = old + shift if isinstance(old, int) else tuple(tile + shift for tile in old)
-                Rewriter.replace_value_with_new_type(
-                    value, VariableType(replace(value.type.data, tiles=new))
-                )
+                set_type(value, VariableType(replace(value.type.data, tiles=new)))

@@ -1,30 +1,75 @@
-"""Our quicker ops keep xDSL's checks."""
+"""The quick forms of xDSL's classes do what xDSL's own do."""
 
+import numpy as np
 import pytest
-from xdsl.dialects.builtin import f32
-from xdsl.ir import Block, Region
-from xdsl.utils.exceptions import VerifyException
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.parser import Parser
 
 from ipuc.dialects import onnx
-from ipuc.dialects.attributes import Int, Text
+from ipuc.utils.xdsl_internals import QuickBlock, Snapshot, copy_of
 
-X = Block(arg_types=[f32]).args[0]
-SOUND = {"operands": [X], "result_types": [f32], "properties": {"axis": Int(0)}}
+BRANCHES = """
+builtin.module attributes {note = "outer"} {
+  func.func @f(%flag: i1, %x: i32) -> i32 {
+    %twice = arith.addi %x, %x : i32
+    cf.cond_br %flag, ^left(%x : i32), ^right
+  ^left(%y: i32):
+    func.return %y : i32
+  ^right:
+    %zero = arith.constant 0 : i32
+    func.return %zero : i32
+  }
+}
+"""
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"operands": [X, X]}, "Expected 1 operand"),
-        ({"result_types": []}, "Expected 1 result"),
-        ({"regions": [Region()]}, "Expected 0 regions"),
-        ({"properties": {"axis": Text("0")}}, "should be of base attribute"),
-        ({"properties": {"axis": Int(0), "other": Int(0)}}, "'other' is not defined"),
-    ],
-)
-def test_a_sound_op_does_not_vouch_for_a_malformed_one(change, message):
-    onnx.SoftmaxOp.create(**SOUND).verify_()
-    malformed = onnx.SoftmaxOp.create(**SOUND | change)
-    for _ in range(2):
-        with pytest.raises(VerifyException, match=message):
-            malformed.verify_()
+def parsed(text):
+    context = Context()
+    for name, factory in get_all_dialects().items():
+        context.register_dialect(name, factory)
+    return Parser(context, text).parse_module()
+
+
+def constants(count):
+    return [onnx.ConstantOp.of(np.float32([n])) for n in range(count)]
+
+
+def test_a_copy_is_xdsl_s_clone():
+    module = parsed(BRANCHES)
+    copy = copy_of(module)
+    copy.verify()
+    assert copy.is_structurally_equivalent(module.clone())
+    assert "%twice = arith.addi %x, %x" in str(copy)
+
+
+def test_a_snapshot_is_apart_from_its_module_and_its_copies():
+    module = parsed(BRANCHES)
+    snapshot = Snapshot(module)
+    text = str(snapshot.restore())
+    for each in (module, snapshot.restore()):
+        each.attributes.clear()
+        each.body.block.first_op.properties.pop("sym_name")
+    assert str(snapshot.restore()) == text
+
+
+def test_operands_are_a_view_that_keeps_the_uses_right():
+    a, b, c = (op.output for op in constants(3))
+    op = onnx.YieldOp.make([a, b, a])
+    view = op.operands
+    op.operands[-1] = c
+    assert list(view) == [a, b, c] and view[1:] == (b, c)
+    assert [[use.index for use in x.uses] for x in (a, b, c)] == [[0], [1], [2]]
+    op.operands = reversed(op.operands)
+    assert list(view) == [c, b, a]
+    assert [[use.index for use in x.uses] for x in (a, b, c)] == [[2], [1], [0]]
+    with pytest.raises(TypeError):
+        view.append(a)
+
+
+def test_a_walk_outlasts_the_erasing_of_its_op():
+    block = QuickBlock(ops := constants(3))
+    assert list(block.walk(reverse=True)) == ops[::-1]
+    for op in block.ops:
+        block.erase_op(op)
+    assert block.is_empty

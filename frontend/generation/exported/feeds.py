@@ -20,6 +20,7 @@ from ....errors import ExecutionError, UnsupportedError
 from ....passes.ipu.fix_caches import SLOTS
 from ....passes.onnx.fix_shapes import OnnxFixShapes
 from ....target.dtypes import Array, Shape, kind
+from ....utils.xdsl_internals import copy_of
 from ..model import MASK, POSITIONS, TOKENS, Span, refuse
 from .controls import ControlFunction
 from .extents import Sizes, types_at
@@ -73,8 +74,8 @@ class Feeds:
     def _with_fed_inputs(self) -> ModuleOp:
         """Returns a copy of the model, with an input in the place of each wrong control."""
         if not self._fed:
-            return self._lengths.original.clone()
-        module = self._lengths.module.clone()
+            return copy_of(self._lengths.original)
+        module = copy_of(self._lengths.module)
         copies = dict(zip(self._lengths.module.walk(), module.walk(), strict=True))
         for name, (crossing, shape, _) in self._fed.items():
             dtype = self._empty[self._all.places[crossing.value]].dtype

@@ -12,6 +12,7 @@ from ....dialects import onnx
 from ....dialects.module import node_of
 from ....dialects.weight_store import WeightStore
 from ....target.dtypes import Array
+from ....utils.xdsl_internals import copy_of
 from ..model import MASK, TOKENS, refuse
 from .controls import ControlFunction, Controls
 from .decoder import GROUP_QUERY_ATTENTION, Decoder, op_type
@@ -42,7 +43,7 @@ class Lengths:
 
     def __init__(self, module: ModuleOp, decoder: Decoder, context: int) -> None:
         self.original, self.decoder, self.context = module, decoder, context
-        self.module = module.clone()
+        self.module = copy_of(module)
         self._weights = WeightStore([self.module])
         self._controls = take_constant_branches(self.module)
         if counters := look_up_angles(self.module, decoder, self._controls):
