@@ -1,10 +1,10 @@
 """Measures a model's tensors on sample inputs, for the passes that narrow their types."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypeGuard, runtime_checkable
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -27,16 +27,13 @@ from .running import Task, configure, run_tasks, tasks_of
 _STREAM = "largest {}"
 
 
-@runtime_checkable
-class Calibrated(Protocol):
-    """A pass whose field `largest` takes the largest magnitude of some values on the samples."""
-
-    def measured_values(self, module: ModuleOp) -> Sequence[SSAValue]: ...
-
-
 def wants_samples(task: Task) -> TypeGuard[Slot]:
-    """Returns whether the task is a standard pass that samples can inform."""
-    return isinstance(task, Slot) and task.given is None and isinstance(task.definition, Calibrated)
+    """Returns whether the task is a standard pass that samples can inform.
+
+    Such a pass has `measured_values`, and its field `largest` takes their largest magnitudes.
+    """
+    is_standard = isinstance(task, Slot) and task.given is None
+    return is_standard and hasattr(cast(Slot, task).definition, "measured_values")
 
 
 def calibrated(slot: Slot, module: ModuleOp, options: Options) -> Slot:
