@@ -1,6 +1,7 @@
-"""Arithmetic and casts that `onnx.reference` lacks, or computes with too few digits."""
+"""Arithmetic and casts that `onnx.reference` lacks, or computes slowly or with too few digits."""
 
 import math
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +13,28 @@ from .standard import computes
 
 _STRING = 8
 """The code of strings in `TensorProto.DataType`."""
+
+
+_AS_IN_NUMPY: dict[type[onnx.OnnxOp], Callable[..., Any]] = {
+    onnx.AddOp: np.add,
+    onnx.AndOp: np.logical_and,
+    onnx.EqualOp: np.equal,
+    onnx.GreaterOp: np.greater,
+    onnx.GreaterOrEqualOp: np.greater_equal,
+    onnx.LessOp: np.less,
+    onnx.LessOrEqualOp: np.less_equal,
+    onnx.MulOp: np.multiply,
+    onnx.NotOp: np.logical_not,
+    onnx.OrOp: np.logical_or,
+    onnx.SubOp: np.subtract,
+    onnx.WhereOp: np.where,
+}
+"""The ops of shape arithmetic and masks, around which the reference's checks cost the most."""
+
+
+@computes(*_AS_IN_NUMPY)
+def _as_in_numpy(op: onnx.OnnxOp, *operands: Array) -> Any:
+    return _AS_IN_NUMPY[type(op)](*operands)
 
 
 @computes(onnx.CastLikeOp)

@@ -24,6 +24,11 @@ def _constant_of_shape(op: onnx.ConstantOfShapeOp, shape: Array) -> Array:
     return np.broadcast_to(fill, shape.tolist())
 
 
+@computes(onnx.ShapeOp)
+def _shape(op: onnx.ShapeOp, x: Array) -> Array:
+    return np.array(x.shape[op.start.data : op.end.data if op.end else None], np.int64)
+
+
 @computes(onnx.ExpandOp)
 def _expand(op: onnx.ExpandOp, data: Array, shape: Array) -> Array:
     return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape.tolist())))

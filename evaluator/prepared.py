@@ -54,8 +54,10 @@ def node_error(op: Operation, error: Exception) -> NodeError:
 
 def positional(op: Any, operands: Sequence[Any]) -> list[Any]:
     """Returns `operands` at their ONNX positions, with None for each absent optional input."""
+    if len(positions := op.positional_operands) == len(operands):
+        return [*operands]
     remaining = iter(operands)
-    return [None if value is None else next(remaining) for value in op.positional_operands]
+    return [None if value is None else next(remaining) for value in positions]
 
 
 class _Entry(NamedTuple):

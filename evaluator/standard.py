@@ -94,14 +94,21 @@ def prepare_standard(op: OnnxOp) -> HostKernel:
         compute = _by_reference(op)
     else:
         return _by_function_body(op)
-    inferred = cache(partial(_infer, op))
-    declared = op.result_types
+    declared, forms = op.result_types, dict[tuple[object, ...], tuple[Sequence[Attribute], bool]]()
+
+    def form_for(operands: Sequence[Any]) -> tuple[Sequence[Attribute], bool]:
+        """Returns the types of the results, and whether there are operands to widen."""
+        given = list(map(unranked_type_of, operands))
+        types = _infer(op, *given) if UNKNOWN in declared else declared
+        widens = type(op) not in _KEEP_NARROW_FLOATS and all(dtype_of(t) is not None for t in types)
+        return types, widens and any(_widened(value) is not value for value in operands)
 
     def run(operands: Sequence[Any], _: Scope) -> list[Any]:
         if (empty := _empty_results(op, operands)) is not None:
             return empty
-        types = inferred(*map(unranked_type_of, operands)) if UNKNOWN in declared else declared
-        if type(op) not in _KEEP_NARROW_FLOATS and all(dtype_of(t) is not None for t in types):
+        key = tuple([x.dtype if type(x) is np.ndarray else unranked_type_of(x) for x in operands])
+        types, widens = forms.get(key) or forms.setdefault(key, form_for(operands))
+        if widens:
             operands = [_widened(value) for value in operands]
         with np.errstate(all="ignore"):
             return [coerce(v, t) for v, t in zip(compute(operands), types, strict=True)]
@@ -114,7 +121,7 @@ def _empty_results(op: OnnxOp, operands: Sequence[Any]) -> list[Any] | None:
 
     So no kernel has to cope with having nothing to compute, as many of the reference's cannot.
     """
-    if op.regions or all(getattr(value, "size", 1) for value in operands):
+    if op.regions or 0 not in [getattr(value, "size", 1) for value in operands]:
         return None
     if not all(isinstance(value, np.ndarray) for value in operands):
         return None
@@ -139,6 +146,8 @@ def _by_own_implementation(
 ) -> list[Any]:
     returned = function(op, *positional(op, operands))
     values = cast(Sequence[Any], returned) if isinstance(returned, tuple) else (returned,)
+    if len(values) == 1:
+        return [*values]
     return [values[i] for i, result in enumerate(op.positional_results) if result is not None]
 
 

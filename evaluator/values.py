@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import Attribute
 
 from ..dialects.onnx import UNKNOWN, OptionalType, SequenceType
-from ..dialects.onnx.types import contradicts, dtype_of, tensor_of
+from ..dialects.onnx.types import contradicts, dtype_of, shape_of, tensor_of
 from ..target.dtypes import ELEMENTS, Array, DType, kind
 
 
@@ -49,16 +49,16 @@ def coerce(value: Any, type: Attribute) -> Any:
 
     This undoes numpy's promotion of element types, and makes arrays of its scalars.
     """
-    if isinstance(type, OptionalType):
-        return None if value is None else coerce(value, type.element)
-    if isinstance(type, SequenceType):
-        return [coerce(item, type.element) for item in value]
     if (dtype := dtype_of(type)) is None:
+        if isinstance(type, OptionalType):
+            return None if value is None else coerce(value, type.element)
+        if isinstance(type, SequenceType):
+            return [coerce(item, type.element) for item in value]
         return value if isinstance(cast(object, value), list | dict | None) else as_tensor(value)
     if value is None:
         raise ValueError(f"there is no value, where a {type} is needed")
     array = as_tensor(value).astype(dtype, copy=False)
-    if contradicts(found := tensor_of(array.shape, dtype), type):
+    if shape_of(type) is not None and contradicts(found := tensor_of(array.shape, dtype), type):
         raise ValueError(f"the result is a {found}, not a {type}")
     return array
 

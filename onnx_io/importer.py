@@ -1,6 +1,7 @@
 """Converts ONNX's protobuf to the `onnx` dialect. Results stay untyped until `onnx-fold`."""
 
 import ast
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,7 +30,7 @@ from ..dialects import onnx
 from ..dialects.attributes import Int, Ints, Real, Reals, Text, Texts
 from ..dialects.base import require
 from ..dialects.blobs import Blob
-from ..dialects.dense import Dense
+from ..dialects.dense import INLINE_ELEMENTS, Dense
 from ..dialects.module import DEVICE, Node, set_ipu
 from ..dialects.ports import PortInfo, record_ports
 from ..dialects.training import GRADIENT_MARKER, SUBGRAPH_WEIGHT
@@ -170,6 +171,8 @@ class Importer:
     weight_names: Mapping[Scope, Mapping[str, str]] = field(default_factory=lambda: {})
     popart: PopartMeaning | None = None
     """With this, nodes have PopART's meaning where that departs from ONNX's."""
+    constants: dict[bytes, Dense] = field(default_factory=lambda: {})
+    """The small values of Constant nodes so far, by their bytes. Each layer has the same ones."""
 
     def initializers(self, graph: GraphProto) -> Iterator[tuple[str, Blob]]:
         """The name and the data of each initializer of `graph`, dense or sparse."""
@@ -268,6 +271,8 @@ class Importer:
             if attribute.HasField("g"):
                 inner = replace(self, scope=self.scope + step_into(node, name))
                 decoded.graphs[name] = inner._subgraph(node, attribute.g, values)
+            elif schema and op_type == "Constant" and _is_small_tensor(attribute):
+                decoded.attributes[name] = self._constant(attribute.t)
             else:
                 kind = schema.attributes[name] if schema else _kind(attribute)
                 decoded.attributes[name] = self._decode(attribute, kind)
@@ -281,6 +286,11 @@ class Importer:
         else:
             outputs = _add_constant(decoded) if op_type == "Constant" else emit_upgraded(decoded)
         return [value and value.ssa for value in outputs]
+
+    def _constant(self, tensor: TensorProto) -> Dense:
+        if (dense := self.constants.get(key := tensor.SerializeToString())) is None:
+            dense = self.constants[key] = Dense(self.read_tensor(tensor, self.model_path))
+        return dense
 
     def _subgraph(self, node: NodeProto, graph: GraphProto, outer: _Values) -> Region:
         constants = dict(self.initializers(graph))
@@ -318,6 +328,10 @@ class Importer:
                 return import_type(attribute.tp)
             case _:
                 raise UnsupportedNodeError(f"cannot read the {kind} attribute {attribute.name!r}")
+
+
+def _is_small_tensor(attribute: AttributeProto) -> bool:
+    return attribute.name == "value" and math.prod(attribute.t.dims) <= INLINE_ELEMENTS
 
 
 def _text(text: str | bytes) -> str:

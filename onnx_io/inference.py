@@ -19,12 +19,14 @@ from ..dialects.onnx import UNKNOWN, OnnxOp, constant_of
 from ..dialects.onnx.einsum import parse_equation
 from ..dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ..dialects.types import is_static, spec_of, type_key
-from ..target.dtypes import INT64, Array, Shape
+from ..target.dtypes import INT64, Array, Shape, kind
 from .export import Names, export_node, newest_opsets, schema_of
 from .tensors import export_type, import_type
 
 SMALL_ELEMENTS = 1024
 """The size of the largest constant whose values inference reads, or that folding usually makes."""
+_MOST_SCALES = 64
+"""Floats decide a shape only as scalars, or as a scale for each axis. More are weights."""
 
 _Types: TypeAlias = list[Attribute]
 
@@ -47,17 +49,10 @@ class Inference:
 
     def result_types(self, op: OnnxOp) -> _Types:
         """The result types of `op`. Raises VerifyException if its operands are inconsistent."""
-        if not op.OP_TYPE or any(operand.type == UNKNOWN for operand in op.operands):
-            return [result.type for result in op.results]
-        constants = [_shape_data(operand) for operand in op.operands]
-        key = (
-            type(op),
-            len(op.results),
-            tuple(op.properties.items()),
-            tuple(map(type_key, op.operand_types)),
-            tuple(None if array is None else array.tobytes() for array in constants),
-        )
+        key = type(op), len(op.results), *op.properties.items(), *map(_operand_key, op.operands)
         if (types := self._known.get(key)) is None:
+            if not op.OP_TYPE or UNKNOWN in op.operand_types:
+                return [result.type for result in op.results]
             types = _of_empty_form(op) or _of_broadcast(op) or _infer_by_schema(op)
             if isinstance(op, onnx.ResizeOp):
                 types = _resize(op, types)
@@ -81,13 +76,21 @@ def result_types_for(op: OnnxOp, arrays: Sequence[Array]) -> _Types:
 
 
 def _may_decide_shape(data: Array | Blob) -> bool:
-    return data.size <= SMALL_ELEMENTS and len(data.shape) <= 1 and data.dtype != object
+    most = _MOST_SCALES if kind(data.dtype) == "f" else SMALL_ELEMENTS
+    return data.size <= most and len(data.shape) <= 1 and data.dtype != object
+
+
+def _operand_key(value: Any) -> Hashable:
+    """All that inference reads of an operand."""
+    data = _shape_data(value)
+    return type_key(value.type) if data is None else (type_key(value.type), data.tobytes())
 
 
 def _shape_data(value: Any) -> Any:
     """The data of a constant that could decide a shape."""
-    is_small = isinstance(op := value.owner, onnx.ConstantOp) and _may_decide_shape(op.value.data)
-    return constant_of(value) if is_small else None
+    if not isinstance(op := value.owner, onnx.ConstantOp):
+        return None
+    return blob.array if _may_decide_shape(blob := op.value.data) else None
 
 
 def _infer_by_schema(op: OnnxOp, with_shapes: bool = True) -> _Types:

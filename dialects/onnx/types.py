@@ -1,5 +1,7 @@
 """The types of ONNX values that are not tensors."""
 
+from functools import cache
+
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType, UnrankedTensorType
 from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -62,7 +64,12 @@ def tensor_of(shape: Shape | None, dtype: DType | None) -> Attribute:
     """Returns the most exact type for a tensor whose shape or dtype may be unknown (None)."""
     if dtype is None:
         return UNKNOWN
-    return UnrankedTensorType(element_type(dtype)) if shape is None else tensor_type(shape, dtype)
+    return _unranked(dtype) if shape is None else tensor_type(shape, dtype)
+
+
+@cache
+def _unranked(dtype: DType) -> Attribute:
+    return UnrankedTensorType(element_type(dtype))
 
 
 def join(first: Attribute, second: Attribute) -> Attribute:

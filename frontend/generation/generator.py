@@ -54,7 +54,10 @@ class Generator:
 
     def _compiled(self, batch: int, hook: Hook = no_hook) -> Programs:
         programs = Programs(self._model, self.context, batch, self._chunk, hook)
-        if self._can_run and self._model.has_weights:
+        # The trial packs the weights, which a report has no use for. So it waits for the first
+        # prompt, unless the figures for prompts are in doubt.
+        can_try = programs.prefill is not None and self._can_run and self._model.has_weights
+        if can_try and not self._model.shows_causal_mask(self.context):
             programs.check_chunks()
         return programs
 
@@ -115,7 +118,7 @@ class Generator:
             if len(prompts) > self._programs.rows:
                 replicas = len(self.executable.local_replicas)
                 self._programs = self._compiled(-(-len(prompts) // replicas))
-            programs = self._programs
+            (programs := self._programs).check_chunks()
         # Each prompt has its own numbers, so it draws alike whatever the other rows do.
         randoms = [np.random.default_rng([seed, row]) for row in range(len(prompts))]
         choosers = [partial(sampling.choose, random=random) for random in randoms]

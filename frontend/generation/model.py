@@ -72,6 +72,10 @@ class LanguageModel(ABC):
             raise InvalidInputError("the model has no encoder, so it takes no encoder_inputs")
         return {}
 
+    def shows_causal_mask(self, context: int) -> bool:
+        """Whether the model is seen to keep each token of a chunk from those after it."""
+        return True
+
     def fault_of_chunks(
         self, program: Executable, feed: Callable[[list[int]], None], width: int, vocabulary: int
     ) -> str | None:

@@ -43,6 +43,7 @@ class Programs:
         context, batch = check_sizes(context, batch)
         self.model, self.context, self.batch = model, context, batch
         self._readers = {1: model.reader(context, batch, 1)}
+        self._is_tried = False
         encoder = model.encoder(context, batch)
         failures: list[OutOfMemoryError] = []
 
@@ -86,8 +87,11 @@ class Programs:
         self.chunk = self.chunk if both else 1
 
     def check_chunks(self) -> None:
-        """Stops using the entry point for prompts if a trial shows it to be unfit."""
-        if (prefill := self.prefill) is None:
+        """Stops using the entry point for prompts if a trial shows it to be unfit.
+
+        The trial runs once, and empties the cache.
+        """
+        if (prefill := self.prefill) is None or self._is_tried:
             return
 
         def feed(tokens: list[int]) -> None:
@@ -96,6 +100,7 @@ class Programs:
 
         if reason := self.model.fault_of_chunks(prefill, feed, self.chunk, self.vocabulary):
             self._drop_prefill(reason)
+        self._is_tried = True
 
     def _drop_prefill(self, reason: str) -> None:
         message = f"prompts go token by token, as a program for {self.chunk} at once will not do"

@@ -1,6 +1,7 @@
 """The `onnx-expand-functions` pass, which lowers ops through ONNX's own definitions of them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -8,6 +9,9 @@ from xdsl.passes import ModulePass
 
 from ..onnx_rules import has_rule
 from .graphcore_types import result_types
+
+if TYPE_CHECKING:
+    from ...passes.onnx.support.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,12 @@ class OnnxExpandFunctions(ModulePass):
     name = "onnx-expand-functions"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # Imported late, so that listing the passes does not load `onnx`.
-        from ...passes.onnx.support.sweep import Sweep
+        expanding_sweep().run(op)
 
-        Sweep(lambda candidate: not has_rule(candidate), result_types).run(op)
+
+def expanding_sweep() -> "Sweep":
+    """Returns the sweep that does the work of the pass."""
+    # Imported late, so that listing the passes does not load `onnx`.
+    from ...passes.onnx.support.sweep import Sweep
+
+    return Sweep(lambda candidate: not has_rule(candidate), result_types)

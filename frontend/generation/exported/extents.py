@@ -6,18 +6,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 from xdsl.ir import Attribute, SSAValue
-from xdsl.rewriter import Rewriter
 
 from ....dialects import onnx
 from ....dialects.onnx.types import dtype_of, shape_of, tensor_of
 from ....errors import Error
-from ....lowering.onnx_prepare.expand_functions import OnnxExpandFunctions
-from ....passes.onnx.freeze_parameters import OnnxFreezeParameters
+from ....lowering.onnx_prepare.expand_functions import expanding_sweep
+from ....passes.onnx.support.trial_types import infer_types
 from ....target.dtypes import DType, Shape
-from ....utils.xdsl_internals import set_type
 
 
 class Sizes(NamedTuple):
@@ -31,18 +28,11 @@ class Sizes(NamedTuple):
 
 def types_at(module: ModuleOp, shapes: Mapping[str, Shape]) -> dict[SSAValue, Attribute]:
     """Returns the type that each value outside subgraphs has when the inputs have these shapes."""
-    copies = dict[SSAValue, SSAValue]()
-    copy = module.clone(copies)
-    for op in list(copy.ops):
-        if isinstance(op, onnx.OutputOp):
-            Rewriter.erase_op(op)  # Its declared shape may be for other sizes.
-        elif isinstance(op, onnx.InputOp):
-            set_type(op.result, tensor_of(shapes[op.tensor.data], dtype_of(op.result.type)))
-    # Folding replaces values, and a reader then has whatever stands for its operand.
-    readers = {y: onnx.YieldOp.make([copies[y]]) for op in module.ops for y in op.results}
-    for prepare in (OnnxFreezeParameters(), OnnxExpandFunctions()):
-        prepare.apply(Context(), copy)
-    return {y: op.operands[0].type for y, op in readers.items()}
+    inputs = (op for op in module.ops if isinstance(op, onnx.InputOp))
+    types: dict[SSAValue, Attribute] = {
+        x.result: tensor_of(shapes[x.tensor.data], dtype_of(x.result.type)) for x in inputs
+    }
+    return infer_types(module, types, expanding_sweep())
 
 
 class Extent(NamedTuple):

@@ -75,6 +75,18 @@ class Lengths:
         is_in_prompt = start < prompt and self.takes_prompts
         return Sizes(0, prompt) if is_in_prompt else Sizes(start, 1)
 
+    def marks_later_keys(self) -> bool:
+        """Whether a control tells a token's own key from the next one, as a causal mask does."""
+        of_pairs = [x for x in self.crossings if len(x.query_axes) == len(x.key_axes) == 1]
+        function = self.function([x.value for x in of_pairs])
+        values = true_values(function, Sizes(0, 2))
+        for crossing in of_pairs:
+            axes = *crossing.query_axes, *crossing.key_axes
+            own, later = np.moveaxis(values[function.places[crossing.value]], axes, (0, 1))[0]
+            if (own != later).all():
+                return True
+        return False
+
     def _reads(self) -> Iterator[tuple[SSAValue, Operation, int, bool]]:
         """Yields each control that data reads, the op and its operand, and if it is an offset."""
         for op in (inner for outer in self._controls.data_ops for inner in outer.walk()):

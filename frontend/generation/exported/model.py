@@ -40,9 +40,15 @@ class ExportedModel(LanguageModel):
         return replace(self._options, dims={}, pipeline=fixed)
 
     def reader(self, context: int, batch: int, width: int) -> Feeds:
+        return Feeds(self._lengths_at(context), batch, width, self._options.precision != "float32")
+
+    def _lengths_at(self, context: int) -> Lengths:
         if context not in self._lengths:
             self._lengths = {context: Lengths(self._module, self._decoder, context)}
-        return Feeds(self._lengths[context], batch, width, self._options.precision != "float32")
+        return self._lengths[context]
+
+    def shows_causal_mask(self, context: int) -> bool:
+        return not self._decoder.appends or self._lengths_at(context).marks_later_keys()
 
     def fault_of_chunks(
         self, program: Executable, feed: Callable[[list[int]], None], width: int, vocabulary: int

@@ -84,7 +84,7 @@ class ConstantFolder:
         """The results of `op`, if constants should replace it."""
         if not op.has_trait(Pure) or type(op) in _NEVER_FOLDED:
             return None
-        if not all(self._is_known(operand) for operand in op.operands):
+        if not all(self.is_known(operand) for operand in op.operands):
             return None
         self._computable.update(dict.fromkeys(op.results, op))
         if any(dtype_of(result.type) is None for result in op.results):
@@ -105,7 +105,8 @@ class ConstantFolder:
             return None
         return [self._values[result] for result in op.results]
 
-    def _is_known(self, value: SSAValue) -> bool:
+    def is_known(self, value: SSAValue) -> bool:
+        """Whether a value follows from constants alone."""
         return value in self._computable or isinstance(value.owner, onnx.ConstantOp)
 
     def _compute(self, root: OnnxOp) -> None:

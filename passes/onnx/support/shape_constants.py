@@ -1,16 +1,18 @@
 """Shares the constants of shape arithmetic, which exporters repeat in every layer."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import Pure
 
-from ....dialects.onnx import ConstantOp
+from ....dialects.dense import Dense
+from ....dialects.onnx import ConstantOp, ShapeOp, SizeOp
 from ....dialects.types import type_key
 from ....target.dtypes import BOOL, INT64
+from ....utils.memo import cached_on
 
-_MAX_ELEMENTS = 64
+MAX_SHAPE_ELEMENTS = 64
 """Enough for a shape or a list of pads, at the greatest rank."""
 
 
@@ -18,21 +20,26 @@ def _content(owner: object) -> Hashable | None:
     """What identifies a constant that could be a shape, an axis or a test of one, or else None."""
     if not isinstance(owner, ConstantOp) or owner.attributes:
         return None
-    blob = owner.value.data
-    shape, dtype = blob.spec
-    if dtype not in (INT64, BOOL) or math.prod(shape) > _MAX_ELEMENTS:
+    return cached_on(owner.value, "_shape_content", _content_of)
+
+
+def _content_of(dense: Dense) -> Hashable | None:
+    shape, dtype = dense.data.spec
+    if dtype not in (INT64, BOOL) or math.prod(shape) > MAX_SHAPE_ELEMENTS:
         return None
-    return dtype, shape, blob.array.tobytes()
+    return dtype, shape, dense.array.tobytes()
 
 
 def _computation(op: Operation) -> Hashable | None:
-    """All that decides the results of a pure op on constants, or None for another op."""
-    operands = tuple(op.operands)
-    if op.attributes or op.regions or not all(isinstance(x.owner, ConstantOp) for x in operands):
+    """All that decides the results of a pure op on constants or on a type, or None for another."""
+    operands: list[Hashable] = [*op.operands]
+    if isinstance(op, ShapeOp | SizeOp):
+        operands = [type_key(op.data.type)]
+    elif not all(isinstance(x.owner, ConstantOp) for x in op.operands):
         return None
-    if not op.has_trait(Pure):
+    if op.attributes or op.regions or not op.has_trait(Pure):
         return None
-    return type(op), operands, tuple(op.properties.items()), *map(type_key, op.result_types)
+    return type(op), *operands, *op.properties.items(), *map(type_key, op.result_types)
 
 
 class ShapeConstants:
@@ -45,17 +52,23 @@ class ShapeConstants:
         self._first: dict[Hashable, SSAValue] = {}
         self._folded: dict[Hashable, list[Hashable]] = {}
 
-    def earlier(self, op: Operation) -> Sequence[SSAValue] | None:
-        """Earlier constants that equal the results of `op`. Call it on each op in program order."""
-        if (content := _content(op)) is not None:
-            first = self._first.setdefault(content, op.results[0])
-            return None if first.owner is op else [first]
-        contents = self._folded.get(_computation(op)) if op.operands else None
-        if contents is None or not all(content in self._first for content in contents):
-            return None
-        return [self._first[content] for content in contents]
+    def replacement(
+        self, op: Operation, fold: Callable[[], Sequence[SSAValue] | None]
+    ) -> Sequence[SSAValue] | None:
+        """Earlier constants that equal the results of `op`, or else what `fold` makes of it.
 
-    def record(self, op: Operation, values: Sequence[SSAValue]) -> None:
-        """Notes that `values` replace `op`, so that an equal op needs no inference or folding."""
-        if (computation := _computation(op)) is not None:
+        Call it on each op in program order.
+        """
+        if isinstance(op, ConstantOp):
+            if (content := _content(op)) is None:
+                return None
+            first = self._first.setdefault(content, op.output)
+            return None if first.owner is op else [first]
+        if (computation := _computation(op)) is None:
+            return fold()
+        contents = self._folded.get(computation)
+        if contents is not None and all(map(self._first.__contains__, contents)):
+            return [self._first[content] for content in contents]
+        if (values := fold()) is not None:
             self._folded[computation] = [_content(value.owner) for value in values]
+        return values

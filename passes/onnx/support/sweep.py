@@ -6,6 +6,7 @@ in order settles them. What replaces an op is visited next.
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -24,7 +25,7 @@ from ....evaluator.functions import lookup_op
 from ....onnx_io.contrib import contrib_op_of, expand_contrib
 from ....onnx_io.functions import expand_function
 from ....onnx_io.inference import Inference
-from ....utils.xdsl_internals import set_type
+from ....utils.xdsl_internals import QuickBlock, set_type
 from ...rewriting import blamed_on, erase_dead_ops, replace_op
 from .constants import ConstantFolder
 from .custom_types import custom_result_types, declared_type
@@ -51,6 +52,7 @@ class Sweep:
         self._should_expand = should_expand
         self._inference = Inference()
         self._folder = ConstantFolder()
+        self.is_known = self._folder.is_known
 
     def run(self, module: ModuleOp) -> None:
         """Sweeps the module, erases unused ops, and checks the outputs' declared types."""
@@ -66,27 +68,21 @@ class Sweep:
 
     def visit(self, block: Block) -> None:
         """Types and folds a block whose arguments are typed."""
-        op, new, shapes = block.first_op, Block(), ShapeConstants()
+        op, new, shapes = block.first_op, QuickBlock(), ShapeConstants()
         while op is not None:
             values = None
-            if isinstance(op, onnx.InputOp):
-                with blamed_on(op):
-                    check_held_type(op.result.type)
-            if isinstance(op, host.RegionOp):
-                with blamed_on(op):
+            with blamed_on(op):
+                if isinstance(op, OnnxOp):
+                    values = shapes.replacement(op, partial(self._replacement, op, new))
+                elif isinstance(op, host.RegionOp):
                     self._infer(op, self._visit_host_code)
-            elif isinstance(op, OnnxOp):
-                values = shapes.earlier(op)
-                if values is None and not isinstance(op, onnx.ConstantOp):
-                    with blamed_on(op):
-                        values = self._replacement(op, new)
-                    if values is not None:
-                        shapes.record(op, values)
+                elif isinstance(op, onnx.InputOp):
+                    check_held_type(op.result.type)
             if values is None:
                 op = op.next_op
                 continue
             following = new.first_op or op.next_op
-            for added in list(new.ops):
+            while (added := new.first_op) is not None:
                 added.detach()
                 added.attributes = op.attributes | added.attributes
                 block.insert_op_before(added, op)
@@ -138,7 +134,7 @@ class Sweep:
             types = self._inference.result_types(op)
         for result, type in zip(op.results, types, strict=True):
             check_type(type)
-            if type != UNKNOWN and not is_static(result.type):
+            if not is_static(result.type) and (is_static(type) or type != UNKNOWN):
                 set_type(result, type)
             elif contradicts(result.type, type):
                 require(False, f"the result should be {type}, not {result.type}")

@@ -11,6 +11,7 @@ import pytest
 
 import ipuc
 from ipuc.dialects import vertex
+from ipuc.frontend.generation.exported.lengths import Lengths
 from ipuc.frontend.generation.sampling import Sampling
 from ipuc.passes.ipu.shard import IpuShard
 
@@ -269,10 +270,27 @@ def test_head_sizes_and_windowed_caches_as_the_builder_writes_them():
     assert list(each.generate(given := prompt(9), 6)) == greedy(genai(5, normed=True), given, 6)
 
 
-def test_a_model_without_a_causal_mask_takes_its_prompt_token_by_token():
+@pytest.mark.parametrize("window", [None, 5])
+def test_a_model_without_a_causal_mask_takes_its_prompt_token_by_token(window):
     with pytest.warns(ipuc.CompileWarning, match="lets a token see those after it"):
-        each = ipuc.Generator(optimum(causal=False), 24, tiles=16)
-    assert list(each.generate(given := prompt(9), 5)) == greedy(optimum(), given, 5)
+        each = ipuc.Generator(optimum(causal=False, window=window), 24, tiles=16)
+    assert each.report()["generation"]["chunk"] == 1
+    assert list(each.generate(given := prompt(9), 5)) == greedy(optimum(window=window), given, 5)
+
+
+def test_a_mask_that_only_looks_causal_is_found_out_before_the_first_prompt(monkeypatch):
+    monkeypatch.setattr(Lengths, "marks_later_keys", lambda _: True)
+    each = ipuc.Generator(optimum(causal=False), 24, tiles=16)
+    with pytest.warns(ipuc.CompileWarning, match="lets a token see those after it"):
+        tokens = list(each.generate(given := prompt(9), 5))
+    assert tokens == greedy(optimum(), given, 5)
+    assert each.report()["generation"]["chunk"] == 1
+
+
+@both_layouts
+def test_a_report_on_a_causal_model_runs_nothing(layout, monkeypatch):
+    monkeypatch.delattr(ipuc.Executable, "run")
+    assert ipuc.Generator(MODELS[layout](), 24, tiles=16).report()["generation"]["chunk"] == 6
 
 
 def test_a_users_own_passes_run_on_both_entry_points():
