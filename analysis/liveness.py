@@ -1,7 +1,7 @@
 """When the variables of a vertex program are live, and which of them share storage."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,19 +27,28 @@ from ..dialects.vertex import (
 )
 
 
-def uses_within(op: Operation) -> Iterator[SSAValue]:
-    """Yields the values that `op` reads, and those that the ops in its regions read."""
-    for inner in op.walk() if op.regions else (op,):
-        yield from inner.sent if isinstance(inner, TransferOp) else inner.operands
+def uses_within(op: Operation) -> Sequence[SSAValue]:
+    """Returns the values that `op` reads, and those that the ops in its regions read."""
+    if op.regions:
+        return [value for inner in op.walk() for value in _read_by(inner)]
+    return _read_by(op)
+
+
+def _read_by(op: Operation) -> Sequence[SSAValue]:
+    return op.sent if isinstance(op, TransferOp) else op.operands
 
 
 def dying_values(block: Block) -> dict[Operation, list[SSAValue]]:
     """Returns, for each op of `block`, the block's variables that nothing reads after that op."""
     last: dict[SSAValue, Operation | None] = dict.fromkeys(block.args, block.first_op)
+    dying: dict[Operation, list[SSAValue]] = {}
     for op in block.ops:
-        last.update((value, op) for value in uses_within(op) if value in last)
-        last.update(dict.fromkeys(op.results, op))
-    dying: dict[Operation, list[SSAValue]] = {op: [] for op in block.ops}
+        dying[op] = []
+        for value in uses_within(op):
+            if value in last:
+                last[value] = op
+        for value in op.results:
+            last[value] = op
     for value, op in last.items():
         if op is not None and isinstance(value.type, VariableType):
             dying[op].append(value)

@@ -97,7 +97,8 @@ class Map(Elementwise):
 
     def __post_init__(self) -> None:
         expect(self.function in FUNCTIONS, f"there is no function {self.function!r}")
-        expect(self.definition.accepts(self.dtype), f"{self.function} cannot take {self.dtype}")
+        if not self.definition.accepts(self.dtype):  # numpy is slow to print a type
+            expect(False, f"{self.function} cannot take {self.dtype}")
         arity = self.definition.arity
         expect(len(self.scalars) in (0, arity), f"expected {arity} entries in scalars")
 

@@ -1,5 +1,7 @@
 """Attributes that hold plain Python data, in `.data`."""
 
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.ir import Data
@@ -13,6 +15,7 @@ from ..utils.nominal import NominalMeta
 from .literals import format_literal, from_literal, parse_literal, to_literal
 
 _T = TypeVar("_T")
+_Attr = TypeVar("_Attr")
 
 
 class PlainAttr(Data[_T], metaclass=NominalMeta):
@@ -47,20 +50,33 @@ class PlainAttr(Data[_T], metaclass=NominalMeta):
         printer.print_string(f"<{self.format_bare()}>")
 
 
+class _SharedAttr(PlainAttr[_T]):
+    """An attribute of which a model has a few values many times. Each is made once."""
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        return _shared(cls, from_literal(value, cls.HOLDS))
+
+
+@lru_cache(maxsize=4096)
+def _shared(cls: Callable[[Any], _Attr], data: Hashable) -> _Attr:
+    return cls(data)
+
+
 @irdl_attr_definition
-class Flag(PlainAttr[bool]):
+class Flag(_SharedAttr[bool]):
     name = "ipu.flag"
     HOLDS = bool
 
 
 @irdl_attr_definition
-class Int(PlainAttr[int]):
+class Int(_SharedAttr[int]):
     name = "ipu.int"
     HOLDS = int
 
 
 @irdl_attr_definition
-class Ints(PlainAttr[tuple[int, ...]]):
+class Ints(_SharedAttr[tuple[int, ...]]):
     name = "ipu.ints"
     HOLDS = tuple[int, ...]
 

@@ -82,6 +82,19 @@ def _with_absent_values(values: Iterable[_T], sizes: Attribute | None) -> list[_
     return positional
 
 
+def _present(positional: Sequence[_T | None], may_have_gaps: bool) -> Sequence[_T]:
+    """Returns the items that are not None."""
+    for item in positional:
+        if item is None:
+            break
+    else:
+        return cast(Sequence[_T], positional)
+    present = [item for item in positional if item is not None]
+    is_prefix = all(item is not None for item in positional[: len(present)])
+    require(may_have_gaps or is_prefix, "a required value is absent")
+    return present
+
+
 class BaseOp(QuickOperation):
     """An op whose properties are plain data."""
 
@@ -106,24 +119,18 @@ class BaseOp(QuickOperation):
         **properties: Any,
     ) -> Self:
         """Builds the op from positional operands and Python values. None means absent."""
-        converted = {
-            name: cls._convert(name, value)
-            for name, value in properties.items()
-            if value is not None
-        }
+        converted: dict[str, Attribute] = {}
+        for name, value in properties.items():
+            if value is not None:
+                converted[name] = cls._convert(name, value)
         definition = cls.get_irdl_definition()
-        for key, definitions, positional in (
-            (_OPERAND_SIZES, definition.operands, operands),
-            (_RESULT_SIZES, definition.results, result_types),
-        ):
-            if key in definition.properties:
-                converted[key] = _segment_sizes(definitions, positional)
-            elif len(positional) > 1:
-                present = [item is not None for item in positional]
-                require(present == sorted(present, reverse=True), "a required value is absent")
+        if _OPERAND_SIZES in definition.properties:
+            converted[_OPERAND_SIZES] = _segment_sizes(definition.operands, operands)
+        if _RESULT_SIZES in definition.properties:
+            converted[_RESULT_SIZES] = _segment_sizes(definition.results, result_types)
         return cls.create(
-            operands=[operand for operand in operands if operand is not None],
-            result_types=[type for type in result_types if type is not None],
+            operands=_present(operands, _OPERAND_SIZES in converted),
+            result_types=_present(result_types, _RESULT_SIZES in converted),
             properties=converted,
             regions=regions,
         )
@@ -133,7 +140,7 @@ class BaseOp(QuickOperation):
         classes = cls.property_classes()
         if name not in classes:
             raise VerifyException(f"{cls.name} has no property {name!r}")
-        if (holder := classes[name]) is None or isinstance(value, Attribute):
+        if (holder := classes[name]) is None or Attribute in type(value).__mro__:
             return value
         try:
             return holder.of(value)

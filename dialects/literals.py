@@ -114,7 +114,7 @@ def from_literal(value: Any, annotation: Any) -> Any:
     """Converts plain data to the type `annotation`. Raises ValueError if it is not of that type."""
     if type(value) is annotation and annotation in (int, float, bool, str):
         return value
-    if annotation == _INTS and _is_ints(value):
+    if _is_ints(value) and annotation == _INTS:
         return value
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is int and type(value) is not bool and isinstance(value, numbers.Integral):
@@ -141,7 +141,7 @@ def from_literal(value: Any, annotation: Any) -> Any:
 
 
 def _is_ints(value: Any) -> bool:
-    return value.__class__ is tuple and {item.__class__ for item in value} <= {int}
+    return value.__class__ is tuple and {*map(type, value)} <= {int}
 
 
 def _first_match(value: Any, options: Sequence[Any]) -> Any:

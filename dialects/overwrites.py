@@ -7,16 +7,18 @@ it. Storage is followed whole, so two slices of one tensor count as overlapping.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
-from typing import TypeGuard
+from functools import cache
+from typing import NamedTuple, TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl import opt_prop_def
 from xdsl.traits import ConstantLike, IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
+from ..utils.xdsl_internals import QuickResult
 from .attributes import Int, Ints
 from .base import BaseOp, captured_by, require
-from .effects import is_pure
+from .effects import is_always_pure, is_pure
 from .module import describe_op
 from .traits import Aliases, Assigns, Broadcasts, Iterates, ReadsParameter, Reorders
 from .types import spec_of
@@ -87,19 +89,36 @@ class Blocker(Enum):
         return f"cannot work in place: the operand {self.value}"
 
 
+class _Roles(NamedTuple):
+    """What the traits of a class say about storage. A block's class has none of them."""
+
+    is_alias: bool
+    assigns: bool
+    is_constant: bool
+    reads_parameter: bool
+
+
+@cache
+def _roles(cls: type[Operation | Block]) -> _Roles:
+    traits = Aliases, Assigns, ConstantLike, ReadsParameter
+    return _Roles(*(issubclass(cls, Operation) and cls.has_trait(trait) for trait in traits))
+
+
 def is_alias(op: Operation | Block) -> TypeGuard[Operation]:
     """Whether `op` is one whose result stands for the storage of its operands."""
-    return isinstance(op, Operation) and op.has_trait(Aliases)
+    return _roles(type(op)).is_alias
 
 
 def reads_of(op: Operation) -> Sequence[SSAValue]:
     """The operands and the captured values whose contents `op` needs."""
-    if op.has_trait(Assigns):
+    if _roles(type(op)).assigns:
         return op.operands[1:]
     return [*op.operands, *captured_by(op)] if op.regions else op.operands
 
 
 def _block_of(value: SSAValue) -> Block | None:
+    if isinstance(value, QuickResult):
+        return value.op.parent
     return value.owner if isinstance(value.owner, Block) else value.owner.parent
 
 
@@ -151,7 +170,7 @@ class Storage:
             escaping = op.operands if op.results[0] in self._protected else ()
         else:
             read = self._position[op], False
-            escaping = () if isinstance(op, OverwritingOp) else _escaping_values(op)
+            escaping = () if is_always_pure(type(op)) and not op.regions else _escaping_values(op)
         for value in escaping:
             self._protected[value] = Blocker.ESCAPES
         for value in reads_of(op):
@@ -160,7 +179,7 @@ class Storage:
 
     def _propagate_to_result(self, op: Operation) -> None:
         """Gives the result of `op` the restrictions on its storage. Visit the ops forwards."""
-        if is_alias(op):
+        if (roles := _roles(type(op))).is_alias:
             result, sources = op.results[0], op.operands
             self._last_read[result] = max(self._last_read.get(x, (-1, False)) for x in sources)
             if not self._in_parameter.isdisjoint(sources):
@@ -169,9 +188,9 @@ class Storage:
                 self._protected[result] = Blocker.BROADCAST
             elif blocker := next(filter(None, map(self._protection, sources)), None):
                 self._protected[result] = blocker
-        elif op.has_trait(ConstantLike):
+        elif roles.is_constant:
             self._protected[op.results[0]] = Blocker.CONSTANT
-        elif op.has_trait(ReadsParameter):
+        elif roles.reads_parameter:
             self._in_parameter.add(op.results[0])
 
     def _protection(self, value: SSAValue) -> Blocker | None:
@@ -210,7 +229,7 @@ def parameter_updaters(block: Block, chosen: Mapping[OverwritingOp, int]) -> set
     Each starts a chain of in-place ops that ends at the parameter's own `ipu.assign`.
     """
     found: set[Operation] = set()
-    for assign in (op for op in block.ops if op.has_trait(Assigns)):
+    for assign in (op for op in block.ops if _roles(type(op)).assigns):
         parameter, value = assign.operands[0], reordered_source(assign.operands[1])
         while isinstance(op := value.owner, OverwritingOp) and op in chosen:
             if (value := reordered_source(op.operands[chosen[op]])) is parameter:
@@ -220,26 +239,29 @@ def parameter_updaters(block: Block, chosen: Mapping[OverwritingOp, int]) -> set
 
 def illegal_overwrites(block: Block) -> list[tuple[OverwritingOp, Blocker]]:
     """The ops of `block` whose `inplace` is unsafe, each with the reason."""
-    order = list(block.ops)
     chosen = {
         op: op.inplace.data
-        for op in order
+        for op in block.ops
         if "inplace" in op.properties and isinstance(op, OverwritingOp) and op.inplace
     }
     if not chosen:
         return []
-    storage = Storage(block, order)
+    storage = Storage(block, list(block.ops))
     blockers = {op: storage.blocker(op, number) for op, number in chosen.items()}
     sound = {op: n for op, n in chosen.items() if blockers[op] in (None, Blocker.PARAMETER)}
     allowed = parameter_updaters(block, sound)
     return [(op, why) for op, why in blockers.items() if why and op not in allowed]
 
 
-def drop_illegal_overwrites(root: Operation) -> None:
+def drop_illegal_overwrites(root: Operation) -> bool:
     """Removes each `inplace` within `root` that is no longer safe.
 
     A pass may give a value new readers, or move them, so the pipeline calls this after each one.
+    It returns whether any op had one.
     """
-    for block in blocks_of(root):
+    overwriting = [op for op in root.walk() if "inplace" in op.properties]
+    blocks = {op.parent: None for op in overwriting if isinstance(op, OverwritingOp)}
+    for block in filter(None, blocks):
         for op, _ in illegal_overwrites(block):
             op.set(inplace=None)
+    return bool(blocks)

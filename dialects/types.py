@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
@@ -15,11 +15,7 @@ from xdsl.utils.hints import isa
 
 from ..target.dtypes import BY_IR_NAME, ELEMENTS, DType, Shape, describe
 from ..utils.memo import cached_on
-from ..utils.xdsl_internals import QuickResult
 from .limits import check_shape
-
-VALUES = (QuickResult, SSAValue)
-"""The classes of a value, for `isinstance`, which is far quicker with the exact class first."""
 
 
 @irdl_attr_definition
@@ -75,7 +71,8 @@ def spec_of(value: SSAValue | Attribute) -> Spec:
     try:
         return value.type._spec  # pyright: ignore  # the compiler's most frequent question
     except AttributeError:
-        return cached_on(value.type if isinstance(value, VALUES) else value, "_spec", _compute_spec)
+        type: Any = getattr(value, "type", value)
+        return cached_on(type, "_spec", _compute_spec)
 
 
 def _compute_spec(type: Attribute) -> Spec:
@@ -94,7 +91,11 @@ def bytes_of(value: SSAValue) -> int:
 
 def type_key(type: Attribute) -> Hashable:
     """A key that is equal for equal types, and is quicker to hash than a tensor type."""
-    return spec_of(type) if is_static(type) else type
+    return cached_on(type, "_key", _key_of)
+
+
+def _key_of(type: Attribute) -> Hashable:
+    return spec_of(type) if is_static(type) else str(type)
 
 
 def parse_spec(parser: AttrParser) -> Spec:

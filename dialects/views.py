@@ -69,7 +69,7 @@ class Transpose(View):
     def shape_after(self, shape: Shape) -> Shape:
         if sorted(self.perm) != list(range(len(shape))):
             raise VerifyException(f"{list(self.perm)} is not a permutation of {len(shape)} axes")
-        return tuple(shape[axis] for axis in self.perm)
+        return tuple(map(shape.__getitem__, self.perm))
 
     def apply(self, array: Array) -> Array:
         return array.transpose(self.perm)
@@ -95,12 +95,13 @@ class Slice(View):
 
     def shape_after(self, shape: Shape) -> Shape:
         ranks = {len(self.starts), len(self.stops), len(self.steps)}
-        require(ranks == {len(shape)}, f"a slice of {list(shape)} needs bounds for each axis")
+        if ranks != {len(shape)}:
+            require(False, f"a slice of {list(shape)} needs bounds for each axis")
         for start, stop, step, extent in zip(
             self.starts, self.stops, self.steps, shape, strict=True
         ):
-            valid = 0 <= start <= stop <= extent and step > 0
-            require(valid, f"{start}:{stop}:{step} is not a forward slice of {extent} elements")
+            if not (0 <= start <= stop <= extent and step > 0):
+                require(False, f"{start}:{stop}:{step} is not a forward slice of {extent} elements")
         return tuple(map(len, map(range, self.starts, self.stops, self.steps)))
 
     def apply(self, array: Array) -> Array:
@@ -149,6 +150,8 @@ class Broadcast(View):
     shape: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
+        if shape == self.shape:
+            return shape
         pairs = zip(reversed(shape), reversed(self.shape), strict=False)
         valid = len(shape) <= len(self.shape) and all(old in (1, new) for old, new in pairs)
         if not valid or min(self.shape, default=0) < 0:

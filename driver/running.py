@@ -58,6 +58,7 @@ class _History:
     copy: Snapshot[ModuleOp]
     passes: list[tuple[ModulePass, Mapping[str, ModulePass]]]
     """Each pass, and the forms of it that ran on entry points with options of their own."""
+    may_overwrite: bool = True
 
     def replay(self) -> ModuleOp:
         module = self.copy.restore()
@@ -109,7 +110,8 @@ def _run_pass(
     forms = {name: configure(slot, its) for name, its in own.items()}
     configured = forms.get(entry_name(module)) or configure(slot, options)
     with hook(configured, module), reproducing(configured, history.replay):
-        registry.apply_pass(configured, registry.new_context(), module, forms)
+        context, in_doubt = registry.new_context(), history.may_overwrite or slot.given is not None
+        history.may_overwrite = registry.apply_pass(configured, context, module, forms, in_doubt)
     history.passes.append((configured, forms))
     if slot.given is not None:
         try:

@@ -97,6 +97,7 @@ class Emitter(VertexBuilder):
         self.positions: dict[tuple[SSAValue, int, bool], LazyTensor] = {}
         """The resolved indices of the updates of state, by their source, extent and leniency."""
         self._stored: dict[SSAValue, StoredTensor] = {}
+        self._first_in: dict[SSAValue, SSAValue] = {}
 
     def __getitem__(self, tensor: SSAValue) -> LazyTensor:
         return self._lazy_tensors[tensor]
@@ -234,6 +235,14 @@ class Emitter(VertexBuilder):
         """The variable and views of a deferred tensor. The variable is created if need be."""
         self.resolve(LazyTensor.of(tensor).parts[0])
         return self._stored[tensor]
+
+    def first_in(self, variable: SSAValue) -> SSAValue:
+        """The variable that first held the memory which `variable` has got by updates in place."""
+        first = variable
+        while isinstance(run := first.owner, vertex.RunOp) and run.inplace is not None:
+            first = self._first_in.get(first) or run.operands[run.inplace.data]
+        self._first_in[variable] = first  # or a long chain would be walked for each of its ops
+        return first
 
     def is_on_tiles(self, part: Part) -> bool:
         """Whether the source of `part` has a variable yet."""

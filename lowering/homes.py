@@ -1,6 +1,5 @@
 """Lets an entry point store a weight in the layout that an earlier entry point has given it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -39,7 +38,7 @@ class Homes:
             layout = layout_of(op.result)
             if isinstance(views, ViewsAttr) and isinstance(layout.tiles, int):
                 number, first = divmod(layout.tiles, tiles)
-                home = Home(replace(layout, tiles=first), views.data, op.value)
+                home = Home(layout.starting_at(first), views.data, op.value)
                 self._homes.setdefault((source, number), home)
 
     def of(self, op: Operation | Block) -> Home | None:

@@ -13,7 +13,7 @@ from ..passes.explaining import explain
 from ..passes.rewriting import apply_rules, erase_dead_ops
 from .emitter import Emitter
 from .vertex_rules.links import move_to_ipus
-from .vertex_rules.trigonometry import expand_trigonometry
+from .vertex_rules.trigonometry import TRIGONOMETRY, expand_trigonometry
 from .vertex_rules.trip_counts import count_ahead
 
 
@@ -31,7 +31,8 @@ class IpuToVertex(ModulePass):
     explain_inplace: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_rules(op, {ipu.MapOp: [expand_trigonometry], ipu.LoopOp: [count_ahead]})
+        expansions = dict.fromkeys(TRIGONOMETRY, (expand_trigonometry,))
+        apply_rules(op, {**expansions, ipu.LoopOp: [count_ahead]})
         products = (p for p in op.walk() if isinstance(p, ipu.ProductOp | ipu.PackedMatMulOp))
         if product := next(products, None):
             raise UnsupportedError(f"{node_of(product)}: ipu-lower-convs must lower it first")

@@ -75,6 +75,9 @@ class Target:
         if self.reserved_bytes >= self.tile_bytes:
             self._reject("reserved_bytes must be less than tile_bytes")
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.tiles))  # It is in the key of each planner's cache.
+
     def _reject(self, reason: str) -> None:
         raise InvalidInputError(f"target {self.name!r}: {reason}")
 

@@ -101,8 +101,8 @@ class ConvPartial(Codelet):
         if ranks := self.shard_ranks:
             expect(len(ranks) == 2 and set(ranks) <= {1, 2}, "shard_ranks must be two of 1 and 2")
             expect(not self.window.rank, "a product of shards has no window")
-        allowed = self.partials_for(self.dtype)
-        expect(self.partials in allowed, f"{self.dtype} cannot have {self.partials} partials")
+        if self.partials not in self.partials_for(self.dtype):
+            expect(False, f"{self.dtype} cannot have {self.partials} partials")
 
     @staticmethod
     def partials_for(dtype: DType) -> tuple[DType, ...]:

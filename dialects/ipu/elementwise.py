@@ -1,5 +1,6 @@
 """Elementwise ops. Operands broadcast as in numpy."""
 
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -46,21 +47,24 @@ class MapOp(ElementwiseOp):
     inputs = var_operand_def()
 
     def infer(self) -> list[Spec]:
-        function, specs = self.FUNCTION, [spec_of(operand) for operand in self.operands]
-        require(
-            len(specs) == function.arity, f"expected {function.arity} operands, not {len(specs)}"
-        )
-        dtype = specs[-1].dtype
-        expected = function.operand_dtypes(dtype)
-        if tuple(spec.dtype for spec in specs) != expected or not function.accepts(dtype):
-            require(False, f"{function.name} cannot take {' and '.join(map(str, specs))}")
-        shape = broadcast_shapes(*(spec.shape for spec in specs))
-        return [Spec(shape, function.result_dtype(dtype))]
+        return [_mapped(type(self), *map(spec_of, self.operands))]
 
     def evaluate(self, *operands: Array) -> Array | None:
         if self.FUNCTION.divides_integers(operands[-1].dtype) and not operands[-1].all():
             return None  # left to fail when it runs
         return self.FUNCTION.evaluate(*operands)
+
+
+@lru_cache(maxsize=4096)
+def _mapped(cls: type[MapOp], *specs: Spec) -> Spec:
+    """The type of the result of an op of this class, for operands of these types."""
+    function = cls.FUNCTION
+    require(len(specs) == function.arity, f"expected {function.arity} operands, not {len(specs)}")
+    dtype = specs[-1].dtype
+    expected = function.operand_dtypes(dtype)
+    if tuple(spec.dtype for spec in specs) != expected or not function.accepts(dtype):
+        require(False, f"{function.name} cannot take {' and '.join(map(str, specs))}")
+    return Spec(broadcast_shapes(*(spec.shape for spec in specs)), function.result_dtype(dtype))
 
 
 @irdl_op_definition

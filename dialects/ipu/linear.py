@@ -188,7 +188,8 @@ class MatMulOp(ProductOp):
         self.check_product()
         lhs, rhs, dtype = spec_of(self.lhs).shape, spec_of(self.rhs).shape, self.result_dtype
         valid = min(len(lhs), len(rhs)) >= 2 and lhs[-1] == rhs[-2]
-        require(valid, f"cannot multiply {list(lhs)} by {list(rhs)}")
+        if not valid:
+            require(False, f"cannot multiply {list(lhs)} by {list(rhs)}")
         if self.serialise is not None:
             mode, factor = self.serialise.data.mode, self.serialise.data.factor
             extent = {"input_channels": lhs[-2], "reducing_dim": lhs[-1]}.get(mode, rhs[-1])

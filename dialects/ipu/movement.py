@@ -1,11 +1,12 @@
 """Ops that only rearrange elements. They are lowered into the exchange that feeds their reader."""
 
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
 
-from ...target.dtypes import Array
+from ...target.dtypes import Array, Shape
 from .. import views
 from ..attributes import Int, Ints
 from ..base import require
@@ -13,6 +14,11 @@ from ..dense import Dense
 from ..traits import Aliases, Broadcasts, Reorders, SupportsFloat16
 from ..types import Spec, spec_of
 from .base import PureOp, require_axis, require_same_dtype
+
+
+@lru_cache(maxsize=4096)
+def _view(cls: type[views.View], *fields: tuple[str, Shape]) -> views.View:
+    return cls(**dict(fields))
 
 
 class ViewOp(PureOp):
@@ -24,7 +30,7 @@ class ViewOp(PureOp):
 
     @property
     def view(self) -> views.View:
-        return self.VIEW(**self.settings())
+        return _view(self.VIEW, *[(name, x.data) for name, x in self.properties.items()])  # pyright: ignore
 
     def infer(self) -> list[Spec]:
         shape, dtype = spec_of(self.input)

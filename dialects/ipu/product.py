@@ -9,6 +9,7 @@ from ...codelets.conv.amp import load_elements, max_units
 from ...codelets.window import Window
 from ...target import Target
 from ...target.dtypes import FLOAT16, DType, Shape
+from ...utils.memo import memoised
 from .plan import Plan
 
 
@@ -58,6 +59,7 @@ class Product:
             product = replace(product, batch=product.outputs, outputs=product.batch)
         return product
 
+    @memoised
     def serial_part(self, plan: Plan) -> "Product":
         """Returns the part of the product that one iteration of the plan's serial loop computes."""
         product = self.transformed(plan)
@@ -73,6 +75,7 @@ class Product:
         ones = (1,) * self.window.rank
         return replace(self, inputs=self.inputs * self.taps, window=Window(ones, ones, ones))
 
+    @memoised
     def vertex(self, plan: Plan, target: Target) -> conv.ConvPartial:
         """Returns the codelet that `plan` runs. Raises ValueError if it cannot do the work."""
         step = self.serial_part(plan)

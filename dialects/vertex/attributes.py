@@ -18,7 +18,7 @@ from ...utils.nominal import NominalMeta
 from ...utils.xdsl_internals import next_character
 from ..attributes import Ints, PlainAttr
 from ..literals import field_types, format_literal, from_literal, parse_literal, quote, to_literal
-from ..types import VALUES, parse_spec
+from ..types import parse_spec
 from ..views import VIEWS, Chain, View
 from .layout import Axis, Layout
 
@@ -101,7 +101,7 @@ class VariableType(Data[Layout], TypeAttribute, metaclass=NominalMeta):
 
 def layout_of(value: SSAValue | Attribute) -> Layout:
     """Returns the layout of a variable or of its type. Raises VerifyException for anything else."""
-    type = value.type if isinstance(value, VALUES) else value
+    type: Any = getattr(value, "type", value)
     if not isinstance(type, VariableType):
         raise VerifyException(f"expected a variable, not {type}")
     return type.data

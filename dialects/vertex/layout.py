@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from ..types import Spec
 
 ALIGNMENT = 8
 """The number of bytes that every address is a multiple of."""
+_placing = attrgetter("shape", "axes", "grid", "tiles", "combiner")
+"""Gives all fields of a layout but its dtype."""
 
 
 class Axis(NamedTuple):
@@ -176,9 +179,9 @@ class Layout:
 
     def same_storage(self, other: "Layout") -> bool:
         """Whether equal elements of the two would lie at equal addresses."""
-        same_size = self.dtype.itemsize == other.dtype.itemsize
-        return same_size and replace(other, dtype=self.dtype) == self
+        return self.dtype.itemsize == other.dtype.itemsize and _placing(self) == _placing(other)
 
+    @memoised
     def broadcasting(self, spec: Spec) -> "Layout":
         """Returns the layout of an elementwise operand of type `spec` on the same tiles.
 
@@ -187,6 +190,11 @@ class Layout:
         pairs = zip(self.axes, self.shape, spec.shape, strict=True)
         axes = tuple(axis if mine == its else Axis.whole(1) for axis, mine, its in pairs)
         return Layout(spec.shape, spec.dtype, axes, self.grid, self.tiles)
+
+    @memoised
+    def starting_at(self, first: int) -> "Layout":
+        """Returns the same blocks on consecutive tiles from `first`."""
+        return Layout(self.shape, self.dtype, self.axes, self.grid, first, self.combiner)
 
     def scalar(self, dtype: DType) -> "Layout":
         """Returns the layout of a scalar that has a copy on each of the same tiles."""

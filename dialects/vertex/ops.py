@@ -1,8 +1,8 @@
 """The ops of the tile level. A variable is written once, by the op that defines it."""
 
 import math
-from collections.abc import Sequence, Set
-from typing import ClassVar, Self
+from collections.abc import Iterable, Sequence, Set
+from typing import ClassVar, Self, TypeVar
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
@@ -35,6 +35,8 @@ from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType,
 from .layout import ALIGNMENT, Layout
 from .overlap import overlapping_pair
 from .signatures import check_field, result_layouts, signature_of
+
+_T = TypeVar("_T")
 
 HAND_PLACED = "tile.placed"
 """The attribute of a `vertex.run` that the user wrote with `ipuc.tile`, and no pass may merge."""
@@ -263,6 +265,11 @@ def _check_piece(piece: Piece, viewed: Shape, shape: Shape) -> None:
         require(inside, f"a piece of {list(viewed)} reaches outside {list(shape)}")
 
 
+def _paired(expected: Sequence[_T], results: Sequence[Layout]) -> Iterable[tuple[_T, Layout]]:
+    require(len(expected) == len(results), f"expected {len(expected)} results, not {len(results)}")
+    return zip(expected, results, strict=True)
+
+
 @irdl_op_definition
 class RunOp(VertexOp):
     """Runs one codelet on every tile of a grid.
@@ -310,7 +317,9 @@ class RunOp(VertexOp):
         elif (members := self.compute_set())[1:]:
             busy: set[int] = set()
             for member in members:
-                tiles = {t for y in member.results for t in layout_of(y).tile_numbers.tolist()}
+                tiles = set[int]().union(
+                    *(layout_of(y).tile_numbers.tolist() for y in member.results)
+                )
                 if shared := busy & tiles:
                     require(False, f"two runs of this compute set use tile {min(shared)}")
                 busy |= tiles
@@ -323,15 +332,13 @@ class RunOp(VertexOp):
             whole = all(len(names) in (3, len(Node._fields)) for names in self.nodes.data)
             require(whole and len(self.nodes.data) == count, "expected a node for each term")
         operands, results = list(map(layout_of, self.operands)), list(map(layout_of, self.results))
-        signature = signature_of(codelet, operands)
-        fields = signature.results
-        require(len(fields) == len(results), f"expected {len(fields)} results, not {len(results)}")
         if operands:
-            for expected, found in zip(result_layouts(codelet, operands), results, strict=True):
-                if expected != found:
+            for expected, found in _paired(result_layouts(codelet, operands), results):
+                if expected is not found and expected != found:
                     require(False, f"the result must be {VariableType(expected)}")
         else:
-            for field, layout in zip(fields, results, strict=True):
+            signature = signature_of(codelet, operands)
+            for field, layout in _paired(signature.results, results):
                 check_field("the result", field, layout)
                 if layout.combiner != signature.combiner:
                     require_complete(layout)

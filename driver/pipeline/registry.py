@@ -67,11 +67,15 @@ def apply_pass(
     context: Context,
     module: ModuleOp,
     own: Mapping[str, ModulePass] | None = None,
-) -> None:
+    may_overwrite: bool = True,
+) -> bool:
     """Runs a pass, on each entry point in turn. `own` has another form of it for some, by name.
 
     The pass need not mind `inplace`: where it has made one unsafe, that is dropped here. An error
     in xDSL's manner, which quotes the whole module, becomes a short one of ours.
+
+    It returns whether an `ipu` op may work in place. Passing that on as `may_overwrite` spares the
+    next standard pass a walk.
     """
     # Imported late, as `ipuc-opt --help` needs no dialect.
     from ...dialects.entries import blamed_on_entry, entry_name, scopes_of
@@ -84,4 +88,5 @@ def apply_pass(
                 chosen.apply(context, scope)
     except DiagnosticException as error:
         raise InvalidInputError(f"{configured.name}: {error}") from None
-    drop_illegal_overwrites(module)
+    sets_inplace: bool = getattr(configured, "sets_inplace", False)
+    return (may_overwrite and drop_illegal_overwrites(module)) or sets_inplace

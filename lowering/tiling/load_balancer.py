@@ -1,7 +1,6 @@
 """Keeps many small tensors from piling up on the same few tiles."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -33,7 +32,7 @@ class TileLoadBalancer:
         """`layout` moved to the next tiles in a round-robin order."""
         first = self._next_tile if self._next_tile + layout.tile_count <= self._tiles else 0
         self._next_tile = first + layout.tile_count
-        return replace(layout, tiles=first)
+        return layout.starting_at(first)
 
     def apart(self, layout: Layout) -> Layout:
         """`layout` on tiles of its own, so that its vertices can share a compute set with others.
@@ -44,7 +43,7 @@ class TileLoadBalancer:
         if layout not in self._apart and self._can_move(layout):
             end = self._last_apart if self._last_apart >= layout.tile_count else self._tiles
             self._last_apart = end - layout.tile_count
-            self._apart[layout] = replace(layout, tiles=self._last_apart)
+            self._apart[layout] = layout.starting_at(self._last_apart)
         return self._apart.get(layout, layout)
 
     def balance_weight(self, layout: Layout, ipu: int) -> Layout:

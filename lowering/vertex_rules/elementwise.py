@@ -13,7 +13,8 @@ from ...dialects import ipu, vertex
 from ...dialects.ipu.base import PureOp
 from ...dialects.types import spec_of
 from ...target import Target
-from ...target.dtypes import Shape, widen
+from ...target.dtypes import DType, Shape, widen
+from ...utils.memo import memoised
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
 from .working_layout import elementwise
@@ -81,12 +82,15 @@ def work_from(target: Target, first: PureOp, block: Shape) -> int:
     """The cycles for a block of `first` and of the elementwise ops that will inherit its layout."""
     shape, chain, cycles = spec_of(first.result).shape, [first], 0
     for op in chain:
-        dtype = spec_of(op.operands[-1]).dtype
         if isinstance(op, ipu.MapOp):
-            codelet = Map(op.FUNCTION.name, dtype)
-            cycles += stream_cycles(target, block, dtype, codelet.element_cycles, 0)
+            cycles += _map_cycles(target, op.FUNCTION.name, spec_of(op.operands[-1]).dtype, block)
         for reader in (use.operation for use in op.result.uses):
             if len(chain) < _LOOKAHEAD and isinstance(reader, ipu.ElementwiseOp):
                 inherits = reader not in chain and spec_of(reader.result).shape == shape
                 chain += [reader] if inherits else []
     return cycles
+
+
+@memoised
+def _map_cycles(target: Target, function: str, dtype: DType, block: Shape) -> int:
+    return stream_cycles(target, block, dtype, Map(function, dtype).element_cycles, 0)

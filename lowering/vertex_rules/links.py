@@ -7,7 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import ipu, vertex
 from ...dialects.attributes import Ints
 from ...dialects.module import DEVICE, chip_of, ipu_of
-from ...dialects.vertex import VariableType
+from ...dialects.vertex import Layout, VariableType
+from ...utils.memo import memoised
 from ...utils.xdsl_internals import set_type
 from ..emitter import Emitter, lowers
 from ..tiling.lazy_tensor import LazyTensor
@@ -39,6 +40,11 @@ def move_to_ipus(module: ModuleOp) -> None:
                 ipus.update(zip(carried, each.data, strict=True))
         for value, number in ipus.items():
             if (shift := number * tiles) and isinstance(value.type, VariableType):
-                old = value.type.data.tiles
-                new = old + shift if isinstance(old, int) else tuple(tile + shift for tile in old)
-                set_type(value, VariableType(replace(value.type.data, tiles=new)))
+                set_type(value, _shifted(value.type.data, shift))
+
+
+@memoised
+def _shifted(layout: Layout, shift: int) -> VariableType:
+    old = layout.tiles
+    new = old + shift if isinstance(old, int) else tuple(tile + shift for tile in old)
+    return VariableType(replace(layout, tiles=new))

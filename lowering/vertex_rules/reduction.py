@@ -14,6 +14,7 @@ from ...dialects.types import spec_of
 from ...dialects.vertex import Axis, Layout, layout_of
 from ...dialects.vertex.signatures import result_layouts
 from ...target.dtypes import FLOAT16, FLOAT32, Shape, compute_dtype
+from ...utils.memo import memoised
 from ..emitter import Emitter, lowers
 from ..tiling.costs import block_transfer_cycles, move_cycles, vertex_cycles
 from ..tiling.lazy_tensor import LazyTensor
@@ -110,6 +111,7 @@ def _row_codelets(op: ipu.RowOp, axis: int) -> tuple[Codelet, SummariseRows, Fin
     return whole, SummariseRows(function, dtype, axis, length), finish
 
 
+@memoised
 def _shared(summarise: SummariseRows, layout: Layout) -> tuple[Layout, Layout]:
     """The layout of the summaries as they are made, and once each tile has all of its rows'."""
     (made,) = result_layouts(summarise, [layout])

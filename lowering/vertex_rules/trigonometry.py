@@ -29,13 +29,12 @@ _TEMPORARY_BYTES = 64
 """A bound on the bytes that the form keeps alive for each element."""
 _MEMORY_SHARE = 0.05
 """The share of the tiles' memory that those may take."""
+TRIGONOMETRY = ipu.SinOp, ipu.CosOp, ipu.TanOp
 
 
 def expand_trigonometry(op: ipu.MapOp, graph: GraphBuilder) -> Tensor | None:
-    """`op` in cheaper functions if it is a sin, cos or tan that gains by it, or None."""
-    if (name := op.FUNCTION.name) not in ("sin", "cos", "tan"):
-        return None
-    x, target = graph.tensor(op.operands[0]), target_of(op)
+    """A sin, cos or tan in cheaper functions if it gains by that, or None."""
+    name, x, target = op.FUNCTION.name, graph.tensor(op.operands[0]), target_of(op)
     room = _MEMORY_SHARE * target.tiles * target.data_bytes
     if x.dtype == FLOAT16 or not 0 < x.size * _TEMPORARY_BYTES <= room:
         return None

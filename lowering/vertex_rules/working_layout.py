@@ -20,6 +20,7 @@ from ...dialects.views import (
     invert_chain,
 )
 from ...target.dtypes import Shape
+from ...utils.memo import memoised
 from ..emitter import Emitter
 from ..tiling.costs import arrival_cycles, block_transfer_cycles, move_cycles
 from ..tiling.lazy_tensor import LazyTensor, Part, reshape_groups, source_spec
@@ -49,22 +50,7 @@ class WorkingLayout(NamedTuple):
 
         None if a reshape mixes such an axis with a full one.
         """
-        views: list[View] = []
-        full = self.shape
-        for view in self.views:
-            if isinstance(view, Reshape):
-                reduced = list(view.shape)
-                for sources, results in reshape_groups(full, view.shape):
-                    units = [shape[axis] == 1 for axis in sources]
-                    if any(units) != all(units):
-                        return None
-                    for axis in results if units[0] else ():
-                        reduced[axis] = 1
-                views.append(Reshape(tuple(reduced)))
-            else:
-                views.append(view)
-            full, shape = view.shape_after(full), views[-1].shape_after(shape)
-        return tuple(views)
+        return self.views if shape == self.shape else _adapted(self.shape, self.views, shape)
 
     def place_operand(self, emit: Emitter, operand: LazyTensor) -> SSAValue:
         """A variable that holds `operand` in this layout. It has our rank, and may broadcast."""
@@ -98,6 +84,25 @@ class WorkingLayout(NamedTuple):
             if isinstance(view, Transpose) and axes != tuple(a for a in view.perm if a in axes):
                 return False
         return True
+
+
+@memoised
+def _adapted(full: Shape, chain: Chain, shape: Shape) -> Chain | None:
+    views: list[View] = []
+    for view in chain:
+        if isinstance(view, Reshape):
+            reduced = list(view.shape)
+            for sources, results in reshape_groups(full, view.shape):
+                units = [shape[axis] == 1 for axis in sources]
+                if any(units) != all(units):
+                    return None
+                for axis in results if units[0] else ():
+                    reduced[axis] = 1
+            views.append(Reshape(tuple(reduced)))
+        else:
+            views.append(view)
+        full, shape = view.shape_after(full), views[-1].shape_after(shape)
+    return tuple(views)
 
 
 def existing_layout(emit: Emitter, operand: LazyTensor) -> WorkingLayout | None:
@@ -243,9 +248,7 @@ def _is_small_sum(emit: Emitter, operand: LazyTensor) -> bool:
 def updates_in_place(emit: Emitter, operand: LazyTensor) -> bool:
     """Whether `operand` lies in the memory of a parameter or of a value that a loop carries."""
     variable = _variable_of(emit, operand)
-    while variable and isinstance(run := variable.owner, RunOp) and run.inplace is not None:
-        variable = run.operands[run.inplace.data]
-    return variable is not None and isinstance(variable.owner, ParameterOp | Block)
+    return variable is not None and isinstance(emit.first_in(variable).owner, ParameterOp | Block)
 
 
 def _in_single_vectors(emit: Emitter, layout: Layout, work: Callable[[Shape], int]) -> Layout:

@@ -1,6 +1,7 @@
 """The `ipu-inplace` pass."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -26,6 +27,7 @@ class IpuInplace(ModulePass):
     """
 
     name = "ipu-inplace"
+    sets_inplace: ClassVar[bool] = True
 
     inplace: bool = True
     explain_inplace: bool = False

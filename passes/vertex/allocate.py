@@ -13,6 +13,7 @@ from ...analysis.liveness import Buffer, Liveness
 from ...analysis.memory import tile_key
 from ...dialects.module import tile_count
 from ...dialects.vertex import BarrierOp, VertexOp
+from ...target.dtypes import Array
 from ..explaining import explain
 
 
@@ -34,25 +35,30 @@ def plan_addresses(buffers: list[Buffer], tiles: int) -> dict[Buffer, int]:
         (b for b in buffers if not b.permanent), key=lambda b: -b.layout.tile_bytes
     )
     # What is placed so far: first and last step, lowest tile and one past the highest, bytes.
-    first, last, low, high, start, end = np.zeros(
-        (6, sum(len(b.spans) for b in temporaries)), np.int64
-    )
-    count = 0
+    spans, count = sum(len(b.spans) for b in temporaries), 0
+    first, last, low, high = np.zeros((4, spans), np.int32)
+    start, end = np.zeros((2, spans), np.int64)
     for buffer in temporaries:
         layout, size = buffer.layout, buffer.layout.tile_bytes
         lowest, beyond = layout.tile_span
         meets = ((first[:count] <= b) & (last[:count] >= a) for a, b in buffer.spans)
-        live = np.flatnonzero(reduce(np.logical_or, meets))
-        rivals = live[(low[live] < beyond) & (high[live] > lowest)]
-        rivals = rivals[np.argsort(start[rivals], kind="stable")]
-        free_from = np.maximum.accumulate(np.append(floor[tile_key(layout)].max(), end[rivals]))
-        fits = np.append(free_from[:-1] + size <= start[rivals], True)
-        addresses[buffer] = address = int(free_from[fits.argmax()])
+        shares_tiles = (low[:count] < beyond) & (high[:count] > lowest)
+        (rivals,) = (reduce(np.logical_or, meets) & shares_tiles).nonzero()
+        bottom = int(floor[tile_key(layout)].max())
+        addresses[buffer] = address = _lowest_gap(bottom, size, start[rivals], end[rivals])
         for span in buffer.spans:
             first[count], last[count], low[count], high[count] = *span, lowest, beyond
             start[count], end[count] = address, address + size
             count += 1
     return addresses
+
+
+def _lowest_gap(bottom: int, size: int, starts: Array, ends: Array) -> int:
+    """Returns the first address from `bottom` at which `size` bytes lie outside these ranges."""
+    order = starts.argsort(kind="stable")
+    free_from = np.maximum.accumulate(np.concatenate(([bottom], ends[order])))
+    (gaps,) = (free_from[:-1] + size <= starts[order]).nonzero()
+    return int(free_from[gaps[0] if len(gaps) else -1])
 
 
 def _resolve_aliases(module: ModuleOp) -> None:

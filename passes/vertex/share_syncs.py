@@ -56,19 +56,22 @@ def plan_supersteps(ops: Sequence[Operation], early_bytes: float) -> list[Operat
     """
     before, order = _prerequisites(ops), dict[Operation, None]()
     early: dict[Operation, int] = {}
+    place = {op: position for position, op in enumerate(ops)}
+    computed = {op: {x for x in others if not _is_source(x)} for op, others in before.items()}
 
     def take_ready(kind: type[Operation], start: int, arriving: set[Operation]) -> None:
+        done = order.keys()
         for op in ops[start : start + _LOOKAHEAD]:
-            if op in order or not isinstance(op, kind) or not before[op].isdisjoint(arriving):
+            if op in order or not isinstance(op, kind) or not computed[op] <= done:
+                continue
+            if not before[op].isdisjoint(arriving):
                 continue
             waits_for = [other for other in before[op] if other not in order]
-            if not all(map(_is_source, waits_for)):
-                continue
             overwrites = isinstance(op, RunOp) and op.inplace is not None
             size = sum(layout_of(y).tile_bytes for y in op.results[overwrites:])
             size += sum(_input_bytes(other) for other in waits_for)
             if sum(early.values()) + size <= early_bytes:
-                order.update(dict.fromkeys([*sorted(waits_for, key=ops.index), op]))
+                order.update(dict.fromkeys([*sorted(waits_for, key=place.__getitem__), op]))
                 early[op] = size
                 arriving.update([op] if kind is ExchangeOp else [])
 

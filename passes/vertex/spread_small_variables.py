@@ -1,14 +1,13 @@
 """The `vertex-spread-small-variables` pass."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 from xdsl.utils.disjoint_set import DisjointSet
 
 from ...analysis.liveness import Liveness
@@ -18,6 +17,7 @@ from ...dialects.base import yielded
 from ...dialects.entries import entry_name
 from ...dialects.module import chip_of, target_of, tile_count
 from ...dialects.vertex import VariableType, has_addresses, layout_of
+from ...utils.xdsl_internals import set_type
 
 _TOLERATED_SHARE = 0.02
 """The share of a tile that small variables may take beyond their mean, before any is moved."""
@@ -100,6 +100,6 @@ class VertexSpreadSmallVariables(ModulePass):
         if entry_name(op) or has_addresses(op) or any(by_hand):
             return
         for value, shift in plan_moves(op).items():
-            layout = layout_of(value)
-            moved = VariableType(replace(layout, tiles=layout.tile_span[0] + shift))
-            Rewriter.replace_value_with_new_type(value, moved)
+            if shift:
+                layout = layout_of(value)
+                set_type(value, VariableType(layout.starting_at(layout.tile_span[0] + shift)))

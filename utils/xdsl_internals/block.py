@@ -15,6 +15,12 @@ class _Ops(BlockOps):
             yield op
             op = following
 
+    def __len__(self) -> int:
+        count, op = 0, self.block._first_op
+        while op is not None:
+            count, op = count + 1, op._next_op
+        return count
+
 
 class QuickBlock(Block):
     """A `Block` that is quicker to walk and to add to."""
@@ -27,10 +33,14 @@ class QuickBlock(Block):
         op = self._last_op if reverse else self._first_op
         while op is not None:
             following = op._prev_op if reverse else op._next_op
-            if op.regions:
+            if not op.regions:
+                yield op
+            elif reverse or region_first:
                 yield from op.walk(reverse=reverse, region_first=region_first)
             else:
                 yield op
+                for block in (block for region in op.regions for block in region.blocks):
+                    yield from block.walk()
             op = following
 
     def _attach_op(self, operation: Operation) -> None:

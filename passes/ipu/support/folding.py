@@ -1,5 +1,7 @@
 """The guards of the passes that fold constant scales and shifts, so that they only round."""
 
+from collections.abc import Hashable
+
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
@@ -10,6 +12,7 @@ from ....codelets.functions import FUNCTIONS
 from ....dialects.blobs import Blob
 from ....dialects.ipu.constants import float_limits
 from ....target.dtypes import FLOAT32, Array, DType, widen
+from ....utils.memo import cached_on
 
 LARGE_SHIFT = 256.0
 """A larger shift may be there to cancel, as in (x - 1e6) * s, so it is applied where it stands."""
@@ -48,23 +51,31 @@ def scaled_weights(weights: Blob, scale: Array, axis: int) -> Blob | None:
 
     It returns None if they would be huge, not finite, or sink into the subnormal numbers.
     """
-    limits, others = float_limits(weights.dtype), tuple({*range(-len(weights.shape), 0)} - {axis})
     with np.errstate(all="ignore"):
         factors = scale.astype(FLOAT32).reshape(-1, *[1] * (-axis - 1))
+    # Each entry point, and each point of a search, asks about the same weights.
+    verdicts = cached_on(weights, "_bears_scale", lambda _: dict[Hashable, bool]())
+    if (key := (axis, scale.dtype, scale.tobytes())) not in verdicts:
+        verdicts[key] = _bears_scale(weights, scale, factors, axis)
+    if not verdicts[key]:
+        return None
+    return Blob.map(FUNCTIONS["mul"].evaluate, weights.dtype, Blob.of(factors), weights)
+
+
+def _bears_scale(weights: Blob, scale: Array, factors: Array, axis: int) -> bool:
+    limits, others = float_limits(weights.dtype), tuple({*range(-len(weights.shape), 0)} - {axis})
     sunk_count, is_zero = 0, np.broadcast_to(scale.reshape(-1) == 0, weights.shape[axis])
     for part in weights.parts(axis):
         wide, own = widen(weights.read(part)), factors[part[axis]] if scale.size > 1 else factors
         with np.errstate(all="ignore"):
-            magnitudes = np.abs(wide * own)
+            magnitudes = np.abs(scaled := wide * own, out=scaled)
         if not magnitudes.max(initial=0) <= min(limits.largest, MAX_WEIGHT):
-            return None
+            return False
         if magnitudes.min(initial=np.inf) < limits.smallest_normal:
             subnormal = magnitudes < limits.smallest_normal
             sunk = subnormal & (np.abs(wide) >= limits.smallest_normal)
             if (subnormal.all(others) & sunk.any(others) & ~is_zero[part[axis]]).any():
-                return None  # a whole channel is lost
+                return False  # a whole channel is lost
             sunk_count += np.count_nonzero(sunk)
     weights.release()
-    if sunk_count > _MAX_SUNK_SHARE * weights.size:
-        return None
-    return Blob.map(FUNCTIONS["mul"].evaluate, weights.dtype, Blob.of(factors), weights)
+    return bool(sunk_count <= _MAX_SUNK_SHARE * weights.size)
