@@ -48,7 +48,7 @@ def calls_to_compile(kind, length, source, options):
     ],
 )
 def test_each_further_view_takes_the_same_work(kind, source, options):
-    calls_to_compile(kind, 6, source, options)  # imports and caches
+    calls_to_compile(kind, 66, source, options)  # imports, and caches for each length of chain
     short, middle, long = (calls_to_compile(kind, n, source, options) for n in (66, 132, 264))
     # Twice as many further views would take four times the work if it were quadratic.
     assert long - middle < 2.3 * (middle - short)
