@@ -74,7 +74,7 @@ class Feeds:
     def _with_fed_inputs(self) -> ModuleOp:
         """Returns a copy of the model, with an input in the place of each wrong control."""
         if not self._fed:
-            return copy_of(self._lengths.original)
+            return self._lengths.original.restore()
         module = copy_of(self._lengths.module)
         copies = dict(zip(self._lengths.module.walk(), module.walk(), strict=True))
         for name, (crossing, shape, _) in self._fed.items():

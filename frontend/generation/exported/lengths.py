@@ -12,7 +12,7 @@ from ....dialects import onnx
 from ....dialects.module import node_of
 from ....dialects.weight_store import WeightStore
 from ....target.dtypes import Array
-from ....utils.xdsl_internals import copy_of
+from ....utils.xdsl_internals import Snapshot
 from ..model import MASK, TOKENS, refuse
 from .controls import ControlFunction, Controls
 from .decoder import GROUP_QUERY_ATTENTION, Decoder, op_type
@@ -42,8 +42,8 @@ class Lengths:
     """A decoder's crossings, in a copy of its module in which all of them are plain values."""
 
     def __init__(self, module: ModuleOp, decoder: Decoder, context: int) -> None:
-        self.original, self.decoder, self.context = module, decoder, context
-        self.module = copy_of(module)
+        self.original, self.decoder, self.context = Snapshot(module), decoder, context
+        self.module = self.original.restore()
         self._weights = WeightStore([self.module])
         self._controls = take_constant_branches(self.module)
         if counters := look_up_angles(self.module, decoder, self._controls):

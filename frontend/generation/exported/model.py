@@ -16,6 +16,7 @@ from ....driver.source import load_module
 from ....passes.ipu.declare_state import declare_state
 from ....passes.ipu.fix_caches import IpuFixCaches
 from ....passes.onnx.fix_values import fix_values
+from ....passes.onnx.support.shape_constants import share_constants
 from ....target.dtypes import Array
 from ..model import LanguageModel
 from .decoder import SWITCHES, drop_windowed_caches, find_decoder
@@ -29,6 +30,8 @@ class ExportedModel(LanguageModel):
         inputs = [op.tensor.data for op in module.ops if isinstance(op, InputOp)]
         fix_values(module, {name: value for name, value in SWITCHES.items() if name in inputs})
         drop_windowed_caches(module)
+        if not options.host_nodes:  # A pin is for one node's own constants.
+            share_constants(module.body.block)
         self._decoder, self._options = find_decoder(module, options.dims), options
         declare_state(module, self._decoder.state)
         self._weights, self.has_weights = WeightStore([module]), has_weights(module)

@@ -57,6 +57,7 @@ def scaled_weights(weights: Blob, scale: Array, axis: int) -> Blob | None:
     verdicts = cached_on(weights, "_bears_scale", lambda _: dict[Hashable, bool]())
     if (key := (axis, scale.dtype, scale.tobytes())) not in verdicts:
         verdicts[key] = _bears_scale(weights, scale, factors, axis)
+    weights.release()
     if not verdicts[key]:
         return None
     return Blob.map(FUNCTIONS["mul"].evaluate, weights.dtype, Blob.of(factors), weights)
@@ -77,5 +78,4 @@ def _bears_scale(weights: Blob, scale: Array, factors: Array, axis: int) -> bool
             if (subnormal.all(others) & sunk.any(others) & ~is_zero[part[axis]]).any():
                 return False  # a whole channel is lost
             sunk_count += np.count_nonzero(sunk)
-    weights.release()
     return bool(sunk_count <= _MAX_SUNK_SHARE * weights.size)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import Pure
 
 from ....dialects.dense import Dense
@@ -11,6 +11,7 @@ from ....dialects.onnx import ConstantOp, ShapeOp, SizeOp
 from ....dialects.types import type_key
 from ....target.dtypes import BOOL, INT64
 from ....utils.memo import cached_on
+from ...rewriting import replace_op
 
 MAX_SHAPE_ELEMENTS = 64
 """Enough for a shape or a list of pads, at the greatest rank."""
@@ -52,6 +53,13 @@ class ShapeConstants:
         self._first: dict[Hashable, SSAValue] = {}
         self._folded: dict[Hashable, list[Hashable]] = {}
 
+    def earlier(self, op: ConstantOp) -> Sequence[SSAValue] | None:
+        """An earlier constant that equals `op`, if it is of the kind that is shared."""
+        if (content := _content(op)) is None:
+            return None
+        first = self._first.setdefault(content, op.output)
+        return None if first.owner is op else [first]
+
     def replacement(
         self, op: Operation, fold: Callable[[], Sequence[SSAValue] | None]
     ) -> Sequence[SSAValue] | None:
@@ -60,10 +68,7 @@ class ShapeConstants:
         Call it on each op in program order.
         """
         if isinstance(op, ConstantOp):
-            if (content := _content(op)) is None:
-                return None
-            first = self._first.setdefault(content, op.output)
-            return None if first.owner is op else [first]
+            return self.earlier(op)
         if (computation := _computation(op)) is None:
             return fold()
         contents = self._folded.get(computation)
@@ -72,3 +77,11 @@ class ShapeConstants:
         if (values := fold()) is not None:
             self._folded[computation] = [_content(value.owner) for value in values]
         return values
+
+
+def share_constants(block: Block) -> None:
+    """Merges the equal constants that folding would, for a module that is yet to be copied."""
+    shapes = ShapeConstants()
+    for op in block.ops:
+        if isinstance(op, ConstantOp) and (values := shapes.earlier(op)):
+            replace_op(op, values)
