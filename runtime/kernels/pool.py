@@ -4,8 +4,9 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from queue import SimpleQueue
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ..._launcher import ranks_on_this_host
 from ...errors import InvalidInputError
 from ...target.dtypes import INT64
+from ...utils.cores import usable_cores
 from .code.machine import Compiled, Machine, compile_kernel
 from .code.threads import LINE, Board, Help, Lead
 
@@ -26,9 +28,13 @@ def thread_count() -> int:
         if not (setting.isdecimal() and 1 <= int(setting) <= _MAX_THREADS):
             raise InvalidInputError(f"{_SETTING} must be from 1 to {_MAX_THREADS}, not {setting!r}")
         return int(setting)
-    share = max((os.cpu_count() or 1) // ranks_on_this_host(), 1)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else share
-    return min(share, allowed, _MAX_THREADS)
+    return _share_of_cores(int(time.monotonic()))
+
+
+@lru_cache(1)
+def _share_of_cores(second: int) -> int:
+    """Counts the CPUs once in each `second`, as reading a quota takes longer than a small run."""
+    return min(usable_cores(ranks_on_this_host()), _MAX_THREADS)
 
 
 @cache

@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import ipuc
+from ipuc.runtime.kernels import pool
 from ipuc.runtime.kernels.pool import thread_count
 from ipuc.runtime.kernels.segment import Segment
 from ipuc.runtime.kernels.tensors import Tensor
@@ -152,12 +153,16 @@ def test_several_python_threads_run_one_executable():
         np.testing.assert_array_equal(outputs["y"], executable.run(inputs)["y"])
 
 
-def test_the_threads_follow_the_affinity_and_the_ranks(monkeypatch):
+def test_the_threads_follow_the_affinity_the_quota_and_the_ranks(monkeypatch):
+    monkeypatch.setattr(pool, "_share_of_cores", pool._share_of_cores.__wrapped__)
+    monkeypatch.setattr("ipuc.utils.cores._quotas", lambda: [])
     monkeypatch.setattr(os, "cpu_count", lambda: 16)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
     assert thread_count() == 6
     monkeypatch.setenv("MPI_LOCALNRANKS", "4")
     assert thread_count() == 4
+    monkeypatch.setattr("ipuc.utils.cores._quotas", lambda: [8])
+    assert thread_count() == 2
     monkeypatch.setenv("IPUC_NUM_THREADS", "9")
     assert thread_count() == 9
 
