@@ -10,7 +10,6 @@ from ...errors import ExecutionError
 from ...target.dtypes import Array, compute_dtype
 from ..common import error_at
 from .code.machine import Machine
-from .fusion import fuse
 from .lowering import Lowering
 from .plan import Plan
 from .rules import Translator, held_shape
@@ -65,5 +64,5 @@ class GroupCompiler:
             self._orders[value] = y.order
         lowering = Lowering(self._machine)
         written = [*outputs, *(tensors[value] for value in group.updated)]
-        lowering.lower(fuse(plan.steps, [y.buffer for y in written]))
+        lowering.lower_plan(plan, [y.buffer for y in written])
         return Segment(lowering.calls, inputs, outputs, self._machine, self._workspaces)

@@ -1,13 +1,15 @@
 """Turns steps into calls. The work on constants, such as packing weights, is done at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ...target.dtypes import BOOL, FLOAT32, INT16, Array, DType, compute_dtype
+from ...target.dtypes import BOOL, FLOAT32, Array, DType, compute_dtype
 from . import winograd
 from .calls import Call
 from .code.machine import Machine
-from .fusion import fuse
+from .code.products import steps_at_once
+from .fusion import fuse, without_dead_steps
+from .integers import with_integer_products
 from .plan import Plan, apply
 from .segment import Segment, Workspaces, aligned_array
 from .steps import Derived, Product, Reduction, Step, Update, core_of
@@ -27,6 +29,11 @@ class Lowering:
         self._machine = machine
         self._folded: dict[Buffer, Buffer] = {}
         self._packed: dict[tuple[Tensor, int], Tensor] = {}
+
+    def lower_plan(self, plan: Plan, outputs: Collection[Buffer]) -> None:
+        """Adds the calls that fill `outputs`, once the plan's steps have been improved."""
+        steps = with_integer_products(without_dead_steps(plan.steps, outputs), self._machine)
+        self.lower(fuse(steps, outputs))
 
     def lower(self, steps: Iterable[Step], condition: Tensor | None = None) -> None:
         for step in steps:
@@ -52,6 +59,8 @@ class Lowering:
         """Runs steps that fill one buffer from constants, and returns a constant with its data."""
         buffer, lowering = steps[0].result.buffer, Lowering(self._machine)
         data = aligned_array(buffer.size, buffer.dtype)
+        if sum(y.size for y, _ in steps) < buffer.size:
+            data.fill(0)
         constant = Buffer(buffer.dtype, buffer.size, data)
         lowering.lower(Step(replace(y, buffer=constant), value) for y, value in steps)
         Segment(lowering.calls, [], [], self._machine, Workspaces())()
@@ -84,7 +93,7 @@ class Lowering:
         tile = tile_for(core.rows, columns, core.dtype, self._machine)
         stays = depth <= _SHALLOW and w.strides[1] % _ALIASING != 0
         is_cheap = not w.is_constant and (stays or core.rows <= 2 * tile.height)
-        in_place = is_cheap and w.strides[-1] == 1 and core.dtype != INT16
+        in_place = is_cheap and w.strides[-1] == 1 and steps_at_once(core.dtype) == 1
         panels = None if in_place else self._panels(w, tile, core.dtype, condition)
         self._add(product_call(step, core, tile, panels), condition)
 

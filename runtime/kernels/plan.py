@@ -1,7 +1,6 @@
 """Builds a list of steps from operations on whole tensors, and chooses their layouts."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -15,9 +14,8 @@ from ...dialects.views import Reshape, View
 from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype
 from ..overflow import Watch
 from .fusion import inline
-from .integers import integer_bound
 from .steps import Apply, Derived, Expression, Reduction, Scalar, Step, lead, leaves, substitute
-from .tensors import Buffer, Tensor, merged_axes, with_axes
+from .tensors import Tensor, merged_axes, with_axes
 
 _FULL_VECTOR = 16
 _REUSE = 4
@@ -80,19 +78,13 @@ class Plan:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._writers: dict[Buffer, list[Expression]] = defaultdict(list)
 
     def add(self, result: Tensor, value: Expression) -> None:
         self.steps.append(Step(result, value))
-        self._writers[result.buffer].append(value)
 
     def store(self, result: Tensor, value: Expression) -> None:
         """Adds a step for an expression without a core, whose leaves broadcast to `result`."""
         self.add(result, _broadcast(value, result.shape)[0])
-
-    def integer_bound(self, x: Tensor) -> float:
-        """Returns a bound on the size of `x` if it holds only integers, or else infinity."""
-        return integer_bound(x, self._writers)
 
     def compute(
         self, value: Expression, dtype: DType = FLOAT32, order: Sequence[int] | None = None

@@ -20,6 +20,7 @@ from ...codelets.packed_product import PackedProduct
 from ...codelets.reduction import Extremes, Normalise, Pool, Reduce, RmsNormalise, Softmax
 from ...codelets.split_rows import FinishRows, RowFunction, SummariseRows
 from ...codelets.transposed import Transpose
+from ...codelets.window import Window
 from ...dialects import vertex
 from ...dialects.vertex import layout_of
 from ...dialects.views import chain_shape
@@ -163,7 +164,8 @@ class Translator:
     def __init__(self, tensors: dict[SSAValue, Tensor], watches: bool = False) -> None:
         self.plan, self.tensors, self._is_watching = Plan(), tensors, watches
         self._parts: dict[Tensor, list[Tensor]] = {}
-        """What the results of `ExpandKernel` and `SummariseRows` are made from.
+        self._expanded: dict[Tensor, tuple[Tensor, Window]] = {}
+        """What the results of `SummariseRows` and `ExpandKernel` are made from.
 
         Their readers take these, which leaves the copies dead.
         """
@@ -356,7 +358,7 @@ class Translator:
             x = self.plan.row_major(x)
         windows = x.slide(codelet.window, shape[1:-2])
         result = self.plan.reshape(self.plan.row_major(windows, compute_dtype(x.dtype)), *shape)
-        self._parts[result] = [windows]
+        self._expanded[result] = x, codelet.window
         return result
 
     @_run.register
@@ -368,8 +370,8 @@ class Translator:
         if codelet.log2_scale:
             w = self.plan.compute(apply("mul", w, 2.0**codelet.log2_scale))
         is_pointwise = math.prod(codelet.window.kernel + codelet.window.strides) == 1
-        (windows,) = (is_pointwise and self._parts.get(x)) or [None]
-        sums = convolve(self.plan, codelet, x, w, shape[1:], rounding, windows, self._watch(op))
+        x, window = (is_pointwise and self._expanded.get(x)) or (x, None)
+        sums = convolve(self.plan, codelet, x, w, shape[1:], rounding, window, self._watch(op))
         return sums.expand(0)
 
 

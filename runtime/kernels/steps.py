@@ -67,7 +67,7 @@ class Product:
     w: Tensor
     depth_axes: int
     dtype: DType
-    """The narrowest type that holds the values of the operands."""
+    """The narrowest type that holds the values of the operands. For int8, `x` is uint8."""
     rounding: Rounding | None = None
     image: tuple[Tensor, Window] | None = None
     """For a convolution, `[N, *input field, G, C]` and the window of which `x` is the view."""
@@ -158,9 +158,9 @@ class Derived(Buffer):
     """A constant that is computed from others, if and when a call needs it."""
 
     def __init__(self, recipe: Step) -> None:
-        super().__init__(recipe.result.dtype, recipe.result.size)
+        super().__init__(recipe.result.dtype, recipe.result.buffer.size)
         self.recipe = recipe
-        """The step that fills a buffer like this one."""
+        """The step that fills a buffer like this one. What it leaves out is 0."""
 
     @property
     def is_constant(self) -> bool:

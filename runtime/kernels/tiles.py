@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...target.dtypes import INT16, INT64, Array, DType, compute_dtype
+from ...target.dtypes import INT64, Array, DType
 from .calls import (
     MIN_TASKS,
     TASK_WORK,
@@ -17,7 +17,7 @@ from .calls import (
     lanes_for,
 )
 from .code.machine import Machine
-from .code.products import End, TileProduct
+from .code.products import INT8, End, TileProduct, input_dtype, steps_at_once
 from .steps import Product, Rounding, Step
 from .tensors import Tensor, require
 
@@ -51,8 +51,8 @@ class Tile(NamedTuple):
 @cache
 def tile_for(rows: int, columns: int, dtype: DType, machine: Machine) -> Tile:
     """Returns the tile that covers a product in the fewest cycles."""
-    # An integer product takes a register on its way to the sum.
-    lanes, spare = lanes_for(columns, machine.lanes), 1 if dtype.kind == "f" else 2
+    # A product of wider integers than bytes takes a register on its way to the sum.
+    lanes, spare = lanes_for(columns, machine.lanes), 1 if dtype.kind == "f" or dtype == INT8 else 2
     tiles = [
         Tile(height, vectors, lanes)
         for vectors in range(1, min(columns // lanes, _MAX_VECTORS) + 1)
@@ -73,7 +73,7 @@ def packing(w: Tensor, width: int, dtype: DType) -> tuple[Tensor, list[Step]]:
 
     The last panel ends at the last column.
     """
-    (groups, depth, columns), pair = w.shape, 2 if dtype == INT16 else 1
+    (groups, depth, columns), pair = w.shape, steps_at_once(dtype)
     whole, count = columns // width, ceil_div(columns, width)
     panels = Tensor.empty((groups, count, depth, width), dtype)
 
@@ -116,6 +116,11 @@ def _runs(offsets: Array, step: int, core: Product) -> Array:
     return np.stack([offsets[firsts], firsts * step, lengths, ends[lasts]], -1).astype(INT64)
 
 
+def _tile_work(core: Product, tile: Tile) -> int:
+    """Returns how many instructions multiply for one tile."""
+    return core.w.shape[1] // steps_at_once(core.dtype) * tile.height * tile.vectors
+
+
 def _blocks(core: Product, tile: Tile, tiles: int, panels: int) -> tuple[int, int, bool]:
     """Returns a task's tiles and panels, and whether threads should divide the tiles.
 
@@ -124,7 +129,7 @@ def _blocks(core: Product, tile: Tile, tiles: int, panels: int) -> tuple[int, in
     while many rows pass, which spreads the fetching of the next.
     """
     (groups, depth, columns), size = core.w.shape, core.x.dtype.itemsize
-    tile_bytes, work = tile.height * depth * size, depth * tile.height * tile.vectors
+    tile_bytes, work = tile.height * depth * size, _tile_work(core, tile)
     cached = _FAR_BYTES // (depth * tile.width * size)
     if tiles * groups >= MIN_TASKS and (panels <= cached or depth <= _SHALLOW):
         height = min(_NEAR_BYTES // tile_bytes, tiles * groups // MIN_TASKS)
@@ -141,7 +146,7 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     tiles, count = ceil_div(rows, tile.height), ceil_div(columns, tile.width)
     row_axes = len(x.shape) - core.depth_axes
     require(
-        x.size == groups * rows * depth and x.dtype == compute_dtype(w.dtype), "the operands differ"
+        x.size == groups * rows * depth and x.dtype == input_dtype(w.dtype), "the operands differ"
     )
     require(w.shape[-1] == 1 or w.strides[-1] == 1, "the weights' columns are not neighbours")
     if panels is None:
@@ -150,7 +155,7 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     else:
         places = panels.offsets(slice(2))
     runs = _runs(x.offsets(slice(row_axes, None)), w.strides[-2], core)
-    require(w.dtype != INT16 or not (runs[:, 2] % 2).any(), "a run ends within a pair")
+    require(not (runs[:, 2] % steps_at_once(w.dtype)).any(), "a run ends within a word")
     height, width, by_tiles = _blocks(core, tile, tiles, count)
     blocks = ceil_div(tiles, height), ceil_div(count, width)
     tasks = np.indices((groups, *blocks), INT64).reshape(3, -1).T
@@ -168,5 +173,5 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     has_parts = np.count_nonzero(runs[:, -1] == End.PART) > 1
     rounds = bind_rounding(arguments, core.watch) if core.rounding else None
     kernel = TileProduct(*tile, w.dtype, epilogue, rounds, bool(has_parts))
-    work = groups * tiles * count * depth * tile.height * tile.vectors // 2
+    work = groups * tiles * count * _tile_work(core, tile) // 2
     return Call(kernel, arguments, len(tasks), work)

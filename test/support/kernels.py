@@ -13,7 +13,6 @@ from ipuc.dialects.vertex.layout import Axis, Layout
 from ipuc.dialects.vertex.signatures import result_layouts
 from ipuc.runtime.common import as_results
 from ipuc.runtime.kernels.code.machine import host_machine
-from ipuc.runtime.kernels.fusion import fuse
 from ipuc.runtime.kernels.lowering import Lowering
 from ipuc.runtime.kernels.rules import Translator, has_kernel
 from ipuc.runtime.kernels.segment import Segment, Workspaces
@@ -69,10 +68,10 @@ def scattered(x):
     return tensor, data
 
 
-def run_guarded(steps, inputs, outputs, machine):
+def run_guarded(plan, inputs, outputs, machine):
     """Returns the `outputs` and the calls, having run with guard bytes around every buffer."""
     lowering, arenas, moved = Lowering(machine), [], {}
-    lowering.lower(fuse(steps, [y.buffer for y in outputs]))
+    lowering.lower_plan(plan, [y.buffer for y in outputs])
 
     def guarded(x):
         if not isinstance(x, Tensor):
@@ -145,7 +144,7 @@ class Vertices:
             x = self.translator.tensors[value]
             outputs.append(Tensor.empty(x.shape, x.dtype, x.order))
             plan.store(outputs[-1], x)
-        found, self.calls = run_guarded(plan.steps, self.data, outputs, machine or pick(*MACHINES))
+        found, self.calls = run_guarded(plan, self.data, outputs, machine or pick(*MACHINES))
         return [(y, widen(self.arrays[value])) for y, value in zip(found, results, strict=True)]
 
     def check(self, *results, rtol=0.0, share=0.0, machine=None):

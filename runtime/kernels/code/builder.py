@@ -190,6 +190,12 @@ class Value:
         text = f"call {index.type} @llvm.x86.avx512.permvar.si.512({self.bits_as(INT32)}, {index})"
         return self.b.value(text, INT32, TABLE_LANES).bits_as(self.dtype)
 
+    def add_products(self, unsigned: "Value", signed: "Value") -> "Value":
+        """Adds four products of bytes to each int32. It takes 4, 8 or 16 lanes, and VNNI."""
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
+        text = f"call {self.type} @{name}({self}, {unsigned}, {signed})"
+        return self.b.value(text, INT32, self.lanes)
+
     def splat(self, lanes: int) -> "Value":
         """Returns a vector with this scalar in each lane."""
         if lanes == self.lanes:

@@ -31,6 +31,11 @@ class Machine(NamedTuple):
     """How many float32 a register holds."""
     registers: int
 
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to an int32, as VNNI's does."""
+        return not {"+avx512vnni", "+avxvnni"}.isdisjoint(self.features.split(","))
+
 
 class Kernel(ABC):
     """A function of machine code. Subclasses are frozen dataclasses of what specialises it."""

@@ -109,11 +109,11 @@ def _sign(x: Value) -> Value:
 
 
 def _maximum(x: Value, y: Value) -> Value:
-    return _is_nan(x).select(x, (x > y).select(x, y))
+    return _is_nan(y).select(y, (y > x).select(y, x))
 
 
 def _minimum(x: Value, y: Value) -> Value:
-    return _is_nan(x).select(x, (x < y).select(x, y))
+    return _is_nan(y).select(y, (y < x).select(y, x))
 
 
 def _to_float8(x: Value, factor: Value) -> Value:

@@ -10,7 +10,9 @@ from enum import IntEnum
 from functools import reduce
 from operator import add
 
-from ....target.dtypes import FLOAT32, INT16, INT32, UINT8, DType, compute_dtype
+import numpy as np
+
+from ....target.dtypes import FLOAT32, INT32, UINT8, DType, compute_dtype
 from .builder import Builder, Pointer, Value, Variable
 from .formulas import Epilogue, Output, Partials, block
 from .machine import Kernel
@@ -18,6 +20,8 @@ from .maths import widen
 
 RUN_FIELDS = 4
 """A run has its offset in a row of the input, its offset in a panel, its length and its `End`."""
+INT8: DType = np.dtype(np.int8)
+_LEAST_BYTE_LANES = 4
 _UNROLLED_TERMS = 4
 _CHEAP = ("add", "sub", "mul", "relu", "clip", "max", "min", "cast")
 
@@ -32,13 +36,28 @@ class End(IntEnum):
     """They are rounded too. Then the sums are added to those of earlier parts, and start anew."""
 
 
+def steps_at_once(weights: DType) -> int:
+    """Returns how many steps of the depth lie side by side in a panel, to fill one int32."""
+    return INT32.itemsize // weights.itemsize if weights.kind == "i" else 1
+
+
+def input_dtype(weights: DType) -> DType:
+    """Returns the type of the input that weights of this type meet."""
+    return UINT8 if weights == INT8 else compute_dtype(weights)
+
+
 def _multiply_add(x: Value, w: Value, total: Value) -> Value:
-    if w.dtype != INT16:
+    if w.dtype == total.dtype:
         return x.fma(w, total) if w.dtype == FLOAT32 else x * w + total
-    # LLVM finds the one instruction that x86 has for this.
-    products = x.bits_as(INT16).to(INT32) * w.to(INT32)
-    even, odd = (products.shuffle(range(first, w.lanes, 2)) for first in (0, 1))
-    return even + odd + total
+    x, together = x.bits_as(input_dtype(w.dtype)), steps_at_once(w.dtype)
+    if w.dtype == INT8 and total.lanes >= _LEAST_BYTE_LANES:
+        return total.add_products(x, w)
+    # For int16, LLVM finds the one instruction that x86 has for this.
+    products = x.to(INT32) * w.to(INT32)
+    return (
+        reduce(add, (products.shuffle(range(n, w.lanes, together)) for n in range(together)))
+        + total
+    )
 
 
 @dataclass(frozen=True)
@@ -46,8 +65,8 @@ class TileProduct(Kernel):
     """Multiplies a block of rows by a block of panels, in one group.
 
     The last tile and the last panel overlap their neighbours, so that none is partly filled.
-    Weights of float16 or float32 meet an input of float32. Integers meet their own type, and int16
-    goes two steps of the depth at a time, which lie side by side in a panel.
+    Weights of float16 or float32 meet an input of float32. Those of int8 meet uint8, and other
+    integers their own type. Narrow integers go several steps of the depth at a time.
     """
 
     height: int
@@ -70,7 +89,7 @@ class TileProduct(Kernel):
     def emit(self, b: Builder) -> None:
         task = b.pointer("tasks") + b.task * 3
         group, tiles, panels = task[0], block(b, "tiles", task[1]), block(b, "panels", task[2])
-        x, offsets = b.pointer("x", compute_dtype(self.weights)), b.pointer("x.0")
+        x, offsets = b.pointer("x", input_dtype(self.weights)), b.pointer("x.0")
         rows, output = b.integer("rows"), self.epilogue.start(b)
         for panel in b.range(*panels):
             offset = b.pointer("w.0") + (group * b.integer("panels") + panel)
@@ -103,7 +122,7 @@ class TileProduct(Kernel):
         parts = b.array(self._dtype, len(sums) * lanes)
         for n in range(len(sums) if self.has_parts else 0):
             parts.store(n * lanes, zero)
-        runs, pair = b.pointer("runs"), 2 if self.weights == INT16 else 1
+        runs, pair = b.pointer("runs"), steps_at_once(self.weights)
         step, pace = b.integer("w.step") * pair, b.integer("prefetch") * pair
         for run in b.range(0, b.integer("runs.size"), RUN_FIELDS):
             start, place, length, end = (runs[run + field] for field in range(RUN_FIELDS))

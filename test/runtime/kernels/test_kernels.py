@@ -285,8 +285,13 @@ def test_quantised_operands_multiply_as_integers(seed):
     x = program.run(Map("sub", dtype, (None, 128)), program.run(Cast(UINT8, dtype), x))
     w = program.operand(values((1, *window.kernel, channels, outputs), "i1"), pick(True, False))
     codelet = ConvPartialHorizontalMac(dtype, INT32 if dtype == INT32 else FLOAT32, window=window)
-    program.check(program.run(codelet, x, program.run(Cast(np.dtype("i1"), dtype), w)))
-    assert [c.kernel.weights for c in program.calls if "w" in c.arguments] == [np.int16]
+    y, machine = (
+        program.run(codelet, x, program.run(Cast(np.dtype("i1"), dtype), w)),
+        pick(*MACHINES),
+    )
+    program.check(y, machine=machine)
+    narrowest = np.int8 if machine.multiplies_bytes else np.int16
+    assert [c.kernel.weights for c in program.calls if "w" in c.arguments] == [narrowest]
 
 
 @pytest.mark.parametrize("codes", ["uint2", "int2", "uint4", "int4"])
