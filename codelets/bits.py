@@ -17,16 +17,17 @@ SEED: DType = np.dtype(np.uint64)
 SEED_WORD: DType = np.dtype(np.uint32)
 SEED_WORDS = 24
 """The size of a tile's generator state: four words for each of six workers."""
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+MIXING_ROUNDS, LAST_SHIFT = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)), 31
 FRACTION_BITS = 24
 
 
 def _mix(state: Array) -> Array:
     """The finaliser of SplitMix64 (Steele, Lea and Flood, 2014). It overwrites `state`."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, multiplier in MIXING_ROUNDS:
         state ^= state >> np.uint64(shift)
         state *= np.uint64(multiplier)
-    state ^= state >> np.uint64(31)
+    state ^= state >> np.uint64(LAST_SHIFT)
     return state
 
 
@@ -38,7 +39,7 @@ def _fraction(bits: Array) -> Array:
 
 def _outputs(seed: Array, counter: Array) -> Array:
     """Returns the outputs number `counter` of SplitMix64, started from a hash of each seed."""
-    return _mix(_mix(seed[..., None] + _GOLDEN_RATIO) + counter.astype(SEED) * _GOLDEN_RATIO)
+    return _mix(_mix(seed[..., None] + GOLDEN_RATIO) + counter.astype(SEED) * GOLDEN_RATIO)
 
 
 def uniform_at(seed: Array, places: Array) -> Array:
@@ -105,7 +106,7 @@ class SeededRandom(Codelet):
     def run(self, site: Site, *operands: Array) -> tuple[Array, Array]:
         seed = np.zeros(operands[0].shape[:-1], SEED)
         for word in np.moveaxis(operands[0], -1, 0):
-            seed = _mix(seed + _GOLDEN_RATIO + word)
+            seed = _mix(seed + GOLDEN_RATIO + word)
         bits = _outputs(seed, np.arange(SEED_WORDS + self.size))
         drawn = _distributed(self.distribution, bits[..., SEED_WORDS:])
         return drawn, bits[..., :SEED_WORDS].astype(SEED_WORD)

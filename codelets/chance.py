@@ -41,9 +41,9 @@ class Draws:
 
     def uniform(self, site: Site, seed: Array) -> Array:
         """Returns a number in [0, 1) for each element of the result's blocks."""
-        return uniform_at(seed + SEED.type(self.salt), self._places(site))
+        return uniform_at(seed + SEED.type(self.salt), self.places(site))
 
-    def _places(self, site: Site) -> Array:
+    def places(self, site: Site) -> Array:
         """Returns the flat index in the tensor of each element of the result's blocks."""
         places, block = np.arange(math.prod(self.order[0].shape)), site.shapes[0]
         for step in self.order:

@@ -12,6 +12,11 @@ from ..errors import ExecutionError
 from ..target.dtypes import Array, DType
 
 
+def whole_origin(field: int, axis: int) -> Array:
+    """Returns where a block starts in the fast run, in which each variable is one block."""
+    return np.zeros((), np.int64)
+
+
 class ExchangeAssembler:
     """A callable that builds the result of an exchange from its sources, all as whole tensors."""
 

@@ -3,11 +3,14 @@
 from collections.abc import Collection
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
+from ..codelets.elementwise import Elementwise
+from ..codelets.expression import Expression
 from ..codelets.indexing import UpdateAlong
 from ..dialects import vertex
 from ..target.dtypes import Array
+from .work import is_alias
 
 
 def updates_in_place(assign: Operation | None, state: Collection[str]) -> dict[Operation, int]:
@@ -25,6 +28,26 @@ def updates_in_place(assign: Operation | None, state: Collection[str]) -> dict[O
         if held.tensor.data in state and len(uses) == 2 and (op, 0) in uses:
             found[op] = op.codelet.data.axis
     return found
+
+
+def pliable_parameters(assign: Operation | None, state: Collection[str]) -> set[SSAValue]:
+    """Returns the parameters that a run replaces and reads only elementwise, such as moments.
+
+    Their arrays may lie in any order. The model's `state` does not count, as it stays row-major.
+    """
+    held = assign.parameters if isinstance(assign, vertex.AssignOp) else ()
+    return {x.result for x in held if x.tensor.data not in state and _is_mapped(x.result)}
+
+
+def _is_mapped(value: SSAValue) -> bool:
+    def maps(op: Operation) -> bool:
+        if is_alias(op):
+            return _is_mapped(op.results[0])
+        if isinstance(op, vertex.RunOp):
+            return isinstance(op.codelet.data, Elementwise | Expression)
+        return isinstance(op, vertex.AssignOp)
+
+    return all(maps(use.operation) for use in value.uses)
 
 
 class Journal:

@@ -111,7 +111,10 @@ class Rendezvous:
 
     def _arrive(self, replica: int, arrival: _Arrival) -> None:
         self._arrivals[replica] = arrival
-        self._barrier.wait()
+        if len(self._local) == 1:
+            self._compute_results()
+        else:
+            self._barrier.wait()
 
     def _compute_results(self) -> None:
         """Computes the collective that all replicas have reached, while they wait."""

@@ -226,5 +226,5 @@ class Host:
     @serve.register
     def _assign(self, op: vertex.AssignOp, *values: Array) -> Sequence[Array]:
         for parameter, value in zip(op.parameters, values, strict=True):
-            self._parameters[parameter.tensor.data] = np.asarray(value, order="C")
+            self._parameters[parameter.tensor.data] = np.asarray(value)
         return ()

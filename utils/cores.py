@@ -1,8 +1,11 @@
-"""Counts the CPUs that this process can keep busy."""
+"""Counts the CPUs that this process can keep busy, and spreads its threads over them."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 _ROOT = Path("/")
@@ -19,6 +22,29 @@ def usable_cores(processes: int = 1) -> int:
     share = min([os.cpu_count() or 1, *_quotas()]) // processes
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else share
     return max(min(share, allowed), 1)
+
+
+def current_core() -> int:
+    """Returns the number of the CPU that this thread is on, or -1 if the system does not say."""
+    return _libc().sched_getcpu() if sys.platform == "linux" else -1
+
+
+def leave_core(core: int) -> None:
+    """Moves this thread to another CPU if it is on `core`, and leaves its affinity as it was.
+
+    Linux may wake a thread on the CPU of the one that woke it, and leave the two there for a long
+    time, though another CPU is idle.
+    """
+    if sys.platform == "linux" and current_core() == core:
+        with suppress(OSError):  # There may be no other.
+            allowed = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, allowed - {core})
+            os.sched_setaffinity(0, allowed)
+
+
+@cache
+def _libc() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)
 
 
 def _quotas() -> Iterator[int]:

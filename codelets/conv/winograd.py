@@ -53,16 +53,17 @@ def suits_weights(weights: Array, dtype: DType) -> bool:
     They must be dense and of both signs, as a mask may give an exact 0 and a blur no negative
     result. An output with nothing but zeros stays 0, so it does not count.
     """
-    columns = widen(weights).reshape(-1, weights.shape[-1])
-    low, high = columns.min(0), columns.max(0)
+    wide, summed = widen(weights), tuple(range(weights.ndim - 1))
+    low, high = wide.min(summed), wide.max(summed)
     unused = (low == 0) & (high == 0)
     is_mixed = (low < 0) & (high > 0) & (np.maximum(-low, high) <= MAX_WEIGHT)
-    zeros = np.count_nonzero(columns == 0) - len(columns) * np.count_nonzero(unused)
-    is_dense = zeros <= _MAX_ZERO_SHARE * columns.size
+    zeros = np.count_nonzero(wide == 0) - wide.size // unused.size * np.count_nonzero(unused)
+    is_dense = zeros <= _MAX_ZERO_SHARE * wide.size
     return bool(is_dense and (is_mixed | unused).all()) and always_rounds(weights, -1, dtype)
 
 
-def transform_weights(weights: Array, side: int) -> Array:
-    """Returns the weights `[1, 3, 3, C, O]` transformed to `[(side + 2)^2, C, O]`."""
-    one_axis, flat = matrices(side)[1], widen(weights).reshape(9, -1)
-    return (np.kron(one_axis, one_axis).astype(FLOAT32) @ flat).reshape(-1, *weights.shape[-2:])
+@cache
+def weight_matrix(side: int) -> Array:
+    """Returns the matrix that takes a kernel's 9 taps to its (side + 2)^2 points."""
+    one_axis = matrices(side)[1]
+    return np.kron(one_axis, one_axis).astype(FLOAT32)

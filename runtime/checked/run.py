@@ -107,7 +107,7 @@ class CheckedRun:
             self._put_blocks(op.operands[::2], self._take_blocks(sent, dying))
             sent, dying = op.operands[::2], []
         try:
-            results = self._host.serve(op, *map(self._load, sent))
+            results = self._host.serve(op, *(np.asarray(self._load(x), order="C") for x in sent))
         except IndexError as error:
             raise error_at(op, error) from None
         self._poison(dying)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.vertex import CycleCountOp
 from ...errors import CompileWarning, InvalidInputError
+from ...utils.collector import collector_paused
 from ...utils.engines import ENGINES
 from ..overflow import OverflowCheck
 from ..work import work_of
@@ -41,14 +42,14 @@ def fast_program(module: ModuleOp, engine: str, check: OverflowCheck) -> FastPro
     if not is_wanted or check == "all" or any(isinstance(op, CycleCountOp) for op in module.walk()):
         return FastProgram(module, check)
 
-    from ..kernels.code.machine import CompilerError, host_machine
-    from ..kernels.compiler import GroupCompiler
+    with collector_paused():
+        from ..kernels.code.machine import CompilerError, host_machine
+        from ..kernels.compiler import GroupCompiler
 
-    try:
-        least_work = _LEAST_OP_WORK if engine == "auto" else 0
-        return FastProgram(
-            module, check, GroupCompiler(host_machine(), least_work, check != "none")
-        )
-    except CompilerError as error:
-        _warn_once(str(error))
-        return FastProgram(module, check)
+        try:
+            least_work = _LEAST_OP_WORK if engine == "auto" else 0
+            compiler = GroupCompiler(host_machine(), least_work, check != "none")
+            return FastProgram(module, check, compiler)
+        except CompilerError as error:
+            _warn_once(str(error))
+    return FastProgram(module, check)

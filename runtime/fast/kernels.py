@@ -11,6 +11,7 @@ from ...codelets.expression import Expression
 from ...dialects.module import Node, node_of
 from ...dialects.vertex import RunOp, layout_of
 from ...target.dtypes import FLOAT16, Array, DType, Shape
+from ..common import whole_origin
 from ..overflow import OverflowCheck, QuarterWatch, Watch, watches_of
 from .faults import with_overflow_check
 from .halves import storage_dtype, with_float16_operands, with_half_rounding
@@ -22,10 +23,6 @@ class FastKernel(NamedTuple):
     function: Callable[..., Any]
     operands: Sequence[int]
     """The positions of the operands that it takes. The others are constants built into it."""
-
-
-def _origin(field: int, axis: int) -> Array:
-    return np.zeros((), np.int64)
 
 
 def kernel_for(
@@ -41,7 +38,7 @@ def kernel_for(
     site = Site(
         shapes=tuple(layout.whole_shape for layout in results),
         tile_blocks=tuple(layout.block for layout in operands),
-        origin=_origin,
+        origin=whole_origin,
     )
     watches = [None] * len(op.term_nodes) if check == "none" else watches_of(op)
     if isinstance(codelet, Expression):

@@ -24,7 +24,7 @@ from ...dialects.views import Broadcast, apply_chain
 from ...errors import ExecutionError
 from ...target.dtypes import Array
 from ..common import ExchangeAssembler
-from ..in_place import updates_in_place
+from ..in_place import pliable_parameters, updates_in_place
 from ..overflow import OverflowCheck
 from ..state import Host
 from .halves import storage_dtype, to_storage_dtype
@@ -93,6 +93,7 @@ class FastProgram:
         self._cycles, self._state = cycles_by_op(module), state_of(module)
         last = None if check == "all" else module.body.block.last_op
         self._in_place = updates_in_place(last, self._state)
+        self._pliable = pliable_parameters(last if compiler else None, self._state)
         self._instructions = self._prepare(module.body.block)
         self._finalise_constants()
         _keep_heap()
@@ -159,7 +160,9 @@ class FastProgram:
         """Returns the instruction that runs a group of ops as compiled kernels."""
         assert self._compiler is not None
         registers = [self._register_of[value] for value in group.operands]
-        segment = self._compiler.compile(group, [self._initial[r] for r in registers])
+        segment = self._compiler.compile(
+            group, [self._initial[r] for r in registers], self._pliable
+        )
         for value in group.results:
             ownership.own(value)
         reads = tuple(register for register in registers if self._initial[register] is None)
@@ -251,7 +254,9 @@ class FastProgram:
             if op in self._in_place and any(use.operation is op for use in parameter.result.uses):
                 return _identity
             dtype = storage_dtype(dtype)
-        return partial(np.array, dtype=dtype, copy=None if ownership.claim(value) else True)
+        order = "K" if parameter is None or parameter.result in self._pliable else "C"
+        copy = None if ownership.claim(value) else True
+        return partial(np.array, dtype=dtype, copy=copy, order=order)
 
     @_translate.register
     def _host_step(self, op: HostStepOp, ownership: Ownership) -> Instruction:

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 from ...codelets.expression import Term
 from ...target.dtypes import Array, Shape
 from ..overflow import Watch
-from .code.formulas import PARTIALS_OVERFLOWS, Access, Epilogue, Formula, Partials
+from .code.formulas import CLAMP, PARTIALS_OVERFLOWS, Access, Epilogue, Formula, Partials
 from .code.machine import Kernel
 from .steps import Apply, Core, Expression, Scalar, Step, nodes
-from .tensors import Tensor, require
+from .tensors import Buffer, Tensor, require
 
 Arguments: TypeAlias = dict[str, int | Array | Tensor | Watch]
 """A kernel's arguments by name. For an array or a tensor, it gets the first element's address.
@@ -32,6 +32,13 @@ class Call(NamedTuple):
     work: int
     condition: Tensor | None = None
     """A bool that must be true for the call to be made."""
+    second: Kernel | None = None
+    """A kernel that the first one calls. The two share the arguments."""
+
+    def buffers(self) -> list[Buffer]:
+        return [
+            x.buffer for x in (*self.arguments.values(), self.condition) if isinstance(x, Tensor)
+        ]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -60,6 +67,11 @@ def bind_tensor(arguments: Arguments, name: str, x: Tensor, levels: Sequence[sli
     return Access(x.dtype, varies, 0 if step == 0 else 1 if step == 1 else None)
 
 
+def _function(node: Apply) -> str:
+    limits = (isinstance(x, Scalar) and x.value == x.value for x in node.arguments[1:])
+    return CLAMP if node.function == "clip" and all(limits) else node.function
+
+
 def bind_formula(
     arguments: Arguments, name: str, value: Expression, shape: Shape, levels: Sequence[slice]
 ) -> Formula:
@@ -79,7 +91,9 @@ def bind_formula(
     terms, watched = list[Term](), list[int]()
     for node in parts:
         if isinstance(node, Apply):
-            terms.append(Term(node.function, node.dtype, tuple(numbers[x] for x in node.arguments)))
+            terms.append(
+                Term(_function(node), node.dtype, tuple(numbers[x] for x in node.arguments))
+            )
             numbers[node] = len(accesses) + len(terms)
             if node.watch is not None:
                 watched.append(numbers[node])

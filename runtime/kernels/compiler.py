@@ -1,6 +1,7 @@
 """Compiles the groups of one program into segments."""
 
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -10,12 +11,13 @@ from ...errors import ExecutionError
 from ...target.dtypes import Array, compute_dtype
 from ..common import error_at
 from .code.machine import Machine
+from .layouts import adopt_layouts, order_for_host
 from .lowering import Lowering
 from .plan import Plan
 from .rules import Translator, held_shape
 from .schedule import Group, Unit, schedule
 from .segment import Segment, Workspaces
-from .tensors import Tensor
+from .tensors import Pliable, Tensor
 
 
 class GroupCompiler:
@@ -42,13 +44,22 @@ class GroupCompiler:
             order = Plan().view(Tensor.empty(op.spec.shape, dtype), *op.views.data).order
         return Tensor.empty(held_shape(value), dtype, order)
 
-    def compile(self, group: Group, constants: Sequence[Array | None]) -> Segment:
-        """Returns a segment that takes those operands of `group` for which `constants` has None."""
+    def compile(
+        self, group: Group, constants: Sequence[Array | None], pliable: Container[SSAValue]
+    ) -> Segment:
+        """Returns a segment that takes those operands of `group` for which `constants` has None.
+
+        It chooses the layouts of those that are `pliable`.
+        """
         tensors = {
             value: self._expected(value) if constant is None else Tensor.of(constant)
             for value, constant in zip(group.operands, constants, strict=True)
         }
-        inputs = [x for x in tensors.values() if not x.is_constant]
+        given = [value for value, x in tensors.items() if not x.is_constant]
+        for value in given:
+            if value in pliable and value not in self._orders:
+                x = tensors[value]
+                tensors[value] = replace(x, buffer=Pliable(x.dtype, x.size))
         translator = Translator(tensors, self._watches)
         for op in group.ops:
             try:
@@ -58,11 +69,18 @@ class GroupCompiler:
         plan, outputs = translator.plan, list[Tensor]()
         for value in group.results:
             y = tensors[value]
-            if y.is_constant:
+            if (order := order_for_host(value, y)) is not None:
+                plan.store(y := Tensor.empty(y.shape, y.dtype, order), tensors[value])
+            elif y.is_constant:
                 plan.store(y := Tensor.empty(y.shape, y.dtype), tensors[value])
             outputs.append(y)
             self._orders[value] = y.order
+        inputs = adopt_layouts(plan.steps, [tensors[value] for value in given])
+        self._orders.update(
+            (v, x.order) for v, x in zip(given, inputs, strict=True) if v in pliable
+        )
         lowering = Lowering(self._machine)
         written = [*outputs, *(tensors[value] for value in group.updated)]
         lowering.lower_plan(plan, [y.buffer for y in written])
+        lowering.make_constants()
         return Segment(lowering.calls, inputs, outputs, self._machine, self._workspaces)

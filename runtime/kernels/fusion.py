@@ -1,6 +1,6 @@
-"""Joins each elementwise step with the steps whose results only it reads.
+"""Joins each elementwise step with the steps whose results it reads.
 
-This one rewrite gives products and reductions their epilogues, makes them write straight into a
+This gives products and reductions their epilogues, makes them write straight into a
 padded or concatenated tensor, and lets a reduction decode its weights as it reads them.
 """
 
@@ -8,10 +8,10 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import pairwise
+from operator import lt, mul
 from typing import NamedTuple
 
-from .steps import Step, core_of, leaves, nodes, substitute
+from .steps import Step, Update, core_of, leaves, nodes, substitute
 from .tensors import Buffer, Tensor, merged_axes, with_axes
 
 _MAX_NODES = 96
@@ -37,25 +37,40 @@ def _factors(tensor: Tensor) -> list[tuple[int, int]] | None:
 
 
 def _common_axes(written: Tensor, read: Tensor) -> list[_Axis] | None:
-    """Returns axes that split those of two views of one whole buffer, if there are such."""
-    writer, reader = _factors(written), _factors(read)
-    if writer is None or reader is None:
+    """Returns axes that split those of `read`, each of which runs along one axis of `written`.
+
+    There may be such only if `written` is all of the buffer that both view.
+    """
+    factors, axes = _factors(written), list[_Axis]()
+    if factors is None or min(read.strides, default=0) < 0:
         return None
+    reach = _index(written, read.offset)
+    for axis, (left, stride) in enumerate(zip(read.shape, read.strides, strict=True)):
+        if left > 1 and not stride:
+            axes.append(_Axis(left, (0, 0), (axis, 1)))
+        step = 1
+        while left > 1 and stride:
+            unit, own = max(factor for factor in factors if factor[0] <= stride * step)
+            pace, rest = divmod(stride * step, unit)
+            extent = min(left, (written.shape[own] - 1) // pace + 1)
+            if rest or left % extent:
+                return None
+            axes.append(_Axis(extent, (own, pace), (axis, step)))
+            reach[own] += (extent - 1) * pace
+            left, step = left // extent, step * extent
+    return axes if all(map(lt, reach, written.shape)) else None
 
-    def place(factors: list[tuple[int, int]], cut: int) -> tuple[int, int]:
-        stride, axis = max(factor for factor in factors if factor[0] <= cut)
-        return axis, cut // stride
 
-    cuts = list(pairwise(sorted({stride for stride, _ in writer + reader} | {read.buffer.size})))
-    if any(high % low for low, high in cuts):
-        return None
-    axes = [_Axis(high // low, place(writer, low), place(reader, low)) for low, high in cuts]
-    repeats = (axis for axis, n in enumerate(read.shape) if n > 1 and not read.strides[axis])
-    return axes + [_Axis(read.shape[axis], (0, 0), (axis, 1)) for axis in repeats]
+def _index(whole: Tensor, offset: int) -> list[int]:
+    """Returns the index of the element at `offset` in a tensor that is all of its buffer."""
+    return [s and offset // s % n for n, s in zip(whole.shape, whole.strides, strict=True)]
 
 
-def _split(extents: Sequence[int], places: Sequence[tuple[int, int]], x: Tensor) -> Tensor:
-    return x.restrided(extents, [step and x.strides[axis] * step for axis, step in places])
+def _split(
+    extents: Sequence[int], places: Sequence[tuple[int, int]], start: Sequence[int], x: Tensor
+) -> Tensor:
+    strides = [step and x.strides[axis] * step for axis, step in places]
+    return x.restrided(extents, strides, sum(map(mul, start, x.strides)))
 
 
 def _with_columns(step: Step, columns: int) -> Step | None:
@@ -72,22 +87,32 @@ def _with_columns(step: Step, columns: int) -> Step | None:
     return step.viewed(lambda x: with_axes(x, rows + last))
 
 
-def inline(writer: Step, reader: Step, read: Tensor) -> Step | None:
+def inline(writer: Step, reader: Step, read: Tensor, keeps: bool = False) -> Step | None:
     """Returns `reader` with the expression of `writer` in place of its leaf `read`, if possible.
 
-    The result's axes split those of the step that has a core, or else those of the reader.
+    The result's axes split those of the step that has a core, or else those of the reader. With
+    `keeps`, it still stores all that `writer` does.
     """
     has_core = [core_of(step.value) is not None for step in (writer, reader)]
-    axes = _common_axes(writer.result, read)
-    if axes is None or all(has_core) or len(nodes(writer.value) + nodes(reader.value)) > _MAX_NODES:
+    if all(has_core) or len(nodes(writer.value) + nodes(reader.value)) > _MAX_NODES:
+        return None
+    written = next((y for y, _ in writer.stores() if y.buffer is read.buffer), writer.result)
+    axes = _common_axes(written, read)
+    if axes is None or ((has_core[0] or keeps) and _factors(read) is None):
         return None
     places = {axis: axis.writer if has_core[0] else axis.reader for axis in axes}
     axes.sort(key=lambda axis: (places[axis][0], -places[axis][1]))
     extents = [axis.extent for axis in axes]
-    of_reader = partial(_split, extents, [axis.reader for axis in axes])
-    value = substitute(writer.value, partial(_split, extents, [axis.writer for axis in axes]))
-    joined = substitute(reader.value, lambda x: value if x == read else of_reader(x))
+    of_reader = partial(_split, extents, [axis.reader for axis in axes], ())
+    start = _index(written, read.offset)
+    stores = writer.viewed(partial(_split, extents, [axis.writer for axis in axes], start)).stores()
+    values = dict(stores) if keeps else {of_reader(read): stores[0][1]}
+    joined = substitute(reader.value, lambda x: values.get(y := of_reader(x), y))
     step = Step(of_reader(reader.result), joined)
+    if keeps:
+        if not {y.buffer for y in values}.isdisjoint(x.buffer for x in step.reads()):
+            return None
+        step = Step.of([*step.stores(), *stores])
     if any(has_core):
         return _with_columns(step, (writer if has_core[0] else reader).result.shape[-1])
     return step
@@ -120,4 +145,33 @@ def fuse(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
         fused[number] = step
         if writers[step.result.buffer] == uses[step.result.buffer] == 1:
             sole[step.result.buffer] = number
-    return list(fused.values())
+    return _join_readers(list(fused.values()), outputs)
+
+
+def _join_readers(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
+    """Joins each step with the first that reads it, if that one is elementwise and lies alike.
+
+    The joined step has several results. So a gradient, both of Adam's moments and the new weight
+    take one pass, and the gradient is never stored.
+    """
+    writers = Counter(step.result.buffer for step in steps)
+    joined: dict[int, Step] = {}
+    unread: dict[Buffer, int] = {}
+    for number, step in enumerate(steps):
+        for x in list(step.reads()):
+            if (source := unread.get(x.buffer)) is None:
+                continue
+            for y, _ in joined[source].stores():
+                del unread[y.buffer]
+            read = next((y for y in leaves(step.value) if y.buffer is x.buffer), None)
+            is_alike = read and read.strides == step.result.strides
+            if read and is_alike and (both := inline(joined[source], step, read, keeps=True)):
+                del joined[source]
+                step = both
+        joined[number] = step
+        if writers[step.result.buffer] == 1 and not isinstance(step.value, Update):
+            unread.update((y.buffer, number) for y, _ in step.stores())
+    needed = {*outputs, *(x.buffer for step in joined.values() for x in step.reads())}
+    return [
+        Step.of([x for x in step.stores() if x[0].buffer in needed]) for step in joined.values()
+    ]

@@ -123,7 +123,7 @@ class _Narrowing:
     def _multiplied(self, core: Product, encoding: _Encoding, shape: tuple[int, ...]) -> Expression:
         """Returns the int32 sums of `core`, whose step has this `shape`."""
         dtype = INT8 if encoding.dtype == UINT8 else INT16
-        x, (groups, depth, columns) = core.x, core.w.shape
+        x = core.x
         rows = len(x.shape) - core.depth_axes
         taps = [(n, x.strides[axis]) for n, axis in merged_axes([x], range(rows, len(x.shape)))]
         run = taps.pop()[0] if taps and taps[-1][1] == 1 else 1

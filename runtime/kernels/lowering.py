@@ -1,8 +1,12 @@
-"""Turns steps into calls. The work on constants, such as packing weights, is done at once."""
+"""Turns steps into calls. The work on constants, such as packing weights, is done only once."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from ...codelets.conv.winograd import suits_weights
 from ...target.dtypes import BOOL, FLOAT32, Array, DType, compute_dtype
 from . import winograd
 from .calls import Call
@@ -10,9 +14,10 @@ from .code.machine import Machine
 from .code.products import steps_at_once
 from .fusion import fuse, without_dead_steps
 from .integers import with_integer_products
-from .plan import Plan, apply
-from .segment import Segment, Workspaces, aligned_array
-from .steps import Derived, Product, Reduction, Step, Update, core_of
+from .plan import Plan, apply, with_recipes
+from .pool import pool_for
+from .segment import Segment, Workspaces, allocate, compile_calls
+from .steps import Derived, Product, Reduction, Scalar, Step, Update, core_of
 from .sweeps import elementwise_call, reduction_call, update_call
 from .tensors import Buffer, Tensor
 from .tiles import Tile, packing, product_call, tile_for
@@ -22,13 +27,15 @@ _SHALLOW, _ALIASING = 256, 256
 
 
 class Lowering:
-    """The calls for the steps so far."""
+    """The calls for the steps so far. Their constants have no data until `make_constants`."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, runs_once: bool = False) -> None:
         self.calls: list[Call] = []
         self._machine = machine
-        self._folded: dict[Buffer, Buffer] = {}
-        self._packed: dict[tuple[Tensor, int], Tensor] = {}
+        self._once = self if runs_once else Lowering(machine, runs_once=True)
+        """Where the work on constants goes."""
+        self._made: set[Buffer] = set()
+        self._packed: dict[tuple[Tensor, int, DType], Tensor] = {}
 
     def lower_plan(self, plan: Plan, outputs: Collection[Buffer]) -> None:
         """Adds the calls that fill `outputs`, once the plan's steps have been improved."""
@@ -47,41 +54,48 @@ class Lowering:
             elif not self._try_winograd(step, core):
                 self._multiply(step, core, condition)
 
+    def make_constants(self) -> None:
+        """Computes the constants that the calls read, while another thread compiles the calls."""
+        machine, once = self._machine, self._once.calls
+        if not once:
+            return
+        made = {x for call in once for x in call.buffers()}
+        read = dict.fromkeys(x for call in self.calls for x in call.buffers())
+        allocate([x for x in read if x in made and x.data is None])
+        make = Segment(once, [], [], machine, Workspaces())
+        pool_for(machine).beside(make, partial(compile_calls, self.calls, machine))
+        once.clear()
+
     def _add(self, call: Call, condition: Tensor | None) -> None:
-        for name, x in call.arguments.items():
-            if isinstance(x, Tensor) and isinstance(x.buffer, Derived):
-                if x.buffer not in self._folded:
-                    self._folded[x.buffer] = self._evaluate([x.buffer.recipe])
-                call.arguments[name] = replace(x, buffer=self._folded[x.buffer])
+        for buffer in call.buffers():
+            if isinstance(buffer, Derived):
+                self._once._make(buffer)
         self.calls.append(call._replace(condition=condition))
 
-    def _evaluate(self, steps: Sequence[Step]) -> Buffer:
-        """Runs steps that fill one buffer from constants, and returns a constant with its data."""
-        buffer, lowering = steps[0].result.buffer, Lowering(self._machine)
-        data = aligned_array(buffer.size, buffer.dtype)
-        if sum(y.size for y, _ in steps) < buffer.size:
-            data.fill(0)
-        constant = Buffer(buffer.dtype, buffer.size, data)
-        lowering.lower(Step(replace(y, buffer=constant), value) for y, value in steps)
-        Segment(lowering.calls, [], [], self._machine, Workspaces())()
-        return constant
+    def _make(self, constant: Derived) -> None:
+        if constant not in self._made:
+            self._made.add(constant)
+            y, value = constant.recipe
+            if y.size < constant.size:
+                zero = Scalar(np.zeros((), constant.dtype))
+                self.lower([Step(Tensor(constant, 0, (constant.size,), (1,)), zero)])
+            self.lower([Step(replace(y, buffer=constant), value)])
 
     def _array(self, x: Tensor) -> Array:
-        """Returns the values of a constant, in float32."""
-        if x.buffer.data is not None and x.dtype == FLOAT32:
+        """Returns the values of a constant."""
+        if x.buffer.data is not None:
             return x.within(x.buffer.data)
-        copy = Tensor.empty(x.shape, FLOAT32)
-        data = self._evaluate([Step(copy, x)]).data
-        assert data is not None
-        return copy.within(data)
+        now, y = Lowering(self._machine, runs_once=True), Tensor.empty(x.shape, x.dtype)
+        now.lower([with_recipes(Step(y, x))])
+        return Segment(now.calls, [], [y], self._machine, Workspaces())()[0]
 
     def _panels(self, w: Tensor, tile: Tile, dtype: DType, condition: Tensor | None) -> Tensor:
-        """Returns weights as panels: packed now if they are constant, and else by further calls."""
-        if (key := (w, tile.width)) in self._packed:
+        """Returns weights as panels: packed once if they are constant, and else in each run."""
+        if (key := (w, tile.width, dtype)) in self._packed:
             return self._packed[key]
-        panels, steps = packing(w, tile.width, dtype if w.is_constant else compute_dtype(dtype))
+        panels, steps = packing(w, tile, dtype if w.is_constant else compute_dtype(dtype))
         if w.is_constant:
-            panels = replace(panels, buffer=self._evaluate(steps))
+            self._once.lower(map(with_recipes, steps))
         else:
             self.lower(steps, condition)
         if condition is None:
@@ -90,11 +104,14 @@ class Lowering:
 
     def _multiply(self, step: Step, core: Product, condition: Tensor | None) -> None:
         w, (_, depth, columns) = core.w, core.w.shape
-        tile = tile_for(core.rows, columns, core.dtype, self._machine)
+        choose = partial(tile_for, core.rows, columns, core.dtype, self._machine)
+        tile, panels = choose(packs=False), None
         stays = depth <= _SHALLOW and w.strides[1] % _ALIASING != 0
-        is_cheap = not w.is_constant and (stays or core.rows <= 2 * tile.height)
-        in_place = is_cheap and w.strides[-1] == 1 and steps_at_once(core.dtype) == 1
-        panels = None if in_place else self._panels(w, tile, core.dtype, condition)
+        is_reused = w.is_constant and self._once is not self
+        is_cheap = not is_reused and (stays or core.rows <= 2 * tile.height)
+        if not (is_cheap and w.strides[-1] == 1 and steps_at_once(core.dtype) == 1):
+            tile = choose(packs=True)
+            panels = self._panels(w, tile, core.dtype, condition)
         self._add(product_call(step, core, tile, panels), condition)
 
     def _try_winograd(self, step: Step, core: Product) -> bool:
@@ -102,13 +119,13 @@ class Lowering:
 
         Each run still takes the direct sum if its image does not suit the method.
         """
-        if (side := winograd.side_for(core)) is None or core.image is None:
+        if (side := winograd.side_for(core)) is None or core.convolution is None:
             return False
-        if (weights := winograd.transformed_weights(self._array(core.w), core, side)) is None:
+        image, _, given = core.convolution
+        if image.is_constant or not suits_weights(self._array(given), core.dtype):
             return False
-        plan, image, lanes, rows = Plan(), core.image[0], self._machine.lanes, core.x.shape[1:4]
-        if image.is_constant:
-            return False
+        plan, lanes, rows = Plan(), self._machine.lanes, core.x.shape[1:4]
+        weights = winograd.transformed_weights(plan, core.w, side)
         suits = winograd.suits_input(plan, image)
         otherwise = plan.compute(apply("not", suits), BOOL)
         self.lower(fuse(plan.steps, [suits.buffer, otherwise.buffer]))
@@ -116,13 +133,13 @@ class Lowering:
         call, spectrum = winograd.input_call(image, rows[1:], side, lanes)
         self._add(call, suits)
         products = Tensor.empty((*spectrum.shape[:2], weights.shape[-1]), FLOAT32)
-        by_point = Product(spectrum.transpose((1, 0, 2)), Tensor.of(weights), 1, FLOAT32)
+        by_point = Product(spectrum.transpose((1, 0, 2)), weights, 1, FLOAT32)
         self._multiply(Step(products.transpose((1, 0, 2)), by_point), by_point, suits)
         self._add(winograd.output_call(step, products, rows, side, lanes), suits)
 
         # This way is seldom taken, so it is not worth a packed copy of the weights.
         if core.w.strides[-1] == 1:
-            tile = tile_for(core.rows, core.w.shape[-1], core.dtype, self._machine)
+            tile = tile_for(core.rows, core.w.shape[-1], core.dtype, self._machine, packs=False)
             self._add(product_call(step, core, tile, None), otherwise)
         else:
             self._multiply(step, core, otherwise)

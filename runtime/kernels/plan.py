@@ -14,7 +14,18 @@ from ...dialects.views import Reshape, View
 from ...target.dtypes import FLOAT16, FLOAT32, DType, Shape, compute_dtype
 from ..overflow import Watch
 from .fusion import inline
-from .steps import Apply, Derived, Expression, Reduction, Scalar, Step, lead, leaves, substitute
+from .steps import (
+    Apply,
+    Derived,
+    Expression,
+    Reduction,
+    Scalar,
+    Step,
+    core_of,
+    lead,
+    leaves,
+    substitute,
+)
 from .tensors import Tensor, merged_axes, with_axes
 
 _FULL_VECTOR = 16
@@ -45,7 +56,11 @@ def _broadcast(value: Expression, shape: Shape | None = None) -> tuple[Expressio
     return value, lead(value) or Tensor.empty(shape, FLOAT32)
 
 
-def _with_recipes(step: Step, wanted: Callable[[Step], bool]) -> Step:
+def _is_elementwise(recipe: Step) -> bool:
+    return core_of(recipe.value) is None
+
+
+def with_recipes(step: Step, wanted: Callable[[Step], bool] = _is_elementwise) -> Step:
     """Returns `step` with the `wanted` recipes of its leaves in their place."""
     for buffer in [x.buffer for x in leaves(step.value)]:
         if isinstance(buffer, Derived) and wanted(buffer.recipe):
@@ -57,7 +72,7 @@ def _with_recipes(step: Step, wanted: Callable[[Step], bool]) -> Step:
 def _decodes(recipe: Step) -> bool:
     """Returns whether a constant is made from at most half as many bytes."""
     given = sum(math.prod(x.compact_shape) * x.dtype.itemsize for x in leaves(recipe.value))
-    return 2 * given <= recipe.result.size * recipe.result.dtype.itemsize
+    return 0 < 2 * given <= recipe.result.size * recipe.result.dtype.itemsize
 
 
 def _order_for(x: Tensor, reshape: View) -> list[int]:
@@ -93,9 +108,7 @@ class Plan:
         value, first = _broadcast(value)
         result = Tensor.empty(first.shape, dtype, first.order if order is None else order)
         if all(x.is_constant for x in leaves(value)):
-            return replace(
-                result, buffer=Derived(_with_recipes(Step(result, value), lambda _: True))
-            )
+            return replace(result, buffer=Derived(with_recipes(Step(result, value))))
         self.add(result, value)
         return result
 
@@ -139,7 +152,7 @@ class Plan:
         """
         value, first = _broadcast(value)
         # An axis of extent 1 in front, for the columns if no other axis will do.
-        whole = _with_recipes(Step(result.broadcast(first.shape), value), _decodes)
+        whole = with_recipes(Step(result.broadcast(first.shape), value), _decodes)
         whole = whole.viewed(lambda x: x.expand(0))
         first, tensors = _broadcast(whole.value)[1], [whole.result, *leaves(whole.value)]
         is_kept = [bool(stride) for stride in whole.result.strides]

@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from queue import SimpleQueue
 
@@ -14,8 +15,8 @@ import numpy as np
 from ..._launcher import ranks_on_this_host
 from ...errors import InvalidInputError
 from ...target.dtypes import INT64
-from ...utils.cores import usable_cores
-from .code.machine import Compiled, Machine, compile_kernel
+from ...utils.cores import current_core, leave_core, usable_cores
+from .code.machine import Compiled, Machine, compile_kernels
 from .code.threads import LINE, Board, Help, Lead
 
 _SETTING = "IPUC_NUM_THREADS"
@@ -62,35 +63,39 @@ class _Helper(threading.Thread):
         super().__init__(name=f"ipuc-kernels-{number}", daemon=True)
         self._board, self._number = board, number
         self._help = help
-        self._alarm, self._is_asleep = SimpleQueue[None](), False
+        self._alarm, self._is_asleep = SimpleQueue[int](), True
 
     def run(self) -> None:
         words = self._board.words
         while True:
-            self._help(self._board.address, self._number)
-            self._is_asleep = True
-            # A leader that began just now has not seen this thread asleep.
-            if not (words[Board.BUSY] and self._number < words[Board.THREADS]):
-                self._alarm.get()
-            self._is_asleep = False
+            leave_core(self._alarm.get())
+            while True:
+                self._is_asleep = False
+                self._help(self._board.address, self._number)
+                self._is_asleep = True
+                # A leader that began just now has not seen this thread asleep.
+                if not (words[Board.BUSY] and self._number < words[Board.THREADS]):
+                    break
 
     def wake(self) -> None:
         if self._is_asleep and self._alarm.empty():
-            self._alarm.put(None)
+            self._alarm.put(current_core())
 
 
 class Pool:
     """Makes tables of calls. While one run has the helpers, any other works alone."""
 
     def __init__(self, machine: Machine) -> None:
-        self._lead, self._help = (compile_kernel(kernel, machine) for kernel in (Lead(), Help()))
+        self._lead, self._help = compile_kernels(
+            [Lead(), Help()], machine._replace(optimises=False)
+        )
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._board, self._helpers = _Board(_MAX_THREADS), list[_Helper]()
-        self._lock = threading.Lock()
+        self._lock, self._absent = threading.Lock(), list[threading.Thread]()
 
     def run(self, batches: Sequence[tuple[int, int]], is_shared: bool) -> None:
         """Makes the calls between each pair of addresses, with helpers if they can be shared."""
@@ -107,6 +112,31 @@ class Pool:
             words[Board.BUSY] = 0
             self._lock.release()
 
+    def beside(self, run: Callable[[], object], prepare: Callable[[], object]) -> None:
+        """Calls `run`. Meanwhile a thread calls `prepare`, in the place of one helper.
+
+        `prepare` must only fill a cache, as it may not be called, and its errors are dropped.
+        """
+
+        def work(core: int) -> None:
+            leave_core(core)
+            with suppress(Exception):
+                prepare()
+            self._absent.remove(thread)
+            for helper in self._helpers:
+                helper.wake()
+
+        thread = threading.Thread(target=work, args=(current_core(),))
+        if thread_count() > 1:
+            self._absent.append(thread)
+            try:
+                thread.start()
+            except RuntimeError:  # The system allows no more threads.
+                self._absent.remove(thread)
+        run()
+        if thread.is_alive():
+            thread.join()
+
     def _wake(self, count: int) -> None:
         while len(self._helpers) < count:
             helper = _Helper(self._board, len(self._helpers) + 1, self._help)
@@ -115,7 +145,7 @@ class Pool:
             except RuntimeError:  # The system allows no more threads, so the others do its tasks.
                 break
             self._helpers.append(helper)
-        for helper in self._helpers[:count]:
+        for helper in self._helpers[: max(count - len(self._absent), 0)]:
             helper.wake()
 
     def _make(self, board: _Board, batches: Sequence[tuple[int, int]]) -> None:

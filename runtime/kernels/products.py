@@ -7,7 +7,7 @@ from ...codelets.window import Window
 from ...target.dtypes import DType, Shape, compute_dtype
 from ..overflow import Watch
 from .plan import Plan
-from .steps import Apply, Product, Rounding
+from .steps import Apply, Convolution, Product, Rounding
 from .tensors import Tensor, require
 
 _THIN = 4
@@ -87,6 +87,8 @@ def convolve(
 
     y, image = Tensor.empty(shape, sums_dtype), _with_dense_rows(plan, image, dtype)
     x = image.slide(window, shape[1:-2]).transpose((*by_group, *range(g + 1, len(x.shape))))
-    product = Product(x, w, len(x.shape) - g - 1, dtype, rounding, (image, window), watch)
+    product = Product(
+        x, w, len(x.shape) - g - 1, dtype, rounding, Convolution(image, window, weights), watch
+    )
     plan.add(y.transpose((*by_group, g + 1)), product)
     return y

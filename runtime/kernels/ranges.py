@@ -1,4 +1,4 @@
-"""Finds where the values of a list of steps lie, as far as that follows from bytes and constants."""
+"""Finds where the values of steps lie, as far as that follows from bytes and constants."""
 
 from collections.abc import Iterable
 

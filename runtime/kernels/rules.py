@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ...codelets import expression
 from ...codelets.base import Codelet
 from ...codelets.bits import CODES, Unpack, codes_per_byte
+from ...codelets.chance import Dropout
 from ...codelets.conv.base import ConvPartial
 from ...codelets.conv.expand import ExpandKernel
 from ...codelets.conv.mac import ConvPartialHorizontalMac
@@ -24,11 +25,21 @@ from ...codelets.window import Window
 from ...dialects import vertex
 from ...dialects.vertex import layout_of
 from ...dialects.views import chain_shape
-from ...target.dtypes import FLOAT16, FLOAT32, INT32, DType, Shape, compute_dtype, is_quarter, widen
+from ...target.dtypes import (
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    DType,
+    Shape,
+    compute_dtype,
+    is_quarter,
+    widen,
+)
 from ..overflow import QuarterWatch, Watch, watches_of
 from ..work import is_alias
 from .code.formulas import NIBBLE
 from .code.maths import has_vector_form
+from .dropout import Masks
 from .plan import Plan, apply, cast, rounded
 from .products import convolve
 from .steps import Apply, Expression, Rounding, Scalar, Update
@@ -77,7 +88,7 @@ def _has_term(codelet: Codelet) -> bool:
     if isinstance(codelet, Map):
         return _is_plain(codelet.dtype) and has_vector_form(codelet.function, codelet.dtype)
     if not isinstance(codelet, Cast):
-        return False
+        return isinstance(codelet, Dropout) and _is_plain(codelet.dtype)
     # numpy's results for negative floats differ from those of the CPU's own instruction.
     is_wide_unsigned = codelet.dtype.kind == "u" and codelet.dtype.itemsize >= INT32.itemsize
     return _is_plain(codelet.dtype) and not (codelet.source.kind == "f" and is_wide_unsigned)
@@ -85,7 +96,7 @@ def _has_term(codelet: Codelet) -> bool:
 
 def _has_rule(op: vertex.RunOp) -> bool:
     match codelet := op.codelet.data:
-        case Map() | Cast():
+        case Map() | Cast() | Dropout():
             return _has_term(codelet)
         case expression.Expression():
             return len(codelet.terms) <= _MAX_TERMS and all(map(_has_term, codelet.codelets))
@@ -163,6 +174,7 @@ class Translator:
 
     def __init__(self, tensors: dict[SSAValue, Tensor], watches: bool = False) -> None:
         self.plan, self.tensors, self._is_watching = Plan(), tensors, watches
+        self._masks = Masks()
         self._parts: dict[Tensor, list[Tensor]] = {}
         self._expanded: dict[Tensor, tuple[Tensor, Window]] = {}
         """What the results of `SummariseRows` and `ExpandKernel` are made from.
@@ -197,6 +209,8 @@ class Translator:
         if op.is_view:
             return pieces[0]
         order = max(pieces, key=lambda x: x.size).order if pieces else None
+        if layout.shape[-1:] > (1,) and _is_expanded(op.result):
+            order = None
         result = Tensor.empty(layout.shape, compute_dtype(layout.dtype), order)
         places = [ranges for _, _, ranges in op.placed_pieces()]
         if op.fill is not None:
@@ -213,20 +227,30 @@ class Translator:
     def _stored(self, op: Operation, value: Expression) -> Tensor:
         return self.plan.compute(value, compute_dtype(layout_of(op.results[0]).dtype))
 
+    def _term(
+        self, op: Operation, number: int, codelet: Codelet, operands: Sequence[Expression]
+    ) -> Expression:
+        """Returns the value of one of an elementwise op's functions."""
+        watch = self._watch(op, number)
+        if not isinstance(codelet, Dropout):
+            return _term(codelet, operands, watch)
+        value = self._masks.dropped(codelet, operands[0], operands[1], held_shape(op.results[0]))
+        return rounded(value, codelet.dtype, watch)
+
     @singledispatchmethod
     def _run(self, codelet: Codelet, op: Operation, *operands: Tensor) -> Tensor | Sequence[Tensor]:
         """Returns the results of a `vertex.run`, each in a new buffer."""
         raise NotImplementedError(codelet.NAME)
 
     @_run.register
-    def _map(self, codelet: Map | Cast, op: Operation, *operands: Tensor) -> Tensor:
-        return self._stored(op, _term(codelet, operands, self._watch(op)))
+    def _map(self, codelet: Map | Cast | Dropout, op: Operation, *operands: Tensor) -> Tensor:
+        return self._stored(op, self._term(op, 0, codelet, operands))
 
     @_run.register
     def _expression(self, codelet: expression.Expression, op: Operation, *given: Tensor) -> Tensor:
         values: list[Expression] = list(given)
         for n, (term, each) in enumerate(zip(codelet.terms, codelet.codelets, strict=True)):
-            values.append(_term(each, [values[x] for x in term.reads], self._watch(op, n)))
+            values.append(self._term(op, n, each, [values[x] for x in term.reads]))
         return self._stored(op, values[-1])
 
     @_run.register
@@ -375,6 +399,14 @@ class Translator:
         return sums.expand(0)
 
 
+def _is_expanded(image: SSAValue) -> bool:
+    """Returns whether only `ExpandKernel` reads a variable, which needs it in row-major order."""
+    readers = (use.operation for use in image.uses)
+    return all(
+        isinstance(op, vertex.RunOp) and isinstance(op.codelet.data, ExpandKernel) for op in readers
+    )
+
+
 def _code_values(x: Tensor, codes: str) -> Expression:
     """Returns the values of the integer `codes` in each byte, along a new last axis."""
     x = x.expand(len(x.shape))
@@ -406,6 +438,10 @@ def _uncovered(result: Tensor, places: Sequence[Sequence[range]]) -> list[Tensor
     for axis in result.order:
         kept = places[0][axis]
         borders = (0, kept.start), (kept.stop, result.shape[axis])
-        parts += [result.cut(axis, start, stop) for start, stop in borders if start < stop]
+        sides = [result.cut(axis, start, stop) for start, stop in borders if start < stop]
+        if len(sides) == 2 and (first := sides[0]).shape == sides[1].shape:
+            gap = sides[1].offset - first.offset
+            sides = [first.restrided((2, *first.shape), (gap, *first.strides))]
+        parts += sides
         result = result.cut(axis, kept.start, kept.stop)
     return parts

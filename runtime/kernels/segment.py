@@ -1,8 +1,8 @@
 """A table of calls with a place for each buffer, which runs as one instruction of the fast run."""
 
 from bisect import insort
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -10,14 +10,19 @@ import numpy as np
 from ...target.dtypes import INT64, UINT8, Array, DType
 from ..overflow import Watch
 from .calls import Call, ceil_div
-from .code.machine import Machine, compile_kernel
+from .code.builder import SECOND
+from .code.machine import Compiled, Kernel, Machine, compile_kernels
 from .code.threads import Record
 from .pool import pool_for
 from .tensors import Buffer, Tensor, require
 
 _ALIGNMENT = 64
+_LEAST_ALIGNED = 1 << 14
+"""A result with fewer elements is not worth the microsecond that it takes to align it."""
 _BATCH_WORK = 200_000_000
 """After about this much work a run returns to Python, where Ctrl-C can stop it."""
+_SLIGHT = 1 / 4000
+"""A kernel with a smaller share of the work would never earn back the time to optimise it."""
 
 
 def _address(array: Array) -> int:
@@ -29,6 +34,17 @@ def aligned_array(size: int, dtype: DType) -> Array:
     raw = np.empty(size * dtype.itemsize + _ALIGNMENT, UINT8)
     start = -_address(raw) % _ALIGNMENT
     return raw[start : start + size * dtype.itemsize].view(dtype)
+
+
+def _bytes(buffer: Buffer) -> int:
+    return ceil_div(buffer.size * buffer.dtype.itemsize, _ALIGNMENT) * _ALIGNMENT
+
+
+def allocate(buffers: Sequence[Buffer]) -> None:
+    """Gives buffers their data in one block, for which the system then uses large pages."""
+    block = aligned_array(sum(map(_bytes, buffers)), UINT8)
+    for buffer in buffers:
+        buffer.data, block = block.view(buffer.dtype)[: buffer.size], block[_bytes(buffer) :]
 
 
 class Workspaces:
@@ -48,19 +64,15 @@ class Workspaces:
         self._idle.append(workspace)
 
 
-def _buffers(call: Call) -> Iterator[Buffer]:
-    return (x.buffer for x in (*call.arguments.values(), call.condition) if isinstance(x, Tensor))
-
-
 def _place(calls: Sequence[Call], external: set[Buffer]) -> tuple[dict[Buffer, int], int]:
     """Returns an offset for each temporary, the lowest that is free, and the bytes for them all."""
-    last_call = {buffer: number for number, call in enumerate(calls) for buffer in _buffers(call)}
+    last_call = {buffer: number for number, call in enumerate(calls) for buffer in call.buffers()}
     offsets, live, size = dict[Buffer, int](), list[tuple[int, int, int]](), 0
     for number, call in enumerate(calls):
         live = [taken for taken in live if taken[2] >= number]
-        for buffer in _buffers(call):
+        for buffer in call.buffers():
             if buffer.data is None and buffer not in external and buffer not in offsets:
-                needed = ceil_div(buffer.size * buffer.dtype.itemsize, _ALIGNMENT) * _ALIGNMENT
+                needed = _bytes(buffer)
                 start = 0
                 for low, high, _ in live:
                     if low - start >= needed:
@@ -69,6 +81,19 @@ def _place(calls: Sequence[Call], external: set[Buffer]) -> tuple[dict[Buffer, i
                 insort(live, (start, start + needed, last_call[buffer]))
                 offsets[buffer], size = start, max(size, start + needed)
     return offsets, size
+
+
+def compile_calls(calls: Sequence[Call], machine: Machine) -> dict[Kernel, Compiled]:
+    """Returns the kernels of `calls` as machine code. Those with little to do are not optimised."""
+    work = Counter[Kernel]()
+    for call in calls:
+        work.update({kernel: call.work for kernel in (call.kernel, call.second) if kernel})
+    least, compiled = sum(call.work for call in calls) * _SLIGHT, dict[Kernel, Compiled]()
+    for is_slight in (True, False):
+        kernels = [kernel for kernel, own in work.items() if (own < least) == is_slight]
+        code = compile_kernels(kernels, machine._replace(optimises=False) if is_slight else machine)
+        compiled.update(zip(kernels, code, strict=True))
+    return compiled
 
 
 class Segment:
@@ -86,6 +111,7 @@ class Segment:
         workspaces: Workspaces,
     ) -> None:
         self._inputs, self._outputs = [(x, x.order) for x in inputs], outputs
+        self._makers = [aligned_array if y.size >= _LEAST_ALIGNED else np.empty for y in outputs]
         self._pool, self._workspaces = pool_for(machine), workspaces
         bases = {x.buffer: number for number, x in enumerate((*inputs, *outputs))}
         offsets, size = _place(calls, set(bases))
@@ -109,9 +135,13 @@ class Segment:
             words.append(start + x.offset * x.dtype.itemsize)
 
         self._batches, work = [0], 0
-        self._kernels = [compile_kernel(call.kernel, machine) for call in calls]
-        for call, compiled in zip(calls, self._kernels, strict=True):
-            arguments = [call.arguments[name] for name in compiled.parameters]
+        self._kernels = compile_calls(calls, machine)
+        for call in calls:
+            compiled = self._kernels[call.kernel]
+            given = call.arguments | {SECOND: len(compiled.parameters)}
+            arguments = [given[name] for name in compiled.parameters]
+            if second := call.second and self._kernels[call.second]:
+                arguments += [second.address, *(given[name] for name in second.parameters)]
             share = ceil_div(call.tasks, ceil_div(call.work + 1, _BATCH_WORK))
             for first in range(0, call.tasks, share):
                 if work >= _BATCH_WORK:
@@ -138,7 +168,9 @@ class Segment:
             if array.shape != x.shape or array.dtype != x.dtype:
                 require(False, f"an operand is {array.dtype}{list(array.shape)}, not as declared")
             arrays.append(np.ascontiguousarray(array.transpose(order)))
-        results = [np.empty(y.size, y.dtype) for y in self._outputs]
+        results = [
+            make(y.size, y.dtype) for make, y in zip(self._makers, self._outputs, strict=True)
+        ]
         workspace, table = self._workspaces.take(), self._table.copy()
         addresses = np.array([*map(_address, (*arrays, *results, workspace))], INT64)
         table[self._relocated] += addresses[self._bases]

@@ -5,7 +5,7 @@ with a core is the core's columns, and the others count its rows, split in any w
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +13,8 @@ from ...codelets.combiners import Combiner
 from ...codelets.window import Window
 from ...target.dtypes import Array, DType
 from ..overflow import Watch
-from .tensors import Buffer, Tensor
+from .code.formulas import STORE
+from .tensors import Buffer, Pliable, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,15 @@ class Rounding(NamedTuple):
     group: int
 
 
+class Convolution(NamedTuple):
+    """What the operands of a product were made from."""
+
+    image: Tensor
+    """`[N, *input field, G, C]`, of which `x` is a view."""
+    window: Window
+    weights: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Product:
     """Multiplies `x`, `[groups, *rows, *depth]`, by `w`, `[groups, depth, columns]`."""
@@ -69,8 +79,7 @@ class Product:
     dtype: DType
     """The narrowest type that holds the values of the operands. For int8, `x` is uint8."""
     rounding: Rounding | None = None
-    image: tuple[Tensor, Window] | None = None
-    """For a convolution, `[N, *input field, G, C]` and the window of which `x` is the view."""
+    convolution: Convolution | None = None
     watch: Watch | None = None
 
     @property
@@ -90,10 +99,11 @@ Core: TypeAlias = Reduction | Product | Update
 Expression: TypeAlias = Tensor | Scalar | Apply | Core
 
 
-def nodes(value: Expression) -> list[Expression]:
-    """Returns each part of `value` once, after its arguments. It does not enter a core."""
+def nodes(*values: Expression) -> list[Expression]:
+    """Returns each part of `values` once, after its arguments. It does not enter a core."""
     found: dict[Expression, None] = {}
-    _visit(value, found)
+    for value in values:
+        _visit(value, found)
     return list(found)
 
 
@@ -126,9 +136,13 @@ def substitute(value: Expression, replace: Callable[[Tensor], Expression]) -> Ex
     return new[value]
 
 
+def _precedence(x: Tensor) -> tuple[int, bool]:
+    return math.prod(x.compact_shape), not isinstance(x.buffer, Pliable)
+
+
 def lead(value: Expression) -> Tensor | None:
     """Returns the leaf with the most elements of its own, whose layout the work should follow."""
-    return max(leaves(value), key=lambda x: math.prod(x.compact_shape), default=None)
+    return max(leaves(value), key=_precedence, default=None)
 
 
 class Step(NamedTuple):
@@ -137,9 +151,26 @@ class Step(NamedTuple):
     result: Tensor
     value: Expression
 
+    @staticmethod
+    def of(stores: Sequence[tuple[Tensor, Expression]]) -> "Step":
+        """Returns the step that stores several values, each in a tensor of one shape."""
+        (result, value), *others = stores
+        for y, other in others:
+            value = Apply(STORE, (value, other, y), y.dtype)
+        return Step(result, value)
+
+    def stores(self) -> list[tuple[Tensor, Expression]]:
+        """Returns each tensor that the step writes, with its value. `result` is the first."""
+        value, others = self.value, list[tuple[Tensor, Expression]]()
+        while isinstance(value, Apply) and value.function == STORE:
+            value, other, y = value.arguments
+            assert isinstance(y, Tensor)
+            others.append((y, other))
+        return [(self.result, value), *reversed(others)]
+
     def reads(self) -> Iterator[Tensor]:
         """Yields every tensor that the step reads, in its core too."""
-        for node in nodes(self.value):
+        for node in nodes(*(value for _, value in self.stores())):
             if isinstance(node, Tensor):
                 yield node
             elif isinstance(node, Reduction):

@@ -35,6 +35,10 @@ class Buffer:
         return self.data is not None
 
 
+class Pliable(Buffer):
+    """An operand that may be given any layout, as the run that reads it also makes the next one."""
+
+
 @dataclass(frozen=True)
 class Tensor:
     """A view of a buffer, which is never empty. Offsets and strides count elements."""

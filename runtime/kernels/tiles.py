@@ -17,7 +17,7 @@ from .calls import (
     lanes_for,
 )
 from .code.machine import Machine
-from .code.products import INT8, End, TileProduct, input_dtype, steps_at_once
+from .code.products import INT8, End, FinishTile, TileProduct, input_dtype, steps_at_once
 from .steps import Product, Rounding, Step
 from .tensors import Tensor, require
 
@@ -49,13 +49,17 @@ class Tile(NamedTuple):
 
 
 @cache
-def tile_for(rows: int, columns: int, dtype: DType, machine: Machine) -> Tile:
-    """Returns the tile that covers a product in the fewest cycles."""
+def tile_for(rows: int, columns: int, dtype: DType, machine: Machine, packs: bool) -> Tile:
+    """Returns the tile that covers a product in the fewest cycles.
+
+    If the weights are packed, the tile may be wider than they are, by less than a vector.
+    """
     # A product of wider integers than bytes takes a register on its way to the sum.
     lanes, spare = lanes_for(columns, machine.lanes), 1 if dtype.kind == "f" or dtype == INT8 else 2
+    most = ceil_div(columns, lanes) if packs else columns // lanes
     tiles = [
         Tile(height, vectors, lanes)
-        for vectors in range(1, min(columns // lanes, _MAX_VECTORS) + 1)
+        for vectors in range(1, min(most, _MAX_VECTORS) + 1)
         for height in range(min(rows, _MAX_HEIGHT), 0, -1)
         if (height + (height > 1)) * vectors + spare <= machine.registers
     ]
@@ -68,26 +72,31 @@ def tile_for(rows: int, columns: int, dtype: DType, machine: Machine) -> Tile:
     return min(tiles, key=cost)
 
 
-def packing(w: Tensor, width: int, dtype: DType) -> tuple[Tensor, list[Step]]:
+def packing(w: Tensor, tile: Tile, dtype: DType) -> tuple[Tensor, list[Step]]:
     """Returns panels `[G, panel, depth, width]` for `w`, and the steps that fill them.
 
-    The last panel ends at the last column.
+    The last panel ends at the last column, or if it is too wide for that, its last vector does.
     """
-    (groups, depth, columns), pair = w.shape, steps_at_once(dtype)
+    (groups, depth, columns), width, word = w.shape, tile.width, steps_at_once(dtype)
     whole, count = columns // width, ceil_div(columns, width)
-    panels = Tensor.empty((groups, count, depth, width), dtype)
+    panels, (by_group, by_depth, by_column) = (
+        Tensor.empty((groups, count, depth, width), dtype),
+        w.strides,
+    )
 
-    def fill(first: int, stop: int, column: int) -> Step:
-        shape, (by_group, by_depth, by_column) = (groups, stop - first, depth // pair), w.strides
-        source = by_group, width * by_column, pair * by_depth, by_column, by_depth
-        target = *panels.strides[:2], pair * width, pair, 1
+    def fill(number: int, size: int, column: int, place: int) -> Step:
+        shape = groups, number, depth // word, size, word
+        source = by_group, width * by_column, word * by_depth, by_column, by_depth
+        target = *panels.strides[:2], word * width, word, 1
         return Step(
-            panels.restrided((*shape, width, pair), target, first * depth * width),
-            w.restrided((*shape, width, pair), source, column * by_column),
+            panels.restrided(shape, target, place), w.restrided(shape, source, column * by_column)
         )
 
-    last = [fill(whole, count, columns - width)] if count > whole else []
-    return panels, [fill(0, whole, 0), *last]
+    if not whole:
+        rest = width - tile.lanes
+        return panels, [fill(1, rest, 0, 0), fill(1, tile.lanes, columns - tile.lanes, rest * word)]
+    last = [fill(1, width, columns - width, whole * depth * width)] if count > whole else []
+    return panels, [fill(whole, width, 0, 0), *last]
 
 
 @lru_cache(64)
@@ -137,7 +146,7 @@ def _blocks(core: Product, tile: Tile, tiles: int, panels: int) -> tuple[int, in
         return min(max(height, 1), tiles), width, width == panels
     blocks = max(ceil_div(tiles * tile_bytes, _STREAMED_BYTES), MIN_TASKS // (groups * panels))
     height = max(ceil_div(tiles, blocks), min(TASK_WORK // work, tiles))
-    return height, ceil_div(TASK_WORK, height * work), core.rows > columns
+    return height, ceil_div(TASK_WORK, height * work), core.rows > min(columns, depth)
 
 
 def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -> Call:
@@ -150,6 +159,7 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
     )
     require(w.shape[-1] == 1 or w.strides[-1] == 1, "the weights' columns are not neighbours")
     if panels is None:
+        require(tile.width <= columns, "the tile is wider than the weights")
         starts = np.minimum(np.arange(count) * tile.width, columns - tile.width)
         places = (w.offsets(slice(1))[:, None] + starts).ravel()
     else:
@@ -167,11 +177,13 @@ def product_call(step: Step, core: Product, tile: Tile, panels: Tensor | None) -
         **{"w": w, "w.0": np.append(places, places[0]), "w.step": w.strides[-2]},
         **{"runs": runs, "runs.size": runs.size, "tasks": tasks},
         **{"tiles": tiles, "tiles.block": height, "panels": count, "panels.block": width},
+        "last_panel": max(columns - tile.width, 0),
         "prefetch": ceil_div(w.strides[-2] * w.dtype.itemsize, height) if panels else 0,
     }
     epilogue = bind_epilogue(arguments, step, groups * rows, columns)
-    has_parts = np.count_nonzero(runs[:, -1] == End.PART) > 1
     rounds = bind_rounding(arguments, core.watch) if core.rounding else None
-    kernel = TileProduct(*tile, w.dtype, epilogue, rounds, bool(has_parts))
+    kernel = TileProduct(*tile, w.dtype, rounds)
+    is_shallow = depth <= _SHALLOW * steps_at_once(w.dtype)
+    finish = FinishTile(tile.lanes, kernel.sums, epilogue, tile.vectors if is_shallow else None)
     work = groups * tiles * count * _tile_work(core, tile) // 2
-    return Call(kernel, arguments, len(tasks), work)
+    return Call(kernel, arguments, len(tasks), work, second=finish)

@@ -1,6 +1,7 @@
 """The calls of a convolution by Winograd's method, and the steps that tell whether it may serve."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ...target.dtypes import BOOL, FLOAT32, INT64, Array, Shape
 from .calls import Arguments, Call, bind_epilogue, block_size, ceil_div, lanes_for
 from .code.winograd import IntoWinograd, OutOfWinograd
 from .plan import Plan, apply
-from .steps import Product, Step
+from .steps import Derived, Product, Step
 from .tensors import Tensor
 
 _TRANSFORM_WORK = 4
@@ -19,19 +20,22 @@ _TRANSFORM_WORK = 4
 
 def side_for(core: Product) -> int | None:
     """Returns the side of the squares in which `core` is fastest, or None for a direct sum."""
-    if core.image is None or core.rounding or core.dtype.kind != "f" or not core.w.is_constant:
+    is_plain = core.dtype.kind == "f" and not core.rounding and core.w.is_constant
+    if core.convolution is None or not is_plain:
         return None
-    (image, window), field = core.image, core.x.shape[2:4]
+    (image, window, _), field = core.convolution, core.x.shape[2:4]
     weights = (*core.w.shape[:1], *window.kernel, image.shape[-1], core.w.shape[-1])
     return winograd.square_side(window, weights, image.shape[0], field)
 
 
-def transformed_weights(weights: Array, core: Product, side: int) -> Array | None:
-    """Returns `[1, 9 C, O]` as `[point, C, O]`, or None if the weights do not suit the method."""
-    weights = weights.reshape(1, 3, 3, -1, weights.shape[-1])
-    if winograd.suits_weights(weights, core.dtype):
-        return winograd.transform_weights(weights, side)
-    return None
+def transformed_weights(plan: Plan, w: Tensor, side: int) -> Tensor:
+    """Returns the constant `[1, 9 C, O]` in Winograd's domain, as `[point, C, O]`."""
+    matrix = Tensor.of(winograd.weight_matrix(side)[None])
+    _, points, taps = matrix.shape
+    flat = plan.reshape(w, 1, taps, w.size // taps)
+    y = Tensor.empty((1, points, flat.shape[-1]), FLOAT32)
+    y = replace(y, buffer=Derived(Step(y, Product(matrix, flat, 1, FLOAT32))))
+    return plan.reshape(y, points, w.shape[1] // taps, w.shape[2])
 
 
 def suits_input(plan: Plan, image: Tensor) -> Tensor:

@@ -26,9 +26,13 @@ POISON = 0xFF
 """A NaN in every float type, so a read beyond a tensor shows in the result."""
 HOST = host_machine()
 MACHINES = [HOST._replace(lanes=n, registers=r) for n, r in ((16, 32), (8, 16), (4, 32))]
-"""The vectors of AVX-512, AVX2 and NEON. LLVM splits those that this CPU lacks."""
+"""The vectors of AVX-512, AVX2 and NEON. LLVM splits those that this CPU lacks.
+
+The last machine is this one, with the code of kernels that have little to do.
+"""
 if HOST.architecture == "x86":
     MACHINES[1] = MACHINES[1]._replace(cpu="haswell", features="")
+MACHINES.append(HOST._replace(optimises=False))
 
 
 def pick(*choices):
@@ -72,6 +76,7 @@ def run_guarded(plan, inputs, outputs, machine):
     """Returns the `outputs` and the calls, having run with guard bytes around every buffer."""
     lowering, arenas, moved = Lowering(machine), [], {}
     lowering.lower_plan(plan, [y.buffer for y in outputs])
+    lowering.make_constants()
 
     def guarded(x):
         if not isinstance(x, Tensor):

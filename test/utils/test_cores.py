@@ -57,3 +57,20 @@ def test_a_quota_of_version_1(machine, top, folder, quota, expected):
     files = {f"cpu,cpuacct/{folder}{name}": text for name, text in files.items()}
     machine("3:cpuset:/x\n2:cpu,cpuacct:/docker/a\n0::/\n", V1.format(top), files)
     assert usable_cores() == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux has affinities")
+@pytest.mark.parametrize("allowed", [{0, 1, 2}, {1}])
+def test_a_thread_leaves_a_core_and_keeps_its_affinity(allowed, monkeypatch):
+    def move(_, cpus):
+        if not cpus:
+            raise OSError("invalid argument")
+        masks.append(cpus)
+
+    masks = []
+    monkeypatch.setattr(cores, "current_core", lambda: 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: allowed)
+    monkeypatch.setattr(os, "sched_setaffinity", move)
+    cores.leave_core(0)
+    cores.leave_core(1)
+    assert masks == ([{0, 2}, allowed] if len(allowed) > 1 else [])

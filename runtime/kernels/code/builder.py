@@ -12,6 +12,7 @@ import struct
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeAlias
 
 from ....target.dtypes import BOOL, INT32, INT64, UINT8, DType
@@ -22,8 +23,11 @@ Operand: TypeAlias = "Value | float"
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 _ALIGNMENT = 64
 TABLE_LANES = 16
+SECOND = "second"
+"""The argument that locates a second kernel's address among the arguments. Its own follow."""
 
 
+@cache
 def _type(dtype: DType, lanes: int = 1) -> str:
     bits = 1 if dtype == BOOL else 8 * dtype.itemsize
     element = _FLOATS[dtype.itemsize] if dtype.kind == "f" else f"i{bits}"
@@ -34,7 +38,7 @@ def _by_kind(dtype: DType, floating: str, signed: str, unsigned: str | None = No
     return {"f": floating, "i": signed}.get(dtype.kind, unsigned or signed)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """A scalar, or a vector of `lanes` elements. Comparisons of NaN are false."""
 
@@ -177,12 +181,13 @@ class Value:
             return self
         return self.b.value(f"extractelement {self}, i32 {number}", self.dtype)
 
-    def shuffle(self, lanes: Sequence[int]) -> "Value":
-        """Returns a vector of the given lanes."""
+    def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
+        """Returns a vector of the given lanes. Those of `other` follow this value's own."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        text = f"shufflevector {self}, {self.type} poison, {mask}"
+        second = f"{self.type} poison" if other is None else other
+        text = f"shufflevector {self}, {second}, {mask}"
         return self.b.value(text, self.dtype, len(lanes))
 
     def look_up(self, index: "Value") -> "Value":
@@ -205,7 +210,7 @@ class Value:
         return self.b.value(text, self.dtype, lanes).shuffle([0] * lanes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Pointer:
     """The address of an array. Indices count elements, and a bool takes a byte."""
 
@@ -301,8 +306,8 @@ class Builder:
         """Ends the function, and returns its text."""
         for (argument, lanes), tally in self._tallies.items():
             counts = tally.value
-            total = sum((counts.lane(n) for n in range(1, lanes)), counts.lane(0))
-            with self.when(total > 0):
+            with self.when((counts > 0).any()):
+                total = sum((counts.lane(n) for n in range(1, lanes)), counts.lane(0))
                 self._argument(argument).add_atomically(total.to(INT64))
         vectors = '"min-legal-vector-width"="512" "no-builtins"'
         head = f"define void @{name}(ptr %arguments, i64 %task) nounwind {vectors} {{"
@@ -384,6 +389,11 @@ class Builder:
         """Calls the function at `address`, and ignores any result."""
         given = (f"ptr {x.name}" if isinstance(x, Pointer) else str(x) for x in arguments)
         self.emit(f"call void {self.pointer(address).name}({', '.join(given)})")
+
+    def call_second(self, data: Pointer) -> None:
+        """Calls the call's second kernel, with the address of `data` as its task."""
+        second = Pointer(self, "%arguments", INT64) + self.integer(SECOND)
+        self.call(second[0], second + 1, self.value(f"ptrtoint ptr {data.name} to i64", INT64))
 
     def pause(self) -> None:
         """Tells the CPU that the thread is spinning."""

@@ -4,7 +4,7 @@ All kernels address a tensor alike. Its outer axes are *levels*, such as the row
 of offsets. Its innermost axis is the *columns*, along which vectors lie.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
@@ -12,10 +12,16 @@ from typing import Literal, NamedTuple
 from ....codelets.expression import CAST, Term
 from ....target.dtypes import FLOAT16, FLOAT32, INT32, DType
 from .builder import TABLE_LANES, Builder, Pointer, Value
-from .maths import VECTOR_FUNCTIONS, cast, is_saturated, overflows_half, widen
+from .maths import VECTOR_FUNCTIONS, cast, is_saturated, overflows_half, uniform_at, widen
 
 NIBBLE = "nibble"
 """The function of a term that gives four bits of an int32, from the bit that another names."""
+CLAMP = "clamp"
+"""The function of a term that clips to limits which are sure not to be NaN."""
+UNIFORM = "uniform"
+"""The function of a term that gives the random number that a seed has for a place."""
+STORE = "store"
+"""The function of a term that gives its first value, and stores its second in an operand."""
 PARTIALS_OVERFLOWS = "partials.overflows"
 
 
@@ -127,6 +133,10 @@ class Evaluator:
         tables: dict[int, tuple[Value, Value]] = {}
         for number, term in enumerate(self.formula.terms, len(values)):
             operands, varying = [values[n] for n in term.reads], set(term.reads) - scalars
+            if term.function == STORE:
+                self.cursors[term.reads[2] - 1].store(column, operands[1])
+                values.append(operands[0])
+                continue
             if term.function == NIBBLE and b.has_look_up and lanes == TABLE_LANES:
                 nibbles = b.vector([b.constant(n, INT32) for n in range(lanes)])
                 tables[number] = nibbles, operands[0] >> operands[1]
@@ -150,12 +160,26 @@ class Evaluator:
         return value
 
 
+def _nibble(word: Value, shift: Value) -> Value:
+    return word >> shift & 15
+
+
+def _clamp(x: Value, low: Value, high: Value) -> Value:
+    return (x < low).select(low, x).at_most(high)
+
+
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **VECTOR_FUNCTIONS,
+    NIBBLE: _nibble,
+    CLAMP: _clamp,
+    UNIFORM: uniform_at,
+}
+
+
 def _apply(term: Term, operands: list[Value]) -> Value:
-    if term.function == NIBBLE:
-        return operands[0] >> operands[1] & 15
     if term.function == CAST:
         return cast(operands[0], term.dtype)
-    return VECTOR_FUNCTIONS[term.function](*operands)
+    return _FUNCTIONS[term.function](*operands)
 
 
 class Epilogue(NamedTuple):

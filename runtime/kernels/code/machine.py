@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
@@ -30,6 +31,8 @@ class Machine(NamedTuple):
     lanes: int
     """How many float32 a register holds."""
     registers: int
+    optimises: bool = True
+    """Without this, LLVM takes a quarter of the time, and gives slower code with equal results."""
 
     @property
     def multiplies_bytes(self) -> bool:
@@ -95,39 +98,51 @@ class _Compiler:
         # The kernels are vectorised and unrolled by hand, so a few passes do.
         self._passes = _llvm().create_new_module_pass_manager()
         self._passes.add_sroa_pass()
-        self._passes.add_instruction_combine_pass()
-        self._passes.add_simplify_cfg_pass()
+        if machine.optimises:
+            self._passes.add_instruction_combine_pass()
+            self._passes.add_simplify_cfg_pass()
         self._engine: Any = None
         self.loaded: dict[Kernel, Compiled] = {}
 
     def _new_generator(self) -> Any:
         machine = self._machine
-        return self._target.create_target_machine(machine.cpu, machine.features, jit=True)
+        return self._target.create_target_machine(
+            machine.cpu, machine.features, opt=int(machine.optimises), jit=True
+        )
 
-    def module(self, kernel: Kernel, name: str) -> tuple[Any, tuple[str, ...]]:
-        """Returns an optimised module with `kernel` as its one function, and the parameters."""
-        llvm, b = _llvm(), Builder(self._machine.architecture, self._machine.features.split(","))
-        kernel.emit(b)
-        module = llvm.parse_assembly(b.function(name))
+    def module(self, kernels: Mapping[str, Kernel]) -> tuple[Any, list[tuple[str, ...]]]:
+        """Returns an optimised module with a function of each name, and their parameters."""
+        llvm, features = _llvm(), self._machine.features.split(",")
+        builders = {name: Builder(self._machine.architecture, features) for name in kernels}
+        for name, kernel in kernels.items():
+            kernel.emit(builders[name])
+        module = llvm.parse_assembly("\n".join(b.function(name) for name, b in builders.items()))
         module.triple, module.data_layout = self._machine.triple, str(self.generator.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options()
         self._passes.run(module, llvm.create_pass_builder(self.generator, options))
-        return module, tuple(b.parameters)
+        return module, [tuple(b.parameters) for b in builders.values()]
 
-    def load(self, kernel: Kernel) -> Compiled:
+    def load(self, kernels: Sequence[Kernel]) -> list[Compiled]:
+        found = {kernel: self.loaded.get(kernel) for kernel in kernels}
+        if missing := [kernel for kernel, compiled in found.items() if compiled is None]:
+            self._compile(missing)
+        return [found[kernel] or self.loaded[kernel] for kernel in kernels]
+
+    def _compile(self, kernels: Sequence[Kernel]) -> None:
         if len(self.loaded) >= _KERNELS_PER_ENGINE:
             self._engine, self.loaded = None, {}
-        name = f"{type(kernel).__name__}{len(self.loaded)}"
-        module, parameters = self.module(kernel, name)
+        named = {f"{type(x).__name__}{n}": x for n, x in enumerate(kernels, len(self.loaded))}
+        module, parameters = self.module(named)
         if self._engine is None:
             self._engine = _llvm().create_mcjit_compiler(module, self._new_generator())
         else:
             self._engine.add_module(module)
         self._engine.finalize_object()
-        address = self._engine.get_function_address(name)
-        self.loaded[kernel] = Compiled(address, parameters, self._engine)
-        return self.loaded[kernel]
+        for (name, kernel), own in zip(named.items(), parameters, strict=True):
+            self.loaded[kernel] = Compiled(
+                self._engine.get_function_address(name), own, self._engine
+            )
 
 
 _compiler = cache(_Compiler)
@@ -138,12 +153,11 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def compile_kernel(kernel: Kernel, machine: Machine) -> Compiled:
-    """Returns `kernel` as machine code, which is compiled again only if it has been forgotten."""
+def compile_kernels(kernels: Sequence[Kernel], machine: Machine) -> list[Compiled]:
+    """Returns each kernel as machine code, which is compiled again only if it was forgotten."""
     with _LOCK:
         try:
-            compiler = _compiler(machine)
-            return compiler.loaded.get(kernel) or compiler.load(kernel)
+            return _compiler(machine).load(kernels)
         except RuntimeError as error:
             raise CompilerError(f"LLVM cannot compile a kernel: {error}") from error
 
@@ -152,4 +166,4 @@ def assembly(kernel: Kernel, machine: Machine) -> str:
     """Returns the assembly of `kernel` for any machine, which need not be this one."""
     with _LOCK:
         compiler = _compiler(machine)
-        return compiler.generator.emit_assembly(compiler.module(kernel, "kernel")[0])
+        return compiler.generator.emit_assembly(compiler.module({"kernel": kernel})[0])

@@ -8,6 +8,7 @@ place. `pow` is the C library's.
 import math
 from collections.abc import Callable, Sequence
 
+from ....codelets.bits import FRACTION_BITS, GOLDEN_RATIO, LAST_SHIFT, MIXING_ROUNDS
 from ....codelets.functions import ERF_POLYNOMIAL, FLOAT8_MAX
 from ....target.dtypes import FLOAT16, FLOAT32, INT32, DType
 from .builder import Value
@@ -190,6 +191,19 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Value]] = {**_UNARY, **_BINARY, **_TER
 def has_vector_form(function: str, dtype: DType) -> bool:
     """Returns whether a kernel can apply one of `codelets.functions` to operands of `dtype`."""
     return function in VECTOR_FUNCTIONS and (dtype.kind == "f" or function not in ("div", "pow"))
+
+
+def _mix(state: Value) -> Value:
+    for shift, multiplier in MIXING_ROUNDS:
+        state = (state ^ state >> shift) * multiplier
+    return state ^ state >> LAST_SHIFT
+
+
+def uniform_at(seed: Value, place: Value) -> Value:
+    """Returns the very numbers that `codelets.bits.uniform_at` does."""
+    step = int(GOLDEN_RATIO)
+    bits = _mix(_mix(seed + step) + (place.to(seed.dtype) + 1) * step)
+    return (bits >> 64 - FRACTION_BITS).to(INT32).to(FLOAT32) * 2.0**-FRACTION_BITS
 
 
 def widen(x: Value) -> Value:

@@ -5,16 +5,17 @@ weights, and multiplies it by one element of each row of the input. A table give
 and another the contiguous runs of the depth, so a convolution needs no copy of its windows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
 from operator import add
 
 import numpy as np
 
-from ....target.dtypes import FLOAT32, INT32, UINT8, DType, compute_dtype
-from .builder import Builder, Pointer, Value, Variable
-from .formulas import Epilogue, Output, Partials, block
+from ....target.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, compute_dtype
+from .builder import Builder, Operand, Pointer, Value, Variable
+from .formulas import Epilogue, Partials, block
 from .machine import Kernel
 from .maths import widen
 
@@ -22,8 +23,6 @@ RUN_FIELDS = 4
 """A run has its offset in a row of the input, its offset in a panel, its length and its `End`."""
 INT8: DType = np.dtype(np.int8)
 _LEAST_BYTE_LANES = 4
-_UNROLLED_TERMS = 4
-_CHEAP = ("add", "sub", "mul", "relu", "clip", "max", "min", "cast")
 
 
 class End(IntEnum):
@@ -34,6 +33,16 @@ class End(IntEnum):
     """Half partials are rounded."""
     PART = 2
     """They are rounded too. Then the sums are added to those of earlier parts, and start anew."""
+
+
+class _TileField(IntEnum):
+    """The int64s in front of a tile's sums."""
+
+    FIRST_ROW = 0
+    END_OF_ROWS = 1
+    COLUMN = 2
+    WIDTH = 3
+    SUMS = 8
 
 
 def steps_at_once(weights: DType) -> int:
@@ -62,7 +71,7 @@ def _multiply_add(x: Value, w: Value, total: Value) -> Value:
 
 @dataclass(frozen=True)
 class TileProduct(Kernel):
-    """Multiplies a block of rows by a block of panels, in one group.
+    """Multiplies a block of rows by a block of panels, and passes each tile to a `FinishTile`.
 
     The last tile and the last panel overlap their neighbours, so that none is partly filled.
     Weights of float16 or float32 meet an input of float32. Those of int8 meet uint8, and other
@@ -73,16 +82,14 @@ class TileProduct(Kernel):
     vectors: int
     lanes: int
     weights: DType
-    epilogue: Epilogue
     rounds: Partials | None
-    has_parts: bool
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
     @property
-    def _dtype(self) -> DType:
+    def sums(self) -> DType:
         """The type of the sums."""
         return FLOAT32 if self.weights.kind == "f" else INT32
 
@@ -90,38 +97,45 @@ class TileProduct(Kernel):
         task = b.pointer("tasks") + b.task * 3
         group, tiles, panels = task[0], block(b, "tiles", task[1]), block(b, "panels", task[2])
         x, offsets = b.pointer("x", input_dtype(self.weights)), b.pointer("x.0")
-        rows, output = b.integer("rows"), self.epilogue.start(b)
+        rows, message = (
+            b.integer("rows"),
+            b.array(INT64, _TileField.SUMS + self.height * self.width),
+        )
+        sums = replace(message + _TileField.SUMS, dtype=self.sums)
         for panel in b.range(*panels):
             offset = b.pointer("w.0") + (group * b.integer("panels") + panel)
             weights = b.pointer("w", self.weights) + offset[0]
-            column = (panel * self.width).at_most(b.integer("columns") - self.width)
+            column = (panel * self.width).at_most(b.integer("last_panel"))
             # Each tile fetches its share of the next panel, which is likely to be in memory.
             ahead = Variable(b.integer("w") + offset[1] * self.weights.itemsize)
             for tile in b.range(*tiles):
                 row = group * rows + (tile * self.height).at_most(rows - self.height)
                 inputs = [x + offsets[row + i] for i in range(self.height)]
-                sums = self._sums(b, inputs, weights, ahead, self.rounds and Partials.ROUNDED)
-                total = reduce(add, sums) if self.rounds is Partials.WATCHED else None
-                self._finish(b, sums, output, row, column)
-                if total is not None:
+                self._sum(b, inputs, weights, ahead, sums, self.rounds and Partials.ROUNDED)
+                place = row, row + self.height, column, b.constant(self.width)
+                for field, value in zip(_TileField, place, strict=False):
+                    message.store(field, value)
+                b.call_second(message)
+                if self.rounds is Partials.WATCHED:
                     # An overflow lasts to the end, so only such a tile is summed again, to count.
+                    starts = range(0, self.height * self.width, self.lanes)
+                    total = reduce(add, (sums.load(n, self.lanes) for n in starts))
                     with b.when((~(total * 0).equals(0)).any()):
-                        self._sums(b, inputs, weights, ahead, self.rounds)
+                        self._sum(b, inputs, weights, ahead, sums, self.rounds)
 
-    def _sums(
+    def _sum(
         self,
         b: Builder,
         inputs: list[Pointer],
         weights: Pointer,
         ahead: Variable,
+        tile: Pointer,
         rounds: Partials | None,
-    ) -> list[Value]:
-        """Returns the tile's vectors, row by row."""
-        lanes, zero = self.lanes, b.constant(0, self._dtype, self.lanes)
+    ) -> None:
+        """Stores the sums in `tile`, row by row."""
+        lanes, zero = self.lanes, b.constant(0, self.sums, self.lanes)
         sums = [Variable(zero) for _ in range(self.height * self.vectors)]
-        parts = b.array(self._dtype, len(sums) * lanes)
-        for n in range(len(sums) if self.has_parts else 0):
-            parts.store(n * lanes, zero)
+        is_later_part = Variable(b.constant(False, BOOL))
         runs, pair = b.pointer("runs"), steps_at_once(self.weights)
         step, pace = b.integer("w.step") * pair, b.integer("prefetch") * pair
         for run in b.range(0, b.integer("runs.size"), RUN_FIELDS):
@@ -131,7 +145,7 @@ class TileProduct(Kernel):
                 w = weights + position.value
                 row = [widen(w.load(v * lanes * pair, lanes * pair)) for v in range(self.vectors)]
                 for i, x in enumerate(inputs):
-                    factor = x.load(k, pair).bits_as(self._dtype).splat(lanes)
+                    factor = x.load(k, pair).bits_as(self.sums).splat(lanes)
                     for total, vector in zip(sums[i * self.vectors :], row, strict=False):
                         total.value = _multiply_add(factor, vector, total.value)
                 b.pointer(ahead.value, UINT8).prefetch()
@@ -141,26 +155,41 @@ class TileProduct(Kernel):
                 with b.when(end >= End.GROUP):
                     for total in sums:
                         total.value = rounds.round(total.value)
-            if self.has_parts:
-                with b.when(end >= End.PART):
+            with b.when(end >= End.PART):
+                with b.when(is_later_part.value):
                     for n, total in enumerate(sums):
-                        parts.store(n * lanes, parts.load(n * lanes, lanes) + total.value)
-                        total.value = zero
-        if self.has_parts:
-            return [parts.load(n * lanes, lanes) for n in range(len(sums))]
-        return [total.value for total in sums]
+                        total.value += tile.load(n * lanes, lanes)
+                for n, total in enumerate(sums):
+                    tile.store(n * lanes, total.value)
+                    total.value = zero
+                is_later_part.value = True
 
-    def _finish(
-        self, b: Builder, sums: list[Value], output: Output, row: Value, column: Value
-    ) -> None:
-        """Applies the epilogue: in registers if it is short, and else in a loop over the stack."""
-        terms, lanes = self.epilogue.formula.terms, self.lanes
-        is_short = len(terms) <= _UNROLLED_TERMS and all(t.function in _CHEAP for t in terms)
-        tile = b.array(self._dtype, len(sums) * lanes)
-        for n, total in enumerate(sums):
-            tile.store(n * lanes, total)
-        # With constant indices, LLVM removes the array.
-        for i in map(b.constant, range(self.height)) if is_short else b.range(0, self.height):
-            output_row = output.at(row + i)
-            for v in range(0, self.width, lanes):
-                output_row.store(column + v, lanes, tile.load(i * self.width + v, lanes))
+
+@dataclass(frozen=True)
+class FinishTile(Kernel):
+    """Applies an epilogue to a tile of sums, whose address it has in place of a task's number.
+
+    It is a kernel of its own, so that the shapes of tiles and the epilogues need not be compiled in
+    every combination.
+    """
+
+    lanes: int
+    dtype: DType
+    epilogue: Epilogue
+    vectors: int | None
+    """How many a row of the tile has, if the loop over them is unrolled."""
+
+    def emit(self, b: Builder) -> None:
+        tile, output, lanes = b.pointer(b.task), self.epilogue.start(b), self.lanes
+        first, stop, column, width = (tile[field] for field in range(_TileField.WIDTH + 1))
+        sums = replace(tile + _TileField.SUMS, dtype=self.dtype)
+        last = b.integer("columns") - lanes
+
+        def places(offsets: Iterable[Operand]) -> Iterator[tuple[Operand, Value]]:
+            return ((offset, (column + offset).at_most(last)) for offset in offsets)
+
+        unrolled = list(places(range(0, (self.vectors or 0) * lanes, lanes)))
+        for row in b.range(first, stop):
+            output_row, own = output.at(row), sums + (row - first) * width
+            for offset, place in unrolled or places(b.range(0, width, lanes)):
+                output_row.store(place, lanes, own.load(offset, lanes))

@@ -6,7 +6,8 @@ import weakref
 import numpy as np
 import pytest
 
-from ipuc.codelets.bits import Unpack
+from ipuc.codelets.bits import SEED, Unpack
+from ipuc.codelets.chance import Draws, Dropout, Reordering
 from ipuc.codelets.conv.expand import ExpandKernel
 from ipuc.codelets.conv.mac import ConvPartialHorizontalMac, ConvPartialVerticalMac
 from ipuc.codelets.elementwise import Cast, Map
@@ -18,13 +19,17 @@ from ipuc.codelets.split_rows import FinishRows, SummariseRows
 from ipuc.codelets.transposed import Transpose
 from ipuc.codelets.window import Window
 from ipuc.dialects.vertex.layout import Axis, Layout
-from ipuc.runtime.kernels.code.machine import Kernel, Machine, assembly, compile_kernel
+from ipuc.runtime.kernels.code.machine import Kernel, Machine, assembly, compile_kernels
 from ipuc.runtime.kernels.code.maths import VECTOR_FUNCTIONS, has_vector_form
+from ipuc.runtime.kernels.code.products import INT8
 from ipuc.runtime.kernels.code.threads import Help, Lead
+from ipuc.runtime.kernels.lowering import Lowering
+from ipuc.runtime.kernels.plan import Plan, apply
+from ipuc.runtime.kernels.tensors import Tensor
 from ipuc.target.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT8
 
 from support import RANDOM
-from support.kernels import HOST, MACHINES, Vertices, extent, pick, values
+from support.kernels import HOST, MACHINES, Vertices, extent, pick, run_guarded, values
 
 DTYPES = [
     np.dtype(name) for name in ["f4", "f2", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
@@ -277,12 +282,14 @@ def test_half_partials_round_where_numpy_does(seed):
     program.check(program.run(Reduce("add", FLOAT16, FLOAT32, (-4 - window.rank,)), parts))
 
 
-@seeds(10)
+@seeds(30)
 def test_quantised_operands_multiply_as_integers(seed):
     dtype, program, window = pick(FLOAT16, FLOAT32, INT32), Vertices(), random_window(pick(0, 2))
-    channels, outputs = 2 * extent(), 8 + extent()
+    channels, outputs = 1 + extent(), 8 + extent()
     x = values((9, *window.input_field((3,) * window.rank), 1, channels), UINT8)
-    x = program.run(Map("sub", dtype, (None, 128)), program.run(Cast(UINT8, dtype), x))
+    x = program.run(
+        Map("sub", dtype, (None, pick(0, 128, 255))), program.run(Cast(UINT8, dtype), x)
+    )
     w = program.operand(values((1, *window.kernel, channels, outputs), "i1"), pick(True, False))
     codelet = ConvPartialHorizontalMac(dtype, INT32 if dtype == INT32 else FLOAT32, window=window)
     y, machine = (
@@ -292,6 +299,58 @@ def test_quantised_operands_multiply_as_integers(seed):
     program.check(y, machine=machine)
     narrowest = np.int8 if machine.multiplies_bytes else np.int16
     assert [c.kernel.weights for c in program.calls if "w" in c.arguments] == [narrowest]
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: machine.lanes)
+@pytest.mark.parametrize("lines", [2, 3, 4, 7, 8, 13, 16, 67, 130])
+def test_a_transposition_in_registers(lines, machine):
+    dtype, plan, gap = pick(FLOAT32, FLOAT32, UINT8, DTYPES[-1]), Plan(), pick(0, 0, 1)
+    array = values((3, lines, 6000 // lines + extent()), dtype, 0.1)
+    x, y = (
+        Tensor.empty(array.shape, dtype),
+        Tensor.empty((3, lines + gap, array.shape[2]), dtype, (0, 2, 1)),
+    )
+    plan.store(y := y.cut(1, 0, lines), apply("neg", x) if dtype == FLOAT32 else x)
+    (found,), (call,) = run_guarded(plan, {x.buffer: array.ravel()}, [y], machine)
+    np.testing.assert_array_equal(found, -array if dtype == FLOAT32 else array)
+    assert type(call.kernel).__name__ == "Turn"
+
+
+@seeds(8)
+def test_results_that_are_read_again_take_one_pass(seed):
+    plan, arrays = Plan(), values((3, extent(), 1 + extent()), FLOAT32, 0.1)
+    a, b, c = (Tensor.empty(arrays.shape[1:], FLOAT32) for _ in arrays)
+    shared = plan.compute(apply("add", a, b))
+    first, second = plan.compute(apply("mul", shared, c)), plan.compute(apply("sub", shared, c))
+    outputs = [first, second, plan.compute(apply("max", first, second))]
+    given = {x.buffer: array.ravel() for x, array in zip((a, b, c), arrays, strict=True)}
+    found, calls = run_guarded(plan, given, outputs, pick(*MACHINES))
+    with np.errstate(all="ignore"):
+        wanted = [f(arrays[0] + arrays[1], arrays[2]) for f in (np.multiply, np.subtract)]
+    np.testing.assert_array_equal(found, [*wanted, np.maximum(*wanted)])
+    assert len(calls) == 1
+
+
+def test_a_step_that_reads_a_result_across_its_rows_waits_for_all_of_it():
+    plan, array, x = Plan(), values((33, 33), FLOAT32), Tensor.empty((33, 33), FLOAT32)
+    shared = plan.compute(apply("neg", x))
+    y = plan.compute(apply("sub", shared, shared.transpose((1, 0))))
+    (found,), _ = run_guarded(plan, {x.buffer: array.ravel()}, [y], HOST)
+    np.testing.assert_array_equal(found, array.T - array)
+
+
+@pytest.mark.parametrize("limits", [(-1.0, 2.0), (2.0, -1.0), (np.nan, 1.0), (0.0, np.nan)])
+def test_a_clip_to_fixed_limits(limits):
+    program = Vertices()
+    program.check(program.run(Map("clip", FLOAT32, (None, *limits)), values((5, 67), FLOAT32, 0.3)))
+
+
+@seeds(6)
+def test_dropout_draws_the_numbers_that_numpy_does(seed):
+    dtype, shape, program = pick(FLOAT32, FLOAT16), (extent(), 3, extent()), Vertices()
+    order = Reordering(shape[::-1], pick((), (1,)), (2, 1, 0))
+    codelet = Dropout(dtype, Draws((order,), pick(0, 5)), 0.25, 4 / 3)
+    program.check(program.run(codelet, values(shape, dtype, 0.1), values((1, 1, 1), SEED)))
 
 
 @pytest.mark.parametrize("codes", ["uint2", "int2", "uint4", "int4"])
@@ -340,7 +399,15 @@ def test_winograd(positions, side, special):
 AVX512 = "+avx512f,+avx512vl,+avx512bw,+avx512dq"
 FEATURE_SETS = {
     "avx512": (Machine("x86", "x86_64-linux-gnu", "haswell", AVX512, 16, 32), "vfmadd zmm vperm"),
-    "avx2": (Machine("x86", "x86_64-linux-gnu", "haswell", "", 8, 16), "vfmadd ymm"),
+    "avx512 with vnni": (
+        Machine("x86", "x86_64-linux-gnu", "haswell", f"{AVX512},+avx512vnni", 16, 32),
+        "vpdpbusd zmm",
+    ),
+    "avx2 with vnni": (
+        Machine("x86", "x86_64-linux-gnu", "haswell", "+avxvnni", 8, 16),
+        "vpdpbusd ymm",
+    ),
+    "avx2": (Machine("x86", "x86_64-linux-gnu", "haswell", "", 8, 16), "vfmadd vpmaddwd ymm"),
     "avx2 in pairs": (Machine("x86", "x86_64-linux-gnu", "haswell", "", 16, 32), "vfmadd ymm"),
     "neon": (Machine("arm", "aarch64-linux-gnu", "generic", "+neon", 4, 32), "fmla .4s"),
 }
@@ -355,7 +422,14 @@ def program_with_every_kernel():
     results = [program.run(Softmax(FLOAT16, -1), program.run(Cast(FLOAT32, FLOAT16), y))]
     results.append(program.run(Grouped(FLOAT16, FLOAT16, window=window), image, w))
     codes = program.run(Cast(UINT8, FLOAT32), values((9, 1, 32), UINT8))
-    weights = program.run(Cast(UINT8, FLOAT32), program.operand(values((1, 32, 48), UINT8), True))
+    weights = program.run(Cast(INT8, FLOAT32), program.operand(values((1, 32, 48), INT8), True))
+    results.append(
+        program.run(
+            Dropout(FLOAT16, Draws((Reordering(image.shape),)), 0.5, 2.0),
+            image,
+            np.ones((1,) * 5, SEED),
+        )
+    )
     results.append(program.run(ConvPartialHorizontalMac(FLOAT32, FLOAT32), codes, weights))
     decoded = program.run(Unpack("int4"), program.operand(values((33, 3, 16), UINT8)))
     shifted = program.run(Map("sub", FLOAT32, (None, 2.5)), decoded)
@@ -372,15 +446,22 @@ def program_with_every_kernel():
 @pytest.mark.parametrize(("machine", "words"), FEATURE_SETS.values(), ids=FEATURE_SETS)
 def test_every_kernel_compiles_for_each_set_of_features(machine, words):
     program, results = program_with_every_kernel()
-    (alike,) = [each for each in MACHINES if each.lanes == machine.lanes]
-    program.compute(*results, machine=alike)
-    kernels = {Lead(), Help(), *(call.kernel for call in program.calls)}
+    lowering, tensors = Lowering(machine), program.translator.tensors
+    turned = program.translator.plan.compute(Tensor.empty((128, 128), FLOAT32), order=(1, 0))
+    outputs = [turned, *(tensors[y] for y in results)]
+    lowering.lower_plan(program.translator.plan, [y.buffer for y in outputs])
+    kernels = {
+        Lead(),
+        Help(),
+        *(k for call in lowering.calls for k in (call.kernel, call.second) if k),
+    }
     assert set(map(type, kernels)) == {
         kind for kind in Kernel.__subclasses__() if kind.__module__.startswith("ipuc.")
     }
     text = "".join(assembly(kernel, machine) for kernel in kernels)
     # A call to a library would stop the process if the library lacked the function.
-    assert "hfsf" not in text and "sfhf" not in text
+    quick = "".join(assembly(kernel, machine._replace(optimises=False)) for kernel in kernels)
+    assert not any(name in text + quick for name in ("hfsf", "sfhf"))
     assert all(word in text for word in words.split())
     assert ("zmm" in text) == ("zmm" in words)
 
@@ -388,9 +469,9 @@ def test_every_kernel_compiles_for_each_set_of_features(machine, words):
 def test_code_is_freed_with_the_last_program_that_uses_it(monkeypatch):
     monkeypatch.setattr("ipuc.runtime.kernels.code.machine._KERNELS_PER_ENGINE", 1)
     machine = HOST._replace(registers=31)  # which has a compiler of its own
-    kept = compile_kernel(Lead(), machine)
+    (kept,) = compile_kernels([Lead()], machine)
     engine = weakref.ref(kept.engine)
-    compile_kernel(Help(), machine)
+    compile_kernels([Help()], machine)
     assert engine() is not None
     del kept
     assert engine() is None
