@@ -4,22 +4,24 @@ import json
 import math
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import click
-from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.module import replicas_of
 from ..dialects.presets import input_types, presets_of
 from ..driver.compiler import report_module
+from ..driver.dimensions import input_dimensions, with_dimension
 from ..driver.executable.presets import without_fixed
 from ..driver.options.declarations import DECLARATIONS, Options
 from ..driver.pipeline.phases import PHASE_NAMES, phases_done
-from ..driver.source import load_module
+from ..driver.prefixes import Prefixes
+from ..driver.source import Loader, load_module
 from ..driver.specialiser import Specialiser
-from ..errors import InvalidInputError, OpenShapeError, OutOfMemoryError
+from ..driver.tuning.sizes import largest_fitting
+from ..errors import InvalidInputError, OpenShapeError
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..passes.onnx.support.dimensions import parts_of
 from ..report import tables, text
@@ -31,10 +33,8 @@ from ..utils.patterns import matching
 from .command import note
 from .flags import compile_flags
 from .ir_output import write_texts
-from .largest import largest_fitting
 from .ranks import share_outputs
 from .run import read_inputs_of
-from .sweep import input_dimensions, with_dimension
 from .watch import Watch
 
 
@@ -54,15 +54,27 @@ def with_inputs(
     return {**flags, "shapes": shapes, "values": {**options.values, **values}}
 
 
-def _report(source: Path | ModuleOp, label: str, options: Options, watch: Watch) -> text.Report:
+def _report(model: Path, label: str, options: Options, watch: Watch) -> text.Report:
     """Compiles a model and returns its report, even if it does not fit."""
     with watch.compiling(label, options) as hook:
-        module = load_module(source, options) if isinstance(source, Path) else source.clone()
+        module = load_module(model, options)
         share_outputs(replicas_of(module))
-        try:
-            return report_module(module, options, hook)
-        except OutOfMemoryError as error:
-            return error.report
+        return report_module(module, options, hook)
+
+
+def _sweeper(
+    model: Path, options: Options, watch: Watch, name: str
+) -> Callable[[int], dict[str, Any]]:
+    """Reads a model, and returns a function that gives the row for a value of the dimension."""
+    loader, series = Loader(model, options), Prefixes()
+    share_outputs(replicas_of(module := loader(options)))
+
+    def row(value: int) -> dict[str, Any]:
+        fixed = with_dimension(module, options, name, value)
+        with watch.compiling(f"{model.name} {name}={value}", fixed) as hook:
+            return tables.sweep_row(name, value, report_module(loader(fixed), fixed, hook, series))
+
+    return row
 
 
 class Views(NamedTuple):
@@ -127,30 +139,22 @@ def show_sweep(
     model: Path, options: Options, watch: Watch, as_json: bool, name: str, values: Sequence[int]
 ) -> None:
     """Prints a row of figures for each of the `values` of the dimension `name`."""
-    module = load_module(model, options)
-    rows: list[dict[str, Any]] = []
-    for value in values:
-        fixed = with_dimension(module, options, name, value)
-        report = _report(module, f"{model.name} {name}={value}", fixed, watch)
-        rows.append(tables.sweep_row(name, value, report))
+    rows = list(map(_sweeper(model, options, watch, name), values))
     click.echo(json.dumps(rows, indent=2) if as_json else tables.sweep(rows))
 
 
 def show_largest(model: Path, options: Options, watch: Watch, as_json: bool, name: str) -> None:
     """Prints the largest value of the dimension `name` that fits, and each value that was tried."""
-    module = load_module(model, options)
-    rows: dict[int, dict[str, Any]] = {}
+    row, rows = _sweeper(model, options, watch, name), dict[int, dict[str, Any]]()
 
     def fullness(value: int) -> float:
-        fixed = with_dimension(module, options, name, value)
         try:
-            report = _report(module, f"{model.name} {name}={value}", fixed, watch)
+            rows[value] = row(value)
         except InvalidInputError as error:
             if not rows:
                 raise
             note(f"the model does not take {name}={value}: {error}")
             return math.inf
-        rows[value] = tables.sweep_row(name, value, report)
         return rows[value]["peak_tile_bytes"] / rows[value]["tile_bytes"]
 
     largest = largest_fitting(fullness)

@@ -1,7 +1,7 @@
 """Measures a model's tensors on sample inputs, for the passes that narrow their types."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard, cast
@@ -16,13 +16,15 @@ from ..dialects.types import Spec
 from ..errors import CompileWarning, Error, InvalidInputError
 from ..evaluator.conform import as_array
 from ..runtime.mpi import job_for
+from ..utils.xdsl_internals import Snapshot
 from .executable.executable import Executable
 from .files.numpy_files import parse_numpy, read_data
 from .options.declarations import DECLARATIONS, Options
 from .options.kinds import Example, Sample
 from .pipeline.edits import Slot
-from .pipeline.phases import PHASES, no_hook
+from .pipeline.phases import PHASES, Hook, no_hook
 from .running import Task, configure, run_tasks, tasks_of
+from .snapshots import Snapshots
 
 _STREAM = "largest {}"
 
@@ -36,7 +38,24 @@ def wants_samples(task: Task) -> TypeGuard[Slot]:
     return is_standard and hasattr(cast(Slot, task).definition, "measured_values")
 
 
-def calibrated(slot: Slot, module: ModuleOp, options: Options) -> Slot:
+def run_calibrated(
+    tasks: Sequence[Task],
+    module: ModuleOp,
+    options: Options,
+    hook: Hook,
+    copy: Snapshot[ModuleOp] | None = None,
+    own: Mapping[str, Options] | None = None,
+) -> Snapshots:
+    """Does what `run_tasks` does, and measures the samples for each pass that they can inform."""
+    phases = Snapshots()
+    for task in filter(wants_samples, tasks if options.sample_inputs else ()):
+        at = tasks.index(task)
+        phases |= run_tasks(tasks[:at], module, options, hook, copy, own)
+        tasks, copy = [_calibrated(task, module, options), *tasks[at + 1 :]], None
+    return phases | run_tasks(tasks, module, options, hook, copy, own)
+
+
+def _calibrated(slot: Slot, module: ModuleOp, options: Options) -> Slot:
     """Returns the slot with its pass's `largest` measured, for the module that it is to take.
 
     The figures come from running a copy of the module as it is, which need not fit the tiles.

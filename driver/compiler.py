@@ -9,20 +9,22 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..analysis.memory import find_overlap
 from ..dialects.presets import presets_of
-from ..errors import CompileWarning, InvalidInputError
+from ..errors import CompileWarning, InvalidInputError, OutOfMemoryError
 from ..report.data import report_data
 from ..target.dtypes import Shape
 from ..utils.collector import collector_paused
 from ..utils.grouping import Finding, grouped_lines
 from ..utils.memo import RecentCache
-from .calibration import calibrated, wants_samples
+from ..utils.xdsl_internals import Snapshot
+from .calibration import run_calibrated
 from .executable.executable import Executable
 from .executable.variants import Variants
 from .fitting import fit, retry_start
 from .importers import Held, Source, source_of
 from .options.declarations import DECLARATIONS, Options
 from .pipeline.phases import PHASE_NAMES, PHASES, Hook, check_legal, no_hook, phases_done
-from .running import is_edited, run_tasks, tasks_of
+from .prefixes import Prefix, Prefixes
+from .running import is_edited, tasks_of
 from .snapshots import Snapshots
 from .source import check_shapes, load_module, load_source
 
@@ -70,9 +72,19 @@ def _compile_variant(source: Source, options: Options) -> Executable:
 
 
 @collector_paused()
-def report_module(module: ModuleOp, options: Options, hook: Hook = no_hook) -> dict[str, Any]:
-    """Compiles a module as `compile_module` does, and returns only the report."""
-    return report_data(lower(module, options, PHASE_NAMES[-1], hook)[PHASE_NAMES[-1]])
+def report_module(
+    module: ModuleOp,
+    options: Options,
+    hook: Hook = no_hook,
+    series: Prefixes | None = None,
+    retries: bool = True,
+) -> dict[str, Any]:
+    """Compiles a module as `compile_module` does, and returns its report even if it overflows."""
+    last = PHASE_NAMES[-1]
+    try:
+        return report_data(lower(module, options, last, hook, retries, series)[last])
+    except OutOfMemoryError as error:
+        return error.report
 
 
 def _reopen(model: Held, options: Options, shapes: tuple[tuple[str, Shape], ...]) -> Executable:
@@ -90,11 +102,18 @@ def _reopen(model: Held, options: Options, shapes: tuple[tuple[str, Shape], ...]
 
 
 def lower(
-    module: ModuleOp, options: Options, until: str, hook: Hook = no_hook, must_fit: bool = True
+    module: ModuleOp,
+    options: Options,
+    until: str,
+    hook: Hook = no_hook,
+    must_fit: bool = True,
+    series: Prefixes | None = None,
 ) -> Snapshots:
     """Runs the phases through `until`, and returns the module at the end of each, by phase.
 
-    If the module is already past some phases, the result starts with the last of those.
+    If the module is already past some phases, the result starts with the last of those. One of a
+    `series` reuses the work of the others, and is only for its figures: it may lack the earlier
+    phases, and no more IPUs are tried for advice.
     """
     done = phases_done(module)
     snapshots = Snapshots()
@@ -105,15 +124,15 @@ def lower(
             _check_addresses(module)
         snapshots[PHASE_NAMES[done - 1]] = module.clone()
     tasks = tasks_of(PHASES[done : PHASE_NAMES.index(until) + 1], options)
-    for task in filter(wants_samples, tasks if options.sample_inputs else ()):
-        at = tasks.index(task)
-        snapshots |= run_tasks(tasks[:at], module, options, hook)
-        tasks = [calibrated(task, module, options), *tasks[at + 1 :]]
-    if until != PHASE_NAMES[-1] or not must_fit:
-        return snapshots | run_tasks(tasks, module, options, hook)
-    first = retry_start(tasks)
-    snapshots |= run_tasks(tasks[:first], module, options, hook)
-    snapshots |= fit(tasks[first:], module, options, hook)
+    if until != PHASE_NAMES[-1] or not (must_fit or series):
+        return snapshots | run_calibrated(tasks, module, options, hook)
+    first, prefixes = retry_start(tasks), series or Prefixes()
+    start = Prefix(Snapshot(module), snapshots, module)
+    start = prefixes.extend(start, tasks[:first], options, hook)
+    if must_fit:
+        snapshots = fit(prefixes, tasks[first:], start, options, hook, advises=series is None)
+    else:
+        _, snapshots = prefixes.finish(start, tasks[first:], options, hook)
     if is_edited(PHASES[-1], options):
         _check_addresses(snapshots[until])
     return snapshots

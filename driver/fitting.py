@@ -22,13 +22,13 @@ from ..dialects.module import ipu_of
 from ..errors import OutOfMemoryError
 from ..report.data import report_data
 from ..report.text import explain_overflow
-from ..utils.xdsl_internals import Snapshot
 from .options.declarations import MAX_IPUS, MAX_SLICES, Options
 from .pipeline.edits import Slot
 from .pipeline.phases import PHASES, Hook, no_hook
 from .pipeline.standard import RETRY_START
+from .prefixes import Prefix, Prefixes
 from .recomputing import Recomputing
-from .running import Task, options_received, run_tasks
+from .running import Task, options_received
 from .snapshots import Snapshots
 
 _MAX_RETRIES = 4
@@ -91,24 +91,33 @@ def retry_start(tasks: Sequence[Task]) -> int:
     return len(tasks)
 
 
-def fit(tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook) -> Snapshots:
-    """Runs the tasks on copies of `start` until a result fits, and returns its snapshots.
+def fit(
+    prefixes: Prefixes,
+    tasks: Sequence[Task],
+    prefix: Prefix,
+    options: Options,
+    hook: Hook,
+    advises: bool,
+) -> Snapshots:
+    """Runs the tasks after `prefix` until a result fits, and returns its snapshots.
 
-    If none does, it raises `OutOfMemoryError` with the report of the nearest.
+    If none does, it raises `OutOfMemoryError` with the report of the nearest. With `advises`, that
+    says how many IPUs would do.
     """
     failures: list[_Overflow] = []
+    start, attempt = prefix.module, partial(_attempt, prefixes, prefix)
     settings = _leaner_settings(tasks, start, options, failures)
-    if (snapshots := first_fit(settings, partial(_attempt, start, hook), failures)) is not None:
+    if (snapshots := first_fit(settings, partial(attempt, hook), failures)) is not None:
         return snapshots
     of_last = (failure for failure in failures if failure.entry == failures[-1].entry)
     nearest = min(of_last, key=lambda failure: failure.usage.peak_tile_bytes)
     report, left = report_data(nearest.module), max(_ATTEMPTS_FOR_ADVICE - len(failures), 0)
 
     def tried(more: Options) -> Options:
-        _attempt(start, no_hook, next(_leaner_settings(tasks, start, more, [])))
+        attempt(no_hook, next(_leaner_settings(tasks, start, more, [])))
         return more
 
-    larger = islice(_with_more_ipus(tasks, start, options, nearest.usage), left)
+    larger = islice(_with_more_ipus(tasks, start, options, nearest.usage), left if advises else 0)
     if more := first_fit(larger, tried, failures):
         report["ipus_needed"] = count = more.ipus * more.tensor_parallel
         split = f"tensor_parallel={more.tensor_parallel} (--tensor-parallel) and "
@@ -120,11 +129,10 @@ def fit(tasks: Sequence[Task], start: ModuleOp, options: Options, hook: Hook) ->
     raise OutOfMemoryError(explain_overflow(report), report)
 
 
-def _attempt(start: ModuleOp, hook: Hook, setting: _Setting) -> Snapshots:
-    """Compiles a copy of `start`, and returns its snapshots by phase if it fits."""
+def _attempt(prefixes: Prefixes, prefix: Prefix, hook: Hook, setting: _Setting) -> Snapshots:
+    """Compiles onward from `prefix`, and returns the snapshots by phase if the result fits."""
     tasks, options, leaner = setting
-    copy = Snapshot(start)
-    snapshots = run_tasks(tasks, module := copy.restore(), options, hook, copy, leaner)
+    module, snapshots = prefixes.finish(prefix, tasks, options, hook, leaner)
     for program in programs_of(module):
         if not (usage := memory_usage(program)).fits:
             raise _Overflow(program, usage)

@@ -29,6 +29,7 @@ from ..passes.onnx.fix_values import fix_values
 from ..passes.onnx.open_defaults import open_defaults
 from ..utils.collector import collector_paused
 from ..utils.files import as_path
+from ..utils.xdsl_internals import Snapshot
 from .files.numpy_files import parse_numpy, read_data
 from .importers import Held, Source, import_source
 from .options.declarations import DECLARATIONS, Options
@@ -79,16 +80,39 @@ def load_source(
     """What `load_module` returns and, with `hold`, the model unless `source` is IR."""
     check_pipeline(options)
     module, is_ir, model = import_source(source, options, hold)
+    guess_weights(module)
+    return _prepared(module, is_ir, options), model
+
+
+class Loader:
+    """Imports a model once, and gives what `load_module` would for each of several options.
+
+    They must agree on what the import reads: the outputs, the loss, the gradients, whether there is
+    an optimizer, and `weights`.
+    """
+
+    @collector_paused()
+    def __init__(self, source: Source, options: Options) -> None:
+        module, self._is_ir, _ = import_source(source, options, hold=False)
+        guess_weights(module)
+        self._imported = Snapshot(module)
+
+    def __call__(self, options: Options) -> ModuleOp:
+        check_pipeline(options)
+        return _prepared(self._imported.restore(), self._is_ir, options)
+
+
+def _prepared(module: ModuleOp, is_ir: bool, options: Options) -> ModuleOp:
+    """Applies to an imported module the options that no pass takes."""
     if is_ir:
         _check_ir_input(module, options)
-    guess_weights(module)
     fix_values(module, {name: _read_value(given) for name, given in options.values.items()})
     open_defaults(module, options.shapes)
     declare_state(module, options.state)
     _apply_target(module, options)
     if options.replicas > 1:
         set_replicas(module, options.replicas)
-    return module, model
+    return module
 
 
 def join_entries(programs: Mapping[str, ModuleOp]) -> ModuleOp:

@@ -177,3 +177,7 @@ VERTEX_GROUPS = (
 
 RETRY_START = "distribute"
 """The group from which a compilation runs again, with other settings, if it does not fit."""
+
+RESTARTS = ("ipu-chunk-attention", "ipu-tensor-parallel", "ipu-keep-state", "ipu-merge-collectives")
+"""The passes before which the module is kept, for a retry or a search to start from. They part the
+passes that read `ipus` or `memory_share` from the costly ones before and between them."""

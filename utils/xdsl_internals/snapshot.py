@@ -73,6 +73,10 @@ class Snapshot(Generic[_Root]):
         self._names = {n: value._name for value, n in values.items() if value._name is not None}
         values.clear()  # The functions above refer to one another, and would keep the IR.
 
+    def is_like(self, other: "Snapshot[_Root]") -> bool:
+        """Returns whether the two would be restored as the same IR."""
+        return self._root == other._root and self._names == other._names
+
     def walk(self) -> Iterator[_Op]:
         """Yields the record of each op."""
         waiting = [self._root]

@@ -1,4 +1,4 @@
-"""`ipuc report --sweep`: sets a dimension of a model's inputs through the options."""
+"""Sets a dimension of a model's inputs through the options, for a sweep or a search."""
 
 from dataclasses import replace
 
@@ -6,11 +6,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
 
 from ..dialects.onnx import InputOp
 from ..dialects.onnx.types import shape_of
-from ..driver.options.declarations import Options
 from ..errors import InvalidInputError
 from ..passes.onnx.fix_shapes import UNNAMED
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..passes.onnx.support.dimensions import extent_of, parts_of, with_solved_parts
+from .options.declarations import Options
 
 
 def input_dimensions(module: ModuleOp) -> dict[str, list[tuple[str, int]]]:
