@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         outside_compilation_scope_if_needed,
     )
     from .frontend.trees import register_container
+    from .frontend.tuning.tune import tune
     from .passes.optimizers import SGD, AdaDelta, AdaGrad, Adam, AdamW, Lamb, RMSProp
     from .target import Target
 
@@ -75,6 +76,7 @@ __all__ = [
     "register_container",
     "register_op",
     "tile",
+    "tune",
 ]
 
 _MODULES = ("backend", "dialects", "eager", "lowering", "ops", "passes", "popart", "tile")
@@ -93,6 +95,7 @@ _ATTRIBUTES = {name: f".{name}" for name in (*_MODULES, *_NEED_EXTRAS)} | _lazy.
     ".frontend.scopes:outside_compilation_scope",
     ".frontend.scopes:outside_compilation_scope_if_needed",
     ".frontend.trees:register_container",
+    ".frontend.tuning.tune:tune",
     ".passes.optimizers:Adam",
     ".passes.optimizers:AdamW",
     ".passes.optimizers:AdaDelta",

@@ -20,6 +20,7 @@ def show_decoder(
     watch: Watch,
     context: int | None,
     batch: int | None,
+    chunk: int | None,
     sweep: tuple[str, list[int]] | None,
     views: Views,
 ) -> None:
@@ -32,7 +33,7 @@ def show_decoder(
     def report(context: int, batch: int) -> text.Report:
         with watch.compiling(f"{path.name} context={context} batch={batch}", options) as hook:
             try:
-                return Programs(model, context, batch, CHUNK, hook).report()
+                return Programs(model, context, batch, chunk or CHUNK, hook).report()
             except OutOfMemoryError as error:
                 return with_generation(error.report, None, None, context, batch)
 

@@ -1,6 +1,6 @@
 """The command-line flags for the options of a compilation, made from their declarations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from .command import note
 
 _Command: TypeAlias = Callable[..., Any]
 
+_TYPED = "ipuc.typed_flags"
 _EDITS = {
     "insert_after": "Run PASS after the pass NAME. It may have options, as in 'a{b=1}'.",
     "insert_before": "Run PASS before the pass NAME.",
@@ -92,10 +93,25 @@ def _edit_pipeline(
     return edited
 
 
-def _read_flag(kind: Kind[Any], _: click.Context, __: click.Parameter, given: Any) -> Any:
+def typed_flags(but: Collection[str]) -> Iterator[list[str]]:
+    """Yields each compile flag of the present command with its value, as the user typed it."""
+    context = click.get_current_context()
+    typed = {**context.params, **context.meta.get(_TYPED, {})}
+    for param in context.command.params:
+        name, value = str(param.name), typed.get(str(param.name))
+        if name in but or name not in (*DECLARATIONS, *_EDITS, "load", "without"):
+            continue
+        if isinstance(value, bool):
+            yield (param.opts if value else param.secondary_opts)[:1]
+        elif value is not None:
+            yield from ([param.opts[0], str(x)] for x in (value if param.multiple else [value]))
+
+
+def _read_flag(kind: Kind[Any], context: click.Context, param: click.Parameter, given: Any) -> Any:
     """The checked value of a flag. It is click's callback, so a bad value is a usage error."""
     if given in (None, ()):
         return None
+    context.meta.setdefault(_TYPED, {})[param.name] = given
     try:
         value = _parse_flag(kind, given)
     except ValueError:

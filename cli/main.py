@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..driver.options.declarations import Options
+from ..driver.options.declarations import MAX_IPUS, Options
 from ..driver.options.target_file import find_target, format_target
 from ..errors import InvalidInputError
 from ..report import text
@@ -19,6 +19,7 @@ from .command import Command, Program
 from .flags import compile_flags
 from .output_paths import OUTPUT_PATH
 from .ranks import is_left_to_another_rank, share_outputs
+from .search_flags import Duration, read_search
 from .watch import Watch, watch_flags
 
 if TYPE_CHECKING:
@@ -72,6 +73,12 @@ _context_option = click.option(
     type=click.IntRange(2, _MAX_COUNT),
     metavar="N",
     help="The tokens that a decoder's cache holds. Default: 2048, or the model's own limit.",
+)
+_chunk_option = click.option(
+    "--chunk",
+    type=click.IntRange(1, _MAX_COUNT),
+    metavar="N",
+    help="The tokens of a prompt that a decoder takes at once, if they fit. Default: 32.",
 )
 _SAVED_PROGRAM_FLAGS = (
     *("input_files", "random_inputs", "stream_items", "output", "checked", "check_overflow"),
@@ -343,6 +350,7 @@ def _read_sweep(
 @click.option(
     "--batch", type=click.IntRange(1, _MAX_COUNT), metavar="N", help="A decoder's prompts at once."
 )
+@_chunk_option
 @watch_flags
 @compile_flags
 def report_command(
@@ -356,6 +364,7 @@ def report_command(
     against: str | None,
     context: int | None,
     batch: int | None,
+    chunk: int | None,
     watch: Watch,
     **flags: Any,
 ) -> None:
@@ -368,8 +377,8 @@ def report_command(
     from ..frontend.generation.sources import is_pretrained
 
     source, model = model, Path(model)
-    is_call = is_pretrained(source) and flags["shapes"] and not (context or batch or sweep)
-    is_decoder = context or batch or is_pretrained(source)
+    is_call = is_pretrained(source) and flags["shapes"] and not (context or batch or chunk or sweep)
+    is_decoder = context or batch or chunk or is_pretrained(source)
     if is_decoder and (against is not None or largest or input_files or _is_saved(model)):
         raise click.UsageError(
             "--context and --batch take no --against, --largest, -i or .ipux, and nor does a model "
@@ -396,7 +405,7 @@ def report_command(
     if is_decoder or (sweeps_context and not report.has_dimension(model, "context")):
         from .decoder_report import show_decoder
 
-        show_decoder(source, Options.of(flags), watch, context, batch, sweep, views)
+        show_decoder(source, Options.of(flags), watch, context, batch, chunk, sweep, views)
         return
     if input_files:
         flags = report.with_inputs(model, flags, input_files)
@@ -408,6 +417,45 @@ def report_command(
         report.show_largest(model, Options.of(flags), watch, as_json, largest)
     else:
         report.show_one(model, Options.of(flags), watch, views)
+
+
+@main.command("tune", cls=Command)
+@_language_model_argument
+@click.option(
+    "--max-ipus",
+    type=click.IntRange(1, MAX_IPUS),
+    metavar="N",
+    help="The most IPUs in all. Default: 1, or what the other flags take.",
+)
+@click.option(
+    "--max-latency", type=Duration("2ms"), help="The longest run on the chip, such as 2ms or 500us."
+)
+@click.option(
+    "--search",
+    multiple=True,
+    metavar="NAME=A,B",
+    callback=read_search,
+    help="The values to try for the batch or an option, as in precision=float32,float16.",
+)
+@click.option(
+    "--time-budget", type=Duration("90s", bare="s"), help="Stop after this, such as 90s or 5min."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the trials as JSON.")
+@click.option("--html", type=OUTPUT_PATH, metavar="FILE", help="Plot the front on one web page.")
+@_context_option
+@click.option("--batch", type=click.IntRange(1, _MAX_COUNT), metavar="N", help="Fix the batch.")
+@_chunk_option
+@compile_flags
+def tune_command(model: str | Path, as_json: bool, html: Path | None, **flags: Any) -> None:
+    """Searches for the settings with which MODEL has the highest rate.
+
+    It sets the batch, the IPUs, tensor parallelism, micro-batches, replicas, recomputation and the
+    memory share, but for those that a flag gives. At Ctrl-C it prints what it has found.
+    """
+    from .tune import show_search
+
+    own = "max_ipus", "max_latency", "search", "time_budget", "context", "batch", "chunk"
+    show_search(model, {name: flags.pop(name) for name in own}, flags, as_json, html)
 
 
 @main.command("passes", cls=Command)

@@ -76,18 +76,25 @@ def compile(
 
     The options are keywords, and None stands for an option's default.
     """
-    if _is_pytorch(model):
+    if is_pytorch(model):
         from .pytorch.compile import compile_pytorch
 
         return compile_pytorch(model, example_inputs, options)
-    if example_inputs is not None and options.get("precision") in ("float16", "float8"):
-        if options.get("sample_inputs") is None:
-            options["sample_inputs"] = _as_sample(example_inputs)
-    elif example_inputs is not None:
+    options = with_samples(model, example_inputs, options, options.get("precision"))
+    return compiler.compile(cast(Source, model), **options)
+
+
+def with_samples(
+    model: object, example_inputs: Any, options: dict[str, Any], precision: Any
+) -> dict[str, Any]:
+    """Returns the options of a model that is not PyTorch's, with any example as the samples."""
+    if example_inputs is not None and precision not in ("float16", "float8"):
         raise InvalidInputError(
             f"example_inputs are for a torch.nn.Module, not for a {type(model).__name__}"
         )
-    return compiler.compile(cast(Source, model), **options)
+    if example_inputs is None or options.get("sample_inputs") is not None:
+        return options
+    return options | {"sample_inputs": _as_sample(example_inputs)}
 
 
 def _as_sample(example_inputs: Any) -> Any:
@@ -97,7 +104,7 @@ def _as_sample(example_inputs: Any) -> Any:
     return [(example_inputs,)] if hasattr(example_inputs, "shape") else example_inputs
 
 
-def _is_pytorch(model: object) -> bool:
+def is_pytorch(model: object) -> bool:
     torch = sys.modules.get("torch")  # whoever has such a model has imported it
     return torch is not None and isinstance(
         model, torch.nn.Module | torch.export.ExportedProgram | torch.onnx.ONNXProgram

@@ -12,13 +12,17 @@ def render(report: dict[str, Any], title: str = "") -> str:
     """
     # With no "<" in it, no name can end the element that holds the data.
     data = json.dumps(report | {"title": title}, separators=(",", ":")).replace("<", "\\u003c")
-    page = _read("page.html")
+    page = read_part("page.html")
     # The data comes last, so that no name is taken for a marker.
-    parts = {"/*STYLE*/": _read("page.css"), "/*SCRIPT*/": _read("page.js"), "/*DATA*/": data}
+    parts = {
+        "/*STYLE*/": read_part("page.css"),
+        "/*SCRIPT*/": read_part("page.js"),
+        "/*DATA*/": data,
+    }
     for marker, text in parts.items():
         page = page.replace(marker, text)
     return page
 
 
-def _read(name: str) -> str:
+def read_part(name: str) -> str:
     return files("ipuc.report").joinpath(name).read_text("ascii")

@@ -7,7 +7,7 @@ from .plain import plain
 from .text import Report, duration, rate
 
 _SPEEDS = ("latency_seconds", "samples_per_second", "samples_per_second_with_transfers")
-_FITS = {"fits": "yes", "tight": "tight", "overflows": "no"}
+FITS = {"fits": "yes", "tight": "tight", "overflows": "no"}
 
 
 def sweep_row(dimension: str, value: int, report: Report) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
     cells = [
         [
             str(row["value"]),
-            _FITS[row["verdict"]],
+            FITS[row["verdict"]],
             str(row["fullest_tile"]),
             f"{row['peak_tile_bytes']:,}",
             f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
@@ -47,7 +47,7 @@ def sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         ]
         for row in rows
     ]
-    return _aligned([heading, *cells])
+    return aligned([heading, *cells])
 
 
 def generation_row(report: Report) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def generation_sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         [
             str(row["context"]),
             str(row["batch"]),
-            _FITS[row["verdict"]],
+            FITS[row["verdict"]],
             f"{row['peak_tile_bytes'] / row['tile_bytes']:.0%}",
             f"{row['cache_bytes']:,}",
             str(row["prompt_tokens"]),
@@ -84,7 +84,7 @@ def generation_sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         ]
         for row in rows
     ]
-    return _aligned([heading, *cells])
+    return aligned([heading, *cells])
 
 
 def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
@@ -93,14 +93,14 @@ def side_by_side(labels: tuple[str, str], first: Report, second: Report) -> str:
     rows = [
         ["", *labels, "ratio"],
         ["target", *(report["target"]["name"] for report in pair), ""],
-        ["fits", *(_FITS[report["memory"]["verdict"]] for report in pair), ""],
+        ["fits", *(FITS[report["memory"]["verdict"]] for report in pair), ""],
     ]
     ours, theirs = map(_figures, pair)
     for name, (before, shown) in ours.items():
         after, other_shown = theirs[name]
         ratio = f"{after / before:.2f}" if before and after is not None else ""
         rows.append([name, shown, other_shown, ratio])
-    return _aligned(rows, labelled=True)
+    return aligned(rows, labelled=True)
 
 
 def _figures(report: Report) -> dict[str, tuple[float | None, str]]:
@@ -125,7 +125,7 @@ def _figures(report: Report) -> dict[str, tuple[float | None, str]]:
     }
 
 
-def _aligned(rows: Sequence[Sequence[str]], labelled: bool = False) -> str:
+def aligned(rows: Sequence[Sequence[str]], labelled: bool = False) -> str:
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(

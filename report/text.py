@@ -9,7 +9,7 @@ from .plain import plain
 Report: TypeAlias = Mapping[str, Any]
 
 _MAX_LISTED = 5
-_VERDICTS = {"fits": "fits", "tight": "tight", "overflows": "does not fit"}
+VERDICTS = {"fits": "fits", "tight": "tight", "overflows": "does not fit"}
 
 
 def summary(report: Report) -> str:
@@ -20,7 +20,7 @@ def summary(report: Report) -> str:
     lines = [
         f"target  {plain(target['name'])}: {target['tiles']:,} tiles of {capacity:,} bytes "
         f"at {target['clock_hz'] / 1e9:g} GHz",
-        f"memory  {_VERDICTS[memory['verdict']]}: {peak:,} bytes on the fullest tile "
+        f"memory  {VERDICTS[memory['verdict']]}: {peak:,} bytes on the fullest tile "
         f"({peak / capacity:.0%}), {memory['mean_tile_bytes']:,.0f} on average",
         *_doubts(memory, capacity),
         f"cycles  {cycles['total']:,} estimated: "
@@ -45,7 +45,7 @@ def summary(report: Report) -> str:
         lines.append(f"batch   rebatched from 1, in {plain(', '.join(rebatched))}")
     if len((ipus := report["ipus"])["each"]) > 1:
         lines += [
-            f"ipu {each['ipu']:<3} {_VERDICTS[each['verdict']]}: "
+            f"ipu {each['ipu']:<3} {VERDICTS[each['verdict']]}: "
             f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
             f"{each['cycles']:,} estimated cycles"
             + (f", {each['state_bytes']:,} bytes of state" if each["state_bytes"] else "")
@@ -59,7 +59,7 @@ def summary(report: Report) -> str:
             most = rate(ipus["pipelined_samples_per_second"])
             lines.append(f"        pipelined, {most} samples per second")
     lines += [
-        f"entry   {plain(each['name'])} {_VERDICTS[each['verdict']]}: "
+        f"entry   {plain(each['name'])} {VERDICTS[each['verdict']]}: "
         f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
         f"{each['cycles']:,} estimated cycles"
         for each in report.get("entries", ())
@@ -143,7 +143,7 @@ def generation_summary(report: Report) -> str:
     return "\n".join(
         [
             f"context {figures['context']:,} tokens for a batch of {figures['batch']:,} "
-            f"{'is ' * (figures['verdict'] == 'tight')}{_VERDICTS[figures['verdict']]}: "
+            f"{'is ' * (figures['verdict'] == 'tight')}{VERDICTS[figures['verdict']]}: "
             f"{peak:,} bytes on the fullest tile "
             f"({peak / capacity:.0%})",
             f"cache   {figures['cache_bytes']:,} bytes, {figures['cache_share']:.0%} of the memory "

@@ -1,15 +1,17 @@
 """A generator's entry points: for a step, for a prompt in chunks, and for any encoder."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from ...driver.compiler import compile_module
 from ...driver.executable.executable import Executable
 from ...driver.fitting import first_fit
+from ...driver.options.declarations import Options
 from ...driver.pipeline.phases import Hook, no_hook
 from ...driver.source import join_entries
 from ...errors import CompileWarning, Error, InvalidInputError, OutOfMemoryError
@@ -38,7 +40,13 @@ class Programs:
 
     @collector_paused()
     def __init__(
-        self, model: LanguageModel, context: int, batch: int, chunk: int, hook: Hook = no_hook
+        self,
+        model: LanguageModel,
+        context: int,
+        batch: int,
+        chunk: int,
+        hook: Hook = no_hook,
+        compile: Callable[[ModuleOp, Options, Hook], Executable] = compile_module,
     ) -> None:
         context, batch = check_sizes(context, batch)
         self.model, self.context, self.batch = model, context, batch
@@ -54,7 +62,7 @@ class Programs:
             module = join_entries(entries) if len(entries) > 1 else entries[_STEP]
             with warnings.catch_warnings():  # That a row is computed as if alone is what is wanted.
                 warnings.filterwarnings("ignore", "the model is fixed at batch 1", CompileWarning)
-                return compile_module(module, model.options_for(batch), hook)
+                return compile(module, model.options_for(batch), hook)
 
         alone = cache(lambda: compile_entries(step=1))
 

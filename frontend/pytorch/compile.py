@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from ...dialects.blobs import Blob
 from ...driver import compiler
 from ...driver.executable.executable import Executable
+from ...driver.importers import Source, is_captured
 from ...driver.options.declarations import Options
 from ...driver.options.kinds import Example
 from ...driver.pipeline.phases import Hook, no_hook
@@ -29,19 +31,49 @@ def compile_pytorch(
     source: Any, example_inputs: Any, given: Mapping[str, Any], hook: Hook = no_hook
 ) -> Executable:
     """Compiles a `Module`, an `ExportedProgram` or an `ONNXProgram`."""
+    model, options, follower = capture_pytorch(source, example_inputs, given)
+    executable = compiler.compile(model, hook, **options)
+    if follower is not None and is_captured(model) and model.has_data:
+        known = executable.optimizer_state()
+        executable.set_weights({name: x for name, x in follower.state().items() if name in known})
+        executable.set_optimizer(given["optimizer"])
+    return executable
+
+
+def _is_differentiated(given: Mapping[str, Any]) -> bool:
+    return given.get("optimizer") is not None or given.get("loss") is not None
+
+
+def subject_to_capture(
+    source: Any, example_inputs: Any, given: Mapping[str, Any]
+) -> Subject | None:
+    """Returns what to capture, or None for an `ONNXProgram` whose ONNX model will do."""
+    if isinstance(source, torch.nn.Module):
+        return of_module(source, example_inputs)
+    if example_inputs is not None:
+        raise InvalidInputError(f"an {type(source).__name__} has its inputs: omit example_inputs")
+    if isinstance(source, torch.export.ExportedProgram):
+        return programs.of_program(source, _is_differentiated(given))
+    if _is_differentiated(given) and source.exported_program is not None:
+        return programs.of_onnx_program(source)  # whose program still has each parameter
+    return None
+
+
+def capture_pytorch(
+    source: Any,
+    example_inputs: Any,
+    given: Mapping[str, Any],
+    data: Mapping[str, Blob] | None = None,
+) -> tuple[Source, dict[str, Any], Follower | None]:
+    """Returns the model and the options for the compiler, and what follows any torch optimizer.
+
+    `data` has the weights of an earlier capture, which are then not copied again.
+    """
     options = {name: value for name, value in given.items() if value is not None}
     optimizer, loss = options.get("optimizer"), options.get("loss")
-    is_differentiated = optimizer is not None or loss is not None
-    if isinstance(source, torch.nn.Module):
-        subject = of_module(source, example_inputs)
-    elif example_inputs is not None:
-        raise InvalidInputError(f"an {type(source).__name__} has its inputs: omit example_inputs")
-    elif isinstance(source, torch.export.ExportedProgram):
-        subject = programs.of_program(source, is_differentiated)
-    elif is_differentiated and source.exported_program is not None:
-        subject = programs.of_onnx_program(source)  # whose program still has each parameter
-    else:
-        return compiler.compile(source.model_proto, hook, **options)
+    is_differentiated = _is_differentiated(given)
+    if (subject := subject_to_capture(source, example_inputs, given)) is None:
+        return source.model_proto, options, None
 
     # The others may need the loss, or the optimizer's weights, which only the capture can name.
     asked = Options.of({"loss": "loss"} | {x: options[x] for x in _FOR_CAPTURE if x in options})
@@ -50,7 +82,9 @@ def compile_pytorch(
         options.setdefault("sample_inputs", Example(samples))
     shapes, options["dims"] = _requested_shapes(subject, asked)
     output = "loss" if is_differentiated and loss in (None, "loss") else "output"
-    request = Request(is_differentiated, output, loss, asked.gradients, has_data=asked.weights)
+    request = Request(
+        is_differentiated, output, loss, asked.gradients, has_data=asked.weights, data=data or {}
+    )
     model = CapturedModel.of(subject.resized(shapes), request, outputs=asked.outputs)
 
     if optimizer is not None and loss is None:
@@ -61,19 +95,12 @@ def compile_pytorch(
         first = {tied: x.name for x in model.capture.weights.values() for tied in x.tied}
         options["gradients"] = list(dict.fromkeys(first.get(x, x) for x in asked.gradients))
     if not isinstance(optimizer, torch.optim.Optimizer):
-        return compiler.compile(model, hook, **options)
+        return model, options, None
     follower = Follower(optimizer, model.parameter_names())
     if None in follower.weights:
         raise InvalidInputError("the optimizer has a parameter that is not the module's")
     options["optimizer"] = follower.present()
-    executable = compiler.compile(
-        model.with_learning({*filter(None, follower.weights)}), hook, **options
-    )
-    if model.has_data:
-        known = executable.optimizer_state()
-        executable.set_weights({name: x for name, x in follower.state().items() if name in known})
-        executable.set_optimizer(optimizer)
-    return executable
+    return model.with_learning({*filter(None, follower.weights)}), options, follower
 
 
 def _requested_shapes(
