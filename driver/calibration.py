@@ -16,6 +16,7 @@ from ..dialects.types import Spec
 from ..errors import CompileWarning, Error, InvalidInputError
 from ..evaluator.conform import as_array
 from ..runtime.mpi import job_for
+from ..target.dtypes import Array
 from ..utils.xdsl_internals import Snapshot
 from .executable.executable import Executable
 from .files.numpy_files import parse_numpy, read_data
@@ -98,11 +99,24 @@ def _runs(program: Executable, sample: Sample) -> Iterator[Mapping[str, Any]]:
     held = {name: Spec(x.shape, x.dtype) for name, x in program.state().items()}
     given, specs = _by_name(sample, list(program.inputs)), program.inputs | held
     own_axes = len(program.replica_axis)
+    if isinstance(sample, Example):
+        given = {name: _with_rows(x, specs.get(name), own_axes) for name, x in given.items()}
     batches = {name: _batches(x, specs.get(name), own_axes) for name, x in given.items()}
     for number in range(max(map(len, batches.values()), default=1)):
         inputs = {name: each[number % len(each)] for name, each in batches.items()}
         program.set_state({name: inputs.pop(name) for name in held if name in inputs})
         yield program.run(inputs)
+
+
+def _with_rows(example: Array, spec: Spec | None, replica_axes: int) -> Array:
+    """Returns an example for another batch than the program's, with its rows repeated to fill it.
+
+    For a batch of 4, the rows [a, b, c] give [a, b, c, a], and [a, b, c, d, e] give two batches.
+    """
+    shape = () if spec is None else spec.shape[replica_axes:]
+    if not (shape and shape[0] and example.ndim and example.size) or example.shape[1:] != shape[1:]:
+        return example
+    return np.resize(example, (-(-len(example) // shape[0]), *shape))
 
 
 def _batches(value: Any, spec: Spec | None, replica_axes: int) -> list[Any]:

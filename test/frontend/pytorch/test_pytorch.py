@@ -260,6 +260,17 @@ def test_the_example_inputs_show_what_would_overflow_float16():
         np.testing.assert_allclose(exe.run({"input": x}, checked)["output"], expected, atol=1e-2)
 
 
+@pytest.mark.parametrize("batch", [2, 7])
+def test_the_example_inputs_serve_for_another_batch_too(batch):
+    layers = torch.nn.Linear(8, 8), torch.nn.LayerNorm(8), torch.nn.Linear(8, 16)
+    module = torch.nn.Sequential(*layers).eval()
+    example, x = torch.randn(3, 8), 1e6 * torch.randn(batch, 8)
+    example[-1] *= 1e6
+    options = {"shapes": {"input": (batch, 8)}, "precision": "float16", "tiles": 4}
+    exe = ipuc.compile(module, example_inputs=example, **options)
+    np.testing.assert_allclose(exe.run({"input": x})["output"], module(x).detach(), atol=1e-2)
+
+
 def run_in_onnxruntime(model, inputs):
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model.SerializeToString())
