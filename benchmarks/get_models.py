@@ -141,6 +141,37 @@ def resnet50_train(path: Path) -> Inputs:
     return {name: value.numpy() for name, value in inputs.items()}
 
 
+def _bert_base(path: Path, trains: bool) -> Inputs:
+    """Writes BERT-base as a classifier, with the open dimensions `batch` and `seq`."""
+    name, ids = "google-bert/bert-base-uncased", torch.randint(1000, 20000, (4, 32))
+    model = transformers.BertForSequenceClassification.from_pretrained(name)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    inputs |= {"labels": torch.tensor([0, 1, 1, 0])} if trains else {}
+    scores = Calling(model, lambda m, *given: m(**dict(zip(inputs, given, strict=True)))[0])
+    modes = torch.onnx.TrainingMode
+    torch.onnx.export(
+        scores.train(trains),
+        tuple(inputs.values()),
+        path,
+        input_names=[*inputs],
+        output_names=["loss" if trains else "logits"],
+        dynamic_axes={n: dict(enumerate(["batch", "seq"][: x.ndim])) for n, x in inputs.items()},
+        training=modes.TRAINING if trains else modes.EVAL,
+        do_constant_folding=not trains,
+        opset_version=17,
+        dynamo=False,
+    )
+    return {name: value.numpy() for name, value in inputs.items()}
+
+
+def bert(path: Path) -> Inputs:
+    return _bert_base(path, trains=False)
+
+
+def bert_train(path: Path) -> Inputs:
+    return _bert_base(path, trains=True)
+
+
 def _untrained(model: torch.nn.Module, function: Callable[..., Any], x: Any, path: Path) -> Inputs:
     """Writes a model with random weights, of which no two are equal, or they would be merged."""
     for weight in model.parameters():
@@ -173,7 +204,7 @@ def bert_large_end(path: Path) -> Inputs:
 
 
 def main() -> None:
-    timed = resnet50, minilm, distilgpt2, mobilenet, smollm2
+    timed = resnet50, minilm, distilgpt2, mobilenet, smollm2, bert, bert_train
     published = resnet50_any_batch, resnet50_train, swin, bert_large_start, bert_large_end
     writers = {writer.__name__.replace("_", "-"): writer for writer in (*timed, *published)}
     parser = argparse.ArgumentParser(description="Writes the benchmarks' models.")
