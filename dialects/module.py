@@ -23,9 +23,16 @@ DEVICE = "ipu.device"
 """The attribute that holds the number of an op's IPU. Without it, that is 0."""
 
 
+def outermost(op: Operation) -> Operation:
+    """Returns the op around `op` that no other op holds, or `op` itself."""
+    while (block := op.parent) is not None and block.parent and block.parent.parent:
+        op = block.parent.parent
+    return op
+
+
 def chip_of(op: Operation) -> Target:
     """The chip that the module which holds `op` is for: the mk2, unless it names another."""
-    module = op.get_toplevel_object()
+    module = outermost(op)
     recorded = module.attributes.get(_TARGET) if isinstance(module, ModuleOp) else None
     return recorded.data if isinstance(recorded, TargetAttr) else Target()
 
@@ -43,7 +50,7 @@ def _first_tiles(chip: Target, count: int) -> Target:
 
 def io_tiles_of(op: Operation) -> int:
     """How many tiles at the end of each IPU do nothing but load and store streams."""
-    recorded = op.get_toplevel_object()
+    recorded = outermost(op)
     recorded = recorded.attributes.get(_IO_TILES) if isinstance(recorded, ModuleOp) else None
     return max(recorded.data, 0) if isinstance(recorded, Int) else 0
 
@@ -72,7 +79,7 @@ def printable(text: str) -> str:
 
 
 def _count_of(op: Operation, key: str) -> int:
-    module = op.get_toplevel_object()
+    module = outermost(op)
     recorded = module.attributes.get(key) if isinstance(module, ModuleOp) else None
     return max(recorded.data, 1) if isinstance(recorded, Int) else 1
 

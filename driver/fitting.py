@@ -105,8 +105,8 @@ def fit(
     says how many IPUs would do.
     """
     failures: list[_Overflow] = []
-    start, attempt = prefix.module, partial(_attempt, prefixes, prefix)
-    settings = _leaner_settings(tasks, start, options, failures)
+    attempt = partial(_attempt, prefixes, prefix)
+    settings = _leaner_settings(tasks, prefix, options, failures)
     if (snapshots := first_fit(settings, partial(attempt, hook), failures)) is not None:
         return snapshots
     of_last = (failure for failure in failures if failure.entry == failures[-1].entry)
@@ -114,10 +114,10 @@ def fit(
     report, left = report_data(nearest.module), max(_ATTEMPTS_FOR_ADVICE - len(failures), 0)
 
     def tried(more: Options) -> Options:
-        attempt(no_hook, next(_leaner_settings(tasks, start, more, [])))
+        attempt(no_hook, next(_leaner_settings(tasks, prefix, more, [])))
         return more
 
-    larger = islice(_with_more_ipus(tasks, start, options, nearest.usage), left if advises else 0)
+    larger = islice(_with_more_ipus(tasks, prefix, options, nearest.usage), left if advises else 0)
     if more := first_fit(larger, tried, failures):
         report["ipus_needed"] = count = more.ipus * more.tensor_parallel
         split = f"tensor_parallel={more.tensor_parallel} (--tensor-parallel) and "
@@ -140,7 +140,7 @@ def _attempt(prefixes: Prefixes, prefix: Prefix, hook: Hook, setting: _Setting) 
 
 
 def _leaner_settings(
-    tasks: Sequence[Task], start: ModuleOp, options: Options, failures: Sequence[_Overflow]
+    tasks: Sequence[Task], start: Prefix, options: Options, failures: Sequence[_Overflow]
 ) -> Iterator[_Setting]:
     """Yields the user's settings, and after each failure some that should need less memory.
 
@@ -150,7 +150,7 @@ def _leaner_settings(
     """
     peaks_of, leaner = defaultdict[str, list[int]](list), dict[str, Options]()
     moderate_share = options.memory_share * _SHARE_FACTOR**2  # below it, plans get much slower
-    recomputing = Recomputing(tasks, start, options, _weight_bytes(start, options))
+    recomputing = Recomputing(tasks, start, options, _weight_bytes(start.module, options))
     # The share also decides the pieces of remote weights, and whatever a user's pass makes of it.
     has_bound = not options.remote_weights and not any(
         _is_own_use(task, "memory_share") for task in tasks
@@ -183,7 +183,7 @@ def _is_own_use(task: Task, option: str) -> bool:
 
 
 def _with_more_ipus(
-    tasks: Sequence[Task], start: ModuleOp, options: Options, usage: MemoryUsage
+    tasks: Sequence[Task], start: Prefix, options: Options, usage: MemoryUsage
 ) -> Iterator[Options]:
     """Yields options with ever more IPUs, from the number that should hold what overflowed."""
     received = {x for task in tasks if isinstance(task, Slot) for x in options_received(task)}
@@ -192,7 +192,7 @@ def _with_more_ipus(
     slices = options.tensor_parallel * finer
     if "ipus" not in received or not likely or slices > MAX_SLICES:
         return
-    if options.cut or any(map(ipu_of, start.walk())):
+    if options.cut or any(map(ipu_of, start.module.walk())):
         return
     least = max(likely, options.ipus + 1) if finer == 1 else likely
     for number, count in enumerate(range(least, MAX_IPUS + 1), 1):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..utils.xdsl_internals import Snapshot
+from ..utils.xdsl_internals import Snapshot, as_restored
 from .calibration import run_calibrated, wants_samples
 from .options.declarations import Options
 from .pipeline.edits import Slot
@@ -21,7 +21,7 @@ _KEPT = 16
 
 
 class Prefix:
-    """A module that has been through some of the pipeline, and that nothing changes."""
+    """A module that has been through some of the pipeline, and from which others start."""
 
     def __init__(
         self, snapshot: Snapshot[ModuleOp], phases: Snapshots, module: ModuleOp | None = None
@@ -32,9 +32,17 @@ class Prefix:
 
     @property
     def module(self) -> ModuleOp:
-        """The module, to be read."""
+        """The module, to be read before the next `take`."""
         self._module = self._module or self.snapshot.restore()
         return self._module
+
+    def take(self) -> ModuleOp:
+        """Returns a module for passes to rewrite.
+
+        Its uses are in one order wherever the compilation started, so reuse changes no program.
+        """
+        module, self._module = self._module, None
+        return self.snapshot.restore() if module is None else as_restored(module)
 
 
 class _Stretch(NamedTuple):
@@ -70,9 +78,7 @@ class Prefixes:
             if (known := self._take(settings, prefix.snapshot)) is not None:
                 prefix = Prefix(known.after, prefix.phases)
             else:
-                # The passes always get a fresh copy. Its uses are then in one order, wherever the
-                # compilation started, so that reuse cannot change a program.
-                before, module = prefix.snapshot, prefix.snapshot.restore()
+                before, module = prefix.snapshot, prefix.take()
                 phases = run_calibrated(stretch, module, options, hook, before, own)
                 prefix = Prefix(Snapshot(module), prefix.phases | phases, module)
                 known = _Stretch(settings, before, prefix.snapshot)
@@ -93,7 +99,7 @@ class Prefixes:
         """
         *_, last = (), *_stretches(tasks)
         prefix = self.extend(prefix, tasks[: len(tasks) - len(last)], options, hook, own)
-        module = prefix.snapshot.restore()
+        module = prefix.take()
         phases = run_calibrated(last, module, options, hook, prefix.snapshot, own)
         return module, prefix.phases | phases
 

@@ -12,6 +12,7 @@ from ..dialects.module import Node, target_of
 from ..dialects.origins import SEGMENT
 from .options.declarations import Options
 from .pipeline.edits import Slot
+from .prefixes import Prefix
 from .running import Task
 
 _FIRST_BUDGET = 0.6
@@ -25,10 +26,11 @@ class Recomputing:
     """The tasks of each attempt to fit, in which `ipu-recompute` gets an ever smaller budget."""
 
     def __init__(
-        self, tasks: Sequence[Task], start: ModuleOp, options: Options, weight_bytes: int
+        self, tasks: Sequence[Task], prefix: Prefix, options: Options, weight_bytes: int
     ) -> None:
+        start = prefix.module
         target = target_of(start)
-        self._tasks, self._start, self._loss = tasks, start, options.loss or ""
+        self._tasks, self._prefix, self._loss = tasks, prefix, options.loss or ""
         self._lowest: int | None = None
         self._room = options.ipus * target.tiles * target.data_bytes - weight_bytes
         self._budgets: list[int] = []
@@ -87,7 +89,7 @@ class Recomputing:
         from ..passes.ipu.recompute import lowest_peak
 
         if budget > 0 and self._lowest is None:
-            self._lowest = lowest_peak(self._start, self._loss)
+            self._lowest = lowest_peak(self._prefix.module, self._loss)
         self._budgets.append(budget if budget > (self._lowest or 0) else 0)
 
 

@@ -109,11 +109,12 @@ def _run_pass(
 ) -> None:
     forms = {name: configure(slot, its) for name, its in own.items()}
     configured = forms.get(entry_name(module)) or configure(slot, options)
+    is_foreign = not registry.is_ours(configured)
     with hook(configured, module), reproducing(configured, history.replay):
-        context, in_doubt = registry.new_context(), history.may_overwrite or slot.given is not None
+        context, in_doubt = registry.new_context(), history.may_overwrite or is_foreign
         history.may_overwrite = registry.apply_pass(configured, context, module, forms, in_doubt)
     history.passes.append((configured, forms))
-    if slot.given is not None:
+    if is_foreign:
         try:
             verify_module(module)
         except Error as error:

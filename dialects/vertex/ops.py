@@ -28,7 +28,7 @@ from ..base import BaseOp, parse_operand_list, parse_value, require
 from ..blobs import Sliced
 from ..dense import Dense
 from ..effects import FreshResults
-from ..module import Node, chip_of, node_of, tile_count
+from ..module import Node, chip_of, ipus_of, node_of, outermost
 from ..types import Spec, spec_of
 from ..views import Transpose, chain_shape
 from .attributes import CodeletAttr, NodesAttr, Piece, PiecesAttr, VariableType, layout_of
@@ -77,19 +77,20 @@ class VertexOp(BaseOp):
             require(False, f"only vertex.ipu_copy can cross from IPU {ipus[0]} to IPU {ipus[1]}")
 
     def verify_(self) -> None:
-        tiles = tile_count(self)
-        for variable in self.variables:
+        root, variables = outermost(self), self.variables
+        tiles = (each := chip_of(root).tiles) * ipus_of(root)
+        for variable in variables:
             layout = layout_of(variable)
             layout.verify()
-            last = layout.tile_span[1] - 1
-            require(last < tiles, f"tile {last} is out of range for {tiles} tiles")
-        if tiles > (each := chip_of(self).tiles):
+            if (last := layout.tile_span[1] - 1) >= tiles:
+                require(False, f"tile {last} is out of range for {tiles} tiles")
+        if tiles > each:
             self._check_ipus(each)
         if self.addresses is not None:
-            addresses, count = self.addresses.data, len(self.variables)
-            require(len(addresses) == count, f"expected {count} addresses, not {len(addresses)}")
-            aligned = all(address >= 0 and address % ALIGNMENT == 0 for address in addresses)
-            require(aligned, f"addresses must be multiples of {ALIGNMENT}")
+            if len(addresses := self.addresses.data) != len(variables):
+                require(False, f"expected {len(variables)} addresses, not {len(addresses)}")
+            if any(address < 0 or address % ALIGNMENT for address in addresses):
+                require(False, f"addresses must be multiples of {ALIGNMENT}")
         self.check()
 
 

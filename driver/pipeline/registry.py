@@ -35,6 +35,11 @@ def passes() -> dict[str, Callable[[], type[ModulePass]]]:
     }
 
 
+def is_ours(configured: ModulePass) -> bool:
+    """Whether a pass is one of ipuc's, and neither xDSL's nor a user's, nor derived from ours."""
+    return configured.name in passes() and type(configured) is passes()[configured.name]()
+
+
 def parse_passes(
     text: str, loaded: Mapping[str, type[ModulePass]] | None = None
 ) -> list[ModulePass]:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.parser import Parser
 
 from ipuc.dialects import onnx
-from ipuc.utils.xdsl_internals import QuickBlock, Snapshot, copy_of
+from ipuc.utils.xdsl_internals import QuickBlock, Snapshot, as_restored, copy_of
 
 BRANCHES = """
 builtin.module attributes {note = "outer"} {
@@ -65,6 +66,19 @@ def test_operands_are_a_view_that_keeps_the_uses_right():
     assert [[use.index for use in x.uses] for x in (a, b, c)] == [[2], [1], [0]]
     with pytest.raises(TypeError):
         view.append(a)
+
+
+def test_uses_can_be_put_in_the_order_of_a_copy():
+    def readers(module):
+        ops = list(module.walk())
+        uses = ([*y.uses] for op in ops for y in op.results)
+        return [[(ops.index(use.operation), use.index) for use in each] for each in uses]
+
+    a, b = sources = constants(2)
+    sums = [onnx.SumOp.make([a.output, b.output, a.output], [onnx.UNKNOWN]) for _ in range(3)]
+    module = ModuleOp([*sources, *reversed(sums)])
+    assert readers(module) != readers(copy_of(module))
+    assert readers(as_restored(module)) == readers(copy_of(module))
 
 
 def test_a_walk_outlasts_the_erasing_of_its_op():

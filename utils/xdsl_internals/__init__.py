@@ -9,7 +9,7 @@ from .operation import (
     set_result_types,
     set_type,
 )
-from .snapshot import Snapshot, copy_of
+from .snapshot import Snapshot, as_restored, copy_of
 from .text import defined_values, input_of, name_location, next_character, rewind
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "QuickOperation",
     "QuickResult",
     "Snapshot",
+    "as_restored",
     "copy_of",
     "defined_values",
     "input_of",

@@ -121,6 +121,16 @@ def _restore_op(record: _Op, values: list[SSAValue], blocks: list[Block]) -> Ope
     return op
 
 
+def as_restored(root: _Root) -> _Root:
+    """Puts the uses of each value in the order that they have in a copy, and returns `root`."""
+    for op in root.walk():
+        for value, use in zip(op._operands, op._operand_uses):  # noqa: B905, as `strict` is slow
+            if value.first_use is not use:
+                value.remove_use(use)
+                value.add_use(use)
+    return root
+
+
 def copy_of(root: _Root) -> _Root:
     """Does what `root.clone()` does, for an op of which there can be a `Snapshot`."""
     return Snapshot(root).restore()
