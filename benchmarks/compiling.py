@@ -17,7 +17,7 @@ IREE_FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
 )
 IREE_OLDEST_OPSET = 17
-ROUNDS = 4
+ROUNDS = 3
 """The first also compiles the Python code to bytecode."""
 
 
