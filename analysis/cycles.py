@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
@@ -69,18 +69,28 @@ class StepCost(NamedTuple):
     exchanged_bytes: int = 0
     macs: int = 0
     link_bytes: int = 0
-    overlapped: int = 0
-    """The cycles that it takes while a slower IPU works, which are in no other field."""
+    overlapped: "StepCost | None" = None
+    """The step with its cycles, if it adds none to the run, as a slower IPU works meanwhile."""
     turns: Sequence[Turns] = ()
     """For the step `WAIT`, the turns of its pipeline."""
+    waiting: int | None = None
+    """For the step `WAIT`, the busiest IPU."""
 
     def shared_by(self, runs: int) -> "StepCost":
         """Returns what falls to one of so many runs."""
         totals = ("compute", "exchange", "sync", "exchanged_bytes", "macs", "link_bytes")
-        return self._replace(**{name: getattr(self, name) // runs for name in totals})
+        shared = self._replace(**{name: getattr(self, name) // runs for name in totals})
+        return shared._replace(overlapped=self.overlapped and self.overlapped.shared_by(runs))
+
+    @property
+    def own(self) -> "StepCost":
+        """The step with the cycles for which it keeps its IPU at work. A wait has none."""
+        return _without_cycles(self) if self.kind == WAIT else self.overlapped or self
 
     def ipu(self, tiles: int) -> int:
         """Returns the IPU that it runs on, given the tiles of one."""
+        if self.waiting is not None:
+            return self.waiting
         types = (value.type for value in (*self.op.results, *self.op.operands))
         return next((t.data.tile_span[0] // tiles for t in types if isinstance(t, VariableType)), 0)
 
@@ -93,6 +103,16 @@ class StepCost(NamedTuple):
     @property
     def cycles(self) -> int:
         return self.compute + self.exchange + self.sync
+
+
+def _without_cycles(step: StepCost) -> StepCost:
+    return step._replace(compute=0, exchange=0, sync=0)
+
+
+def apportioned(total: int, weights: Iterable[int]) -> list[int]:
+    """Returns whole parts of `total` in proportion to `weights`, or zeros if those are all 0."""
+    ends = list(accumulate(weights, initial=0))
+    return [b - a for a, b in pairwise(total * end // max(ends[-1], 1) for end in ends)]
 
 
 def estimate_cycles(module: ModuleOp) -> list[StepCost]:
@@ -197,7 +217,8 @@ def _op_costs(op: Operation, target: Target, times: int) -> Iterator[StepCost]:
 def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int) -> list[StepCost]:
     """Returns the steps of a pipeline, of which the busiest IPU's and link's take the cycles.
 
-    A last step holds the cycles in which that IPU waits, as while the pipeline fills.
+    A last step holds the cycles in which that IPU waits, as while the pipeline fills. The links
+    work at once, so only the busiest of those into an IPU keeps it at work.
     """
     assert loop.micro_batches is not None
     count, turns = loop.micro_batches.data, loop.runs(1)
@@ -219,16 +240,18 @@ def _overlapped(loop: LoopOp, steps: list[StepCost], target: Target, times: int)
         links[step.link(target.tiles)] += step.cycles
     slowest = max(filter(None, links), key=links.__getitem__, default=None)
 
-    def sets_pace(step: StepCost) -> bool:
-        link = step.link(target.tiles)
-        return link == slowest if link else step.ipu(target.tiles) == busiest
+    ranked = sorted(filter(None, links), key=lambda link: (links[link], link == slowest))
+    longest_into = {link[1]: link for link in ranked}
 
-    return [
-        step
-        if sets_pace(step)
-        else step._replace(compute=0, exchange=0, sync=0, overlapped=step.cycles)
-        for step in steps
-    ] + [StepCost(loop, node_of(loop), WAIT, sync=waits, turns=schedule)]
+    def in_the_run(step: StepCost) -> StepCost:
+        link, ipu = step.link(target.tiles), step.ipu(target.tiles)
+        if link == slowest if link else ipu == busiest:
+            return step
+        is_felt = link is None or link == longest_into[ipu]
+        return _without_cycles(step)._replace(overlapped=step if is_felt else None)
+
+    wait = StepCost(loop, node_of(loop), WAIT, sync=waits, turns=schedule, waiting=busiest)
+    return [*map(in_the_run, steps), wait]
 
 
 def _collective(op: CollectiveOp, target: Target, times: int) -> StepCost:
@@ -321,9 +344,8 @@ def _by_node(step: StepCost, target: Target) -> list[StepCost]:
     costs = expression.term_cycles(target, layout_of(op.results[0]).block)
     for node, cycles in zip(op.term_nodes, costs, strict=True):
         weights[node] += cycles + 1
-    ends = [step.compute * part // weights.total() for part in accumulate(weights.values())]
-    spans = zip(weights, pairwise([0, *ends]), strict=True)
-    return [step._replace(node=node, compute=end - start) for node, (start, end) in spans]
+    shares = zip(weights, apportioned(step.compute, weights.values()), strict=True)
+    return [step._replace(node=node, compute=share) for node, share in shares]
 
 
 def _run(op: RunOp, target: Target, times: int) -> StepCost:

@@ -38,7 +38,9 @@ def show_decoder(
                 return with_generation(error.report, None, None, context, batch)
 
     if sweep is None:
-        show(report(**sizes), views, f"{title_of(path, options)}, context={sizes['context']}")
+        given = {"context": context, "batch": batch, "chunk": chunk}
+        words = [f"{name}={size}" for name, size in given.items() if size]
+        show(report(**sizes), views, ", ".join([title_of(path, options), *words]))
         return
     name, values = sweep
     rows = [tables.generation_row(report(**sizes | {name: value})) for value in values]

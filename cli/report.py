@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -24,6 +25,7 @@ from ..driver.tuning.sizes import largest_fitting
 from ..errors import InvalidInputError, OpenShapeError
 from ..passes.onnx.support.batch_request import BATCH_DIM, has_fixed_batch
 from ..passes.onnx.support.dimensions import parts_of
+from ..passes.optimizers import Optimizer
 from ..report import tables, text
 from ..report.plain import plain
 from ..report.timeline import trace
@@ -102,7 +104,9 @@ def title_of(model: Path, options: Options) -> str:
     for option in options.changed():
         match value := getattr(options, option.name):
             case Target():
-                words.append(value.name)
+                words += [value.name] if value != Target() else []
+            case Optimizer():
+                words.append(_briefly(value))
             case dict() if option.name == "dims":
                 words += [f"{name}={size}" for name, size in cast(dict[str, int], value).items()]
             case dict() | tuple() | True:
@@ -110,6 +114,17 @@ def title_of(model: Path, options: Options) -> str:
             case _:
                 words.append(f"{option.name}={value}")
     return ", ".join(words)
+
+
+def _briefly(optimizer: Optimizer) -> str:
+    """The optimizer's class, and the settings that are not at their default."""
+    own = ((x, getattr(optimizer, x.name)) for x in fields(optimizer))
+    changed = (
+        f"{x.name}={value}"
+        for x, value in own
+        if value != (x.default if x.default_factory is MISSING else x.default_factory())
+    )
+    return f"{type(optimizer).__name__}({', '.join(changed)})".removesuffix("()")
 
 
 def show(report: text.Report, views: Views, title: str) -> None:

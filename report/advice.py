@@ -126,7 +126,7 @@ def _less_work(usage: MemoryUsage, batch: int, trains: bool) -> Iterator[str]:
         if batch == 1:
             yield "Use smaller inputs, such as a shorter sequence or a smaller image."
             return
-        yield "Use a smaller batch: `ipuc report --largest batch` finds the largest that fits."
+        yield "Use a smaller batch: ipuc report with --largest batch finds the largest that fits."
         if trains:
             yield "A step can still cover as many samples, with accumulation (--accumulation)."
 

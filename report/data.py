@@ -28,6 +28,7 @@ from ..dialects.vertex import layout_of
 from ..target import Target
 from ..target.dtypes import Array
 from .advice import advice
+from .copies import copies, named
 from .host import host_ops, host_transfers, transfer_seconds
 from .ipus import ipu_figures
 from .timeline import pipeline, timeline
@@ -35,7 +36,6 @@ from .trust import trust
 
 _MAX_LARGEST_LIVE = 10
 _MAX_LIVE_AT_PEAK = 30
-_MAX_COPIES = 30
 
 
 def report_data(module: ModuleOp) -> dict[str, Any]:
@@ -47,17 +47,17 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         reports = list(map(report_data, entries))
         return reports[0] | {"entries": list(map(_entry, reports))}
     target, steps = chip_of(module), estimate_cycles(module)
-    by_node: dict[Node, list[StepCost]] = defaultdict(list)
+    by_node: dict[tuple[Node, int], list[StepCost]] = defaultdict(list)
     for step in steps:
-        by_node[step.node].append(step)
+        by_node[step.node, step.ipu(target.tiles)].append(step.own)
     usage, transfers, batch = memory_usage(module), host_transfers(module), _batch(module)
     samples = batch * replicas_of(module) * (micro_batches_of(module) or 1)
     code, on_host = estimate_code(module), host_ops(module)
     cautious = cautious_tile_bytes(usage, code.total)
     held = _state_bytes(module)
-    ipus = ipu_figures(steps, usage, samples, cautious, held)
-    numbers = {node: number for number, node in enumerate(by_node)}
-    nodes = [_node(node, its_steps) for node, its_steps in by_node.items()]
+    numbers = {key: number for number, key in enumerate(by_node)}
+    ipus = ipu_figures(steps, usage, samples, cautious, held, numbers)
+    nodes = [_node(*key, its_steps) for key, its_steps in by_node.items()]
     return {
         "target": asdict(target),
         **({"entry": name} if (name := entry_name(module)) else {}),
@@ -81,7 +81,7 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
         "ops": _ops(nodes),
         "timeline": timeline(steps, numbers, target),
         "pipeline": pipeline(steps),
-        "copies": _copies(steps),
+        "copies": copies(steps, target.tiles),
         "host_ops": on_host,
         "host_transfers": transfers,
         "advice": advice(module, usage, batch),
@@ -89,7 +89,8 @@ def report_data(module: ModuleOp) -> dict[str, Any]:
 
 
 def _entry(report: dict[str, Any]) -> dict[str, Any]:
-    fit = {key: report["memory"][key] for key in ("verdict", "peak_tile_bytes")}
+    keys = "verdict", "peak_tile_bytes", "cautious_tile_bytes", "bytes_by_tile"
+    fit = {key: report["memory"][key] for key in keys}
     return {"name": report["entry"], **fit, "cycles": report["cycles"]["total"]}
 
 
@@ -112,7 +113,7 @@ def _memory(usage: MemoryUsage, code: CodeBytes, cautious: Array) -> dict[str, A
         "largest_live": list(map(_variable, usage.largest_live[:_MAX_LARGEST_LIVE])),
         "always_live_bytes": usage.always_live_bytes,
         "live_by_step": [
-            {**_source(node_of(op)), "bytes": size}
+            {**named(node_of(op)), "bytes": size}
             for op, size in zip(usage.steps, usage.live_bytes.tolist(), strict=True)
             if not (isinstance(op, vertex.VertexOp) and op.is_permanent)
         ],
@@ -144,13 +145,9 @@ def _trained(module: ModuleOp) -> list[str]:
     return sorted(assigned.difference(own, ports_with(module, "untrained"), state_of(module)))
 
 
-def _source(node: Node) -> dict[str, str]:
-    return {"name": node.name, "op": node.op}
-
-
 def _variable(variable: LiveVariable) -> dict[str, Any]:
     return {
-        **_source(variable.node),
+        **named(variable.node),
         "type": str(variable.spec),
         "tile_bytes": int(variable.tile_bytes),
         "bytes": int(variable.total_bytes),
@@ -201,23 +198,6 @@ def _time(
     }
 
 
-def _copies(steps: Sequence[StepCost]) -> dict[str, Any]:
-    copies = sorted((s for s in steps if s.exchanged_bytes), key=lambda s: -s.exchanged_bytes)
-    return {
-        "count": len(copies),
-        "largest": [
-            {
-                **_source(step.node),
-                "type": str(layout_of(step.op.results[0]).spec),
-                "bytes": int(step.exchanged_bytes),
-                "cycles": int(step.cycles),
-                "tiles": int(step.tiles),
-            }
-            for step in copies[:_MAX_COPIES]
-        ],
-    }
-
-
 def _cycles(steps: Sequence[StepCost]) -> dict[str, int]:
     parts = ("compute", "exchange", "sync")
     return {part: int(sum(getattr(step, part) for step in steps)) for part in parts}
@@ -253,23 +233,26 @@ def _ops(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         by_op[node["op"]].append(node)
     keys = ("cycles", "compute", "exchange", "sync", "macs", "exchanged_bytes")
     ops: list[dict[str, Any]] = [
-        {"op": op, "nodes": len(group), **{key: sum(node[key] for node in group) for key in keys}}
+        {"op": op, "nodes": len({tuple(node[field] for field in Node._fields) for node in group})}
+        | {key: sum(node[key] for node in group) for key in keys}
         for op, group in by_op.items()
     ]
     return sorted(ops, key=lambda op: -op["cycles"])
 
 
-def _node(node: Node, steps: Sequence[StepCost]) -> dict[str, Any]:
-    # The tiles of a node are those of its main work, not of the copies and sums around it.
-    main = max(steps, key=lambda step: (step.macs, step.compute, step.tiles))
+def _node(node: Node, ipu: int, steps: Sequence[StepCost]) -> dict[str, Any]:
+    # The tiles of a node are those of its largest product, or else of its widest vertex.
+    main = max(steps, key=lambda step: (step.macs, isinstance(step.op, vertex.RunOp), step.tiles))
     plan = _plan(main)
     return {
         **node._asdict(),
+        "ipu": int(ipu),
         "cycles": _total_cycles(steps),
         **_cycles(steps),
         "tiles": int(main.tiles),
         "macs": int(sum(step.macs for step in steps)),
         "exchanged_bytes": int(sum(step.exchanged_bytes for step in steps)),
+        "link_bytes": int(sum(step.link_bytes for step in steps)),
         "vertex": main.kind if plan else None,
         "plan": plan,
     }

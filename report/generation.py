@@ -49,7 +49,7 @@ def generation_figures(
 def _ipu(step: Report, *others: Report) -> dict[str, Any]:
     """Returns one IPU's part in a step, and its fit for all programs."""
     return {
-        **step,
+        **{key: value for key, value in step.items() if key != "lane"},
         "peak_tile_bytes": max(each["peak_tile_bytes"] for each in (step, *others)),
         "verdict": max((each["verdict"] for each in (step, *others)), key=VERDICTS.index),
     }

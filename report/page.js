@@ -28,6 +28,8 @@ const spell = (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
 const plain = (text) => text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, spell);
 const label = (node) => plain(node.name ? `${node.name} (${node.op})` : node.op);
 const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
+const nodeCycles = sum(nodes, "cycles"), manyIpus = report.ipus.each.length > 1;
+const onIpu = (ipu) => (manyIpus ? ` on IPU ${ipu}` : "");
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 
 function scaled(value, units) {
@@ -47,14 +49,20 @@ function showTip(text, { clientX, clientY }) {
   tip.style.top = `${fitsBelow ? clientY + 16 : Math.max(clientY - 8 - tip.offsetHeight, 0)}px`;
 }
 
+const hideTip = () => ($("tip").hidden = true);
+addEventListener("scroll", hideTip);
+addEventListener("pointerdown", hideTip);
+
 /**
- * Draws a bar chart. A bar is {from, to, low, high, colour, tip()}. `limit` is a dashed line,
+ * Draws a bar chart. A bar is {from, to, low, high, colour, tip()}, and later colours of the legend
+ * lie on top. `limit` is a dashed line,
  * `parts` cuts the chart into named stretches, and `lanes` names rows that are one unit high.
  */
 function chart(id, bars, { end, top, unit, formatY, legend, limit, parts = [], lanes }) {
   const canvas = make("canvas", { role: "img" });
   const keys = Object.entries(legend).flatMap(([colour, text]) => [swatch(colour), text]);
-  $(id).append(canvas, make("div", { className: "legend" }, ...keys));
+  const reset = make("button", { className: "reset", hidden: true, onclick: () => zoom(whole) }, "Reset zoom");
+  $(id).append(canvas, make("div", { className: "legend" }, reset, ...keys));
   const left = 58, above = 8, below = 20, whole = [0, Math.max(end, 1)];
   let view = whole, dragFrom = null;
   const width = () => canvas.width / devicePixelRatio - left;
@@ -115,26 +123,39 @@ function chart(id, bars, { end, top, unit, formatY, legend, limit, parts = [], l
     }
   }
 
+  function zoom(wanted) {
+    view = wanted;
+    reset.hidden = view === whole;
+    draw();
+  }
+
+  function point(event) {
+    const at = toAt(event), value = toValue(event);
+    const isUnder = (bar) => bar.from <= at && at < bar.to && (!lanes || (bar.low <= value && value <= bar.high));
+    showTip(bars.findLast(isUnder)?.tip() ?? "", event);
+  }
+
   canvas.onpointerdown = (event) => {
     dragFrom = toAt(event);
     canvas.setPointerCapture(event.pointerId); // so that the drag may leave the chart
     event.preventDefault();
   };
   canvas.onpointerup = (event) => {
-    const at = toAt(event);
-    if (dragFrom !== null && Math.abs(toX(at) - toX(dragFrom)) > 4) {
-      view = [Math.floor(Math.min(at, dragFrom)), Math.ceil(Math.max(at, dragFrom))];
-    }
+    const at = toAt(event), from = dragFrom ?? at;
     dragFrom = null;
+    const isDrag = Math.abs(toX(at) - toX(from)) > 4;
+    zoom(isDrag ? [Math.floor(Math.min(at, from)), Math.ceil(Math.max(at, from))] : view);
+    point(event);
+  };
+  canvas.ondblclick = () => zoom(whole);
+  canvas.onpointerleave = (event) => {
+    dragFrom = null;
+    if (event.pointerType !== "touch") hideTip(); // a finger leaves as soon as it is lifted
     draw();
   };
-  canvas.ondblclick = () => { view = whole; draw(); };
-  canvas.onpointerleave = () => { dragFrom = null; $("tip").hidden = true; draw(); };
   canvas.onpointermove = (event) => {
-    const at = toAt(event), value = toValue(event);
-    const isUnder = (bar) => bar.from <= at && at < bar.to && (!lanes || (bar.low <= value && value <= bar.high));
-    if (dragFrom !== null) draw(at);
-    showTip(bars.find(isUnder)?.tip() ?? "", event);
+    if (dragFrom !== null) draw(toAt(event));
+    point(event);
   };
   new ResizeObserver(() => draw()).observe(canvas);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
@@ -148,12 +169,13 @@ const number = (title, key, show = count) => ({ title, key, show, numeric: true 
 const path = (title, key) => ({ ...text(title, key), kind: "name" });
 /** A column that a narrow screen leaves out. */
 const minor = (column) => ({ ...column, kind: `${column.kind ?? ""} minor` });
+const prose = (title, key) => ({ ...text(title, key), kind: "prose" });
 const SOURCE = [path("Node", "name"), text("Op", "op")];
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 
 /**
  * Builds a table that sorts by any column, and returns a function that replaces its rows.
- * A row with `members` opens to show them.
+ * A row with `members` opens to show them, and any row opens to show all its cells in full.
  */
 function table(id, columns, rows, sortTitle) {
   let sorted = columns.find((column) => column.title === sortTitle), descending = true;
@@ -179,19 +201,41 @@ function table(id, columns, rows, sortTitle) {
 
   function line(row, kind) {
     const cells = columns.map((column) => {
-      const shown = row[column.key] == null ? "" : column.show(row[column.key], row);
+      const shown = cell(row, column);
       const properties = { className: className(column), title: column.numeric ? "" : shown };
       return make("td", properties, column.numeric ? shown : make("bdi", { dir: "ltr" }, shown));
     });
     if (row.members) {
-      const onclick = () => { row.open = !row.open; draw(); };
+      const onclick = (event) => {
+        event.stopPropagation();
+        row.open = !row.open;
+        draw(row);
+      };
       const properties = { onclick, ariaExpanded: String(Boolean(row.open)) };
       cells[0].firstChild.replaceChildren(make("button", properties, plain(row.name)));
     }
-    return make("tr", { className: kind }, ...cells);
+    const element = make("tr", { className: kind, tabIndex: 0 }, ...cells);
+    let opened = null;
+    function toggle() {
+      if (opened) opened.remove();
+      opened = opened ? null : details(row);
+      if (opened) element.after(opened);
+    }
+    element.onclick = () => getSelection().isCollapsed && toggle();
+    element.onkeydown = (event) => { if (event.key === "Enter" && event.target === element) toggle(); };
+    return element;
   }
 
-  function draw() {
+  const cell = (row, column) => (row[column.key] == null ? "" : column.show(row[column.key], row));
+
+  function details(row) {
+    const pairs = columns.map((column) => [column.title, cell(row, column)]).filter(([, shown]) => shown.length);
+    const items = pairs.flatMap(([title, shown]) => [make("dt", {}, title), make("dd", {}, shown)]);
+    return make("tr", { className: "details" }, make("td", { colSpan: columns.length }, make("dl", {}, ...items)));
+  }
+
+  /** Draws the rows anew, and gives the focus back to the button of the group `focused`. */
+  function draw(focused) {
     const direction = descending ? "descending" : "ascending";
     heads.forEach((head, n) => (head.ariaSort = columns[n] === sorted ? direction : null));
     const lines = order(rows).flatMap((row) => [
@@ -199,6 +243,7 @@ function table(id, columns, rows, sortTitle) {
       ...(row.open ? order(row.members).map((member) => [member, "member"]) : []),
     ]);
     body.replaceChildren(...lines.slice(0, limit).map(([row, kind]) => line(row, kind)));
+    body.children[lines.findIndex(([row]) => row === focused)]?.querySelector("button").focus();
     if (lines.length > limit) {
       const onclick = () => { limit *= 4; draw(); };
       const more = make("button", { onclick }, `${count(lines.length - limit)} more rows`);
@@ -216,11 +261,23 @@ function card(title, figure, note, kind = "") {
   $("cards").append(make("div", { className: `card ${kind}` }, ...parts));
 }
 
-function verdictNote() {
+function showVerdict() {
   const share = (size) => percent(size, target.tile_bytes);
-  if (!memory.fits) return `${several(memory.tiles_over, "tile")} over, by up to ${bytes(memory.excess_bytes)}`;
-  const real = `${share(memory.cautious_tile_bytes)} with code and a margin`;
-  return `the fullest tile is at ${share(memory.peak_tile_bytes)}, or ${real}`;
+  const worst = (report.entries ?? [memory]).reduce((a, b) => (b.cautious_tile_bytes > a.cautious_tile_bytes ? b : a));
+  const others = (report.entries ?? []).filter((entry) => entry !== worst);
+  const note = memory.fits
+    ? `the fullest tile is at ${share(worst.peak_tile_bytes)}${worst.name ? ` in the ${plain(worst.name)}'s program` : ""}, ` +
+      `or ${share(worst.cautious_tile_bytes)} with code and a margin` +
+      others.map((entry) => `. In the ${plain(entry.name)}'s it is at ${share(entry.peak_tile_bytes)}`).join("")
+    : `${several(memory.tiles_over, "tile")} over, by up to ${bytes(memory.excess_bytes)}`;
+  card("Memory", VERDICTS[worst.verdict], note, worst.verdict);
+}
+
+function showCycles() {
+  const waits = sum(report.timeline.filter((step) => step.kind === "wait"), "sync");
+  const parts = { compute: cycles.compute, exchange: cycles.exchange, sync: cycles.sync - waits, ...(waits && { waiting: waits }) };
+  card("Cycles", (cycles.total < 1e7 ? count : compact)(cycles.total),
+    Object.entries(parts).map(([part, own]) => `${percent(own, cycles.total)} ${part}`).join(", "));
 }
 
 function showTrust() {
@@ -233,6 +290,7 @@ function showTrust() {
 }
 
 function showSummary() {
+  if (report.entry) $("entry").textContent = `Charts and tables are for the ${plain(report.entry)}'s program.`;
   if (report.title) document.title = $("title").textContent = plain(report.title);
   $("target").textContent = `${plain(target.name)}: ${count(target.tiles)} tiles of ` +
     `${count(target.tile_bytes)} bytes at ${target.clock_hz / 1e9} GHz. Speeds and code are estimates.`;
@@ -240,15 +298,17 @@ function showSummary() {
   const caveats = (onHost.length ? `, without ${several(onHost.length, "node")} on the host` : "") +
     (report.uncounted_loops.length ? ", if each loop of unknown length runs once" : "") +
     (memory.fits ? "" : ", if it fitted");
-  card("Memory", VERDICTS[memory.verdict], verdictNote(), memory.verdict);
+  showVerdict();
   if (time.bound_by === "host") {
     card("Speed", "Unknown", "all the work is on the host, which is not timed");
   } else {
-    card("Cycles", (cycles.total < 1e7 ? count : compact)(cycles.total), PARTS.map((part) => `${percent(cycles[part], cycles.total)} ${part}`).join(", "));
+    showCycles();
     showTrust();
-    card("Latency", seconds(time.latency_seconds), `on the chip${caveats}`);
-    card("Samples a second", rate(time.samples_per_second), `at batch ${count(time.batch)} on the chip${caveats}`);
-    card("With transfers", rate(time.samples_per_second_with_transfers), `bound by the ${time.bound_by}${caveats}`);
+    card("Latency", seconds(time.latency_seconds), `${generation ? "of one step " : ""}on the chip${caveats}`);
+    if (!generation) {
+      card("Samples a second", rate(time.samples_per_second), `at batch ${count(time.batch)} on the chip${caveats}`);
+      card("With transfers", rate(time.samples_per_second_with_transfers), `bound by the ${time.bound_by}${caveats}`);
+    }
   }
   if (work.peak_share !== null) card("Share of the peak rate", percent(work.peak_share, 1), `${compact(work.macs)} multiply-adds`);
   card("From the host", bytes(time.bytes_to_device), `and ${bytes(time.bytes_to_host)} back`);
@@ -256,7 +316,7 @@ function showSummary() {
   if (report.io_tiles) card("I/O tiles", count(report.io_tiles), "on each IPU, so that transfers overlap the work");
   const slices = report.tensor_parallel;
   if (slices > 1) card("Slices", count(slices), `on ${count(slices * replicas * report.ipus.each.length)} IPUs in all. Memory, work and bytes are for one`);
-  if (generation) card("Cache", bytes(generation.cache_bytes), `${percent(generation.cache_share, 1)} of the memory in use`);
+  if (generation) card("Cache", bytes(generation.cache_bytes), `of keys and values, ${percent(generation.cache_share, 1)} of the memory in use`);
   else if (memory.state_bytes) card("State", bytes(memory.state_bytes), "stays on the chip from run to run");
   if (report.guessed_weights) card("Weights", "No data", "they are taken to be like trained ones");
   const wide = report.float32_nodes;
@@ -271,32 +331,43 @@ function showSummary() {
 }
 
 function showIpus() {
-  const { each, links } = report.ipus;
-  $("ipus").hidden = each.length === 1 && !report.pipeline.length;
-  const verdict = { title: "Memory", key: "verdict", show: (value) => VERDICTS[value] };
+  const { each, links, collectives, bound_by: slowest } = report.ipus;
+  $("ipus").hidden = !manyIpus && !report.pipeline.length && !collectives.length;
+  const fits = report.generation?.ipus ?? each; // those of a decoder hold for all its programs
   table("each-ipu", [
-    number("IPU", "ipu"), verdict, number("Fullest tile", "peak_tile_bytes", bytes), number("Cycles", "cycles"),
-  ], each);
-  if (links.length) {
-    table("links", [number("From IPU", "source"), number("To IPU", "destination"), number("Bytes", "bytes")], links);
-  }
-  if (report.pipeline.length) showPipeline(each.length);
+    number("IPU", "ipu"), { title: "Memory", key: "verdict", show: (value) => VERDICTS[value] },
+    minor(number("Fullest tile", "peak_tile_bytes", bytes)), number("Cycles", "cycles"),
+    number("At work", "cycles", (own) => percent(own, cycles.total)), ...(slowest === null ? [] : [text("Pace", "pace")]),
+  ], fits.map((row) => ({ ...row, pace: row.ipu === slowest ? "bounds the rate" : "" })));
+  const rows = [
+    ...links.map(({ source, destination, bytes }) => ({ source, to: `IPU ${destination}`, bytes })),
+    ...collectives.map(({ ipu, among, bytes }) => ({ source: ipu, to: `the other ${among}`, bytes })),
+  ];
+  if (rows.length) table("links", [number("From IPU", "source"), text("To", "to"), number("Bytes", "bytes")], rows, "Bytes");
+  showLanes(each, slowest);
 }
 
-function showPipeline(ipus) {
-  const bars = report.pipeline.flatMap(({ start, first_turn: first, turns, cycles: length, busy }) => {
-    const group = Math.ceil(turns / 256); // more bars than this could not be told apart
-    return Array.from({ length: Math.ceil(turns / group) }, (_, n) => busy.flatMap((work, ipu) => {
-      const from = start + n * group * length, many = Math.min(group, turns - n * group);
-      const tip = () => `IPU ${ipu}, turn ${first + n * group}\n${count(work)} of ${count(length)} cycles at work`;
-      const colour = (first + n) % 2 ? "odd" : "compute", low = ipus - ipu - 0.9;
-      return work ? [{ from, to: from + many * work, low, high: low + 0.8, colour, tip }] : [];
-    })).flat();
-  });
-  $("pipeline").hidden = false;
-  chart("pipeline-chart", bars, {
-    end: cycles.total, top: ipus, unit: "cycle", legend: { compute: "even turns", odd: "odd turns" },
-    lanes: Array.from({ length: ipus }, (_, ipu) => `IPU ${ipu}`),
+function showLanes(each, slowest) {
+  const lane = (ipu) => ({ low: each.length - ipu - 0.9, high: each.length - ipu - 0.1 });
+  const waits = each.map(({ ipu, cycles: own }) => ({
+    ...lane(ipu), from: 0, to: cycles.total, colour: "wait",
+    tip: () => `IPU ${ipu} waits here\nIt works for ${count(own)} of the run's ${count(cycles.total)} cycles`,
+  }));
+  const bars = each.flatMap(({ ipu, lane: spans }) => spans.flatMap((span) => {
+    const { start, end, cycles: own, kind, turns, offset } = span;
+    const parts = Math.min(turns, 256), pace = (end - start) / parts; // more bars could not be told apart
+    const tip = () => `IPU ${ipu}: ${count(own / turns)} cycles ${kind === "links" ? "on the links" : "of work"}` +
+      `${turns > 1 ? ` in each of ${count(turns)} turns` : ""}\nThe most are for ${label(nodes[span.node])}`;
+    return Array.from({ length: parts }, (_, n) => {
+      const from = start + n * pace + offset / parts;
+      return { ...lane(ipu), from, to: from + own / parts, colour: kind === "links" ? "exchange" : "compute", exact: true, tip };
+    });
+  }));
+  $("turns").hidden = !report.pipeline.length;
+  $("lanes").style.setProperty("--lanes", each.length);
+  chart("pipeline-chart", [...waits, ...bars], {
+    end: cycles.total, top: each.length, unit: "cycle", legend: { wait: "waiting", compute: "work", exchange: "links" },
+    lanes: each.map(({ ipu }) => `${ipu === slowest ? "\u25b8 " : ""}IPU ${ipu}`),
   });
 }
 
@@ -306,23 +377,28 @@ function variables(id, rows, key) {
 }
 
 function tileName(tile) {
-  const onIpu = report.ipus.each.length > 1 ? ` of IPU ${Math.floor(tile / target.tiles)}` : "";
-  return `Tile ${tile % target.tiles}${onIpu}`;
+  return `Tile ${tile % target.tiles}${manyIpus ? ` of IPU ${Math.floor(tile / target.tiles)}` : ""}`;
 }
 
 function showMemory() {
-  const room = target.tile_bytes, reserved = target.reserved_bytes;
+  const room = target.tile_bytes, reserved = target.reserved_bytes, others = report.entries?.slice(1) ?? [];
   const bars = memory.bytes_by_tile.flatMap((size, tile) => {
-    const tip = () => `${tileName(tile)}\n${count(size)} bytes, ${percent(size, room)}`;
+    const tip = () => `${tileName(tile)}\n${count(size)} bytes, ${percent(size, room)}` +
+      others.map((entry) => `\n${count(entry.bytes_by_tile[tile])} in the ${plain(entry.name)}'s program`).join("");
     const bar = (low, high, colour) => ({ from: tile, to: tile + 1, low, high, colour, tip });
+    const most = largest(others.map((entry) => entry.bytes_by_tile[tile]));
     const within = [bar(0, reserved, "fixed"), bar(reserved, Math.min(size, room), "compute")];
+    if (most > size) within.push(bar(size, most, "odd"));
     return size > room ? [...within, bar(room, size, "bad")] : within;
   });
   const parts = report.ipus.each.map(({ ipu }) => ({ name: `IPU ${ipu}`, from: ipu * target.tiles, to: (ipu + 1) * target.tiles }));
   chart("tile-chart", bars, {
     end: memory.bytes_by_tile.length, top: Math.max(room, memory.peak_tile_bytes), limit: room,
     unit: "tile", formatY: bytes, parts: parts.length > 1 ? parts : [],
-    legend: { fixed: "allowance", compute: "variables", bad: "over the dashed limit" },
+    legend: {
+      ...(others.length && { odd: `more in the ${listed(others.map((entry) => plain(entry.name)))}` }),
+      fixed: "allowance", compute: "variables", bad: "over the dashed limit",
+    },
   });
   $("fullest-title").textContent = `${tileName(memory.fullest_tile)} is the fullest, with an estimated ` +
     `${bytes(memory.code_bytes)} of code. At its peak it holds`;
@@ -339,11 +415,26 @@ function showLiveness() {
   });
   chart("live-chart", bars, {
     end: steps.length, top: memory.peak_total_bytes, unit: "step", formatY: bytes,
-    legend: { fixed: "always live", compute: "activations", exchange: "the peak" },
+    legend: { fixed: report.generation ? "weights and cache" : "always live", compute: "activations", exchange: "the peak" },
   });
   const where = peak < 0 ? "" : `, in ${label(steps[peak])}`;
   $("peak-title").textContent = `Largest at the peak of ${bytes(memory.peak_total_bytes)}${where}`;
   variables("peak", memory.live_at_peak, "bytes");
+}
+
+/** Says where the data of an exchange comes from. */
+function origin({ source, sources }) {
+  if (!source) return "a fill";
+  return `${label(source)} on ${several(source.tiles, "tile")}${sources > 1 ? `, and ${several(sources - 1, "other")}` : ""}`;
+}
+
+function describeStep(step, part, tiles) {
+  const node = label(nodes[step.node]) + onIpu(step.ipu), taken = `${count(step[part])} estimated cycles`;
+  if (step.kind === "wait") return `IPU ${step.ipu} waits for the others, as while the pipeline fills\n${taken}`;
+  const work = step.moves
+    ? `Moves ${step.moves.type} from ${origin(step.moves)}\nfor ${node}\n${count(step.moves.bytes)} bytes arrive`
+    : `${node}\n${plain(step.kind)}`;
+  return `${work}\n${taken} of ${part} on ${several(tiles, "tile")}`;
 }
 
 function showTimeline() {
@@ -352,30 +443,38 @@ function showTimeline() {
   for (const step of report.timeline) {
     for (const part of ["sync", "exchange", "compute"].filter((each) => step[each])) {
       const tiles = part === "sync" ? target.tiles : Math.min(step.tiles, target.tiles);
-      const tip = () => `${label(nodes[step.node])}\n${plain(step.kind)}\n` +
-        `${count(step[part])} estimated cycles of ${part} on ${count(tiles)} tiles`;
+      const colour = step.kind === "wait" ? "wait" : part, tip = () => describeStep(step, part, tiles);
       const from = now;
       now += step[part];
-      bars.push({ from, to: now, low: 0, high: tiles / target.tiles, colour: part, exact: true, tip });
+      bars.push({ from, to: now, low: 0, high: tiles / target.tiles, colour, exact: true, tip });
     }
   }
+  const legend = Object.fromEntries(PARTS.map((part) => [part, part]));
+  $("pace").hidden = !report.pipeline.length;
   chart("timeline-chart", bars, {
     end: now, top: 1, unit: "cycle", formatY: (share) => `${100 * share}%`,
-    legend: Object.fromEntries(PARTS.map((part) => [part, part])),
+    legend: report.pipeline.length ? { ...legend, wait: "waiting" } : legend,
   });
 }
+
+const AXES = { groups: "the groups", rows: "the rows", field: "the image", inputs: "each sum", outputs: "the outputs" };
+const listed = (items) => new Intl.ListFormat("en-GB").format(items);
 
 function describePlan({ serial, ...splits }) {
   const parts = Object.entries(splits)
     .filter(([, split]) => largest([split].flat()) > 1)
-    .map(([axis, split]) => `${axis} ${[split].flat().join("\u00d7")}`);
-  return (serial > 1 ? `${serial} steps of ` : "") + (parts.join(", ") || "one tile");
+    .map(([axis, split], n) => `${AXES[axis]} into ${[split].flat().map(count).join("\u00d7")}${n ? "" : " parts"}`);
+  return (parts.length ? `Cuts ${listed(parts)}` : "Runs on one tile") + (serial > 1 ? `, in ${serial} steps` : "");
 }
 
-/** The exporter names each module in full ("a/a.b/a.b.c") or in part ("a/b/c"), then the call. */
+/**
+ * The exporter names each module in full ("a/a.b/a.b.c") or in part ("a/b/c"), then the call.
+ * PyTorch's older one puts that path in the node's name ("/a/b/c").
+ */
 function modulesOf(node) {
   const paths = [];
-  for (const part of node.scope.split("/").filter(Boolean).slice(0, -1)) {
+  const scope = node.scope || (node.name.startsWith("/") ? node.name : "");
+  for (const part of scope.split("/").filter(Boolean).slice(0, -1)) {
     const outer = paths.at(-1);
     paths.push(!outer || part.startsWith(`${outer}.`) ? part : `${outer}/${part}`);
   }
@@ -390,8 +489,8 @@ function groupsOf(rows, by) {
     groups.get(name).push(row);
   }
   return [...groups].map(([name, members]) => ({
-    name, members, op: `${members.length} ${members.length === 1 ? "node" : "nodes"}`,
-    ...Object.fromEntries(["cycles", ...PARTS, "exchanged_bytes"].map((key) => [key, sum(members, key)])),
+    name, members, op: several(members.length, "node"), ipu: [...new Set(members.map((row) => row.ipu))].sort(collate).join(", "),
+    ...Object.fromEntries(["cycles", ...PARTS, "exchanged_bytes", "link_bytes"].map((key) => [key, sum(members, key)])),
   }));
 }
 
@@ -399,7 +498,7 @@ function showNodes() {
   const all = nodes.map((node) => {
     const modules = modulesOf(node), module = modules.at(-1) ?? "";
     const searched = [node.name, node.op, module, node.line].join(" ").toLowerCase();
-    return { ...node, plan: node.plan && describePlan(node.plan), modules, module, searched };
+    return { ...node, plan: node.plan && describePlan(node.plan), ipu: String(node.ipu), modules, module, searched };
   });
   const depth = largest(all.map((node) => node.modules.length));
   for (let n = 1; n <= depth; n++) $("group").append(make("option", { value: n }, `module, depth ${n}`));
@@ -409,11 +508,12 @@ function showNodes() {
   const setRows = table("nodes", [
     ...SOURCE, ...(depth ? [minor(path("Module", "module"))] : []),
     ...(all.some((node) => node.line) ? [minor(text("Line", "line"))] : []),
-    number("Cycles", "cycles"), number("Share", "cycles", (n) => percent(n, cycles.total)),
+    number("Cycles", "cycles"), number("Share", "cycles", (n) => percent(n, nodeCycles)),
     ...[
-      number("Parts", "cycles", bar), number("Compute", "compute"), number("Exchange", "exchange"),
-      number("Sync", "sync"), number("Exchanged", "exchanged_bytes", bytes), number("Tiles", "tiles"),
-      text("Plan", "plan"), text("Vertex", "vertex"),
+      ...(manyIpus ? [text("IPU", "ipu")] : []), number("Tiles", "tiles"), prose("Plan", "plan"), number("Parts", "cycles", bar),
+      number("Compute", "compute"), number("Exchange", "exchange"), number("Sync", "sync"),
+      number("Exchanged", "exchanged_bytes", bytes), ...(sum(nodes, "link_bytes") ? [number("Over links", "link_bytes", bytes)] : []),
+      text("Vertex", "vertex"),
     ].map(minor),
   ], [], "Cycles");
 
@@ -423,7 +523,7 @@ function showNodes() {
     const rows = by ? groupsOf(found, by) : found;
     most = largest(rows.map((row) => row.cycles));
     $("node-count").textContent = `${count(found.length)} of ${count(all.length)} nodes, ` +
-      `${percent(sum(found, "cycles"), cycles.total)} of the cycles`;
+      `${percent(sum(found, "cycles"), nodeCycles)} of ${manyIpus ? "all IPUs'" : "the"} cycles`;
     setRows(rows);
   }
   $("filter").oninput = $("group").onchange = update;
@@ -436,9 +536,12 @@ function showCopies() {
   $("copy-count").textContent = `${count(copies.count)} exchanges deliver ${bytes(work.exchanged_bytes)}, ` +
     "counting each tile that receives a copy. The largest:";
   table("largest-copies", [
-    ...SOURCE, minor(text("Type", "type")), number("Bytes", "bytes"), minor(number("Cycles", "cycles")),
-    minor(number("Tiles", "tiles")),
-  ], copies.largest, "Bytes");
+    text("What", "type"), minor(path("From", "from")), minor(number("From tiles", "fromTiles")), path("For", "reader"),
+    minor(number("To tiles", "tiles")), ...(manyIpus ? [minor(number("IPU", "ipu"))] : []), number("Bytes", "bytes"),
+    minor(number("Cycles", "cycles")),
+  ], copies.largest.map((copy) => ({
+    ...copy, from: copy.source ? label(copy.source) : "a fill", fromTiles: copy.source?.tiles, reader: label(copy),
+  })), "Bytes");
 }
 
 function showHost() {

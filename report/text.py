@@ -49,6 +49,7 @@ def summary(report: Report) -> str:
             f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
             f"{each['cycles']:,} estimated cycles"
             + (f", {each['state_bytes']:,} bytes of state" if each["state_bytes"] else "")
+            + (", and bounds the rate" if each["ipu"] == ipus["bound_by"] else "")
             for each in ipus["each"]
         ]
         lines += [
@@ -58,6 +59,10 @@ def summary(report: Report) -> str:
         if not report["micro_batches"]:
             most = rate(ipus["pipelined_samples_per_second"])
             lines.append(f"        pipelined, {most} samples per second")
+    lines += [
+        f"link    {each['ipu']} to the other {each['among']}: {each['bytes']:,} bytes"
+        for each in ipus["collectives"]
+    ]
     lines += [
         f"entry   {plain(each['name'])} {VERDICTS[each['verdict']]}: "
         f"{each['peak_tile_bytes']:,} bytes on its fullest tile, "
@@ -171,21 +176,22 @@ def overview(report: Report) -> str:
 def costliest_ops(report: Report, count: int = 10) -> str:
     """Returns a table of the `count` ops whose nodes take the most cycles, and the rest's total."""
     rows = [(op["cycles"], op["nodes"], plain(op["op"])) for op in report["ops"]]
-    return _costliest(report, "nodes  op", rows, count)
+    return _costliest("nodes  op", rows, count)
 
 
 def costliest_nodes(report: Report, count: int = 10) -> str:
     """Returns a table of the `count` nodes with the most cycles, and the total of the rest."""
-    rows = [(node["cycles"], node["tiles"], _label(node)) for node in report["nodes"]]
-    return _costliest(report, "tiles  node", rows, count)
+    where = " on IPU {}" if len(report["ipus"]["each"]) > 1 else ""
+    rows = [(x["cycles"], x["tiles"], _label(x) + where.format(x["ipu"])) for x in report["nodes"]]
+    return _costliest("tiles  node", rows, count)
 
 
-def _costliest(report: Report, heading: str, rows: list[tuple[int, Any, str]], count: int) -> str:
+def _costliest(heading: str, rows: list[tuple[int, Any, str]], count: int) -> str:
     """Returns a table of the `count` costliest rows. A row is its cycles, a figure and a label."""
     rows = sorted(rows, key=lambda row: -row[0])
     if rest := rows[count:]:
         rows[count:] = [(sum(row[0] for row in rest), "", f"{len(rest)} more")]
-    total = max(report["cycles"]["total"], 1)
+    total = max(sum(row[0] for row in rows), 1)
     lines = [f"{n:>16,}  {n / total:>5.0%}  {figure:>5}  {label}" for n, figure, label in rows]
     return "\n".join([f"{'estimated cycles':>16}  share  {heading}", *lines])
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..analysis.cycles import StepCost
+from ..analysis.cycles import WAIT, StepCost
 from ..dialects.module import Node
 from ..dialects.vertex import IpuCopyOp
 from ..target import Target
+from .copies import movement
 from .text import Report
 
 _PARTS = ("sync", "exchange", "compute")
@@ -16,16 +17,17 @@ _STEPS, _TURNS = 0, 1
 
 
 def timeline(
-    steps: Sequence[StepCost], numbers: Mapping[Node, int], target: Target
+    steps: Sequence[StepCost], numbers: Mapping[tuple[Node, int], int], target: Target
 ) -> list[dict[str, Any]]:
     """Returns the steps that take cycles, in order. `node` is an index into the report's nodes."""
     return [
         {
-            "node": numbers[step.node],
+            "node": numbers[step.node, step.ipu(target.tiles)],
             "kind": step.kind,
             "ipu": int(step.ipu(target.tiles)),
             **{part: int(getattr(step, part)) for part in reversed(_PARTS)},
             "tiles": int(step.tiles),
+            **({"moves": moves} if (moves := movement(step)) else {}),
         }
         for step in steps
         if step.cycles
@@ -70,7 +72,8 @@ def trace(report: Report) -> dict[str, Any]:
         details = {"op": node["op"], "step": step["kind"], "tiles": step["tiles"]}
         for part in (part for part in _PARTS if step[part]):
             fields = {"name": node["name"] or node["op"], "args": details | {"cycles": step[part]}}
-            events.append(event(step["ipu"], _STEPS, now, step[part], cat=part, **fields))
+            cat = WAIT if step["kind"] == WAIT else part
+            events.append(event(step["ipu"], _STEPS, now, step[part], cat=cat, **fields))
             now += step[part]
     for each in report["pipeline"]:
         first, turns = each["first_turn"], each["turns"]

@@ -69,7 +69,7 @@ def trust(steps: Sequence[StepCost]) -> dict[str, Any]:
     mains = defaultdict[Node, Counter[str]](Counter)
     for step in steps:
         if isinstance(step.op, vertex.RunOp) and (kind := _own_kind(step.op.codelet.data)):
-            mains[step.node][kind] += step.cycles + step.overlapped
+            mains[step.node][kind] += step.own.cycles
     cycles = Counter[str]()
     for step in filter(lambda step: step.cycles, steps):
         main = mains[step.node]

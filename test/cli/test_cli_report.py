@@ -11,6 +11,8 @@ import pytest
 
 import ipuc as api
 from ipuc.cli import mismatch
+from ipuc.cli.report import title_of
+from ipuc.driver.options.declarations import Options
 
 from support import DEMO, make_model, node, normal
 from support.cli import SMALL, assert_computes_the_demo, ipuc, refusal, save
@@ -263,3 +265,15 @@ def test_a_trace_and_a_titled_page_are_written():
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     assert [event["name"] for event in events if event["ph"] == "X"] == ["Relu_y"]
     assert ".onnx, n=5, tiles=4" in Path("a.html").read_text()
+
+
+def test_a_title_leaves_out_the_settings_that_are_at_their_default():
+    given = {"loss": "y", "target": "mk2", "memory_share": 0.6}
+    titles = [
+        title_of(Path("a.onnx"), Options.of(given | {"optimizer": optimizer}))
+        for optimizer in ("adam", "sgd:0.5,momentum=0.9")
+    ]
+    assert titles == [
+        "a.onnx, loss=y, Adam",
+        "a.onnx, loss=y, SGD(learning_rate=0.5, momentum=0.9)",
+    ]

@@ -1,17 +1,16 @@
 import json
-import os
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import ipuc
 from ipuc.report.html import render
 from ipuc.target import Target
 
 from support import make_model, node, normal
+from support.pages import cards, column
 
 HOSTILE = "</script><script>document.title='run'</script><img src=x><!--<script>/*DATA*/"
 
@@ -89,7 +88,7 @@ def test_the_advice_tells_weights_from_activations():
     assert "smaller batch:" not in heavy
     assert "larger chip" in heavy
     wide = " ".join(report_of(batch=1024, target=small_chip(32_000))["advice"])
-    assert "--largest batch" in wide
+    assert "--largest batch" in wide and "`" not in wide + heavy
     part = " ".join(report_of(batch=2, width=8192, tiles=1)["advice"])
     assert "1 of 1,472 tiles" in part and "mk1" not in part
 
@@ -99,47 +98,6 @@ def test_the_page_stands_alone():
     assert page.isascii()
     assert page.count("</script>") == 2
     assert not re.search(r"https?:|<link|<img|url\(|@import", page)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = filter(None, [os.environ.get("IPUC_BROWSER")])
-    names = list(names) or ["chromium", "chromium-browser", "google-chrome"]
-    if not (found := next(filter(None, map(shutil.which, names)), None)):
-        give_up = pytest.fail if os.environ.get("IPUC_BROWSER") else pytest.skip
-        give_up(f"found none of {names}: install Chromium, or name it in IPUC_BROWSER")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens the page of a report. An error in its script fails the test."""
-    page, errors = browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def open_page(report, title="", width=1400):
-        (tmp_path / "report.html").write_text(render(report, title))
-        page.set_viewport_size({"width": width, "height": 700})
-        page.goto((tmp_path / "report.html").as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert errors == []
-
-
-def column(page, number, table="nodes"):
-    return page.locator(f"#{table} td:nth-child({number + 1})").all_text_contents()
-
-
-def cards(page):
-    return {
-        title: rest
-        for title, *rest in (
-            c.locator("*").all_text_contents() for c in page.locator(".card").all()
-        )
-    }
 
 
 def test_the_table_of_nodes(visit):
