@@ -16,7 +16,7 @@ def named(node: Node) -> dict[str, str]:
     return {"name": node.name, "op": node.op}
 
 
-def _maker(value: SSAValue) -> Operation:
+def maker(value: SSAValue) -> Operation:
     """Returns the op that made what a variable holds, before it was moved or entered a loop."""
     while True:
         owner = value.owner
@@ -41,7 +41,7 @@ def movement(step: StepCost) -> dict[str, Any] | None:
     return {
         "type": str(layout_of(op.result).spec),
         "bytes": int(step.exchanged_bytes + step.link_bytes),
-        "source": {**named(node_of(_maker(source))), "tiles": layout_of(source).tile_count},
+        "source": {**named(node_of(maker(source))), "tiles": layout_of(source).tile_count},
         "sources": len(op.operands),
     }
 

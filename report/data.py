@@ -28,7 +28,7 @@ from ..dialects.vertex import layout_of
 from ..target import Target
 from ..target.dtypes import Array
 from .advice import advice
-from .copies import copies, named
+from .copies import copies, maker, named
 from .host import host_ops, host_transfers, transfer_seconds
 from .ipus import ipu_figures
 from .timeline import pipeline, timeline
@@ -255,7 +255,16 @@ def _node(node: Node, ipu: int, steps: Sequence[StepCost]) -> dict[str, Any]:
         "link_bytes": int(sum(step.link_bytes for step in steps)),
         "vertex": main.kind if plan else None,
         "plan": plan,
+        "streams_weights": bool(plan) and _streams_weights(main),
     }
+
+
+def _streams_weights(step: StepCost) -> bool:
+    """Whether a product was swapped, so that the rows which its vertex sees are the weights'."""
+    op = step.op
+    assert isinstance(op, vertex.RunOp)
+    is_weight = isinstance(maker(op.operands[0]), vertex.ConstantOp | vertex.ParameterOp)
+    return is_weight and isinstance(op.codelet.data, ConvPartial)
 
 
 def _plan(step: StepCost) -> dict[str, Any] | None:

@@ -4,6 +4,8 @@ import json
 from importlib.resources import files
 from typing import Any
 
+_SCRIPTS = "format.js", "chart.js", "table.js", "page.js"
+
 
 def render(report: dict[str, Any], title: str = "") -> str:
     """Returns the report as an HTML page, in ASCII.
@@ -16,7 +18,7 @@ def render(report: dict[str, Any], title: str = "") -> str:
     # The data comes last, so that no name is taken for a marker.
     parts = {
         "/*STYLE*/": read_part("page.css"),
-        "/*SCRIPT*/": read_part("page.js"),
+        "/*SCRIPT*/": "\n".join(map(read_part, _SCRIPTS)),
         "/*DATA*/": data,
     }
     for marker, text in parts.items():

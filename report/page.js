@@ -1,260 +1,11 @@
-"use strict";
-// Names come from the model, so they reach the page only as text nodes and attribute values.
-const $ = (id) => document.getElementById(id);
+// The sections of the page.
+
 const report = JSON.parse($("data").textContent);
 const { target, memory, cycles, time, nodes } = report;
 const PARTS = ["compute", "exchange", "sync"];
 const VERDICTS = { fits: "Fits", tight: "Tight", overflows: "Does not fit" };
-
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
-
-function swatch(colour, width = "") {
-  const element = make("i");
-  Object.assign(element.style, { background: `var(--${colour})`, width });
-  return element;
-}
-
-const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
-const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 }).format;
-const rate = (value) => (value === null ? "n/a" : value < 100 ? digits(value) : count(value));
-const several = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
-const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
-const spell = (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`;
-const plain = (text) => text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, spell);
-const label = (node) => plain(node.name ? `${node.name} (${node.op})` : node.op);
-const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
 const nodeCycles = sum(nodes, "cycles"), manyIpus = report.ipus.each.length > 1;
 const onIpu = (ipu) => (manyIpus ? ` on IPU ${ipu}` : "");
-const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
-
-function scaled(value, units) {
-  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), units.length - 1);
-  return `${digits(value / 1000 ** power)} ${units[power]}`;
-}
-const bytes = (value) => scaled(value, ["B", "kB", "MB", "GB"]);
-const seconds = (value) => scaled(value * 1e9, ["ns", "\u00b5s", "ms", "s"]);
-
-// Charts
-
-function showTip(text, { clientX, clientY }) {
-  const tip = Object.assign($("tip"), { hidden: !text, textContent: text });
-  const { clientWidth, clientHeight } = document.documentElement;
-  const fitsBelow = clientY + 16 + tip.offsetHeight <= clientHeight;
-  tip.style.left = `${Math.max(Math.min(clientX + 12, clientWidth - tip.offsetWidth), 0)}px`;
-  tip.style.top = `${fitsBelow ? clientY + 16 : Math.max(clientY - 8 - tip.offsetHeight, 0)}px`;
-}
-
-const hideTip = () => ($("tip").hidden = true);
-addEventListener("scroll", hideTip);
-addEventListener("pointerdown", hideTip);
-
-/**
- * Draws a bar chart. A bar is {from, to, low, high, colour, tip()}, and later colours of the legend
- * lie on top. `limit` is a dashed line,
- * `parts` cuts the chart into named stretches, and `lanes` names rows that are one unit high.
- */
-function chart(id, bars, { end, top, unit, formatY, legend, limit, parts = [], lanes }) {
-  const canvas = make("canvas", { role: "img" });
-  const keys = Object.entries(legend).flatMap(([colour, text]) => [swatch(colour), text]);
-  const reset = make("button", { className: "reset", hidden: true, onclick: () => zoom(whole) }, "Reset zoom");
-  $(id).append(canvas, make("div", { className: "legend" }, reset, ...keys));
-  const left = 58, above = 8, below = 20, whole = [0, Math.max(end, 1)];
-  let view = whole, dragFrom = null;
-  const width = () => canvas.width / devicePixelRatio - left;
-  const toX = (at) => left + (width() * (at - view[0])) / (view[1] - view[0]);
-  const toAt = (event) => {
-    const share = (event.clientX - canvas.getBoundingClientRect().left - left) / width();
-    return view[0] + Math.min(Math.max(share, 0), 1) * (view[1] - view[0]);
-  };
-  const toValue = (event) => top * (1 - (event.offsetY - above) / (canvas.clientHeight - above - below));
-
-  function draw(dragTo) {
-    const height = canvas.clientHeight, pen = canvas.getContext("2d"), ratio = devicePixelRatio;
-    const style = getComputedStyle(canvas), paint = (name) => style.getPropertyValue(`--${name}`);
-    const toY = (value) => above + (height - above - below) * (1 - value / (top || 1));
-    Object.assign(canvas, { width: canvas.clientWidth * ratio, height: height * ratio });
-    pen.scale(ratio, ratio);
-    pen.font = "11px system-ui, sans-serif";
-    const rows = lanes?.map((name, n) => [name, top - n - 0.5]) ??
-      [0, 0.25, 0.5, 0.75, 1].map((share) => [formatY(share * top), share * top]);
-    pen.textAlign = "right";
-    for (const [name, value] of rows) {
-      pen.fillStyle = paint("rule");
-      pen.fillRect(left, Math.round(toY(value)), width(), 1);
-      pen.fillStyle = paint("faint");
-      pen.fillText(name, left - 6, toY(value) + 4);
-    }
-    const isNarrow = width() < 400, isWide = view[1] - view[0] > view[1] / 100;
-    for (const share of isNarrow ? (isWide ? [0, 0.5, 1] : [0, 1]) : [0, 0.25, 0.5, 0.75, 1]) {
-      const at = Math.round(view[0] + share * (view[1] - view[0]));
-      const shown = isNarrow && isWide && at > 1e5 ? compact(at) : count(at);
-      pen.textAlign = share === 0 ? "left" : share === 1 ? "right" : "center";
-      pen.fillText(share ? shown : `${unit} ${shown}`, toX(at), height - 5);
-    }
-    canvas.ariaLabel = `Chart from ${unit} ${count(view[0])} to ${count(view[1])}`;
-    pen.beginPath();
-    pen.rect(left, 0, width(), height - below);
-    pen.clip();
-    for (const colour of Object.keys(legend)) {
-      pen.fillStyle = paint(colour);
-      for (const bar of bars) {
-        if (bar.colour !== colour || bar.to < view[0] || bar.from > view[1]) continue;
-        // A thin bar grows to a whole pixel, so that no peak is lost, unless its width is its figure.
-        const [down, up] = bar.exact ? [Math.round, Math.round] : [Math.floor, Math.ceil];
-        const from = down(toX(bar.from)), to = up(toX(bar.to)), y = toY(bar.high);
-        if (to > from) pen.fillRect(from, y, to - from, Math.max(toY(bar.low) - y, 1));
-      }
-    }
-    pen.fillStyle = paint("ink");
-    if (limit) for (let x = left; x < left + width(); x += 9) pen.fillRect(x, toY(limit), 5, 1);
-    pen.textAlign = "left";
-    for (const { name, from, to } of parts) {
-      if (from) pen.fillRect(toX(from), 0, 1, height);
-      if (toX(to) - toX(from) > 40) pen.fillText(name, toX(from) + 4, above + 12);
-    }
-    if (dragFrom !== null && dragTo !== undefined) {
-      pen.globalAlpha = 0.2;
-      pen.fillRect(toX(dragFrom), 0, toX(dragTo) - toX(dragFrom), height);
-    }
-  }
-
-  function zoom(wanted) {
-    view = wanted;
-    reset.hidden = view === whole;
-    draw();
-  }
-
-  function point(event) {
-    const at = toAt(event), value = toValue(event);
-    const isUnder = (bar) => bar.from <= at && at < bar.to && (!lanes || (bar.low <= value && value <= bar.high));
-    showTip(bars.findLast(isUnder)?.tip() ?? "", event);
-  }
-
-  canvas.onpointerdown = (event) => {
-    dragFrom = toAt(event);
-    canvas.setPointerCapture(event.pointerId); // so that the drag may leave the chart
-    event.preventDefault();
-  };
-  canvas.onpointerup = (event) => {
-    const at = toAt(event), from = dragFrom ?? at;
-    dragFrom = null;
-    const isDrag = Math.abs(toX(at) - toX(from)) > 4;
-    zoom(isDrag ? [Math.floor(Math.min(at, from)), Math.ceil(Math.max(at, from))] : view);
-    point(event);
-  };
-  canvas.ondblclick = () => zoom(whole);
-  canvas.onpointerleave = (event) => {
-    dragFrom = null;
-    if (event.pointerType !== "touch") hideTip(); // a finger leaves as soon as it is lifted
-    draw();
-  };
-  canvas.onpointermove = (event) => {
-    if (dragFrom !== null) draw(toAt(event));
-    point(event);
-  };
-  new ResizeObserver(() => draw()).observe(canvas);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
-  draw();
-}
-
-// Tables
-
-const text = (title, key) => ({ title, key, show: (value) => plain(value) });
-const number = (title, key, show = count) => ({ title, key, show, numeric: true });
-const path = (title, key) => ({ ...text(title, key), kind: "name" });
-/** A column that a narrow screen leaves out. */
-const minor = (column) => ({ ...column, kind: `${column.kind ?? ""} minor` });
-const prose = (title, key) => ({ ...text(title, key), kind: "prose" });
-const SOURCE = [path("Node", "name"), text("Op", "op")];
-const collate = new Intl.Collator("en", { numeric: true }).compare;
-
-/**
- * Builds a table that sorts by any column, and returns a function that replaces its rows.
- * A row with `members` opens to show them, and any row opens to show all its cells in full.
- */
-function table(id, columns, rows, sortTitle) {
-  let sorted = columns.find((column) => column.title === sortTitle), descending = true;
-  let limit = 250; // thousands of rows take seconds to lay out
-  const className = (column) => `${column.numeric ? "number" : ""} ${column.kind ?? ""}`;
-  const heads = columns.map((column) => {
-    const onclick = () => {
-      descending = column === sorted ? !descending : Boolean(column.numeric);
-      sorted = column;
-      draw();
-    };
-    return make("th", { className: className(column), onclick }, make("button", {}, column.title));
-  });
-  const body = make("tbody");
-  $(id).append(make("thead", {}, make("tr", {}, ...heads)), body);
-
-  function order(list) {
-    if (!sorted) return list;
-    const { key, numeric } = sorted, sign = descending ? -1 : 1;
-    const compare = numeric ? (a, b) => (a ?? 0) - (b ?? 0) : (a, b) => collate(a ?? "", b ?? "");
-    return [...list].sort((a, b) => sign * compare(a[key], b[key]));
-  }
-
-  function line(row, kind) {
-    const cells = columns.map((column) => {
-      const shown = cell(row, column);
-      const properties = { className: className(column), title: column.numeric ? "" : shown };
-      return make("td", properties, column.numeric ? shown : make("bdi", { dir: "ltr" }, shown));
-    });
-    if (row.members) {
-      const onclick = (event) => {
-        event.stopPropagation();
-        row.open = !row.open;
-        draw(row);
-      };
-      const properties = { onclick, ariaExpanded: String(Boolean(row.open)) };
-      cells[0].firstChild.replaceChildren(make("button", properties, plain(row.name)));
-    }
-    const element = make("tr", { className: kind, tabIndex: 0 }, ...cells);
-    let opened = null;
-    function toggle() {
-      if (opened) opened.remove();
-      opened = opened ? null : details(row);
-      if (opened) element.after(opened);
-    }
-    element.onclick = () => getSelection().isCollapsed && toggle();
-    element.onkeydown = (event) => { if (event.key === "Enter" && event.target === element) toggle(); };
-    return element;
-  }
-
-  const cell = (row, column) => (row[column.key] == null ? "" : column.show(row[column.key], row));
-
-  function details(row) {
-    const pairs = columns.map((column) => [column.title, cell(row, column)]).filter(([, shown]) => shown.length);
-    const items = pairs.flatMap(([title, shown]) => [make("dt", {}, title), make("dd", {}, shown)]);
-    return make("tr", { className: "details" }, make("td", { colSpan: columns.length }, make("dl", {}, ...items)));
-  }
-
-  /** Draws the rows anew, and gives the focus back to the button of the group `focused`. */
-  function draw(focused) {
-    const direction = descending ? "descending" : "ascending";
-    heads.forEach((head, n) => (head.ariaSort = columns[n] === sorted ? direction : null));
-    const lines = order(rows).flatMap((row) => [
-      [row, row.members ? "group" : ""],
-      ...(row.open ? order(row.members).map((member) => [member, "member"]) : []),
-    ]);
-    body.replaceChildren(...lines.slice(0, limit).map(([row, kind]) => line(row, kind)));
-    body.children[lines.findIndex(([row]) => row === focused)]?.querySelector("button").focus();
-    if (lines.length > limit) {
-      const onclick = () => { limit *= 4; draw(); };
-      const more = make("button", { onclick }, `${count(lines.length - limit)} more rows`);
-      body.append(make("tr", {}, make("td", { colSpan: columns.length }, more)));
-    }
-  }
-  draw();
-  return (replacement) => { rows = replacement; draw(); };
-}
-
-// Sections
 
 function card(title, figure, note, kind = "") {
   const parts = [make("small", {}, title), make("b", {}, figure), make("small", {}, note)];
@@ -337,7 +88,7 @@ function showIpus() {
   table("each-ipu", [
     number("IPU", "ipu"), { title: "Memory", key: "verdict", show: (value) => VERDICTS[value] },
     minor(number("Fullest tile", "peak_tile_bytes", bytes)), number("Cycles", "cycles"),
-    number("At work", "cycles", (own) => percent(own, cycles.total)), ...(slowest === null ? [] : [text("Pace", "pace")]),
+    minor(number("At work", "cycles", (own) => percent(own, cycles.total))), ...(slowest === null ? [] : [text("Pace", "pace")]),
   ], fits.map((row) => ({ ...row, pace: row.ipu === slowest ? "bounds the rate" : "" })));
   const rows = [
     ...links.map(({ source, destination, bytes }) => ({ source, to: `IPU ${destination}`, bytes })),
@@ -460,7 +211,8 @@ function showTimeline() {
 const AXES = { groups: "the groups", rows: "the rows", field: "the image", inputs: "each sum", outputs: "the outputs" };
 const listed = (items) => new Intl.ListFormat("en-GB").format(items);
 
-function describePlan({ serial, ...splits }) {
+function describePlan({ plan: { serial, ...splits }, streams_weights: isSwapped }) {
+  if (isSwapped) [splits.rows, splits.outputs] = [splits.outputs, splits.rows]; // as the model sees them
   const parts = Object.entries(splits)
     .filter(([, split]) => largest([split].flat()) > 1)
     .map(([axis, split], n) => `${AXES[axis]} into ${[split].flat().map(count).join("\u00d7")}${n ? "" : " parts"}`);
@@ -498,7 +250,7 @@ function showNodes() {
   const all = nodes.map((node) => {
     const modules = modulesOf(node), module = modules.at(-1) ?? "";
     const searched = [node.name, node.op, module, node.line].join(" ").toLowerCase();
-    return { ...node, plan: node.plan && describePlan(node.plan), ipu: String(node.ipu), modules, module, searched };
+    return { ...node, plan: node.plan && describePlan(node), ipu: String(node.ipu), modules, module, searched };
   });
   const depth = largest(all.map((node) => node.modules.length));
   for (let n = 1; n <= depth; n++) $("group").append(make("option", { value: n }, `module, depth ${n}`));
@@ -540,7 +292,7 @@ function showCopies() {
     minor(number("To tiles", "tiles")), ...(manyIpus ? [minor(number("IPU", "ipu"))] : []), number("Bytes", "bytes"),
     minor(number("Cycles", "cycles")),
   ], copies.largest.map((copy) => ({
-    ...copy, from: copy.source ? label(copy.source) : "a fill", fromTiles: copy.source?.tiles, reader: label(copy),
+    ...copy, from: copy.source ? label(copy.source) : "a fill", fromTiles: copy.source?.tiles, reader: copy.name || copy.op,
   })), "Bytes");
 }
 

@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+import ipuc
+
+from support import make_model, node, normal
 from support.pages import cards, column
 from support.programs import KINDS, report_of
 
@@ -98,6 +101,14 @@ def test_a_row_opens_to_all_its_cells_and_its_whole_name(visit, width):
     assert page.evaluate("document.documentElement.scrollWidth") == width
     page.locator("#nodes tbody tr").first.press("Enter")
     assert values.count() == 0
+
+
+def test_a_plan_names_the_model_s_axes_also_where_the_weights_are_streamed(visit):
+    model = make_model([node("MatMul", "x w", "y")], {"x": (1, 64)}, w=normal(64, 8192))
+    report = ipuc.compile(model, tiles=64).report()
+    assert [x["streams_weights"] for x in report["nodes"] if x["plan"]] == [True]
+    [plan] = filter(None, titled(visit(report), "Plan"))
+    assert "the outputs into" in plan and "rows" not in plan
 
 
 def test_the_plan_is_in_view_on_a_laptop(visit):
