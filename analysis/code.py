@@ -1,4 +1,4 @@
-"""Estimates of the bytes that a vertex program's code takes. docs/cost-model.md has the model."""
+"""Estimates of the bytes that a vertex program's code takes. See docs/design/cost-model.md."""
 
 from collections import defaultdict
 from collections.abc import Hashable

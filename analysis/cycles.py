@@ -1,4 +1,4 @@
-"""Estimates of what each step of a vertex program costs. docs/cost-model.md states the model."""
+"""Estimates of what each step of a vertex program costs. See docs/design/cost-model.md."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What a compute set waits after an exchange, beyond the sync. docs/cost-model.md has the basis."""
+"""What a compute set waits after an exchange, beyond the sync. See docs/design/cost-model.md."""
 
 import math
 from typing import Any

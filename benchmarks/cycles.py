@@ -3,7 +3,7 @@
     .venv/bin/python benchmarks/cycles.py [build/models]
 
 The folder is where get_models.py has written the `MODELS`. It needs the extra `transformers`,
-and takes about ten minutes. docs/cost-model.md names the sources of the measurements.
+and takes about ten minutes. docs/reference/measurements.md names the sources of the measurements.
 """
 
 from pathlib import Path

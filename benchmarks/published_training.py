@@ -1,6 +1,7 @@
 """Prints the estimates for published training runs, and for settings that Graphcore has shipped.
 
-Each is built from its recipe, with a model that has no weights. docs/cost-model.md has the sources.
+Each is built from its recipe, with a model that has no weights.
+docs/reference/measurements.md has the sources.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""The largest sizes that ipuc supports, and their checks. docs/limits.md states them."""
+"""The largest sizes that ipuc supports, and their checks. docs/reference/limits.md states them."""
 
 import math
 from collections.abc import Sequence

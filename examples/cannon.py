@@ -1,4 +1,4 @@
-"""Cannon's matrix product on tiles, beside the planner's. See docs/tile-programming.md."""
+"""Cannon's matrix product on tiles, beside the planner's. See docs/guides/tile-programming.md."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""A Householder QR across tiles, with two custom vertices. See docs/tile-programming.md."""
+"""A Householder QR across tiles, with two custom vertices. See docs/guides/tile-programming.md."""
 
 import numpy as np
 

@@ -39,7 +39,7 @@ _MAX_LIVE_AT_PEAK = 30
 
 
 def report_data(module: ModuleOp) -> dict[str, Any]:
-    """Returns the report of an allocated vertex program. docs/report.md describes its keys.
+    """Returns the report of an allocated vertex program. See docs/reference/report-data.md.
 
     For a module with entry points it is the report of the first, with a summary of each.
     """

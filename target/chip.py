@@ -1,4 +1,4 @@
-"""What the compiler knows of a chip. docs/cost-model.md gives the source of each figure."""
+"""What the compiler knows of a chip. docs/design/cost-model.md gives the source of each figure."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import Any

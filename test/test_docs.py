@@ -34,7 +34,8 @@ from support import DEMO, check_op, decoders, make_model, node, normal
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+NAMED = {page.stem: page for page in PAGES}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 LOCATION = re.compile(r" loc\(.*\)$", re.MULTILINE)
 COMMANDS = {"ipuc": main.main, "ipuc-opt": opt.main}
@@ -50,10 +51,17 @@ TESTED_ELSEWHERE = {
 }
 NOT_RUN = re.compile(r"#|make |source |pip |mpiexec |optimum-cli |\S*python (benchmarks/|-m onnx)")
 """The commands that install, download, measure speed or start these tests."""
+NEEDS = {"torch": "import torch", "hub": "HuggingFaceTB/"}
+"""What marks the README's blocks that need more than `make test` has. Each has its own test."""
 
 
-def blocks(page):
-    return BLOCK.findall(((ROOT if page == "README" else DOCS) / f"{page}.md").read_text())
+def need_of(text):
+    return next((need for need, mark in NEEDS.items() if mark in text), None)
+
+
+def blocks(page, need=None):
+    found = BLOCK.findall(NAMED[page].read_text())
+    return [block for block in found if page != "README" or need_of(block[1]) == need]
 
 
 def python_blocks(page):
@@ -100,10 +108,10 @@ def shows(shown, printed):
     return re.fullmatch(pattern, LOCATION.sub("", printed).strip()) is not None
 
 
-def run_page(page, **given):
+def run_page(page, need=None, **given):
     """Runs the blocks in order, as one script, and returns its variables."""
     names, printed = {"__name__": "__main__", **given}, ""
-    for language, text in blocks(page):
+    for language, text in blocks(page, need):
         if language == "python":
             exec(compile(text, f"{page}.md", "exec"), names)
         elif language in ("sh", "console"):
@@ -192,6 +200,11 @@ def test_the_examples_run(page, sandbox):
     run_page(page, **implied, **ASSUMED.get(page, dict)())
 
 
+def test_the_readme_compiles_a_module(sandbox):
+    pytest.importorskip("torch")
+    assert run_page("README", "torch")["exe"].report()["memory"]["verdict"] == "fits"
+
+
 def test_the_example_rule_agrees_with_onnxruntime(sandbox):
     names = {}
     exec(python_blocks("extending")[0], names)
@@ -226,13 +239,17 @@ def test_shown_output_must_match():
 
 
 def test_the_api_page_names_every_option():
-    text = (DOCS / "python-api.md").read_text()
+    text = NAMED["python-api"].read_text()
     assert [o.name for o in fields(Options) if not re.search(f"`{o.name}[`=]", text)] == []
 
 
 def test_the_readme_leads_to_every_page():
     index = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in index] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in index] == []
+
+
+def test_no_two_pages_have_one_name():
+    assert len(NAMED) == len(PAGES)
 
 
 def prose(page):
@@ -250,7 +267,14 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *PAGES[1:]], ids=lambda page: page.name)
 def test_relative_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)\s:]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_each_page_that_the_source_names_is_there():
+    folders = [path for path in ROOT.glob("[a-z]*/") if path.name not in ("build", "dist")]
+    files = [*ROOT.glob("*.py"), *ROOT.glob("*.md"), *(f for d in folders for f in d.rglob("*.py"))]
+    named = {path for file in files for path in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [path for path in named if not (ROOT / path).exists()] == []

@@ -43,6 +43,12 @@ def test_t5_translates():
     assert list(tokens) == greedy(model, [0], 32, input_ids=ids)
 
 
+def test_the_readme_generates_and_reports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page("README", "hub")
+    assert (tmp_path / "report.html").exists()
+
+
 def test_the_manual_runs_and_whisper_transcribes():
     names = run_page("transformers")
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(WHISPER)

@@ -1,4 +1,4 @@
-"""The import paths that docs/python-api.md calls stable, and all that any page names, resolve."""
+"""The import paths that the manual calls stable, and all that any page names, resolve."""
 
 import re
 from importlib import import_module
@@ -8,8 +8,9 @@ import pytest
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-SECTION = (ROOT / "docs" / "python-api.md").read_text().partition("## Stable import paths")[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+API = ROOT / "docs" / "reference" / "python-api.md"
+SECTION = API.read_text().partition("## Stable import paths")[2]
 STABLE = dict(re.findall(r"^\| `(ipuc[\w.]*)` \| (.*) \|$", SECTION, re.MULTILINE))
 EXTRAS = {"ipuc.jax": "jax", "ipuc.poptorch": "torch", "ipuc.pytorch": "torch"}
 

@@ -1,15 +1,17 @@
-"""Runs ONNX's backend suite, writes docs/onnx-ops.md, and shrinks the list of expected failures.
+"""Runs ONNX's backend suite, writes docs/reference/onnx-ops.md, and shrinks the expected failures.
 
-With `--contrib` it rewrites only the page's section on onnxruntime's ops, which takes no time.
+With `--contrib` it rewrites only the page's table of onnxruntime's ops, which takes no time.
 """
 
 import sys
+import textwrap
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+from generate_reference import table, with_table
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ipuc
@@ -25,7 +27,7 @@ from support.backend_suite import (
     run_case,
 )
 
-PAGE = Path(__file__).parents[1] / "docs" / "onnx-ops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "onnx-ops.md"
 LIST_HEADER = """\
 # Cases of ONNX's backend suite that ipuc refuses, or that expect one random generator's values.
 # This list may only shrink: `make onnx-ops` removes the cases that pass.
@@ -33,7 +35,7 @@ LIST_HEADER = """\
 INTRODUCTION = """\
 # ONNX ops
 
-`make onnx-ops` writes this page from the backend suite of onnx {version}: its node cases and its
+`make onnx-ops` writes this section from the backend suite of onnx {version}: its node cases and its
 small models, each run through `ipuc.backend` on one mk2, fast and checked.
 Its nine ImageNet models are left out: their weights are uniform, and the flat softmax that they
 expect turns on the last bit of huge logits.
@@ -45,28 +47,24 @@ Of {total} cases, {tiles} pass with nothing on the host and {host} pass with the
 Integers must be exact. Floats are held to each case's tolerance, but no finer than four rounding
 steps of float16, two of bfloat16, or 1e-6 of the largest value (taken between 1 and 1000).
 
-| Runs on | Meaning |
-|---|---|
-| tiles | Some cases pass with nothing on the host. An op that folds at compile time counts here |
-| host | Its cases pass, but only on [the host](host.md) |
-| neither | None of its cases passes |
+An op's cases are those that hold it alone or, if there are none, all that hold it. Every case of
+these ops passes on the tiles, or folds at compile time. They still go to
+[the host](../guides/host.md) for a type or an attribute that the tiles cannot take.
 
-The counts are of the cases that hold the op alone or, if there are none, of all that hold it.
-An op on the tiles still goes to the host for a type or an attribute that they cannot take.
+{on_tiles}
 
-| Op | Runs on | Cases on the tiles | On the host | Not passed |
-|---|---|--:|--:|--:|
+Every case of these passes, but only on the host:
+
+{on_host}
+
+The cases of the other ops divide as follows.
+
+{mixed}
+
+{untested}
 """
 CONTRIB_HEADING = "\n## onnxruntime's ops\n"
-CONTRIB_INTRODUCTION = """
-onnxruntime's optimiser, quantiser and language-model builder write ops that ONNX does not define.
-ipuc spells these in standard ops, so they run on the tiles, and reports and errors still name the
-original node. [Ops of onnxruntime](contrib-ops.md) has the details. An input, an output or an
-attribute in the last column is refused by name.
-
-| Op | Domain | Not supported |
-|---|---|---|
-"""
+"""From this heading on, only the table of contrib ops is generated."""
 
 
 class Result(NamedTuple):
@@ -100,21 +98,35 @@ def tally_by_op(results):
     return among_others | alone
 
 
-def page(results):
+def sentence(names, start=""):
+    return textwrap.fill(f"{start}{', '.join(sorted(names))}.", 100)
+
+
+def op_lists(tallies):
+    def only(place):
+        return {op for op, tally in tallies.items() if tally[place] == tally.total()}
+
+    mixed = sorted(tallies.keys() - only("tiles") - only("host"))
+    rows = ([op, *(str(tallies[op][key]) for key in ("tiles", "host", "neither"))] for op in mixed)
+    known = {schema.name for schema in onnx.defs.get_all_schemas()}
+    return {
+        "on_tiles": sentence(only("tiles")),
+        "on_host": sentence(only("host")),
+        "mixed": table(("Op", "On the tiles", "On the host", "Not passed"), rows),
+        "untested": sentence(known - tallies.keys(), "The suite has no case for "),
+    }
+
+
+def suite_section(results):
     totals = Counter(result.outcome for result in results.values())
     counts = {key: totals[key] for key in ("tiles", "host", "drawn", "refused", "failed")}
-    text = INTRODUCTION.format(version=onnx.__version__, total=len(results), **counts)
-    tallies = tally_by_op(results)
-    for op, tally in sorted(tallies.items()):
-        place = next((place for place in ("tiles", "host") if tally[place]), "neither")
-        text += f"| {op} | {place} | {tally['tiles']} | {tally['host']} | {tally['neither']} |\n"
-    known = {schema.name for schema in onnx.defs.get_all_schemas()}
-    return f"{text}\nThe suite has no case for {', '.join(sorted(known - tallies.keys()))}.\n"
+    lists = op_lists(tally_by_op(results))
+    return INTRODUCTION.format(version=onnx.__version__, total=len(results), **counts, **lists)
 
 
 def contrib_section():
     schemas = {(s.domain, s.name): s for s in get_all_operator_schema() if s.since_version == 1}
-    text = CONTRIB_HEADING + CONTRIB_INTRODUCTION
+    rows = []
     for row in sorted(CONTRIB_OPS.values(), key=lambda row: row.op_type):
         lacking = [f"`{name[:-1]}`" for name in (*row.inputs, *row.outputs) if name.endswith("!")]
         for name in sorted(schemas[row.domain, row.op_type].attributes):
@@ -122,8 +134,9 @@ def contrib_section():
                 lacking.append(f"`{name}` other than {row.only[name]}")
             elif python_name(name) not in row.attributes:
                 lacking.append(f"`{name}`")
-        text += f"| {row.op_type} | {row.domain or 'ai.onnx'} | {', '.join(lacking)} |\n"
-    return text
+        rows.append((row.op_type, row.domain or "ai.onnx", ", ".join(lacking)))
+    text = CONTRIB_HEADING + PAGE.read_text().partition(CONTRIB_HEADING)[2]
+    return with_table(text, table(("Op", "Domain", "Not supported"), rows))
 
 
 def main():
@@ -137,7 +150,7 @@ def main():
     if EXPECTED_FAILURES.exists():
         listed &= expected_failures()
     EXPECTED_FAILURES.write_text(LIST_HEADER + "".join(f"{name}\n" for name in sorted(listed)))
-    PAGE.write_text(page(results) + contrib_section())
+    PAGE.write_text(suite_section(results) + contrib_section())
     unexpected = [name for name in names if results[name].detail and name not in listed]
     for name in unexpected:
         print(f"{name}: {results[name].detail}")

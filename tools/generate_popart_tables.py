@@ -1,14 +1,13 @@
-"""Rewrites the tables of departures and of session options in docs/popart.md from the code."""
+"""Rewrites PopART's departures and session options in docs/reference/compatibility.md."""
 
-import re
 from pathlib import Path
 
-from generate_reference import listed, table
+from generate_reference import listed, table, with_table
 
 from ipuc.frontend.popart.options import FIELDS
 from ipuc.onnx_io.popart_departures import DEPARTURES
 
-PAGE = Path(__file__).parents[1] / "docs" / "popart.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "compatibility.md"
 
 
 def departure_rows():
@@ -26,9 +25,7 @@ def page():
     text = PAGE.read_text(encoding="utf-8")
     tables = {("Op", "In a session"): departure_rows(), ("Treatment", "Fields"): option_rows()}
     for header, rows in tables.items():
-        new = table(header, rows)
-        (old,) = re.findall(rf"^{re.escape(new.splitlines()[0])}(?:\n\|.*)*", text, re.MULTILINE)
-        text = text.replace(old, new)
+        text = with_table(text, table(header, rows))
     return text
 
 

@@ -1,4 +1,4 @@
-"""Writes docs/pytorch-ops.md, from a run of PyTorch's database of operators. It takes minutes."""
+"""Writes docs/reference/pytorch-ops.md from PyTorch's database of operators. It takes minutes."""
 
 import sys
 import textwrap
@@ -9,7 +9,7 @@ import torch
 
 from support.pytorch_ops import HOST, REFUSED, TILES, operators, outcome_of, samples_of
 
-PAGE = Path(__file__).parents[1] / "docs" / "pytorch-ops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "pytorch-ops.md"
 SEED = 0
 HEADINGS = {
     (TILES, TILES): "On the tiles, with their gradients",
@@ -28,7 +28,8 @@ INTRODUCTION = """\
 PyTorch {version},
 `torch.testing`'s `op_db`, and holds the results and the gradients to eager PyTorch's. None is
 wrong. An op counts as on the host, or as refused, if any of its samples is. The page leaves out
-the ops that give random or complex results. [PyTorch](pytorch.md#ops) says what happens to an op.
+the ops that give random or complex results. [PyTorch](../guides/pytorch.md#ops)
+says what happens to an op.
 """
 
 

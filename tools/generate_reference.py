@@ -1,6 +1,7 @@
-"""Writes docs/reference.md from the definitions and docstrings of the ops, passes and codelets."""
+"""Writes docs/reference/ir.md from the definitions of the ops, passes and codelets."""
 
 import inspect
+import re
 from dataclasses import MISSING, fields
 from pathlib import Path
 
@@ -11,14 +12,15 @@ from ipuc.dialects import ipu, onnx
 from ipuc.driver.pipeline import registry
 from ipuc.driver.pipeline.phases import PHASES
 
-PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "ir.md"
 DIALECTS = ("onnx", "ipu", "host", "tile", "vertex")
 KINDS = {"f": "float", "i": "signed", "u": "unsigned", "b": "bool"}
 TEMPLATE = """\
-# Reference
+# Ops, passes and codelets
 
-`make reference` writes this page from the code. It lists the [ops](#ops), the [passes](#passes) and
-the [codelets](#codelets); [Architecture](architecture.md) says how they fit together.
+`make reference` writes the [ops](#ops), the [passes](#passes) and the [codelets](#codelets) from
+the code. [Architecture](../design/architecture.md) says how they fit together, and the last section
+maps [PopART's ops](#poparts-ops).
 
 ## Ops
 
@@ -42,7 +44,8 @@ ONNX's own operators, such as `onnx.Conv`, follow their schemas: see [ONNX ops](
 #### Elementwise functions
 
 The operands broadcast as in numpy and have one element type, but for the bool condition of
-`ipu.where`. Each op takes `inplace?` and `inplace_priorities?`: see [In-placing](inplacing.md).
+`ipu.where`. Each op takes `inplace?` and `inplace_priorities?`:
+see [In-placing](../design/optimisations.md#in-placing).
 `ipu.gelu` is the tanh form. `ipu.round` takes ties to even, and `ipu.div` rounds integers toward
 zero. `ipu.fmod` has the sign of the dividend and `ipu.mod` that of the divisor. No pass merges
 `ipu.strict_div` with its neighbours.
@@ -74,7 +77,9 @@ They run in this order. `ipuc-opt -p 'name{{option=value}}'` runs one alone.
 `vertex.run` names one with its template arguments, as in `"popnn::Pool<add,float>"`.
 
 {codelets}
-"""
+{written_by_hand}"""
+BY_HAND = "\n## PopART's ops\n"
+"""The heading from which the page is kept as it is."""
 
 
 def summary(definition):
@@ -98,6 +103,12 @@ def table(header, rows):
         return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+
+
+def with_table(text, new):
+    """The text, with `new` in place of the one table that has its header."""
+    (old,) = re.findall(rf"^{re.escape(new.splitlines()[0])}(?:\n\|.*)*", text, re.MULTILINE)
+    return text.replace(old, new)
 
 
 def listed(names):
@@ -171,6 +182,7 @@ def page():
         ),
         passes=table(("Pass", "Group", "Options", "What it does"), pass_rows()),
         codelets=table(("Codelet", "Template", "Attributes", "What it does"), codelet_rows()),
+        written_by_hand=BY_HAND + PAGE.read_text(encoding="utf-8").partition(BY_HAND)[2],
     )
 
 

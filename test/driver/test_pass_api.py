@@ -16,7 +16,7 @@ from ipuc.cli import main, opt
 from support import ROOT, check_model, make_model, node, normal
 
 EXAMPLE = ROOT / "examples" / "expand_powers"
-GUIDE = (ROOT / "docs" / "writing-a-pass.md").read_text()
+GUIDE = (ROOT / "docs" / "guides" / "writing-a-pass.md").read_text()
 INPUTS = {"x": normal(4, 8)}
 MODEL = make_model([node("MatMul", "x w", "h"), node("Relu", "h", "y")], INPUTS, w=normal(8, 8))
 

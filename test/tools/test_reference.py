@@ -1,4 +1,4 @@
-"""docs/reference.md is current and whole, and each pass has its lit test."""
+"""docs/reference/ir.md is current and whole, and each pass has its lit test."""
 
 from dataclasses import dataclass
 

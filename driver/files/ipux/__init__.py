@@ -1,1 +1,1 @@
-"""The `.ipux` file of a saved program. docs/saved-programs.md has the format."""
+"""The `.ipux` file of a saved program. docs/reference/ipux.md has the format."""

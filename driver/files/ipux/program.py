@@ -1,4 +1,4 @@
-"""Writes a program to an .ipux file, and reads it back. docs/saved-programs.md has the format."""
+"""Writes a program to an .ipux file, and reads it back. docs/reference/ipux.md has the format."""
 
 import json
 from collections.abc import Generator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Decides which float32 ops of a graph can work in float16. docs/float16.md gives the reasons.
+"""Decides which float32 ops of a graph can work in float16. docs/guides/float16.md says why.
 
 `analysis/graph/ranges.py` estimates how large each value is. A sweep from the outputs to the inputs
 then finds what each value's readers need: that it is not rounded, or that it does not overflow.

@@ -135,6 +135,6 @@ def test_a_loop_of_jax_s_keeps_its_shards_in_place_and_syncs_once():
 
 def test_the_manual_runs():
     pytest.importorskip("flax")
-    page = (ROOT / "docs" / "jax.md").read_text()
+    page = (ROOT / "docs" / "guides" / "jax.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert names["loss"] < 0.1 and names["squares"].tiles == TILES

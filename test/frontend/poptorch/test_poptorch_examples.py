@@ -48,7 +48,7 @@ def test_the_transformer(both_runs):
 
 
 def test_the_manual_runs():
-    page = (ROOT / "docs" / "poptorch.md").read_text()
+    page = (ROOT / "docs" / "guides" / "poptorch.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert (names["predictions"] == (names["x"][:, 0] > 0)).float().mean() > 0.9
 

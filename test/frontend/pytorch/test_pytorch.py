@@ -234,7 +234,7 @@ def test_errors_name_their_cause():
 
 
 def test_the_manual_runs():
-    page = (Path(__file__).parents[3] / "docs/pytorch.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/pytorch.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     inputs = names["x"], names["y"]
     torch.testing.assert_close(names["compiled"](*inputs), names["module"](*inputs))

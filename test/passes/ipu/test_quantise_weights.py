@@ -1,4 +1,4 @@
-"""`weight_bits`, against the formula of docs/quantised.md in numpy."""
+"""`weight_bits`, against the formula of docs/guides/quantised.md in numpy."""
 
 import copy
 
