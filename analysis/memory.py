@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.dialects.builtin import ModuleOp, NameLoc
+from xdsl.ir import Block, BlockArgument, Operation
 
 from ..dialects.entries import entries_of
-from ..dialects.module import Node, chip_of, node_of, tile_count
+from ..dialects.module import Node, chip_of, node_at, node_of, tile_count
 from ..dialects.types import Spec
 from ..dialects.vertex import Layout
 from ..target import Target
@@ -22,12 +22,15 @@ class LiveVariable(NamedTuple):
     """The origin and the size of a variable that is live at some step."""
 
     node: Node
+    """What it holds: the result of a node, or what a loop says that it carries."""
     spec: Spec
     tile_bytes: int
     permanent: bool
     total_bytes: int
     """Its bytes on all tiles, with its padding and copies."""
     partial: bool
+    made_by: Node
+    """The node of the op that first writes it."""
 
 
 @dataclass(frozen=True)
@@ -155,13 +158,16 @@ def _describe(buffer: Buffer) -> LiveVariable:
     op = owner.parent_op() if isinstance(owner, Block) else owner
     assert op is not None
     layout = buffer.layout
+    carried = (x.location for x in buffer.values if isinstance(x, BlockArgument))
+    named = (location for location in carried if isinstance(location, NameLoc))
     return LiveVariable(
-        node_of(op),
+        node_at(op.location if buffer.permanent else next(named, op.location), op.name),
         layout.spec,
         layout.tile_bytes,
         buffer.permanent,
         _total_bytes(layout),
         partial=layout.combiner is not None,
+        made_by=node_of(op),
     )
 
 

@@ -137,8 +137,15 @@ class Node(NamedTuple):
     """The file and the line of the user's code that made the node, where that is known."""
 
     @property
+    def path(self) -> str:
+        """The scope, or else a name like `/encoder/MatMul`, in which the older exporter puts it."""
+        return self.scope or (self.name if self.name.startswith("/") else "")
+
+    @property
     def modules(self) -> list[str]:
         """The names of the modules around the node, from the outermost to the innermost."""
+        if self.scope.startswith("/"):  # It was taken from nodes' names, which name no modules.
+            return []
         return self.scope.split("/")[:-1]  # the exporter ends the path with the node itself
 
     @property
@@ -168,12 +175,16 @@ def _op_location(op: str, scope: str, line: str) -> NameLoc:
 
 def node_of(op: Operation) -> Node:
     """Returns the node that the location of `op` records, or else one with the op's own name."""
+    return node_at(op.location, op.name)
+
+
+def node_at(location: Attribute, kind: str) -> Node:
+    """Returns the node that `location` records, with the op `kind` if it records none."""
     names: list[str] = []
-    location: Attribute = op.location
     while isinstance(location, NameLoc):
         names.append(location.desc.data)
         location = location.location
-    return Node(*names[:4]) if len(names) > 1 else Node(names[0] if names else "", op.name)
+    return Node(*names[:4]) if len(names) > 1 else Node(names[0] if names else "", kind)
 
 
 def _names_of(*ops: Operation) -> set[str]:

@@ -111,5 +111,5 @@ def _most_bytes_of_one_node(usage: MemoryUsage) -> int:
     """A bound on what a smaller memory share can free on the fullest tile: one op's temporaries."""
     by_node: Counter[Node] = Counter()
     for variable in usage.largest_live:
-        by_node[variable.node] += 0 if variable.permanent else variable.tile_bytes
+        by_node[variable.made_by] += 0 if variable.permanent else variable.tile_bytes
     return max(by_node.values(), default=0)

@@ -12,7 +12,7 @@ from xdsl.rewriter import InsertPoint
 
 from ..dialects import ipu, vertex
 from ..dialects.ipu.base import PureOp
-from ..dialects.module import ipu_of, node_of, target_of
+from ..dialects.module import Node, ipu_of, node_of, target_of
 from ..dialects.narrowing import may_overflow
 from ..dialects.positions import error_at
 from ..dialects.types import Spec, spec_of
@@ -300,7 +300,8 @@ class Emitter(VertexBuilder):
         for tensor in self._required:
             self.stored(tensor)
         if self.assigned:
-            self._top.add_op(vertex.AssignOp.make(self.assigned))
+            self._top.add_op(assign := vertex.AssignOp.make(self.assigned))
+            assign.location = Node("weights and state", "Assign").location()
         for op in reversed(self.lowered):
             op.detach()
             op.erase(safe_erase=False)

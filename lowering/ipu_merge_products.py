@@ -1,6 +1,5 @@
 """The `ipu-merge-products` pass, which makes one product of several that share an operand."""
 
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from ..analysis.traffic import transfer_cycles
 from ..dialects import ipu
 from ..dialects.ipu import GraphBuilder, Plan
 from ..dialects.ipu.constants import blob_of, freed_bytes
-from ..dialects.module import Node, node_of
+from ..dialects.naming import merged_node
 from ..dialects.origins import attributes_to_match
 from ..dialects.types import spec_of
 from ..passes.rewriting import erase_dead_ops, replace_op
@@ -59,12 +58,9 @@ def _next_steps(values: Sequence[SSAValue], channels: Channels) -> list[ipu.Elem
 
 def builder_for_merged(before: Operation, merged: Sequence[Operation]) -> GraphBuilder:
     """A builder whose ops belong to a node that is named after all the nodes of `merged`."""
-    nodes = [node_of(op) for op in merged]
-    name = " + ".join(dict.fromkeys(node.name for node in nodes if node.name))
-    scope = os.path.commonpath([node.scope.strip("/") for node in nodes])
-    graph = GraphBuilder.before(before)
-    if name:
-        graph.location = Node(name, nodes[0].op, scope, nodes[0].line).location()
+    graph, node = GraphBuilder.before(before), merged_node(merged)
+    if node.name:
+        graph.location = node.location()
     return graph
 
 

@@ -26,8 +26,10 @@ from . import optimizer_arguments as arguments
 
 _T = TypeVar("_T")
 
-OPTIMIZER_OP = "Optimizer"
+_STEP_OP = "Optimizer"
 """The kind of node that messages and the report show for the ops of a step."""
+OPTIMIZER_OP = "OptimizerState"
+"""The kind of node that they show for what the optimizer keeps for a weight."""
 STATE_PREFIX = "Optimizer___"
 """How the names start under which users see the optimizer's state. `ipu.ports` says what is."""
 
@@ -42,9 +44,9 @@ def state_name(what: str, weight: str | None = None) -> str:
     return STATE_PREFIX + (what if weight is None else f"{what}___{weight}")
 
 
-def origin_in_step(weight: str = "") -> tuple[LocationAttr, dict[str, Attribute]]:
+def origin_in_step(weight: str = "", scope: str = "") -> tuple[LocationAttr, dict[str, Attribute]]:
     """Returns the location and the attributes for the ops of one weight's step, or of all's."""
-    return Node(weight, OPTIMIZER_OP).location(), {OPTIMIZER: Text(weight)}
+    return Node(weight or "all weights", _STEP_OP, scope).location(), {OPTIMIZER: Text(weight)}
 
 
 _RARE = "half_state", "sums_replicas", "replica_groups", "as_popart", "velocities", "no_masters"

@@ -10,6 +10,7 @@ from ...dialects.module import node_of, replicas_of
 from ...dialects.types import Spec, spec_of
 from ...dialects.vertex import Layout, VariableType, collectives
 from ...errors import InvalidInputError
+from ...passes.ipu.support.collective_names import collective_node
 from ..emitter import Emitter, StoredTensor, lowers
 from ..tiling.lazy_tensor import LazyTensor
 
@@ -26,6 +27,8 @@ def lower_collective(emit: Emitter, op: ipu.CollectiveOp) -> list[LazyTensor]:
         raise InvalidInputError(
             f"{node_of(op)} needs replicas={own} (--replicas), not {replicas_of(op)}"
         )
+    if len(op.inputs) == 1:  # Several were named as they merged.
+        emit.location = collective_node([op]).location()
     specs: dict[SSAValue, Spec] = {y: spec_of(y) for y in op.outputs}
     lowered = {y: LazyTensor(spec, fill=np.zeros((), spec.dtype)) for y, spec in specs.items()}
     sent: dict[SSAValue, StoredTensor] = {}

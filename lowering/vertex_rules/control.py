@@ -74,8 +74,9 @@ def _finish_body(
             results = [StoredTensor(variable, place.views) for variable, place in placed]
         emit.insert(vertex.YieldOp.make([result.variable for result in results]))
     new = QuickBlock(arg_types=[argument.variable.type for argument in arguments])
-    for argument, variable in zip(arguments, new.args, strict=True):
+    for argument, variable, tensor in zip(arguments, new.args, old.args, strict=False):
         argument.variable.replace_all_uses_with(variable)
+        variable.location = tensor.location
     new.add_ops([old.detach_op(op) for op in list(old.ops)])
     return Region(new), results
 

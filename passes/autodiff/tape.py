@@ -9,6 +9,8 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ipu
 from ...dialects.base import values_read_by
 from ...dialects.ipu import GraphBuilder, Tensor
+from ...dialects.module import node_of
+from ...dialects.naming import relabelled
 from ...dialects.types import is_static, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import kind
@@ -113,9 +115,10 @@ class Tape:
 
     @contextmanager
     def building_for(self, op: Operation) -> Generator[None]:
-        """Gives the ops that are built inside the node and the IPU of `op`."""
+        """Gives the ops that are built inside the IPU of `op`, and its node as a gradient."""
         around = self.graph.location, self.graph.attributes
-        self.graph.location, self.graph.attributes = op.location, op.attributes
+        self.graph.location = relabelled(op, f"{node_of(op).op}Grad")
+        self.graph.attributes = op.attributes
         with blamed_on(op):
             yield
         self.graph.location, self.graph.attributes = around

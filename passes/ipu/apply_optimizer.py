@@ -153,7 +153,8 @@ class IpuApplyOptimizer(ModulePass):
             graph.assign(count, is_last.where(0, count + 1))
             for name, gradient in gradients.items():
                 with update.at(name):
-                    held[name] = update.declare(_ACCUMULATOR, name, np.zeros((), FLOAT32))
+                    zero = np.zeros((), FLOAT32)
+                    held[name] = update.declare(_ACCUMULATOR, name, zero, "GradientAccumulator")
                     totals[name] = graph.op(AccumulateOp, held[name], gradient.value())
         steps = is_last
         if scale is not None:

@@ -15,6 +15,7 @@ from ...analysis.graph.hidden_blocks import premises_hold
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import target_of
+from ...dialects.naming import relabelled
 from ...dialects.types import spec_of
 from ...target.dtypes import FLOAT32
 from ..rewriting import erase_dead_ops, replace_op
@@ -248,7 +249,9 @@ class _Chunker:
         for name in ("plan", "serialise", "inplace"):  # they were chosen for the whole tensors
             settings.pop(name, None)
         self._graph.location = op.location
-        return self._graph.op(type(op), *operands, **settings)
+        result = self._graph.op(type(op), *operands, **settings)
+        self._graph.location = relabelled(self._op, "Attention")  # for the loops and their sums
+        return result
 
 
 def _repeat(

@@ -11,6 +11,8 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import ipu
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.ipu.constants import uniform_value
+from ...dialects.module import Node
+from ...dialects.naming import CACHE, relabelled
 from ...dialects.state import state_of
 from ...dialects.types import spec_of
 from ...errors import UnsupportedError
@@ -45,6 +47,7 @@ def _write_in_place(past: ipu.InputOp, present: ipu.ConcatOp, slots: Tensor) -> 
     for op in _readers(past.result):
         if _appends(op, past.result) and op.result_types == present.result_types:
             graph = GraphBuilder.before(op)
+            graph.location = relabelled(op, "CacheUpdate")
             new, rows = graph.tensor(op.operands[1]), graph.tensor(slots.value)
             # With one row, the batch may share its axis with the heads.
             batch_axes = int(rows.shape[0] == shape[0])
@@ -101,9 +104,11 @@ class IpuFixCaches(ModulePass):
         outputs = {port.tensor.data: port for port in op.ops if isinstance(port, ipu.OutputOp)}
         for name, output in pairs.items():
             past, present = inputs[name], _before_casts(outputs[output or ""].operands[0]).owner
+            past.location = relabelled(past, CACHE)
             if isinstance(present, ipu.ConcatOp) and _appends(present, past.result):
                 count = spec_of(present.operands[1]).shape[present.axis.data]
-                start = GraphBuilder(InsertPoint.at_start(op.body.block), past.location)
+                location = Node(SLOTS, "Input").location()
+                start = GraphBuilder(InsertPoint.at_start(op.body.block), location)
                 slots = slots or [start.input(SLOTS, (self.batch, 2 * count), INT32)]
                 _write_in_place(past, present, slots[0])
             elif isinstance(present, Operation) and (kept := _cleared(present, past.result)):

@@ -17,12 +17,14 @@ from ...dialects import ipu
 from ...dialects.attributes import Text
 from ...dialects.base import values_read_by, yielded
 from ...dialects.effects import is_pure
-from ...dialects.module import ipu_of, node_of, target_of
+from ...dialects.module import Node, ipu_of, node_of, target_of
+from ...dialects.naming import node_among
 from ...dialects.origins import OPTIMIZER, stepped_weight
 from ...dialects.overwrites import blocks_of
 from ...dialects.replicas import SLICES
 from ...dialects.types import bytes_of, spec_of
 from ..rewriting import replace_op
+from .support.collective_names import collective_node
 
 _BUFFER_SHARE = 0.25
 """The share of the room for temporaries that the operands of one collective may take."""
@@ -123,6 +125,12 @@ def _merged(group: Group) -> Operation:
     return ipu.PeriodicOp.of(first.condition, *initial, regions=[Region(body)], period=first.period)
 
 
+def _node_of_merged(group: Group) -> Node:
+    if collectives := [op for op in group if isinstance(op, ipu.CollectiveOp)]:
+        return collective_node(collectives)
+    return node_among(map(node_of, group), f"{len(group)} weights", node_of(group[0]).op)
+
+
 def _merge(block: Block, groups: Sequence[Group]) -> None:
     for group in groups:
         first, *others = group
@@ -131,7 +139,7 @@ def _merge(block: Block, groups: Sequence[Group]) -> None:
             continue
         block.add_op(new := _merged(group))
         new.attributes = dict(first.attributes)
-        new.location = node_of(first)._replace(name="", scope="", line="").location()
+        new.location = _node_of_merged(group).location()
         if OPTIMIZER in new.attributes:
             new.attributes[OPTIMIZER] = Text("")
         results = iter(new.results)

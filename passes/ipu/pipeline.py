@@ -1,12 +1,13 @@
 """The `ipu-pipeline` pass, which follows the plan of `support/micro_batches.py`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -17,6 +18,8 @@ from ...dialects.batch import MICRO_BATCHES
 from ...dialects.effects import is_pure
 from ...dialects.ipu import GraphBuilder, Tensor
 from ...dialects.module import DEVICE, Node, io_tiles_of, ipu_of, node_of, set_ipu
+from ...dialects.naming import relabelled
+from ...dialects.origins import stepped_weight
 from ...dialects.types import Spec, spec_of
 from ...errors import UnsupportedError
 from ...target.dtypes import FLOAT32, INT32
@@ -73,7 +76,7 @@ class _Pipeline:
 
     def __init__(self, module: ModuleOp, plan: PipelinePlan, count: int) -> None:
         self._plan, self._count = plan, count
-        self._location = Node("", "Pipeline").location()
+        self._location = Node("pipeline", "Pipeline").location()
         self._graph = GraphBuilder(InsertPoint.at_end(module.body.block), self._location)
         self._segments: dict[tuple[int, int], list[Operation]] = defaultdict(list)
         """The ops of each stage on each IPU. A copy belongs to its source's."""
@@ -92,6 +95,14 @@ class _Pipeline:
             for term in terms:
                 self._segments.setdefault(place := (term.stage, ipu_of(_owner(gradient))), [])
                 self._terms[place].append((gradient, term))
+        self._weights = {
+            ipu.viewed_source(value)[0]: inner
+            for op in reversed(plan.step)
+            for inner in op.walk()
+            if stepped_weight(inner)
+            for value in inner.operands
+        }
+        """For each gradient, an op of the step of its weight."""
         rings = (
             _Counter(ipu_of(_owner(x)), slots) for x, slots in self._slots.items() if slots > 1
         )
@@ -102,6 +113,19 @@ class _Pipeline:
         self._graph.attributes = {DEVICE: Int(number)}
         self._graph.location = self._location
         return self._graph
+
+    def location_of(self, key: _Key) -> LocationAttr:
+        """Returns the location that says what a carried value is, and whose."""
+        if isinstance(key, _Counter):
+            return self._location
+        kind, value = key
+        if kind == "sum":
+            return relabelled(self._weights.get(value, _owner(value)), "GradientAccumulator")
+        return _owner(value).location if kind == "next" else relabelled(_owner(value), "Stash")
+
+    def _name_arguments(self, body: Region, keys: Sequence[_Key]) -> None:
+        for argument, key in zip(reversed(body.block.args), reversed(keys), strict=False):
+            argument.location = self.location_of(key)
 
     def _initial(self, key: _Key) -> Tensor:
         if isinstance(key, _Counter):
@@ -132,6 +156,7 @@ class _Pipeline:
 
         turns = self._count + max(stage for stage, _ in self._segments)
         body = self._graph.region([Spec((), INT32), *(spec_of(x.value) for x in initial)], turn)
+        self._name_arguments(body, keys)
         settings = {"turns": turns, "micro_batches": self._count, "ipus": ipus}
         final = self._on(0).ops(ipu.PipelineOp, *initial, regions=[body], **settings)
         return dict(zip(keys, final, strict=True))
@@ -197,6 +222,7 @@ class _Pipeline:
         is_due = batch.map("greater_equal", 0).map("and", batch < self._count)
         initial = [held[key] for key in keys]
         body = graph.region([spec_of(x.value) for x in initial], run)
+        self._name_arguments(body, keys)
         final = self._on(number).ops(ipu.StageOp, is_due, *initial, regions=[body], number=stage)
         held.update(zip(keys, final, strict=True))
 
@@ -223,7 +249,10 @@ class _Pipeline:
 
         def add(value: SSAValue) -> None:
             for gradient, term in waiting.pop(value):
-                held["sum", gradient] += read(value).view(*term.views).widen()
+                x, around = read(value), graph.location
+                graph.location = self.location_of(("sum", gradient))
+                held["sum", gradient] += x.view(*term.views).widen()
+                graph.location = around
 
         for op in self._segments[stage, number]:
             self._on(number).location = op.location
@@ -312,8 +341,10 @@ class IpuPipeline(ModulePass):
         erase_dead_ops(op)
         _draw_once(op)
         plan = plan_pipeline(op.body.block, overlaps=bool(io_tiles_of(op)))
-        final = _Pipeline(op, plan, self.micro_batches).build()
+        final = (pipeline := _Pipeline(op, plan, self.micro_batches)).build()
         totals = {x: _at_end(op, x).tensor(final["sum", x].value) for x in plan.gradients}
+        for x, total in totals.items():
+            total.builder.location = pipeline.location_of(("sum", x))
         _step_with(plan, {x: total / self.micro_batches for x, total in totals.items()}, op)
         for old in reversed(list(op.ops)):
             is_view = isinstance(old, ipu.ViewOp) and not old.result.uses

@@ -57,6 +57,8 @@ class IpuRoundStochastically(ModulePass):
             replace_op(cast, [rounded.value])
 
     def _seed(self, module: ModuleOp, is_step: bool) -> Tensor:
-        location, attributes = origin_in_step() if is_step else (Node("", "Seed").location(), None)
+        location, attributes = (
+            origin_in_step() if is_step else (Node("seed", "Seed").location(), None)
+        )
         graph = GraphBuilder(InsertPoint.at_start(module.body.block), location, attributes)
         return graph.op(ipu.SeedOp, salt=_SALT + is_step, shared=is_step)

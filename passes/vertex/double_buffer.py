@@ -53,6 +53,8 @@ def _unroll_twice(loop: LoopOp) -> None:
     """Replaces `loop` by one that holds its body twice, and by a third copy if the count is odd."""
     pairs, is_odd = divmod(len(loop.iterations), 2)
     body, around = Block(arg_types=loop.body.block.arg_types), Block()
+    for new, old in zip(body.args, loop.body.block.args, strict=True):
+        new.location = old.location
     index, *values = body.args
     for function, scalar in (("mul", 2), ("add", 1)):
         if loop.iteration.uses:

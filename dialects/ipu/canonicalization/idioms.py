@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ....target.dtypes import FLOAT32, DType, Shape, kind
+from ...naming import relabelled
 from ...types import spec_of
 from ..builder import GraphBuilder, Tensor
 from ..constants import float_limits, uniform_value
@@ -98,6 +99,12 @@ def _is_wide_enough(dtype: DType) -> bool:
     return kind(dtype) == "f" and dtype.itemsize > 1
 
 
+def _name_idiom(builder: GraphBuilder, last: MapOp, parts: Sequence[SSAValue], idiom: str) -> None:
+    """Makes `idiom` the op of the node of `last`, unless that node holds the other `parts` too."""
+    if any(isinstance(x.owner, Operation) and x.owner.location != last.location for x in parts):
+        builder.location = relabelled(last, idiom)
+
+
 class FuseGelu(GraphPattern):
     """Replaces x * (1 + gate(p(x))) / 2 by a GELU, however its sums and products are arranged.
 
@@ -125,6 +132,7 @@ class FuseGelu(GraphPattern):
                     if is_gate and _polynomials_match(
                         _as_polynomial(op.result, x, gate), _GATED, dtype
                     ):
+                        _name_idiom(builder, op, [gate], "Gelu")
                         return builder.tensor(x).map(gelu).broadcast_to(shape)
         return None
 
@@ -216,6 +224,8 @@ class FuseNormalise(GraphPattern):
             x, first, last = builder.tensor(rows.x), rows.axes[0], rows.axes[-1]
             if _is_wide_enough(x.dtype) and last - first < len(rows.axes):
                 length = math.prod(x.shape[first : last + 1])
+                idiom = "LayerNormalization" if centre else "RMSNormalization"
+                _name_idiom(builder, op, [y for y in op.operands if y is not rows.x], idiom)
                 merged = x.reshape(*x.shape[:first], length, *x.shape[last + 1 :])
                 return builder.normalise(merged, first, epsilon, centre).reshape(*x.shape)
         return None

@@ -17,6 +17,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects.blobs import Blob
+from ....dialects.module import Node
+from ....dialects.naming import CACHE
+from ....dialects.onnx import InputOp
 from ....driver.options.declarations import Options
 from ....driver.source import load_module
 from ....errors import InvalidInputError
@@ -117,6 +120,9 @@ class PretrainedModel(LanguageModel):
         outputs = captured.capture.outputs
         pairs = {name: NEXT + name if NEXT + name in outputs else None for name in state}
         module = load_module(captured, replace(self._options, state=pairs))
+        for op in module.ops:
+            if isinstance(op, InputOp) and op.tensor.data in state:
+                op.location = Node(op.tensor.data, CACHE).location()
         OnnxFixShapes(dims=Options(dims={BATCH_DIM: batch}).for_pass("dims")).apply(
             Context(), module
         )

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 
 from ....dialects import ipu
 from ....dialects.blobs import Blob
 from ....dialects.ipu import GraphBuilder, Tensor
 from ....dialects.ipu.updates import AccumulatorZeroOp, LambSquareOp
+from ....dialects.module import Node, node_of
+from ....dialects.naming import node_among
 from ....dialects.origins import stepped_weight
 from ....dialects.ports import ports_of
 from ....dialects.types import spec_of
 from ....dialects.views import Broadcast
 from ....target.dtypes import FLOAT16, FLOAT32, INT32, Array
-from ...optimizers import Optimizer, OptimizerInputs, origin_in_step, state_name
+from ...optimizers import OPTIMIZER_OP, Optimizer, OptimizerInputs, origin_in_step, state_name
 
 
 def state_of_weights(module: ModuleOp) -> dict[ipu.ParameterOp, str]:
@@ -30,6 +33,20 @@ def state_of_weights(module: ModuleOp) -> dict[ipu.ParameterOp, str]:
         if (port := ports.get(held.tensor.data)) and port.of and port.of == stepped_weight(op)
         if "accumulator" not in port.marks
     }
+
+
+def _readers(value: SSAValue) -> Iterator[Node]:
+    """Yields the nodes that read `value`, or a view or a cast of it, and are in some module."""
+    for op in (use.operation for use in value.uses):
+        if isinstance(op, ipu.ViewOp | ipu.CastOp):
+            yield from _readers(op.result)
+        elif (node := node_of(op)).path:
+            yield node
+
+
+def _scope_of(weight: SSAValue) -> str:
+    """Returns a scope in the innermost module that holds all readers of a weight."""
+    return node_among(_readers(weight), "", "weight").scope
 
 
 def over_replicas(operator: str, x: Tensor, replicas: int) -> Tensor:
@@ -67,6 +84,7 @@ class OptimizerStep:
     ) -> None:
         self._graph, self._optimizer, self._weights = graph, optimizer, weights
         self._loss_scale, self._replicas = loss_scale, replicas
+        self._scopes = {name: _scope_of(weight.value) for name, weight in weights.items()}
         self.owners: dict[str, str] = {}
         """The weight for which each parameter is kept, unless it is for all."""
         self._numbers = {
@@ -88,11 +106,17 @@ class OptimizerStep:
         dtype = FLOAT16 if what in self._optimizer.half_state else FLOAT32
         return self.declare(what, weight, np.asarray(self._optimizer.initial(what), dtype))
 
-    def declare(self, what: str, weight: str, initial: Blob | Array) -> Tensor:
-        """Adds a parameter that is kept for `weight`, and has its shape."""
+    def declare(
+        self, what: str, weight: str, initial: Blob | Array, kind: str = OPTIMIZER_OP
+    ) -> Tensor:
+        """Adds a parameter that is kept for `weight`, and has its shape. Reports call it `kind`."""
         self.owners[name := state_name(what, weight)] = weight
         value = Blob.of(initial).view(Broadcast(self._weights[weight].shape))
-        return self._graph.parameter(name, value)
+        held = self._graph.parameter(name, value)
+        op = held.value.owner
+        assert isinstance(op, Operation)
+        op.location = Node(weight, kind, self._scopes[weight]).location()
+        return held
 
     def step(self, gradients: dict[str, Gradient], condition: Tensor | None = None) -> None:
         """Assigns each weight and its state their values after a step, unless `condition` fails."""
@@ -194,7 +218,7 @@ class OptimizerStep:
         """A context in which new ops belong to the step of one weight."""
         graph = self._graph
         around = graph.location, graph.attributes
-        graph.location, graph.attributes = origin_in_step(name)
+        graph.location, graph.attributes = origin_in_step(name, self._scopes.get(name, ""))
         yield
         graph.location, graph.attributes = around
 
