@@ -127,6 +127,10 @@ class Jitted:
         checked: bool,
         options: Options,
     ) -> None:
+        if options.micro_batches is not None:
+            raise InvalidInputError(
+                "jit takes no micro_batches, as a call is one batch: loop in the function instead"
+            )
         functools.update_wrapper(self, function, updated=())
         self.name: str = getattr(function, "__name__", "a function")
         self.backend = backend
@@ -259,7 +263,7 @@ def jit(
         and the caller's never are, so it changes nothing.
     checked: whether calls use the checked run.
 
-    The other options are those of `ipuc.compile`.
+    The other options are those of `ipuc.compile`, but for `micro_batches`.
     """
     if backend not in BACKENDS:
         raise InvalidInputError(f"the backend must be 'ipu' or 'cpu', not {backend!r}")

@@ -193,7 +193,7 @@ def jit(
     donate_argnums, donate_argnames: arguments that stay on the chip if a result has their type.
     checked: whether calls use the checked run.
 
-    The other options are those of `ipuc.compile`.
+    The other options are those of `ipuc.compile`, but for `micro_batches`.
     """
     (chosen,) = devices(getattr(device, "platform", backend or "ipu"))
     settings = Options.of(options)

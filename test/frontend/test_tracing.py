@@ -116,6 +116,11 @@ def test_errors(function, message):
         ipuc.jit(function)(X)
 
 
+def test_micro_batches_are_refused_by_name():
+    with pytest.raises(ipuc.InvalidInputError, match="jit takes no micro_batches"):
+        ipuc.jit(lambda x: x, micro_batches=2)
+
+
 def test_a_value_cannot_outlive_its_trace():
     leaked = []
     ipuc.jit(leaked.append, "cpu")(X)
