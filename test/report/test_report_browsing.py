@@ -119,6 +119,13 @@ def test_the_plan_is_in_view_on_a_laptop(visit):
 
 
 @both_widths
+def test_the_bytes_of_variables_are_in_view(visit, width):
+    page = visit(report_of("training pipeline"), width=width)
+    tables = page.locator(".pair .scroll", has=page.locator("td.name")).all()
+    assert [x.evaluate("x => x.scrollWidth - x.clientWidth") for x in tables] == [0, 0]
+
+
+@both_widths
 def test_an_exchange_says_what_from_where_for_whom_and_how_much(visit, width):
     report = report_of("single")
     page, copy = visit(report, width=width), report["copies"]["largest"][0]
